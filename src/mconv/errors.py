@@ -1,0 +1,65 @@
+"""The exceptions that mconv raises, each with the exit code of the command line."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from mconv.results import Conversion
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """One thing that stands in the way, and where in the source it is."""
+
+    place: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.reason}"
+
+
+class MconvError(Exception):
+    """Base of all errors. `hint` is the way out."""
+
+    exit_code = 3
+
+    def __init__(self, message: str, hint: str = "", obstacles: Sequence[Obstacle] = ()) -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+        self.obstacles = tuple(obstacles)
+
+    def __str__(self) -> str:
+        lines = [self.message, *(f"  {obstacle}" for obstacle in self.obstacles)]
+        return "\n".join([*lines, f"hint: {self.hint}"] if self.hint else lines)
+
+
+class UsageError(MconvError):
+    """The arguments are wrong, whatever the model holds."""
+
+    exit_code = 2
+
+
+class ModelError(MconvError):
+    """A model cannot be read, converted or written."""
+
+
+class NotEquivalentError(MconvError):
+    """The converted model computes something else. `conversion` names the files kept for study."""
+
+    exit_code = 1
+
+    def __init__(self, message: str, hint: str, conversion: Conversion) -> None:
+        super().__init__(message, hint)
+        self.conversion = conversion
+
+
+class Unsupported(Exception):
+    """One layer cannot be handled. Whoever walks the graph adds the place."""
+
+
+class NeedsShape(Unsupported):
+    """One layer cannot be handled while a size is dynamic."""

@@ -1,0 +1,1 @@
+"""The shared intermediate representation: ONNX's semantics, symbolic sizes, weights on disk."""

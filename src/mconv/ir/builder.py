@@ -1,0 +1,255 @@
+"""Adds nodes to a graph, inferring shapes and folding constants on the way."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from mconv.errors import Unsupported
+from mconv.ir import dims
+from mconv.ir.dims import Dim, Shape, Sym
+from mconv.ir.folding import fold, sizes_of
+from mconv.ir.graph import Graph, Node, Origin, Value, static
+from mconv.ir.ops import OPS
+from mconv.ir.ops.registry import with_axis
+from mconv.ir.tensors import Array, Held, Tensor, numpy_type
+
+Operand: TypeAlias = "Value | Array | float | Sym"
+
+_symbol_numbers = itertools.count()
+
+
+class Builder:
+    """Every method returns the result of the op, which may be an existing value or a constant."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.origins: tuple[Origin, ...] = ()
+        self._new_symbols: list[str] = []
+
+    # Nodes
+
+    def node(self, op: str, *inputs: Value | None, **attrs: Any) -> list[Value]:
+        node = Node(op, list(inputs), attrs, self.origins)
+        self._new_symbols = []
+        types = OPS[op].infer(self, node)
+        node.defines = tuple(self._new_symbols)
+        node.outputs = [Value(tuple(shape), dtype) for shape, dtype in (types if isinstance(types, list) else [types])]
+        for value in node.outputs:
+            if any(isinstance(dim, int) and dim < 0 for dim in value.shape):
+                raise Unsupported(f"its input is too small: the result would have the shape {list(value.shape)}")
+        if not fold(node):
+            self.graph.nodes.append(node)
+            for value in node.outputs:
+                value.producer = node
+        return node.outputs
+
+    def op(self, op: str, *inputs: Value | None, **attrs: Any) -> Value:
+        return self.node(op, *inputs, **attrs)[0]
+
+    def const(self, content: Any, dtype: str | None = None) -> Value:
+        if not isinstance(content, Tensor):
+            with np.errstate(over="ignore"):
+                content = Held(np.asarray(content, dtype and numpy_type(dtype)))
+        return Value(content.shape, content.dtype, const=content)
+
+    def value(self, operand: Operand, dtype: str) -> Value:
+        if isinstance(operand, Sym):
+            return self.cast(self.reshape(self.sizes([operand]), ()), dtype)
+        return operand if isinstance(operand, Value) else self.const(operand, dtype)
+
+    def full(self, shape: Sequence[Dim], number: float, dtype: str = "float32") -> Value:
+        return self.expand(self.const(number, dtype), shape)
+
+    # Sizes
+
+    def unknown_size(self, low: float = 0, high: float = math.inf) -> Sym:
+        """A size that depends on the data. Only for use while a node's shape is inferred."""
+        self._new_symbols.append(name := f"#{next(_symbol_numbers)}")
+        return dims.symbol(name, low, high)
+
+    def same_size(self, a: Dim, b: Dim, what: str = "sizes") -> Dim:
+        """Demands that two sizes are equal, and returns the simpler."""
+        if a != b:
+            if isinstance(a - b, int):
+                raise Unsupported(f"{what} do not match: {a} against {b}")
+            self.graph.equalities.append((a, b))
+        return min(a, b, key=dims.weight)
+
+    def broadcast_shape(self, *shapes: Shape) -> Shape:
+        rank = max(map(len, shapes))
+        columns = zip(*((1,) * (rank - len(shape)) + tuple(shape) for shape in shapes))
+        try:
+            return tuple(reduce(self._broadcast_size, column) for column in columns)
+        except Unsupported:
+            raise Unsupported(f"the shapes {' and '.join(str(list(s)) for s in shapes)} do not broadcast") from None
+
+    def _broadcast_size(self, a: Dim, b: Dim) -> Dim:
+        if a == b or b == 1:
+            return a
+        if a == 1:
+            return b
+        if isinstance(a, int) and isinstance(b, int):
+            raise Unsupported
+        self.graph.broadcasts.append((a, b))
+        never_one = [dim for dim in (a, b) if isinstance(dim, int) or dims.at_most(2, dim)]
+        return min(never_one, key=dims.weight) if never_one else dims.maximum(a, b)
+
+    def sizes(self, sizes: Iterable[Dim]) -> Value:
+        """Sizes as an int64 vector."""
+        return self.op("Sizes", sizes=tuple(sizes))
+
+    def as_sizes(self, value: Value, low: float = -math.inf) -> list[Dim]:
+        """The elements of a short integer tensor as sizes, none of which is below `low`."""
+        if value.const is not None:
+            return [int(number) for number in value.array().ravel().tolist()]
+        known = sizes_of(self.cast(value, "int64"))
+        if known is not None:
+            return list(known.ravel().tolist())
+        count = static(dims.product(value.shape), "the length of a list of sizes")
+        self.node("Measure", self.cast(self.reshape(value, (count,)), "int64"), low=low)
+        return [dims.symbol(name, low) for name in self.graph.nodes[-1].defines]
+
+    def iota(self, count: Dim, dtype: str = "float32") -> Value:
+        """0, 1, ..., count - 1."""
+        return self.cast(self.op("Iota", count=count), dtype)
+
+    # Arithmetic
+
+    def apply(self, op: str, *operands: Operand) -> Value:
+        """An element-wise op whose plain numbers take the type of the other operands."""
+        dtype = next(operand.dtype for operand in operands if isinstance(operand, Value))
+        return self.op(op, *(self.value(operand, dtype) for operand in operands))
+
+    def add(self, a: Operand, b: Operand) -> Value:
+        return self._unless_neutral("Add", a, b, 0)
+
+    def sub(self, a: Operand, b: Operand) -> Value:
+        return self._unless_neutral("Sub", a, b, 0)
+
+    def mul(self, a: Operand, b: Operand) -> Value:
+        return self._unless_neutral("Mul", a, b, 1)
+
+    def div(self, a: Operand, b: Operand) -> Value:
+        return self._unless_neutral("Div", a, b, 1)
+
+    def _unless_neutral(self, op: str, a: Operand, b: Operand, neutral: int) -> Value:
+        if isinstance(a, Value) and isinstance(b, int | float) and b == neutral:
+            return a
+        return self.apply(op, a, b)
+
+    def clip(self, x: Value, low: float = -math.inf, high: float = math.inf) -> Value:
+        return self.op("Clip", x, low=low, high=high)
+
+    def where(self, condition: Value, a: Operand, b: Operand) -> Value:
+        dtype = next((operand.dtype for operand in (a, b) if isinstance(operand, Value)), "float32")
+        return self.op("Where", condition, self.value(a, dtype), self.value(b, dtype))
+
+    def cast(self, x: Value, dtype: str) -> Value:
+        return x if x.dtype == dtype else self.op("Cast", x, to=dtype)
+
+    def reduce(self, kind: str, x: Value, axes: Iterable[int], keepdims: bool = True) -> Value:
+        chosen = tuple(sorted({self.axis(x, axis) for axis in axes}))
+        return self.op(f"Reduce{kind}", x, axes=chosen, keepdims=keepdims) if chosen else x
+
+    # Movement
+
+    def axis(self, x: Value, axis: int, extra: int = 0) -> int:
+        """A non-negative axis of `x`, or of a result with `extra` more axes."""
+        rank = x.rank + extra
+        if not -rank <= axis < rank:
+            raise Unsupported(f"axis {axis} does not exist in a tensor of rank {rank}")
+        return axis % rank
+
+    def reshape(self, x: Value, shape: Sequence[Dim]) -> Value:
+        """One size may be -1. A 0 is a size, not a copy."""
+        if -1 in shape:
+            known = dims.product(dim for dim in shape if dim != -1)
+            if known == 0 or list(shape).count(-1) > 1:
+                raise Unsupported(f"the shape {list(shape)} is ambiguous")
+            shape = with_axis(tuple(shape), list(shape).index(-1), dims.product(x.shape) // known)
+        return x if tuple(shape) == x.shape else self.op("Reshape", x, shape=tuple(shape))
+
+    def unsqueeze(self, x: Value, *axes: int) -> Value:
+        new = {self.axis(x, axis, len(axes)) for axis in axes}
+        old = iter(x.shape)
+        return self.reshape(x, [1 if axis in new else next(old) for axis in range(x.rank + len(new))])
+
+    def squeeze(self, x: Value, *axes: int) -> Value:
+        gone = {self.axis(x, axis) for axis in axes}
+        for axis in gone:
+            self.same_size(x.shape[axis], 1, "the size of a squeezed axis and 1")
+        return self.reshape(x, [dim for axis, dim in enumerate(x.shape) if axis not in gone])
+
+    def along(self, vector: Value, axis: int, rank: int) -> Value:
+        """A vector, shaped to broadcast along one axis of a tensor of `rank` axes."""
+        return self.reshape(vector, (-1,) + (1,) * (rank - axis - 1))
+
+    def transpose(self, x: Value, perm: Iterable[int]) -> Value:
+        order = tuple(self.axis(x, axis) for axis in perm)
+        if sorted(order) != list(range(x.rank)):
+            raise Unsupported(f"{list(order)} is no order of {x.rank} axes")
+        moved = [axis for axis in order if x.shape[axis] != 1]
+        if moved == sorted(moved):
+            return self.reshape(x, [x.shape[axis] for axis in order])
+        return self.op("Transpose", x, perm=order)
+
+    def move_axis(self, x: Value, source: int, target: int) -> Value:
+        order = [axis for axis in range(x.rank) if axis != self.axis(x, source)]
+        order.insert(self.axis(x, target), source)
+        return self.transpose(x, order)
+
+    def concat(self, parts: Sequence[Value], axis: int) -> Value:
+        axis = self.axis(parts[0], axis)
+        filled = [part for part in parts if part.rank != parts[0].rank or part.shape[axis] != 0] or [parts[0]]
+        return filled[0] if len(filled) == 1 else self.op("Concat", *filled, axis=axis)
+
+    def stack(self, parts: Sequence[Value], axis: int) -> Value:
+        return self.concat([self.unsqueeze(part, axis) for part in parts], axis)
+
+    def split(self, x: Value, sizes: Sequence[Dim] | int, axis: int) -> list[Value]:
+        """Into parts of the given sizes, or into that many equal parts."""
+        axis = self.axis(x, axis)
+        parts = (x.shape[axis] // sizes,) * sizes if isinstance(sizes, int) else tuple(sizes)
+        return [x] if parts == (x.shape[axis],) else self.node("Split", x, sizes=parts, axis=axis)
+
+    def slice(self, x: Value, axis: int, start: Dim, stop: Dim, step: int = 1) -> Value:
+        """Bounds lie inside the axis and count from its start. Going backwards, -1 is before the first."""
+        axis = self.axis(x, axis)
+        if (start, stop, step) == (0, x.shape[axis], 1):
+            return x
+        return self.op("Slice", x, axis=axis, start=start, stop=stop, step=step)
+
+    def take(self, x: Value, axis: int, index: Dim) -> Value:
+        """One entry of an axis, which then disappears."""
+        return self.squeeze(self.slice(x, axis, index, index + 1), axis)
+
+    def flip(self, x: Value, axis: int) -> Value:
+        return self.slice(x, axis, x.shape[axis] - 1, -1, -1)
+
+    def gather(self, x: Value, indices: Any, axis: int) -> Value:
+        return self.op("Gather", x, self.value(indices, "int64"), axis=self.axis(x, axis))
+
+    def pad(self, x: Value, pads: Sequence[tuple[Dim, Dim]], mode: str = "constant", value: float = 0.0) -> Value:
+        """`pads` is the amount before and after each of the last axes. Negative amounts crop."""
+        every = [(0, 0)] * (x.rank - len(pads)) + list(pads)
+        for axis, pair in enumerate(every):
+            cut = [-amount if isinstance(amount, int) and amount < 0 else 0 for amount in pair]
+            x = self.slice(x, axis, cut[0], x.shape[axis] - cut[1])
+            every[axis] = (pair[0] + cut[0], pair[1] + cut[1])
+        if all(pair == (0, 0) for pair in every):
+            return x
+        return self.op("Pad", x, pads=tuple(every), mode=mode, value=value)
+
+    def expand(self, x: Value, shape: Sequence[Dim]) -> Value:
+        full = self.broadcast_shape(x.shape, tuple(shape))
+        x = self.reshape(x, (1,) * (len(full) - x.rank) + x.shape)
+        return x if full == x.shape else self.op("Expand", x, shape=full)
+
+    def tile(self, x: Value, repeats: Sequence[Dim]) -> Value:
+        return x if all(count == 1 for count in repeats) else self.op("Tile", x, repeats=tuple(repeats))

@@ -1,0 +1,139 @@
+"""Works out the content of a new node's results, where its inputs are constants or sizes."""
+
+from __future__ import annotations
+
+from fractions import Fraction
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mconv.ir.dims import Sym, is_static, is_whole
+from mconv.ir.graph import Node, Value, static_shape
+from mconv.ir.ops.registry import OPS
+from mconv.ir.tensors import SMALL, Array, Computed, Held, Tensor, bits, is_float, numpy_type
+
+_MOST_SIZES = 64  # longer integer tensors are data, not shapes
+_LARGEST_FOLDED = 1 << 28  # elements
+
+
+def fold(node: Node) -> bool:
+    """Sets `const` or `sizes` on the node's results. True if the node is not needed any more."""
+    operands = list(node.operands())
+    if any(value.const is None and value.sizes is None for value in operands):
+        return False
+    if not all(is_static(value.shape) for value in node.outputs):
+        return False
+    if all(value.const is not None for value in operands) and not node.symbols():
+        return _fold_constants(node)
+    return _track_sizes(node)
+
+
+def sizes_of(value: Value) -> Array | None:
+    """The content of a short tensor as exact numbers and symbolic sizes."""
+    if value.const is None or value.const.size > _MOST_SIZES:
+        return value.sizes
+    values = value.const.array()
+    if not np.isfinite(values).all():
+        return None
+    exact = [Fraction(number) for number in values.ravel().tolist()]
+    return _objects([int(number) if is_whole(number) else number for number in exact], values.shape)
+
+
+def _objects(items: Any, shape: tuple[int, ...]) -> Array:
+    return np.array(list(items), object).reshape(shape)
+
+
+def _fold_constants(node: Node) -> bool:
+    op = OPS[node.op]
+    operands = list(node.operands())
+    shapes = [static_shape(value.shape, "a constant") for value in node.outputs]
+    largest_input = max((value.const.size for value in operands if value.const), default=0)
+    largest_output = max((int(np.prod(shape, dtype=object)) for shape in shapes), default=0)
+    if op.evaluate is None or largest_output > max(_LARGEST_FOLDED, largest_input):
+        return False
+    for index, (value, shape) in enumerate(zip(node.outputs, shapes)):
+        value.const = _lazy_result(node, index, shape)
+    if largest_output <= SMALL:
+        if largest_input <= SMALL and node.op != "Cast":
+            for value in node.outputs:
+                value.const = _in_memory(value.const)  # keeps chains of lazy results short
+        return True
+    # A writer that can compute this from fewer bytes may prefer the node to its result.
+    unpacks = any(bits(value.dtype) <= 8 for value in operands) and bits(node.y.dtype) > 8
+    return not (unpacks or largest_output > 4 * largest_input or any(value.producer for value in operands))
+
+
+def _in_memory(tensor: Any) -> Tensor:
+    return Held(tensor.compact.array(), tensor.compact.dtype).astype(tensor.dtype)
+
+
+def _lazy_result(node: Node, index: int, shape: tuple[int, ...]) -> Tensor:
+    tensors = [value and value.const for value in node.inputs]
+    dtype = node.outputs[index].dtype
+    if node.op == "Reshape":
+        return tensors[0].reshaped(shape)
+    if node.op == "Cast":
+        return tensors[0].astype(dtype)
+    storage = {tensor.compact.dtype for tensor in tensors if tensor and tensor.dtype == dtype}
+    if OPS[node.op].moves and len(storage) == 1:
+        compact = [tensor and tensor.compact for tensor in tensors]
+        return Computed(shape, storage.pop(), partial(_evaluate, node, compact, index)).astype(dtype)
+    return Computed(shape, dtype, partial(_evaluate, node, tensors, index))
+
+
+def _evaluate(node: Node, tensors: list[Any], index: int) -> Any:
+    evaluate: Any = OPS[node.op].evaluate
+    result = evaluate(node, *(tensor and tensor.array() for tensor in tensors))
+    return result[index] if isinstance(result, list) else result
+
+
+def _track_sizes(node: Node) -> bool:
+    arrays = [sizes_of(value) for value in node.operands()]
+    shapes = [static_shape(value.shape, "a size") for value in node.outputs]
+    if any(array is None for array in arrays) or any(np.prod(shape) > _MOST_SIZES for shape in shapes):
+        return False
+    results = _symbolic_results(node, arrays)
+    if results is None:
+        return False
+    for value, shape, result in zip(node.outputs, shapes, results):
+        items = np.asarray(result, object).ravel().tolist()
+        if any(item is None for item in items):
+            return False
+        if any(isinstance(item, Sym) for item in items):
+            value.sizes = _objects(items, shape)
+        else:
+            value.const = Held(_objects(items, shape).astype(numpy_type(value.dtype)))
+    return all(value.const is not None for value in node.outputs)
+
+
+def _symbolic_results(node: Node, arrays: list[Any]) -> list[Any] | None:
+    op = OPS[node.op]
+    if node.op == "Sizes":
+        return [_objects(node.sizes, (-1,))]
+    if node.symbols():
+        return None
+    if op.moves and op.evaluate:
+        if node.op.startswith(("Gather", "Scatter")):
+            if node.inputs[1].const is None:
+                return None
+            arrays[1] = node.inputs[1].array()
+        result = op.evaluate(node, *arrays)
+        return result if isinstance(result, list) else [result]
+    if op.on_sizes is None:
+        return None
+    if is_float(node.x.dtype) and not _exact_in_float(node, arrays):
+        return None
+    if node.op.startswith("Reduce"):
+        return [np.frompyfunc(partial(op.on_sizes, node), 2, 1).reduce(arrays[0])] if node.x.rank == 1 else None
+    return [np.frompyfunc(partial(op.on_sizes, node), len(arrays), 1)(*arrays)]
+
+
+def _exact_in_float(node: Node, arrays: list[Array]) -> bool:
+    """Whether float rounding cannot change the floor of the result, so that exact algebra may stand in."""
+    items = [item for array in arrays for item in array.ravel().tolist()]
+    if node.op in ("Add", "Sub", "Mul"):
+        # Exporters add a tiny number before a floor, which is harmless.
+        tiny = [item for item in items if node.op == "Add" and isinstance(item, Fraction) and 0 < item < 1e-3]
+        return all(is_whole(item * 256) for item in items if item not in tiny)
+    return node.op in ("Cast", "Floor", "Ceil", "Div", "Neg") or all(map(is_whole, items))

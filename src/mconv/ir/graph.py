@@ -1,0 +1,151 @@
+"""Values, nodes and graphs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from mconv.errors import NeedsShape, Unsupported
+from mconv.ir.dims import Dim, Shape, symbols_in
+from mconv.ir.tensors import SMALL, Array, Tensor
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A layer of the source file."""
+
+    number: str
+    name: str
+    kind: str
+
+    def __str__(self) -> str:
+        return f'layer {self.number} "{self.name}" ({self.kind})'
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Value:
+    """A tensor that flows through the graph.
+
+    `name` is its name in the source, if it has one. `const` is set where its content is fixed; a
+    producer beside it computes the same content from less data. `sizes` is its content as symbolic
+    sizes, where it derives from shapes alone.
+    """
+
+    shape: Shape
+    dtype: str
+    name: str = ""
+    producer: Node | None = None
+    const: Tensor | None = None
+    sizes: Array | None = None
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    def array(self, what: str = "this input") -> Array:
+        if self.const is None:
+            raise Unsupported(f"{what} must be a constant")
+        return self.const.array()
+
+    def uniform(self) -> float | None:
+        """The one number that a small constant holds throughout."""
+        if self.const is None or not 0 < self.const.size <= 8 * SMALL:
+            return None
+        flat = self.const.array().ravel()
+        return flat[0].item() if (flat == flat[0]).all() else None
+
+    def made_by(self, *ops: str) -> Node | None:
+        return self.producer if self.producer and self.producer.op in ops else None
+
+    def __repr__(self) -> str:
+        return f"{self.name or '%'}:{self.dtype}{list(self.shape)}"
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Node:
+    """One operation. Its attributes read as `node.strides`; absent optional inputs are None.
+
+    Sizes are attributes too, never inputs, and may be symbolic. `defines` names the symbols whose
+    values this node is the first to know.
+    """
+
+    op: str
+    inputs: list[Any]
+    attrs: dict[str, Any]
+    origins: tuple[Origin, ...]
+    outputs: list[Value] = field(default_factory=list)
+    defines: tuple[str, ...] = ()
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self.attrs[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+    @property
+    def x(self) -> Value:
+        return self.inputs[0]
+
+    @property
+    def y(self) -> Value:
+        return self.outputs[0]
+
+    def operands(self) -> Iterator[Value]:
+        return (value for value in self.inputs if value is not None)
+
+    def bodies(self) -> Iterator[Graph]:
+        return (attr for attr in self.attrs.values() if isinstance(attr, Graph))
+
+    def symbols(self) -> frozenset[str]:
+        """The symbols whose values this node needs."""
+        inner = (node.symbols() for body in self.bodies() for node in body.nodes)
+        return symbols_in(list(self.attrs.values())).union(*inner)
+
+    def __repr__(self) -> str:
+        return f"{self.outputs} = {self.op}({self.inputs}, {self.attrs})"
+
+
+@dataclass
+class Output:
+    name: str
+    value: Value
+
+
+@dataclass(eq=False)
+class Graph:
+    """Nodes in an order in which they can run."""
+
+    inputs: list[Value] = field(default_factory=list)
+    outputs: list[Output] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    # The last `states` outputs feed the last `states` inputs on the next call, starting from zeros.
+    states: int = 0
+    # Pairs of sizes that must be equal, and pairs that must be equal unless one of them is 1.
+    equalities: list[tuple[Dim, Dim]] = field(default_factory=list)
+    broadcasts: list[tuple[Dim, Dim]] = field(default_factory=list)
+    # Values for symbols that the source suggests.
+    size_hints: dict[str, int] = field(default_factory=dict)
+    # What the user should hear about this model.
+    notes: list[str] = field(default_factory=list)
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def walk(self) -> Iterator[Node]:
+        """All nodes, those of nested graphs too."""
+        for node in self.nodes:
+            yield node
+            for body in node.bodies():
+                yield from body.walk()
+
+
+def static(dim: Dim, what: str) -> int:
+    if not isinstance(dim, int):
+        raise NeedsShape(f"{what} must be fixed, but is {dim}")
+    return dim
+
+
+def static_shape(dims: Shape, what: str) -> tuple[int, ...]:
+    return tuple(static(dim, what) for dim in dims)
