@@ -180,6 +180,12 @@ def is_static(dims: Iterable[Dim]) -> bool:
     return not any(isinstance(dim, Sym) for dim in dims)
 
 
+def split_offset(dim: Dim) -> tuple[Dim, int]:
+    """A size as a part without a constant term, and that term."""
+    offset = int(_terms(dim).get((), 0))
+    return dim - offset, offset
+
+
 def is_whole(size: Dim | Fraction) -> bool:
     return all(factor.denominator == 1 for factor in _terms(size).values())
 

@@ -126,6 +126,8 @@ class Graph:
     broadcasts: list[tuple[Dim, Dim]] = field(default_factory=list)
     # Values for symbols that the source suggests.
     size_hints: dict[str, int] = field(default_factory=dict)
+    # Activations are rounded to a few bits, so runtimes agree on the results only roughly.
+    quantized: bool = False
     # What the user should hear about this model.
     notes: list[str] = field(default_factory=list)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from mconv.errors import Unsupported
 from mconv.ir import dims
-from mconv.ir.graph import Node, Value, static
+from mconv.ir.graph import Graph, Node, Value, static
 from mconv.ir.ops.registry import Type, defines, expands, like_input, with_axis
 from mconv.ir.tensors import Array
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @defines("Gather", evaluate=lambda node, x, indices: x.take(indices, node.axis), moves=True)
 def infer_gather(b: Builder, node: Node) -> Type:
-    """Negative indices count from the end. Others outside the axis are the caller's mistake."""
+    """Negative indices count from the end. Others outside the axis give 0 if `zero_outside` is set."""
     return with_axis(node.x.shape, node.axis, *node.inputs[1].shape), node.x.dtype
 
 
@@ -118,3 +118,16 @@ def infer_non_zero(b: Builder, node: Node) -> Type:
 def compress(b: Builder, x: Value, keep: Value) -> Value:
     """The rows of `x` for which the vector `keep` is true."""
     return b.gather(x, b.take(b.op("NonZero", keep), 0, 0), 0)
+
+
+def table_sizes(graph: Graph) -> dict[Value, int]:
+    """For each integer input whose numbers pick rows of a constant table, how many rows it has."""
+    sizes: dict[Value, int] = {}
+    for node in graph.nodes:
+        if node.op == "Gather" and node.axis == 0 and node.x.const is not None:
+            indices = node.inputs[1]
+            while (step := indices.made_by("Reshape", "Cast", "Clip")) and step.x.dtype in ("int32", "int64"):
+                indices = step.x
+            if indices in graph.inputs and indices.dtype in ("int32", "int64"):
+                sizes[indices] = min(sizes.get(indices, node.x.const.shape[0]), node.x.const.shape[0])
+    return sizes

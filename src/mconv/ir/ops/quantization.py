@@ -13,8 +13,6 @@ from mconv.ir.tensors import Array
 if TYPE_CHECKING:
     from mconv.ir.builder import Builder
 
-QUANTIZING_OPS = ("QuantizeLinear", "FakeQuantize")
-
 
 def _dequantize(node: Node, codes: Array, scale: Array, zero: Array) -> Array:
     shape = (-1,) + (1,) * (codes.ndim - node.axis - 1) if scale.ndim else ()

@@ -1,0 +1,1 @@
+"""Readers and writers, one package per format, and what they share."""

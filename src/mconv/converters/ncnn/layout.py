@@ -1,0 +1,92 @@
+"""Decides how the axes of a value fit into a blob, which has one to four axes and no batch.
+
+A blob holds a value if it has the same elements in the same order, so neighbouring axes may be merged
+and axes of size 1 dropped. A layout is that grouping. Handlers name the axes that they work on and get
+a layout in which these stay apart.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from mconv.ir.dims import Shape, product
+
+MOST_AXES = 4
+
+
+@dataclass(frozen=True)
+class Layout:
+    groups: tuple[tuple[int, ...], ...]
+
+    def shape(self, logical: Shape) -> Shape:
+        return tuple(product(logical[axis] for axis in group) for group in self.groups) or (1,)
+
+    def axis(self, logical: int) -> int:
+        return next(index for index, group in enumerate(self.groups) if logical in group)
+
+
+def arrange(shapes: Sequence[Shape], apart: Collection[int] = ()) -> Layout | None:
+    """One layout for shapes of equal rank, which may broadcast against each other. None if there is none."""
+    columns = list(zip(*shapes))
+    free = [axis for axis, sizes in enumerate(columns) if axis not in apart and set(sizes) == {1}]
+    groups = [(axis,) for axis in range(len(columns))]
+    # Dropping the batch alone is what neighbouring layers do too, which saves a Reshape between them.
+    for axis in free:
+        if len(groups) > MOST_AXES or (axis == 0 and len(groups) > 1):
+            groups.remove((axis,))
+    index = 0
+    while len(groups) > MOST_AXES and index + 1 < len(groups):
+        left, right = groups[index][-1], groups[index + 1][0]
+        broadcast_alike = [size == 1 for size in columns[left]] == [size == 1 for size in columns[right]]
+        if broadcast_alike and left not in apart and right not in apart:
+            groups[index : index + 2] = [groups[index] + groups[index + 1]]
+        else:
+            index += 1
+    return Layout(tuple(groups)) if len(groups) <= MOST_AXES else None
+
+
+def around(shape: Shape, axis: int) -> Layout:
+    """A layout in which one axis stays by itself. There always is one."""
+    layout = arrange([shape], [axis])
+    assert layout
+    return layout
+
+
+def natural(shape: Shape) -> Shape:
+    """The blob that holds a value when nothing else is asked. Inputs and outputs of a model have this shape."""
+    layout = arrange([shape])
+    assert layout
+    return layout.shape(shape)
+
+
+def planes(shape: Shape, kept: int) -> Shape:
+    """The last `kept` axes, below one axis that holds all the others."""
+    return (product(shape[:-kept]), *shape[-kept:])
+
+
+def rows(shape: Shape, axis: int) -> Shape:
+    """A matrix whose rows are all that follows from `axis` on."""
+    return product(shape[:axis]), product(shape[axis:])
+
+
+def middle(shape: Shape, axis: int) -> Shape:
+    """One axis as the height of a stack of planes."""
+    return product(shape[:axis]), shape[axis], product(shape[axis + 1 :])
+
+
+def simplest_transpose(shape: Shape, perm: Sequence[int]) -> tuple[Shape, tuple[int, ...]]:
+    """A shape and an order of its axes that move the elements as `perm` does. The rank may still be too high."""
+    if perm[0] == 0 and shape[0] == 1:
+        shape, perm = shape[1:], [axis - 1 for axis in perm[1:]]
+    if len(shape) <= MOST_AXES:
+        return shape, tuple(perm)
+    real = [axis for axis, size in enumerate(shape) if size != 1]
+    runs: list[list[int]] = []
+    for axis in (axis for axis in perm if axis in real):
+        if runs and real.index(axis) == real.index(runs[-1][-1]) + 1:
+            runs[-1].append(axis)
+        else:
+            runs.append([axis])
+    ordered = sorted(runs)
+    return tuple(product(shape[axis] for axis in run) for run in ordered), tuple(map(ordered.index, runs))

@@ -1,0 +1,137 @@
+"""Activations, as layers of their own and fused into others."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from mconv.converters.ncnn.ops.common import axis_of, choose, weight
+from mconv.converters.ncnn.param import Layer
+from mconv.converters.ncnn.reader import reads
+from mconv.converters.ncnn.writer import Writer, constants, writes
+from mconv.converters.target import Rewritten
+from mconv.errors import Unsupported
+from mconv.ir import dims
+from mconv.ir.builder import Builder
+from mconv.ir.graph import Node, Value
+from mconv.ir.tensors import is_float
+from mconv.converters.ncnn import layout
+from mconv.schemas.ncnn_layers import FLOAT_MAX
+
+# Layers that are one op, with the names that their params and its attributes share.
+_SAME = {
+    "AbsVal": ("Abs", ()), "Sigmoid": ("Sigmoid", ()), "TanH": ("Tanh", ()), "Erf": ("Erf", ()), "Mish": ("Mish", ()),
+    "Swish": ("Swish", ()), "Softplus": ("Softplus", ()), "BNLL": ("Softplus", ()), "ELU": ("Elu", ("alpha",)),
+    "CELU": ("Celu", ("alpha",)), "SELU": ("Selu", ("alpha", "gamma")),
+    "HardSigmoid": ("HardSigmoid", ("alpha", "beta")), "HardSwish": ("HardSwish", ("alpha", "beta")),
+}  # fmt: skip
+_LAYERS = {op: kind for kind, (op, _) in _SAME.items()}  # BNLL wins: Softplus overflows
+# Fused activations from number 1 on, with their params in order.
+_FUSED = {
+    "Relu": (), "LeakyRelu": ("alpha",), "Clip": ("low", "high"), "Sigmoid": (), "Mish": (),
+    "HardSwish": ("alpha", "beta"),
+}  # fmt: skip
+
+
+@reads(*_SAME)
+def read_same(b: Builder, layer: Layer, x: Value) -> Value:
+    op, names = _SAME[layer.kind]
+    return b.op(op, x, **{name: layer.params[name] for name in names})
+
+
+@writes(*_LAYERS)
+def write_same(w: Writer, node: Node) -> None:
+    _activate(w, node, _LAYERS[node.op], **node.attrs)
+
+
+def read_fused(b: Builder, layer: Layer, x: Value) -> Value:
+    if not layer.activation:
+        return x
+    op, names = choose(list(_FUSED.items()), layer.activation, "activation", first=1)
+    if len(layer.activation_params) < len(names):
+        raise Unsupported(f"its activation needs {len(names)} params, but has {len(layer.activation_params)}")
+    return b.op(op, x, **dict(zip(names, layer.activation_params)))
+
+
+def _activate(w: Writer, node: Node, kind: str, **params: Any) -> None:
+    if node.op in _FUSED and w.uses[node.x] == 1 and (host := w.activatable.pop(node.x, None)):
+        host.params["activation"] = list(_FUSED).index(node.op) + 1
+        host.params["activation_params"] = tuple(node.attrs[name] for name in _FUSED[node.op])
+        host.outputs[0].wish = node.y.name
+        w.alias(node.y, node.x)
+    else:
+        w.in_place(node, kind, **params)
+
+
+@reads("ReLU")
+def read_relu(b: Builder, layer: Layer, x: Value) -> Value:
+    if x.dtype == "int8":
+        codes = b.op("Trunc", read_relu(b, layer, b.cast(x, "float32")))
+        return b.cast(codes, "int8")
+    return b.op("LeakyRelu", x, alpha=layer.slope) if layer.slope else b.op("Relu", x)
+
+
+@writes("Relu", "LeakyRelu")
+def write_relu(w: Writer, node: Node) -> None:
+    _activate(w, node, "ReLU", slope=node.attrs.get("alpha", 0))
+
+
+@reads("Clip")
+def read_clip(b: Builder, layer: Layer, x: Value) -> Value:
+    if x.dtype == "int8":
+        raise Unsupported("it would read int8 data as floats")
+    return b.clip(x, -math.inf if layer.low <= -FLOAT_MAX else layer.low, math.inf if layer.high >= FLOAT_MAX else layer.high)
+
+
+@writes("Clip")
+def write_clip(w: Writer, node: Node) -> None:
+    blobs = w.blobs(node.x)
+    if not is_float(node.x.dtype) and blobs and node.low <= 0 and 0 < blobs[0].table_rows <= node.high + 1:
+        w.alias(node.y, node.x)  # Embed clamps by itself
+    else:
+        _activate(w, node, "Clip", **node.attrs)
+
+
+@reads("GELU")
+def read_gelu(b: Builder, layer: Layer, x: Value) -> Value:
+    return b.op("Gelu", x, approximate="tanh" if layer.approximate else "none")
+
+
+@writes("Gelu")
+def write_gelu(w: Writer, node: Node) -> None:
+    w.in_place(node, "GELU", approximate=int(node.approximate == "tanh"))
+
+
+@reads("PReLU")
+def read_prelu(b: Builder, layer: Layer, x: Value) -> Value:
+    if layer.count != 1:
+        b.same_size(x.shape[1], layer.count, "the channels of its input and of its slopes")
+    return b.op("PRelu", x, b.along(weight(b, layer, "slope"), 1, x.rank))
+
+
+@writes("PRelu")
+def write_prelu(w: Writer, node: Node) -> Rewritten:
+    x, slope = node.inputs
+    varying = [axis for axis, size in enumerate(slope.shape, x.rank - slope.rank) if size != 1]
+    if slope.const is None or len(varying) != 1 or x.shape != node.y.shape or dims.product(x.shape[: varying[0]]) != 1:
+        return w.expand(node)
+    shape = layout.around(x.shape[varying[0] :], 0).shape(x.shape[varying[0] :])
+    return w.finish(node, "PReLU", [w.blob(x, shape)], shape, constants(slope=slope), count=slope.const.size)
+
+
+@reads("Threshold")
+def read_threshold(b: Builder, layer: Layer, x: Value) -> Value:
+    return b.cast(b.apply("Greater", x, layer.threshold), "float32")
+
+
+@reads("Shrink")
+def read_shrink(b: Builder, layer: Layer, x: Value) -> Value:
+    above = b.where(b.apply("Greater", x, layer.threshold), b.sub(x, layer.bias), 0)
+    return b.where(b.apply("Less", x, -layer.threshold), b.add(x, layer.bias), above)
+
+
+@reads("GLU")
+def read_glu(b: Builder, layer: Layer, x: Value) -> Value:
+    axis = axis_of(x, layer.axis)
+    half = x.shape[axis] // 2
+    return b.mul(b.slice(x, axis, 0, half), b.op("Sigmoid", b.slice(x, axis, half, 2 * half)))

@@ -1,0 +1,250 @@
+"""Element-wise arithmetic. ncnn has no comparisons and no logic, so these are composed from Threshold."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import reduce
+
+import numpy as np
+
+from mconv.converters.ncnn import layout
+from mconv.converters.ncnn.ops.common import choose, optional_weight, weight
+from mconv.converters.ncnn.param import Layer
+from mconv.converters.ncnn.reader import reads
+from mconv.converters.ncnn.writer import Writer, writes
+from mconv.converters.target import Rewritten
+from mconv.errors import Unsupported
+from mconv.ir import dims
+from mconv.ir.builder import Builder
+from mconv.ir.graph import Node, Value
+from mconv.ir.ops.normalization import affine
+from mconv.ir.tensors import is_float
+from mconv.schemas.ncnn_layers import FLOAT_MAX, UNSET
+
+# In the order of their numbers. Lower case marks what is no single op.
+_UNARY = """Abs Neg Floor Ceil square Sqrt rsqrt Exp Log Sin Cos Tan Asin Acos Atan Reciprocal Tanh log10 Round Trunc Sign expm1
+Sinh Asinh Cosh Acosh Atanh log1p""".split()  # noqa: SIM905
+_COMPOSED_UNARY: dict[str, Callable[[Builder, Value], Value]] = {
+    "square": lambda b, x: b.mul(x, x),
+    "rsqrt": lambda b, x: b.op("Reciprocal", b.op("Sqrt", x)),
+    "log10": lambda b, x: b.div(b.op("Log", x), math.log(10)),
+    # These two forms keep their precision near 0.
+    "expm1": lambda b, x: b.mul(b.op("Tanh", b.mul(x, 0.5)), b.add(b.op("Exp", x), 1)),
+    "log1p": lambda b, x: b.where(b.apply("Less", x, 1), b.mul(b.op("Atanh", b.div(x, b.add(x, 2))), 2), b.op("Log", b.add(x, 1))),
+}
+# A leading ~ swaps the operands.
+_BINARY = """Add Sub Mul Div Max Min Pow ~Sub ~Div ~Pow Atan2 ~Atan2 FMod ~FMod logaddexp FloorDiv ~FloorDiv remainder
+~remainder""".split()  # noqa: SIM905
+_COMPOSED_BINARY: dict[str, Callable[[Builder, Value, Value], Value]] = {
+    "logaddexp": lambda b, x, y: b.add(b.op("Max", x, y), b.op("Softplus", b.op("Neg", b.op("Abs", b.sub(x, y))))),
+    "remainder": lambda b, x, y: b.sub(x, b.mul(b.op("Round", b.div(x, y)), y)),
+}
+
+
+@reads("UnaryOp")
+def read_unary(b: Builder, layer: Layer, x: Value) -> Value:
+    op = choose(_UNARY, layer.operation, "operation")
+    return _COMPOSED_UNARY[op](b, x) if op.islower() else b.op(op, x)
+
+
+@writes(*(op for op in _UNARY if not op.islower() and op not in ("Abs", "Tanh", "Sign")))
+def write_unary(w: Writer, node: Node) -> None:
+    w.in_place(node, "UnaryOp", operation=_UNARY.index(node.op))
+
+
+@reads("BinaryOp")
+def read_binary(b: Builder, layer: Layer, x: Value, y: Value | None = None) -> Value:
+    op = choose(_BINARY, layer.operation, "operation")
+    if layer.has_scalar:
+        y = b.const(layer.scalar, "float32")
+    elif y is None:
+        raise Unsupported("it has one input and no scalar")
+    else:
+        x, y = _aligned(b, x, y), _aligned(b, y, x)
+    x, y, op = (y, x, op[1:]) if op.startswith("~") else (x, y, op)
+    return _COMPOSED_BINARY[op](b, x, y) if op.islower() else b.op(op, x, y)
+
+
+def _aligned(b: Builder, x: Value, other: Value) -> Value:
+    """A lower rank binds to the outer axes. Only a vector that does not fit there binds to the last."""
+    missing = (1,) * (other.rank - x.rank)
+    length, first, last = x.shape[1], other.shape[1], other.shape[-1]
+    if x.rank == 2 and length != first and (length == last or isinstance(length - first, int) or first == 1):
+        return b.reshape(x, (1, *missing, length))
+    return b.reshape(x, x.shape + missing)
+
+
+@writes("Add", "Sub", "Mul", "Max", "Min")
+def write_binary(w: Writer, node: Node) -> Rewritten:
+    x, y = node.inputs
+    if node.op == "Mul" and x is y:
+        return w.in_place(node, "UnaryOp", operation=_UNARY.index("square"))
+    for tensor, number, op in ((x, y, node.op), (y, x, f"~{node.op}" if f"~{node.op}" in _BINARY else node.op)):
+        scalar = number.uniform()
+        if scalar is not None and math.isfinite(scalar) and dims.product(tensor.shape) == dims.product(node.y.shape):
+            return w.in_place(node, "BinaryOp", tensor, operation=_BINARY.index(op), has_scalar=1, scalar=float(scalar))
+    shapes = [(1,) * (node.y.rank - value.rank) + value.shape for value in node.inputs] + [node.y.shape]
+    if shapes[0] == shapes[1]:
+        first = w.blob(x if x.const is None else y)
+        return w.finish(node, "BinaryOp", [w.blob(x, first.shape), w.blob(y, first.shape)], first.shape, operation=_BINARY.index(node.op))
+    fitting = layout.arrange(shapes)
+    if fitting is None:
+        return w.b.op(node.op, w.b.expand(x, node.y.shape), w.b.expand(y, node.y.shape))
+    blobs = [w.blob(value, fitting.shape(shape)) for value, shape in zip(node.inputs, shapes)]
+    return w.finish(node, "BinaryOp", blobs, fitting.shape(node.y.shape), operation=_BINARY.index(node.op))
+
+
+@writes("Div")
+def write_div(w: Writer, node: Node) -> Rewritten:
+    return write_binary(w, node) if is_float(node.x.dtype) else _quotient(w.b, *node.inputs, toward_zero=True)
+
+
+@writes("FloorDiv", "FMod")
+def write_whole_division(w: Writer, node: Node) -> Rewritten:
+    x, y = node.inputs
+    quotient = _quotient(w.b, x, y, toward_zero=node.op == "FMod")
+    return quotient if node.op == "FloorDiv" else w.b.sub(x, w.b.mul(quotient, y))
+
+
+def _quotient(b: Builder, x: Value, y: Value, toward_zero: bool) -> Value:
+    """ncnn's division is approximate, so that 7 / 7 may be just below 1. The remainder tells the truth."""
+    dtype, x, y = x.dtype, b.cast(x, "float32"), b.cast(y, "float32")
+    if toward_zero:
+        sign = b.mul(b.op("Sign", x), b.op("Sign", y))
+        return b.cast(b.mul(_quotient(b, b.op("Abs", x), b.op("Abs", y), False), sign), dtype)
+    nearest = b.op("Round", b.div(x, y))
+    too_far = b.apply("Less", b.mul(b.sub(x, b.mul(nearest, y)), b.op("Sign", y)), 0)
+    return b.cast(b.sub(nearest, b.cast(too_far, "float32")), dtype)
+
+
+@reads("Power")
+def read_power(b: Builder, layer: Layer, x: Value) -> Value:
+    return b.apply("Pow", b.add(b.mul(x, layer.scale), layer.shift), layer.power)
+
+
+@writes("Pow")
+def write_pow(w: Writer, node: Node) -> Rewritten:
+    """BinaryOp's pow is wrong for bases up to 0. Power is right, but takes only one exponent."""
+    b, (base, exponent) = w.b, node.inputs
+    if not is_float(base.dtype):
+        return b.cast(b.op("Round", b.op("Pow", b.cast(base, "float32"), b.cast(exponent, "float32"))), base.dtype)
+    if (power := exponent.uniform()) is not None and base.shape == node.y.shape:
+        return w.in_place(node, "Power", power=power)
+    if (base.const and (base.array() > 0).all()) or ((limit := base.made_by("Clip")) and limit.low > 0):
+        return write_binary(w, node)
+    magnitude = b.op("Pow", b.clip(b.op("Abs", base), low=1e-37), exponent)
+    sign = b.where(b.apply("Less", base, 0), b.sub(1, b.mul(b.apply("Mod", exponent, 2), 2)), 1)
+    vanishes = b.op("And", b.apply("Equal", base, 0), b.apply("Greater", exponent, 0))
+    return b.where(vanishes, 0, b.mul(magnitude, sign))
+
+
+@reads("Exp")
+def read_exp(b: Builder, layer: Layer, x: Value) -> Value:
+    x = b.add(b.mul(x, layer.scale), layer.shift)
+    return b.op("Exp", x) if layer.base == -1 else b.apply("Pow", layer.base, x)
+
+
+@reads("Log")
+def read_log(b: Builder, layer: Layer, x: Value) -> Value:
+    return b.div(b.op("Log", b.add(b.mul(x, layer.scale), layer.shift)), 1 if layer.base == -1 else math.log(layer.base))
+
+
+@reads("Dropout")
+def read_dropout(b: Builder, layer: Layer, x: Value) -> Value:
+    return b.mul(x, layer.scale)
+
+
+@reads("Eltwise")
+def read_eltwise(b: Builder, layer: Layer, x: Value, y: Value, *others: Value) -> Value:
+    op, parts = choose(("Mul", "Add", "Max"), layer.operation, "operation"), [x, y, *others]
+    for part in parts[1:]:
+        if part.rank != x.rank:
+            raise Unsupported(f"its inputs have the shapes {list(x.shape[1:])} and {list(part.shape[1:])}")
+    shape = [reduce(lambda a, size: b.same_size(a, size, "the sizes of its inputs"), sizes) for sizes in zip(*(part.shape for part in parts))]
+    if op == "Add" and layer.factors:
+        parts = [b.mul(part, layer.factors[index]) for index, part in enumerate(parts)]
+    result = reduce(lambda total, part: b.op(op, total, part), parts)
+    result.shape = tuple(shape)  # Eltwise never broadcasts, so the simpler formula holds
+    return result
+
+
+@reads("Scale")
+def read_scale(b: Builder, layer: Layer, x: Value, scale: Value | None = None) -> Value:
+    if layer.count != UNSET:
+        scale = weight(b, layer, "scale")
+    elif scale is None or layer.has_bias:
+        raise Unsupported("it takes its scale from a second input, which must be there and goes without a bias")
+    b.same_size(x.shape[1], dims.product(scale.shape), "the channels of its input and of its scale")
+    return affine(b, x, scale, optional_weight(b, layer, "bias"), axis=1)
+
+
+@reads("Bias")
+def read_bias(b: Builder, layer: Layer, x: Value) -> Value:
+    bias = weight(b, layer, "bias")
+    if x.rank < 4:  # such a blob is one channel
+        return b.add(x, b.slice(bias, 0, 0, 1))
+    b.same_size(x.shape[1], layer.count, "the channels of its input and of its bias")
+    return affine(b, x, None, bias, axis=1)
+
+
+# Comparisons and logic
+
+
+@writes("Greater", "Less")
+def write_strict_comparison(w: Writer, node: Node) -> None:
+    x, y = node.inputs if node.op == "Greater" else node.inputs[::-1]
+    limit = y.uniform()
+    if limit is not None and math.isfinite(limit) and x.shape == node.y.shape:
+        w.in_place(node, "Threshold", x, threshold=float(limit))
+    else:
+        w.in_place(node, "Threshold", w.b.sub(w.b.cast(x, "float32"), w.b.cast(y, "float32")))
+
+
+@writes("GreaterOrEqual", "LessOrEqual")
+def write_comparison(w: Writer, node: Node) -> Value:
+    return w.b.op("Not", w.b.op("Less" if node.op == "GreaterOrEqual" else "Greater", *node.inputs))
+
+
+@writes("Equal", "Xor")
+def write_equal(w: Writer, node: Node) -> Value:
+    differs = w.b.cast(w.b.sub(*(w.b.cast(value, "float32") for value in node.inputs)), "bool")
+    return differs if node.op == "Xor" else w.b.op("Not", differs)
+
+
+@writes("Not")
+def write_not(w: Writer, node: Node) -> Value:
+    return w.b.sub(1, w.b.cast(node.x, "float32"))
+
+
+@writes("And", "Or")
+def write_and_or(w: Writer, node: Node) -> Value:
+    return w.b.op("Min" if node.op == "And" else "Max", *(w.b.cast(value, "float32") for value in node.inputs))
+
+
+@writes("Sign")
+def write_sign(w: Writer, node: Node) -> Value:
+    """UnaryOp has it only in recent releases."""
+    return w.b.sub(*(w.b.cast(w.b.apply(op, node.x, 0), "float32") for op in ("Greater", "Less")))
+
+
+@writes("Where")
+def write_where(w: Writer, node: Node) -> Value:
+    b = w.b
+    chosen, *options = (b.cast(value, "float32") for value in node.inputs)
+    terms = []
+    for share, option, original in zip((chosen, b.sub(1, chosen)), options, node.inputs[1:]):
+        if option.uniform() != 0:
+            is_finite = np.isfinite(option.array()).all() if option.const else not is_float(original.dtype)
+            # 0 times infinity would be NaN.
+            terms.append(b.mul(share, option if is_finite else b.clip(option, -FLOAT_MAX, FLOAT_MAX)))
+    return b.expand(reduce(b.add, terms) if terms else b.mul(chosen, 0), node.y.shape)
+
+
+@writes("Cast")
+def write_cast(w: Writer, node: Node) -> Rewritten:
+    if node.to == "bool":
+        return w.b.apply("Greater", w.b.op("Abs", w.b.cast(node.x, "float32")), 0)
+    if is_float(node.x.dtype) and not is_float(node.to) and not node.x.made_by("Round", "Floor", "Ceil", "Trunc"):
+        return w.b.op("Trunc", node.x)
+    return node.x

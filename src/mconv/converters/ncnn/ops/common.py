@@ -1,0 +1,49 @@
+"""What the readers of several families need. A value has the axes of its blob, after a batch axis."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from mconv.converters.ncnn.param import Layer
+from mconv.errors import Unsupported
+from mconv.ir.builder import Builder
+from mconv.ir.graph import Value
+
+_Option = TypeVar("_Option")
+
+
+def axis_of(x: Value, axis: int, extra: int = 0) -> int:
+    """The axis of a value for an axis of its blob."""
+    rank = x.rank - 1 + extra
+    if not -rank <= axis < rank:
+        raise Unsupported(f"axis {axis} does not exist in a blob of rank {rank}")
+    return axis % rank + 1
+
+
+def require_rank(x: Value, *ranks: int) -> None:
+    if x.rank - 1 not in ranks:
+        raise Unsupported(f"it needs a blob of rank {' or '.join(map(str, ranks))}, but gets the shape {list(x.shape[1:])}")
+
+
+def with_rank(b: Builder, x: Value, rank: int) -> Value:
+    """As a layer sees a blob of a lower rank: the missing outer sizes are 1."""
+    require_rank(x, *range(1, rank + 1))
+    return b.reshape(x, (1,) * (rank + 1 - x.rank) + x.shape)
+
+
+def choose(options: Sequence[_Option], number: int, what: str, first: int = 0) -> _Option:
+    if not first <= number < first + len(options):
+        raise Unsupported(f"{number} is no {what} that ncnn knows")
+    return options[number - first]
+
+
+def weight(b: Builder, layer: Layer, name: str) -> Value:
+    """One of the layer's arrays, in float32."""
+    if layer.weights[name].dtype == "int8":
+        raise Unsupported(f'its array "{name}" is int8, but the layer has no scales for it')
+    return b.const(layer.weights[name].astype("float32"))
+
+
+def optional_weight(b: Builder, layer: Layer, name: str) -> Value | None:
+    return weight(b, layer, name) if name in layer.weights else None

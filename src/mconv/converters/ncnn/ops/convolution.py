@@ -1,0 +1,153 @@
+"""Convolutions in one to three dimensions, their transposes, and Fold and Unfold."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mconv.converters.ncnn.ops import int8
+from mconv.converters.ncnn.ops.activations import read_fused
+from mconv.converters.ncnn.ops.common import optional_weight, require_rank, weight, with_rank
+from mconv.converters.ncnn.param import Layer
+from mconv.converters.ncnn.reader import reads
+from mconv.converters.ncnn.writer import Writer, are_constants, constants, writes
+from mconv.converters.target import Rewritten
+from mconv.errors import Unsupported
+from mconv.ir import dims
+from mconv.ir.builder import Builder
+from mconv.ir.graph import Node, Value, static_shape
+from mconv.ir.ops import windows
+from mconv.ir.ops.windows import Pads
+
+SPATIAL_AXES = {1: "w", 2: "hw", 3: "dhw"}
+SUFFIXES = {1: "1D", 2: "", 3: "3D"}
+_SAME_PADS = {"upper": -233, "lower": -234}
+_VARIANTS = [grouped + suffix for grouped in ("", "DepthWise") for suffix in SUFFIXES.values()]
+
+
+def axes_of(layer: Layer) -> str:
+    return "".join(axis for axis in "dhw" if f"kernel_{axis}" in layer.params)
+
+
+def stated_pads(layer: Layer) -> Pads:
+    return tuple(zip(layer.per_axis("before", axes_of(layer)), layer.per_axis("after", axes_of(layer))))
+
+
+def per_axis(count: int, **settings: Any) -> dict[str, Any]:
+    """Params such as kernel_h and kernel_w, from one sequence for each of kernel, stride and so on."""
+    return {f"{name}_{axis}": item for name, items in settings.items() for axis, item in zip(SPATIAL_AXES[count], items)}
+
+
+def _steps(layer: Layer) -> dict[str, Any]:
+    return {"strides": layer.per_axis("stride", axes_of(layer)), "dilations": layer.per_axis("dilation", axes_of(layer))}
+
+
+def _pads(layer: Layer, x: Value, kernel: dims.Shape) -> Pads:
+    pads, steps = stated_pads(layer), _steps(layer)
+    amounts = {amount for pair in pads for amount in pair}
+    if amounts in ({-233}, {-234}):
+        return windows.same_pads(x.shape[2:], windows.extents(kernel, steps["dilations"]), steps["strides"], amounts == {-233})
+    if min(amounts) < 0 < max(amounts):  # type: ignore[type-var,operator]
+        raise Unsupported("it mixes negative and positive pads")
+    return pads if min(amounts) >= 0 else windows.no_pads(len(pads))  # type: ignore[type-var,operator]
+
+
+def _filters(b: Builder, layer: Layer, extras: tuple[Value, ...]) -> tuple[Value, Value | None]:
+    if not layer.params.get("dynamic_weight"):
+        return int8.layer_weight(b, layer), optional_weight(b, layer, "bias")
+    if len(extras) < 1 + layer.has_bias:
+        raise Unsupported("it takes its weights from further inputs, which are missing")
+    require_rank(extras[0], len(axes_of(layer)) + 2)
+    return b.squeeze(extras[0], 0), b.reshape(extras[1], (-1,)) if layer.has_bias else None
+
+
+@reads(*(f"Convolution{variant}" for variant in _VARIANTS))
+def read_convolution(b: Builder, layer: Layer, x: Value, *extras: Value) -> Value:
+    filters, bias = _filters(b, layer, extras)
+    x = int8.layer_input(b, layer, x)
+    if layer.kind == "Convolution" and x.rank == 2 and filters.shape[2:] == (1, 1) and filters.shape[1] != 1:
+        return int8.layer_output(b, layer, b.op("Linear", x, b.squeeze(filters, 2, 3), bias))
+    x = with_rank(b, x, filters.rank - 1)
+    pads = _pads(layer, x, filters.shape[2:])
+    if layer.pad_value:
+        x, pads = b.pad(x, pads, value=layer.pad_value), windows.no_pads(len(pads))
+    y = b.op("Conv", x, filters, bias, pads=pads, group=layer.params.get("groups", 1), **_steps(layer))
+    return int8.layer_output(b, layer, y)
+
+
+def _swap_channels(b: Builder, filters: Value, groups: int) -> Value:
+    """Between (outputs, inputs / groups, ...) and (inputs, outputs / groups, ...)."""
+    first, second, *kernel = filters.shape
+    grouped = b.reshape(filters, (groups, first // groups, second, -1))
+    return b.reshape(b.transpose(grouped, (0, 2, 1, 3)), (groups * second, first // groups, *kernel))
+
+
+@reads(*(f"Deconvolution{variant}" for variant in _VARIANTS))
+def read_deconvolution(b: Builder, layer: Layer, x: Value, *extras: Value) -> Value:
+    filters, bias = _filters(b, layer, extras)
+    axes, groups, steps = axes_of(layer), layer.params.get("groups", 1), _steps(layer)
+    filters = filters if layer.params.get("dynamic_weight") else _swap_channels(b, filters, groups)
+    x, pads = with_rank(b, x, len(axes) + 1), stated_pads(layer)
+    amounts: set[Any] = {amount for pair in pads for amount in pair}
+    if max(amounts) <= 0 < min(layer.per_axis("output", axes)):
+        if not amounts & {-233, -234}:
+            raise Unsupported("it states an output size, but no pad mode to reach it")
+        spans = windows.extents(filters.shape[2:], steps["dilations"])
+        full = windows.spread_sizes(x.shape[2:], spans, steps["strides"], layer.per_axis("extra", axes))
+        cuts = [size - wanted for size, wanted in zip(full, layer.per_axis("output", axes))]
+        pads = tuple((cut // 2, cut - cut // 2) if -233 in amounts else (cut - cut // 2, cut // 2) for cut in cuts)
+    elif min(amounts) < 0:
+        if max(amounts) > 0:
+            raise Unsupported("it mixes negative and positive pads")
+        pads = windows.no_pads(len(axes))
+    y = b.op("ConvTranspose", x, filters, bias, pads=pads, output_padding=layer.per_axis("extra", axes), group=groups, **steps)
+    return read_fused(b, layer, y)
+
+
+@writes("Conv", "ConvTranspose")
+def write_convolution(w: Writer, node: Node) -> Rewritten:
+    x, filters, bias = node.inputs
+    count, is_plain = x.rank - 2, node.op == "Conv"
+    if count not in SUFFIXES:
+        raise Unsupported(f"ncnn has no convolution over {count} axes")
+    if x.shape[0] != 1:
+        return w.each_sample(node)
+    pads = node.pads
+    if not windows.has_static_pads(node) or min(map(min, pads)) < 0:
+        if not is_plain or not (mode := windows.same_mode(node)):
+            return w.expand(node)
+        pads = [(_SAME_PADS[mode],) * 2] * count
+    before, after = zip(*pads)
+    shape = static_shape(filters.shape, "the shape of its weights")
+    params = per_axis(count, kernel=shape[2:], stride=node.strides, dilation=node.dilations, before=before, after=after)
+    params |= {"num_output": node.y.shape[1], "has_bias": int(bias is not None), "weight_count": dims.product(shape)}
+    params |= {"groups": node.group} | ({} if is_plain else per_axis(count, extra=node.output_padding))
+    blobs, weights = [w.blob(x, x.shape[1:])], {}
+    if are_constants([filters, bias]) or count == 3:
+        weights = constants(weight=filters if is_plain else _swap_channels(w.b, filters, node.group), bias=bias)
+    else:
+        blobs += [w.blob(value, value.shape) for value in (filters, bias) if value]
+        params["dynamic_weight"] = 1
+    kind = ("Convolution" if is_plain else "Deconvolution") + ("DepthWise" if node.group > 1 else "") + SUFFIXES[count]
+    w.finish(node, kind, blobs, node.y.shape[1:], weights, **params)
+    w.activatable[node.y] = w.drafts[-1]
+    return None
+
+
+@reads("DeformableConv2D")
+def read_deformable(b: Builder, layer: Layer, x: Value, offsets: Value, mask: Value | None = None) -> Value:
+    require_rank(x, 3)
+    inputs = x, weight(b, layer, "weight"), offsets, optional_weight(b, layer, "bias"), mask
+    return read_fused(b, layer, b.op("DeformConv", *inputs, pads=stated_pads(layer), group=1, offset_group=1, **_steps(layer)))
+
+
+@reads("Unfold")
+def read_unfold(b: Builder, layer: Layer, x: Value) -> Value:
+    x, kernel = with_rank(b, x, 3), layer.per_axis("kernel", "hw")
+    columns = windows.unfold(b, b.pad(x, _pads(layer, x, kernel), value=layer.pad_value), kernel, **_steps(layer))
+    return b.reshape(columns, (1, dims.product(columns.shape[1:3]), -1))
+
+
+@reads("Fold")
+def read_fold(b: Builder, layer: Layer, x: Value) -> Value:
+    require_rank(x, 2)
+    return windows.fold(b, x, layer.per_axis("output", "hw"), layer.per_axis("kernel", "hw"), pads=stated_pads(layer), **_steps(layer))

@@ -1,0 +1,125 @@
+"""The heads of SSD and YOLO. They give rows of label, score and box, best first."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from mconv.converters.ncnn.ops.common import require_rank
+from mconv.converters.ncnn.param import Layer
+from mconv.converters.ncnn.reader import reads
+from mconv.converters.ncnn.writer import Writer, writes
+from mconv.errors import Unsupported
+from mconv.ir import dims
+from mconv.ir.builder import Builder
+from mconv.ir.graph import Node, Value, static
+from mconv.ir.ops import detection
+from mconv.schemas.ncnn_layers import UNSET
+
+_NO_LIMIT = 2**31 - 1
+
+
+def _variances(layer: Layer) -> list[float]:
+    return [layer.params[f"variance_{index}"] for index in range(4)]
+
+
+@reads("PriorBox")
+def read_prior_box(b: Builder, layer: Layer, features: Value, image: Value | None = None) -> Value:
+    require_rank(features, 3)
+    height, width = features.shape[2:]
+    cells, points = detection.pair(b, width, height), detection.grid_points(b, height, width)
+    if image is None and (layer.image_w, layer.image_h, layer.max_sizes) == (UNSET, UNSET, ()):
+        return _mxnet_priors(b, layer, cells, points)
+    if image is None and UNSET in (layer.image_w, layer.image_h):
+        raise Unsupported("it takes the image size from a second input, which is missing")
+    whole = detection.pair(b, *(image.shape[axis] if image and stated == UNSET else stated for stated, axis in ((layer.image_w, -1), (layer.image_h, -2))))
+    derived = b.op("Ceil", b.div(whole, cells)) if layer.whole_steps else b.div(whole, cells)
+    steps = _stated_or(b, layer, derived)
+    centres = b.add(b.mul(points, steps), b.mul(b.sub(steps, 1 if layer.centre_in_step else 0), layer.offset))
+    extents = []
+    for index, size in enumerate(layer.min_sizes):
+        extents += [(size, size)] + [(math.sqrt(size * larger),) * 2 for larger in layer.max_sizes[index : index + 1]]
+        for root in map(math.sqrt, layer.ratios):
+            extents += [(size * root, size / root), (size / root, size * root)][: 2 if layer.flip else 1]
+    return b.unsqueeze(detection.prior_boxes(b, centres, np.array(extents), whole, layer.clip, _variances(layer)), 0)
+
+
+def _stated_or(b: Builder, layer: Layer, derived: Value) -> Value:
+    stated = np.array([layer.step_w, layer.step_h])
+    return b.where(b.const(stated == UNSET), derived, stated)
+
+
+def _mxnet_priors(b: Builder, layer: Layer, cells: Value, points: Value) -> Value:
+    centres = b.mul(b.add(points, layer.offset), _stated_or(b, layer, b.div(1, cells)))
+    first = layer.min_sizes[0]
+    extents = [(size, size) for size in layer.min_sizes] + [(first * root, first / root) for root in map(math.sqrt, layer.ratios[1:])]
+    aspect = b.div(b.slice(cells, 0, 1, 2), cells)  # (height / width, 1)
+    boxes = b.reshape(detection.corners(b, centres, b.mul(aspect, np.array(extents))), (1, -1))
+    return b.clip(boxes, 0, 1) if layer.clip else boxes
+
+
+@reads("DetectionOutput")
+def read_detection_output(b: Builder, layer: Layer, offsets: Value, scores: Value, priors: Value) -> Value:
+    if layer.classes == UNSET:  # MXNet's form: one row of scores per class, and priors without variances
+        boxes = b.reshape(priors, (-1, 4))
+        priors = b.stack([boxes, b.expand(b.const(_variances(layer), "float32"), boxes.shape)], 0)
+        scores = b.transpose(b.reshape(scores, scores.shape[-2:]), (1, 0))
+    else:
+        priors, scores = b.reshape(priors, (2, -1, 4)), b.reshape(scores, (-1, layer.classes))
+    limits = {name: layer.params[name] for name in ("top_k", "keep_top_k", "overlap", "least_score")}
+    return b.op("Detections", b.unsqueeze(b.op("DetectionOutput", b.reshape(offsets, (-1, 4)), scores, priors, **limits), 0))
+
+
+@writes("DetectionOutput")
+def write_detection_output(w: Writer, node: Node) -> None:
+    b, (offsets, scores, priors) = w.b, node.inputs
+    source = scores
+    while step := source.made_by("Reshape"):
+        source = step.x
+    if not ((softmax := source.made_by("Softmax")) and source.shape[softmax.axis :] == scores.shape[1:]):
+        # ncnn does not decode a box with a high background score, which is only safe after a softmax.
+        scores = b.pad(b.slice(scores, 1, 1, scores.shape[1]), [(1, 0)])
+    blobs = [w.blob(value, (dims.product(value.shape),)) for value in (offsets, scores)] + [w.blob(priors, (2, 4 * priors.shape[1]))]
+    limits = {name: _NO_LIMIT if limit is None else limit for name, limit in node.attrs.items()}
+    w.finish(node, "DetectionOutput", blobs, node.y.shape, classes=static(scores.shape[1], "the number of classes"), **limits)
+    w.final[node.y] = w.blob(node.y)
+
+
+@writes("PadDetections")
+def write_pad_detections(w: Writer, node: Node) -> Value:
+    if len(node.inputs) > 1:
+        raise Unsupported("ncnn's DetectionOutput takes one image, not a batch")
+    return node.x
+
+
+@reads("YoloDetectionOutput", "Yolov3DetectionOutput")
+def read_yolo(b: Builder, layer: Layer, first: Value, *others: Value) -> Value:
+    levels = [_yolo_candidates(b, layer, index, x) for index, x in enumerate((first, *others))]
+    rows = b.concat(levels, 0)
+    scores, boxes = b.take(rows, 1, 1), b.slice(rows, 1, 2, 6)
+    # ncnn keeps a score that equals the threshold, and ONNX does not.
+    least = float(np.nextafter(np.float32(layer.least_score), np.float32(-1)))
+    kept = detection.suppress(b, b.unsqueeze(boxes, 0), b.unsqueeze(scores, 0), rows.shape[0], layer.overlap, least)
+    return b.op("Detections", b.unsqueeze(b.gather(rows, b.take(kept, 1, 1), 0), 0))
+
+
+def _yolo_candidates(b: Builder, layer: Layer, level: int, x: Value) -> Value:
+    require_rank(x, 3)
+    height, width = x.shape[2:]
+    cells, sizes = detection.pair(b, width, height), np.array(layer.anchor_sizes).reshape(-1, 2)
+    b.same_size(x.shape[1], layer.anchors * (layer.classes + 5), "the channels of its input and of its anchors")
+    fields = b.transpose(b.reshape(x, (layer.anchors, layer.classes + 5, height, width)), (2, 3, 0, 1))
+    shift, growth, presence, classes = b.split(fields, [2, 2, 1, layer.classes], -1)
+    if layer.kind == "YoloDetectionOutput":
+        anchors = b.div(sizes[: layer.anchors], cells)
+        score = b.mul(b.op("Sigmoid", presence), b.reduce("Max", b.op("Softmax", classes, axis=3), [3]))
+    else:
+        chosen = [int(index) for index in layer.mask[level * layer.anchors :][: layer.anchors]]
+        anchors = b.div(sizes[chosen], b.op("Floor", b.mul(cells, layer.strides[level])))
+        # Not quite a product of two sigmoids, but it is what ncnn computes.
+        doubt = b.mul(b.op("Exp", b.op("Neg", presence)), b.add(b.op("Exp", b.op("Neg", b.reduce("Max", classes, [3]))), 1))
+        score = b.op("Reciprocal", b.add(doubt, 1))
+    centres = b.div(b.add(detection.grid_points(b, height, width), b.op("Sigmoid", shift)), cells)
+    label = b.add(b.cast(b.op("ArgMax", classes, axis=3), "float32"), 1)
+    return b.reshape(b.concat([label, score, detection.corners(b, centres, b.mul(b.op("Exp", growth), anchors))], -1), (-1, 6))

@@ -1,0 +1,115 @@
+"""int8 inference. ncnn's scales multiply, its codes stop at -127, and it has no zero points."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from mconv.converters.ncnn.ops.activations import read_fused
+from mconv.converters.ncnn.ops.common import optional_weight, weight
+from mconv.converters.ncnn.param import Layer
+from mconv.converters.ncnn.reader import reads
+from mconv.errors import Unsupported
+from mconv.ir.builder import Builder
+from mconv.ir.graph import Value
+from mconv.ir.ops.elementwise import round_half_away
+from mconv.ir.ops.normalization import affine
+from mconv.ir.tensors import Array, Computed
+
+_LARGEST_CODE = 127
+
+
+def _steps(b: Builder, scales: Array) -> list[Value]:
+    """The scale and zero point of ONNX. A scale of 0 marks a dead channel."""
+    with np.errstate(all="ignore"):
+        steps = np.where(scales == 0, 0, 1 / scales)
+    return [b.const(steps, "float32"), b.const(np.zeros(scales.shape), "int8")]
+
+
+def _blob_scale(layer: Layer, name: str) -> Array:
+    scale = layer.weights[name].array().reshape(())
+    if not 0 < scale < np.inf:
+        raise Unsupported(f"its {name.replace('_', ' ')} is {scale}")
+    return scale
+
+
+def _quantize(b: Builder, x: Value, scale: Array) -> Value:
+    return b.op("QuantizeLinear", b.clip(x, low=float(-_LARGEST_CODE / scale)), *_steps(b, scale), axis=0)
+
+
+def layer_input(b: Builder, layer: Layer, x: Value) -> Value:
+    """The input of a convolution or dense layer, rounded as the layer rounds it."""
+    if "input_scale" not in layer.weights:
+        if x.dtype == "int8":
+            raise Unsupported("it would read int8 data as floats")
+        return x
+    b.graph.quantized = True
+    scale = _blob_scale(layer, "input_scale")
+    return b.op("DequantizeLinear", x if x.dtype == "int8" else _quantize(b, x, scale), *_steps(b, scale), axis=0)
+
+
+def layer_output(b: Builder, layer: Layer, y: Value) -> Value:
+    y = read_fused(b, layer, y)
+    return _quantize(b, y, _blob_scale(layer, "output_scale")) if "output_scale" in layer.weights else y
+
+
+def layer_weight(b: Builder, layer: Layer, name: str = "weight", axis: int = 0) -> Value:
+    """Weights that are float, or int8 with scales along `axis`."""
+    if f"{name}_scales" not in layer.weights:
+        return weight(b, layer, name)
+    stored, scales = layer.weights[name], layer.weights[f"{name}_scales"].array()
+    shape = stored.shape
+    if scales.ndim > 1:
+        stored = stored.reshaped((scales.size, -(-stored.size // scales.size)))
+    scales = np.repeat(scales, stored.shape[axis] // scales.size)
+    codes = stored
+    if stored.dtype != "int8":
+        if not hasattr(layer, "activation"):
+            raise Unsupported(f'it has int8 scales, but its array "{name}" is {stored.dtype}')
+        codes = Computed(shape, "int8", lambda: _codes(stored.array() * scales.reshape(-1, *(1,) * (len(shape) - 1))))
+    return b.reshape(b.op("DequantizeLinear", b.const(codes), *_steps(b, scales), axis=axis), shape)
+
+
+def _codes(scaled: Array) -> Array:
+    return np.clip(np.sign(scaled) * np.floor(np.abs(scaled) + 0.5), -_LARGEST_CODE, _LARGEST_CODE)
+
+
+def note_dynamic_quantization(b: Builder, layer: Layer) -> None:
+    if layer.int8:
+        b.graph.quantized = True
+        b.graph.note(f"ncnn rounds the activations of int8 {layer.kind} layers as it runs; the result keeps them in float32")
+
+
+def _scaled(b: Builder, x: Value, scale: Value | None, bias: Value | None = None) -> Value:
+    if x.rank == 2:  # a vector is one channel
+        scale, bias = (vector and b.slice(vector, 0, 0, 1) for vector in (scale, bias))
+    return affine(b, b.cast(x, "float32"), scale, bias, axis=1)
+
+
+def _to_codes(b: Builder, x: Value) -> Value:
+    return b.cast(b.clip(round_half_away(b, x), -_LARGEST_CODE, _LARGEST_CODE), "int8")
+
+
+@reads("Quantize")
+def read_quantize(b: Builder, layer: Layer, x: Value) -> Value:
+    b.graph.quantized = True
+    return _to_codes(b, _scaled(b, x, weight(b, layer, "scale")))
+
+
+@reads("Dequantize", "Requantize")
+def read_dequantize(b: Builder, layer: Layer, x: Value) -> Value:
+    if x.dtype != "int32":
+        raise Unsupported(f"it would read {x.dtype} data as int32")
+    y = _scaled(b, x, weight(b, layer, "scale"), optional_weight(b, layer, "bias"))
+    return y if layer.kind == "Dequantize" else _to_codes(b, _scaled(b, read_fused(b, layer, y), weight(b, layer, "output_scale")))
+
+
+@reads("Cast")
+def read_cast(b: Builder, layer: Layer, x: Value) -> Value:
+    """16-bit floats come back as float32 at the next layer, so only their rounding remains."""
+    if layer.type_from == layer.type_to:
+        return x
+    if layer.type_to == 1 and (layer.type_from == 3) == (x.dtype == "int8"):
+        return b.cast(x, "float32")
+    if (layer.type_from, layer.type_to, x.dtype) == (1, 2, "float32"):
+        return b.cast(b.cast(x, "float16"), "float32")
+    raise Unsupported(f"it casts {x.dtype} data from type {layer.type_from} to type {layer.type_to}, which ncnn's CPUs do in different ways")

@@ -1,0 +1,101 @@
+"""Dense layers and matrix products."""
+
+from __future__ import annotations
+
+from mconv.converters.ncnn import layout
+from mconv.converters.ncnn.ops import int8
+from mconv.converters.ncnn.ops.common import optional_weight, require_rank
+from mconv.converters.ncnn.param import Layer
+from mconv.converters.ncnn.reader import reads
+from mconv.converters.ncnn.writer import Writer, are_constants, constants, writes
+from mconv.converters.target import Rewritten
+from mconv.errors import Unsupported
+from mconv.ir import dims
+from mconv.ir.builder import Builder
+from mconv.ir.graph import Node, Value
+from mconv.ir.ops.linear import matmul
+
+_C_AS_ROW, _NO_C = 4, -1
+
+
+@reads("InnerProduct")
+def read_inner_product(b: Builder, layer: Layer, x: Value) -> Value:
+    weights, x = int8.layer_weight(b, layer), int8.layer_input(b, layer, x)
+    # A matrix whose rows fit is taken row by row. Anything else is one long vector.
+    if x.rank != 3 or isinstance(x.shape[2], int) and x.shape[2] != weights.shape[1]:
+        x = b.reshape(x, (1, -1))
+    return int8.layer_output(b, layer, b.op("Linear", x, weights, optional_weight(b, layer, "bias")))
+
+
+@writes("Linear")
+def write_linear(w: Writer, node: Node) -> Rewritten:
+    x, weights, bias = node.inputs
+    if not are_constants([weights, bias]):
+        return w.expand(node)
+    (outputs, inputs), count = weights.shape, dims.product(x.shape[:-1])
+    if count != 1:
+        params = {"trans_b": 1, "constant_b": 1, "constant_c": 1, "n": outputs, "k": inputs, "c_form": _C_AS_ROW if bias else _NO_C}
+        return w.finish(node, "Gemm", [w.blob(x, (count, x.shape[-1]))], (count, outputs), constants(b=weights, c=bias), **params)
+    blob = w.blob(x) if len(w.blob(x).shape) != 2 else w.blob(x, (x.shape[-1],))
+    params = {"num_output": outputs, "has_bias": int(bias is not None), "weight_count": outputs * inputs}
+    w.finish(node, "InnerProduct", [blob], (outputs,), constants(weight=weights, bias=bias), **params)
+    w.activatable[node.y] = w.drafts[-1]
+    return None
+
+
+def _matrix(b: Builder, x: Value) -> Value:
+    require_rank(x, 2, 3)
+    return b.squeeze(x, 0, 2) if x.rank == 4 else b.squeeze(x, 0)
+
+
+@reads("Gemm")
+def read_gemm(b: Builder, layer: Layer, *inputs: Value) -> Value:
+    given = list(inputs)
+    if len(given) < 2 - layer.constant_a - layer.constant_b:
+        raise Unsupported(f"it cannot work with {len(given)} inputs")
+    int8.note_dynamic_quantization(b, layer)
+    left = int8.layer_weight(b, layer, "a", axis=layer.trans_a) if layer.constant_a else _matrix(b, given.pop(0))
+    right = int8.layer_weight(b, layer, "b") if layer.constant_b else _matrix(b, given.pop(0))
+    left = b.transpose(left, (1, 0)) if layer.trans_a else left
+    y = b.op("Linear", left, right, None) if layer.trans_b else b.op("MatMul", left, right)
+    addend = optional_weight(b, layer, "c")
+    if given and not layer.constant_c:
+        require_rank(given[0], 1, 2)
+        is_column = given[0].rank == 2 and given[0].shape[1] == y.shape[0] != y.shape[1]
+        addend = b.transpose(given[0], (1, 0)) if is_column else b.squeeze(given[0], 0)
+    y = b.mul(b.add(y, b.mul(addend, layer.beta)) if addend else y, layer.alpha)
+    y = b.transpose(y, (1, 0)) if layer.trans_output else y
+    return b.unsqueeze(y, 0, 2) if layer.unit_axis else b.unsqueeze(y, 0)
+
+
+@reads("MatMul")
+def read_matmul(b: Builder, layer: Layer, left: Value, right: Value) -> Value:
+    if layer.trans_b and right.rank > 2:
+        right = b.move_axis(right, -1, -2)
+    if min(left.rank, right.rank) > 2:
+        return b.op("MatMul", left, right)
+    y = matmul(b, b.squeeze(left, 0), b.squeeze(right, 0))
+    return b.reshape(y, (1, *(y.shape or (1,))))
+
+
+@writes("MatMul")
+def write_matmul(w: Writer, node: Node) -> Rewritten:
+    left, right = node.inputs
+    rank, turn = node.y.rank, right.made_by("Transpose")
+    is_turned = turn is not None and turn.perm == (*range(right.rank - 2), right.rank - 1, right.rank - 2) and not right.const
+    operands = [left, turn.x if turn and is_turned else right]
+    shapes = [(1,) * (rank - value.rank) + value.shape for value in operands] + [node.y.shape]
+    fitting = layout.arrange(shapes, apart=(rank - 2, rank - 1))
+    if fitting is None:
+        return w.b.op("MatMul", *(w.b.expand(value, (*node.y.shape[:-2], 1, 1)) for value in node.inputs))
+    blobs = [w.blob(value, fitting.shape(shape)) for value, shape in zip(operands, shapes)]
+    return w.finish(node, "MatMul", blobs, fitting.shape(node.y.shape), trans_b=int(is_turned))
+
+
+@reads("Einsum")
+def read_einsum(b: Builder, layer: Layer, *inputs: Value) -> Value:
+    terms, _, result = "".join(map(chr, layer.equation)).partition("->")
+    if len(terms.split(",")) != len(inputs):
+        raise Unsupported(f'its equation "{terms}" does not fit its {len(inputs)} inputs')
+    y = b.op("Einsum", *(b.squeeze(x, 0) for x in inputs), terms=tuple(terms.split(",")), result=result)
+    return b.reshape(y, (1, *(y.shape or (1,))))

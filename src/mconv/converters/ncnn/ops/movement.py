@@ -1,0 +1,256 @@
+"""Cutting, joining, padding and repeating."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+
+from mconv.converters.ncnn import formulas, layout
+from mconv.converters.ncnn.ops.common import axis_of, choose, require_rank, weight
+from mconv.converters.ncnn.param import Layer
+from mconv.converters.ncnn.reader import reads
+from mconv.converters.ncnn.writer import Writer, writes
+from mconv.converters.target import Rewritten
+from mconv.errors import NeedsShape, Unsupported
+from mconv.ir import dims
+from mconv.ir.builder import Builder
+from mconv.ir.dims import Dim
+from mconv.ir.graph import Node, Value
+from mconv.ir.ops.registry import with_axis
+from mconv.schemas.ncnn_layers import UNSET
+
+_PAD_MODES = ("constant", "edge", "reflect")
+
+
+@reads("Concat")
+def read_concat(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
+    return b.concat([x, *others], 1 if x.rank == 2 else axis_of(x, layer.axis))
+
+
+@writes("Concat")
+def write_concat(w: Writer, node: Node) -> None:
+    fitting = layout.around(node.y.shape, node.axis)
+    blobs = [w.blob(part, fitting.shape(part.shape)) for part in node.inputs]
+    w.finish(node, "Concat", blobs, fitting.shape(node.y.shape), axis=fitting.axis(node.axis))
+
+
+@reads("Slice")
+def read_slice(b: Builder, layer: Layer, x: Value) -> list[Value]:
+    axis, count = 1 if x.rank == 2 else axis_of(x, layer.axis), len(layer.outputs)
+    size = x.shape[axis]
+    if len(layer.cuts or layer.sizes) < count - bool(layer.cuts):
+        raise Unsupported(f"it has too few sizes for its {count} outputs")
+    if layer.cuts:
+        ends = [0, *(cut + size if cut < 0 else cut for cut in layer.cuts[: count - 1]), size]
+    else:
+        ends = [0]
+        for index, length in enumerate(layer.sizes[:count]):
+            ends.append(ends[-1] + ((size - ends[-1]) // (count - index) if length == UNSET else length))
+    return b.split(b.slice(x, axis, 0, ends[-1]), [stop - start for start, stop in pairwise(ends)], axis)
+
+
+@writes("Split")
+def write_split(w: Writer, node: Node) -> Rewritten:
+    # An unused part would show up as an output of the model.
+    if not dims.is_static(node.sizes[:-1]) or 0 in node.sizes or not all(w.uses[part] for part in node.outputs):
+        return w.expand(node)
+    fitting = layout.around(node.x.shape, node.axis)
+    blob = w.blob(node.x, fitting.shape(node.x.shape))
+    w.finish(node, "Slice", [blob], fitting.shape(node.y.shape), sizes=(*node.sizes[:-1], UNSET), axis=fitting.axis(node.axis))
+    for part in node.outputs[1:]:
+        w.bind(part, w.further_output(fitting.shape(part.shape)))
+    return None
+
+
+def _start(start: Dim, size: Dim) -> Dim:
+    return 0 if start == UNSET else start + size if isinstance(start, int) and start < 0 else start
+
+
+def _listed_axes(x: Value, axes: Sequence[Dim], count: int) -> list[int]:
+    if not axes and count < x.rank - 1:
+        raise Unsupported(f"it has no axes, so it needs {x.rank - 1} starts, but has {count}")
+    return [axis_of(x, axis) for axis in axes] if axes else list(range(1, x.rank))  # type: ignore[arg-type]
+
+
+@reads("Crop")
+def read_crop(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
+    starts, ends, axes = layer.starts, layer.ends, layer.axes
+    if layer.start_formula and layer.end_formula:
+        shapes = [value.shape[1:] for value in (x, *others)]
+        starts, ends, axes = (formulas.evaluate(layer.params[f"{name}_formula"], shapes) for name in ("start", "end", "axis"))
+    if not starts or not ends:
+        return _crop_by_offsets(b, layer, x, others)
+    for axis, start, end in zip(_listed_axes(x, axes, len(starts)), starts, ends):
+        size = x.shape[axis]
+        stop = size if end == UNSET or (isinstance(end, int) and end >= 2**31 - 1) else size + end if isinstance(end, int) and end <= 0 else dims.minimum(end, size)
+        x = b.slice(x, axis, _start(start, size), stop)
+    return x
+
+
+def _crop_by_offsets(b: Builder, layer: Layer, x: Value, others: Sequence[Value]) -> Value:
+    letters = formulas.AXIS_LETTERS[x.rank - 1]
+    by_reference = not any(layer.per_axis("size", "whdc") + layer.per_axis("cut", "whdc"))
+    if by_reference and (not others or layer.offset_w == UNSET):
+        raise Unsupported("it takes its region from the data of a second input" if others else "it has neither sizes nor a second input")
+    for axis, letter in enumerate(letters, 1):
+        start, wanted = layer.params[f"offset_{letter}"], layer.params[f"size_{letter}"]
+        length = x.shape[axis] - start - layer.params[f"cut_{letter}"]
+        if by_reference:
+            length = x.shape[1] if letter == "c" and others[0].rank != x.rank else formulas.named_sizes(others[0].shape[1:])[letter]
+        elif wanted != UNSET:
+            length = dims.minimum(wanted, length)
+        if length == 0:
+            raise Unsupported(f"it leaves nothing of the axis {letter}")
+        x = b.slice(x, axis, start, start + length)
+    return x
+
+
+@reads("Flip")
+def read_flip(b: Builder, layer: Layer, x: Value) -> Value:
+    for axis in {axis_of(x, axis) for axis in layer.axes}:
+        x = b.flip(x, axis)
+    return x
+
+
+@writes("Slice")
+def write_slice(w: Writer, node: Node) -> Rewritten:
+    b, x, axis, size = w.b, node.x, node.axis, node.x.shape[node.axis]
+    count = node.y.shape[axis]
+    fitting = layout.around(x.shape, axis)
+    if count == 1 and node.step != 1:
+        return b.slice(x, axis, node.start, node.start + 1)
+    if (node.start, node.stop, node.step) == (size - 1, -1, -1):
+        return w.finish(node, "Flip", [w.blob(x, fitting.shape(x.shape))], fitting.shape(x.shape), axes=(fitting.axis(axis),))
+    if node.step < 0:
+        return b.slice(b.flip(x, axis), axis, size - 1 - node.start, size - 1 - node.stop, -node.step)
+    if node.step > 1:
+        end = node.start + count * node.step
+        x = x if dims.at_most(end, size) else b.pad(x, [(0, node.step - 1 if other == axis else 0) for other in range(x.rank)])
+        phases = b.reshape(b.slice(x, axis, node.start, end), with_axis(x.shape, axis, count, node.step))
+        return b.slice(phases, axis + 1, 0, 1)
+    blob, shape = w.blob(x, fitting.shape(x.shape)), fitting.shape(node.y.shape)
+    # Bounds below 0 count from the end, but -233 means something else.
+    start, end = (bound - size if isinstance(bound - size, int) and not isinstance(bound, int) and bound - size != UNSET else bound for bound in (node.start, node.stop))
+    if dims.is_static([start, end]):
+        return w.finish(node, "Crop", [blob], shape, starts=(start,), ends=(end or UNSET,), axes=(fitting.axis(axis),))
+    formula = w.formula(blob)
+    texts = {"start_formula": formula.spell([start]), "end_formula": formula.spell([end]), "axis_formula": str(fitting.axis(axis))}
+    return w.finish(node, "Crop", formula.blobs, shape, **texts)  # type: ignore[arg-type]
+
+
+@reads("CopyTo")
+def read_copy_to(b: Builder, layer: Layer, x: Value, patch: Value) -> Value:
+    patch = b.reshape(patch, (1, *(formulas.named_sizes(patch.shape[1:])[letter] for letter in formulas.AXIS_LETTERS[x.rank - 1])))
+    starts = dict(enumerate(layer.per_axis("offset", formulas.AXIS_LETTERS[x.rank - 1]), 1))
+    if layer.starts:
+        starts = {axis: _start(start, x.shape[axis]) for axis, start in zip(_listed_axes(x, layer.axes, len(layer.starts)), layer.starts)}
+
+    def paste(outer: Value, axis: int) -> Value:
+        if axis == x.rank or outer.shape == patch.shape:
+            return patch
+        start, size = starts.get(axis, 0), outer.shape[axis]
+        stop = start + patch.shape[axis]
+        inner = paste(b.slice(outer, axis, start, stop), axis + 1)
+        return b.concat([b.slice(outer, axis, 0, start), inner, b.slice(outer, axis, stop, size)], axis)
+
+    return paste(x, 1)
+
+
+@reads("Padding")
+def read_padding(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
+    pairs = [(layer.front, layer.behind), (layer.before_h, layer.after_h), (layer.before_w, layer.after_w)][-min(x.rank - 1, 3) :]
+    if min(map(min, pairs)) < 0:
+        raise Unsupported("it has negative pads, with which old releases of ncnn took the pads from a second input")
+    if others:
+        b.graph.note("a Padding has a second input, which old converters wrote and ncnn never used; mconv ignores it")
+    mode = choose(_PAD_MODES, layer.mode, "pad mode")
+    if mode != "constant" or not layer.count or x.rank < 4:
+        return b.pad(x, pairs, mode, layer.value)
+    inside = b.pad(b.full((1, *x.shape[1:]), 1), pairs)
+    return b.where(b.cast(inside, "bool"), b.pad(x, pairs), b.along(weight(b, layer, "values"), 1, x.rank))
+
+
+@writes("Pad")
+def write_pad(w: Writer, node: Node) -> Rewritten:
+    b, x = w.b, node.x
+    axes = [axis for axis, pair in enumerate(node.pads) if pair != (0, 0)]
+    if not all(map(dims.is_static, node.pads)):
+        return _pad_generously_and_cut(b, node)
+    if node.mode == "symmetric":
+        return w.expand(node)
+    if axes[0] >= x.rank - 2:
+        kept = min(x.rank, 2)
+        shapes, pairs = [layout.planes(value.shape, kept) for value in (x, node.y)], ((0, 0), *node.pads)[-2:]
+    elif len(axes) == 1:
+        shapes, pairs = [layout.middle(value.shape, axes[0]) for value in (x, node.y)], (node.pads[axes[0]], (0, 0))
+    else:
+        first = b.pad(x, with_axis(((0, 0),) * x.rank, axes[0], node.pads[axes[0]]), node.mode, node.value)  # type: ignore[arg-type]
+        return b.pad(first, with_axis(node.pads, axes[0], (0, 0)), node.mode, node.value)  # type: ignore[arg-type]
+    params = dict(zip(("before_h", "after_h", "before_w", "after_w"), pairs[0] + pairs[1]))
+    return w.finish(node, "Padding", [w.blob(x, shapes[0])], shapes[1], mode=_PAD_MODES.index(node.mode), value=node.value, **params)
+
+
+def _pad_generously_and_cut(b: Builder, node: Node) -> Rewritten:
+    """Padding takes fixed amounts only, but Crop takes formulas."""
+    most = [[dims.bounds(amount)[1] for amount in pair] for pair in node.pads]
+    most = [[_most_of_periodic(amount) if math.isinf(high) else int(high) for amount, high in zip(pair, highs)] for pair, highs in zip(node.pads, most)]
+    y = b.pad(node.x, [(int(before), int(after)) for before, after in most], node.mode, node.value)
+    for axis, ((before, _), (room, _)) in enumerate(zip(node.pads, most)):
+        y = b.slice(y, axis, int(room) - before, int(room) - before + node.y.shape[axis])
+    return y
+
+
+def _most_of_periodic(amount: Dim) -> int:
+    """A bound for amounts such as the rest up to a multiple, whose terms each grow without bound."""
+    bound = next((bound for bound in (1, 2, 3, 4, 8, 16, 32, 64, 128, 256) if dims.at_most(amount, bound)), None)
+    if bound is None:
+        raise NeedsShape(f"it pads by {amount}, which has no upper bound")
+    return bound
+
+
+@reads("Tile")
+def read_tile(b: Builder, layer: Layer, x: Value) -> Value:
+    if not layer.repeats:
+        return b.tile(x, with_axis((1,) * x.rank, 1 if x.rank == 2 else axis_of(x, layer.axis), layer.count))
+    if len(layer.repeats) == 4 and x.rank == 4:  # ncnn keeps c outermost and adds d
+        x = b.unsqueeze(x, 2)
+    rank = max(x.rank, len(layer.repeats) + 1)
+    return b.tile(b.reshape(x, (1,) * (rank - x.rank) + x.shape), (1,) * (rank - len(layer.repeats)) + layer.repeats)
+
+
+@writes("Tile")
+def write_tile(w: Writer, node: Node) -> Rewritten:
+    fitting = layout.arrange([node.x.shape], [axis for axis, count in enumerate(node.repeats) if count != 1])
+    if fitting is None or not dims.is_static(node.repeats):
+        return w.expand(node)
+    blob = w.blob(node.x, fitting.shape(node.x.shape))
+    return w.finish(node, "Tile", [blob], fitting.shape(node.y.shape), repeats=fitting.shape(node.repeats))
+
+
+@writes("Expand")
+def write_expand(w: Writer, node: Node) -> Rewritten:
+    x = node.x
+    *outer, axis = [axis for axis, (old, new) in enumerate(zip(x.shape, node.shape)) if old != new]
+    if outer:
+        return w.b.expand(w.b.expand(x, with_axis(x.shape, axis, node.shape[axis])), node.shape)
+    if x.shape[axis] == 1 and isinstance(node.shape[axis], int):
+        return w.b.tile(x, with_axis((1,) * x.rank, axis, node.shape[axis]))
+    # Tile takes fixed counts only. Resizing one row repeats it too, and leaves a full set of rows alone.
+    blob, shape = w.blob(x, layout.middle(x.shape, axis)), layout.middle(node.shape, axis)
+    formula = w.formula(blob)
+    text = formula.spell([shape[2], shape[1]])
+    return w.finish(node, "Interp", formula.blobs, shape, mode=1, formula=text)
+
+
+@reads("Diag")
+def read_diag(b: Builder, layer: Layer, x: Value) -> Value:
+    require_rank(x, 1, 2)
+    row, column = max(-layer.offset, 0), max(layer.offset, 0)
+    count = x.shape[1] if x.rank == 2 else dims.minimum(x.shape[1] - row, x.shape[2] - column)
+    diagonal = b.op("Equal", b.unsqueeze(b.iota(count), 1), b.iota(count))
+    if x.rank == 2:
+        return b.pad(b.where(diagonal, b.unsqueeze(x, 1), 0), [(row, column), (column, row)])
+    square = b.slice(b.slice(x, 1, row, row + count), 2, column, column + count)
+    return b.reduce("Sum", b.where(diagonal, square, 0), [2], keepdims=False)

@@ -1,0 +1,132 @@
+"""Normalisations."""
+
+from __future__ import annotations
+
+from mconv.converters.ncnn import layout
+from mconv.converters.ncnn.ops.common import choose, optional_weight, require_rank, weight, with_rank
+from mconv.converters.ncnn.param import Layer
+from mconv.converters.ncnn.reader import reads
+from mconv.converters.ncnn.writer import Writer, are_constants, constants, writes
+from mconv.converters.target import Rewritten
+from mconv.ir import dims
+from mconv.ir.builder import Builder
+from mconv.ir.graph import Node, Value, static
+from mconv.ir.ops.normalization import affine, standardize, window_lrn
+
+
+@reads("BatchNorm")
+def read_batch_norm(b: Builder, layer: Layer, x: Value) -> Value:
+    scale, bias, mean, variance = (weight(b, layer, name) for name in ("scale", "bias", "mean", "variance"))
+    # ncnn divides by 1e-4 where it would divide by 0.
+    variance = b.where(b.apply("Equal", b.add(variance, layer.epsilon), 0), 1e-8 - layer.epsilon, variance)
+    return b.op("BatchNormalization", x, scale, bias, mean, variance, epsilon=layer.epsilon)
+
+
+def _by_channel(x: Value) -> dims.Shape:
+    """One sample, with the channels as the outermost axis."""
+    return layout.around(x.shape[1:], 0).shape(x.shape[1:])
+
+
+@writes("BatchNormalization")
+def write_batch_norm(w: Writer, node: Node) -> Rewritten:
+    b, (x, scale, bias, mean, variance) = w.b, node.inputs
+    if x.shape[0] != 1 or not are_constants(node.inputs[1:]):
+        gain = b.div(scale, b.op("Sqrt", b.add(variance, node.epsilon)))
+        return affine(b, x, gain, b.sub(bias, b.mul(mean, gain)), axis=1)
+    weights = constants(scale=scale, mean=mean, variance=variance, bias=bias)
+    return w.finish(node, "BatchNorm", [w.blob(x, _by_channel(x))], _by_channel(x), weights, channels=scale.shape[0], epsilon=node.epsilon)
+
+
+def _affine_weights(b: Builder, layer: Layer) -> list[Value | None]:
+    return [optional_weight(b, layer, name) for name in ("scale", "bias")]
+
+
+@reads("InstanceNorm")
+def read_instance_norm(b: Builder, layer: Layer, x: Value) -> Value:
+    images = with_rank(b, x, max(x.rank - 1, 3))
+    if not layer.affine:
+        return b.reshape(b.op("LayerNormalization", images, None, None, axis=2, epsilon=layer.epsilon), x.shape)
+    return b.reshape(b.op("GroupNormalization", images, *_affine_weights(b, layer), groups=layer.channels, epsilon=layer.epsilon), x.shape)
+
+
+@reads("GroupNorm")
+def read_group_norm(b: Builder, layer: Layer, x: Value) -> Value:
+    b.same_size(x.shape[1], layer.channels // layer.groups * layer.groups, "the channels of its input and of its groups")
+    return b.op("GroupNormalization", x, *_affine_weights(b, layer), groups=layer.groups, epsilon=layer.epsilon)
+
+
+@writes("GroupNormalization")
+def write_group_norm(w: Writer, node: Node) -> Rewritten:
+    b, (x, scale, bias) = w.b, node.inputs
+    if x.shape[0] != 1 or not are_constants([scale, bias]):
+        grouped = b.op("LayerNormalization", b.reshape(x, (x.shape[0], node.groups, -1)), None, None, axis=2, epsilon=node.epsilon)
+        return affine(b, b.reshape(grouped, x.shape), scale, bias, axis=1)
+    channels = static(x.shape[1], "the number of channels")
+    weights = constants(scale=scale or b.full((channels,), 1), bias=bias or b.full((channels,), 0))
+    params = {"groups": node.groups, "channels": channels, "epsilon": node.epsilon, "affine": int(bool(scale or bias))}
+    return w.finish(node, "GroupNorm", [w.blob(x, _by_channel(x))], _by_channel(x), weights, **params)
+
+
+@reads("LayerNorm", "RMSNorm")
+def read_layer_norm(b: Builder, layer: Layer, x: Value) -> Value:
+    """The block is the shortest run of last axes that has the stated size. It never spans the channels."""
+    longest = max(x.rank - 2, 1)
+    blocks = {count: dims.product(x.shape[-count:]) for count in range(1, longest + 1)}
+    possible = [count for count, size in blocks.items() if size == layer.size] or [count for count, size in blocks.items() if layer.size and not isinstance(size, int)]
+    axis = x.rank - (possible[0] if possible else longest)
+    if layer.affine:
+        b.same_size(dims.product(x.shape[axis:]), layer.size, "the sizes of its input and of its weights")
+    weights = [vector and b.reshape(vector, (layer.size,) if axis == x.rank - 1 else x.shape[axis:]) for vector in _affine_weights(b, layer)]
+    if layer.kind == "RMSNorm":
+        return b.op("RMSNormalization", x, weights[0], axis=axis, epsilon=layer.epsilon)
+    return b.op("LayerNormalization", x, *weights, axis=axis, epsilon=layer.epsilon)
+
+
+@writes("LayerNormalization", "RMSNormalization")
+def write_layer_norm(w: Writer, node: Node) -> Rewritten:
+    b, x, (scale, bias) = w.b, node.x, [*node.inputs[1:], None][:2]
+    if not are_constants([scale, bias]):
+        return affine(b, b.op(node.op, x, *[None] * len(node.inputs[1:]), **node.attrs), scale, bias)
+    shape = layout.rows(x.shape, node.axis)
+    size, natural = shape[1], layout.natural(x.shape)
+    if isinstance(size, int) and (natural[-1] == size or (len(natural) == 3 and natural[0] == shape[0])):
+        shape = natural
+    weights = constants(scale=scale or b.full((size,), 1), bias=bias or b.full((size,), 0)) if scale or bias else {}
+    params = {"size": size if isinstance(size, int) else 0, "epsilon": node.epsilon, "affine": int(bool(weights))}
+    return w.finish(node, "LayerNorm" if node.op == "LayerNormalization" else "RMSNorm", [w.blob(x, shape)], shape, weights, **params)
+
+
+@reads("MVN")
+def read_mvn(b: Builder, layer: Layer, x: Value) -> Value:
+    x = with_rank(b, x, max(x.rank - 1, 3))
+    axes = range(1 if layer.across_channels else 2, x.rank)
+    return standardize(b, x, axes, layer.epsilon, inside_root=False) if layer.divide else b.sub(x, b.reduce("Mean", x, axes))
+
+
+@reads("Normalize")
+def read_normalize(b: Builder, layer: Layer, x: Value) -> Value:
+    if not layer.across_space and not layer.across_channels:
+        return x
+    images = with_rank(b, x, max(x.rank - 1, 3))
+    power = b.reduce("SumSquare", images, [1] * bool(layer.across_channels) + [*range(2, images.rank)] * bool(layer.across_space))
+    mode = choose(("added", "length", "power"), layer.epsilon_mode, "way to use epsilon")
+    length = b.op("Sqrt", b.add(power, layer.epsilon) if mode == "added" else b.clip(power, layer.epsilon) if mode == "power" else power)
+    scale = b.slice(weight(b, layer, "scale"), 0, 0, 1 if layer.shared_scale or x.rank < 4 else layer.count)
+    y = b.div(images, b.clip(length, layer.epsilon) if mode == "length" else length)
+    return b.reshape(affine(b, y, scale, None, axis=1), x.shape)
+
+
+@reads("LRN")
+def read_lrn(b: Builder, layer: Layer, x: Value) -> Value:
+    require_rank(x, 3)
+    if layer.size % 2 and not layer.within_channel:
+        return b.op("LRN", x, size=layer.size, alpha=layer.alpha, beta=layer.beta, bias=layer.bias)
+    axes = choose(([1], [2, 3]), layer.within_channel, "kind of region")
+    return window_lrn(b, x, axes, layer.size // 2, (layer.size - 1) // 2, layer.alpha / layer.size ** len(axes), layer.beta, layer.bias)
+
+
+@writes("LRN")
+def write_lrn(w: Writer, node: Node) -> Rewritten:
+    if node.x.rank != 4 or node.x.shape[0] != 1 or node.size % 2 == 0:
+        return w.expand(node)
+    return w.finish(node, "LRN", [w.blob(node.x, node.x.shape[1:])], node.x.shape[1:], **node.attrs)

@@ -1,0 +1,69 @@
+"""Pooling in one to three dimensions."""
+
+from __future__ import annotations
+
+from mconv.converters.ncnn import layout
+from mconv.converters.ncnn.ops.common import choose, with_rank
+from mconv.converters.ncnn.ops.convolution import SUFFIXES, axes_of, per_axis, stated_pads
+from mconv.converters.ncnn.param import Layer
+from mconv.converters.ncnn.reader import reads
+from mconv.converters.ncnn.writer import Writer, writes
+from mconv.converters.target import Rewritten
+from mconv.errors import Unsupported
+from mconv.ir.builder import Builder
+from mconv.ir.graph import Node, Value
+from mconv.ir.ops import windows
+from mconv.schemas.ncnn_layers import UNSET
+
+_OPS = ("MaxPool", "AveragePool")
+_PAD_MODES = ("ceil", "floor", "upper", "lower")
+
+
+@reads("Pooling", "Pooling1D", "Pooling3D")
+def read_pooling(b: Builder, layer: Layer, x: Value) -> Value:
+    axes, op = axes_of(layer), choose(_OPS, layer.average, "kind of pooling")
+    if x.rank - 1 < len(axes) + 1 and layer.is_global and x.rank > 2:
+        raise Unsupported(f"its result for a blob of rank {x.rank - 1} depends on ncnn's packing")
+    if x.rank == 2 and layer.is_global:
+        raise Unsupported("its result for a vector depends on ncnn's packing")
+    x = with_rank(b, x, len(axes) + 1)
+    if layer.is_global:
+        return b.reshape(b.reduce("Mean" if layer.average else "Max", x, range(2, x.rank)), x.shape[:2])
+    if layer.adaptive:
+        return windows.adaptive_pool(b, op, x, [size if count == UNSET else count for size, count in zip(x.shape[2:], layer.per_axis("output", axes))])
+    kernel, strides, pads = layer.per_axis("kernel", axes), layer.per_axis("stride", axes), stated_pads(layer)
+    mode, count_pads = choose(_PAD_MODES, layer.pad_mode, "pad mode"), bool(layer.count_pads)
+    if min(*kernel, *strides) < 1 or (mode in ("ceil", "floor") and min(map(min, pads)) < 0):  # type: ignore[arg-type,operator]
+        raise Unsupported("its kernel and stride must be positive, and its pads not negative")
+    if mode == "ceil":
+        pads = windows.ceil_pads(x.shape[2:], kernel, strides, pads)
+    elif mode != "floor":
+        if layer.average and not count_pads and any(amount > 0 for pair in pads for amount in pair):  # type: ignore[operator]
+            raise Unsupported("it has both pads and a SAME pad mode, which makes ncnn skip real pixels")
+        pads, count_pads = windows.same_pads(x.shape[2:], kernel, strides, mode == "upper"), True
+    return windows.pool(b, op, x, kernel, strides, pads, **{"count_pads": count_pads} if layer.average else {})
+
+
+@writes(*_OPS)
+def write_pooling(w: Writer, node: Node) -> Rewritten:
+    count, mode = len(node.kernel), "floor" if windows.has_static_pads(node) else windows.same_mode(node)
+    if count not in SUFFIXES:
+        raise Unsupported(f"ncnn has no pooling over {count} axes")
+    if set(node.dilations) != {1} or mode is None or (mode != "floor" and not node.attrs.get("count_pads", True)):
+        return w.expand(node)
+    before, after = zip(*node.pads if mode == "floor" else windows.no_pads(count))
+    params = per_axis(count, kernel=node.kernel, stride=node.strides, before=before, after=after)
+    params |= {"average": _OPS.index(node.op), "pad_mode": _PAD_MODES.index(mode), "count_pads": int(node.attrs.get("count_pads", 0))}
+    blob = w.blob(node.x, layout.planes(node.x.shape, count))
+    return w.finish(node, f"Pooling{SUFFIXES[count]}", [blob], layout.planes(node.y.shape, count), **params)
+
+
+@reads("StatisticsPooling")
+def read_statistics(b: Builder, layer: Layer, x: Value) -> Value:
+    x = with_rank(b, x, max(x.rank - 1, 3))
+    space = range(2, x.rank)
+    parts = [b.reduce("Mean", x, space)]
+    if layer.with_deviation:
+        centred = b.sub(x, parts[0])
+        parts.append(b.op("Sqrt", b.reduce("Mean", b.mul(centred, centred), space)))
+    return b.reshape(b.concat(parts, 1), (1, -1))

@@ -1,0 +1,83 @@
+"""LSTM, GRU and RNN. A blob is (steps, features), and a state (directions, hidden)."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from mconv.converters.ncnn.ops import int8
+from mconv.converters.ncnn.ops.common import choose, weight, with_rank
+from mconv.converters.ncnn.param import Layer
+from mconv.converters.ncnn.reader import reads
+from mconv.converters.ncnn.writer import Writer, are_constants, constants, writes
+from mconv.converters.target import Rewritten
+from mconv.errors import Unsupported
+from mconv.ir.builder import Builder
+from mconv.ir.graph import Node, Value
+from mconv.ir.ops.control import loop
+from mconv.ir.ops.recurrent import USUAL_ACTIVATIONS, recurrent, reorder_gates, step
+
+_DIRECTIONS = ("forward", "reverse", "bidirectional")
+# Each of these swaps two gates, so it leads from ncnn's order to ONNX's and back.
+_GATES = {"LSTM": [0, 2, 1, 3], "GRU": [1, 0, 2], "RNN": [0]}
+_BIAS_ROWS = _GATES | {"GRU": [1, 0, 2, 3]}
+
+
+def _reordered(b: Builder, kind: str, weights: Value, recurrence: Value, bias: Value) -> list[Value]:
+    return [reorder_gates(b, weights, _GATES[kind]), reorder_gates(b, recurrence, _GATES[kind]), reorder_gates(b, bias, _BIAS_ROWS[kind])]
+
+
+@reads("LSTM", "GRU", "RNN")
+def read_recurrent(b: Builder, layer: Layer, x: Value, *given: Value) -> list[Value]:
+    direction, count = choose(_DIRECTIONS, layer.direction, "direction"), 2 if layer.kind == "LSTM" else 1
+    if len(given) not in (0, count):
+        raise Unsupported(f"it cannot work with {len(given) + 1} inputs")
+    int8.note_dynamic_quantization(b, layer)
+    stored = int8.layer_weight(b, layer), int8.layer_weight(b, layer, "recurrence"), weight(b, layer, "bias")
+    weights = _reordered(b, layer.kind, *stored)
+    directions, x = weights[0].shape[0], b.transpose(with_rank(b, x, 2), (1, 0, 2))
+    widths = (layer.num_output, layer.params.get("hidden"))[:count]
+    states: list[Value | None] = [b.reshape(state, (directions, 1, width)) for state, width in zip(given, widths)] or [None] * count
+    if "projection" in layer.weights:
+        initial = [state or b.full((directions, 1, width), 0) for state, width in zip(states, widths)]
+        y, *last = _projected(b, x, [*weights, weight(b, layer, "projection")], initial, direction)
+    else:
+        y, *last = recurrent(b, layer.kind, x, *weights, None, *states, direction=direction, linear_before_reset=layer.kind == "GRU")
+    return [b.reshape(y, (1, x.shape[0], directions * layer.num_output)), *(b.reshape(state, (1, directions, -1)) for state in last)]
+
+
+def _projected(b: Builder, x: Value, weights: list[Value], states: list[Value], direction: str) -> list[Value]:
+    """ONNX's LSTM has no projection of the hidden state, so this one is a loop."""
+    attrs = {"activations": USUAL_ACTIVATIONS["LSTM"], "clip": 0}
+
+    def body(inputs: list[Value]) -> list[Value]:
+        time, hidden, cell, fed, recurrence, projection = inputs
+        hidden, cell = step(b, "LSTM", attrs, b.gather(fed, time, 0), recurrence, None, [hidden, cell])
+        hidden = b.op("Linear", hidden, projection, None)
+        return [b.const(True), hidden, cell, hidden]
+
+    passes = []
+    for index in range(2 if direction == "bidirectional" else 1):
+        feeding, recurrence, bias, projection, *initial = (b.take(value, 0, index) for value in weights + states)
+        backwards = index == 1 or direction == "reverse"
+        fed = b.op("Linear", b.flip(x, 0) if backwards else x, feeding, bias)
+        *last, y = loop(b, x.shape[0], None, initial, [fed, recurrence, projection], body)
+        passes.append([b.flip(y, 0) if backwards else y, *last])
+    return [b.stack(parts, int(slot == 0)) for slot, parts in enumerate(zip(*passes))]
+
+
+@writes("LSTM", "GRU", "RNN")
+def write_recurrent(w: Writer, node: Node) -> Rewritten:
+    b, (x, weights, recurrence, bias, lengths, *states) = w.b, node.inputs
+    is_usual = tuple(node.activations) == USUAL_ACTIVATIONS[node.op] and not node.clip and node.linear_before_reset == (node.op == "GRU")
+    if not is_usual or lengths or x.shape[1] != 1 or not are_constants([weights, recurrence, bias]):
+        return w.expand(node)
+    steps, directions, _, hidden = node.y.shape
+    blobs = [w.blob(x, (steps, x.shape[2]))]
+    if any(state and (state.const is None or np.any(state.array())) for state in states):
+        blobs += [w.blob(state or b.full((directions, hidden), 0), (directions, hidden)) for state in states]
+    arrays = constants(**dict(zip(("weight", "recurrence", "bias"), _reordered(b, node.op, weights, recurrence, bias))))
+    params = {"num_output": hidden, "weight_count": arrays["weight"].size, "direction": _DIRECTIONS.index(node.direction)}
+    w.finish(node, node.op, blobs, (steps, directions * hidden), arrays, **params)
+    for state in node.outputs[1:] if any(w.uses[state] for state in node.outputs[1:]) else ():
+        w.bind(state, w.further_output((directions, hidden)))
+    return None

@@ -1,0 +1,83 @@
+"""Reductions, softmax and running sums."""
+
+from __future__ import annotations
+
+from mconv.converters.ncnn import layout
+from mconv.converters.ncnn.ops.common import axis_of, choose
+from mconv.converters.ncnn.param import Layer
+from mconv.converters.ncnn.reader import reads
+from mconv.converters.ncnn.writer import Writer, writes
+from mconv.converters.target import Rewritten
+from mconv.errors import Unsupported
+from mconv.ir import dims
+from mconv.ir.builder import Builder
+from mconv.ir.graph import Node, Value
+from mconv.ir.tensors import is_float
+
+# In the order of their numbers. LogSumExp overflows in ncnn, so it is read but not written.
+_KINDS = ("Sum", "L1", "SumSquare", "Mean", "Max", "Min", "Prod", "L1", "L2", "LogSum", "LogSumExp")
+_SUMMED_FURTHER = {"L1": "Sum", "SumSquare": "Sum"}
+
+
+@reads("Reduction")
+def read_reduction(b: Builder, layer: Layer, x: Value) -> Value:
+    stated = layer.axes
+    if stated and not layer.axes_fixed:
+        if 0 in stated:
+            raise Unsupported("it is from before ncnn's fix of Reduction, and names the batch axis")
+        b.graph.note("a Reduction lacks 5=1, so ncnn no longer loads the file; its axes count the batch, as they did then")
+        stated = [axis - (axis > 0) for axis in stated]
+    if not stated and not layer.all_axes:
+        raise Unsupported("it has no axes to reduce")
+    axes = range(1, x.rank) if layer.all_axes else [axis_of(x, axis) for axis in stated]
+    y = b.mul(b.reduce(choose(_KINDS, layer.operation, "operation"), x, axes, bool(layer.keepdims)), layer.factor)
+    return b.unsqueeze(y, 1) if y.rank == 1 else y
+
+
+@writes(*(f"Reduce{kind}" for kind in _KINDS[:-1]))
+def write_reduction(w: Writer, node: Node) -> Rewritten:
+    x, kind = node.x, node.op.removeprefix("Reduce")
+    if kind == "Mean" and not is_float(x.dtype):
+        return w.b.div(w.b.reduce("Sum", x, node.axes, node.keepdims), dims.product(x.shape[axis] for axis in node.axes))
+    if kind in ("Mean", "Max") and x.rank == 4 and node.axes == (2, 3):
+        planes = layout.planes(x.shape, 2)
+        return w.finish(node, "Pooling", [w.blob(x, planes)], planes[:1], average=int(kind == "Mean"), is_global=1)
+    fitting = layout.arrange([x.shape], apart=node.axes)
+    if fitting is None:
+        first = w.b.reduce("Sum" if kind == "LogSum" else kind, x, node.axes[:1])
+        return w.b.reshape(w.b.reduce(_SUMMED_FURTHER.get(kind, kind), first, node.axes[1:]), node.y.shape)
+    blob, axes = w.blob(x, fitting.shape(x.shape)), tuple(map(fitting.axis, node.axes))
+    shape = tuple(1 if axis in axes else size for axis, size in enumerate(blob.shape) if node.keepdims or axis not in axes)
+    params = {"operation": _KINDS.index(kind), "all_axes": 0, "axes": axes, "keepdims": int(node.keepdims), "axes_fixed": 1}
+    return w.finish(node, "Reduction", [blob], shape or (1,), **params)
+
+
+@reads("Softmax")
+def read_softmax(b: Builder, layer: Layer, x: Value) -> Value:
+    if layer.axis and not layer.axis_fixed:
+        raise Unsupported("it lacks 1=1, so it is from before ncnn's fix of Softmax, when its axis meant something else")
+    return b.op("Softmax", x, axis=1 if x.rank == 2 else axis_of(x, layer.axis))
+
+
+@reads("CumulativeSum")
+def read_cumulative_sum(b: Builder, layer: Layer, x: Value) -> Value:
+    return b.op("CumSum", x, axis=1 if x.rank == 2 else axis_of(x, layer.axis))
+
+
+@writes("Softmax", "CumSum")
+def write_along_axis(w: Writer, node: Node) -> None:
+    fitting = layout.around(node.x.shape, node.axis)
+    shape, axis = fitting.shape(node.x.shape), fitting.axis(node.axis)
+    if node.op == "Softmax":
+        w.finish(node, "Softmax", [w.blob(node.x, shape)], shape, axis=axis, axis_fixed=1)
+    else:
+        shape, axis = (layout.middle(node.x.shape, node.axis), 1) if len(shape) == 4 else (shape, axis)
+        w.finish(node, "CumulativeSum", [w.blob(node.x, shape)], shape, axis=axis)
+
+
+@writes("TopK")
+def write_top_k(w: Writer, node: Node) -> Rewritten:
+    if node.k != 1:
+        return w.expand(node)
+    best = w.b.reduce("Max" if node.largest else "Min", node.x, [node.axis])
+    return [best, w.b.op("ArgMax", node.x if node.largest else w.b.op("Neg", node.x), axis=node.axis)]

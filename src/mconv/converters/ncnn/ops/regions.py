@@ -1,0 +1,95 @@
+"""The layers of Faster R-CNN. ncnn pools one region per run: the first four numbers of its second input."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from mconv.converters.ncnn.ops.common import require_rank
+from mconv.converters.ncnn.param import Layer
+from mconv.converters.ncnn.reader import reads
+from mconv.converters.ncnn.writer import Writer, writes
+from mconv.errors import Unsupported
+from mconv.ir.builder import Builder
+from mconv.ir.graph import Node, Value, static
+from mconv.ir.ops import detection
+from mconv.ir.ops.elementwise import round_half_away
+from mconv.ir.ops.indexing import compress
+
+_ANCHOR_RATIOS, _ANCHOR_SCALES = (0.5, 1, 2), (8, 16, 32)
+
+
+def _anchor_extents(base: int) -> list[tuple[float, float]]:
+    widths = [math.floor(base / math.sqrt(ratio) + 0.5) for ratio in _ANCHOR_RATIOS]
+    return [(width * scale, math.floor(width * ratio + 0.5) * scale) for width, ratio in zip(widths, _ANCHOR_RATIOS) for scale in _ANCHOR_SCALES]
+
+
+@reads("Proposal")
+def read_proposal(b: Builder, layer: Layer, scores: Value, deltas: Value, image_info: Value) -> list[Value]:
+    require_rank(scores, 3)
+    extents, (height, width) = np.array(_anchor_extents(layer.base_size)), scores.shape[2:]
+    centres = b.add(b.mul(detection.grid_points(b, height, width), layer.stride), layer.base_size / 2)
+    deltas = b.transpose(b.reshape(deltas, (len(extents), 4, height, width)), (2, 3, 0, 1))
+    boxes = b.reshape(detection.shift_boxes(b, detection.corners(b, centres, extents), deltas), (-1, 4))
+    scores = b.reshape(b.transpose(b.slice(scores, 1, len(extents), 2 * len(extents)), (0, 2, 3, 1)), (-1,))
+    info = b.reshape(image_info, (3,))
+    boxes = b.apply("Max", b.op("Min", boxes, b.sub(b.gather(info, [1, 0, 1, 0], 0), 1)), 0)
+    near, far = b.split(boxes, 2, 1)
+    is_large = b.op("GreaterOrEqual", b.reduce("Min", b.add(b.sub(far, near), 1), [1], False), b.mul(b.take(info, 0, 2), layer.min_size))
+    rows = compress(b, b.concat([boxes, b.unsqueeze(scores, 1)], 1), is_large)
+    ranked, order = detection.best(b, b.take(rows, 1, 4), layer.top_k if layer.top_k > 0 else None)
+    rows = b.gather(rows, order, 0)
+    kept = detection.suppress(b, b.unsqueeze(b.slice(rows, 1, 0, 4), 0), b.unsqueeze(ranked, 0), layer.keep_top_k, layer.overlap, None)
+    return b.split(b.unsqueeze(b.gather(rows, b.take(kept, 1, 1), 0), 0, 2), [4, 1], 3)
+
+
+def _region(b: Builder, x: Value, regions: Value) -> Value:
+    require_rank(x, 3)
+    return b.slice(b.reshape(regions, (1, -1)), 1, 0, 4)
+
+
+@reads("ROIPooling")
+def read_roi_pooling(b: Builder, layer: Layer, x: Value, regions: Value) -> Value:
+    return b.op("MaxRoiPool", x, b.pad(_region(b, x, regions), [(1, 0)]), size=layer.per_axis("output", "hw"), scale=layer.scale)
+
+
+@reads("ROIAlign")
+def read_roi_align(b: Builder, layer: Layer, x: Value, regions: Value) -> Value:
+    if layer.version != 1:
+        raise Unsupported("only its version 1 (5=1) has a counterpart: version 0 reads outside the image")
+    attrs = {"size": layer.per_axis("output", "hw"), "scale": layer.scale, "samples": max(layer.samples, 0), "aligned": bool(layer.aligned)}
+    return b.op("RoiAlign", x, _region(b, x, regions), b.const([0], "int64"), mode="avg", **attrs)
+
+
+@writes("RoiAlign", "MaxRoiPool")
+def write_regions(w: Writer, node: Node) -> Value | None:
+    b, x, regions = w.b, node.x, node.inputs[1]
+    if x.shape[0] != 1 or node.attrs.get("mode") == "max":
+        raise Unsupported("ncnn pools regions of one image only, and aligns them only by their average")
+    count = static(regions.shape[0], "the number of regions")
+    if count > 1:
+        rest = [b.const([0], "int64")] * len(node.inputs[2:])
+        return b.concat([b.op(node.op, x, region, *rest, **node.attrs) for region in b.split(regions, count, 0)], 0)
+    blobs = [w.blob(x, x.shape[1:]), w.blob(b.slice(regions, 1, regions.shape[1] - 4, regions.shape[1]), (4,))]
+    params = {"output_h": node.size[0], "output_w": node.size[1], "scale": node.scale}
+    if node.op == "MaxRoiPool":
+        return w.finish(node, "ROIPooling", blobs, node.y.shape[1:], **params)
+    return w.finish(node, "ROIAlign", blobs, node.y.shape[1:], samples=node.samples, aligned=int(node.aligned), version=1, **params)
+
+
+@reads("PSROIPooling")
+def read_position_sensitive_pooling(b: Builder, layer: Layer, x: Value, regions: Value) -> Value:
+    """Each cell of the result is the mean of its own channel over its own part of the region."""
+    corners = b.mul(round_half_away(b, b.add(b.squeeze(_region(b, x, regions), 0), np.array([0, 0, 1, 1]))), layer.scale)
+    masks = []
+    for axis, count in ((1, layer.output_h), (0, layer.output_w)):
+        start = b.take(corners, 0, axis)
+        step = b.div(b.apply("Max", b.sub(b.take(corners, 0, axis + 2), start), 0.1), count)
+        edges, pixels = b.unsqueeze(b.add(start, b.mul(b.iota(count + 1), step)), 1), b.iota(x.shape[3 - axis])
+        after_start = b.op("GreaterOrEqual", pixels, b.op("Floor", b.slice(edges, 0, 0, count)))
+        inside = b.cast(b.op("And", after_start, b.op("Less", pixels, b.op("Ceil", b.slice(edges, 0, 1, count + 1)))), "float32")
+        masks.append(b.div(inside, b.apply("Max", b.reduce("Sum", inside, [1]), 1)))
+    cells = b.reshape(x, (layer.num_output, layer.output_h, layer.output_w, *x.shape[2:]))
+    means = b.op("MatMul", b.unsqueeze(masks[0], 1, 2), b.op("MatMul", cells, b.unsqueeze(masks[1], 2)))
+    return b.reshape(means, (1, *cells.shape[:3]))

@@ -1,0 +1,152 @@
+"""Resizing and warping."""
+
+from __future__ import annotations
+
+import math
+from fractions import Fraction
+
+import numpy as np
+
+from mconv.converters.ncnn import formulas, layout
+from mconv.converters.ncnn.ops.common import choose, require_rank, with_rank
+from mconv.converters.ncnn.param import Layer
+from mconv.converters.ncnn.reader import reads
+from mconv.converters.ncnn.writer import Writer, writes
+from mconv.converters.target import Rewritten
+from mconv.errors import NeedsShape, Unsupported
+from mconv.ir import dims
+from mconv.ir.builder import Builder
+from mconv.ir.dims import Dim
+from mconv.ir.graph import Node, Value
+from mconv.ir.ops import sampling
+from mconv.ir.ops.registry import with_axis
+
+_MODES = ("nearest", "linear", "cubic")
+_GRID_MODES = ("linear", "nearest", "cubic")
+_GRID_PADDINGS = ("zeros", "border", "reflection")
+_PROBE = 1024  # a size at which whole factors are tried, in the place of a dynamic one
+
+
+def _scaled_size(size: Dim, scale: float) -> Dim:
+    if isinstance(size, int):
+        return int(np.float32(size) * np.float32(scale))
+    if Fraction(scale).denominator > 256:
+        raise NeedsShape(f"it scales by {scale:g}, so its output size depends on float rounding")
+    return math.floor(size * Fraction(scale))  # type: ignore[arg-type]
+
+
+def _ncnn_picks(b: Builder, size: Dim, new: Dim, scale: float | None) -> Value:
+    """The pixels that ncnn's nearest mode takes, with its float32 rounding."""
+    step = b.div(b.const(1, "float32"), scale) if scale else b.div(b.value(size, "float32"), new)
+    return sampling.nearest_indices(b, b.mul(b.iota(new), step), "floor", size)
+
+
+def _picks_alike(b: Builder, size: Dim, new: Dim, scale: float | None, coordinates: str, rounding: str) -> bool:
+    if not dims.is_static([size, new]):
+        factor = sampling.whole_factor(size, new)
+        return factor is not None and _picks_alike(b, _PROBE, _PROBE * factor, scale, coordinates, rounding) and coordinates != "align_corners"
+    picks = sampling.nearest_indices(b, sampling.source_positions(b, coordinates, size, new, scale), rounding, size)
+    return np.array_equal(picks.array(), _ncnn_picks(b, size, new, scale).array())
+
+
+@reads("Interp")
+def read_interp(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
+    require_rank(x, 1, 2, 3)
+    mode, images = choose(_MODES, layer.mode, "kind of resizing", first=1), b.unsqueeze(x, 2, 3) if x.rank == 2 else with_rank(b, x, 3)
+    scales: list[float | None] = [None, None]
+    if layer.formula:
+        sizes = formulas.evaluate(layer.formula, [value.shape[1:] for value in (x, *others)])[::-1]
+        sizes = [images.shape[2], *sizes][-2:]
+    elif layer.like_second:
+        if not others:
+            raise Unsupported("it takes its size from a second input, which is missing")
+        sizes = [formulas.named_sizes(others[0].shape[1:])[letter] for letter in "hw"]
+    elif layer.output_h and layer.output_w:
+        sizes = [layer.output_h, layer.output_w]
+    else:
+        sizes = [_scaled_size(size, scale) for size, scale in zip(images.shape[2:], layer.per_axis("scale", "hw"))]
+        scales = [None if stated else scale for stated, scale in zip(layer.per_axis("output", "hw"), layer.per_axis("scale", "hw"))]
+    if x.rank == 2:
+        return b.expand(images, sizes)
+    if x.rank == 3:
+        sizes[0], scales[0] = images.shape[2], 1.0
+    y = _resize(b, layer, images, mode, sizes, scales) if tuple(sizes) != images.shape[2:] or mode == "cubic" else images
+    return b.squeeze(y, 1) if x.rank == 3 else y
+
+
+def _resize(b: Builder, layer: Layer, x: Value, mode: str, sizes: list[Dim], scales: list[float | None]) -> Value:
+    axes = list(zip(x.shape[2:], sizes, scales))
+    if mode == "nearest" and not all(_picks_alike(b, *axis, "asymmetric", "floor") for axis in axes):
+        for axis, (size, new, scale) in enumerate(axes, 2):
+            x = b.gather(x, _ncnn_picks(b, size, new, scale), axis)
+        return x
+    coordinates = "asymmetric" if mode == "nearest" else "align_corners" if layer.align_corners else "half_pixel"
+    stated = None if None in scales or coordinates == "align_corners" else (1.0, 1.0, *scales)
+    return sampling.resize(b, x, (*x.shape[:2], *sizes), mode, coordinates, scales=stated)
+
+
+def _is_interp(w: Writer, node: Node, axes: list[int]) -> bool:
+    pairs = [(node.x.shape[axis], node.sizes[axis]) for axis in axes]
+    if node.antialias or node.scales or node.exclude_outside:
+        return False
+    if node.mode != "nearest":
+        is_centred = node.coordinates == "pytorch_half_pixel" and all(new != 1 for _, new in pairs)
+        is_aligned = node.coordinates == "align_corners" and all(new != 1 for _, new in pairs)
+        return (is_centred or is_aligned or node.coordinates == "half_pixel") and (node.mode == "linear" or node.cubic_a == -0.75)
+    if all(_picks_alike(w.b, *pair, None, node.coordinates, node.rounding) for pair in pairs):
+        return True
+    if (node.coordinates, node.rounding) != ("asymmetric", "floor") or all(map(dims.is_static, pairs)):
+        return False
+    w.graph.note(f"{node.origins[-1]} resizes between dynamic sizes; at a few of them, rounding makes ncnn pick the next pixel")
+    return True
+
+
+@writes("Resize")
+def write_resize(w: Writer, node: Node) -> Rewritten:
+    x, axes = node.x, sampling.resized_axes(node)
+    if not axes or not _is_interp(w, node, axes):
+        return w.expand(node)
+    if axes[0] >= x.rank - 2 >= 0:
+        source, shape = (layout.planes(value.shape, 2) for value in (x, node.y))
+    elif len(axes) == 1:
+        source, shape = (layout.middle(value.shape, axes[0]) for value in (x, node.y))
+    else:
+        first = w.b.op("Resize", x, **node.attrs | {"sizes": with_axis(x.shape, axes[0], node.sizes[axes[0]])})
+        return w.b.op("Resize", first, **node.attrs)
+    blob, factors = w.blob(x, source), [sampling.whole_factor(*pair) for pair in zip(source[1:], shape[1:])]
+    params = {"mode": _MODES.index(node.mode) + 1, "align_corners": int(node.coordinates == "align_corners" and node.mode != "nearest")}
+    if dims.is_static(shape[1:]):
+        return w.finish(node, "Interp", [blob], shape, None, output_h=shape[1], output_w=shape[2], **params)
+    if None not in factors:
+        return w.finish(node, "Interp", [blob], shape, None, scale_h=factors[0], scale_w=factors[1], **params)
+    formula = w.formula(blob)
+    text = formula.spell(shape[:0:-1])
+    return w.finish(node, "Interp", formula.blobs, shape, None, formula=text, **params)
+
+
+@reads("GridSample")
+def read_grid_sample(b: Builder, layer: Layer, x: Value, grid: Value) -> Value:
+    require_rank(x, 3, 4)
+    mode, padding = choose(_GRID_MODES, layer.mode, "kind of sampling", first=1), choose(_GRID_PADDINGS, layer.padding, "pad mode", first=1)
+    if (mode, x.rank) == ("cubic", 5):
+        raise Unsupported("ncnn has no cubic sampling of volumes")
+    grid = b.move_axis(grid, 1, -1) if layer.coordinates_first else grid
+    return b.op("GridSample", x, grid, mode=mode, padding=padding, align_corners=bool(layer.align_corners))
+
+
+@writes("GridSample")
+def write_grid_sample(w: Writer, node: Node) -> Rewritten:
+    if node.x.shape[0] != 1:
+        return w.each_sample(node, batched=(0, 1))
+    params = {"mode": _GRID_MODES.index(node.mode) + 1, "padding": _GRID_PADDINGS.index(node.padding) + 1, "align_corners": int(node.align_corners)}
+    return w.finish(node, "GridSample", [w.blob(value, value.shape[1:]) for value in node.inputs], node.y.shape[1:], None, **params)
+
+
+@reads("rife.Warp")
+def read_warp(b: Builder, layer: Layer, x: Value, flow: Value) -> Value:
+    """The custom layer of RIFE: each pixel comes from where the flow points, and the edges repeat."""
+    require_rank(x, 3)
+    require_rank(flow, 3)
+    height, width = (b.same_size(*pair, "the sizes of the image and of the flow") for pair in zip(x.shape[2:], flow.shape[2:]))
+    columns, rows = b.add(b.take(flow, 1, 0), b.iota(width)), b.add(b.take(flow, 1, 1), b.unsqueeze(b.iota(height), 1))
+    return sampling.sample_pixels(b, x, columns, rows, "border")

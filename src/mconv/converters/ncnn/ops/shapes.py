@@ -1,0 +1,171 @@
+"""Layers that change a shape or an order of axes, constants, and sizes as data."""
+
+from __future__ import annotations
+
+import itertools
+from functools import reduce
+
+from mconv.converters.ncnn import formulas, layout
+from mconv.converters.ncnn.ops.common import axis_of, choose, require_rank, weight
+from mconv.converters.ncnn.param import Layer
+from mconv.converters.ncnn.reader import reads
+from mconv.converters.ncnn.writer import Writer, writes
+from mconv.converters.target import Rewritten
+from mconv.errors import Unsupported
+from mconv.ir import dims
+from mconv.ir.builder import Builder
+from mconv.ir.dims import Dim
+from mconv.ir.graph import Node, Value, static
+from mconv.schemas.ncnn_layers import UNSET
+
+_NO_BATCH_AXIS = 233
+_BLOCK_MODES = ("CRD", "DCR")
+
+
+@reads("MemoryData")
+def read_memory_data(b: Builder, layer: Layer) -> Value:
+    if "data" not in layer.weights:
+        raise Unsupported("it has no size, so its content is undefined")
+    return b.unsqueeze(weight(b, layer, "data"), 0)
+
+
+@reads("Split", "DeepCopy", "Packing")
+def read_copy(b: Builder, layer: Layer, x: Value) -> list[Value]:
+    if layer.params.get("padded"):
+        raise Unsupported("it pads its channels to ncnn's packing")
+    return [x] * len(layer.outputs)
+
+
+@reads("Noop")
+def read_noop(b: Builder, layer: Layer, *inputs: Value) -> tuple[Value, ...]:
+    return inputs
+
+
+@reads("Flatten")
+def read_flatten(b: Builder, layer: Layer, x: Value) -> Value:
+    return b.reshape(x, (1, -1))
+
+
+@reads("Reshape")
+def read_reshape(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
+    if (layer.batch_in, layer.batch_out) != (_NO_BATCH_AXIS, _NO_BATCH_AXIS):
+        raise Unsupported("it moves data into or out of ncnn's batch, which mconv takes to be 1")
+    if layer.params["_permute"]:
+        b.graph.note("a Reshape has the old param 3 (permute); like today's ncnn, mconv ignores it")
+    if layer.formula:
+        sizes = formulas.evaluate(layer.formula, [value.shape[1:] for value in (x, *others)])[::-1]
+    else:
+        rank = [layer.w, layer.h, layer.c, layer.d, UNSET].index(UNSET)
+        sizes = [layer.params[letter] for letter in formulas.AXIS_LETTERS.get(rank, "")]
+    if len(sizes) not in formulas.AXIS_LETTERS:
+        raise Unsupported(f"it asks for a shape with {len(sizes)} axes")
+    own = formulas.named_sizes(x.shape[1:])
+    return b.reshape(x, (1, *(own[letter] if size == 0 else size for letter, size in zip(formulas.AXIS_LETTERS[len(sizes)], sizes))))
+
+
+@writes("Reshape")
+def write_reshape(w: Writer, node: Node) -> Value:
+    return node.x
+
+
+@reads("Squeeze")
+def read_squeeze(b: Builder, layer: Layer, x: Value) -> Value:
+    flagged = [axis for axis, letter in enumerate(formulas.AXIS_LETTERS[x.rank - 1]) if layer.params[letter]]
+    axes = {axis_of(x, axis) for axis in layer.axes or flagged if axis < x.rank - 1}
+    # ncnn skips an axis that is not 1. With a dynamic size there, the layer only makes sense if it is.
+    y = b.squeeze(x, *(axis for axis in axes if x.shape[axis] == 1 or not isinstance(x.shape[axis], int)))
+    return b.unsqueeze(y, 1) if y.rank == 1 else y
+
+
+@reads("ExpandDims")
+def read_expand_dims(b: Builder, layer: Layer, x: Value) -> Value:
+    if not layer.axes and any(layer.params[letter] for letter in "whdc"):
+        raise Unsupported("it names its axes with flags, which ncnn once followed and now ignores; write them as -23303=")
+    return b.unsqueeze(x, *(axis_of(x, axis, len(layer.axes)) for axis in layer.axes))
+
+
+@reads("Permute")
+def read_permute(b: Builder, layer: Layer, x: Value) -> Value:
+    orders = list(itertools.permutations(range(1, x.rank)))
+    return x if x.rank == 2 else b.transpose(x, (0, *choose(orders, layer.order, f"order of {x.rank - 1} axes")))
+
+
+@writes("Transpose")
+def write_transpose(w: Writer, node: Node) -> Rewritten:
+    shape, perm = layout.simplest_transpose(node.x.shape, node.perm)
+    if len(shape) <= layout.MOST_AXES:
+        order = list(itertools.permutations(range(len(shape)))).index(perm)
+        return w.finish(node, "Permute", [w.blob(node.x, shape)], tuple(shape[axis] for axis in perm), order=order)
+    # Moving one axis at a time never needs more than four.
+    x, current = w.b.reshape(node.x, shape), list(range(len(shape)))
+    for place, axis in enumerate(perm):
+        x = w.b.move_axis(x, current.index(axis), place)
+        current.remove(axis)
+        current.insert(place, axis)
+    return x
+
+
+@reads("PixelShuffle")
+def read_pixel_shuffle(b: Builder, layer: Layer, x: Value) -> Value:
+    require_rank(x, 3)
+    return b.op("DepthToSpace", x, blocksize=layer.block, mode=choose(_BLOCK_MODES, layer.mode, "mode"))
+
+
+@reads("Reorg")
+def read_reorg(b: Builder, layer: Layer, x: Value) -> Value:
+    require_rank(x, 3)
+    for axis in (2, 3):  # ncnn drops what is left over
+        x = b.slice(x, axis, 0, x.shape[axis] // layer.block * layer.block)
+    return b.op("SpaceToDepth", x, blocksize=layer.block, mode=choose(_BLOCK_MODES, layer.mode, "mode"))
+
+
+@writes("DepthToSpace", "SpaceToDepth")
+def write_block_move(w: Writer, node: Node) -> Rewritten:
+    if node.x.rank != 4 or node.x.shape[0] != 1:
+        return w.expand(node)
+    kind, blob = "PixelShuffle" if node.op == "DepthToSpace" else "Reorg", w.blob(node.x, node.x.shape[1:])
+    return w.finish(node, kind, [blob], node.y.shape[1:], block=node.blocksize, mode=_BLOCK_MODES.index(node.mode))
+
+
+@reads("ShuffleChannel")
+def read_shuffle_channel(b: Builder, layer: Layer, x: Value) -> Value:
+    require_rank(x, 3, 4)
+    counts = (layer.groups, x.shape[1] // layer.groups)
+    grouped = b.reshape(x, (1, *(counts[::-1] if layer.reverse else counts), *x.shape[2:]))
+    return b.reshape(b.move_axis(grouped, 2, 1), x.shape)
+
+
+@reads("YoloV5Focus")
+def read_focus(b: Builder, layer: Layer, x: Value) -> Value:
+    """The custom layer of ncnn's YOLOv5 example: the four phases of a stride of 2, rows first."""
+    require_rank(x, 3)
+    height, width = (size // 2 * 2 for size in x.shape[2:])
+    return b.concat([b.slice(b.slice(x, 2, row, height, 2), 3, column, width, 2) for column in (0, 1) for row in (0, 1)], 1)
+
+
+@writes("Iota")
+def write_iota(w: Writer, node: Node) -> Value:
+    return w.b.sub(w.b.op("CumSum", w.b.full((node.count,), 1), axis=0), 1)
+
+
+@writes("Sizes")
+def write_sizes(w: Writer, node: Node) -> Value:
+    return w.b.concat([_as_data(w, size) for size in node.sizes], 0)
+
+
+def _as_data(w: Writer, size: Dim) -> Value:
+    """No layer gives a size as a number, but one can count ones."""
+    b = w.b
+    if isinstance(size, int):
+        return b.const([size], "float32")
+    core, offset = dims.split_offset(size)
+    assert isinstance(core, dims.Sym)
+    if core in w.measures:
+        included = w.measures[core][2]
+        return b.add(b.reduce("Sum", b.full((core + included,), 1), [0]), offset - included)
+    if atom := core.atom:
+        if not atom.args:
+            static(size, "a size that depends on the data")
+        return b.add(b.op({"div": "FloorDiv", "min": "Min", "max": "Max"}[atom.kind], *(_as_data(w, arg) for arg in atom.args)), offset)
+    terms = [b.mul(reduce(b.mul, [_as_data(w, dims.from_atom(atom)) for atom in monomial]), int(factor)) for monomial, factor in core.terms.items()]
+    return b.add(reduce(b.add, terms), offset)

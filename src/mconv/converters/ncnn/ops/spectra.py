@@ -1,0 +1,62 @@
+"""The short-time Fourier transform and its inverse, as convolutions, which every runtime has."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from mconv.converters.ncnn.ops.common import choose, require_rank
+from mconv.converters.ncnn.param import Layer
+from mconv.converters.ncnn.reader import reads
+from mconv.ir.builder import Builder
+from mconv.ir.graph import Value, static
+from mconv.ir.tensors import Array
+
+
+def _window(layer: Layer) -> tuple[Array, float]:
+    """The window, and the number that a normalised spectrum is divided by."""
+    level = choose((1, 0.5, 0.54), layer.window, "window")
+    curve = level - (1 - level) * np.cos(2 * np.pi * np.arange(layer.window_length) / layer.window_length)
+    spare = layer.n_fft - layer.window_length
+    return np.pad(curve, (spare // 2, spare - spare // 2)), choose((1, layer.n_fft, np.sum(curve**2)), layer.normalized, "normalisation") ** 0.5
+
+
+def _waves(layer: Layer, count: int) -> Array:
+    return np.exp(2j * np.pi * np.outer(np.arange(count), np.arange(layer.n_fft)) / layer.n_fft)
+
+
+def _steps(layer: Layer) -> dict[str, object]:
+    return {"strides": (layer.n_fft // 4 if layer.hop is None else layer.hop,), "dilations": (1,), "group": 1}
+
+
+@reads("Spectrogram")
+def read_spectrogram(b: Builder, layer: Layer, x: Value) -> Value:
+    require_rank(x, 1)
+    (window, norm), count = _window(layer), layer.n_fft // 2 + 1 if layer.one_sided else layer.n_fft
+    waves = _waves(layer, count).conj() * window / norm
+    filters = b.const(np.stack([waves.real, waves.imag], 1).reshape(2 * count, 1, layer.n_fft), "float32")
+    if layer.center == 1:
+        x = b.pad(x, [(layer.n_fft // 2,) * 2], choose(("constant", "edge", "reflect"), layer.pad_mode, "pad mode"))
+    parts = b.reshape(b.op("Conv", b.unsqueeze(x, 1), filters, None, pads=((0, 0),), **_steps(layer)), (1, count, 2, -1))
+    kind = choose((None, "L2", "SumSquare"), layer.power, "power")
+    return b.reduce(kind, parts, [2], keepdims=False) if kind else b.move_axis(parts, 2, 3)
+
+
+@reads("InverseSpectrogram")
+def read_inverse_spectrogram(b: Builder, layer: Layer, x: Value) -> Value:
+    require_rank(x, 3)
+    (window, norm), count = _window(layer), static(x.shape[1], "the number of frequencies")
+    waves = _waves(layer, count) * window * norm / layer.n_fft
+    # What the real and the imaginary part of each frequency add to the signal.
+    shares = np.stack([waves, 1j * waves], 1)
+    if count == layer.n_fft // 2 + 1:  # the other half mirrors this one
+        mirrored = slice(1, (layer.n_fft + 1) // 2)
+        shares[mirrored] = 2 * shares[mirrored].real
+    else:
+        b.same_size(count, layer.n_fft, "the frequencies of its input and its n_fft")
+    filters = np.stack(choose(([shares.real, shares.imag], [shares.real], [shares.imag]), layer.returns, "kind of result"), 2)
+    attrs = _steps(layer) | {"pads": ((layer.n_fft // 2 if layer.center else 0,) * 2,), "output_padding": (0,)}
+    columns = b.reshape(b.move_axis(x, 3, 2), (1, 2 * count, -1))
+    signal = b.op("ConvTranspose", columns, b.const(filters.reshape(2 * count, -1, layer.n_fft), "float32"), None, **attrs)
+    overlap = b.op("ConvTranspose", b.full((1, 1, x.shape[2]), 1), b.const(window.reshape(1, 1, -1) ** 2, "float32"), None, **attrs)
+    y = b.div(signal, b.where(b.apply("Equal", overlap, 0), 1, overlap))
+    return b.move_axis(y, 1, 2) if layer.returns == 0 else b.squeeze(y, 1)

@@ -1,0 +1,243 @@
+"""Reads and writes ncnn's graph files: text, binary and the text format of 2017."""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mconv import text
+from mconv.errors import ModelError
+from mconv.ir.graph import Origin
+from mconv.ir.tensors import Tensor
+from mconv.schemas.ncnn_layers import FLOAT_MAX, LAYER_TYPES, NAMES_BY_NUMBER, LayerType, Param
+
+_ARRAY_IDS, _STRING_IDS, _END_OF_PARAMS = -23300, -23400, -233
+_CUSTOM_BIT = 256
+# Before ids, params were listed in a fixed order. For these layers it is the order of today's ids.
+_POSITIONAL = {
+    "Input": 3, "Convolution": 7, "Deconvolution": 7, "Pooling": 5, "InnerProduct": 3, "PReLU": 1, "ReLU": 1,
+    "BatchNorm": 1, "Scale": 2, "Bias": 1, "LRN": 4, "Power": 3,
+}  # fmt: skip
+
+
+class Bits(int):
+    """Four bytes of a binary param file, which the layer may read as an integer or as a float."""
+
+
+@dataclass(eq=False)
+class Layer:
+    """Params read as attributes. `problem` says why the layer cannot be used, if it cannot."""
+
+    kind: str
+    name: str
+    inputs: list[str]
+    outputs: list[str]
+    number: int = 0
+    written: dict[int, Any] = field(default_factory=dict)
+    params: dict[str, Any] = field(default_factory=dict)
+    weights: dict[str, Tensor] = field(default_factory=dict)
+    problem: str = ""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self.__dict__["params"][name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(str(self.number), self.name, self.kind)
+
+    def per_axis(self, name: str, axes: str) -> tuple[Any, ...]:
+        return tuple(self.params[f"{name}_{axis}"] for axis in axes)
+
+
+@dataclass
+class Net:
+    """`uncounted` layers lie beyond the count in the header, where ncnn stops reading."""
+
+    layers: list[Layer]
+    uncounted: list[Layer] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def read_net(path: Path, types: Mapping[str, LayerType] = LAYER_TYPES) -> Net:
+    data = text.read_bytes(path)
+    net = _parse_binary(path, data) if text.is_binary_param(data) else _parse_text(path, data)
+    if not net.layers:
+        raise ModelError(f"{path} has no layers", "check that the file is whole")
+    for number, layer in enumerate(net.layers + net.uncounted):
+        layer.number = number
+        if layer.kind in types:
+            try:
+                layer.params = with_defaults(types[layer.kind], _typed_params(types[layer.kind], layer))
+            except ValueError as error:
+                layer.problem = layer.problem or str(error)
+        elif not layer.problem:
+            layer.problem = "it is a custom layer, which is no part of ncnn"
+    return net
+
+
+def with_defaults(kind: LayerType, given: Mapping[str, Any]) -> dict[str, Any]:
+    params: dict[str, Any] = {}
+    for param in kind.params.values():
+        params[param.name] = given.get(param.name, params[param.follows] if param.follows else param.default)
+    return params
+
+
+def _typed_params(kind: LayerType, layer: Layer) -> dict[str, Any]:
+    if unknown := sorted(set(layer.written) - set(kind.params)):
+        raise ValueError(f"its param {unknown[0]} is unknown, and may come from a newer or a changed ncnn")
+    declared = {kind.params[number]: value for number, value in layer.written.items()}
+    return {param.name: _typed(param, value) for param, value in declared.items() if param.id < 30}
+
+
+def _as_float(number: int | float, from_bits: bool) -> float:
+    if isinstance(number, int) and (from_bits or isinstance(number, Bits)):
+        return struct.unpack("<f", struct.pack("<i", number))[0]
+    return float(np.float32(number))
+
+
+def _typed(param: Param, value: Any) -> Any:
+    if param.type == "text" and isinstance(value, str):
+        return value
+    if param.type == "float" and isinstance(value, int | float):
+        return _as_float(value, False)
+    if param.type == "int" and isinstance(value, int):
+        return int(value)
+    if param.type == "[int]" and isinstance(value, list) and all(isinstance(item, int) for item in value):
+        return tuple(map(int, value))
+    if param.type == "[float]" and isinstance(value, list):
+        if len({type(item) for item in value if item}) > 1:
+            raise ValueError(f"its param {param.id} mixes integers and floats, which ncnn misreads; write all with a point")
+        return tuple(_as_float(item, from_bits=param.name == "mask") for item in value)
+    # ncnn falls back on the default here, or misreads the value, depending on its release.
+    if value == param.default or (value == "inf" and param.default == FLOAT_MAX):
+        return param.default
+    wanted = {"int": "an integer", "float": "a number", "text": "a string", "[int]": "an array of integers", "[float]": "an array"}
+    raise ValueError(f"its param {param.id} ({param.name}) must be {wanted[param.type]}, but is {value}")
+
+
+def _parse_text(path: Path, data: bytes) -> Net:
+    mended = text.mend_param(path, data)
+    has_magic = mended.text.startswith(str(text.NCNN_MAGIC))
+    header, *rows = mended.rows
+    layers = [_parse_row(path, row, has_magic) for row in rows]
+    count, blob_count = map(int, header.tokens)
+    net = Net(layers[:count], layers[count:], mended.summary(path))
+    if not has_magic:
+        net.notes.append(f"{path.name} is in ncnn's format of 2017, which ncnn itself no longer loads")
+    if count != len(layers):
+        effect = "like ncnn, mconv ignores the rest" if count < len(layers) else "the file may be cut off"
+        net.notes.append(f"{path.name}: the header counts {count} layers, but there are {len(layers)}; {effect}")
+    elif blob_count != (blobs := sum(len(layer.outputs) for layer in layers)):
+        net.notes.append(f"{path.name}: the header counts {blob_count} blobs, but there are {blobs}")
+    return net
+
+
+def _parse_row(path: Path, row: text.Row, has_magic: bool) -> Layer:
+    try:
+        kind, name, inputs, outputs, *rest = row.tokens
+        middle, end = int(inputs), int(inputs) + int(outputs)
+        layer = Layer(kind, name, rest[:middle], rest[middle:end])
+        if all("=" in token for token in rest[end:]):
+            layer.written = dict(map(_parse_setting, rest[end:]))
+        elif not has_magic and len(rest) - end <= _POSITIONAL.get(kind, 0):
+            numbers = [_parse_number(token) for token in rest[end:]]
+            layer.written = dict(enumerate(numbers[::-1] if kind == "Input" else numbers))
+        else:
+            layer.problem = "the order of its params in the format of 2017 is not certain"
+    except ValueError as error:
+        place = f'{path}, line {row.line}, layer "{" ".join(row.tokens[:2])}"'
+        raise ModelError(f"{place}: {error}", "correct the line, or get the file again") from None
+    return layer
+
+
+def _parse_number(token: str) -> int | float:
+    if re.fullmatch(r"[-+]?[0-9]{1,10}", token) and -(2**31) <= int(token) < 2**31:
+        return int(token)
+    if re.fullmatch(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?", token) and abs(float(token)) < 3.40283e38:
+        return max(-FLOAT_MAX, min(float(token), FLOAT_MAX))
+    raise ValueError(f'"{token[:40]}" is not a number that ncnn reads')
+
+
+def _parse_setting(token: str) -> tuple[int, Any]:
+    key, _, value = token.partition("=")
+    if re.match(r'[A-Za-z"]', value):
+        return int(key), value.strip('"')
+    numbers = [_parse_number(item) for item in value.removesuffix(",").split(",")]
+    if int(key) > _ARRAY_IDS:
+        return int(key), numbers if "," in value else numbers[0]
+    if numbers[0] != len(numbers) - 1:
+        raise ValueError(f"the array {key} announces {numbers[0]} numbers, but has {len(numbers) - 1}")
+    return _ARRAY_IDS - int(key), numbers[1:]
+
+
+def _parse_binary(path: Path, data: bytes) -> Net:
+    words = iter(np.frombuffer(data[: len(data) // 4 * 4], "<i4").tolist())
+    layers: list[Layer] = []
+    try:
+        _, count, _ = _take(words, 3)
+        for number in range(count):
+            index, inputs, outputs = _take(words, 3)
+            kind = NAMES_BY_NUMBER[index] if 0 <= index < len(NAMES_BY_NUMBER) else f"Custom{index & ~_CUSTOM_BIT}"
+            layer = Layer(kind, f"layer{number}", [*map(str, _take(words, inputs))], [*map(str, _take(words, outputs))])
+            while (key := next(words)) != _END_OF_PARAMS:
+                if key <= _STRING_IDS:
+                    length = next(words)
+                    layer.written[_STRING_IDS - key] = np.array(_take(words, (length + 3) // 4), "<i4").tobytes()[:length].decode(errors="replace")
+                elif key <= _ARRAY_IDS:
+                    layer.written[_ARRAY_IDS - key] = [*map(Bits, _take(words, next(words)))]
+                else:
+                    layer.written[key] = Bits(next(words))
+            layers.append(layer)
+    except StopIteration:
+        raise ModelError(f"{path} ends inside layer {len(layers)}", "the file is cut off; get it again") from None
+    return Net(layers)
+
+
+def _take(words: Iterator[int], count: int) -> list[int]:
+    return [next(words) for _ in range(count)]
+
+
+def format_net(layers: Sequence[Layer], as_written: bool = False) -> bytes:
+    """In the form that old and new releases of ncnn read alike. `as_written` keeps params that we do not use."""
+    lines = [str(text.NCNN_MAGIC), f"{len(layers)} {sum(len(layer.outputs) for layer in layers)}"]
+    for layer in layers:
+        settings = _written_settings(layer) if as_written else _needed_settings(layer)
+        counts = f"{len(layer.inputs)} {len(layer.outputs)}"
+        words = [*layer.inputs, *layer.outputs, *(_format_setting(*setting) for setting in sorted(settings.items()))]
+        lines.append(" ".join([f"{layer.kind:<24}", f"{layer.name:<24}", counts, *words]))
+    return text.encode("\n".join([*lines, ""]))
+
+
+def _needed_settings(layer: Layer) -> dict[int, Any]:
+    settings = {}
+    for number, param in LAYER_TYPES[layer.kind].params.items():
+        value, convert = layer.params[param.name], float if "float" in param.type else str if param.type == "text" else int
+        if value != (layer.params[param.follows] if param.follows else param.default):
+            settings[number] = [*map(convert, value)] if param.type.startswith("[") else convert(value)
+    return settings
+
+
+def _written_settings(layer: Layer) -> dict[int, Any]:
+    """A binary file does not say which numbers are floats, so the layer table must."""
+    declared = LAYER_TYPES[layer.kind].params if layer.kind in LAYER_TYPES else {}
+    floats = {number for number, param in declared.items() if "float" in param.type and param.name != "mask"}
+    return {number: _typed(declared[number], value) if number in floats else value for number, value in layer.written.items()}
+
+
+def _format_setting(number: int, value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return f"{_ARRAY_IDS - number}=" + ",".join(map(_format_number, [len(value), *value]))
+    return f'{number}="{value}"' if isinstance(value, str) else f"{number}={_format_number(value)}"
+
+
+def _format_number(value: float) -> str:
+    return f"{max(-FLOAT_MAX, min(value, FLOAT_MAX)):.8e}" if isinstance(value, float) else str(int(value))

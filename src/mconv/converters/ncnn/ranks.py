@@ -1,0 +1,72 @@
+"""Works out the ranks of a graph's inputs from the layers that use them. The file does not state them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from mconv.converters.ncnn.param import Layer
+from mconv.schemas.ncnn_layers import UNSET
+from mconv.schemas.ncnn_weights import blob_shape
+
+_KEEP_RANK = """AbsVal BatchNorm Bias BNLL Cast CELU Clip Concat CumulativeSum DeepCopy Dropout Eltwise ELU Erf Exp Flip GELU
+GLU GroupNorm HardSigmoid HardSwish LayerNorm Log Mish Noop Packing Permute Power PReLU Quantize ReLU RMSNorm Scale SELU
+Shrink Sigmoid Slice Softmax Softplus Split Swish TanH Threshold UnaryOp Crop CopyTo Padding Normalize""".split()  # noqa: SIM905
+_JOIN_ALL_INPUTS = ("Concat", "Eltwise", "CopyTo", "Noop")
+_IMAGE_LAYERS = """Convolution ConvolutionDepthWise Deconvolution DeconvolutionDepthWise DeformableConv2D Pooling Interp LRN
+InstanceNorm MVN PixelShuffle Reorg ShuffleChannel Unfold PriorBox ROIPooling ROIAlign PSROIPooling YoloV5Focus
+YoloDetectionOutput Yolov3DetectionOutput SDPA RotaryEmbed InverseSpectrogram rife.Warp Proposal""".split()  # noqa: SIM905
+# The ranks of a layer's inputs, where they are not all alike. The last one repeats.
+_INPUT_RANKS = {
+    "Embed": [1], "Spectrogram": [1], "Fold": [2], "LSTM": [2], "GRU": [2], "RNN": [2], "Proposal": [3, 3, 1],
+    "ROIPooling": [3, 1], "ROIAlign": [3, 1], "PSROIPooling": [3, 1], "RotaryEmbed": [3, 2], "Gemm": [2, 2, 0],
+    "rife.Warp": [3], "DeformableConv2D": [3], "Yolov3DetectionOutput": [3], "YoloDetectionOutput": [3], "PriorBox": [3],
+}  # fmt: skip
+
+
+def _input_ranks(layer: Layer) -> list[int]:
+    """0 stands for a rank that the layer leaves open."""
+    if layer.kind in ("MultiHeadAttention", "SDPA"):
+        plain = len(layer.inputs) - layer.has_mask - 2 * layer.has_cache
+        return [3 if layer.kind == "SDPA" else 2] * plain + [2] * layer.has_mask + [3]
+    if layer.kind.endswith(("1D", "3D")):
+        return [int(layer.kind[-2]) + 1, 0]
+    if layer.kind == "Einsum":
+        return [len(term) for term in "".join(map(chr, layer.equation)).split("-")[0].split(",")]
+    return _INPUT_RANKS.get(layer.kind) or ([3, 0] if layer.kind in _IMAGE_LAYERS else [0])
+
+
+def _output_rank(layer: Layer) -> int:
+    if layer.kind in ("Input", "MemoryData"):
+        return len(blob_shape(layer))
+    if layer.kind == "Reshape" and not layer.formula:
+        return [layer.w, layer.h, layer.c, layer.d, UNSET].index(UNSET)
+    if layer.kind.startswith(("Convolution", "Deconvolution")):
+        return _input_ranks(layer)[0]
+    return {"Embed": 2, "Flatten": 1, "Interp": 3, "LSTM": 2, "GRU": 2, "RNN": 2}.get(layer.kind, 0)
+
+
+def infer_ranks(layers: Sequence[Layer], constants: set[str]) -> dict[str, int]:
+    """Blobs that must have one rank form a group, and the first layer that fixes a rank decides for it."""
+    leaders: dict[str, str] = {}
+
+    def leader(blob: str) -> str:
+        while blob in leaders:
+            blob = leaders[blob]
+        return blob
+
+    usable = [layer for layer in layers if not layer.problem]
+    for layer in usable:
+        varying = [blob for blob in layer.inputs if leader(blob) not in constants]
+        if layer.kind in _KEEP_RANK or (layer.kind == "BinaryOp" and len({*map(leader, varying)}) == 1):
+            joined = varying if layer.kind == "BinaryOp" else layer.inputs if layer.kind in _JOIN_ALL_INPUTS else layer.inputs[:1]
+            for blob in joined[1:] + layer.outputs if joined else ():
+                if leader(blob) != leader(joined[0]):
+                    leaders[leader(blob)] = leader(joined[0])
+    ranks: dict[str, int] = {}
+    for layer in usable:
+        stated = _input_ranks(layer)
+        known = [*zip(layer.inputs, stated + stated[-1:] * len(layer.inputs)), *((blob, _output_rank(layer)) for blob in layer.outputs[:1])]
+        for blob, rank in known:
+            if rank:
+                ranks.setdefault(leader(blob), rank)
+    return {blob: ranks[leader(blob)] for layer in layers for blob in layer.outputs if leader(blob) in ranks}

@@ -1,0 +1,199 @@
+"""Lowers an ncnn graph into the shared IR. Every blob gains a batch axis of 1."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from mconv.converters.ncnn import weights
+from mconv.converters.ncnn.formulas import AXIS_LETTERS
+from mconv.converters.ncnn.param import Layer, read_net
+from mconv.converters.ncnn.ranks import infer_ranks
+from mconv.converters.obstacles import Obstacles
+from mconv.converters.source import Source, input_shape
+from mconv.converters.target import registrar
+from mconv.errors import ModelError, Unsupported, UsageError
+from mconv.ir import dims
+from mconv.ir.builder import Builder
+from mconv.ir.dims import Dim
+from mconv.ir.graph import Graph, Origin, Output, Value
+from mconv.ir.sizing import SizeFinder, pinned_symbols
+from mconv.results import Port
+from mconv.schemas.ncnn_layers import LAYER_TYPES, LayerType
+from mconv.schemas.ncnn_weights import blob_shape
+from mconv.selection import Selection, StatedShape, require_name
+
+# A handler is called with the builder, the layer and the values of its inputs.
+READERS: dict[str, Callable[..., Value | Sequence[Value]]] = {}
+CUSTOM_TYPES: dict[str, LayerType] = {}
+reads = registrar(READERS)
+
+# These pass their input on without looking at it, so integers may go through them.
+_MOVERS = ("Split", "Noop", "DeepCopy", "Crop", "Slice", "Reshape", "Flatten", "Squeeze", "ExpandDims", "Concat", "Permute", "Packing")
+_TAKE_INT8 = ("Convolution", "ConvolutionDepthWise", "InnerProduct", "Cast", "Padding", "ReLU", "Clip", *_MOVERS)
+_TAKE_INT32 = ("Embed", "Dequantize", "Requantize")
+
+
+class NcnnSource(Source):
+    def __init__(self, path: Path, weights_path: Path, selection: Selection, weightless: bool = False) -> None:
+        super().__init__(path, weights_path, selection)
+        self.types = LAYER_TYPES | CUSTOM_TYPES
+        self.net = read_net(path, self.types)
+        self.notes = list(self.net.notes)
+        self.producers = {blob: layer for layer in reversed(self.net.layers) for blob in layer.outputs}
+        for name in (*selection.inputs, *selection.outputs):
+            require_name(name, self.producers, "blob")
+        self.output_names = list(selection.outputs) or self._loose_ends()
+        self.layers = self._needed_layers()
+        self.input_names = self._input_names()
+        self.stated = selection.shapes_of(self.input_names)
+        if weightless:
+            weights.attach_placeholders(self.net, self.types)
+        elif opaque := weights.attach(self.net, weights_path, self.types):
+            self._distrust_weights_after(opaque)
+
+    def _loose_ends(self) -> list[str]:
+        """Blobs that nothing uses. ncnn's tools leave unused Split branches, which are not outputs."""
+        used = {blob for layer in self.net.layers for blob in layer.inputs}
+        loose = [blob for blob in dict.fromkeys(blob for layer in self.net.layers for blob in layer.outputs) if blob not in used]
+        results = [blob for blob in loose if self.producers[blob].kind not in ("Split", "Input", "MemoryData")]
+        return results or [blob for blob in loose if self.producers[blob].kind != "Input"] or loose
+
+    def _needed_layers(self) -> list[Layer]:
+        wanted, needed = set(self.output_names), []
+        for layer in reversed(self.net.layers):
+            if any(blob in wanted and blob not in self.selection.inputs for blob in layer.outputs):
+                needed.append(layer)
+                wanted.update(layer.inputs)
+        return needed[::-1]
+
+    def _input_names(self) -> list[str]:
+        """Unused inputs stay, unless the graph is cut at its inputs."""
+        layers = self.layers if self.selection.inputs else self.net.layers
+        return list(dict.fromkeys([*self.selection.inputs, *(blob for layer in layers if layer.kind == "Input" for blob in layer.outputs)]))
+
+    def _distrust_weights_after(self, opaque: Layer) -> None:
+        later = [layer for layer in self.layers if layer.number > opaque.number and weights.layout(layer, self.types)]
+        if later and opaque not in self.layers:
+            later[0].problem = f"its weights come after those of {opaque.origin}, whose size is unknown"
+        elif opaque not in self.layers:
+            self.notes.append(f"whether {self.weights.name} fits the graph cannot be told from {opaque.origin} on")
+        missing = [layer for layer in self.layers if len(weights.layout(layer, self.types) or ()) > len(layer.weights)]
+        if missing and opaque not in self.layers:
+            missing[0].problem = f"{self.weights.name} runs out in its weights"
+        weights.attach_placeholders(type(self.net)([*later, *missing]), self.types)
+
+    def origins(self) -> list[Origin]:
+        return [layer.origin for layer in self.net.layers]
+
+    def weight_count(self) -> int:
+        return sum(math.prod(weight.shape) for layer in self.net.layers for weight in weights.layout(layer, self.types) or ())
+
+    def stated_ports(self) -> tuple[list[Port], list[Port]]:
+        inputs = [Port(name, self._hint(name) or None, "float32") for name in self.input_names]
+        return inputs, [Port(name, None, "float32") for name in self.output_names]
+
+    def _hint(self, name: str) -> StatedShape:
+        layer = self.producers[name]
+        return tuple(size if size > 0 else "?" for size in blob_shape(layer)) if layer.kind == "Input" and layer.params else ()
+
+    def _make_inputs(self, graph: Graph, sizes: Mapping[str, Dim], obstacles: Obstacles) -> None:
+        ranks = infer_ranks(self.net.layers, {layer.outputs[0] for layer in self.net.layers if layer.kind == "MemoryData" and layer.outputs})
+        integers = self._integer_blobs()
+        for index, name in enumerate(self.input_names):
+            hint = self._hint(name)
+            stated = self.stated.get(name) or (1, *"?" * (len(hint) or ranks.get(name, 0)))
+            if name in self.stated and not (2 <= len(stated) <= 5 and (stated[0] == 1 or isinstance(stated[0], str))):
+                shown = ",".join(map(str, stated))
+                raise UsageError(f'the shape {shown} of "{name}" is not a batch of 1 followed by 1 to 4 sizes', f"write {name}=1,{shown}" if len(stated) < 5 else "ncnn runs one sample at a time")
+            if len(stated) == 1:
+                obstacles.add(self.producers[name].origin, f'nothing tells the rank of "{name}"')
+                obstacles.need_shapes = True
+                continue
+            symbols = [f"{letter.upper()}{index or ''}" for letter in AXIS_LETTERS[len(stated) - 1]]
+            shape = input_shape(stated[1:], symbols, sizes)
+            graph.inputs.append(Value((1, *shape), "int32" if name in integers else "float32", name))
+            if len(hint) == len(shape):
+                graph.size_hints |= {symbol: size for symbol, size in zip(map(dims.name_of, shape), hint) if symbol and isinstance(size, int)}
+
+    def _integer_blobs(self) -> set[str]:
+        integers: set[str] = set()
+        for layer in reversed(self.layers):
+            if layer.kind in _TAKE_INT32 or (layer.kind in _MOVERS and not integers.isdisjoint(layer.outputs)):
+                integers.update(layer.inputs if layer.kind == "Concat" else layer.inputs[:1])
+        return integers
+
+    def lower(self, sizes: Mapping[str, Dim]) -> tuple[Graph, Obstacles]:
+        graph, obstacles = Graph(), Obstacles()
+        self._make_inputs(graph, sizes, obstacles)
+        b, values = Builder(graph), {value.name: value for value in graph.inputs}
+        for layer in self.layers:
+            if layer.kind == "Input":
+                continue
+            b.origins = (layer.origin,)
+            with obstacles.at(layer.origin):
+                self._require_sound(layer)
+                if all(blob in values for blob in layer.inputs):
+                    for blob, value in zip(layer.outputs, _lower_layer(b, layer, [values[blob] for blob in layer.inputs])):
+                        value.name = value.name or blob
+                        values.setdefault(blob, value)
+                    continue
+            obstacles.stop_at(map(values.get, layer.inputs))
+        results = [(name, values[name]) for name in self.output_names if name in values]
+        obstacles.stop_at(value for _, value in results)
+        graph.outputs = [Output(name, b.cast(value, "float32") if value.dtype == "int8" else value) for name, value in results]
+        return graph, obstacles
+
+    def _require_sound(self, layer: Layer) -> None:
+        if layer.problem:
+            raise Unsupported(layer.problem)
+        for blob in layer.inputs:
+            if blob not in self.producers or self.producers[blob].number >= layer.number:
+                raise Unsupported(f'no layer before it makes its input "{blob}"')
+        for blob in layer.outputs:
+            if self.producers[blob] is not layer or layer.outputs.count(blob) > 1:
+                raise Unsupported(f'its output "{blob}" has the name of another blob, so ncnn would mix them up')
+
+    def fallback_sizes(self, graph: Graph, obstacles: Obstacles) -> dict[str, Dim]:
+        """Takes the sizes on the Input layers where the graph leaves no room for others."""
+        hints = graph.size_hints
+        if not obstacles and not SizeFinder(graph).trials():
+            raise ModelError(f"mconv finds no input size that fits {self.path.name}", "state the size with --input-shape")
+        pinned = {name: hints[name] for name in (hints if obstacles.need_shapes else pinned_symbols(graph)) if name in hints}
+        if pinned and not obstacles:
+            found = SizeFinder(graph).trials()[0]
+            return dict(pinned) if all(found[name] == size for name, size in pinned.items()) else {}
+        return dict(pinned)
+
+    def advice(self, obstacles: Obstacles) -> str:
+        has_custom = any(layer.kind not in self.types for layer in self.layers)
+        return "describe the custom layers with --plugin FILE.py (see docs/custom-layers.md)" if has_custom else ""
+
+
+@cache
+def _signature(handler: Callable[..., Any]) -> inspect.Signature:
+    return inspect.signature(handler)
+
+
+def _lower_layer(b: Builder, layer: Layer, inputs: list[Value]) -> Sequence[Value]:
+    if layer.kind not in READERS:
+        raise Unsupported("mconv cannot convert this type of layer")
+    try:
+        _signature(READERS[layer.kind]).bind(b, layer, *inputs)
+    except TypeError:
+        raise Unsupported(f"it cannot work with {len(inputs)} inputs") from None
+    for value in inputs[: None if layer.kind != "Crop" else 1]:
+        if (value.dtype == "int8" and layer.kind not in _TAKE_INT8) or (value.dtype == "int32" and layer.kind not in _TAKE_INT32 + _MOVERS):
+            raise Unsupported(f"it would read {value.dtype} data as floats")
+    results = READERS[layer.kind](b, layer, *inputs)
+    results = [results] if isinstance(results, Value) else results
+    if len(results) < len(layer.outputs):
+        raise Unsupported(f"it lists {len(layer.outputs)} outputs, but makes {len(results)}")
+    for value in results:
+        if not 2 <= value.rank <= 5:
+            raise Unsupported(f"its result would have {value.rank - 1} axes, where ncnn has 1 to 4")
+    return results

@@ -1,0 +1,180 @@
+"""Seeded random weights for a graph that comes without any.
+
+Plain random weights make a deep network's signal die out or blow up. So each blob is followed by a
+sample of the numbers that it will hold, and each layer's weights are scaled to bring them back to
+one size.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mconv.converters.ncnn import weights
+from mconv.converters.ncnn.formulas import AXIS_LETTERS
+from mconv.converters.ncnn.param import Layer, Net, format_net, read_net
+from mconv.converters.ncnn.reader import CUSTOM_TYPES
+from mconv.converters.obstacles import Obstacles
+from mconv.errors import UsageError
+from mconv.files import companion
+from mconv.ir.tensors import Array, Computed, Held, Tensor
+from mconv.schemas.ncnn_layers import LAYER_TYPES
+from mconv.schemas.ncnn_weights import Weight
+from mconv.selection import Selection
+
+_SAMPLES = 2048
+_BIAS_SPREAD = 0.15  # enough to pull a signal that has drifted back to its size
+_LOGIT_SPREAD = 0.25  # keeps a softmax or sigmoid from saturating
+_PEAK_OVER_SPREAD = 4.0  # where int8 clips
+_SQUASHING = ("Softmax", "Sigmoid", "TanH", "DetectionOutput")
+_PASSING = ("Split", "Permute", "Reshape", "Flatten", "Concat", "Dropout", "Noop", "Squeeze", "ExpandDims", "Slice", "Crop", "BinaryOp")
+_NORMALIZING = ("LayerNorm", "GroupNorm", "InstanceNorm", "RMSNorm", "MVN", "Embed", "MemoryData", "Input")
+
+
+def _sigmoid(x: Array) -> Array:
+    return 1 / (1 + np.exp(-np.clip(x, -30, 30)))
+
+
+def _hard_sigmoid(x: Array, alpha: float, beta: float) -> Array:
+    return np.clip(alpha * x + beta, 0, 1)
+
+
+_ACTIVATIONS: dict[str, Callable[..., Array]] = {
+    "ReLU": lambda x, slope=0: np.where(x > 0, x, slope * x), "PReLU": lambda x, *_: np.maximum(x, 0.2 * x),
+    "Clip": np.clip, "Sigmoid": _sigmoid, "TanH": np.tanh, "HardSigmoid": _hard_sigmoid,
+    "HardSwish": lambda x, *line: x * _hard_sigmoid(x, *line), "Swish": lambda x: x * _sigmoid(x),
+    "GELU": lambda x, *_: x * _sigmoid(1.7 * x), "Mish": lambda x: x * np.tanh(np.logaddexp(0, x)),
+    "Dropout": np.multiply, "AbsVal": np.abs,
+}  # fmt: skip
+_FUSED = ("", "ReLU", "ReLU", "Clip", "Sigmoid", "Mish", "HardSwish")
+_ARITHMETIC: dict[int, Callable[..., Array]] = {0: np.add, 1: np.subtract, 2: np.multiply, 4: np.maximum, 5: np.minimum}
+
+
+def _size(sample: Array) -> float:
+    return float(np.clip(np.sqrt(np.mean(np.square(sample))), 1e-6, 1e6))
+
+
+class _Synthesizer:
+    def __init__(self, layers: Sequence[Layer], seed: int) -> None:
+        self.seed, self.rng = seed, np.random.default_rng(seed)
+        self.samples: dict[str, Array] = {}
+        self.logits: set[str] = set()
+        for layer in reversed(layers):
+            if layer.kind in _SQUASHING or (layer.kind in _PASSING and self.logits.issuperset(layer.outputs)):
+                self.logits.update(layer.inputs)
+
+    def _normal(self) -> Array:
+        return self.rng.standard_normal(_SAMPLES)
+
+    def fill(self, layer: Layer, arrays: list[Weight]) -> None:
+        inputs = [self.rng.permutation(self.samples.get(blob, self._normal())) for blob in layer.inputs] or [self._normal()]
+        is_logit = not self.logits.isdisjoint(layer.outputs) or layer.params.get("activation") == _FUSED.index("Sigmoid")
+        spread, size = _LOGIT_SPREAD if is_logit else 1.0, _size(inputs[0])
+        output = self._output(layer, arrays, inputs, spread) if layer.params else inputs[0]
+        self.samples.update(dict.fromkeys(layer.outputs, output))
+        by_name = {weight.name: weight for weight in arrays}
+        for index, weight in enumerate(arrays):
+            spreads = {name: self._weight_spread(layer, other, size, spread) for name, other in by_name.items()}
+            seed = (self.seed, layer.number, index)
+            if weight.role == "weight_scale":
+                tensor: Tensor = Held(np.full(weight.shape, 127 / _PEAK_OVER_SPREAD / spreads[weight.name.removesuffix("_scales")], "float32"))
+            elif weight.role == "blob_scale":
+                tensor = Held(np.full(weight.shape, 127 / _PEAK_OVER_SPREAD / (_size(output) if weight.name == "output_scale" else size), "float32"))
+            elif f"{weight.name}_scales" in by_name:
+                tensor = _random(weight, seed, 0, 127 / _PEAK_OVER_SPREAD, "int8")
+            elif weight.role in ("gain", "slope"):
+                tensor = _random(weight, seed, *((0.2, 0.03) if weight.role == "slope" else (1, 0.1)), "float32")
+            else:
+                tensor = _random(weight, seed, 0.5 if weight.role == "data" and max(weight.shape) == math.prod(weight.shape) else 0, spreads[weight.name], "float32")
+            layer.weights[weight.name] = tensor
+
+    def _weight_spread(self, layer: Layer, weight: Weight, size: float, spread: float) -> float:
+        if weight.role == "data":
+            return 0.1 if max(weight.shape) == math.prod(weight.shape) else min(weight.shape[-2:]) ** -0.5
+        if weight.role != "weight":
+            return 1.0 if weight.role == "table" else _BIAS_SPREAD * spread
+        inputs = weight.shape[-1]
+        if "kernel_w" in layer.params:
+            inputs = math.prod(weight.shape[1:])
+            if layer.kind.startswith("Deconvolution"):  # only some taps meet each output
+                inputs = max(inputs // math.prod(value for name, value in layer.params.items() if name.startswith("stride_")), 1)
+        elif layer.kind == "Gemm":
+            inputs = layer.k
+        return spread / math.sqrt(inputs) / (1 if weight.name in ("recurrence", "projection", "out") else size)
+
+    def _output(self, layer: Layer, arrays: list[Weight], inputs: list[Array], spread: float) -> Array:
+        x, settings = inputs[0], [value for name, value in layer.params.items() if name[0] != "_"]
+        if layer.kind == "MemoryData" and arrays:
+            is_vector = max(arrays[0].shape) == math.prod(arrays[0].shape)
+            return 0.5 * is_vector + self._normal() * self._weight_spread(layer, arrays[0], 1, 1)
+        if layer.kind in _NORMALIZING:
+            return self._normal()
+        if layer.kind in ("LSTM", "GRU", "RNN", "MultiHeadAttention"):
+            return 0.4 * self._normal()
+        if any(weight.role == "weight" for weight in arrays):
+            y, fused = self._normal() * spread, layer.params.get("activation", 0)
+            try:
+                return _ACTIVATIONS[_FUSED[fused]](y, *layer.activation_params) if fused else y
+            except (TypeError, IndexError):  # a broken activation is for the converter to report
+                return y
+        if layer.kind in _ACTIVATIONS:
+            return _ACTIVATIONS[layer.kind](x, *settings)
+        if layer.kind == "Pooling" and not layer.average:
+            return np.maximum(x, self.rng.permutation(x))
+        if layer.kind == "Concat":
+            return self.rng.choice(np.concatenate(inputs), _SAMPLES)
+        if layer.kind == "Eltwise":
+            combine: Any = {0: np.prod, 1: np.sum}.get(layer.operation, np.max)
+            return combine(inputs, axis=0)
+        if layer.kind == "BinaryOp" and layer.operation in _ARITHMETIC:
+            return np.clip(_ARITHMETIC[layer.operation](x, layer.scalar if layer.has_scalar else inputs[-1]), -1e6, 1e6)
+        return x / layer.scalar if layer.kind == "BinaryOp" and layer.operation == 3 and layer.scalar else x
+
+
+def _random(weight: Weight, seed: tuple[int, ...], mean: float, spread: float, dtype: str) -> Tensor:
+    def draw() -> Array:
+        # Uniform numbers are the quickest to draw, and have no outliers.
+        values = np.random.default_rng(seed).random(weight.shape, "float32")
+        values -= 0.5
+        values *= spread * math.sqrt(12)
+        values += mean
+        return np.rint(values) if dtype == "int8" else values
+
+    return Computed(weight.shape, dtype, draw)
+
+
+def synthesize(source: Path, target: Path, selection: Selection, seed: int) -> tuple[list[Path], Net]:
+    types = LAYER_TYPES | CUSTOM_TYPES
+    net, obstacles = read_net(source, types), Obstacles()
+    synthesizer = _Synthesizer(net.layers, seed)
+    layouts = [weights.layout(layer, types) for layer in net.layers]
+    for layer, arrays in zip(net.layers, layouts):
+        if layer.problem and layer.kind in types:
+            obstacles.add(layer.origin, layer.problem)
+        elif arrays is None:
+            net.notes += [note for note in [f"the custom layer {layer.kind} is taken to have no weights"] if note not in net.notes]
+        with obstacles.at(layer.origin):
+            synthesizer.fill(layer, arrays or [])
+    if obstacles:
+        raise obstacles.error(f"no weights can be made for {source.name}", "correct these layers")
+    with companion(target).open("wb") as file:
+        for layer, arrays in zip(net.layers, layouts):
+            for weight in arrays or ():
+                weights.write_array(file, weight, layer.weights[weight.name])
+    target.write_bytes(_with_hints(net, selection))
+    return [target, companion(target)], net
+
+
+def _with_hints(net: Net, selection: Selection) -> bytes:
+    """The graph as it was written, except for the sizes on its Input layers."""
+    entries = {layer.outputs[0]: layer for layer in net.layers if layer.kind == "Input" and layer.outputs}
+    for name, shape in selection.shapes_of(list(entries)).items():
+        if not 2 <= len(shape) <= 5 or shape[0] != 1 or not all(isinstance(size, int) for size in shape):
+            raise UsageError(f'the shape of "{name}" must be a batch of 1 followed by 1 to 4 numbers', f"write it like {name}=1,3,224,224")
+        ids = {param.name: param.id for param in LAYER_TYPES["Input"].params.values()}
+        entries[name].written = {ids[letter]: size for letter, size in zip(AXIS_LETTERS[len(shape) - 1], shape[1:])}
+    return format_net(net.layers, as_written=True)

@@ -1,0 +1,115 @@
+"""Finds each layer's arrays in the .bin file, and writes such a file.
+
+The file has no names and no lengths, and ncnn accepts one that is too long. Using it up exactly is
+the only sign that it belongs to the graph.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from mconv.converters.ncnn.param import Layer, Net
+from mconv.errors import ModelError
+from mconv.ir.tensors import Computed, Stored, Tensor, byte_count
+from mconv.schemas.ncnn_layers import LAYER_TYPES, LayerType
+from mconv.schemas.ncnn_weights import Weight
+
+_TAGS = {"float32": 0, "float16": 0x01306B47, "bfloat16": 0x01348B83, "int8": 0x000D4B38}
+_TYPES_BY_TAG = {tag: dtype for dtype, tag in _TAGS.items()} | {0x0002C056: "float32"}
+_TABLE_ENTRIES = 256
+_OTHER_MODEL = "the weights belong to another model, or are damaged; name the right file with --weights"
+
+
+def layout(layer: Layer, types: Mapping[str, LayerType] = LAYER_TYPES) -> list[Weight] | None:
+    """The arrays of a layer, or None if there is no telling."""
+    if layer.kind not in types or not layer.params:
+        return None
+    try:
+        arrays = list(types[layer.kind].weights(layer))
+        if empty := [weight for weight in arrays if min(weight.shape) <= 0]:
+            raise ValueError(f'its array "{empty[0].name}" would have the shape {list(empty[0].shape)}')
+    except ValueError as error:
+        layer.problem = str(error)
+        return None
+    return arrays
+
+
+def attach_placeholders(net: Net, types: Mapping[str, LayerType]) -> None:
+    """For looking at a graph whose weights are not at hand."""
+    for layer in net.layers:
+        for weight in layout(layer, types) or ():
+            layer.weights[weight.name] = Computed(weight.shape, "float32", lambda shape=weight.shape: np.ones(shape, "float32"))  # type: ignore[misc]
+
+
+def attach(net: Net, path: Path, types: Mapping[str, LayerType]) -> Layer | None:
+    """Gives the layers their weights. Returns the first layer from which on their places are uncertain."""
+    layouts = [(layer, layout(layer, types)) for layer in net.layers]
+    if not path.exists() and not any(arrays for _, arrays in layouts):
+        return None
+    opaque = next((layer for layer, arrays in layouts if arrays is None), None)
+    try:
+        with path.open("rb") as file:
+            size = file.seek(0, 2)
+            offset = _attach_from(file, path, 0, layouts)
+            if offset < size and net.uncounted:
+                offset = _attach_from(file, path, offset, [(layer, layout(layer, types)) for layer in net.uncounted])
+    except OSError as error:
+        hint = "name them with --weights FILE, or make random ones with `mconv synth`"
+        raise ModelError(f"cannot read the weights {path}: {error.strerror}", hint) from None
+    except ModelError:
+        if opaque is None:
+            raise
+        return opaque
+    if offset < size and opaque is None:
+        raise ModelError(f"{path} does not fit the graph: {size - offset:,} of its {size:,} bytes are left over", _OTHER_MODEL)
+    return opaque if offset < size else None
+
+
+def _attach_from(file: BinaryIO, path: Path, offset: int, layouts: Sequence[tuple[Layer, list[Weight] | None]]) -> int:
+    size = file.seek(0, 2)
+    for layer, arrays in layouts:
+        for weight in arrays or ():
+            layer.weights[weight.name], offset = _locate(file, path, offset, weight)
+            if offset > size:
+                message = f'{path} does not fit the graph: its {size:,} bytes run out in the array "{weight.name}" of {layer.origin}'
+                raise ModelError(message, _OTHER_MODEL)
+    return offset
+
+
+def _locate(file: BinaryIO, path: Path, offset: int, weight: Weight) -> tuple[Tensor, int]:
+    """One array, and where the next begins."""
+    dtype: str | None = "float32"
+    if weight.tagged:
+        file.seek(offset)
+        dtype = _TYPES_BY_TAG.get(int.from_bytes(file.read(4), "little"))
+        offset += 4
+    if dtype:
+        tensor: Tensor = Stored(path, offset, weight.shape, dtype)
+    else:  # any other tag announces a table
+        table = Stored(path, offset, (_TABLE_ENTRIES,), "float32")
+        offset += table.nbytes
+        indices = Stored(path, offset, weight.shape, "uint8")
+        tensor = Computed(weight.shape, "float32", lambda: table.array()[indices.array()])
+    return tensor, offset + -(-byte_count(math.prod(weight.shape), dtype or "uint8") // 4) * 4
+
+
+def write_array(file: BinaryIO, weight: Weight, tensor: Tensor) -> None:
+    assert tensor.size == math.prod(weight.shape), f"{weight} cannot hold {tensor.shape}"
+    # Older releases of ncnn would take bfloat16 for a table.
+    stored = tensor.compact if weight.tagged and tensor.compact.dtype in ("float16", "int8") else tensor.astype("float32")
+    if weight.tagged:
+        file.write(_TAGS[stored.dtype].to_bytes(4, "little"))
+    stored.write(file)
+    file.write(bytes(-stored.nbytes % 4))
+
+
+def write_weights(layers: Sequence[Layer], path: Path) -> None:
+    with path.open("wb") as file:
+        for layer in layers:
+            for weight in LAYER_TYPES[layer.kind].weights(layer):
+                write_array(file, weight, layer.weights[weight.name])

@@ -1,0 +1,67 @@
+"""Collects all that stands in the way of a conversion, so that the user hears of it at once."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from mconv.errors import ModelError, NeedsShape, Obstacle, Unsupported
+from mconv.ir.graph import Value
+
+_MOST_SUGGESTED = 16
+# What a handler raises when a file's numbers are absurd in a way that it did not foresee.
+_ABSURD = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
+
+class Obstacles:
+    def __init__(self) -> None:
+        self.found: list[Obstacle] = []
+        self.need_shapes = False
+        self._frontier: dict[Value, None] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self.found)
+
+    def add(self, place: object, reason: str) -> None:
+        if not any(obstacle.place == str(place) for obstacle in self.found[-4:]):
+            self.found.append(Obstacle(str(place), reason))
+
+    @contextmanager
+    def at(self, place: object) -> Iterator[None]:
+        try:
+            yield
+        except Unsupported as error:
+            self.need_shapes |= isinstance(error, NeedsShape)
+            self.add(place, str(error))
+        except _ABSURD as error:
+            if os.environ.get("MCONV_DEBUG"):
+                raise
+            self.add(place, f"its inputs or settings make no sense to mconv ({error})")
+
+    def stop_at(self, values: Iterable[Value | None]) -> None:
+        """Records values that were computed, but whose use cannot be."""
+        self._frontier.update(dict.fromkeys(value for value in values if value is not None))
+
+    def error(self, message: str, hint: str = "") -> ModelError:
+        ways = [hint] if hint else []
+        if self.need_shapes:
+            ways.append("fix the sizes with --input-shape")
+        if options := self._cut_options():
+            ways.append(f"stop before {'it' if len(self.found) == 1 else 'them'} with {options}")
+        return ModelError(message, "; or ".join(ways) or "change these layers where the model was made, and export it again", self.found)
+
+    def _cut_options(self) -> str:
+        names: dict[str, None] = {}
+        waiting, seen = list(self._frontier)[::-1], set()
+        while waiting:
+            value = waiting.pop()
+            if value in seen or value.const is not None or value.sizes is not None or value.producer is None:
+                continue
+            seen.add(value)
+            if value.name:
+                names[value.name] = None
+            else:  # the source has no name for it, so the cut must come earlier
+                waiting.extend(value.producer.operands())
+        return " ".join(f"--output-tensor {shlex.quote(name)}" for name in names) if len(names) <= _MOST_SUGGESTED else ""

@@ -1,0 +1,6 @@
+"""ONNX."""
+
+from mconv.converters.onnx import ops
+from mconv.converters.onnx.writer import prepare
+
+__all__ = ["ops", "prepare"]

@@ -1,0 +1,87 @@
+"""What every reader offers, and the steps of reading that do not depend on the format."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from mconv.converters.obstacles import Obstacles
+from mconv.errors import Obstacle
+from mconv.ir import dims
+from mconv.ir.dims import Dim, Shape
+from mconv.ir.graph import Graph, Origin
+from mconv.ir.sizing import forced_sizes
+from mconv.results import Port
+from mconv.selection import Selection
+
+_MOST_ROUNDS = 8
+
+
+class Source(ABC):
+    """A parsed model file, which can be lowered into the shared IR."""
+
+    def __init__(self, path: Path, weights: Path, selection: Selection) -> None:
+        self.path, self.weights, self.selection = path, weights, selection
+        self.notes: list[str] = []
+
+    @abstractmethod
+    def origins(self) -> list[Origin]:
+        """All its layers."""
+
+    @abstractmethod
+    def weight_count(self) -> int: ...
+
+    @abstractmethod
+    def stated_ports(self) -> tuple[list[Port], list[Port]]:
+        """Inputs and outputs, as far as the file itself describes them."""
+
+    @abstractmethod
+    def lower(self, sizes: Mapping[str, Dim]) -> tuple[Graph, Obstacles]:
+        """One pass over the layers, with `sizes` in the place of some input symbols."""
+
+    def screen(self, target: str) -> list[Obstacle] | None:
+        """What stands in the way of `target` by op type alone, for a model that cannot be lowered."""
+        return None
+
+    def fallback_sizes(self, graph: Graph, obstacles: Obstacles) -> dict[str, Dim]:
+        """Sizes to fix although nothing forces them to one value."""
+        return {}
+
+    def advice(self, obstacles: Obstacles) -> str:
+        return ""
+
+    def read(self, one_sample: bool = False) -> Graph:
+        """With `one_sample`, a dynamic batch becomes 1, and input sizes that are combined become equal."""
+        sizes: dict[str, Dim] = {}
+        graph, obstacles = self.lower(sizes)
+        for _ in range(_MOST_ROUNDS):
+            more = (_unit_batches(graph) if one_sample else {}) or forced_sizes(graph, one_sample) or self.fallback_sizes(graph, obstacles)
+            if not more:
+                break
+            sizes = {name: dims.substitute(size, more) for name, size in sizes.items()} | more
+            graph, obstacles = self.lower(sizes)
+        if obstacles:
+            count = len(obstacles.found)
+            summary = f"{count} of {len(self.origins())} layers {'stands' if count == 1 else 'stand'} in the way"
+            raise obstacles.error(f"{self.path.name} cannot be converted: {summary}", self.advice(obstacles))
+        graph.notes[:0] = self.notes
+        return graph
+
+
+def _unit_batches(graph: Graph) -> dict[str, Dim]:
+    names = [dims.name_of(value.shape[0]) for value in graph.inputs if value.rank > 1]
+    return {name: 1 for name in names if name}
+
+
+def input_shape(stated: Sequence[Dim | str], default_names: Sequence[str], sizes: Mapping[str, Dim]) -> Shape:
+    """A shape whose strings have become symbols."""
+    named = [dims.symbol(default if dim == "?" else dim) if isinstance(dim, str) else dim for dim, default in zip(stated, default_names, strict=True)]
+    return tuple(dims.substitute(dim, sizes) for dim in named)
+
+
+def port(name: str, shape: Sequence[Dim], dtype: str) -> Port:
+    def shown(dim: Dim) -> int | str:
+        return dim if isinstance(dim, int) else "?" if "#" in str(dim) else str(dim)
+
+    return Port(name, tuple(map(shown, shape)), dtype)

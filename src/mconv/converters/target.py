@@ -1,0 +1,122 @@
+"""What every writer offers, and the walk over the graph that they share."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, TypeAlias, TypeVar
+
+from mconv.converters.obstacles import Obstacles
+from mconv.errors import Unsupported
+from mconv.ir.builder import Builder
+from mconv.ir.graph import Graph, Node, Value
+from mconv.ir.ops import OPS
+from mconv.passes.liveness import count_uses, needed_nodes
+from mconv.results import Port
+
+# A handler writes the node itself and returns None, or returns the same results made from other ops.
+Rewritten: TypeAlias = Value | Sequence[Value] | None
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def registrar(table: dict[str, Any]) -> Callable[..., Callable[[_Function], _Function]]:
+    """A decorator that enters a function into `table` under one or more names."""
+
+    def under(*names: str) -> Callable[[_Function], _Function]:
+        def register(function: _Function) -> _Function:
+            table.update(dict.fromkeys(names, function))
+            return function
+
+        return register
+
+    return under
+
+
+class Names:
+    """Hands out names that differ from all earlier ones."""
+
+    def __init__(self) -> None:
+        self._counts: dict[str, int] = {}
+
+    def claim(self, wish: str) -> str:
+        name = wish
+        while name in self._counts:
+            self._counts[wish] += 1
+            name = f"{wish}_{self._counts[wish]}"
+        self._counts[name] = 0
+        return name
+
+
+class Target(ABC):
+    """A graph in the terms of one format. Making it finds every obstacle; only `save` touches weights."""
+
+    handlers: ClassVar[Mapping[str, Callable[[Any, Node], Rewritten]]]
+    # Whether compressed weights are unpacked by the model, rather than now.
+    unpacks: ClassVar[bool]
+    # Why there is no way to write some ops.
+    gaps: ClassVar[Mapping[str, str]] = {}
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.inputs: list[Port] = []
+        self.outputs: list[Port] = []
+        self.obstacles = Obstacles()
+        self.b = Builder(Graph(notes=graph.notes))
+        results = [output.value for output in graph.outputs]
+        self.nodes = needed_nodes(graph.nodes, results, self.unpacks)
+        self.uses = count_uses(self.nodes, results)
+
+    @abstractmethod
+    def save(self, path: Path) -> list[Path]:
+        """Writes the files and returns them, the graph first."""
+
+    @abstractmethod
+    def alias(self, value: Value, same: Value) -> None:
+        """Records that `value` is held by what was written for `same`."""
+
+    def write_all(self) -> None:
+        lost: set[Value] = set()
+        lost_sizes: set[str] = set()
+        for node in self.nodes:
+            place = node.origins[-1] if node.origins else node.op
+            if lost.isdisjoint(node.operands()) and lost_sizes.isdisjoint(node.symbols()):
+                with self.obstacles.at(place):
+                    self.write(node)
+                    continue
+            elif node.op in self.gaps:
+                self.obstacles.add(place, self.gaps[node.op])
+            self.obstacles.stop_at(value for value in node.operands() if value not in lost)
+            lost.update(node.outputs)
+            lost_sizes.update(node.defines)
+        self.obstacles.stop_at(output.value for output in self.graph.outputs if output.value not in lost)
+
+    def write(self, node: Node) -> None:
+        outer = self.b.origins, self.b.graph.nodes
+        self.b.origins, self.b.graph.nodes = node.origins, []
+        try:
+            results = self.handlers.get(node.op, Target.expand)(self, node)
+            if results is not None:
+                pairs = list(zip(node.outputs, [results] if isinstance(results, Value) else results, strict=True))
+                pairs = [pair for pair in pairs if len(pairs) == 1 or self.uses[pair[0]]]
+                self.write_pending(same for _, same in pairs)
+                for value, same in pairs:
+                    self.alias(value, same)
+        finally:
+            self.b.origins, self.b.graph.nodes = outer
+
+    def write_pending(self, values: Iterable[Value]) -> None:
+        """Writes those nodes that the current handler has built and `values` need."""
+        pending, results = self.b.graph.nodes, list(values)
+        if needed := needed_nodes(pending, results, self.unpacks):
+            done = set(needed)
+            pending[:] = [node for node in pending if node not in done]
+            self.uses.update(count_uses([*needed, *pending], results))
+            for node in needed:
+                self.write(node)
+
+    def expand(self, node: Node) -> Value | Sequence[Value]:
+        expansion = OPS[node.op].expand
+        if expansion is None:
+            raise Unsupported(self.gaps.get(node.op, f"the target has no counterpart of {node.op}"))
+        return expansion(self.b, node)

@@ -1,0 +1,132 @@
+"""What a graph demands of its dynamic input sizes: which are fixed after all, and which values fit."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from fractions import Fraction
+
+from mconv.ir import dims
+from mconv.ir.dims import Atom, Dim, Sym
+from mconv.ir.graph import Graph
+
+_LARGEST_TRIED = 2048
+_MOST_ATTEMPTS = 12_000
+# Sizes to try first, for the first and for the second trial. Odd ones find more faults.
+_IMAGE_SIZES = ((67, 93, 64, 96, 128, 192, 256), (101, 58, 160, 128, 96, 320, 384))
+_OTHER_SIZES = ((7, 11, 8, 16, 32), (33, 18, 24, 64, 48))
+_BATCH_SIZES = ((1,), (2, 1))
+
+
+def input_symbols(graph: Graph) -> list[str]:
+    return list(dict.fromkeys(name for value in graph.inputs for dim in value.shape for name in sorted(dims.symbols_in(dim))))
+
+
+def forced_sizes(graph: Graph, unify_broadcasts: bool = False) -> dict[str, Dim]:
+    """Input symbols that can only be one number, or only equal to an earlier symbol."""
+    order = input_symbols(graph)
+    forced: dict[str, Dim] = {}
+    alike = [pair for pair in graph.broadcasts if unify_broadcasts and all(map(dims.name_of, pair))]
+    for a, b in [*graph.equalities, *alike]:
+        difference = dims.substitute(a - b, forced)
+        if not isinstance(difference, Sym) or not dims.symbols_in(difference) <= set(order):
+            continue
+        if solution := _solve(difference, order):
+            forced = {name: dims.substitute(size, solution) for name, size in forced.items()} | solution
+    return forced
+
+
+def _solve(difference: Sym, order: list[str]) -> dict[str, Dim] | None:
+    terms = {monomial: factor for monomial, factor in difference.terms.items() if monomial}
+    if any(len(monomial) > 1 or monomial[0].args for monomial in terms):
+        return None
+    *earlier, last = sorted(terms, key=lambda monomial: order.index(monomial[0].name))
+    constant = difference.terms.get((), 0)
+    if not earlier:
+        size = Fraction(-constant, terms[last])
+        return {last[0].name: int(size)} if size.denominator == 1 and size > 0 else None
+    if len(earlier) == 1 and not constant and terms[earlier[0]] == -terms[last]:
+        return {last[0].name: dims.from_atom(earlier[0][0])}
+    return None
+
+
+def pinned_symbols(graph: Graph) -> frozenset[str]:
+    """Input symbols that the graph holds to one value or a narrow range, as a dense layer does."""
+    pinned = [pair for pair in graph.equalities + graph.broadcasts if any(isinstance(side, int) for side in pair)]
+    return dims.symbols_in(pinned) & set(input_symbols(graph))
+
+
+class SizeFinder:
+    """Searches values for the input symbols under which every size in the graph works out."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.names = input_symbols(graph)
+        growing = dims.symbols_in([value.shape for value in graph.inputs[len(graph.inputs) - graph.states :]])
+        self.empty = growing - dims.symbols_in([value.shape for value in graph.inputs[: len(graph.inputs) - graph.states]])
+        sizes = {dim for node in graph.nodes for value in node.outputs for dim in value.shape if isinstance(dim, Sym)}
+        demands = [("equal", *pair) for pair in graph.equalities] + [("broadcast", *pair) for pair in graph.broadcasts]
+        demands += [("positive", dim, 0) for dim in sizes if not dims.symbols_in(dim) & self.empty]
+        # Each demand is tested as soon as the last of its symbols has a value.
+        self.demands: dict[str, list[tuple[str, Dim, Dim]]] = {name: [] for name in self.names}
+        for demand in sorted(dict.fromkeys(demands), key=lambda demand: dims.weight(demand[1]) + dims.weight(demand[2])):
+            needed = dims.symbols_in(demand[1:])
+            if needed and needed <= set(self.names):
+                self.demands[max(needed, key=self.names.index)].append(demand)
+        self.attempts = 0
+
+    def trials(self) -> list[dict[str, int]]:
+        """Up to two different sets of sizes. None at all means that nothing fits."""
+        found: list[dict[str, int]] = []
+        for trial in (0, 1):
+            for strict in (True, False):
+                self.attempts = 0
+                sizes = next((sizes for sizes in self._search({}, trial, strict) if sizes not in found), None)
+                if sizes is not None:
+                    found.append(sizes)
+                if sizes is not None or found:
+                    break
+            if not found or not self.names:
+                break
+        return found
+
+    def fits(self, sizes: Mapping[str, int]) -> bool:
+        return all(self._holds(name, sizes, strict=False) for name in self.names)
+
+    def _holds(self, name: str, sizes: Mapping[str, int], strict: bool) -> bool:
+        """With `strict`, sizes that broadcast must be equal, which is what a model nearly always means."""
+        memo: dict[Atom, Dim] = {}
+        for kind, *sides in self.demands[name]:
+            try:
+                a, b = (dims.substitute(side, sizes, memo) for side in sides)
+            except ZeroDivisionError:
+                return False
+            if not (dims.at_most(1, a) if kind == "positive" else a == b or (kind == "broadcast" and not strict and 1 in (a, b))):
+                return False
+        return True
+
+    def _search(self, sizes: dict[str, int], trial: int, strict: bool) -> Iterator[dict[str, int]]:
+        if len(sizes) == len(self.names):
+            yield sizes
+            return
+        name = self.names[len(sizes)]
+        for size in self._candidates(name, sizes, trial):
+            self.attempts += 1
+            if self.attempts > _MOST_ATTEMPTS:
+                return
+            if self._holds(name, sizes | {name: size}, strict):
+                yield from self._search(sizes | {name: size}, trial, strict)
+
+    def _candidates(self, name: str, chosen: Mapping[str, int], trial: int) -> Sequence[int]:
+        if name in self.empty:
+            return [0]
+        value, axis = next((v, axis) for v in self.graph.inputs for axis, dim in enumerate(v.shape) if dims.name_of(dim) == name)
+        is_batch = axis == 0 and value.rank > 1
+        usual = list((_BATCH_SIZES if is_batch else _IMAGE_SIZES if value.rank == 4 else _OTHER_SIZES)[trial])
+        siblings = [chosen[other] for other in map(dims.name_of, value.shape) if other in chosen]
+        usual.sort(key=siblings.__contains__)  # a square hides swapped axes
+        hint = [self.graph.size_hints[name]] if name in self.graph.size_hints else []
+        low, high = dims.bounds(value.shape[axis])
+        common = (224, 227, 300, 320, 416, 512, 640)
+        ordered = itertools.chain(usual + hint if trial else hint + usual, chosen.values(), common, range(2, _LARGEST_TRIED), [1, int(low)])
+        return [size for size in dict.fromkeys(ordered) if max(low, 1) <= size <= high]

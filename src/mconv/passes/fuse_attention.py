@@ -1,0 +1,34 @@
+"""Recognises scaled dot-product attention."""
+
+from __future__ import annotations
+
+from mconv.ir.graph import Node, Value
+from mconv.passes.fuse_activations import scaled
+from mconv.passes.rewrite import Rewriter, both_orders, rule
+
+
+@rule("MatMul")
+def recognize_attention(b: Rewriter, node: Node) -> Value | None:
+    shares, v = node.inputs
+    softmax = b.absorb(shares, "Softmax")
+    if not softmax or softmax.axis != shares.rank - 1 or b.uses[softmax.x] > 1:
+        return None
+    masking = softmax.x.made_by("Add")
+    for scores, mask in both_orders(masking) if masking else [(softmax.x, None)]:
+        plain, scale = scaled(scores)
+        product = b.absorb(plain, "MatMul")
+        if product and plain.shape[-2:] == shares.shape[-2:] and product.x.rank == product.inputs[1].rank == v.rank:
+            return b.op("Attention", product.x, b.move_axis(product.inputs[1], -1, -2), v, mask, scale=scale)
+    return None
+
+
+@rule("Attention")
+def fold_scales(b: Rewriter, node: Node) -> Value | None:
+    (q, q_factor), (k, k_factor) = map(scaled, node.inputs[:2])
+    if turn := k.made_by("Transpose"):
+        inner, inner_factor = scaled(turn.x)
+        if inner is not turn.x:
+            k, k_factor = b.transpose(inner, turn.perm), k_factor * inner_factor
+    if [q, k] == node.inputs[:2]:
+        return None
+    return b.op("Attention", q, k, *node.inputs[2:], scale=node.scale * q_factor * k_factor)

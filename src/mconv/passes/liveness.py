@@ -1,0 +1,33 @@
+"""Which nodes a result depends on."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from mconv.ir.graph import Graph, Node, Value
+
+
+def needed_nodes(nodes: Sequence[Node], results: Iterable[Value], unpack: bool = True) -> list[Node]:
+    """Those of `nodes` that `results` need, in order. Without `unpack`, a constant needs no node."""
+
+    def is_computed(value: Value) -> bool:
+        return value.const is None or (unpack and value.producer is not None)
+
+    wanted = set(filter(is_computed, results))
+    symbols: set[str] = set()
+    kept = []
+    for node in reversed(nodes):
+        if not wanted.isdisjoint(node.outputs) or not symbols.isdisjoint(node.defines):
+            kept.append(node)
+            wanted.update(filter(is_computed, node.operands()))
+            symbols |= node.symbols()
+    return kept[::-1]
+
+
+def drop_dead_nodes(graph: Graph) -> None:
+    graph.nodes = needed_nodes(graph.nodes, [output.value for output in graph.outputs])
+
+
+def count_uses(nodes: Sequence[Node], results: Iterable[Value]) -> Counter[Value]:
+    return Counter([*(value for node in nodes for value in node.operands()), *results])

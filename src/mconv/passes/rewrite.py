@@ -1,0 +1,86 @@
+"""The driver of rewrite rules.
+
+A rule is rooted at the last op of its pattern and looks back from there. It builds the replacement
+with the builder that it gets, or returns None. What it leaves unused is dropped afterwards.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
+
+from mconv.ir.builder import Builder
+from mconv.ir.graph import Graph, Node, Value
+from mconv.passes.liveness import count_uses, drop_dead_nodes
+
+Rule: TypeAlias = "Callable[[Rewriter, Node], Value | None]"
+
+_RULES: dict[str, list[Rule]] = defaultdict(list)
+_MOST_SWEEPS = 12
+
+
+def rule(*roots: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        for root in roots:
+            _RULES[root].append(function)
+        return function
+
+    return register
+
+
+class Rewriter(Builder):
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        self.uses = count_uses(graph.nodes, (output.value for output in graph.outputs))
+
+    def absorb(self, value: Value, *ops: str) -> Node | None:
+        """The producer of `value`, if it is one of `ops` and nothing else needs its result."""
+        node = value.made_by(*ops)
+        if node is None or self.uses[value] > 1:
+            return None
+        self.origins = tuple(dict.fromkeys(node.origins + self.origins))
+        return node
+
+
+def both_orders(node: Node) -> Iterator[tuple[Value, Value]]:
+    """The operands of a commutative op, each of them first once."""
+    a, b = node.inputs
+    yield a, b
+    yield b, a
+
+
+def rewrite(graph: Graph) -> None:
+    drop_dead_nodes(graph)
+    for _ in range(_MOST_SWEEPS):
+        changed = _sweep(graph)
+        drop_dead_nodes(graph)
+        if not changed:
+            return
+
+
+def _sweep(graph: Graph) -> bool:
+    b = Rewriter(graph)
+    nodes, graph.nodes = graph.nodes, []
+    replaced: dict[Value, Value] = {}
+    for node in nodes:
+        node.inputs = [replaced.get(value, value) for value in node.inputs]
+        result = _first_match(b, node) if node.op in _RULES and node.y.const is None else None
+        if result is None:
+            graph.nodes.append(node)
+            continue
+        replaced[node.y] = result
+        result.name = result.name or node.y.name
+        b.uses[result] += b.uses[node.y]
+    for output in graph.outputs:
+        output.value = replaced.get(output.value, output.value)
+    return bool(replaced)
+
+
+def _first_match(b: Rewriter, node: Node) -> Value | None:
+    for function in _RULES[node.op]:
+        b.origins, known = node.origins, len(b.graph.nodes)
+        if (result := function(b, node)) is not None:
+            b.uses.update(value for new in b.graph.nodes[known:] for value in new.operands())
+            return result
+    return None

@@ -1,0 +1,1 @@
+"""Tables that describe the formats. They hold data and nothing else."""

@@ -1,0 +1,157 @@
+"""The arrays that each kind of ncnn layer reads from the .bin file, in their order."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+Role: TypeAlias = Literal["weight", "table", "bias", "gain", "slope", "data", "weight_scale", "blob_scale"]
+
+
+@dataclass(frozen=True)
+class Weight:
+    """A tagged array may be stored in fewer bits than float32. Its int8 scales are named NAME_scales."""
+
+    name: str
+    shape: tuple[int, ...]
+    role: Role
+    tagged: bool = False
+
+
+Weights: TypeAlias = Iterator[Weight]
+Layout: TypeAlias = Callable[[Any], Weights]
+
+
+def _share(count: int, *factors: int) -> int:
+    """The one size of a weight array that no param states."""
+    if count <= 0 or min(factors) <= 0 or count % math.prod(factors):
+        raise ValueError(f"its weight count {count} is no multiple of {' x '.join(map(str, factors))}")
+    return count // math.prod(factors)
+
+
+def none(p: Any) -> Weights:
+    yield from ()
+
+
+def vectors(size: str, when: str | None = None, **roles: Role) -> Layout:
+    def layout(p: Any) -> Weights:
+        if getattr(p, size) and (when is None or getattr(p, when)):
+            yield from (Weight(name, (getattr(p, size),), role) for name, role in roles.items())
+
+    return layout
+
+
+def _bias(p: Any) -> Weights:
+    if p.has_bias:
+        yield Weight("bias", (p.num_output,), "bias")
+
+
+def convolution(axes: str) -> Layout:
+    """Transposed convolutions too: ncnn stores all of them as (outputs, inputs / groups, *kernel)."""
+
+    def layout(p: Any) -> Weights:
+        if getattr(p, "dynamic_weight", 0):
+            return
+        kernel = tuple(getattr(p, f"kernel_{axis}") for axis in axes)
+        yield Weight("weight", (p.num_output, _share(p.weight_count, p.num_output, *kernel), *kernel), "weight", True)
+        yield from _bias(p)
+        if int8 := getattr(p, "int8", 0):
+            count = p.num_output if not hasattr(p, "groups") else p.groups if int8 % 100 == 1 else 1
+            yield Weight("weight_scales", (count,), "weight_scale")
+            yield Weight("input_scale", (1,), "blob_scale")
+            if int8 > 100:
+                yield Weight("output_scale", (1,), "blob_scale")
+
+    return layout
+
+
+def inner_product(p: Any) -> Weights:
+    yield Weight("weight", (p.num_output, _share(p.weight_count, p.num_output)), "weight", True)
+    yield from _bias(p)
+    if p.int8:
+        yield Weight("weight_scales", (p.num_output,), "weight_scale")
+        yield Weight("input_scale", (1,), "blob_scale")
+
+
+def embed(p: Any) -> Weights:
+    yield Weight("weight", (_share(p.weight_count, p.num_output), p.num_output), "table", True)
+    yield from _bias(p)
+    if p.int8:
+        yield Weight("weight_scales", (1,), "weight_scale")
+
+
+def scale(p: Any) -> Weights:
+    if p.count != -233:
+        yield Weight("scale", (p.count,), "gain")
+        if p.has_bias:
+            yield Weight("bias", (p.count,), "bias")
+
+
+def blob_shape(p: Any) -> tuple[int, ...]:
+    """The shape that the sizes w, h, d and c describe, where the outermost one that is set gives the rank."""
+    return (p.c, p.d, p.h, p.w) if p.d else (p.c, p.h, p.w) if p.c else (p.h, p.w) if p.h else (p.w,) if p.w else ()
+
+
+def memory_data(p: Any) -> Weights:
+    if shape := blob_shape(p):
+        yield Weight("data", shape, "data", tagged=p.untagged == 0)
+
+
+def _refuse_block_quantization(p: Any) -> None:
+    if p.int8 >= 400:
+        raise ValueError("it has block-quantised weights, whose layout differs between ncnn releases")
+
+
+def gemm(p: Any) -> Weights:
+    _refuse_block_quantization(p)
+    if p.constant_a:
+        yield Weight("a", (p.k, p.m) if p.trans_a else (p.m, p.k), "weight", True)
+    if p.constant_b:
+        yield Weight("b", (p.n, p.k) if p.trans_b else (p.k, p.n), "weight", True)
+    if p.constant_c and p.c_form != -1:
+        if not 0 <= p.c_form <= 4:
+            raise ValueError(f"{p.c_form} is no known form of C")
+        yield Weight("c", [(1, 1), (p.m, 1), (p.m, 1), (p.m, p.n), (1, p.n)][p.c_form], "bias", True)
+    if p.int8 and p.constant_a:
+        yield Weight("a_scales", (p.m,), "weight_scale")
+    if p.int8 and p.constant_b:
+        yield Weight("b_scales", (1,), "weight_scale")
+
+
+def attention(p: Any) -> Weights:
+    _refuse_block_quantization(p)
+    width, q_width = p.width, _share(p.weight_count, p.width)
+    for name, shape in {"q": (width, q_width), "k": (width, p.k_width), "v": (width, p.v_width), "out": (q_width, width)}.items():
+        yield Weight(name, shape, "weight", True)
+        yield Weight(f"{name}_bias", shape[:1], "bias")
+    if p.int8:
+        yield from (Weight(f"{name}_scales", (1 if name == "out" else width,), "weight_scale") for name in ("q", "k", "v", "out"))
+
+
+def recurrent(gates: int, bias_rows: int) -> Layout:
+    def layout(p: Any) -> Weights:
+        directions, hidden = 2 if p.direction == 2 else 1, getattr(p, "hidden", p.num_output)
+        rows = (directions, gates * hidden)
+        yield Weight("weight", (*rows, _share(p.weight_count, *rows)), "weight", True)
+        yield Weight("bias", (directions, bias_rows * hidden), "bias", True)
+        yield Weight("recurrence", (*rows, p.num_output), "weight", True)
+        if hidden != p.num_output:
+            yield Weight("projection", (directions, p.num_output, hidden), "weight", True)
+        if p.int8:
+            yield Weight("weight_scales", rows, "weight_scale")
+            yield Weight("recurrence_scales", rows, "weight_scale")
+
+    return layout
+
+
+def counted(**roles: Role) -> Layout:
+    """Vectors whose lengths are the params NAME_count."""
+
+    def layout(p: Any) -> Weights:
+        for name, role in roles.items():
+            if count := getattr(p, f"{name}_count"):
+                yield Weight(name, (count,), role)
+
+    return layout

@@ -1,0 +1,77 @@
+"""Which part of a model the user asks for, and at which sizes."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeAlias
+
+from mconv.errors import ModelError, UsageError
+
+# A string is a dynamic size. Equal names mean equal sizes, and "?" has no name.
+StatedShape: TypeAlias = tuple[int | str, ...]
+ShapeOption: TypeAlias = Mapping[str, Sequence[int | str | None] | str] | Sequence[str] | str | None
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A shape under the name "" is meant for the only input."""
+
+    shapes: Mapping[str, StatedShape] = field(default_factory=dict)
+    inputs: Sequence[str] = ()
+    outputs: Sequence[str] = ()
+    weights: Path | None = None
+
+    def shapes_of(self, names: Sequence[str]) -> dict[str, StatedShape]:
+        """The stated shapes, once it is clear that each belongs to one of the inputs `names`."""
+        if "" in self.shapes and len(names) != 1:
+            raise UsageError(f"--input-shape needs a name, as the model has {len(names)} inputs", f"write NAME=SHAPE for each of {_listed(names)}")
+        shapes = {name or names[0]: shape for name, shape in self.shapes.items()}
+        for name in shapes:
+            require_name(name, names, "input")
+        return shapes
+
+
+def require_name(name: str, known: Collection[str], what: str) -> None:
+    if name not in known:
+        close = difflib.get_close_matches(name, known, cutoff=0.5)
+        if len(known) <= 8:
+            hint = f"its {what}s are {_listed(known)}"
+        else:
+            hint = f"did you mean {_listed(close)}?" if close else "`mconv inspect --layers` lists the layers"
+        raise ModelError(f'the model has no {what} named "{name}"', hint)
+
+
+def _listed(names: Collection[str]) -> str:
+    return ", ".join(f'"{name}"' for name in names) or "none"
+
+
+def parse_shapes(option: ShapeOption) -> dict[str, StatedShape]:
+    """From a mapping of names to sizes, or from strings such as "image=1,3,H,W"."""
+    pairs: list[tuple[str, Sequence[int | str | None] | str]]
+    if isinstance(option, Mapping):
+        pairs = list(option.items())
+    else:
+        pairs = [text.rpartition("=")[::2] for text in ([option] if isinstance(option, str) else option or ())]
+    shapes = {}
+    for name, sizes in pairs:
+        if name in shapes:
+            raise UsageError(f'--input-shape is given twice for "{name or "the input"}"', "give each input one shape")
+        if isinstance(sizes, str):
+            sizes = re.split(r",|(?<=\d)x(?=\d)", inner) if (inner := sizes.strip("[]() ")) else []
+        shapes[name] = tuple(_parse_size(size) for size in sizes)
+    return shapes
+
+
+def _parse_size(size: int | str | None) -> int | str:
+    text = "?" if size is None else str(size).strip()
+    if text in ("?", "-1"):
+        return "?"
+    if re.fullmatch(r"0*[1-9][0-9]{0,9}", text):
+        return int(text)
+    if re.fullmatch(r"[A-Za-z_]\w*", text):
+        return text
+    raise UsageError(f'"{text}" in --input-shape is not a size', "write positive numbers, names or ?, as in image=1,3,H,W")
