@@ -11,7 +11,7 @@ from typing import Any
 
 from mconv.converters.ncnn import weights
 from mconv.converters.ncnn.formulas import AXIS_LETTERS
-from mconv.converters.ncnn.param import Layer, read_net
+from mconv.converters.ncnn.param import Layer, Net, read_net
 from mconv.converters.ncnn.ranks import infer_ranks
 from mconv.converters.obstacles import Obstacles
 from mconv.converters.source import Source, input_shape
@@ -85,7 +85,7 @@ class NcnnSource(Source):
         missing = [layer for layer in self.layers if len(weights.layout(layer, self.types) or ()) > len(layer.weights)]
         if missing and opaque not in self.layers:
             missing[0].problem = f"{self.weights.name} runs out in its weights"
-        weights.attach_placeholders(type(self.net)([*later, *missing]), self.types)
+        weights.attach_placeholders(Net([*later, *missing]), self.types)
 
     def origins(self) -> list[Origin]:
         return [layer.origin for layer in self.net.layers]
@@ -94,7 +94,8 @@ class NcnnSource(Source):
         return sum(math.prod(weight.shape) for layer in self.net.layers for weight in weights.layout(layer, self.types) or ())
 
     def stated_ports(self) -> tuple[list[Port], list[Port]]:
-        inputs = [Port(name, self._hint(name) or None, "float32") for name in self.input_names]
+        integers = self._integer_blobs()
+        inputs = [Port(name, self._hint(name) or None, "int32" if name in integers else "float32") for name in self.input_names]
         return inputs, [Port(name, None, "float32") for name in self.output_names]
 
     def _hint(self, name: str) -> StatedShape:

@@ -147,7 +147,7 @@ def _random(weight: Weight, seed: tuple[int, ...], mean: float, spread: float, d
     return Computed(weight.shape, dtype, draw)
 
 
-def synthesize(source: Path, target: Path, selection: Selection, seed: int) -> tuple[list[Path], Net]:
+def synthesize(source: Path, target: Path, selection: Selection, seed: int) -> tuple[list[Path], list[str]]:
     types = LAYER_TYPES | CUSTOM_TYPES
     net, obstacles = read_net(source, types), Obstacles()
     synthesizer = _Synthesizer(net.layers, seed)
@@ -166,7 +166,7 @@ def synthesize(source: Path, target: Path, selection: Selection, seed: int) -> t
             for weight in arrays or ():
                 weights.write_array(file, weight, layer.weights[weight.name])
     target.write_bytes(_with_hints(net, selection))
-    return [target, companion(target)], net
+    return [target, companion(target)], net.notes
 
 
 def _with_hints(net: Net, selection: Selection) -> bytes:

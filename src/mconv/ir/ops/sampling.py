@@ -11,6 +11,7 @@ from mconv.errors import Unsupported
 from mconv.ir.dims import Dim
 from mconv.ir.graph import Node, Value
 from mconv.ir.ops.registry import Type, defines, expands
+from mconv.ir.ops.windows import infer_conv
 
 if TYPE_CHECKING:
     from mconv.ir.builder import Builder
@@ -122,6 +123,9 @@ def sample_pixels(b: Builder, x: Value, columns: Value, rows: Value, padding: st
     """Bilinear samples of (batch, channels, h, w) at pixel positions of shape (batch, h', w')."""
     grid = [b.sub(b.div(b.add(b.mul(at, 2), 1), size), 1) for at, size in ((columns, x.shape[3]), (rows, x.shape[2]))]
     return b.op("GridSample", x, b.stack(grid, -1), mode="linear", padding=padding, align_corners=False)
+
+
+defines("DeformConv")(infer_conv)
 
 
 @expands("DeformConv")

@@ -83,7 +83,7 @@ def _windows(node: Node) -> Shape:
     return window_counts(node.x.shape[2:], extents(kernel_of(node), node.dilations), node.strides, node.pads)
 
 
-@defines("Conv", "DeformConv")
+@defines("Conv")
 def infer_conv(b: Builder, node: Node) -> Type:
     """Weights are (outputs, inputs / group, *kernel)."""
     x, weight = node.inputs[:2]

@@ -1,0 +1,24 @@
+"""Converts models between OpenVINO IR, ncnn and ONNX, and checks the result in the real runtimes.
+
+The names in `__all__` are the public interface. Everything else may change.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from mconv.errors import MconvError, ModelError, NotEquivalentError, Obstacle, UsageError
+from mconv.results import Check, Conversion, Inspection, LayerSummary, OutputCheck, Port
+
+if TYPE_CHECKING:
+    from mconv.api import check, convert, inspect, synth
+    from mconv.converters.ncnn.custom import CustomLayer, ncnn_layer
+
+__all__ = ["Check", "Conversion", "CustomLayer", "Inspection", "LayerSummary", "MconvError", "ModelError", "NotEquivalentError", "Obstacle", "OutputCheck", "Port", "UsageError", "check", "convert", "inspect", "ncnn_layer", "synth"]
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that `mconv --help` and the checker's child processes start quickly.
+    if name not in __all__:
+        raise AttributeError(f"module 'mconv' has no attribute {name!r}")
+    module = "mconv.converters.ncnn.custom" if name in ("CustomLayer", "ncnn_layer") else "mconv.api"
+    return getattr(importlib.import_module(module), name)

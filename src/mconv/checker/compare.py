@@ -1,0 +1,98 @@
+"""How far one output is from another, relative to its own scale."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mconv.checker.plan import Array
+
+# The largest error, as a share of the output's spread.
+_FLOAT_LIMITS = {"fp32": 1e-3, "fp16": 2e-2}
+# One rounding that falls the other way changes all that follows, so int8 outputs are held to their direction.
+_COSINE_LIMIT, _GAIN_LIMIT = 1e-2, 0.1
+_INTEGER_LIMIT = 5e-3  # near ties of an argmax may fall either way
+_SIGMOID_NOISE = 1e-6  # runtimes approximate a saturated sigmoid differently
+_HUGE = 1e30  # from here on a number stands for infinity, as in a mask
+# How close a row must be to count as the same, how many of the best are looked for, and what share may be missing.
+_DETECTION_LIMITS = {"fp32": (2e-3, 100, 0.05), "fp16": (2e-2, 20, 0.1), "int8": (5e-2, 10, 0.3)}
+
+
+@dataclass(frozen=True)
+class Difference:
+    measure: str
+    error: float
+    limit: float
+    detail: str = ""
+
+    @property
+    def is_too_large(self) -> bool:
+        return not self.error <= self.limit
+
+
+def compare_tensors(want: Array, got: Array, arithmetic: str = "fp32") -> Difference:
+    merged = max(want.ndim, got.ndim) > 4 and want.size == got.size  # ncnn holds four axes at most
+    if np.squeeze(want).shape != np.squeeze(got).shape and not merged and (want.size or got.size):
+        return Difference("shape", np.inf, 0, f"the shape is {list(got.shape)}, not {list(want.shape)}")
+    a, b = want.astype("float64").ravel(), got.astype("float64").ravel()
+    if want.dtype.kind in "iub":
+        return Difference("unequal share", float(np.mean(a != b)) if a.size else 0, 0.05 if arithmetic == "int8" else _INTEGER_LIMIT)
+    ordinary, huge = np.abs(a) < _HUGE, np.abs(a) >= _HUGE
+    if not (np.abs(b[ordinary]) < _HUGE).all() or not (b[huge] * np.sign(a[huge]) >= _HUGE).all():
+        return Difference("relative error", np.inf, 0, "NaN or infinity on one side only")
+    a, b = a[ordinary], b[ordinary]
+    if arithmetic == "int8":
+        return _compare_directions(a, b)
+    if not a.size:
+        return Difference("relative error", 0, _FLOAT_LIMITS[arithmetic])
+    error = max(np.abs(a - b).max() - (_SIGMOID_NOISE if _is_probability(a) else 0), 0)
+    return Difference("relative error", float(error / max(np.ptp(a), 0.1 * np.abs(a).max(), 1e-30)), _FLOAT_LIMITS[arithmetic])
+
+
+def _is_probability(values: Array) -> bool:
+    return bool(values.min() >= -_SIGMOID_NOISE and values.max() <= 1 + _SIGMOID_NOISE)
+
+
+def _compare_directions(a: Array, b: Array) -> Difference:
+    if np.abs(a - b).max(initial=0) <= _SIGMOID_NOISE:
+        return Difference("1 - cosine", 0, _COSINE_LIMIT)
+    lengths = np.linalg.norm(a) + 1e-300, np.linalg.norm(b) + 1e-300
+    if abs(lengths[1] / lengths[0] - 1) > _GAIN_LIMIT:
+        return Difference("gain", float(abs(lengths[1] / lengths[0] - 1)), _GAIN_LIMIT)
+    return Difference("1 - cosine", float(max(1 - (a / lengths[0]) @ (b / lengths[1]), 0)), _COSINE_LIMIT)
+
+
+def detection_rows(array: Array) -> Array:
+    """Label, score and box, best first, from ncnn's 6 columns or OpenVINO's 7."""
+    rows = array.reshape(-1, array.shape[-1]) if array.size else np.zeros((0, 6))
+    if rows.shape[1] == 7:  # a row with the image number -1 ends the list
+        rows = rows[np.cumsum(rows[:, 0] < 0) == 0, 1:]
+    return rows[np.argsort(-rows[:, 1], kind="stable")]
+
+
+def compare_detections(want: Array, got: Array, arithmetic: str = "fp32") -> Difference:
+    """As sets: the best rows of each side must be somewhere on the other."""
+    if got.size and got.shape[-1] not in (6, 7):
+        return Difference("shape", np.inf, 0, f"the shape {list(got.shape)} is not one of detections")
+    closeness, count, limit = _DETECTION_LIMITS[arithmetic]
+    sides = detection_rows(want), detection_rows(got)
+    found = [
+        (np.abs(others - row) <= closeness * np.maximum(np.abs(row) * (np.arange(6) > 1), 1)).all(axis=1).any()
+        for rows, others in (sides, sides[::-1])
+        for row in rows[:count]
+    ]
+    return Difference("unmatched share", 1 - float(np.mean(found)) if found else 0, limit, f"{len(sides[0])} detections")
+
+
+def why_uninformative(results: list[Array], is_detection: bool) -> str:
+    """Why a match of these results of one output would prove nothing, if so."""
+    values = np.concatenate([(detection_rows(result) if is_detection else result).astype("float64").ravel() for result in results])
+    if not values.size:
+        return "empty"
+    ordinary = values[np.abs(values) < _HUGE]
+    if not ordinary.size:
+        return "NaN or infinite"
+    if np.ptp(ordinary) <= (100 * _SIGMOID_NOISE if _is_probability(ordinary) else 0):
+        return "constant"
+    return ""

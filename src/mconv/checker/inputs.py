@@ -1,0 +1,46 @@
+"""Seeded test inputs. Floats are spatially structured, since networks answer plain noise with nearly a constant."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mconv.checker.plan import Array, Case, InputSpec
+
+# Tried in turn until the source responds. The first is signed; the others suit raw and scaled pixels.
+RANGES = ((-1.0, 1.0), (0.0, 255.0), (0.0, 1.0), (-4.0, 4.0))
+
+
+def make_case(specs: Sequence[InputSpec], seed: int, value_range: tuple[float, float]) -> Case:
+    rng = np.random.default_rng(seed)
+    return [np.asarray(_values(spec, rng, value_range)).astype(spec.dtype) for spec in specs]
+
+
+def _values(spec: InputSpec, rng: np.random.Generator, value_range: tuple[float, float]) -> Array:
+    if spec.table_rows:
+        return rng.integers(0, spec.table_rows, spec.shape)
+    if spec.dtype == "bool" or ("mask" in spec.name.lower() and "float" not in spec.dtype):
+        mask = np.asarray(rng.random(spec.shape) < 0.7)
+        if mask.ndim and mask.shape[-1] > 1:
+            mask[..., 0] = True  # attention needs one token to look at
+        return mask
+    if spec.dtype in ("int32", "int64") and "beam" in spec.name:
+        return np.zeros(spec.shape)
+    low, high = {"uint8": (0, 255), "int8": (-100, 100)}.get(spec.dtype, value_range if "float" in spec.dtype else (1, 9))
+    return low + (high - low) * _pattern(spec.shape, rng)
+
+
+def _pattern(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+    """Between 0 and 1: patches of several sizes, with sharp edges, under fine noise."""
+    field = rng.random(shape, "float32")
+    long_axes = [axis for axis, size in enumerate(shape) if size >= 16]
+    if not long_axes:
+        return field
+    field *= 0.25
+    for cells, strength in ((3, 1.0), (7, 0.6), (16, 0.4)):
+        patches = rng.random([cells if axis in long_axes else size for axis, size in enumerate(shape)], "float32")
+        for axis in long_axes:
+            patches = patches.take(np.arange(shape[axis]) * cells // shape[axis], axis)
+        field += strength * patches
+    return (field - field.min()) / np.ptp(field)

@@ -1,0 +1,88 @@
+"""OpenVINO's CPU plugin."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import openvino
+
+from mconv import text
+from mconv.checker.plan import Case, ModelFile
+from mconv.checker.runners import Refused, Runner
+from mconv.results import Port
+
+_EXACT = {
+    "INFERENCE_PRECISION_HINT": "f32",
+    "EXECUTION_MODE_HINT": "ACCURACY",
+    "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
+    "KV_CACHE_PRECISION": "f32",
+}
+# int8 kernels saturate on many CPUs. The key is not advertised, so a release may refuse it.
+_NO_INT8_KERNELS = {"LP_TRANSFORMS_MODE": "NO"}
+
+
+def _port(output: Any, is_result: bool) -> Port:
+    node = output.get_node().input_value(0).get_node() if is_result else output.get_node()
+    shape = output.get_partial_shape()
+    sizes = None if shape.rank.is_dynamic else tuple(size.get_length() if size.is_static else "?" for size in shape)
+    name = node.friendly_name if node.friendly_name in output.get_names() or not output.get_names() else output.get_any_name()
+    return Port(name, sizes, np.dtype(output.get_element_type().to_dtype()).name)
+
+
+class OpenVinoRunner(Runner):
+    def __init__(self, model: ModelFile, scratch: Path) -> None:
+        super().__init__(model, scratch)
+        self.core = openvino.Core()
+        clean = scratch / "model.xml"
+        clean.write_bytes(text.encode(text.mend_xml(model.path.read_bytes()).text.lstrip()))
+        self.net = self.core.read_model(clean, model.weights) if model.weights.exists() else self.core.read_model(clean)
+        if model.is_cut:
+            self._cut()
+        self.request: Any = None
+
+    def _find(self, name: str) -> Any:
+        """By tensor name, or else by the name of a layer, with `.N` for one of several outputs."""
+        layers = [layer for layer in self.net.get_ordered_ops() if layer.get_type_name() != "Result"]
+        ports = [(layer, index, port) for layer in layers for index, port in enumerate(layer.outputs())]
+        matches = [result.input_value(0) for result in self.net.get_results() if name in result.output(0).get_names()]
+        matches += [port for _, _, port in ports if name in port.get_names()]
+        matches += [port for layer, index, port in ports if name == layer.friendly_name + (f".{index}" if len(layer.outputs()) > 1 else "")]
+        if not matches:
+            raise Refused(f'it has no tensor "{name}"')
+        return matches[0]
+
+    def _cut(self) -> None:
+        entries, exits = [self._find(port.name) for port in self.model.inputs], [*map(self._find, self.model.outputs)]
+        results = [openvino.op.Result(port) for port in exits]
+        parameters = []
+        for port in entries:
+            parameters.append(openvino.op.Parameter(port.get_element_type(), port.get_partial_shape()))
+            for consumer in port.get_target_inputs():
+                consumer.replace_source_output(parameters[-1].output(0))
+        self.net = openvino.Model(results, self.net.get_sinks(), parameters)
+
+    def ports(self) -> tuple[list[Port], list[Port]]:
+        return [_port(port, False) for port in self.net.inputs], [_port(port, True) for port in self.net.outputs]
+
+    def reset(self) -> None:
+        if self.request is not None:
+            self.request.reset_state()
+
+    def infer(self, inputs: Case) -> Case:
+        shapes = [openvino.PartialShape(list(array.shape)) for array in inputs]
+        if not all(port.get_partial_shape().compatible(shape) for port, shape in zip(self.net.inputs, shapes, strict=True)):
+            self.net.reshape(dict(enumerate(shapes)))
+            self.request = None
+        if self.request is None:
+            try:
+                compiled = self.core.compile_model(self.net, "CPU", _EXACT | _NO_INT8_KERNELS)
+            except RuntimeError:
+                compiled = self.core.compile_model(self.net, "CPU", _EXACT)
+            self.request = compiled.create_infer_request()
+        self.request.infer(inputs)
+        return [np.array(tensor.data) for tensor in self.request.output_tensors]
+
+
+load = OpenVinoRunner
