@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 from mconv.converters.obstacles import Obstacles
-from mconv.errors import Obstacle
+from mconv.errors import Obstacle, Unsupported
 from mconv.ir import dims
 from mconv.ir.dims import Dim, Shape
 from mconv.ir.graph import Graph, Origin
@@ -72,6 +75,15 @@ class Source(ABC):
 def _unit_batches(graph: Graph) -> dict[str, Dim]:
     names = [dims.name_of(value.shape[0]) for value in graph.inputs if value.rank > 1]
     return {name: 1 for name in names if name}
+
+
+@cache
+def require_inputs(handler: Callable[..., Any], count: int) -> None:
+    """A handler's signature, after the builder and the layer, says how many inputs the layer may have."""
+    try:
+        inspect.signature(handler).bind(*range(2 + count))
+    except TypeError:
+        raise Unsupported(f"mconv does not know it with {count} inputs") from None
 
 
 def input_shape(stated: Sequence[Dim | str], default_names: Sequence[str], sizes: Mapping[str, Dim]) -> Shape:

@@ -111,6 +111,8 @@ class Builder:
         known = sizes_of(self.cast(value, "int64"))
         if known is not None:
             return list(known.ravel().tolist())
+        if (joined := value.made_by("Concat")) and value.rank == 1:
+            return [size for part in joined.inputs for size in self.as_sizes(part, low)]
         count = static(dims.product(value.shape), "the length of a list of sizes")
         self.node("Measure", self.cast(self.reshape(value, (count,)), "int64"), low=low)
         return [dims.symbol(name, low) for name in self.graph.nodes[-1].defines]

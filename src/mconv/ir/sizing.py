@@ -50,10 +50,11 @@ def _solve(difference: Sym, order: list[str]) -> dict[str, Dim] | None:
     return None
 
 
-def pinned_symbols(graph: Graph) -> frozenset[str]:
-    """Input symbols that the graph holds to one value or a narrow range, as a dense layer does."""
+def pinned_symbols(graph: Graph) -> set[frozenset[str]]:
+    """Input symbols that the graph holds to a narrow range, as a dense layer does: alone, or by their product."""
     pinned = [pair for pair in graph.equalities + graph.broadcasts if any(isinstance(side, int) for side in pair)]
-    return dims.symbols_in(pinned) & set(input_symbols(graph))
+    known = set(input_symbols(graph))
+    return {names for pair in pinned if (names := dims.symbols_in(pair)) and names <= known}
 
 
 class SizeFinder:
@@ -73,12 +74,13 @@ class SizeFinder:
             needed = dims.symbols_in(demand[1:])
             if needed and needed <= set(self.names):
                 self.demands[max(needed, key=self.names.index)].append(demand)
+        self.pinned = frozenset().union(*(group for group in pinned_symbols(graph) if len(group) > 1))
         self.attempts = 0
 
-    def trials(self) -> list[dict[str, int]]:
+    def trials(self, count: int = 2) -> list[dict[str, int]]:
         """Up to two different sets of sizes. None at all means that nothing fits."""
         found: list[dict[str, int]] = []
-        for trial in (0, 1):
+        for trial in range(count):
             for strict in (True, False):
                 self.attempts = 0
                 sizes = next((sizes for sizes in self._search({}, trial, strict) if sizes not in found), None)
@@ -89,9 +91,6 @@ class SizeFinder:
             if not found or not self.names:
                 break
         return found
-
-    def fits(self, sizes: Mapping[str, int]) -> bool:
-        return all(self._holds(name, sizes, strict=False) for name in self.names)
 
     def _holds(self, name: str, sizes: Mapping[str, int], strict: bool) -> bool:
         """With `strict`, sizes that broadcast must be equal, which is what a model nearly always means."""
@@ -125,6 +124,8 @@ class SizeFinder:
         usual = list((_BATCH_SIZES if is_batch else _IMAGE_SIZES if value.rank == 4 else _OTHER_SIZES)[trial])
         siblings = [chosen[other] for other in map(dims.name_of, value.shape) if other in chosen]
         usual.sort(key=siblings.__contains__)  # a square hides swapped axes
+        if name in self.pinned:  # where only a product is fixed, a square is the likeliest meaning
+            usual = [*siblings, 224, 227, 256]
         hint = [self.graph.size_hints[name]] if name in self.graph.size_hints else []
         low, high = dims.bounds(value.shape[axis])
         common = (224, 227, 300, 320, 416, 512, 640)

@@ -14,7 +14,7 @@ from mconv.converters.ncnn.formulas import AXIS_LETTERS
 from mconv.converters.ncnn.param import Layer, Net, read_net
 from mconv.converters.ncnn.ranks import infer_ranks
 from mconv.converters.obstacles import Obstacles
-from mconv.converters.source import Source, input_shape
+from mconv.converters.source import Source, input_shape, require_inputs
 from mconv.converters.target import registrar
 from mconv.errors import ModelError, Unsupported, UsageError
 from mconv.ir import dims
@@ -131,6 +131,7 @@ class NcnnSource(Source):
     def lower(self, sizes: Mapping[str, Dim]) -> tuple[Graph, Obstacles]:
         graph, obstacles = Graph(), Obstacles()
         self._make_inputs(graph, sizes, obstacles)
+        has_inputs = not obstacles
         b, values = Builder(graph), {value.name: value for value in graph.inputs}
         for layer in self.layers:
             if layer.kind == "Input":
@@ -143,9 +144,9 @@ class NcnnSource(Source):
                         value.name = value.name or blob
                         values.setdefault(blob, value)
                     continue
-            obstacles.stop_at(map(values.get, layer.inputs))
+            obstacles.stop_at(map(values.get, layer.inputs) if has_inputs else ())
         results = [(name, values[name]) for name in self.output_names if name in values]
-        obstacles.stop_at(value for _, value in results)
+        obstacles.stop_at(value for _, value in results if has_inputs)
         graph.outputs = [Output(name, b.cast(value, "float32") if value.dtype == "int8" else value) for name, value in results]
         return graph, obstacles
 
@@ -162,31 +163,29 @@ class NcnnSource(Source):
     def fallback_sizes(self, graph: Graph, obstacles: Obstacles) -> dict[str, Dim]:
         """Takes the sizes on the Input layers where the graph leaves no room for others."""
         hints = graph.size_hints
-        if not obstacles and not SizeFinder(graph).trials():
+        if obstacles:
+            return dict(hints) if obstacles.need_shapes else {}
+        groups = pinned_symbols(graph)
+        fitting = SizeFinder(graph).trials(1) if groups else [{}]
+        if not fitting:
             raise ModelError(f"mconv finds no input size that fits {self.path.name}", "state the size with --input-shape")
-        pinned = {name: hints[name] for name in (hints if obstacles.need_shapes else pinned_symbols(graph)) if name in hints}
-        if pinned and not obstacles:
-            found = SizeFinder(graph).trials()[0]
-            return dict(pinned) if all(found[name] == size for name, size in pinned.items()) else {}
-        return dict(pinned)
+        pinned = frozenset().union(*groups)
+        if confirmed := {name: hints[name] for name in pinned if name in hints and hints[name] == fitting[0][name]}:
+            return dict(confirmed)
+        if any(len(group) > 1 for group in groups):
+            example = " ".join(f"--input-shape {value.name}=" + ",".join(str(dims.substitute(dim, fitting[0])) for dim in value.shape) for value in graph.inputs)
+            raise ModelError(f"{self.path.name} takes one input size only, but its layers do not tell which", f"state it; one that fits is {example}")
+        return {}
 
     def advice(self, obstacles: Obstacles) -> str:
         has_custom = any(layer.kind not in self.types for layer in self.layers)
         return "describe the custom layers with --plugin FILE.py (see docs/custom-layers.md)" if has_custom else ""
 
 
-@cache
-def _signature(handler: Callable[..., Any]) -> inspect.Signature:
-    return inspect.signature(handler)
-
-
 def _lower_layer(b: Builder, layer: Layer, inputs: list[Value]) -> Sequence[Value]:
     if layer.kind not in READERS:
         raise Unsupported("mconv cannot convert this type of layer")
-    try:
-        _signature(READERS[layer.kind]).bind(b, layer, *inputs)
-    except TypeError:
-        raise Unsupported(f"it cannot work with {len(inputs)} inputs") from None
+    require_inputs(READERS[layer.kind], len(inputs))
     for value in inputs[: None if layer.kind != "Crop" else 1]:
         if (value.dtype == "int8" and layer.kind not in _TAKE_INT8) or (value.dtype == "int32" and layer.kind not in _TAKE_INT32 + _MOVERS):
             raise Unsupported(f"it would read {value.dtype} data as floats")

@@ -25,6 +25,7 @@ def make_body(b: Builder, like: Sequence[Value], build: Callable[[list[Value]], 
         body.outputs = [Output("", value) for value in build(inputs)]
     finally:
         b.graph = outer
+    outer.quantized |= body.quantized
     return body
 
 

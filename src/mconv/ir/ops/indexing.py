@@ -22,6 +22,13 @@ def infer_gather(b: Builder, node: Node) -> Type:
     return with_axis(node.x.shape, node.axis, *node.inputs[1].shape), node.x.dtype
 
 
+def gather_or_zero(b: Builder, x: Value, indices: Value, axis: int) -> Value:
+    size = x.shape[axis]
+    inside = b.apply("Min", b.apply("Max", indices, -size), size - 1)
+    is_valid = b.reshape(b.op("Equal", inside, indices), indices.shape + (1,) * (x.rank - axis - 1))
+    return b.where(is_valid, b.gather(x, inside, axis), 0)
+
+
 def one_hot(b: Builder, indices: Value, depth: dims.Dim) -> Value:
     """True where a new last axis equals the index."""
     return b.op("Equal", b.unsqueeze(indices, -1), b.iota(depth, indices.dtype))

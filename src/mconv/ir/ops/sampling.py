@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -74,9 +75,7 @@ def _inside(b: Builder, positions: Value, size: Dim) -> Value:
 
 @expands("Resize")
 def expand_resize(b: Builder, node: Node) -> Value:
-    """Axis by axis, as a weighted sum of gathered neighbours."""
-    if node.antialias:
-        raise Unsupported("it resizes with an antialiasing filter")
+    """Axis by axis, as a product with a matrix of shares. `antialias` goes with `exclude_outside` only."""
     x = node.x
     for axis in resized_axes(node):
         size = x.shape[axis]
@@ -84,30 +83,36 @@ def expand_resize(b: Builder, node: Node) -> Value:
         if node.mode == "nearest":
             x = b.gather(x, nearest_indices(b, positions, node.rounding, size), axis)
             continue
-        matrix = None
-        for offset in (0, 1) if node.mode == "linear" else (-1, 0, 1, 2):
-            neighbours = b.add(b.op("Floor", positions), offset)
-            share = _filter(b, node, b.op("Abs", b.sub(positions, neighbours)), near=offset in (0, 1))
-            places = neighbours if node.exclude_outside else _inside(b, neighbours, size)
-            part = b.mul(b.cast(b.op("Equal", b.unsqueeze(b.iota(size), 1), places), "float32"), share)
-            matrix = b.add(matrix, part) if matrix else part
-        assert matrix
+        new, scale = node.sizes[axis], node.scales and node.scales[axis]
+        if node.antialias:
+            shrink = b.apply("Min", b.const(scale, "float32") if scale else b.div(b.value(new, "float32"), size), 1)
+            matrix = _filter(b, node, b.op("Abs", b.mul(b.sub(b.unsqueeze(b.iota(size), 1), positions), shrink)))
+        else:
+            matrix = reduce(b.add, (_tap(b, node, positions, size, offset) for offset in ((0, 1) if node.mode == "linear" else (-1, 0, 1, 2))))
         matrix = b.div(matrix, b.reduce("Sum", matrix, [0])) if node.exclude_outside else matrix
         rows = b.move_axis(x, axis, -1)
         y = b.op("MatMul", b.reshape(rows, (-1, size)), matrix)
-        x = b.move_axis(b.reshape(y, (*rows.shape[:-1], node.sizes[axis])), -1, axis)
+        x = b.move_axis(b.reshape(y, (*rows.shape[:-1], new)), -1, axis)
     return x
 
 
-def _filter(b: Builder, node: Node, distance: Value, near: bool) -> Value:
+def _tap(b: Builder, node: Node, positions: Value, size: Dim, offset: int) -> Value:
+    """(size, new): what one neighbour of each position contributes."""
+    neighbours = b.add(b.op("Floor", positions), offset)
+    places = neighbours if node.exclude_outside else _inside(b, neighbours, size)
+    share = _filter(b, node, b.op("Abs", b.sub(positions, neighbours)))
+    return b.mul(b.cast(b.op("Equal", b.unsqueeze(b.iota(size), 1), places), "float32"), share)
+
+
+def _filter(b: Builder, node: Node, distance: Value) -> Value:
     if node.mode == "linear":
-        return b.sub(1, distance)
-    a = node.cubic_a
-    first, *others = (a + 2, -a - 3, 0, 1) if near else (a, -5 * a, 8 * a, -4 * a)
-    result = b.const(first, "float32")
-    for coefficient in others:
-        result = b.add(b.mul(result, distance), coefficient)
-    return result
+        return b.op("Relu", b.sub(1, distance))
+    a, distance = node.cubic_a, b.clip(distance, high=2)
+    near, far = (
+        reduce(lambda total, coefficient: b.add(b.mul(total, distance), coefficient), rest, b.const(first, "float32"))
+        for first, *rest in ((a + 2, -a - 3, 0, 1), (a, -5 * a, 8 * a, -4 * a))
+    )
+    return b.where(b.apply("Less", distance, 1), near, far)
 
 
 @defines("GridSample")

@@ -24,7 +24,21 @@ def read_inner_product(b: Builder, layer: Layer, x: Value) -> Value:
     # A matrix whose rows fit is taken row by row. Anything else is one long vector.
     if x.rank != 3 or isinstance(x.shape[2], int) and x.shape[2] != weights.shape[1]:
         x = b.reshape(x, (1, -1))
+        weights = _for_input(b, layer, weights, x.shape[1])
     return int8.layer_output(b, layer, b.op("Linear", x, weights, optional_weight(b, layer, "bias")))
+
+
+def _for_input(b: Builder, layer: Layer, weights: Value, length: dims.Dim) -> Value:
+    """ncnn takes the length of a row of weights from the input, and never checks it."""
+    outputs, expected = weights.shape
+    # With a multiple of 4 outputs or with int8, the kernels repack the weights and each misreads them in its own way.
+    if not isinstance(length, int) or not dims.at_most(length + 1, expected) or outputs % 4 == 0 or layer.int8:
+        return weights
+    b.graph.note(
+        f"{layer.origin} gets {length} values, but its weights are for {expected}. ncnn then misreads the weights, "
+        "and so does the result: the model was made for a larger input"
+    )
+    return b.reshape(b.slice(b.reshape(weights, (-1,)), 0, 0, outputs * length), (outputs, length))
 
 
 @writes("Linear")

@@ -11,7 +11,7 @@ from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
 from mconv.converters.ncnn.writer import Writer, writes
 from mconv.converters.target import Rewritten
-from mconv.errors import Unsupported
+from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import dims
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim
@@ -72,6 +72,8 @@ def write_reshape(w: Writer, node: Node) -> Value:
 def read_squeeze(b: Builder, layer: Layer, x: Value) -> Value:
     flagged = [axis for axis, letter in enumerate(formulas.AXIS_LETTERS[x.rank - 1]) if layer.params[letter]]
     axes = {axis_of(x, axis) for axis in layer.axes or flagged if axis < x.rank - 1}
+    if not layer.axes and len(flagged) == x.rank - 1 and not dims.is_static(x.shape):
+        raise NeedsShape("it drops whichever axes are 1, so the rank of its result depends on the input size")
     # ncnn skips an axis that is not 1. With a dynamic size there, the layer only makes sense if it is.
     y = b.squeeze(x, *(axis for axis in axes if x.shape[axis] == 1 or not isinstance(x.shape[axis], int)))
     return b.unsqueeze(y, 1) if y.rank == 1 else y

@@ -6,6 +6,7 @@ from mconv.converters.onnx.writer import Writer, writes
 from mconv.converters.target import Rewritten
 from mconv.ir import dims
 from mconv.ir.graph import Node
+from mconv.ir.ops.indexing import gather_or_zero
 
 _END = 2**63 - 1
 
@@ -88,13 +89,9 @@ def write_block_move(w: Writer, node: Node) -> Rewritten:
 
 @writes("Gather")
 def write_gather(w: Writer, node: Node) -> Rewritten:
-    b, (x, indices) = w.b, node.inputs
-    if not node.attrs.get("zero_outside"):
-        return w.finish(node, "Gather", x, indices, axis=node.axis)
-    size = x.shape[node.axis]
-    inside = b.apply("Min", b.apply("Max", indices, -size), size - 1)
-    valid = b.reshape(b.op("Equal", inside, indices), indices.shape + (1,) * (x.rank - node.axis - 1))
-    return b.where(valid, b.gather(x, inside, node.axis), 0)
+    if node.attrs.get("zero_outside"):
+        return gather_or_zero(w.b, node.x, node.inputs[1], node.axis)
+    return w.finish(node, "Gather", *node.inputs, axis=node.axis)
 
 
 @writes("ScatterND", "ScatterElements")

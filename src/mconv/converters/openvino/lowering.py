@@ -1,0 +1,97 @@
+"""The table of OpenVINO ops, and the builder that their handlers get."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from mconv.converters.openvino.xml import Body, Layer, OutPort
+from mconv.converters.source import require_inputs
+from mconv.errors import Unsupported
+from mconv.ir.builder import Builder
+from mconv.ir.dims import Dim
+from mconv.ir.graph import Graph, Value
+from mconv.ir.tensors import bits, numpy_type
+
+_Handler = TypeVar("_Handler", bound=Callable[..., Any])
+NEWEST_OPSET = 17
+
+
+@dataclass(frozen=True)
+class OpEntry:
+    """`not_in_ncnn` says why ncnn can never hold the op. `limits` names forms of it that a target refuses."""
+
+    name: str
+    handler: Callable[..., Value | Sequence[Value]]
+    not_in_ncnn: str
+    limits: str
+
+
+OPS: dict[str, OpEntry] = {}
+
+
+def reads(*names: str, not_in_ncnn: str = "", limits: str = "") -> Callable[[_Handler], _Handler]:
+    """A handler is called with the builder, the layer and the values of its inputs."""
+
+    def register(handler: _Handler) -> _Handler:
+        OPS.update({name.lower(): OpEntry(name, handler, not_in_ncnn, limits) for name in names})
+        return handler
+
+    return register
+
+
+def entry_of(layer: Layer) -> OpEntry:
+    # Model Optimizer marked some standard ops "experimental".
+    if not layer.opset and not (layer.version == "experimental" and layer.kind in OPS):
+        raise Unsupported("it is an extension op, which is no part of OpenVINO")
+    if layer.opset > NEWEST_OPSET:
+        raise Unsupported(f"mconv knows OpenVINO's ops up to opset{NEWEST_OPSET}")
+    if layer.kind not in OPS:
+        raise Unsupported("mconv cannot convert this op")
+    return OPS[layer.kind]
+
+
+class Reader(Builder):
+    def __init__(self, graph: Graph, weights: Path, sizes: Mapping[str, Dim]) -> None:
+        super().__init__(graph)
+        self.main, self.weights, self.known_sizes = graph, weights, sizes
+        # By variable: the input that brings its value in, and the value that it has for the next call.
+        self.states: dict[str, Value] = {}
+        self.next_states: dict[str, Value] = {}
+
+    def lower(self, layer: Layer, inputs: Sequence[Value]) -> dict[OutPort, Value]:
+        handler = entry_of(layer).handler
+        require_inputs(handler, len(inputs))
+        if layer.kind not in ("convert", "reshape"):
+            inputs = [self.const(x.const.astype(numpy_type(x.dtype).name)) if x.const and bits(x.dtype) == 4 else x for x in inputs]
+        results = handler(self, layer, *inputs)
+        values = dict(zip(layer.outputs, [results] if isinstance(results, Value) else results))
+        if missing := [port for port in layer.outputs if port.is_used and port not in values]:
+            raise Unsupported(f"mconv cannot compute its output port {missing[0].id}")
+        return values
+
+    def lower_body(self, body: Body, arguments: Mapping[str, Value]) -> dict[str, Value]:
+        """From the values of a sub-graph's Parameters to those of its Results, both by layer id."""
+        values: dict[OutPort, Value] = {}
+        results = {}
+        for layer in body.needed(body.of_kind("result")):
+            try:
+                if layer.kind == "parameter":
+                    values[layer.outputs[0]] = arguments[layer.id]
+                elif layer.kind == "result":
+                    results[layer.id] = values[layer.inputs[0]]
+                else:
+                    values |= self.lower(layer, [values[port] for port in layer.inputs])
+            except Unsupported as error:
+                raise type(error)(f"in its body, {layer.origin}: {error}") from None
+        return results
+
+
+def integers(value: Value, what: str) -> list[int]:
+    return [int(number) for number in value.array(what).ravel().tolist()]
+
+
+def number(value: Value, what: str) -> float:
+    return value.array(what).item()

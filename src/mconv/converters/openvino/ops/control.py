@@ -1,0 +1,147 @@
+"""Loops, branches and state."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mconv.converters.openvino import elements
+from mconv.converters.openvino.lowering import Reader, reads
+from mconv.converters.openvino.xml import Body, Element, Layer
+from mconv.errors import Unsupported
+from mconv.ir import dims
+from mconv.ir.dims import Dim
+from mconv.ir.graph import Value
+from mconv.ir.ops.control import loop, make_body
+from mconv.ir.ops.registry import with_axis
+
+_FOREVER = 2**31
+_UNROLLED = "ncnn: a fixed number of steps, which are written out"
+
+
+def _inner(rule: Element) -> str:
+    return rule.get("internal_layer_id", "")
+
+
+def _outer(layer: Layer, rule: Element, inputs: Sequence[Value]) -> Value:
+    return inputs[layer.input_ids.index(rule.get("external_port_id", ""))]
+
+
+def _by_output(layer: Layer, rules: Sequence[Element]) -> list[Element | None]:
+    """The rule for each output. Old files number the outputs from 0, new ones by their port."""
+    by_id = {rule.get("external_port_id"): rule for rule in rules}
+    uses_ports = by_id.keys() <= {port.id for port in layer.outputs}
+    return [by_id.get(port.id if uses_ports else str(index)) for index, port in enumerate(layer.outputs)]
+
+
+def _pieces(b: Reader, rule: Element, x: Value) -> Value:
+    """The parts that the steps get, stacked along a new first axis."""
+    axis, stride = b.axis(x, int(rule.get("axis", ""))), int(rule.get("stride", "1"))
+    start, end = (bound + (x.shape[axis] + 1) * (bound < 0) for bound in (int(rule.get("start", "0")), int(rule.get("end", "-1"))))
+    if int(rule.get("part_size", abs(stride))) != abs(stride):
+        raise Unsupported("the parts that it takes from an input overlap or leave gaps")
+    x = b.slice(x, axis, *((start, end) if stride > 0 else (end, start)))
+    stack = b.move_axis(b.reshape(x, with_axis(x.shape, axis, -1, abs(stride))), axis, 0)
+    return stack if stride > 0 else b.flip(stack, 0)
+
+
+def _joined(b: Reader, rule: Element, stack: Value) -> Value:
+    if rule.get("axis") is None:
+        return b.take(stack, 0, stack.shape[0] - 1)
+    axis = int(rule.get("axis", "")) % (stack.rank - 1)
+    stack = b.move_axis(stack if int(rule.get("stride", "1")) > 0 else b.flip(stack, 0), 0, axis)
+    return b.reshape(stack, (*stack.shape[:axis], stack.shape[axis] * stack.shape[axis + 1], *stack.shape[axis + 2 :]))
+
+
+def _trip_count(b: Reader, count: Value) -> Dim | None:
+    """A negative count means no limit."""
+    (trips,) = b.as_sizes(count)
+    return None if dims.at_most(trips, -1) else trips + dims.is_less(trips, 0) * _FOREVER
+
+
+@reads("TensorIterator", "Loop", limits=_UNROLLED)
+def read_loop(b: Reader, layer: Layer, *inputs: Value) -> list[Value]:
+    body, rules = layer.body("body"), layer.element.findall("port_map/*")
+    special = {rule.get("purpose"): _inner(rule) for rule in rules if rule.get("purpose")}
+    feeding = [rule for rule in rules if rule.tag == "input" and not rule.get("purpose")]
+    back = {edge.get("to-layer", ""): edge.get("from-layer", "") for edge in layer.element.iterfind("back_edges/edge")}
+    sliced = {_inner(rule): _pieces(b, rule, _outer(layer, rule, inputs)) for rule in feeding if rule.get("axis") is not None}
+    whole = {_inner(rule): _outer(layer, rule, inputs) for rule in feeding if rule.get("axis") is None}
+    carried = {key: value for key, value in whole.items() if key in back}
+    shared = {key: value for key, value in whole.items() if key not in back} | sliced
+    leaving = _by_output(layer, [rule for rule in rules if rule.tag == "output" and not rule.get("purpose")])
+    last_of = {back[key]: index for index, key in enumerate(carried)}
+    collected = [rule for rule in leaving if rule is not None and (rule.get("axis") is not None or _inner(rule) not in last_of)]
+
+    def build(values: list[Value]) -> list[Value]:
+        step, *rest = values
+        arguments = dict(zip([*carried, *shared], rest))
+        arguments |= {key: b.gather(arguments[key], step, 0) for key in sliced}
+        if key := special.get("current_iteration"):
+            counter = body.by_id[key]
+            arguments[key] = b.reshape(b.cast(step, elements.element_type(counter, "element_type")), counter.ints("shape"))
+        results = b.lower_body(body, arguments)
+        goes_on = b.reshape(results[special["execution_condition"]], ()) if "execution_condition" in special else b.const(True)
+        return [goes_on, *(results[back[key]] for key in carried), *(results[_inner(rule)] for rule in collected)]
+
+    trips, condition = (_trip_count(b, inputs[0]), b.reshape(inputs[1], ())) if layer.kind == "loop" else (None, None)
+    for stack in sliced.values():
+        trips = stack.shape[0] if trips is None else dims.minimum(trips, stack.shape[0])
+    results = loop(b, trips, condition, list(carried.values()), list(shared.values()), build)
+    stacks = dict(zip(collected, results[len(carried) :]))
+    return [_joined(b, rule, stacks[rule]) if rule in stacks else results[last_of[_inner(rule)]] for rule in _all_given(leaving)]
+
+
+def _all_given(rules: Sequence[Element | None]) -> list[Element]:
+    if any(rule is None for rule in rules):
+        raise Unsupported("its port map does not cover all its outputs")
+    return [rule for rule in rules if rule is not None]
+
+
+@reads("If", limits="ncnn: branches with results of one shape, which are both computed")
+def read_if(b: Reader, layer: Layer, condition: Value, *others: Value) -> list[Value]:
+    inputs = [condition, *others]
+
+    def branch(side: str, values: Sequence[Value]) -> list[Value]:
+        body: Body = layer.body(f"{side}_body")
+        results = b.lower_body(body, {_inner(rule): _outer(layer, rule, values) for rule in layer.element.iterfind(f"{side}_port_map/input")})
+        return [results[_inner(rule)] for rule in _all_given(_by_output(layer, layer.element.findall(f"{side}_port_map/output")))]
+
+    if condition.const is not None:
+        return branch("then" if condition.uniform() else "else", inputs)
+    then_body, else_body = (make_body(b, inputs, lambda values, side=side: branch(side, values)) for side in ("then", "else"))  # type: ignore[misc]
+    return b.node("If", b.reshape(condition, ()), *inputs, then_body=then_body, else_body=else_body)
+
+
+def _is_zero(value: Value) -> bool:
+    while value.const is None and (step := value.made_by("Expand", "Reshape", "Cast", "Tile")):
+        value = step.x
+    return value.const is not None and not np.any(value.array())
+
+
+@reads("ReadValue", limits="ncnn: a state of fixed size")
+def read_value(b: Reader, layer: Layer, initial: Value | None = None) -> Value:
+    """The state becomes an input, which starts as zeros."""
+    variable = layer.string("variable_id")
+    if b.graph is not b.main:
+        raise Unsupported("it keeps state inside a loop or a branch")
+    stated = [size.strip() for size in layer.string("variable_shape", "").strip("[]").split(",") if size.strip(". ")]
+    if initial is None:
+        if not all(map(str.isdigit, stated)):
+            raise Unsupported("it has neither a fixed shape nor an initial value")
+        initial = b.full([*map(int, stated)], 0, elements.computed_as(elements.element_type(layer, "variable_type", "f32")))
+    # An axis that starts empty grows from call to call.
+    growing = dims.substitute(dims.symbol(f"past{len(b.states)}", low=0), b.known_sizes)
+    state = b.states.setdefault(variable, Value(tuple(growing if size == 0 else size for size in initial.shape), initial.dtype, variable))
+    if _is_zero(initial) or 0 in initial.shape:
+        return state
+    started = b.states.setdefault("", Value((1,), "float32", "started"))
+    b.next_states[""] = b.const([1], "float32")
+    return b.where(b.cast(b.reshape(started, ()), "bool"), state, initial)
+
+
+@reads("Assign")
+def read_assign(b: Reader, layer: Layer, value: Value) -> Value:
+    b.next_states[layer.string("variable_id")] = value
+    return value

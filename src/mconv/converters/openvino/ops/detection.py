@@ -1,0 +1,176 @@
+"""Anchors, the heads of SSD and YOLO, and non-maximum suppression."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from mconv.converters.openvino.lowering import reads
+from mconv.converters.openvino.ops.shapes import index_type
+from mconv.converters.openvino.xml import Layer
+from mconv.errors import Unsupported
+from mconv.ir import dims
+from mconv.ir.builder import Builder
+from mconv.ir.graph import Value, static
+from mconv.ir.ops import detection
+from mconv.ir.ops.indexing import one_hot
+
+_CENTER_SIZE, _CORNER = "caffe.priorboxparameter.center_size", "caffe.priorboxparameter.corner"
+
+
+def _grid(b: Builder, layer_size: Value, image_size: Value) -> tuple[Value, Value, Value]:
+    """The cells' coordinates, and the width and height of the grid and of the image."""
+    (height, width), (image_height, image_width) = b.as_sizes(layer_size, low=1), b.as_sizes(image_size, low=1)
+    return detection.grid_points(b, height, width), detection.pair(b, width, height), detection.pair(b, image_width, image_height)
+
+
+def _variances(layer: Layer) -> tuple[float, ...]:
+    variances = layer.floats("variance", "") or (0.1,)
+    return variances * 4 if len(variances) == 1 else variances
+
+
+def _ratios(layer: Layer) -> list[float]:
+    """The aspect ratios other than 1."""
+    ratios = [1.0]
+    for ratio in layer.floats("aspect_ratio", ""):
+        if all(abs(ratio - known) >= 1e-6 for known in ratios):
+            ratios += [ratio, 1 / ratio] if layer.flag("flip", False) else [ratio]
+    return ratios[1:]
+
+
+def _stretched(size: float, ratios: list[float]) -> list[tuple[float, float]]:
+    return [(size * math.sqrt(ratio), size / math.sqrt(ratio)) for ratio in ratios]
+
+
+def _dense_priors(layer: Layer) -> list[tuple[float, ...]]:
+    """Shift in x and y, width and height of the priors that are spread over each cell."""
+    priors = []
+    for size, density in zip(layer.floats("fixed_size", ""), layer.ints("density", ""), strict=True):
+        step = int(size / density)
+        shifts = [step / 2 + index * step - int(size) // 2 for index in range(density)]
+        extents = _stretched(size, list(layer.floats("fixed_ratio", ""))) or [(int(size), int(size)), *_stretched(size, _ratios(layer))]
+        priors += [(x, y, *extent) for extent in extents for y in shifts for x in shifts]
+    return priors
+
+
+@reads("PriorBox")
+def read_prior_box(b: Builder, layer: Layer, layer_size: Value, image_size: Value) -> Value:
+    points, cells, image = _grid(b, layer_size, image_size)
+    sizes, larger, step = layer.floats("min_size", ""), layer.floats("max_size", ""), layer.number("step", 0)
+    is_absolute = layer.flag("scale_all_sizes", True)
+    if not is_absolute:  # MXNet's form measures by the image's height
+        height = float(b.take(image, 0, 1).array("the image size"))
+        sizes, step = tuple(size * height for size in sizes), height / float(b.take(cells, 0, 1).array("the grid size")) if step == -1 else step * height
+    centres = b.mul(b.add(points, layer.number("offset")), step) if step else b.mul(b.add(points, 0.5), b.div(image, cells))
+    extents: list[tuple[float, ...]] = []
+    for index, size in enumerate(sizes):
+        square = [(math.sqrt(size * other),) * 2 for other in larger[index : index + 1]]
+        others = _stretched(size if is_absolute else sizes[0], _ratios(layer)) if is_absolute or index == len(sizes) - 1 else []
+        extents += [(size, size), *([*square, *others] if layer.flag("min_max_aspect_ratios_order", True) else [*others, *square])]
+    dense = _dense_priors(layer)
+    priors = np.array(dense + [(0, 0, *extent) for extent in extents])
+    result = detection.prior_boxes(b, b.add(centres, priors[:, :2]), priors[:, 2:], image, layer.flag("clip", False), _variances(layer))
+    if not dense:
+        return result
+    # The spread priors never reach outside the image.
+    is_dense, is_near = np.arange(len(priors))[:, None] < len(dense), np.array([True, True, False, False])
+    boxes, variances = b.split(b.reshape(result, (2, -1, len(priors), 4)), 2, 0)
+    boxes = b.apply("Min", b.apply("Max", boxes, np.where(is_dense & is_near, 0, -np.inf)), np.where(is_dense & ~is_near, 1, np.inf))
+    return b.reshape(b.concat([boxes, variances], 0), result.shape)
+
+
+@reads("PriorBoxClustered")
+def read_clustered_priors(b: Builder, layer: Layer, layer_size: Value, image_size: Value) -> Value:
+    points, cells, image = _grid(b, layer_size, image_size)
+    steps = np.array([layer.number(key, 0) or layer.number("step", 0) for key in ("step_w", "step_h")])
+    centres = b.mul(b.add(points, layer.number("offset")), steps if steps.any() else b.div(image, cells))
+    extents = np.array([layer.floats("width"), layer.floats("height")]).T
+    return detection.prior_boxes(b, centres, extents, image, layer.flag("clip", True), _variances(layer))
+
+
+def _limit(layer: Layer, key: str) -> int | None:
+    first = layer.ints(key, "-1")[0]
+    return first if first >= 0 else None
+
+
+@reads("DetectionOutput", limits="three inputs. ncnn: one image, shared boxes, background 0, no clip_after_nms and no decrease_label_id")
+def read_detection_output(b: Builder, layer: Layer, offsets: Value, scores: Value, priors: Value) -> Value:
+    batch, width = static(offsets.shape[0], "the batch"), 4 if layer.flag("normalized", False) else 5
+    priors = b.slice(b.reshape(priors, (*priors.shape[:2], -1, width)), 3, width - 4, width) if width == 4 else _normalized(b, layer, priors)
+    count = static(priors.shape[2], "the number of priors")
+    offsets, scores = b.reshape(offsets, (batch, count, -1, 4)), b.reshape(scores, (batch, count, -1))
+    top_k, keep_top_k = _limit(layer, "top_k"), _limit(layer, "keep_top_k")
+    images = [_detect(b, layer, *(b.take(value, 0, index % value.shape[0]) for value in (offsets, scores, priors))) for index in range(batch)]
+    return b.op("PadDetections", *images, rows=batch * (keep_top_k or (top_k or count) * scores.shape[2]))
+
+
+def _normalized(b: Builder, layer: Layer, priors: Value) -> Value:
+    """Priors in pixels have five numbers, of which the first is the image's."""
+    if priors.shape[1] != 1:
+        raise Unsupported("its priors are in pixels and come with variances")
+    image = np.array([layer.integer("input_width", 1), layer.integer("input_height", 1)] * 2)
+    return b.div(b.slice(b.reshape(priors, (priors.shape[0], 1, -1, 5)), 3, 1, 5), image)
+
+
+def _detect(b: Builder, layer: Layer, offsets: Value, scores: Value, priors: Value) -> Value:
+    """For one image: offsets (priors, 1 or classes, 4), scores (priors, classes), priors (1 or 2, priors, 4)."""
+    limits = {key: _limit(layer, key) for key in ("top_k", "keep_top_k")}
+    settings = {"overlap": layer.number("nms_threshold"), "least_score": layer.number("confidence_threshold", 0), **limits}
+    is_centred = layer.choice("code_type", (_CENTER_SIZE, _CORNER), _CORNER) == _CENTER_SIZE
+    anchors, background = b.take(priors, 0, 0), layer.integer("background_label_id", 0)
+    variances = b.full(anchors.shape, 1) if layer.flag("variance_encoded_in_target", False) else b.take(priors, 0, 1)
+    offsets = b.squeeze(offsets, 1) if layer.flag("share_location", True) else b.transpose(offsets, (1, 0, 2))
+    boxes = detection.shift_boxes(b, anchors, b.mul(offsets, variances)) if is_centred else b.add(anchors, b.mul(offsets, variances))
+    boxes = b.clip(boxes, 0, 1) if layer.flag("clip_before_nms", False) else boxes
+    if layer.flag("decrease_label_id", False):
+        rows = detection.select_detections(b, boxes, _best_classes(b, scores, limits["top_k"]), background=0, **settings)  # type: ignore[arg-type]
+        rows = b.sub(rows, np.array([1, 0, 0, 0, 0, 0]))
+    elif boxes.rank == 3 or background != 0:
+        rows = detection.select_detections(b, boxes, scores, background=background, **settings)  # type: ignore[arg-type]
+    else:
+        if not is_centred or layer.flag("clip_before_nms", False):  # boxes that are done need no further shift
+            anchors, offsets = boxes, b.full(boxes.shape, 0)
+        rows = b.op("DetectionOutput", offsets, scores, b.stack([anchors, variances], 0), **settings)
+    if layer.flag("clip_after_nms", False):
+        return b.concat([b.slice(rows, 1, 0, 2), b.clip(b.slice(rows, 1, 2, 6), 0, 1)], 1)
+    return rows
+
+
+def _best_classes(b: Builder, scores: Value, top_k: int | None) -> Value:
+    """MXNet's way: a prior counts for its best class only, and `top_k` is over all classes."""
+    objects = b.pad(b.slice(scores, 1, 1, scores.shape[1]), [(1, 0)], value=-1)
+    peaks = b.reduce("Max", objects, [1])
+    least = b.reduce("Min", detection.best(b, b.squeeze(peaks, 1), top_k)[0], [0])
+    is_best = one_hot(b, b.squeeze(b.op("ArgMax", objects, axis=1), 1), scores.shape[1])
+    return b.where(b.op("And", is_best, b.op("GreaterOrEqual", peaks, least)), scores, -1)
+
+
+@reads("NonMaxSuppression", not_in_ncnn="its output size depends on the data", limits="not soft NMS")
+def read_nms(b: Builder, layer: Layer, boxes: Value, scores: Value, *options: Value) -> list[Value]:
+    if any(sigma.uniform() != 0 for sigma in options[3:]):
+        raise Unsupported("it is soft NMS, which ONNX lacks")
+    given = [*options[:3], *[b.const(0, "float32")] * (3 - len(options))]
+    most, overlap, least = (b.reshape(b.cast(value, dtype), (1,)) for value, dtype in zip(given, ("int64", "float32", "float32")))
+    centered = layer.choice("box_encoding", ("corner", "center"), "corner") == "center"
+    kept = b.op("NonMaxSuppression", boxes, scores, most, overlap, least, centered=centered)
+    confidence = b.op("GatherND", scores, kept, batch_dims=0)
+    if layer.flag("sort_result_descending", True):
+        confidence, order = detection.best(b, confidence, None)
+        kept = b.gather(kept, order, 0)
+    if layer.opset < 5:  # the old forms fill a table of fixed size with -1
+        rows = dims.minimum(b.as_sizes(most, low=0)[0], boxes.shape[1]) * (1 if layer.opset < 4 else scores.shape[0] * scores.shape[1])
+        return [b.cast(b.slice(b.pad(kept, [(0, rows), (0, 0)], value=-1), 0, 0, rows), index_type(layer))]
+    scored = b.concat([b.cast(b.slice(kept, 1, 0, 2), "float32"), b.unsqueeze(confidence, 1)], 1)
+    return [b.cast(kept, index_type(layer)), scored, b.cast(b.sizes(kept.shape[:1]), index_type(layer))]
+
+
+@reads("RegionYolo")
+def read_region_yolo(b: Builder, layer: Layer, x: Value) -> Value:
+    coords, classes, has_softmax = layer.integer("coords"), layer.integer("classes"), layer.flag("do_softmax", True)
+    fields = b.reshape(x, (x.shape[0], -1, coords + 1 + classes, x.shape[2] * x.shape[3]))
+    centre, size, presence, scores = b.split(fields, [2, coords - 2, 1, classes], 2)
+    scores = b.op("Softmax", scores, axis=2) if has_softmax else b.op("Sigmoid", scores)
+    y = b.concat([b.op("Sigmoid", centre), size, b.op("Sigmoid", presence), scores], 2)
+    first, last = b.axis(x, layer.integer("axis")), b.axis(x, layer.integer("end_axis"))
+    return b.reshape(y, (*x.shape[:first], -1, *x.shape[last + 1 :]) if has_softmax else x.shape)

@@ -1,0 +1,201 @@
+"""Constants, conversions, arithmetic, logic, activations and FakeQuantize."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from mconv.converters.openvino import elements
+from mconv.converters.openvino.lowering import Reader, number, reads
+from mconv.converters.openvino.xml import Layer
+from mconv.errors import Unsupported
+from mconv.ir.builder import Builder
+from mconv.ir.graph import Node, Value
+from mconv.ir.ops.elementwise import round_half_away
+from mconv.ir.ops.quantization import expand_fake_quantize
+from mconv.ir.tensors import bits, is_float, numpy_type
+
+_SAME_NAME = "Abs Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Floor Log Mish Sigmoid Sign Sin Sinh Sqrt Tan Tanh"
+_UNARY = {name: name for name in _SAME_NAME.split()} | {"Ceiling": "Ceil", "Negative": "Neg", "ReLU": "Relu", "SoftPlus": "Softplus"}
+_BINARY = {
+    "Add": "Add", "Subtract": "Sub", "Multiply": "Mul", "Divide": "Div", "Maximum": "Max", "Minimum": "Min",
+    "Power": "Pow", "Mod": "FMod", "FloorMod": "Mod", "Equal": "Equal", "NotEqual": "Equal", "Greater": "Greater",
+    "GreaterEqual": "GreaterOrEqual", "Less": "Less", "LessEqual": "LessOrEqual", "SquaredDifference": "Sub",
+}  # fmt: skip
+_LOGIC = {"LogicalAnd": "And", "LogicalOr": "Or", "LogicalXor": "Xor", "Xor": "Xor", "LogicalNot": "Not"}
+_BITWISE = {"BitwiseAnd": "And", "BitwiseOr": "Or", "BitwiseXor": "Xor", "BitwiseNot": "Not"}
+_OPS = {name.lower(): op for name, op in (_UNARY | _BINARY | _LOGIC | _BITWISE).items()}
+_NO_NAN = "ncnn's kernels keep neither NaN nor infinities"
+
+
+@reads("Const", limits="not of the types u3, u6 and string")
+def read_const(b: Reader, layer: Layer) -> Value:
+    return elements.read_constant(b, layer, b.weights)
+
+
+@reads("Identity")
+def read_identity(b: Builder, layer: Layer, x: Value) -> Value:
+    return x
+
+
+def convert(b: Builder, x: Value, dtype: str) -> Value:
+    """The CPU plugin saturates where a narrow integer type would overflow."""
+    if bits(dtype) == 4:
+        raise Unsupported(f"no target computes in {dtype}")
+    if "int" in dtype and bits(dtype) < 32 and not np.can_cast(numpy_type(x.dtype), dtype):
+        x = b.clip(widened(b, x), np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return b.cast(x, elements.computed_as(dtype))
+
+
+def widened(b: Builder, x: Value) -> Value:
+    """Runtimes have few kernels for narrow integers."""
+    return b.cast(x, "int32") if not is_float(x.dtype) and bits(x.dtype) < 32 else x
+
+
+@reads("Convert")
+def read_convert(b: Builder, layer: Layer, x: Value) -> Value:
+    return convert(b, x, elements.element_type(layer, "destination_type"))
+
+
+@reads("ConvertLike")
+def read_convert_like(b: Builder, layer: Layer, x: Value, like: Value) -> Value:
+    return convert(b, x, like.dtype)
+
+
+@reads("ConvertPromoteTypes", limits="two tensors of one signedness, or with a float among them")
+def read_promote_types(b: Builder, layer: Layer, x: Value, y: Value) -> list[Value]:
+    kinds = {numpy_type(value.dtype).kind for value in (x, y)}
+    if kinds == {"i", "u"} or (layer.flag("pytorch_scalar_promotion", False) and "f" not in kinds and (x.rank == 0) != (y.rank == 0)):
+        raise Unsupported(f"mconv does not promote {x.dtype} and {y.dtype} under these rules")
+    return [b.cast(value, "float32" if "f" in kinds else np.promote_types(x.dtype, y.dtype).name) for value in (x, y)]
+
+
+@reads(*_UNARY)
+def read_unary(b: Builder, layer: Layer, x: Value) -> Value:
+    op = _OPS[layer.kind]
+    if is_float(x.dtype):
+        return b.op(op, x)
+    if op in ("Floor", "Ceil"):
+        return x
+    if op not in ("Abs", "Neg", "Sign", "Relu"):
+        raise Unsupported(f"its input is {x.dtype}, for which runtimes round the result differently")
+    return convert(b, b.apply("Max", widened(b, x), 0) if op == "Relu" else b.op(op, widened(b, x)), x.dtype)
+
+
+def _require_numpy_broadcast(layer: Layer) -> None:
+    layer.choice("auto_broadcast", ("numpy", "none", "explicit"), "numpy")
+
+
+@reads(*_BINARY, limits="not auto_broadcast=pdpd")
+def read_binary(b: Builder, layer: Layer, x: Value, y: Value) -> Value:
+    _require_numpy_broadcast(layer)
+    op = "FloorDiv" if layer.kind == "divide" and not is_float(x.dtype) and layer.flag("m_pythondiv", True) else _OPS[layer.kind]
+    result = b.op(op, widened(b, x), widened(b, y))
+    if result.dtype == "bool":
+        return b.op("Not", result) if layer.kind == "notequal" else result
+    return convert(b, b.mul(result, result) if layer.kind == "squareddifference" else result, x.dtype)
+
+
+@reads(*_LOGIC)
+def read_logic(b: Builder, layer: Layer, x: Value, y: Value | None = None) -> Value:
+    _require_numpy_broadcast(layer)
+    return b.cast(b.op(_OPS[layer.kind], *(b.cast(value, "bool") for value in (x, y) if value)), x.dtype)
+
+
+@reads(*_BITWISE, limits="ncnn: booleans only")
+def read_bitwise(b: Builder, layer: Layer, x: Value, y: Value | None = None) -> Value:
+    _require_numpy_broadcast(layer)
+    return b.op(("" if x.dtype == "bool" else "Bitwise") + _OPS[layer.kind], *filter(None, (x, y)))
+
+
+@reads("BitwiseLeftShift", "BitwiseRightShift", limits="int32 and int64")
+def read_shift(b: Builder, layer: Layer, x: Value, places: Value) -> Value:
+    _require_numpy_broadcast(layer)
+    if x.dtype not in ("int32", "int64"):
+        raise Unsupported(f"mconv does not shift {x.dtype}")
+    return b.op("Mul" if layer.kind == "bitwiseleftshift" else "FloorDiv", x, b.apply("Pow", 2, places))
+
+
+@reads("Select")
+def read_select(b: Builder, layer: Layer, condition: Value, x: Value, y: Value) -> Value:
+    _require_numpy_broadcast(layer)
+    return b.where(b.cast(condition, "bool"), x, y)
+
+
+@reads("IsNaN", "IsInf", "IsFinite", not_in_ncnn=_NO_NAN)
+def read_float_test(b: Builder, layer: Layer, x: Value) -> Value:
+    if layer.kind == "isinf":
+        return b.op("IsInf", x, **{key: int(layer.flag(key, True)) for key in ("detect_negative", "detect_positive")})
+    return b.op("IsNaN", x) if layer.kind == "isnan" else b.op("Not", b.op("Or", b.op("IsNaN", x), b.op("IsInf", x)))
+
+
+@reads("Round")
+def read_round(b: Builder, layer: Layer, x: Value) -> Value:
+    to_even = layer.choice("mode", ("half_to_even", "half_away_from_zero"), "half_to_even") == "half_to_even"
+    return x if not is_float(x.dtype) else b.op("Round", x) if to_even else round_half_away(b, x)
+
+
+@reads("Clamp")
+def read_clamp(b: Builder, layer: Layer, x: Value) -> Value:
+    low, high = layer.number("min"), layer.number("max")
+    if is_float(x.dtype):
+        return b.clip(x, low, high)
+    limits = np.iinfo(x.dtype)
+    return b.cast(b.clip(widened(b, x), math.ceil(max(low, limits.min)), math.floor(min(high, limits.max))), x.dtype)
+
+
+@reads("Elu")
+def read_elu(b: Builder, layer: Layer, x: Value) -> Value:
+    return b.op("Elu", x, alpha=layer.number("alpha"))
+
+
+@reads("Selu")
+def read_selu(b: Builder, layer: Layer, x: Value, alpha: Value, scale: Value) -> Value:
+    return b.op("Selu", x, alpha=number(alpha, "alpha"), gamma=number(scale, "lambda"))
+
+
+@reads("Gelu")
+def read_gelu(b: Builder, layer: Layer, x: Value) -> Value:
+    is_tanh = layer.opset >= 7 and layer.choice("approximation_mode", ("erf", "tanh"), "erf") == "tanh"
+    return b.op("Gelu", x, approximate="tanh" if is_tanh else "none")
+
+
+@reads("HSigmoid", "HSwish")
+def read_hard_gate(b: Builder, layer: Layer, x: Value) -> Value:
+    return b.op("HardSwish" if layer.kind == "hswish" else "HardSigmoid", x, alpha=1 / 6, beta=0.5)
+
+
+@reads("HardSigmoid")
+def read_hard_sigmoid(b: Builder, layer: Layer, x: Value, alpha: Value, beta: Value) -> Value:
+    return b.op("HardSigmoid", x, alpha=number(alpha, "alpha"), beta=number(beta, "beta"))
+
+
+@reads("Swish")
+def read_swish(b: Builder, layer: Layer, x: Value, beta: Value | None = None) -> Value:
+    return b.op("Swish", x) if beta is None or beta.uniform() == 1 else b.mul(x, b.op("Sigmoid", b.mul(x, beta)))
+
+
+@reads("SoftSign")
+def read_soft_sign(b: Builder, layer: Layer, x: Value) -> Value:
+    return b.div(x, b.add(b.op("Abs", x), 1))
+
+
+@reads("PReLU")
+def read_prelu(b: Builder, layer: Layer, x: Value, slope: Value) -> Value:
+    """A vector as long as axis 1 goes along that axis. Anything else broadcasts from the last."""
+    if slope.rank == 1 and x.rank > 1 and slope.shape[0] != 1 and not isinstance(x.shape[1], int) and slope.shape[0] != x.shape[-1]:
+        b.same_size(x.shape[1], slope.shape[0])
+    return b.op("PRelu", x, b.along(slope, 1, x.rank) if slope.rank == 1 and x.shape[1:2] == slope.shape else slope)
+
+
+@reads("FakeQuantize")
+def read_fake_quantize(b: Builder, layer: Layer, x: Value, low: Value, high: Value, out_low: Value, out_high: Value) -> Value:
+    _require_numpy_broadcast(layer)
+    inputs, levels = [b.cast(value, "float32") for value in (x, low, high, out_low, out_high)], layer.integer("levels")
+    if levels < 2:
+        raise Unsupported(f"it has {levels} levels")
+    if x.const is not None:
+        return expand_fake_quantize(b, Node("FakeQuantize", inputs, {"levels": levels}, b.origins))
+    b.graph.quantized = True
+    return convert(b, b.op("FakeQuantize", *inputs, levels=levels), x.dtype)

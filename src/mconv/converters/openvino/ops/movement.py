@@ -1,0 +1,139 @@
+"""Cutting, joining, padding and shuffling."""
+
+from __future__ import annotations
+
+import itertools
+
+from mconv.converters.openvino.lowering import integers, reads
+from mconv.converters.openvino.xml import Layer
+from mconv.errors import Unsupported
+from mconv.ir import dims
+from mconv.ir.builder import Builder
+from mconv.ir.graph import Value, static
+from mconv.ir.ops.movement import python_slice
+from mconv.ir.ops.registry import with_axis
+
+
+@reads("Concat")
+def read_concat(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
+    return b.concat([x, *others], layer.integer("axis"))
+
+
+@reads("Split")
+def read_split(b: Builder, layer: Layer, x: Value, axis: Value) -> list[Value]:
+    return b.split(x, layer.integer("num_splits"), integers(axis, "its axis")[0])
+
+
+@reads("VariadicSplit")
+def read_variadic_split(b: Builder, layer: Layer, x: Value, axis: Value, lengths: Value) -> list[Value]:
+    at, sizes = b.axis(x, integers(axis, "its axis")[0]), b.as_sizes(lengths, low=0)
+    return b.split(x, [x.shape[at] - dims.total(sizes) - 1 if size == -1 else size for size in sizes], at)
+
+
+@reads("Slice")
+def read_slice(b: Builder, layer: Layer, x: Value, starts: Value, stops: Value, steps: Value, axes: Value | None = None) -> Value:
+    ranges = zip(b.as_sizes(starts), b.as_sizes(stops), integers(steps, "its steps"))
+    for axis, bounds in zip(integers(axes, "its axes") if axes else range(x.rank), ranges):
+        x = python_slice(b, x, axis, *bounds)
+    return x
+
+
+@reads("SliceScatter")
+def read_slice_scatter(b: Builder, layer: Layer, x: Value, updates: Value, starts: Value, stops: Value, steps: Value, axes: Value | None = None) -> Value:
+    count = dims.product(x.shape)
+    places = read_slice(b, layer, b.reshape(b.iota(count, "int64"), x.shape), starts, stops, steps, axes)
+    return b.reshape(b.op("ScatterND", b.reshape(x, (count,)), b.reshape(places, (-1, 1)), b.reshape(updates, (-1,)), reduction="none"), x.shape)
+
+
+@reads("StridedSlice")
+def read_strided_slice(b: Builder, layer: Layer, x: Value, begins: Value, ends: Value, strides: Value | None = None) -> Value:
+    """Each entry cuts one axis, adds one, picks from one, or stands for all axes that no other entry names."""
+    starts, stops = b.as_sizes(begins), b.as_sizes(ends)
+    steps = integers(strides, "its strides") if strides else [1] * len(starts)
+    masks = ("begin", "end", "new_axis", "shrink_axis", "ellipsis")
+    open_start, open_end, new, shrink, ellipsis = ([*layer.ints(f"{name}_mask", ""), *[0] * len(starts)] for name in masks)
+    axis = 0
+    for entry, (start, stop, step) in enumerate(zip(starts, stops, steps)):
+        if ellipsis[entry]:
+            axis = x.rank - sum(not new[later] for later in range(entry + 1, len(starts)))
+        elif new[entry]:
+            x, axis = b.unsqueeze(x, axis), axis + 1
+        elif shrink[entry]:
+            index = 0 if open_start[entry] else start
+            x = b.take(x, axis, index + dims.is_less(index, 0) * x.shape[axis])
+        else:
+            x, axis = python_slice(b, x, axis, None if open_start[entry] else start, None if open_end[entry] else stop, step), axis + 1
+    return x
+
+
+@reads("Reverse")
+def read_reverse(b: Builder, layer: Layer, x: Value, axes: Value) -> Value:
+    listed = integers(axes, "its axes")
+    for axis in set(listed) if layer.choice("mode", ("index", "mask")) == "index" else itertools.compress(range(x.rank), listed):
+        x = b.flip(x, axis)
+    return x
+
+
+@reads("Roll")
+def read_roll(b: Builder, layer: Layer, x: Value, shifts: Value, axes: Value) -> Value:
+    listed, amounts = integers(axes, "its axes"), b.as_sizes(shifts)
+    for axis, amount in zip(listed, itertools.cycle(amounts)):
+        size = x.shape[axis]
+        cut = size - amount % size
+        x = b.concat([b.slice(x, axis, cut, size), b.slice(x, axis, 0, cut)], axis)
+    return x
+
+
+@reads("Pad")
+def read_pad(b: Builder, layer: Layer, x: Value, before: Value, after: Value, value: Value | None = None) -> Value:
+    mode = layer.choice("pad_mode", ("constant", "edge", "reflect", "symmetric"))
+    pairs = list(zip(b.as_sizes(before), b.as_sizes(after), strict=True))
+    if mode != "constant":  # the border comes from the whole axis, before anything is cut off
+        grown = b.pad(x, [(dims.maximum(first, 0), dims.maximum(last, 0)) for first, last in pairs], mode)
+        return b.pad(grown, [(dims.minimum(first, 0), dims.minimum(last, 0)) for first, last in pairs])
+    if value is None or value.const is not None:
+        return b.pad(x, pairs, value=value.array().item() if value else 0)
+    return b.where(b.cast(b.pad(b.full(x.shape, 1), pairs), "bool"), b.pad(x, pairs), b.reshape(value, ()))
+
+
+@reads("DepthToSpace", "SpaceToDepth")
+def read_block_move(b: Builder, layer: Layer, x: Value) -> Value:
+    mode = "DCR" if layer.choice("mode", ("blocks_first", "depth_first")) == "blocks_first" else "CRD"
+    return b.op("DepthToSpace" if layer.kind == "depthtospace" else "SpaceToDepth", x, blocksize=layer.integer("block_size", 1), mode=mode)
+
+
+@reads("SpaceToBatch")
+def read_space_to_batch(b: Builder, layer: Layer, x: Value, block_shape: Value, before: Value, after: Value) -> Value:
+    blocks = integers(block_shape, "its block shape")[1:]
+    x = b.pad(x, list(zip(b.as_sizes(before, low=0), b.as_sizes(after, low=0))))
+    counts = [size // block for size, block in zip(x.shape[1:], blocks, strict=True)]
+    cells = b.reshape(x, (x.shape[0], *itertools.chain(*zip(counts, blocks))))
+    return b.reshape(b.transpose(cells, [*range(2, cells.rank, 2), 0, *range(1, cells.rank, 2)]), (-1, *counts))
+
+
+@reads("BatchToSpace")
+def read_batch_to_space(b: Builder, layer: Layer, x: Value, block_shape: Value, before: Value, after: Value) -> Value:
+    blocks = integers(block_shape, "its block shape")[1:]
+    count = len(blocks)
+    cells = b.transpose(b.reshape(x, (*blocks, -1, *x.shape[1:])), [count, *itertools.chain(*zip(range(count + 1, 2 * count + 1), range(count)))])
+    y = b.reshape(cells, (cells.shape[0], *(size * block for size, block in zip(x.shape[1:], blocks, strict=True))))
+    for axis, (first, last) in enumerate(zip(b.as_sizes(before, low=0), b.as_sizes(after, low=0))):
+        y = b.slice(y, axis, first, y.shape[axis] - last)
+    return y
+
+
+@reads("ShuffleChannels")
+def read_shuffle_channels(b: Builder, layer: Layer, x: Value) -> Value:
+    axis = b.axis(x, layer.integer("axis", 1))
+    grouped = b.reshape(x, with_axis(x.shape, axis, layer.integer("group", 1), -1))
+    return b.reshape(b.move_axis(grouped, axis + 1, axis), x.shape)
+
+
+@reads("ReorgYolo")
+def read_reorg_yolo(b: Builder, layer: Layer, x: Value) -> Value:
+    """Darknet's layer takes the same memory for an image with fewer, larger channels, and splits that."""
+    stride, (batch, channels, height, width) = layer.ints("stride")[0], x.shape
+    if static(channels, "the number of channels") % stride**2:
+        raise Unsupported(f"its {channels} channels are no multiple of {stride**2}")
+    split = b.op("SpaceToDepth", b.reshape(x, (batch, -1, height * stride, width * stride)), blocksize=stride, mode="DCR")
+    return b.reshape(split, (batch, channels * stride**2, height // stride, width // stride))

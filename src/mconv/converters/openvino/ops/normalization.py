@@ -1,0 +1,60 @@
+"""Normalisations."""
+
+from __future__ import annotations
+
+from mconv.converters.openvino.lowering import integers, reads
+from mconv.converters.openvino.xml import Layer
+from mconv.errors import Unsupported
+from mconv.ir.builder import Builder
+from mconv.ir.graph import Value
+from mconv.ir.ops.normalization import standardize, window_lrn
+
+
+@reads("BatchNormInference")
+def read_batch_norm(b: Builder, layer: Layer, first: Value, second: Value, third: Value, mean: Value, variance: Value) -> Value:
+    x, scale, bias = (first, second, third) if layer.opset >= 5 else (third, first, second)
+    return b.op("BatchNormalization", x, scale, bias, mean, variance, epsilon=layer.number("epsilon"))
+
+
+@reads("GroupNormalization")
+def read_group_norm(b: Builder, layer: Layer, x: Value, scale: Value, bias: Value) -> Value:
+    return b.op("GroupNormalization", x, scale, bias, groups=layer.integer("num_groups"), epsilon=layer.number("epsilon"))
+
+
+@reads("MVN")
+def read_mvn(b: Builder, layer: Layer, x: Value, stated_axes: Value | None = None) -> Value:
+    named = integers(stated_axes, "its axes") if stated_axes else layer.ints("reduction_axes", "")
+    if stated_axes is None:  # the old form looks only at whether the channels are among the axes
+        named = range(1 if (1 in named if named else layer.flag("across_channels", False)) else 2, x.rank)
+    axes, epsilon = sorted({b.axis(x, axis) for axis in named}), layer.number("eps")
+    is_inside = layer.choice("eps_mode", ("inside_sqrt", "outside_sqrt"), "inside_sqrt") == "inside_sqrt"
+    if not layer.flag("normalize_variance"):
+        return b.sub(x, b.reduce("Mean", x, axes))
+    if axes and is_inside and axes == list(range(axes[0], x.rank)):
+        return b.op("LayerNormalization", x, None, None, axis=axes[0], epsilon=epsilon)
+    return standardize(b, x, axes, epsilon, is_inside)
+
+
+@reads("NormalizeL2")
+def read_normalize_l2(b: Builder, layer: Layer, x: Value, axes: Value) -> Value:
+    named = integers(axes, "its axes")
+    if not named:
+        return b.cast(b.cast(x, "bool"), "float32")
+    guard = "Add" if layer.choice("eps_mode", ("add", "max")) == "add" else "Max"
+    return b.div(x, b.op("Sqrt", b.apply(guard, b.reduce("SumSquare", x, named), layer.number("eps"))))
+
+
+@reads("GRN")
+def read_grn(b: Builder, layer: Layer, x: Value) -> Value:
+    return b.div(x, b.op("Sqrt", b.add(b.reduce("SumSquare", x, [1]), layer.number("bias"))))
+
+
+@reads("LRN", limits="odd sizes")
+def read_lrn(b: Builder, layer: Layer, x: Value, axes: Value) -> Value:
+    named, size = sorted(b.axis(x, axis) for axis in integers(axes, "its axes")), layer.integer("size")
+    alpha, beta, bias = map(layer.number, ("alpha", "beta", "bias"))
+    if size % 2 == 0:
+        raise Unsupported("its size is even, for which OpenVINO's devices disagree on the window")
+    if named == [1]:
+        return b.op("LRN", x, size=size, alpha=alpha, beta=beta, bias=bias)
+    return window_lrn(b, x, named, size // 2, size // 2, alpha / size ** len(named), beta, bias)

@@ -1,0 +1,64 @@
+"""Recurrent cells and sequences. OpenVINO puts the batch first, and orders LSTM gates f, i, c, o."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from mconv.converters.openvino.lowering import reads
+from mconv.converters.openvino.xml import Layer
+from mconv.errors import Unsupported
+from mconv.ir.builder import Builder
+from mconv.ir.folding import sizes_of
+from mconv.ir.graph import Value
+from mconv.ir.ops.recurrent import USUAL_ACTIVATIONS, recurrent, reorder_gates
+
+_LIMITS = "ncnn: a fixed length, unless it has one sequence, the usual activations and, for GRU, linear_before_reset"
+
+
+def _settings(layer: Layer, op: str) -> dict[str, Any]:
+    activations = tuple(name.strip().capitalize() for name in layer.string("activations", "").split(",") if name.strip())
+    if not set(activations) <= {"Sigmoid", "Tanh", "Relu"} or len(activations) not in (0, len(USUAL_ACTIVATIONS[op])):
+        raise Unsupported(f'mconv does not handle its activations="{layer.string("activations")}"')
+    if layer.flag("input_forget", False):
+        raise Unsupported("mconv does not handle input_forget")
+    return {
+        "activations": activations or USUAL_ACTIVATIONS[op],
+        "clip": layer.number("clip", 0),
+        "linear_before_reset": layer.flag("linear_before_reset", False),
+        "direction": layer.choice("direction", ("forward", "reverse", "bidirectional"), "forward"),
+    }
+
+
+def _run(b: Builder, layer: Layer, x: Value, states: list[Value], lengths: Value | None, weights: list[Value]) -> list[Value]:
+    op = "LSTM" if layer.kind.startswith("lstm") else layer.kind[:3].upper()
+    if len(weights) < 3:
+        raise Unsupported("it lacks some of its inputs")
+    if any(peepholes.const is None or np.any(peepholes.array()) for peepholes in weights[3:]):
+        raise Unsupported("it has peepholes")
+    if op == "LSTM":
+        order = layer.choice("weights_format", ("fico", "icof", "ifco", "ifoc", "iofc"), "fico")
+        weights = [reorder_gates(b, value, [*map(order.index, "iofc")]) for value in weights[:3]]
+    return recurrent(b, op, x, *weights[:3], lengths, *states, **_settings(layer, op))
+
+
+@reads("LSTMCell", "GRUCell", "RNNCell", limits="no peepholes")
+def read_cell(b: Builder, layer: Layer, x: Value, *others: Value) -> list[Value]:
+    count, (x, *rest) = 2 if layer.kind == "lstmcell" else 1, [b.unsqueeze(value, 0) for value in (x, *others)]
+    return [b.squeeze(state, 0) for state in _run(b, layer, x, rest[:count], None, rest[count:])[1:]]
+
+
+@reads("LSTMSequence", "GRUSequence", "RNNSequence", limits=_LIMITS)
+def read_sequence(b: Builder, layer: Layer, x: Value, *others: Value) -> list[Value]:
+    count = 2 if layer.kind == "lstmsequence" else 1
+    states, lengths = [b.transpose(state, (1, 0, 2)) for state in others[:count]], others[count]
+    y, *last = _run(b, layer, b.transpose(x, (1, 0, 2)), states, None if _is_whole(lengths, x) else lengths, list(others[count + 1 :]))
+    return [b.transpose(y, (2, 1, 0, 3)), *(b.transpose(state, (1, 0, 2)) for state in last)]
+
+
+def _is_whole(lengths: Value, x: Value) -> bool:
+    while step := lengths.made_by("Expand", "Reshape", "Cast"):
+        lengths = step.x
+    known = sizes_of(lengths)
+    return known is not None and all(length == x.shape[1] for length in known.ravel().tolist())

@@ -1,0 +1,76 @@
+"""Reductions, softmax, ranking and greedy CTC decoding."""
+
+from __future__ import annotations
+
+from mconv.converters.openvino.lowering import integers, reads
+from mconv.converters.openvino.ops.elementwise import convert, widened
+from mconv.converters.openvino.ops.shapes import index_type
+from mconv.converters.openvino.xml import Layer
+from mconv.ir import dims
+from mconv.ir.builder import Builder
+from mconv.ir.graph import Value
+from mconv.ir.ops.indexing import one_hot
+
+_KINDS = {f"Reduce{kind}": kind for kind in ("Sum", "Prod", "Max", "Min", "Mean", "L1", "L2")} | {"ReduceLogicalAnd": "Min", "ReduceLogicalOr": "Max"}
+
+
+@reads(*_KINDS)
+def read_reduce(b: Builder, layer: Layer, x: Value, axes: Value) -> Value:
+    kind = next(kind for name, kind in _KINDS.items() if name.lower() == layer.kind)
+    return convert(b, b.reduce(kind, widened(b, x), integers(axes, "its axes"), layer.flag("keep_dims", False)), x.dtype)
+
+
+@reads("SoftMax", "LogSoftmax")
+def read_softmax(b: Builder, layer: Layer, x: Value) -> Value:
+    return b.op("Softmax" if layer.kind == "softmax" else "LogSoftmax", x, axis=b.axis(x, layer.integer("axis", 1)))
+
+
+@reads("CumSum")
+def read_cum_sum(b: Builder, layer: Layer, x: Value, axis: Value | None = None) -> Value:
+    at, backwards = b.axis(x, integers(axis, "its axis")[0] if axis else 0), layer.flag("reverse", False)
+    y = widened(b, b.flip(x, at) if backwards else x)
+    if layer.flag("exclusive", False):
+        y = b.pad(y, [(1, -1) if other == at else (0, 0) for other in range(x.rank)]) if x.shape[at] != 1 else b.mul(y, 0)
+    y = convert(b, b.op("CumSum", y, axis=at), x.dtype)
+    return b.flip(y, at) if backwards else y
+
+
+@reads("TopK", limits="ncnn: k = 1")
+def read_top_k(b: Builder, layer: Layer, x: Value, k: Value) -> list[Value]:
+    axis, largest = b.axis(x, layer.integer("axis")), layer.choice("mode", ("max", "min")) == "max"
+    count = dims.minimum(b.as_sizes(k, low=0)[0], x.shape[axis])
+    values, indices = b.node("TopK", widened(b, x), k=count, axis=axis, largest=largest)
+    if layer.choice("sort", ("value", "index", "none")) == "index" and count != 1:
+        indices, order = b.node("TopK", indices, k=count, axis=axis, largest=False)
+        values = b.op("GatherElements", values, order, axis=axis)
+    return [b.cast(values, x.dtype), b.cast(indices, index_type(layer, "index_element_type", "i32"))]
+
+
+def _decode(b: Builder, scores: Value, running: Value, blank: Value, merge: bool) -> tuple[Value, Value]:
+    """For scores (batch, steps, classes): the best classes without blanks and repeats, filled up with -1, and their count."""
+    best = b.cast(b.squeeze(b.op("ArgMax", scores, axis=2), 2), "float32")
+    kept = b.op("And", running, b.op("Not", b.op("Equal", best, blank)))
+    if merge:
+        previous = b.slice(b.pad(best, [(1, 0)], value=-1), 1, 0, best.shape[1])
+        kept = b.op("And", kept, b.op("Not", b.op("Equal", best, previous)))
+    kept = b.cast(kept, "float32")
+    places = b.cast(one_hot(b, b.sub(b.op("CumSum", kept, axis=1), 1), best.shape[1]), "float32")
+    packed = b.op("MatMul", b.unsqueeze(b.mul(b.add(best, 1), kept), 1), places)
+    return b.sub(b.squeeze(packed, 1), 1), b.reduce("Sum", kept, [1], keepdims=False)
+
+
+@reads("CTCGreedyDecoder")
+def read_ctc_decoder(b: Builder, layer: Layer, scores: Value, mask: Value) -> Value:
+    """A sequence ends at the first 0 of its mask."""
+    stops = b.op("CumSum", b.cast(b.apply("Equal", b.transpose(mask, (1, 0)), 0), "float32"), axis=1)
+    blank = b.value(scores.shape[2] - 1, "float32")
+    classes, _ = _decode(b, b.transpose(scores, (1, 0, 2)), b.apply("Less", stops, 0.5), blank, layer.flag("ctc_merge_repeated", True))
+    return b.unsqueeze(classes, 2, 3)
+
+
+@reads("CTCGreedyDecoderSeqLen")
+def read_ctc_decoder_with_lengths(b: Builder, layer: Layer, scores: Value, lengths: Value, blank: Value | None = None) -> list[Value]:
+    running = b.op("Less", b.iota(scores.shape[1]), b.unsqueeze(b.cast(lengths, "float32"), 1))
+    blank = b.reshape(b.cast(blank, "float32"), ()) if blank else b.value(scores.shape[2] - 1, "float32")
+    results = _decode(b, scores, running, blank, layer.flag("merge_repeated", True))
+    return [b.cast(value, index_type(layer, key, "i32")) for value, key in zip(results, ("classes_index_type", "sequence_length_type"))]

@@ -1,0 +1,107 @@
+"""Resizing, warping and colour conversion."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from mconv.converters.openvino.lowering import integers, reads
+from mconv.converters.openvino.ops.elementwise import convert
+from mconv.converters.openvino.xml import Layer
+from mconv.errors import NeedsShape, Unsupported
+from mconv.ir import dims
+from mconv.ir.builder import Builder
+from mconv.ir.dims import Dim
+from mconv.ir.graph import Value
+from mconv.ir.ops.registry import with_axis
+from mconv.ir.ops.sampling import resize
+from mconv.ir.tensors import is_float
+
+_MODES = {"nearest": "nearest", "linear": "linear", "linear_onnx": "linear", "cubic": "cubic", "bilinear_pillow": "linear", "bicubic_pillow": "cubic"}
+_COORDINATES = ("half_pixel", "pytorch_half_pixel", "asymmetric", "tf_half_pixel_for_nn", "align_corners")
+_ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "simple")
+_SIZE_SLACK = 1e-5  # OpenVINO adds this to a scale, so that 1/3 of 9 is 3
+# From (Y - 16, U - 128, V - 128) to red, green and blue, after BT.601.
+_YUV_TO_RGB = np.array([[1.164, 0, 1.596], [1.164, -0.391, -0.813], [1.164, 2.018, 0]])
+
+
+def _scaled_size(size: Dim, scale: float) -> Dim:
+    if isinstance(size, int):
+        return math.floor(np.float32(size) * (np.float32(scale) + np.float32(_SIZE_SLACK)))
+    exact = Fraction(scale).limit_denominator(64)
+    if abs(exact - Fraction(scale)) > 1e-7:
+        raise NeedsShape(f"it scales by {scale:g}, so its output size depends on float rounding")
+    return math.floor(size * exact)  # type: ignore[arg-type]
+
+
+@reads("Interpolate", limits="scales must be constants; not mode=area")
+def read_interpolate(b: Builder, layer: Layer, x: Value, target: Value, *others: Value) -> Value:
+    pads = (layer.ints(key, "") + (0,) * x.rank for key in ("pads_begin", "pads_end"))
+    padded = b.pad(b.cast(x, "float32"), list(zip(*pads))[: x.rank])
+    by_scales = layer.opset >= 4 and layer.choice("shape_calculation_mode", ("sizes", "scales")) == "scales"
+    if 4 <= layer.opset < 11:
+        target, others = others[0] if by_scales else target, others[1:]
+    named = layer.ints("axes") if layer.opset < 4 else integers(others[0], "its axes") if others else range(x.rank)
+    axes, sizes, scales = [b.axis(x, axis) for axis in named], list(padded.shape), [1.0] * x.rank
+    if by_scales and target.const is None:
+        raise NeedsShape("its scales are computed while the model runs")
+    for axis, amount in zip(axes, target.array().ravel().tolist() if by_scales else b.as_sizes(target, low=1), strict=True):
+        sizes[axis], scales[axis] = (_scaled_size(sizes[axis], amount), amount) if by_scales else (amount, 1.0)
+    y = _resize(b, layer, padded, sizes, tuple(scales) if by_scales else None, axes)
+    return y if is_float(x.dtype) else convert(b, b.op("Round", y), x.dtype)
+
+
+def _resize(b: Builder, layer: Layer, x: Value, sizes: Sequence[Dim], scales: tuple[float, ...] | None, axes: list[int]) -> Value:
+    stated = layer.choice("mode", _MODES)
+    options: dict[str, Any] = {"scales": scales, "cubic_a": layer.number("cube_coeff", -0.75)}
+    if layer.opset < 4:
+        coordinates, rounding = "align_corners" if layer.flag("align_corners", True) else "asymmetric", "simple"
+    else:
+        coordinates = layer.choice("coordinate_transformation_mode", _COORDINATES, "half_pixel")
+        rounding = layer.choice("nearest_mode", _ROUNDINGS, "round_prefer_floor")
+    if stated.endswith("pillow"):
+        return resize(b, x, sizes, _MODES[stated], "half_pixel", **options, antialias=True, exclude_outside=True)
+    if stated == "linear" and layer.opset >= 4 and layer.flag("antialias", False):
+        trends = {_shrinks(x.shape[axis], sizes[axis]) for axis in axes if x.shape[axis] != sizes[axis]}
+        if len(trends) > 1:
+            raise Unsupported("it has antialias, and shrinks one axis while it enlarges another")
+        options |= {"antialias": True in trends, "exclude_outside": True in trends}
+    if stated != "nearest" or rounding != "simple":
+        return resize(b, x, sizes, _MODES[stated], coordinates, **options, rounding=rounding)
+    # "simple" rounds up where it shrinks, and down elsewhere.
+    for axis in (axis for axis in axes if _shrinks(x.shape[axis], sizes[axis])):
+        only = scales and with_axis((1.0,) * x.rank, axis, scales[axis])
+        x = resize(b, x, with_axis(x.shape, axis, sizes[axis]), "nearest", coordinates, scales=only, rounding="ceil")
+        scales = scales and with_axis(scales, axis, 1.0)  # type: ignore[assignment,arg-type]
+    return resize(b, x, sizes, "nearest", coordinates, scales=scales, rounding="floor")
+
+
+def _shrinks(size: Dim, new: Dim) -> bool:
+    if not dims.at_most(size, new) and not dims.at_most(new, size):
+        raise NeedsShape("what it does depends on whether it shrinks or enlarges")
+    return not dims.at_most(size, new)
+
+
+@reads("GridSample")
+def read_grid_sample(b: Builder, layer: Layer, x: Value, grid: Value) -> Value:
+    mode = layer.choice("mode", ("bilinear", "bicubic", "nearest"), "bilinear").removeprefix("bi")
+    padding = layer.choice("padding_mode", ("zeros", "border", "reflection"), "zeros")
+    return b.op("GridSample", x, grid, mode=mode, padding=padding, align_corners=layer.flag("align_corners", False))
+
+
+@reads("NV12toRGB", "NV12toBGR", "I420toRGB", "I420toBGR")
+def read_yuv(b: Builder, layer: Layer, image: Value, *planes: Value) -> Value:
+    luma, *chroma = (b.cast(value, "float32") for value in (image, *planes))
+    batch, height, width, _ = luma.shape
+    if not planes:  # the colour planes follow below the picture
+        height = height * 2 // 3
+        luma, rest = b.split(luma, [height, luma.shape[1] - height], 1)
+        chroma = [rest] if layer.kind.startswith("nv12") else b.split(b.reshape(rest, (batch, 2, -1)), 2, 1)
+    colour = b.concat([b.reshape(plane, (batch, height // 2, 1, width // 2, 1, -1)) for plane in chroma], -1)
+    yuv = b.concat([b.sub(luma, 16), b.sub(b.reshape(b.expand(colour, (2, 1, 2, 1)), (batch, height, width, 2)), 128)], -1)
+    rgb = b.clip(b.op("Linear", yuv, b.const(_YUV_TO_RGB[:: 1 if layer.kind.endswith("rgb") else -1], "float32"), None), 0, 255)
+    return rgb if is_float(image.dtype) else b.cast(b.op("Round", rgb), image.dtype)

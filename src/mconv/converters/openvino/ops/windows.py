@@ -1,0 +1,130 @@
+"""Convolution and pooling."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from mconv.converters.openvino.lowering import integers, reads
+from mconv.converters.openvino.ops.shapes import index_type
+from mconv.converters.openvino.xml import Layer
+from mconv.errors import Unsupported
+from mconv.ir import dims
+from mconv.ir.builder import Builder
+from mconv.ir.graph import Value, static, static_shape
+from mconv.ir.ops import windows
+from mconv.ir.ops.windows import Pads
+
+
+def _auto_pad(layer: Layer) -> str:
+    return layer.choice("auto_pad", ("explicit", "valid", "same_upper", "same_lower"), "explicit")
+
+
+def _steps(layer: Layer, count: int) -> dict[str, Any]:
+    return {key: layer.ints(key, "") or (1,) * count for key in ("strides", "dilations")}
+
+
+def _stated_pads(layer: Layer, count: int) -> Pads:
+    if _auto_pad(layer) != "explicit":
+        return windows.no_pads(count)
+    return tuple(zip(*(layer.ints(key, "") or (0,) * count for key in ("pads_begin", "pads_end"))))  # type: ignore[arg-type]
+
+
+def _pads(layer: Layer, x: Value, kernel: Sequence[Any], steps: dict[str, Any]) -> Pads:
+    if _auto_pad(layer).startswith("same"):
+        return windows.same_pads(x.shape[2:], windows.extents(kernel, steps["dilations"]), steps["strides"], _auto_pad(layer) == "same_upper")
+    return _stated_pads(layer, len(kernel))
+
+
+def _ungrouped(b: Builder, layer: Layer, filters: Value) -> tuple[Value, int]:
+    if not layer.kind.startswith("group"):
+        return filters, 1
+    return b.reshape(filters, (-1, *filters.shape[2:])), static(filters.shape[0], "the number of groups")
+
+
+@reads("Convolution", "GroupConvolution")
+def read_convolution(b: Builder, layer: Layer, x: Value, filters: Value) -> Value:
+    (filters, groups), steps = _ungrouped(b, layer, filters), _steps(layer, x.rank - 2)
+    if x.dtype != "float32":
+        raise Unsupported(f"its input is {x.dtype}")
+    kernel = static_shape(filters.shape[2:], "its kernel")
+    return b.op("Conv", x, filters, None, pads=_pads(layer, x, kernel, steps), group=groups, **steps)
+
+
+@reads("ConvolutionBackpropData", "GroupConvolutionBackpropData")
+def read_backprop(b: Builder, layer: Layer, x: Value, filters: Value, output_shape: Value | None = None) -> Value:
+    count = x.rank - 2
+    (filters, groups), steps, pads = _ungrouped(b, layer, filters), _steps(layer, count), _stated_pads(layer, count)
+    extras = layer.ints("output_padding", "") or (0,) * count
+    if output_shape:
+        full = windows.spread_sizes(x.shape[2:], windows.extents(filters.shape[2:], steps["dilations"]), steps["strides"], extras)
+        cuts = [size - wanted for size, wanted in zip(full, b.as_sizes(output_shape, low=1), strict=True)]
+        # With same_upper the odd element is cut at the start, the reverse of ONNX.
+        mode = _auto_pad(layer)
+        starts = [dims.maximum(cut + (mode == "same_upper"), 0) // 2 if mode.startswith("same") else before for cut, (before, _) in zip(cuts, pads)]
+        pads = tuple((start, cut - start) for start, cut in zip(starts, cuts))
+    return b.op("ConvTranspose", x, filters, None, pads=pads, output_padding=extras, group=groups, **steps)
+
+
+@reads("DeformableConvolution", limits="bilinear_interpolation_pad=true")
+def read_deformable(b: Builder, layer: Layer, x: Value, offsets: Value, filters: Value, mask: Value | None = None) -> Value:
+    if not layer.flag("bilinear_interpolation_pad", False):
+        raise Unsupported("without bilinear_interpolation_pad it treats the border in a way of its own")
+    steps, groups = _steps(layer, 2), {"group": layer.integer("group", 1), "offset_group": layer.integer("deformable_group", 1)}
+    return b.op("DeformConv", x, filters, offsets, None, mask, pads=_pads(layer, x, filters.shape[2:], steps), **groups, **steps)
+
+
+def _rounded_pads(layer: Layer, x: Value, kernel: Sequence[int], steps: dict[str, Any], pads: Pads) -> Pads:
+    rounding = layer.choice("rounding_type", ("floor", "ceil", "ceil_torch"), "floor")
+    if rounding == "floor" or _auto_pad(layer).startswith("same"):
+        return pads
+    spans = windows.extents(kernel, steps["dilations"])
+    wider = windows.ceil_pads(x.shape[2:], spans, steps["strides"], pads)
+    if rounding == "ceil":
+        return wider
+    # With less than a whole window of padding, no window can lie wholly in it.
+    return tuple((before, dims.minimum(after, span - 1)) for (before, after), span in zip(wider, spans))
+
+
+@reads("MaxPool")
+def read_max_pool(b: Builder, layer: Layer, x: Value) -> list[Value]:
+    kernel = layer.ints("kernel")
+    steps = _steps(layer, len(kernel))
+    pads = _rounded_pads(layer, x, kernel, steps, _pads(layer, x, kernel, steps))
+    floats = b.cast(x, "float32")
+    y = b.cast(b.op("MaxPool", floats, kernel=kernel, pads=pads, **steps), x.dtype)
+    if len(layer.outputs) < 2 or not layer.outputs[1].is_used:
+        return [y]
+    counted = x.shape[b.axis(x, layer.integer("axis", 0)) :]
+    places = b.expand(b.reshape(b.iota(dims.product(counted), "int64"), counted), x.shape)
+    values, places = (windows.unfold(b, b.pad(value, pads, value=fill), kernel, **steps) for value, fill in ((floats, windows.LOWEST), (places, 0)))
+    indices = b.squeeze(b.op("GatherElements", places, b.op("ArgMax", values, axis=2), axis=2), 2)
+    return [y, b.cast(indices, index_type(layer, "index_element_type"))]
+
+
+@reads("AvgPool")
+def read_avg_pool(b: Builder, layer: Layer, x: Value) -> Value:
+    kernel = layer.ints("kernel")
+    steps = _steps(layer, len(kernel))
+    stated = _pads(layer, x, kernel, steps)
+    # Without any pads, the CPU plugin does not count what rounding up adds either.
+    count_pads = not layer.flag("exclude-pad", True) and stated != windows.no_pads(len(kernel))
+    return b.op("AveragePool", x, kernel=kernel, pads=_rounded_pads(layer, x, kernel, steps, stated), count_pads=count_pads, **steps)
+
+
+@reads("AdaptiveAvgPool", "AdaptiveMaxPool", limits="no indices")
+def read_adaptive_pool(b: Builder, layer: Layer, x: Value, sizes: Value) -> Value:
+    return windows.adaptive_pool(b, "MaxPool" if layer.kind == "adaptivemaxpool" else "AveragePool", x, b.as_sizes(sizes, low=1))
+
+
+@reads("ExtractImagePatches")
+def read_image_patches(b: Builder, layer: Layer, x: Value) -> Value:
+    kernel, steps = layer.ints("sizes"), {"strides": layer.ints("strides"), "dilations": layer.ints("rates")}
+    return b.concat(windows.taps(b, b.pad(x, _pads(layer, x, kernel, steps)), kernel, **steps), 1)
+
+
+@reads("Col2Im")
+def read_col2im(b: Builder, layer: Layer, x: Value, sizes: Value, kernel: Value) -> Value:
+    columns = b.reshape(x, (-1, *x.shape[-2:]))
+    y = windows.fold(b, columns, tuple(b.as_sizes(sizes, low=1)), integers(kernel, "its kernel"), pads=_stated_pads(layer, 2), **_steps(layer, 2))
+    return b.reshape(y, (*x.shape[:-2], *y.shape[1:]))

@@ -1,0 +1,209 @@
+"""Lowers an IR file into the shared IR: its interface, its cuts, and the walk over its layers."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+
+from mconv.converters.obstacles import Obstacles
+from mconv.converters.openvino import elements
+from mconv.converters.openvino.lowering import Reader, entry_of
+from mconv.converters.openvino.xml import Layer, OutPort, read_document, split_names
+from mconv.converters.source import Source
+from mconv.errors import ModelError, NeedsShape, Obstacle, Unsupported
+from mconv.ir import dims
+from mconv.ir.dims import Dim
+from mconv.ir.graph import Graph, Origin, Output, Value
+from mconv.results import Port
+from mconv.selection import Selection, StatedShape, require_name
+
+_AXIS_NAMES = {1: "L", 2: "NL", 3: "NLC", 4: "NCHW", 5: "NCDHW"}
+# When OpenVINO loads a v10 file, it changes the types of these outputs.
+_V10_OUTPUTS = {"uint8": "float32", "bool": "float32", "int64": "int32"}
+
+
+class IrSource(Source):
+    def __init__(self, path: Path, weights: Path, selection: Selection, weightless: bool = False) -> None:
+        super().__init__(path, weights, selection)
+        document = read_document(path)
+        self.body, self.version, self.notes, self.damage = document.body, document.version, document.notes, document.damage
+        self.all_layers = [inner for layer in self.body.layers for inner in (layer, *layer.nested_layers())]
+        self.constants = [layer for layer in self.all_layers if layer.kind == "const"]
+        self.is_weightless = weightless and bool(self.constants)
+        self.inputs = [(self._input_name(layer), layer.outputs[0]) for layer in self.body.of_kind("parameter") if layer.outputs]
+        self.outputs = [(self._output_name(layer), layer.inputs[0]) for layer in self.body.of_kind("result") if layer.inputs]
+        if self.damage:
+            if not weightless:
+                raise self.damage
+            return
+        self._cut()
+        self.stated = selection.shapes_of([name for name, _ in self.inputs])
+        if self.is_weightless:
+            self.notes.append(f"without {weights.name}, which also holds axes and shapes, ops are judged by their type alone")
+        else:
+            self._require_weights()
+
+    # Names
+
+    def _port_name(self, port: OutPort) -> str:
+        """In v10 a tensor is also named after its layer."""
+        return port.label if self.version == "10" or port.label in port.names or not port.names else port.names[0]
+
+    def _input_name(self, parameter: Layer) -> str:
+        return self._port_name(parameter.outputs[0])
+
+    def _output_name(self, result: Layer) -> str:
+        return next(iter(split_names(result.element.get("output_names", ""))), None) or self._port_name(result.inputs[0])
+
+    @cached_property
+    def _ports_by_name(self) -> dict[str, set[OutPort]]:
+        """Tensor names come before the names of layers."""
+        named: dict[str, set[OutPort]] = defaultdict(set)
+        labelled: dict[str, set[OutPort]] = defaultdict(set)
+        for port in (port for layer in self.body.layers for port in layer.outputs):
+            labelled[port.label].add(port)
+            for name in port.names:
+                named[name].add(port)
+        return {**labelled, **named, **{name: {port} for name, port in self.outputs}}
+
+    def _find(self, name: str) -> OutPort:
+        require_name(name, self._ports_by_name, "tensor")
+        ports = self._ports_by_name[name]
+        if len(ports) > 1:
+            raise ModelError(f'{len(ports)} tensors are named "{name}"', f"name one by its layer: {', '.join(sorted(port.label for port in ports))}")
+        return next(iter(ports))
+
+    def _unique_name(self, port: OutPort) -> str:
+        return next((name for name in (self._port_name(port), *port.names, port.label) if self._ports_by_name[name] == {port}), "")
+
+    def _cut(self) -> None:
+        entries = [(name, self._find(name)) for name in self.selection.inputs]
+        self.outputs = [(name, self._find(name)) for name in self.selection.outputs] or self.outputs
+        if not self.outputs:
+            raise ModelError(f"{self.path} has no Result layer, so it has no outputs", "name them with --output-tensor")
+        given = {port for _, port in entries}
+        for _, port in self.outputs:
+            port.is_used = True
+        try:
+            ends = [port.layer for _, port in self.outputs if port not in given]
+            self.layers = self.body.needed(ends, given)
+            while writers := [layer for layer in self._assigns_for(self.layers) if layer not in ends]:
+                ends += writers
+                self.layers = self.body.needed(ends, given)
+        except Unsupported as error:
+            raise ModelError(f"{self.path} is damaged: {error}", "get the file again") from None
+        if entries:  # unused inputs stay otherwise
+            self.inputs = entries + [(name, port) for name, port in self.inputs if port.layer in self.layers and port not in given]
+
+    def _assigns_for(self, layers: list[Layer]) -> list[Layer]:
+        variables = {layer.attrs.get("variable_id") for layer in layers if layer.kind == "readvalue"}
+        return [layer for layer in self.body.of_kind("assign") if layer.attrs.get("variable_id") in variables]
+
+    def _require_weights(self) -> None:
+        ends = [(sum(int(layer.attrs[key]) for key in ("offset", "size")), layer) for layer in self.constants if all(layer.attrs.get(key, "").isdigit() for key in ("offset", "size"))]
+        if not ends:
+            return
+        if not self.weights.is_file():
+            raise ModelError(f"the weights {self.weights} are missing", "put the .bin file beside the .xml file, or name it with --weights")
+        size = self.weights.stat().st_size
+        if beyond := [layer for end, layer in ends if end > size]:
+            message = f"{self.weights} has {size:,} bytes, but the model needs {max(end for end, _ in ends):,}; they run out in {beyond[0].origin}"
+            raise ModelError(message, "the file is cut off or belongs to another model; name the right one with --weights")
+
+    # Description
+
+    def origins(self) -> list[Origin]:
+        return [layer.origin for layer in self.body.layers]
+
+    def weight_count(self) -> int:
+        return sum(math.prod(map(int, re.findall(r"\d+", layer.attrs.get("shape", "")))) for layer in self.constants)
+
+    def stated_ports(self) -> tuple[list[Port], list[Port]]:
+        def described(name: str, port: OutPort) -> Port:
+            shape: StatedShape = tuple(int(dim) if dim.isdigit() else "?" for dim in port.dims)
+            return Port(name, shape, elements.port_type(port.precision) or port.precision.lower())
+
+        return [described(*pair) for pair in self.inputs], [described(*pair) for pair in self.outputs]
+
+    def screen(self, target: str) -> list[Obstacle] | None:
+        if self.damage:
+            return [Obstacle(self.path.name, self.damage.message.removeprefix(f"{self.path} "))]
+        if not self.is_weightless:
+            return None
+        obstacles = Obstacles()
+        for layer in (inner for outer in self.layers for inner in (outer, *outer.nested_layers())):
+            with obstacles.at(layer.origin):
+                if layer.kind == "parameter":
+                    elements.element_type(layer, "element_type")
+                elif layer.kind != "result" and (reason := entry_of(layer).not_in_ncnn) and target == "ncnn":
+                    raise Unsupported(reason)
+        return obstacles.found
+
+    # Lowering
+
+    def _make_input(self, index: int, name: str, port: OutPort, sizes: Mapping[str, Dim]) -> Value:
+        if port.layer.kind == "parameter":
+            dtype, written = elements.element_type(port.layer, "element_type"), port.layer.string("shape").strip("[] ")
+        else:
+            dtype, written = elements.computed_as(elements.port_type(port.precision) or "float32"), ",".join(port.dims)
+        if name not in self.stated and written == "...":
+            raise NeedsShape("the file does not state its rank")
+        stated = self.stated.get(name, [size.strip() for size in written.split(",") if size.strip()])
+        is_channels_last = len(stated) == 4 and str(stated[3]) in ("1", "3", "4") and not str(stated[1]).isdigit()
+        letters = "NHWC" if is_channels_last else _AXIS_NAMES.get(len(stated)) or [f"D{axis}_" for axis in range(len(stated))]
+        shape = tuple(dims.substitute(_size(str(size), f"{letter}{index or ''}"), sizes) for size, letter in zip(stated, letters))
+        return Value(shape, elements.computed_as(dtype) if dtype == "bfloat16" or (self.version, dtype) == ("10", "float16") else dtype, name)
+
+    def lower(self, sizes: Mapping[str, Dim]) -> tuple[Graph, Obstacles]:
+        graph, obstacles = Graph(), Obstacles()
+        b, values = Reader(graph, self.weights, sizes), {}
+        for index, (name, port) in enumerate(self.inputs):
+            b.origins = (port.layer.origin,)
+            with obstacles.at(port.layer.origin):
+                graph.inputs.append(self._make_input(index, name, port, sizes))
+                values[port] = b.cast(graph.inputs[-1], elements.computed_as(graph.inputs[-1].dtype))
+        for layer in (layer for layer in self.layers if layer.kind != "parameter"):
+            b.origins = (layer.origin,)
+            with obstacles.at(layer.origin):
+                entry_of(layer)
+                if all(port in values for port in layer.inputs):
+                    for port, value in b.lower(layer, [values[port] for port in layer.inputs]).items():
+                        value.name = value.name or self._unique_name(port)
+                        values.setdefault(port, value)
+                    continue
+            obstacles.stop_at(map(values.get, layer.inputs))
+        obstacles.stop_at(values.get(port) for _, port in self.outputs)
+        graph.outputs = [Output(name, b.cast(values[port], self._output_type(port, values[port]))) for name, port in self.outputs if port in values]
+        _expose_states(b)
+        return graph, obstacles
+
+    def _output_type(self, port: OutPort, value: Value) -> str:
+        if self.version == "10":
+            return _V10_OUTPUTS.get(value.dtype, value.dtype)
+        stated = elements.port_type(port.precision)
+        return stated if stated and stated != "bfloat16" and elements.computed_as(stated) == value.dtype else value.dtype
+
+
+def _size(written: str, default_name: str) -> Dim:
+    """A number, a name, ? or -1, or bounds such as 1..10."""
+    if written.isdigit():
+        return int(written)
+    if bounds := re.fullmatch(r"(\d*)\.\.(\d*)", written):
+        low, high = max(int(bounds[1] or 1), 1), int(bounds[2]) if bounds[2] else math.inf
+        return low if low == high else dims.symbol(default_name, low, high)
+    if written not in ("?", "-1") and not written.isidentifier():
+        raise Unsupported(f'"{written}" in its shape is not a size')
+    return dims.symbol(default_name if written in ("?", "-1") else written)
+
+
+def _expose_states(b: Reader) -> None:
+    graph = b.main
+    graph.inputs += b.states.values()
+    graph.outputs += [Output(f"{state.name}.next", b.next_states.get(variable, state)) for variable, state in b.states.items()]
+    graph.states = len(b.states)
+    if b.states:
+        graph.note(f"the model keeps state: feed its last {graph.states} inputs zeros at first, and then its last {graph.states} outputs")

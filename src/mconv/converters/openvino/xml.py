@@ -1,0 +1,195 @@
+"""Parses the XML of an IR file into layers that know their inputs."""
+
+from __future__ import annotations
+
+import graphlib
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from lxml import etree
+
+from mconv import text
+from mconv.errors import ModelError, Unsupported
+from mconv.ir.graph import Origin
+
+Element: TypeAlias = etree._Element
+VERSIONS = ("10", "11")
+_GET_AGAIN = "get the whole file again; on a web page, use its raw or download link"
+
+
+@dataclass(eq=False)
+class OutPort:
+    """What a layer's output says about itself. OpenVINO ignores `dims` and `precision`, so they are only hints."""
+
+    layer: Layer = field(repr=False)
+    id: str
+    names: list[str]
+    dims: list[str]
+    precision: str
+    is_used: bool = False
+
+    @property
+    def label(self) -> str:
+        """The name that it has by its layer."""
+        return self.layer.name + (f".{self.layer.outputs.index(self)}" if len(self.layer.outputs) > 1 else "")
+
+
+class Layer:
+    """A layer, with typed access to its attributes. One without a default must be there."""
+
+    def __init__(self, element: Element) -> None:
+        self.element = element
+        self.id, self.name, self.type, self.version = (element.get(key, "") for key in ("id", "name", "type", "version"))
+        self.kind = self.type.lower()
+        self.opset = int(match[1]) if (match := re.fullmatch(r"opset(\d+)", self.version)) else 0
+        data = element.find("data")
+        self.attrs: dict[Any, Any] = {} if data is None else dict(data.attrib)
+        self.input_ids = [port.get("id", "") for port in element.iterfind("input/port")]
+        self.inputs: list[OutPort] = []
+        self.outputs = [
+            OutPort(self, port.get("id", ""), split_names(port.get("names", "")), [(dim.text or "").strip() for dim in port.iterfind("dim")], port.get("precision", ""))
+            for port in element.iterfind("output/port")
+        ]
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.id, self.name, f"{self.type}-{self.version}" if self.version else self.type)
+
+    def string(self, key: str, default: str | None = None) -> str:
+        found = self.attrs.get(key, default)
+        if found is None:
+            raise Unsupported(f'it lacks the attribute "{key}"')
+        return str(found).strip()
+
+    def floats(self, key: str, default: str | None = None) -> tuple[float, ...]:
+        try:
+            return tuple(float(item) for item in self.string(key, default).split(",") if item.strip())
+        except ValueError:
+            raise Unsupported(f'its attribute {key}="{self.attrs[key]}" is not numeric') from None
+
+    def ints(self, key: str, default: str | None = None) -> tuple[int, ...]:
+        numbers = self.floats(key, default)
+        if not all(number.is_integer() for number in numbers):
+            raise Unsupported(f'its attribute {key}="{self.attrs[key]}" must be whole')
+        return tuple(map(int, numbers))
+
+    def number(self, key: str, default: float | None = None) -> float:
+        return self._only(key, self.floats(key, None if default is None else str(default)))
+
+    def integer(self, key: str, default: int | None = None) -> int:
+        return self._only(key, self.ints(key, None if default is None else str(default)))
+
+    def _only(self, key: str, numbers: tuple[Any, ...]) -> Any:
+        if len(numbers) != 1:
+            raise Unsupported(f'its attribute {key}="{self.attrs[key]}" must be one number')
+        return numbers[0]
+
+    def flag(self, key: str, default: bool | None = None) -> bool:
+        return self.choice(key, ("true", "false", "1", "0"), None if default is None else str(default)) in ("true", "1")
+
+    def choice(self, key: str, options: Collection[str], default: str | None = None) -> str:
+        chosen = self.string(key, default).lower()
+        if chosen not in options:
+            raise Unsupported(f'mconv does not handle its {key}="{self.attrs.get(key, default)}", only {", ".join(options)}')
+        return chosen
+
+    def body(self, tag: str) -> Body:
+        element = self.element.find(tag)
+        if element is None:
+            raise Unsupported(f"it has no {tag}")
+        body = Body(element)
+        body.link()
+        return body
+
+    def nested_layers(self) -> Iterator[Layer]:
+        return map(Layer, self.element.iterfind(".//layers/layer"))
+
+
+def split_names(names: str) -> list[str]:
+    return [name.replace("\\,", ",") for name in re.split(r"(?<!\\),", names) if name]
+
+
+class Body:
+    """The layers of a model or of a sub-graph, in the order of the file."""
+
+    def __init__(self, element: Element) -> None:
+        self.element = element
+        self.layers = [Layer(child) for child in element.iterfind("layers/layer")]
+        self.by_id = {layer.id: layer for layer in self.layers}
+
+    def of_kind(self, kind: str) -> list[Layer]:
+        return [layer for layer in self.layers if layer.kind == kind]
+
+    def link(self) -> None:
+        if len(self.by_id) < len(self.layers):
+            raise Unsupported(f"{next(layer for layer in self.layers if self.by_id[layer.id] is not layer).origin} shares its id with another layer")
+        ports = {(layer.id, port.id): port for layer in self.layers for port in layer.outputs}
+        feeds = {(edge.get("to-layer"), edge.get("to-port")): (edge.get("from-layer", ""), edge.get("from-port", "")) for edge in self.element.iterfind("edges/edge")}
+        for layer in self.layers:
+            for port_id in layer.input_ids:
+                if (port := ports.get(feeds.get((layer.id, port_id), ("", "")))) is None:
+                    raise Unsupported(f"no edge leads from an existing port to port {port_id} of {layer.origin}")
+                layer.inputs.append(port)
+                port.is_used = True
+
+    def needed(self, results: Collection[Layer], given: Collection[OutPort] = ()) -> list[Layer]:
+        """What `results` depend on, themselves included, in an order in which it can run."""
+        depends: dict[Layer, list[Layer]] = {}
+        waiting = list(results)
+        while waiting:
+            if (layer := waiting.pop()) not in depends:
+                depends[layer] = [port.layer for port in layer.inputs if port not in given]
+                waiting += depends[layer]
+        places = {layer: place for place, layer in enumerate(self.layers)}
+        if all(places[earlier] < places[layer] for layer, others in depends.items() for earlier in others):
+            return sorted(depends, key=places.__getitem__)
+        try:
+            return list(graphlib.TopologicalSorter(depends).static_order())
+        except graphlib.CycleError as error:
+            raise Unsupported(f"{error.args[1][0].origin} depends on itself") from None
+
+
+@dataclass
+class Document:
+    """`damage` is set for a file that can be listed, but not converted."""
+
+    body: Body
+    version: str
+    notes: list[str]
+    damage: ModelError | None = None
+
+
+def read_document(path: Path) -> Document:
+    mended = text.mend_xml(text.read_bytes(path))
+    data, damage = mended.text.encode(errors="replace"), None
+    try:
+        root = etree.fromstring(data, etree.XMLParser(resolve_entities=False))
+    except etree.XMLSyntaxError as error:
+        root = etree.fromstring(data, etree.XMLParser(resolve_entities=False, recover=True))
+        damage = ModelError(f"{path}, line {error.lineno}: the XML is broken: {error.msg}", "correct the line, or get the file again")
+        if root is None:
+            raise damage from None
+    body, version = Body(root), root.get("version", "").strip()
+    if damage and not mended.text.rstrip().endswith("</net>"):
+        damage = ModelError(f"{path} is cut off: it ends {_end_of(mended.text, body)}", _GET_AGAIN)
+    if version not in VERSIONS:
+        hint = "convert the original model again with OpenVINO 2020.1 or later" if version.isdigit() and int(version) < 10 else "save it as v11"
+        damage = ModelError(f"{path} is IR v{version or '?'}, and like OpenVINO mconv reads only v10 and v11", hint)
+    if damage is None:
+        try:
+            body.link()
+        except Unsupported as error:
+            damage = ModelError(f"{path} is damaged: {error}", _GET_AGAIN)
+    return Document(body, version, mended.summary(path), damage)
+
+
+def _end_of(content: str, body: Body) -> str:
+    if body.element.find("edges") is not None:
+        return "after its edges" if content.rfind("</edges>") > content.rfind("<edges") else "inside its list of edges"
+    if not body.layers:
+        return "before its first layer"
+    is_inside = content.rfind("</layer>") < content.rfind("<layer ")
+    return f"{'inside' if is_inside else 'after'} {body.layers[-1].origin} and has no edges"
