@@ -162,6 +162,7 @@ def _parse_row(path: Path, row: text.Row, has_magic: bool) -> Layer:
 def _parse_number(token: str) -> int | float:
     if re.fullmatch(r"[-+]?[0-9]{1,10}", token) and -(2**31) <= int(token) < 2**31:
         return int(token)
+    token = re.sub(r"(\.[0-9]*)f$", r"\1", token)  # some converters wrote C literals
     if re.fullmatch(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?", token) and abs(float(token)) < 3.40283e38:
         return max(-FLOAT_MAX, min(float(token), FLOAT_MAX))
     raise ValueError(f'"{token[:40]}" is not a number that ncnn reads')

@@ -27,12 +27,15 @@ from mconv.schemas.ncnn_weights import Weight
 from mconv.selection import Selection
 
 _SAMPLES = 2048
-_BIAS_SPREAD = 0.15  # enough to pull a signal that has drifted back to its size
+_INPUT_SIZE = 0.3  # of pixels between 0 and 1; a larger input does less harm than a smaller one
+_BIAS_SPREAD = 0.05  # more would drown the part of the signal that comes from the input
+_GATED_SPREAD = 3.0  # where Swish and its kin act like ReLU, which passes every size on alike
 _LOGIT_SPREAD = 0.25  # keeps a softmax or sigmoid from saturating
 _PEAK_OVER_SPREAD = 4.0  # where int8 clips
 _SQUASHING = ("Softmax", "Sigmoid", "TanH", "DetectionOutput")
 _PASSING = ("Split", "Permute", "Reshape", "Flatten", "Concat", "Dropout", "Noop", "Squeeze", "ExpandDims", "Slice", "Crop", "BinaryOp")
-_NORMALIZING = ("LayerNorm", "GroupNorm", "InstanceNorm", "RMSNorm", "MVN", "Embed", "MemoryData", "Input")
+_NORMALIZING = ("LayerNorm", "GroupNorm", "InstanceNorm", "RMSNorm", "MVN", "Embed", "MemoryData")
+_GATED = ("Swish", "HardSwish", "GELU", "Mish", "Clip")
 
 
 def _sigmoid(x: Array) -> Array:
@@ -58,12 +61,20 @@ def _size(sample: Array) -> float:
     return float(np.clip(np.sqrt(np.mean(np.square(sample))), 1e-6, 1e6))
 
 
+def _is_data_vector(weight: Weight) -> bool:
+    """Such a constant may be a factor or a divisor, so it lies around 1."""
+    return weight.role == "data" and max(weight.shape) == math.prod(weight.shape)
+
+
 class _Synthesizer:
     def __init__(self, layers: Sequence[Layer], seed: int) -> None:
         self.seed, self.rng = seed, np.random.default_rng(seed)
         self.samples: dict[str, Array] = {}
         self.logits: set[str] = set()
+        self.gated: set[str] = set()
         for layer in reversed(layers):
+            if layer.kind in _GATED or (layer.kind in ("Split", "BinaryOp", "BatchNorm", "Scale") and not self.gated.isdisjoint(layer.outputs)):
+                self.gated.update(layer.inputs)
             if layer.kind in _SQUASHING or (layer.kind in _PASSING and self.logits.issuperset(layer.outputs)):
                 self.logits.update(layer.inputs)
 
@@ -71,9 +82,11 @@ class _Synthesizer:
         return self.rng.standard_normal(_SAMPLES)
 
     def fill(self, layer: Layer, arrays: list[Weight]) -> None:
-        inputs = [self.rng.permutation(self.samples.get(blob, self._normal())) for blob in layer.inputs] or [self._normal()]
-        is_logit = not self.logits.isdisjoint(layer.outputs) or layer.params.get("activation") == _FUSED.index("Sigmoid")
-        spread, size = _LOGIT_SPREAD if is_logit else 1.0, _size(inputs[0])
+        inputs = [self.samples.get(blob, self._normal()) for blob in layer.inputs] or [self._normal() * _INPUT_SIZE]
+        fused = dict(enumerate(_FUSED)).get(layer.params.get("activation", 0))
+        is_logit = not self.logits.isdisjoint(layer.outputs) or fused == "Sigmoid"
+        is_gated = not self.gated.isdisjoint(layer.outputs) or fused in _GATED
+        spread, size = _LOGIT_SPREAD if is_logit else _GATED_SPREAD if is_gated else 1.0, _size(inputs[0])
         output = self._output(layer, arrays, inputs, spread) if layer.params else inputs[0]
         self.samples.update(dict.fromkeys(layer.outputs, output))
         by_name = {weight.name: weight for weight in arrays}
@@ -89,12 +102,12 @@ class _Synthesizer:
             elif weight.role in ("gain", "slope"):
                 tensor = _random(weight, seed, *((0.2, 0.03) if weight.role == "slope" else (1, 0.1)), "float32")
             else:
-                tensor = _random(weight, seed, 0.5 if weight.role == "data" and max(weight.shape) == math.prod(weight.shape) else 0, spreads[weight.name], "float32")
+                tensor = _random(weight, seed, _is_data_vector(weight), spreads[weight.name], "float32")
             layer.weights[weight.name] = tensor
 
     def _weight_spread(self, layer: Layer, weight: Weight, size: float, spread: float) -> float:
         if weight.role == "data":
-            return 0.1 if max(weight.shape) == math.prod(weight.shape) else min(weight.shape[-2:]) ** -0.5
+            return 0.05 if _is_data_vector(weight) else min(weight.shape[-2:]) ** -0.5
         if weight.role != "weight":
             return 1.0 if weight.role == "table" else _BIAS_SPREAD * spread
         inputs = weight.shape[-1]
@@ -109,8 +122,7 @@ class _Synthesizer:
     def _output(self, layer: Layer, arrays: list[Weight], inputs: list[Array], spread: float) -> Array:
         x, settings = inputs[0], [value for name, value in layer.params.items() if name[0] != "_"]
         if layer.kind == "MemoryData" and arrays:
-            is_vector = max(arrays[0].shape) == math.prod(arrays[0].shape)
-            return 0.5 * is_vector + self._normal() * self._weight_spread(layer, arrays[0], 1, 1)
+            return _is_data_vector(arrays[0]) + self._normal() * self._weight_spread(layer, arrays[0], 1, 1)
         if layer.kind in _NORMALIZING:
             return self._normal()
         if layer.kind in ("LSTM", "GRU", "RNN", "MultiHeadAttention"):
