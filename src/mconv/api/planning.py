@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from itertools import compress
+
 from mconv.checker import InputSpec, ModelFile, Plan
 from mconv.converters.source import port
 from mconv.ir import dims
@@ -29,10 +32,10 @@ def make_plan(graph: Graph, source: ModelFile, target: ModelFile, precision: str
     trials = [[spec(value, sizes) for value in graph.inputs] for sizes in SizeFinder(graph).trials()]
     if graph.states:  # one set of initial states must serve all trials
         trials = [trial for trial in trials if trial[visible:] == trials[0][visible:]]
-    results, varying = [output.value for output in graph.outputs], _depending_on_data(graph)
+    compared = [output.name not in graph.opaque_outputs for output in graph.outputs]
+    results, varying = [output.value for output in compress(graph.outputs, compared)], _depending_on_data(graph)
     return Plan(
-        source,
-        target,
+        *(replace(model, outputs=list(compress(model.outputs, compared))) for model in (source, target)),  # type: ignore[arg-type]
         [trial[:visible] for trial in trials],
         initial_states=trials[0][visible:] if trials else (),
         arithmetic="int8" if graph.quantized or precision == "int8" else "fp16" if precision == "fp16" else "fp32",

@@ -35,7 +35,7 @@ def _pattern(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
     """Between 0 and 1: patches of several sizes, with sharp edges, under fine noise."""
     field = rng.random(shape, "float32")
     long_axes = [axis for axis, size in enumerate(shape) if size >= 16]
-    if not long_axes:
+    if not long_axes or not field.size:
         return field
     field *= 0.25
     for cells, strength in ((3, 1.0), (7, 0.6), (16, 0.4)):

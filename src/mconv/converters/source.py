@@ -57,18 +57,22 @@ class Source(ABC):
     def read(self, one_sample: bool = False) -> Graph:
         """With `one_sample`, a dynamic batch becomes 1, and input sizes that are combined become equal."""
         sizes: dict[str, Dim] = {}
+        assumed: list[str] = []
         graph, obstacles = self.lower(sizes)
         for _ in range(_MOST_ROUNDS):
             more = (_unit_batches(graph) if one_sample else {}) or forced_sizes(graph, one_sample) or self.fallback_sizes(graph, obstacles)
             if not more:
                 break
+            for name, size in more.items() if one_sample and more != forced_sizes(graph) else ():
+                if not isinstance(size, int):
+                    assumed.append(f"the input size {name} is taken to equal {size}; the source would also let one of them be 1")
             sizes = {name: dims.substitute(size, more) for name, size in sizes.items()} | more
             graph, obstacles = self.lower(sizes)
         if obstacles:
             count = len(obstacles.found)
             summary = f"{count} of {len(self.origins())} layers {'stands' if count == 1 else 'stand'} in the way"
             raise obstacles.error(f"{self.path.name} cannot be converted: {summary}", self.advice(obstacles))
-        graph.notes[:0] = self.notes
+        graph.notes[:0] = self.notes + assumed
         return graph
 
 

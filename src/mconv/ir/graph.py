@@ -121,6 +121,8 @@ class Graph:
     nodes: list[Node] = field(default_factory=list)
     # The last `states` outputs feed the last `states` inputs on the next call, starting from zeros.
     states: int = 0
+    # Outputs that the source's runtime keeps in a layout of its own, so that they cannot be compared.
+    opaque_outputs: frozenset[str] = frozenset()
     # Pairs of sizes that must be equal, and pairs that must be equal unless one of them is 1.
     equalities: list[tuple[Dim, Dim]] = field(default_factory=list)
     broadcasts: list[tuple[Dim, Dim]] = field(default_factory=list)

@@ -22,6 +22,11 @@ def input_symbols(graph: Graph) -> list[str]:
     return list(dict.fromkeys(name for value in graph.inputs for dim in value.shape for name in sorted(dims.symbols_in(dim))))
 
 
+def growing_symbols(graph: Graph) -> frozenset[str]:
+    """The lengths of caches, which are 0 on the first call."""
+    return dims.symbols_in([dim for value in graph.inputs for dim in value.shape if dims.bounds(dim)[0] == 0])
+
+
 def forced_sizes(graph: Graph, unify_broadcasts: bool = False) -> dict[str, Dim]:
     """Input symbols that can only be one number, or only equal to an earlier symbol."""
     order = input_symbols(graph)
@@ -63,8 +68,7 @@ class SizeFinder:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.names = input_symbols(graph)
-        growing = dims.symbols_in([value.shape for value in graph.inputs[len(graph.inputs) - graph.states :]])
-        self.empty = growing - dims.symbols_in([value.shape for value in graph.inputs[: len(graph.inputs) - graph.states]])
+        self.empty = growing_symbols(graph)
         sizes = {dim for node in graph.nodes for value in node.outputs for dim in value.shape if isinstance(dim, Sym)}
         demands = [("equal", *pair) for pair in graph.equalities] + [("broadcast", *pair) for pair in graph.broadcasts]
         demands += [("positive", dim, 0) for dim in sizes if not dims.symbols_in(dim) & self.empty]

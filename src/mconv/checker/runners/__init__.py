@@ -58,8 +58,8 @@ def _fit(array: Array, port: Port) -> Array:
             array = array[0]
         elif len(port.shape) == array.ndim + 1:
             array = array[None]
-        else:
-            array = array.reshape([size if isinstance(size, int) else -1 for size in port.shape])
+        elif 0 < len(port.shape) < array.ndim:  # ncnn merges the first axes of a high rank
+            array = array.reshape(-1, *array.shape[array.ndim - len(port.shape) + 1 :])
     return np.array(array, port.dtype, order="C")
 
 

@@ -49,7 +49,7 @@ class NcnnRunner(Runner):
         # Light mode frees a blob after its use, and a cut may ask for it afterwards.
         extractor.set_light_mode(not self.model.is_cut)
         for port, array in zip(self.model.inputs, inputs):
-            if extractor.input(key(port.name), ncnn.Mat(array).clone()):
+            if array.size and extractor.input(key(port.name), ncnn.Mat(array).clone()):  # an empty cache stays unset
                 raise Refused(f'it has no blob "{port.name}"')
         outputs = []
         for name in self.model.outputs:

@@ -54,10 +54,16 @@ def around(shape: Shape, axis: int) -> Layout:
 
 
 def natural(shape: Shape) -> Shape:
-    """The blob that holds a value when nothing else is asked. Inputs and outputs of a model have this shape."""
+    """The blob that holds a value when nothing else is asked. The outputs of a model have this shape."""
     layout = arrange([shape])
     assert layout
     return layout.shape(shape)
+
+
+def entry(shape: Shape) -> Shape:
+    """The blob for an input of a model: without a batch of 1, and with any surplus of axes merged into the first."""
+    shape = shape[1:] if len(shape) > 1 and shape[0] == 1 else shape or (1,)
+    return planes(shape, MOST_AXES - 1) if len(shape) > MOST_AXES else shape
 
 
 def planes(shape: Shape, kept: int) -> Shape:

@@ -50,6 +50,10 @@ class NcnnSource(Source):
         self.output_names = list(selection.outputs) or self._loose_ends()
         self.layers = self._needed_layers()
         self.input_names = self._input_names()
+        caching = [layer for layer in self.layers if layer.params.get("has_cache")]
+        self.caches = {blob for layer in caching for blob in layer.inputs[-2:] + layer.outputs[1:]}
+        if caching:
+            self.notes.append("caches are (heads, tokens, size) and start with 0 tokens; ncnn keeps them in a layout of its own, so they are not compared")
         self.stated = selection.shapes_of(self.input_names)
         if weightless:
             weights.attach_placeholders(self.net, self.types)
@@ -117,6 +121,8 @@ class NcnnSource(Source):
                 continue
             symbols = [f"{letter.upper()}{index or ''}" for letter in AXIS_LETTERS[len(stated) - 1]]
             shape = input_shape(stated[1:], symbols, sizes)
+            if name in self.caches and len(shape) == 3:
+                shape = (shape[0], dims.substitute(dims.symbol(f"past{index}", low=0), sizes), shape[2])
             graph.inputs.append(Value((1, *shape), "int32" if name in integers else "float32", name))
             if len(hint) == len(shape):
                 graph.size_hints |= {symbol: size for symbol, size in zip(map(dims.name_of, shape), hint) if symbol and isinstance(size, int)}
@@ -129,7 +135,7 @@ class NcnnSource(Source):
         return integers
 
     def lower(self, sizes: Mapping[str, Dim]) -> tuple[Graph, Obstacles]:
-        graph, obstacles = Graph(), Obstacles()
+        graph, obstacles = Graph(opaque_outputs=frozenset(self.caches)), Obstacles()
         self._make_inputs(graph, sizes, obstacles)
         has_inputs = not obstacles
         b, values = Builder(graph), {value.name: value for value in graph.inputs}

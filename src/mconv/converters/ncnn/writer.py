@@ -64,7 +64,7 @@ class Writer(Target):
             self._describe_ports(entries, exits)
 
     def _write_input(self, value: Value, table_rows: int) -> Blob:
-        shape = layout.natural(value.shape)
+        shape = layout.entry(value.shape)
         # The outermost size that is set gives the rank, so a hint without it would mislead.
         hint = {letter: size for letter, size in zip(AXIS_LETTERS[len(shape)], shape) if isinstance(size, int) and isinstance(shape[0], int)}
         self._stem = value.name

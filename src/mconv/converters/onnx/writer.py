@@ -18,6 +18,7 @@ from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.dims import Atom, Dim, Sym
 from mconv.ir.graph import Graph, Node, Value
+from mconv.ir.sizing import growing_symbols
 from mconv.ir.tensors import Held, Tensor, bits
 from mconv.passes.liveness import count_uses, needed_nodes
 
@@ -43,8 +44,7 @@ class Writer(Target):
         self._tensor_names, self._node_names = Names(), Names()
         self._renamed: dict[str, str] = {}
         self._stem = "size"
-        states = [value.shape for value in graph.inputs[len(graph.inputs) - graph.states :]]
-        self._may_be_zero = dims.symbols_in(states)
+        self._may_be_zero = growing_symbols(graph)
         for value in graph.inputs:
             self.bind(value, self._port_name(value.name))
             self.inputs.append(port(self.scope.tensors[value], value.shape, value.dtype))

@@ -50,6 +50,7 @@ def whole_factor(size: Dim, new: Dim) -> int | None:
 def source_positions(b: Builder, coordinates: str, size: Dim, new: Dim, scale: float | None) -> Value:
     """Where in an axis of `size` each of the `new` elements lies, in float32 as the runtimes compute it."""
     target = b.iota(new)
+    scale = scale or whole_factor(size, new)
     ratio = b.const(scale, "float32") if scale else b.div(b.value(new, "float32"), size)
     if coordinates == "align_corners":
         return b.div(b.mul(target, size - 1), b.apply("Max", b.value(new - 1, "float32"), 1))

@@ -19,7 +19,7 @@ from mconv.ir import dims
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Node, Value
 from mconv.ir.ops.normalization import affine
-from mconv.ir.tensors import is_float
+from mconv.ir.tensors import bits, is_float
 from mconv.schemas.ncnn_layers import FLOAT_MAX, UNSET
 
 # In the order of their numbers. Lower case marks what is no single op.
@@ -97,7 +97,12 @@ def write_binary(w: Writer, node: Node) -> Rewritten:
 
 @writes("Div")
 def write_div(w: Writer, node: Node) -> Rewritten:
-    return write_binary(w, node) if is_float(node.x.dtype) else _quotient(w.b, *node.inputs, toward_zero=True)
+    x, divisor = node.inputs
+    if not is_float(x.dtype):
+        return _quotient(w.b, x, divisor, toward_zero=True)
+    # ncnn's division is approximate even for a power of 2.
+    is_invertible = divisor.const is not None and bool((np.abs(divisor.array()) > 1e-30).all())
+    return w.b.mul(x, w.b.op("Reciprocal", divisor)) if is_invertible else write_binary(w, node)
 
 
 @writes("FloorDiv", "FMod")
@@ -247,4 +252,8 @@ def write_cast(w: Writer, node: Node) -> Rewritten:
         return w.b.apply("Greater", w.b.op("Abs", w.b.cast(node.x, "float32")), 0)
     if is_float(node.x.dtype) and not is_float(node.to) and not node.x.made_by("Round", "Floor", "Ceil", "Trunc"):
         return w.b.op("Trunc", node.x)
+    if "int" in node.x.dtype and "int" in node.to and bits(node.to) < 32 and not np.can_cast(node.x.dtype, node.to):
+        limits, clip = np.iinfo(node.to), node.x.made_by("Clip")
+        if not clip or clip.low < limits.min or clip.high > limits.max:
+            return w.b.add(w.b.apply("Mod", w.b.sub(w.b.cast(node.x, "float32"), limits.min), 2**limits.bits), limits.min)
     return node.x

@@ -35,8 +35,8 @@ def read_multi_head(b: Builder, layer: Layer, *inputs: Value) -> list[Value]:
     q, k, v = (split_heads(b, project(name, x), layer.heads) for name, x in zip("qkv", sources + sources[-1:] * 2))
     if cache and len(sources) > 1:
         # Across two sequences, a cache that is not empty replaces keys and values.
-        k, v = (b.slice(b.concat([old, new], 2), 2, 0, dims.maximum(old.shape[2], new.shape[2])) for old, new in zip(cache, (k, v)))
-        b.same_size(cache[0].shape[2], k.shape[2], "the lengths of its cache and of its keys")
+        length = cache[0].shape[2] + dims.is_equal(cache[0].shape[2], 0) * k.shape[2]
+        k, v = (b.slice(b.concat([old, new], 2), 2, 0, length) for old, new in zip(cache, (k, v)))
     elif cache:
         k, v = (b.concat([old, new], 2) for old, new in zip(cache, (k, v)))
     scale = (layer.width // layer.heads) ** -0.5 if layer.scale is None else layer.scale
@@ -77,7 +77,7 @@ def read_rotary(b: Builder, layer: Layer, x: Value, cos: Value, sin: Value) -> V
     tokens, width = x.shape[-2:]
     half = width // 2
     cos, sin = (b.slice(b.reshape(table, table.shape[-2:]), 0, 0, tokens) for table in (cos, sin))
-    tables = [[b.slice(table, 1, start, start + half) for table in (cos, sin)] for start in (0, half if cos.shape[1] == width and not layer.interleaved else 0)]
+    tables = [[b.slice(table, 1, start, start + half) for table in (cos, sin)] for start in (0, 0 if layer.interleaved else half * dims.is_equal(cos.shape[1], width))]
     first, second = (b.slice(x, -1, start, width, 2) for start in (0, 1)) if layer.interleaved else b.split(x, 2, -1)
     turned = [b.sub(b.mul(first, tables[0][0]), b.mul(second, tables[0][1])), b.add(b.mul(first, tables[1][1]), b.mul(second, tables[1][0]))]
     return b.reshape(b.stack(turned, -1), x.shape) if layer.interleaved else b.concat(turned, -1)

@@ -71,9 +71,10 @@ def write_group_norm(w: Writer, node: Node) -> Rewritten:
 def read_layer_norm(b: Builder, layer: Layer, x: Value) -> Value:
     """The block is the shortest run of last axes that has the stated size. It never spans the channels."""
     longest = max(x.rank - 2, 1)
-    blocks = {count: dims.product(x.shape[-count:]) for count in range(1, longest + 1)}
-    possible = [count for count, size in blocks.items() if size == layer.size] or [count for count, size in blocks.items() if layer.size and not isinstance(size, int)]
-    axis = x.rank - (possible[0] if possible else longest)
+    count = 1
+    while count < longest and not (layer.size and static(dims.product(x.shape[-count:]), "the size that decides what it normalises") == layer.size):
+        count += 1
+    axis = x.rank - count
     if layer.affine:
         b.same_size(dims.product(x.shape[axis:]), layer.size, "the sizes of its input and of its weights")
     weights = [vector and b.reshape(vector, (layer.size,) if axis == x.rank - 1 else x.shape[axis:]) for vector in _affine_weights(b, layer)]

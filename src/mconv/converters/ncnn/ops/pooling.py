@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mconv.converters.ncnn import layout
-from mconv.converters.ncnn.ops.common import choose, with_rank
+from mconv.converters.ncnn.ops.common import choose, require_rank, with_rank
 from mconv.converters.ncnn.ops.convolution import SUFFIXES, axes_of, per_axis, stated_pads
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
@@ -22,11 +22,7 @@ _PAD_MODES = ("ceil", "floor", "upper", "lower")
 @reads("Pooling", "Pooling1D", "Pooling3D")
 def read_pooling(b: Builder, layer: Layer, x: Value) -> Value:
     axes, op = axes_of(layer), choose(_OPS, layer.average, "kind of pooling")
-    if x.rank - 1 < len(axes) + 1 and layer.is_global and x.rank > 2:
-        raise Unsupported(f"its result for a blob of rank {x.rank - 1} depends on ncnn's packing")
-    if x.rank == 2 and layer.is_global:
-        raise Unsupported("its result for a vector depends on ncnn's packing")
-    x = with_rank(b, x, len(axes) + 1)
+    require_rank(x, len(axes) + 1)  # at other ranks the result depends on ncnn's packing
     if layer.is_global:
         return b.reshape(b.reduce("Mean" if layer.average else "Max", x, range(2, x.rank)), x.shape[:2])
     if layer.adaptive:

@@ -105,6 +105,9 @@ def _is_interp(w: Writer, node: Node, axes: list[int]) -> bool:
 def write_resize(w: Writer, node: Node) -> Rewritten:
     x, axes = node.x, sampling.resized_axes(node)
     if not axes or not _is_interp(w, node, axes):
+        pairs = [(x.shape[axis], node.sizes[axis]) for axis in axes]
+        if node.mode == "nearest" and not all(dims.is_static(pair) or sampling.whole_factor(*pair) in (2, 4, 8, 16) for pair in pairs):
+            raise NeedsShape("it picks pixels in another way than Interp, and ncnn's division is too coarse to work them out as it runs")
         return w.expand(node)
     if axes[0] >= x.rank - 2 >= 0:
         source, shape = (layout.planes(value.shape, 2) for value in (x, node.y))

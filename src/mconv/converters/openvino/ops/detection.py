@@ -45,6 +45,8 @@ def _stretched(size: float, ratios: list[float]) -> list[tuple[float, float]]:
 
 def _dense_priors(layer: Layer) -> list[tuple[float, ...]]:
     """Shift in x and y, width and height of the priors that are spread over each cell."""
+    if len(layer.floats("fixed_ratio", "")) not in (0, len(_ratios(layer)) + 1):
+        raise Unsupported("its fixed and its other ratios differ in number, so OpenVINO leaves part of its output unset")
     priors = []
     for size, density in zip(layer.floats("fixed_size", ""), layer.ints("density", ""), strict=True):
         step = int(size / density)
@@ -158,9 +160,6 @@ def read_nms(b: Builder, layer: Layer, boxes: Value, scores: Value, *options: Va
     if layer.flag("sort_result_descending", True):
         confidence, order = detection.best(b, confidence, None)
         kept = b.gather(kept, order, 0)
-    if layer.opset < 5:  # the old forms fill a table of fixed size with -1
-        rows = dims.minimum(b.as_sizes(most, low=0)[0], boxes.shape[1]) * (1 if layer.opset < 4 else scores.shape[0] * scores.shape[1])
-        return [b.cast(b.slice(b.pad(kept, [(0, rows), (0, 0)], value=-1), 0, 0, rows), index_type(layer))]
     scored = b.concat([b.cast(b.slice(kept, 1, 0, 2), "float32"), b.unsqueeze(confidence, 1)], 1)
     return [b.cast(kept, index_type(layer)), scored, b.cast(b.sizes(kept.shape[:1]), index_type(layer))]
 

@@ -39,13 +39,20 @@ def read_identity(b: Builder, layer: Layer, x: Value) -> Value:
     return x
 
 
-def convert(b: Builder, x: Value, dtype: str) -> Value:
-    """The CPU plugin saturates where a narrow integer type would overflow."""
+def _overflows(x: Value, dtype: str) -> bool:
+    return "int" in dtype and bits(dtype) < 32 and not np.can_cast(numpy_type(x.dtype), dtype)
+
+
+def saturate(b: Builder, x: Value, dtype: str) -> Value:
+    """How the CPU plugin stores the result of arithmetic in a narrow integer type."""
+    return b.cast(b.clip(widened(b, x), np.iinfo(dtype).min, np.iinfo(dtype).max) if _overflows(x, dtype) else x, dtype)
+
+
+def _convert(b: Builder, x: Value, dtype: str) -> Value:
+    """Unlike arithmetic, a conversion wraps around."""
     if bits(dtype) == 4:
         raise Unsupported(f"no target computes in {dtype}")
-    if "int" in dtype and bits(dtype) < 32 and not np.can_cast(numpy_type(x.dtype), dtype):
-        x = b.clip(widened(b, x), np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return b.cast(x, elements.computed_as(dtype))
+    return b.cast(b.cast(x, "int32") if _overflows(x, dtype) else x, elements.computed_as(dtype))
 
 
 def widened(b: Builder, x: Value) -> Value:
@@ -55,12 +62,12 @@ def widened(b: Builder, x: Value) -> Value:
 
 @reads("Convert")
 def read_convert(b: Builder, layer: Layer, x: Value) -> Value:
-    return convert(b, x, elements.element_type(layer, "destination_type"))
+    return _convert(b, x, elements.element_type(layer, "destination_type"))
 
 
 @reads("ConvertLike")
 def read_convert_like(b: Builder, layer: Layer, x: Value, like: Value) -> Value:
-    return convert(b, x, like.dtype)
+    return _convert(b, x, like.dtype)
 
 
 @reads("ConvertPromoteTypes", limits="two tensors of one signedness, or with a float among them")
@@ -80,7 +87,7 @@ def read_unary(b: Builder, layer: Layer, x: Value) -> Value:
         return x
     if op not in ("Abs", "Neg", "Sign", "Relu"):
         raise Unsupported(f"its input is {x.dtype}, for which runtimes round the result differently")
-    return convert(b, b.apply("Max", widened(b, x), 0) if op == "Relu" else b.op(op, widened(b, x)), x.dtype)
+    return saturate(b, b.apply("Max", widened(b, x), 0) if op == "Relu" else b.op(op, widened(b, x)), x.dtype)
 
 
 def _require_numpy_broadcast(layer: Layer) -> None:
@@ -94,7 +101,7 @@ def read_binary(b: Builder, layer: Layer, x: Value, y: Value) -> Value:
     result = b.op(op, widened(b, x), widened(b, y))
     if result.dtype == "bool":
         return b.op("Not", result) if layer.kind == "notequal" else result
-    return convert(b, b.mul(result, result) if layer.kind == "squareddifference" else result, x.dtype)
+    return saturate(b, b.mul(result, result) if layer.kind == "squareddifference" else result, x.dtype)
 
 
 @reads(*_LOGIC)
@@ -198,4 +205,4 @@ def read_fake_quantize(b: Builder, layer: Layer, x: Value, low: Value, high: Val
     if x.const is not None:
         return expand_fake_quantize(b, Node("FakeQuantize", inputs, {"levels": levels}, b.origins))
     b.graph.quantized = True
-    return convert(b, b.op("FakeQuantize", *inputs, levels=levels), x.dtype)
+    return saturate(b, b.op("FakeQuantize", *inputs, levels=levels), x.dtype)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 
-from mconv.converters.openvino.lowering import integers, reads
+from mconv.converters.openvino.lowering import integers, number, reads
 from mconv.converters.openvino.xml import Layer
 from mconv.errors import Unsupported
 from mconv.ir import dims
@@ -84,16 +84,15 @@ def read_roll(b: Builder, layer: Layer, x: Value, shifts: Value, axes: Value) ->
     return x
 
 
-@reads("Pad")
+@reads("Pad", limits="a constant pad value")
 def read_pad(b: Builder, layer: Layer, x: Value, before: Value, after: Value, value: Value | None = None) -> Value:
     mode = layer.choice("pad_mode", ("constant", "edge", "reflect", "symmetric"))
     pairs = list(zip(b.as_sizes(before), b.as_sizes(after), strict=True))
     if mode != "constant":  # the border comes from the whole axis, before anything is cut off
         grown = b.pad(x, [(dims.maximum(first, 0), dims.maximum(last, 0)) for first, last in pairs], mode)
         return b.pad(grown, [(dims.minimum(first, 0), dims.minimum(last, 0)) for first, last in pairs])
-    if value is None or value.const is not None:
-        return b.pad(x, pairs, value=value.array().item() if value else 0)
-    return b.where(b.cast(b.pad(b.full(x.shape, 1), pairs), "bool"), b.pad(x, pairs), b.reshape(value, ()))
+    # The CPU plugin takes 0 for a value that is computed, against the specification.
+    return b.pad(x, pairs, value=number(value, "its pad value") if value else 0)
 
 
 @reads("DepthToSpace", "SpaceToDepth")

@@ -49,12 +49,12 @@ def read_grn(b: Builder, layer: Layer, x: Value) -> Value:
     return b.div(x, b.op("Sqrt", b.add(b.reduce("SumSquare", x, [1]), layer.number("bias"))))
 
 
-@reads("LRN", limits="odd sizes")
+@reads("LRN", limits="an odd size and a whole bias")
 def read_lrn(b: Builder, layer: Layer, x: Value, axes: Value) -> Value:
     named, size = sorted(b.axis(x, axis) for axis in integers(axes, "its axes")), layer.integer("size")
     alpha, beta, bias = map(layer.number, ("alpha", "beta", "bias"))
-    if size % 2 == 0:
-        raise Unsupported("its size is even, for which OpenVINO's devices disagree on the window")
+    if size % 2 == 0 or not bias.is_integer():
+        raise Unsupported("with an even size or a fractional bias, OpenVINO's CPU plugin departs from the specification")
     if named == [1]:
         return b.op("LRN", x, size=size, alpha=alpha, beta=beta, bias=bias)
     return window_lrn(b, x, named, size // 2, size // 2, alpha / size ** len(named), beta, bias)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mconv.converters.openvino.lowering import integers, reads
-from mconv.converters.openvino.ops.elementwise import convert, widened
+from mconv.converters.openvino.ops.elementwise import saturate, widened
 from mconv.converters.openvino.ops.shapes import index_type
 from mconv.converters.openvino.xml import Layer
 from mconv.ir import dims
@@ -17,7 +17,7 @@ _KINDS = {f"Reduce{kind}": kind for kind in ("Sum", "Prod", "Max", "Min", "Mean"
 @reads(*_KINDS)
 def read_reduce(b: Builder, layer: Layer, x: Value, axes: Value) -> Value:
     kind = next(kind for name, kind in _KINDS.items() if name.lower() == layer.kind)
-    return convert(b, b.reduce(kind, widened(b, x), integers(axes, "its axes"), layer.flag("keep_dims", False)), x.dtype)
+    return saturate(b, b.reduce(kind, widened(b, x), integers(axes, "its axes"), layer.flag("keep_dims", False)), x.dtype)
 
 
 @reads("SoftMax", "LogSoftmax")
@@ -31,7 +31,7 @@ def read_cum_sum(b: Builder, layer: Layer, x: Value, axis: Value | None = None) 
     y = widened(b, b.flip(x, at) if backwards else x)
     if layer.flag("exclusive", False):
         y = b.pad(y, [(1, -1) if other == at else (0, 0) for other in range(x.rank)]) if x.shape[at] != 1 else b.mul(y, 0)
-    y = convert(b, b.op("CumSum", y, axis=at), x.dtype)
+    y = saturate(b, b.op("CumSum", y, axis=at), x.dtype)
     return b.flip(y, at) if backwards else y
 
 

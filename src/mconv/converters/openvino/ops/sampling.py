@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mconv.converters.openvino.lowering import integers, reads
-from mconv.converters.openvino.ops.elementwise import convert
+from mconv.converters.openvino.ops.elementwise import saturate
 from mconv.converters.openvino.xml import Layer
 from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import dims
@@ -24,6 +24,7 @@ from mconv.ir.tensors import is_float
 _MODES = {"nearest": "nearest", "linear": "linear", "linear_onnx": "linear", "cubic": "cubic", "bilinear_pillow": "linear", "bicubic_pillow": "cubic"}
 _COORDINATES = ("half_pixel", "pytorch_half_pixel", "asymmetric", "tf_half_pixel_for_nn", "align_corners")
 _ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "simple")
+_PILLOW_CUBIC = -0.5  # the CPU plugin takes this whatever cube_coeff says
 _SIZE_SLACK = 1e-5  # OpenVINO adds this to a scale, so that 1/3 of 9 is 3
 # From (Y - 16, U - 128, V - 128) to red, green and blue, after BT.601.
 _YUV_TO_RGB = np.array([[1.164, 0, 1.596], [1.164, -0.391, -0.813], [1.164, 2.018, 0]])
@@ -52,7 +53,7 @@ def read_interpolate(b: Builder, layer: Layer, x: Value, target: Value, *others:
     for axis, amount in zip(axes, target.array().ravel().tolist() if by_scales else b.as_sizes(target, low=1), strict=True):
         sizes[axis], scales[axis] = (_scaled_size(sizes[axis], amount), amount) if by_scales else (amount, 1.0)
     y = _resize(b, layer, padded, sizes, tuple(scales) if by_scales else None, axes)
-    return y if is_float(x.dtype) else convert(b, b.op("Round", y), x.dtype)
+    return y if is_float(x.dtype) else saturate(b, b.op("Round", y), x.dtype)
 
 
 def _resize(b: Builder, layer: Layer, x: Value, sizes: Sequence[Dim], scales: tuple[float, ...] | None, axes: list[int]) -> Value:
@@ -64,12 +65,11 @@ def _resize(b: Builder, layer: Layer, x: Value, sizes: Sequence[Dim], scales: tu
         coordinates = layer.choice("coordinate_transformation_mode", _COORDINATES, "half_pixel")
         rounding = layer.choice("nearest_mode", _ROUNDINGS, "round_prefer_floor")
     if stated.endswith("pillow"):
-        return resize(b, x, sizes, _MODES[stated], "half_pixel", **options, antialias=True, exclude_outside=True)
-    if stated == "linear" and layer.opset >= 4 and layer.flag("antialias", False):
-        trends = {_shrinks(x.shape[axis], sizes[axis]) for axis in axes if x.shape[axis] != sizes[axis]}
-        if len(trends) > 1:
-            raise Unsupported("it has antialias, and shrinks one axis while it enlarges another")
-        options |= {"antialias": True in trends, "exclude_outside": True in trends}
+        return resize(b, x, sizes, _MODES[stated], "half_pixel", scales=scales, cubic_a=_PILLOW_CUBIC, antialias=True, exclude_outside=True)
+    # On the height and width of an image, the CPU plugin ignores antialias. Elsewhere it has a filter of its own.
+    changed = {axis for axis in axes if x.shape[axis] != sizes[axis]}
+    if stated == "linear" and layer.flag("antialias", False) and (x.rank != 4 or not changed <= {2, 3}) and any(_shrinks(x.shape[axis], sizes[axis]) for axis in changed):
+        raise Unsupported("it shrinks with antialias along axes other than height and width")
     if stated != "nearest" or rounding != "simple":
         return resize(b, x, sizes, _MODES[stated], coordinates, **options, rounding=rounding)
     # "simple" rounds up where it shrinks, and down elsewhere.

@@ -26,7 +26,7 @@ def _multiply(b: Builder, x: Value, axis: int, matrix: Array) -> Value:
     """Applies a complex matrix along one axis, which is first cut or filled with zeros to fit."""
     rows = b.move_axis(x, axis, -2)
     rows = b.pad(rows, [(0, matrix.shape[1] - static(rows.shape[-2], "the length of a transformed axis")), (0, 0)])
-    real_form = np.stack([np.stack([matrix.real, -matrix.imag], -1), np.stack([matrix.imag, matrix.real], -1)], 1)[..., : rows.shape[-1]]
+    real_form = np.stack([np.stack([matrix.real, -matrix.imag], -1), np.stack([matrix.imag, matrix.real], -1)], 1)[..., : static(rows.shape[-1], "the last axis of a complex tensor")]
     y = b.op("Linear", b.reshape(rows, (*rows.shape[:-2], -1)), b.const(real_form.reshape(2 * len(matrix), -1), "float32"), None)
     return b.move_axis(b.reshape(y, (*rows.shape[:-2], len(matrix), 2)), -2, axis)
 

@@ -1,0 +1,25 @@
+import os
+
+os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# A fault in a handler must fail its test, not pass for a refusal.
+os.environ["MCONV_DEBUG"] = "1"
+
+import onnx
+import pytest
+
+from mconv.converters.onnx import payloads
+
+pytest.register_assert_rewrite("support")
+
+
+@pytest.fixture(autouse=True)
+def every_onnx_file_is_valid(monkeypatch):
+    save = payloads.save
+
+    def save_and_validate(model, weights, path):
+        files = save(model, weights, path)
+        onnx.checker.check_model(path, full_check=True)
+        return files
+
+    monkeypatch.setattr(payloads, "save", save_and_validate)

@@ -1,0 +1,63 @@
+"""Every OpenVINO op against OpenVINO itself, in both targets, with fixed and with dynamic sizes."""
+
+import numpy as np
+import pytest
+
+import mconv
+from mconv.converters.openvino.lowering import OPS
+from support.ir_cases import CASES
+from support.ir_models import parameter, save
+from support.runtimes import as_arrays, assert_close, assert_declared, assert_same_detections, run, run_converted, takes
+
+
+def compare(case, conversion, arrays, wanted):
+    results = run_converted(conversion, arrays)
+    assert_declared(conversion, results)
+    for got, want in zip(results, wanted, strict=True):
+        if conversion.files[0].suffix == ".onnx":
+            assert (got.shape, got.dtype) == (want.shape, want.dtype)
+        if case.detects:
+            assert_same_detections(got, want)
+        else:
+            assert_close(got, want, case.tolerance)
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_op(case, tmp_path):
+    arrays = [np.asarray(array) for array in as_arrays(case.inputs)]
+    source = save(tmp_path / "source.xml", case.build, [array.shape for array in arrays], [array.dtype for array in arrays])
+    wanted = run(source, arrays)
+    compare(case, mconv.convert(source, tmp_path / "fixed.onnx", check=False), arrays, wanted)
+    if case.ncnn:
+        compare(case, mconv.convert(source, tmp_path / "fixed.param", check=False), arrays, wanted)
+    else:
+        with pytest.raises(mconv.ModelError, match="cannot be written as ncnn"):
+            mconv.convert(source, tmp_path / "fixed.param", check=False)
+
+    # These may be refused, but must not be wrong.
+    dynamic = {f"in{index}": (*array.shape[:2], *"?" * (array.ndim - 2)) for index, array in enumerate(arrays) if array.ndim > 2}
+    for name, options in (("old.onnx", {"opset": 13}), ("new.onnx", {"opset": 21}), *[(f"dynamic{suffix}", {"input_shapes": dynamic}) for suffix in (".onnx", ".param") if dynamic]):
+        try:
+            conversion = mconv.convert(source, tmp_path / name, check=False, **options)
+        except mconv.ModelError:
+            continue
+        if takes(conversion, arrays):
+            compare(case, conversion, arrays, wanted)
+
+
+def test_every_op_has_a_case():
+    tested = {"readvalue", "assign"}  # in test_state.py
+    for case in CASES:
+        arrays = [np.asarray(array) for array in as_arrays(case.inputs)]
+        results = case.build(*(parameter(array.shape, array.dtype) for array in arrays))
+        waiting = [item if hasattr(item, "get_type_name") else item.get_node() for item in (results if isinstance(results, list) else [results])]
+        while waiting:
+            node = waiting.pop()
+            tested.add(node.get_type_name().lower().replace("constant", "const"))
+            waiting += [port.get_node() for port in node.input_values()]
+    assert set(OPS) <= tested
+
+
+def test_ops_declared_impossible_in_ncnn_have_no_working_case():
+    working = {case.name.split("-")[0].lower() for case in CASES if case.ncnn}
+    assert not [name for name, entry in OPS.items() if entry.not_in_ncnn and name in working]
