@@ -2,17 +2,26 @@
 
 import re
 
-import ncnn
 import numpy as np
 import pytest
 
 import mconv
+import ncnn
 from mconv.converters.ncnn.reader import READERS
 from mconv.schemas import ncnn_weights
 from mconv.schemas.ncnn_layers import LAYER_TYPES, NOT_BUILT
 from support.ncnn_cases import CASES
 from support.ncnn_models import one_layer, with_weights
-from support.runtimes import as_arrays, assert_close, assert_declared, assert_same_detections, run, run_converted, signed, takes
+from support.runtimes import (
+    as_arrays,
+    assert_close,
+    assert_declared,
+    assert_same_detections,
+    run,
+    run_converted,
+    signed,
+    takes,
+)
 
 
 def compare(case, conversion, arrays, wanted):

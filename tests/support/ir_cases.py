@@ -4,9 +4,9 @@ import itertools
 from dataclasses import dataclass
 
 import numpy as np
+
 import openvino as ov
 from openvino import opset16 as ops
-
 from support.ir_models import const, make, parameter, weights
 from support.runtimes import signed, whole
 

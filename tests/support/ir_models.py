@@ -1,10 +1,10 @@
 """Builds small IR models with OpenVINO's own op API."""
 
 import numpy as np
-import openvino as ov
-from openvino import opset13 as ops
 from openvino.utils.node_factory import NodeFactory
 
+import openvino as ov
+from openvino import opset13 as ops
 from support.runtimes import signed
 
 

@@ -62,7 +62,8 @@ def convert(
         staged = writer.save(folder / destination.name)
         if check:
             is_cut = bool(selection.inputs or selection.outputs)
-            before = ModelFile(source_format, *source_files, *own_ports(graph, source_format), is_cut=is_cut)  # type: ignore[arg-type]
+            inputs, outputs = own_ports(graph, source_format)
+            before = ModelFile(source_format, path, model.weights, inputs, outputs, is_cut=is_cut)
             after = ModelFile(target_format, staged[0], staged[-1], writer.inputs, [port.name for port in writer.outputs], graph.states)
             result = replace(result, check=run_check(make_plan(graph, before, after, precision), progress))
         if result.check and result.check.verdict == "different":

@@ -35,7 +35,8 @@ def make_plan(graph: Graph, source: ModelFile, target: ModelFile, precision: str
     compared = [output.name not in graph.opaque_outputs for output in graph.outputs]
     results, varying = [output.value for output in compress(graph.outputs, compared)], _depending_on_data(graph)
     return Plan(
-        *(replace(model, outputs=list(compress(model.outputs, compared))) for model in (source, target)),  # type: ignore[arg-type]
+        replace(source, outputs=list(compress(source.outputs, compared))),
+        replace(target, outputs=list(compress(target.outputs, compared))),
         [trial[:visible] for trial in trials],
         initial_states=trials[0][visible:] if trials else (),
         arithmetic="int8" if graph.quantized or precision == "int8" else "fp16" if precision == "fp16" else "fp32",

@@ -17,6 +17,7 @@ _SIGMOID_NOISE = 1e-6  # runtimes approximate a saturated sigmoid differently
 _HUGE = 1e30  # from here on a number stands for infinity, as in a mask
 # How close a row must be to count as the same, how many of the best are looked for, and what share may be missing.
 _DETECTION_LIMITS = {"fp32": (2e-3, 100, 0.05), "fp16": (2e-2, 20, 0.1), "int8": (5e-2, 10, 0.3)}
+_INT8_LEAST_SCORE = 0.5  # which of the weaker boxes survive is decided by rounding
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,18 @@ class Difference:
     error: float
     limit: float
     detail: str = ""
+    # Equal scores leave it to each runtime's sort which boxes survive.
+    has_ties: bool = False
 
     @property
     def is_too_large(self) -> bool:
         return not self.error <= self.limit
+
+    @property
+    def excess(self) -> float:
+        """The error in units of its limit, by which different measures compare."""
+        ratio = self.error / self.limit if self.limit else self.error
+        return ratio**0.5 if self.measure == "1 - cosine" else ratio  # which grows with the square of a deviation
 
 
 def compare_tensors(want: Array, got: Array, arithmetic: str = "fp32") -> Difference:
@@ -65,7 +74,9 @@ def _compare_directions(a: Array, b: Array) -> Difference:
 
 def detection_rows(array: Array) -> Array:
     """Label, score and box, best first, from ncnn's 6 columns or OpenVINO's 7."""
-    rows = array.reshape(-1, array.shape[-1]) if array.size else np.zeros((0, 6))
+    # Without detections, ncnn gives nothing at all or, from YoloDetectionOutput, its input.
+    is_table = array.ndim > 1 and array.shape[-1] in (6, 7) and array.size == array.shape[-2] * array.shape[-1]
+    rows = array.reshape(-1, array.shape[-1]) if is_table else np.zeros((0, 6))
     if rows.shape[1] == 7:  # a row with the image number -1 ends the list
         rows = rows[np.cumsum(rows[:, 0] < 0) == 0, 1:]
     return rows[np.argsort(-rows[:, 1], kind="stable")]
@@ -73,21 +84,26 @@ def detection_rows(array: Array) -> Array:
 
 def compare_detections(want: Array, got: Array, arithmetic: str = "fp32") -> Difference:
     """As sets: the best rows of each side must be somewhere on the other."""
-    if got.size and got.shape[-1] not in (6, 7):
-        return Difference("shape", np.inf, 0, f"the shape {list(got.shape)} is not one of detections")
     closeness, count, limit = _DETECTION_LIMITS[arithmetic]
     sides = detection_rows(want), detection_rows(got)
     found = [
         (np.abs(others - row) <= closeness * np.maximum(np.abs(row) * (np.arange(6) > 1), 1)).all(axis=1).any()
         for rows, others in (sides, sides[::-1])
-        for row in rows[:count]
+        for row in _telling(rows, arithmetic)[:count]
     ]
-    return Difference("unmatched share", 1 - float(np.mean(found)) if found else 0, limit, f"{len(sides[0])} detections")
+    has_ties = bool((np.diff(sides[0][:count, 1], prepend=1) > -_SIGMOID_NOISE / 10).any())
+    return Difference("unmatched share", 1 - float(np.mean(found)) if found else 0, limit, f"{len(sides[0])} detections", has_ties)
 
 
-def why_uninformative(results: list[Array], is_detection: bool) -> str:
+def _telling(rows: Array, arithmetic: str) -> Array:
+    return rows[rows[:, 1] > _INT8_LEAST_SCORE] if arithmetic == "int8" else rows
+
+
+def why_uninformative(results: list[Array], is_detection: bool, arithmetic: str) -> str:
     """Why a match of these results of one output would prove nothing, if so."""
-    values = np.concatenate([(detection_rows(result) if is_detection else result).astype("float64").ravel() for result in results])
+    if is_detection:
+        return "" if any(len(_telling(detection_rows(result), arithmetic)) for result in results) else "without clear detections"
+    values = np.concatenate([result.astype("float64").ravel() for result in results])
     if not values.size:
         return "empty"
     ordinary = values[np.abs(values) < _HUGE]

@@ -17,6 +17,12 @@ def make_case(specs: Sequence[InputSpec], seed: int, value_range: tuple[float, f
     return [np.asarray(_values(spec, rng, value_range)).astype(spec.dtype) for spec in specs]
 
 
+def nudged(case: Case, amount: float, seed: int) -> Case:
+    """Nearly the same inputs, as another runtime's rounding might have left them."""
+    rng = np.random.default_rng(seed)
+    return [(array * (1 + amount * rng.standard_normal(array.shape))).astype(array.dtype) if array.dtype.kind == "f" else array for array in case]
+
+
 def _values(spec: InputSpec, rng: np.random.Generator, value_range: tuple[float, float]) -> Array:
     if spec.table_rows:
         return rng.integers(0, spec.table_rows, spec.shape)

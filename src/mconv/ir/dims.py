@@ -286,7 +286,7 @@ def _floor_divide(a: Dim, b: Dim) -> Dim:
         return whole
     offset = int(rest.terms.get((), 0))
     common = math.gcd(b, *(int(factor) for monomial, factor in rest.terms.items() if monomial))
-    core: Any = (rest - offset) * Fraction(1, common)  # type: ignore[operator]
+    core: Any = (rest - offset) * Fraction(1, common)
     offset, b = offset // common, b // common
     if (inner := core.atom) and inner.kind == "div" and isinstance(step := inner.args[1], int):
         return whole + (inner.args[0] + offset * step) // (step * b)

@@ -67,11 +67,13 @@ class SizeFinder:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.names = input_symbols(graph)
         self.empty = growing_symbols(graph)
+        self.names = sorted(input_symbols(graph), key=lambda name: name not in self.empty)
         sizes = {dim for node in graph.nodes for value in node.outputs for dim in value.shape if isinstance(dim, Sym)}
         demands = [("equal", *pair) for pair in graph.equalities] + [("broadcast", *pair) for pair in graph.broadcasts]
         demands += [("positive", dim, 0) for dim in sizes if not dims.symbols_in(dim) & self.empty]
+        cuts = [node for node in graph.nodes if node.op == "Slice" and node.step > 0]
+        demands += [("positive", room + 1, 0) for node in cuts for room in (node.start, node.x.shape[node.axis] - node.stop)]
         # Each demand is tested as soon as the last of its symbols has a value.
         self.demands: dict[str, list[tuple[str, Dim, Dim]]] = {name: [] for name in self.names}
         for demand in sorted(dict.fromkeys(demands), key=lambda demand: dims.weight(demand[1]) + dims.weight(demand[2])):
@@ -82,19 +84,33 @@ class SizeFinder:
         self.attempts = 0
 
     def trials(self, count: int = 2) -> list[dict[str, int]]:
-        """Up to two different sets of sizes. None at all means that nothing fits."""
+        """Up to `count` different sets of sizes. None at all means that nothing fits."""
         found: list[dict[str, int]] = []
         for trial in range(count):
-            for strict in (True, False):
-                self.attempts = 0
-                sizes = next((sizes for sizes in self._search({}, trial, strict) if sizes not in found), None)
-                if sizes is not None:
-                    found.append(sizes)
-                if sizes is not None or found:
-                    break
-            if not found or not self.names:
-                break
+            sizes: dict[str, int] = {}
+            for group in self._independent_groups():
+                earlier = {name: found[0][name] for name in group} if found else None
+                solution = self._solve(group, sizes, trial, earlier) or earlier
+                if solution is None:
+                    return []
+                sizes |= solution
+            found += [sizes] * (sizes not in found)
         return found
+
+    def _independent_groups(self) -> list[list[str]]:
+        """A height that does not fit must not send the search through all widths."""
+        groups = [frozenset([name]) for name in self.names]
+        for linked in {dims.symbols_in(demand[1:]) for demands in self.demands.values() for demand in demands}:
+            groups = [group for group in groups if not group & linked] + [linked.union(*(group for group in groups if group & linked))]
+        return sorted((sorted(group, key=self.names.index) for group in groups), key=lambda group: self.names.index(group[0]))
+
+    def _solve(self, group: list[str], known: dict[str, int], trial: int, avoided: dict[str, int] | None) -> dict[str, int] | None:
+        for strict in (True,) if avoided else (True, False):
+            self.attempts = 0
+            for sizes in self._search(group, known, trial, strict):
+                if (solution := {name: sizes[name] for name in group}) != avoided:
+                    return solution
+        return None
 
     def _holds(self, name: str, sizes: Mapping[str, int], strict: bool) -> bool:
         """With `strict`, sizes that broadcast must be equal, which is what a model nearly always means."""
@@ -108,17 +124,16 @@ class SizeFinder:
                 return False
         return True
 
-    def _search(self, sizes: dict[str, int], trial: int, strict: bool) -> Iterator[dict[str, int]]:
-        if len(sizes) == len(self.names):
+    def _search(self, names: list[str], sizes: dict[str, int], trial: int, strict: bool) -> Iterator[dict[str, int]]:
+        if not names:
             yield sizes
             return
-        name = self.names[len(sizes)]
-        for size in self._candidates(name, sizes, trial):
+        for size in self._candidates(names[0], sizes, trial):
             self.attempts += 1
             if self.attempts > _MOST_ATTEMPTS:
                 return
-            if self._holds(name, sizes | {name: size}, strict):
-                yield from self._search(sizes | {name: size}, trial, strict)
+            if self._holds(names[0], sizes | {names[0]: size}, strict):
+                yield from self._search(names[1:], sizes | {names[0]: size}, trial, strict)
 
     def _candidates(self, name: str, chosen: Mapping[str, int], trial: int) -> Sequence[int]:
         if name in self.empty:
@@ -126,7 +141,7 @@ class SizeFinder:
         value, axis = next((v, axis) for v in self.graph.inputs for axis, dim in enumerate(v.shape) if dims.name_of(dim) == name)
         is_batch = axis == 0 and value.rank > 1
         usual = list((_BATCH_SIZES if is_batch else _IMAGE_SIZES if value.rank == 4 else _OTHER_SIZES)[trial])
-        siblings = [chosen[other] for other in map(dims.name_of, value.shape) if other in chosen]
+        siblings = [chosen[other] for other in map(dims.name_of, value.shape) if other and other in chosen]
         usual.sort(key=siblings.__contains__)  # a square hides swapped axes
         if name in self.pinned:  # where only a product is fixed, a square is the likeliest meaning
             usual = [*siblings, 224, 227, 256]

@@ -15,13 +15,13 @@ def join_reshapes(b: Rewriter, node: Node) -> Value | None:
     if node.x.shape == node.shape:
         return node.x
     first = node.x.made_by("Reshape")
-    return first and b.reshape(first.x, node.shape)
+    return b.reshape(first.x, node.shape) if first else None
 
 
 @rule("Transpose")
 def join_transposes(b: Rewriter, node: Node) -> Value | None:
     first = node.x.made_by("Transpose")
-    return first and b.transpose(first.x, [first.perm[axis] for axis in node.perm])
+    return b.transpose(first.x, [first.perm[axis] for axis in node.perm]) if first else None
 
 
 @rule("Cast")

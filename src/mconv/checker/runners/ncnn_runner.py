@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
-import ncnn
 import numpy as np
 
+import ncnn
 from mconv import text
 from mconv.checker.plan import Case, ModelFile
 from mconv.checker.runners import Refused, Runner

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import openvino
 
+import openvino
 from mconv import text
 from mconv.checker.plan import Case, ModelFile
 from mconv.checker.runners import Refused, Runner

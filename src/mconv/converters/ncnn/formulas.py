@@ -50,10 +50,11 @@ _SYMBOLIC: dict[str, tuple[int, Callable[..., Any]]] = {
 _NUMERIC: dict[str, tuple[int, Callable[..., Any]]] = {
     **{name: (1, getattr(math, name)) for name in ("acos", "acosh", "asin", "asinh", "atan", "atanh", "cos", "cosh", "erf", "exp", "log", "log10", "sin", "sinh", "sqrt", "tan", "tanh")},
     "rsqrt": (1, lambda a: a**-0.5), "reciprocal": (1, lambda a: 1 / a), "sign": (1, np.sign), "atan2": (2, math.atan2),
-    "fmod": (2, math.fmod), "pow": (2, math.pow), "remainder": (2, operator.mod), "logaddexp": (2, np.logaddexp),
+    "fmod": (2, math.fmod), "pow": (2, math.pow), "remainder": (2, operator.mod), "logaddexp": (2, lambda a, b: np.logaddexp(float(a), float(b))),
     "and": (2, operator.and_), "or": (2, operator.or_), "xor": (2, operator.xor), "lshift": (2, operator.lshift),
     "rshift": (2, operator.rshift),
 }  # fmt: skip
+_ON_NUMBERS: dict[str, Callable[..., Any]] = {"min": min, "max": max, "abs": abs}
 
 
 def evaluate(formula: str, shapes: Sequence[Shape]) -> list[Dim]:
@@ -78,8 +79,7 @@ def _term(token: str, rest: Iterator[str], shapes: Sequence[Shape]) -> Any:
         if token in _NUMERIC:
             raise NeedsShape(f'its shape expression applies "{token}" to a dynamic size')
         return function(*args)
-    result = {"min": min, "max": max, "abs": abs}.get(token, function)(*(map(float, args) if token == "logaddexp" else args))
-    return _exact(result)
+    return _exact(_ON_NUMBERS.get(token, function)(*args))
 
 
 def _exact(number: Any) -> int | Fraction:

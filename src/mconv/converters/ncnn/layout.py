@@ -30,7 +30,7 @@ def arrange(shapes: Sequence[Shape], apart: Collection[int] = ()) -> Layout | No
     """One layout for shapes of equal rank, which may broadcast against each other. None if there is none."""
     columns = list(zip(*shapes))
     free = [axis for axis, sizes in enumerate(columns) if axis not in apart and set(sizes) == {1}]
-    groups = [(axis,) for axis in range(len(columns))]
+    groups: list[tuple[int, ...]] = [(axis,) for axis in range(len(columns))]
     # Dropping the batch alone is what neighbouring layers do too, which saves a Reshape between them.
     for axis in free:
         if len(groups) > MOST_AXES or (axis == 0 and len(groups) > 1):

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
 from pathlib import Path
-from typing import Any
 
 from mconv.converters.ncnn import weights
 from mconv.converters.ncnn.formulas import AXIS_LETTERS

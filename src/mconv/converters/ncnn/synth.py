@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import reduce
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -100,7 +100,7 @@ class _Synthesizer:
             elif f"{weight.name}_scales" in by_name:
                 tensor = _random(weight, seed, 0, 127 / _PEAK_OVER_SPREAD, "int8")
             elif weight.role in ("gain", "slope"):
-                tensor = _random(weight, seed, *((0.2, 0.03) if weight.role == "slope" else (1, 0.1)), "float32")
+                tensor = _random(weight, seed, 0.2 if weight.role == "slope" else 1, 0.1, "float32")
             else:
                 tensor = _random(weight, seed, _is_data_vector(weight), spreads[weight.name], "float32")
             layer.weights[weight.name] = tensor
@@ -140,8 +140,7 @@ class _Synthesizer:
         if layer.kind == "Concat":
             return self.rng.choice(np.concatenate(inputs), _SAMPLES)
         if layer.kind == "Eltwise":
-            combine: Any = {0: np.prod, 1: np.sum}.get(layer.operation, np.max)
-            return combine(inputs, axis=0)
+            return reduce(_ARITHMETIC[{0: 2, 1: 0}.get(layer.operation, 4)], inputs)
         if layer.kind == "BinaryOp" and layer.operation in _ARITHMETIC:
             return np.clip(_ARITHMETIC[layer.operation](x, layer.scalar if layer.has_scalar else inputs[-1]), -1e6, 1e6)
         return x / layer.scalar if layer.kind == "BinaryOp" and layer.operation == 3 and layer.scalar else x

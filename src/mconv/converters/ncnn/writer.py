@@ -54,6 +54,9 @@ class Writer(Target):
         self._stem = "input"
         tables = table_sizes(graph)
         entries = [self._write_input(value, tables.get(value, 0)) for value in graph.inputs]
+        for value in graph.inputs[len(graph.inputs) - graph.states :]:
+            if not dims.is_static(value.shape):
+                self.obstacles.add(f'state "{value.name}"', "it starts empty or changes its size, and ncnn has no empty tensors")
         self.write_all()
         exits = []
         for output in graph.outputs if not self.obstacles else ():
@@ -68,7 +71,7 @@ class Writer(Target):
         # The outermost size that is set gives the rank, so a hint without it would mislead.
         hint = {letter: size for letter, size in zip(AXIS_LETTERS[len(shape)], shape) if isinstance(size, int) and isinstance(shape[0], int)}
         self._stem = value.name
-        blob = self.layer("Input", [], shape, **hint)  # type: ignore[arg-type]
+        blob = self.layer("Input", [], shape, **hint)
         blob.table_rows = table_rows
         return self.bind(value, blob)
 
@@ -103,7 +106,7 @@ class Writer(Target):
 
     # Layers
 
-    def layer(self, kind: str, inputs: Sequence[Blob], shape: Shape, weights: Mapping[str, Tensor] | None = None, **params: Any) -> Blob:
+    def layer(self, kind: str, inputs: Sequence[Blob], shape: Shape, weights: Mapping[str, Tensor] | None = None, /, **params: Any) -> Blob:
         self.drafts.append(Draft(kind, self._stem, list(inputs), [], params, dict(weights or {})))
         return self.further_output(shape)
 
@@ -119,14 +122,15 @@ class Writer(Target):
                 self.measures.setdefault(core, (blob, letter, offset))
         return blob
 
-    def finish(self, node: Node, kind: str, inputs: Sequence[Blob], shape: Shape, weights: Mapping[str, Tensor] | None = None, **params: Any) -> None:
-        """The layer that gives the result of `node`."""
+    def finish(self, node: Node, kind: str, inputs: Sequence[Blob], shape: Shape, weights: Mapping[str, Tensor] | None = None, /, **params: Any) -> Rewritten:
+        """The layer that gives the result of `node`. A handler returns what this returns."""
         self.bind(node.y, self.layer(kind, inputs, shape, weights, **params))
+        return None
 
-    def in_place(self, node: Node, kind: str, x: Value | None = None, **params: Any) -> None:
+    def in_place(self, node: Node, kind: str, x: Value | None = None, /, **params: Any) -> Rewritten:
         """A layer that treats each element alone, so any shape will do."""
         blob = self.blob(x or node.x)
-        self.finish(node, kind, [blob], blob.shape, **params)
+        return self.finish(node, kind, [blob], blob.shape, **params)
 
     def each_sample(self, node: Node, batched: Sequence[int] = (0,)) -> Value:
         """For a layer that takes one image: the same op on each sample of a batch."""

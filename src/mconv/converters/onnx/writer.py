@@ -140,10 +140,11 @@ class Writer(Target):
             self.scope.computed[key] = self.emit(op, *inputs, **attrs)
         return self.scope.computed[key]
 
-    def finish(self, node: Node, op: str, *inputs: Value | str | None, **attrs: Any) -> None:
-        """The ONNX node that gives the results of `node`."""
+    def finish(self, node: Node, op: str, *inputs: Value | str | None, **attrs: Any) -> Rewritten:
+        """The ONNX node that gives the results of `node`. A handler returns what this returns."""
         for value, name in zip(node.outputs, self.emit_many(op, inputs, [value.name for value in node.outputs], attrs)):
             self.bind(value, name)
+        return None
 
     @contextmanager
     def nested(self, name: str) -> Iterator[DraftGraph]:

@@ -139,7 +139,7 @@ class IrSource(Source):
             with obstacles.at(layer.origin):
                 if layer.kind == "parameter":
                     elements.element_type(layer, "element_type")
-                elif layer.kind != "result" and (reason := entry_of(layer).not_in_ncnn) and target == "ncnn":
+                elif layer.kind != "result" and (reason := entry_of(layer).not_in_ncnn or _ncnn_gap(layer)) and target == "ncnn":
                     raise Unsupported(reason)
         return obstacles.found
 
@@ -186,6 +186,16 @@ class IrSource(Source):
             return _V10_OUTPUTS.get(value.dtype, value.dtype)
         stated = elements.port_type(port.precision)
         return stated if stated and stated != "bfloat16" and elements.computed_as(stated) == value.dtype else value.dtype
+
+
+def _ncnn_gap(layer: Layer) -> str:
+    """What the ports of a layer give away, where its constants are not at hand."""
+    sizes = layer.outputs[0].dims if layer.outputs else []
+    if layer.kind == "topk" and sizes and sizes[layer.integer("axis")] != "1":
+        return "ncnn cannot sort"
+    if layer.kind == "readvalue" and "-1" in sizes[1:]:
+        return "its state changes its size, and ncnn has no empty tensors"
+    return "ncnn cannot clip detections, of which there may be none" if layer.flag("clip_after_nms", False) else ""
 
 
 def _size(written: str, default_name: str) -> Dim:

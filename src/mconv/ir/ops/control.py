@@ -101,7 +101,7 @@ def inline(b: Builder, body: Graph, arguments: Sequence[Value]) -> list[Value]:
 def unroll_loop(b: Builder, node: Node) -> list[Value]:
     carried, shared = node.inputs[1 : 1 + node.carried], node.inputs[1 + node.carried :]
     condition: Value = node.inputs[0] or b.const(True)
-    if not isinstance(node.trips, int | None) or (node.trips or 0) > MOST_UNROLLED_STEPS and _always_continues(node):
+    if not isinstance(node.trips, int | None) or ((node.trips or 0) > MOST_UNROLLED_STEPS and _always_continues(node)):
         raise Unsupported(f"it must run a fixed number of times, at most {MOST_UNROLLED_STEPS}, to be written out")
     steps: list[list[Value]] = []
     while len(steps) != node.trips and condition.uniform() != 0:

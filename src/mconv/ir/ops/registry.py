@@ -55,6 +55,6 @@ def like_input(b: Builder, node: Node) -> Type:
     return node.x.shape, node.x.dtype
 
 
-def with_axis(shape: Shape, axis: int, *dims: Any) -> Shape:
+def with_axis(shape: Sequence[Any], axis: int, *dims: Any) -> tuple[Any, ...]:
     """`shape` with one axis replaced by any number of others."""
     return (*shape[:axis], *dims, *shape[axis + 1 :])

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def resize(b: Builder, x: Value, sizes: Sequence[Dim], mode: str, coordinates: str, **options: Any) -> Value:
     """ONNX's Resize to `sizes`, one per axis. `scales`, if given, replace out/in in the coordinates."""
-    defaults = {"scales": None, "rounding": "floor", "cubic_a": -0.75, "antialias": False, "exclude_outside": False}
+    defaults: dict[str, Any] = {"scales": None, "rounding": "floor", "cubic_a": -0.75, "antialias": False, "exclude_outside": False}
     attrs = defaults | options
     scales = attrs["scales"]
     if scales and all(size * scale == new for size, scale, new in zip(x.shape, scales, sizes) if isinstance(size, int)):

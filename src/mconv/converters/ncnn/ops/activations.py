@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from mconv.converters.ncnn import layout
 from mconv.converters.ncnn.ops.common import axis_of, choose, weight
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
@@ -15,7 +16,6 @@ from mconv.ir import dims
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Node, Value
 from mconv.ir.tensors import is_float
-from mconv.converters.ncnn import layout
 from mconv.schemas.ncnn_layers import FLOAT_MAX
 
 # Layers that are one op, with the names that their params and its attributes share.

@@ -22,7 +22,7 @@ _C_AS_ROW, _NO_C = 4, -1
 def read_inner_product(b: Builder, layer: Layer, x: Value) -> Value:
     weights, x = int8.layer_weight(b, layer), int8.layer_input(b, layer, x)
     # A matrix whose rows fit is taken row by row. Anything else is one long vector.
-    if x.rank != 3 or isinstance(x.shape[2], int) and x.shape[2] != weights.shape[1]:
+    if x.rank != 3 or (isinstance(x.shape[2], int) and x.shape[2] != weights.shape[1]):
         x = b.reshape(x, (1, -1))
         weights = _for_input(b, layer, weights, x.shape[1])
     return int8.layer_output(b, layer, b.op("Linear", x, weights, optional_weight(b, layer, "bias")))

@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 from itertools import pairwise
 
-
 from mconv.converters.ncnn import formulas, layout
 from mconv.converters.ncnn.ops.common import axis_of, choose, require_rank, weight
 from mconv.converters.ncnn.param import Layer
@@ -137,7 +136,7 @@ def write_slice(w: Writer, node: Node) -> Rewritten:
         return w.finish(node, "Crop", [blob], shape, starts=(start,), ends=(end or UNSET,), axes=(fitting.axis(axis),))
     formula = w.formula(blob)
     texts = {"start_formula": formula.spell([start]), "end_formula": formula.spell([end]), "axis_formula": str(fitting.axis(axis))}
-    return w.finish(node, "Crop", formula.blobs, shape, **texts)  # type: ignore[arg-type]
+    return w.finish(node, "Crop", formula.blobs, shape, **texts)
 
 
 @reads("CopyTo")
@@ -186,8 +185,8 @@ def write_pad(w: Writer, node: Node) -> Rewritten:
     elif len(axes) == 1:
         shapes, pairs = [layout.middle(value.shape, axes[0]) for value in (x, node.y)], (node.pads[axes[0]], (0, 0))
     else:
-        first = b.pad(x, with_axis(((0, 0),) * x.rank, axes[0], node.pads[axes[0]]), node.mode, node.value)  # type: ignore[arg-type]
-        return b.pad(first, with_axis(node.pads, axes[0], (0, 0)), node.mode, node.value)  # type: ignore[arg-type]
+        first = b.pad(x, with_axis(((0, 0),) * x.rank, axes[0], node.pads[axes[0]]), node.mode, node.value)
+        return b.pad(first, with_axis(node.pads, axes[0], (0, 0)), node.mode, node.value)
     params = dict(zip(("before_h", "after_h", "before_w", "after_w"), pairs[0] + pairs[1]))
     return w.finish(node, "Padding", [w.blob(x, shapes[0])], shapes[1], mode=_PAD_MODES.index(node.mode), value=node.value, **params)
 

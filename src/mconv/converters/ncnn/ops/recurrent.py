@@ -35,7 +35,7 @@ def read_recurrent(b: Builder, layer: Layer, x: Value, *given: Value) -> list[Va
     stored = int8.layer_weight(b, layer), int8.layer_weight(b, layer, "recurrence"), weight(b, layer, "bias")
     weights = _reordered(b, layer.kind, *stored)
     directions, x = weights[0].shape[0], b.transpose(with_rank(b, x, 2), (1, 0, 2))
-    widths = (layer.num_output, layer.params.get("hidden"))[:count]
+    widths = (layer.num_output, layer.params.get("hidden", 0))[:count]
     states: list[Value | None] = [b.reshape(state, (directions, 1, width)) for state, width in zip(given, widths)] or [None] * count
     if "projection" in layer.weights:
         initial = [state or b.full((directions, 1, width), 0) for state, width in zip(states, widths)]

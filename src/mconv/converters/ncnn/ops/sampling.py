@@ -32,7 +32,7 @@ def _scaled_size(size: Dim, scale: float) -> Dim:
         return int(np.float32(size) * np.float32(scale))
     if Fraction(scale).denominator > 256:
         raise NeedsShape(f"it scales by {scale:g}, so its output size depends on float rounding")
-    return math.floor(size * Fraction(scale))  # type: ignore[arg-type]
+    return math.floor(size * Fraction(scale))
 
 
 def _ncnn_picks(b: Builder, size: Dim, new: Dim, scale: float | None) -> Value:
@@ -119,12 +119,12 @@ def write_resize(w: Writer, node: Node) -> Rewritten:
     blob, factors = w.blob(x, source), [sampling.whole_factor(*pair) for pair in zip(source[1:], shape[1:])]
     params = {"mode": _MODES.index(node.mode) + 1, "align_corners": int(node.coordinates == "align_corners" and node.mode != "nearest")}
     if dims.is_static(shape[1:]):
-        return w.finish(node, "Interp", [blob], shape, None, output_h=shape[1], output_w=shape[2], **params)
+        return w.finish(node, "Interp", [blob], shape, output_h=shape[1], output_w=shape[2], **params)
     if None not in factors:
-        return w.finish(node, "Interp", [blob], shape, None, scale_h=factors[0], scale_w=factors[1], **params)
+        return w.finish(node, "Interp", [blob], shape, scale_h=factors[0], scale_w=factors[1], **params)
     formula = w.formula(blob)
     text = formula.spell(shape[:0:-1])
-    return w.finish(node, "Interp", formula.blobs, shape, None, formula=text, **params)
+    return w.finish(node, "Interp", formula.blobs, shape, formula=text, **params)
 
 
 @reads("GridSample")
@@ -142,7 +142,7 @@ def write_grid_sample(w: Writer, node: Node) -> Rewritten:
     if node.x.shape[0] != 1:
         return w.each_sample(node, batched=(0, 1))
     params = {"mode": _GRID_MODES.index(node.mode) + 1, "padding": _GRID_PADDINGS.index(node.padding) + 1, "align_corners": int(node.align_corners)}
-    return w.finish(node, "GridSample", [w.blob(value, value.shape[1:]) for value in node.inputs], node.y.shape[1:], None, **params)
+    return w.finish(node, "GridSample", [w.blob(value, value.shape[1:]) for value in node.inputs], node.y.shape[1:], **params)
 
 
 @reads("rife.Warp")

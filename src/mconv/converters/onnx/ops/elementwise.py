@@ -60,7 +60,7 @@ def write_cast(w: Writer, node: Node) -> Rewritten:
         return w.b.cast(w.b.const(node.x.const.astype("int8")), node.to)  # type: ignore[union-attr]
     # Runtimes unpack 4 bits in DequantizeLinear, but few do in Cast.
     floats = w.emit("DequantizeLinear", node.x, w.numbers(1, "float32"))
-    return w.bind(node.y, floats) if node.to == "float32" else w.finish(node, "Cast", floats, to=ELEMENT_TYPES[node.to])
+    return w.finish(node, "Cast", floats, to=ELEMENT_TYPES[node.to])
 
 
 @writes("Where")

@@ -10,7 +10,6 @@ from mconv.converters.openvino.lowering import reads
 from mconv.converters.openvino.ops.shapes import index_type
 from mconv.converters.openvino.xml import Layer
 from mconv.errors import Unsupported
-from mconv.ir import dims
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Value, static
 from mconv.ir.ops import detection
@@ -47,7 +46,7 @@ def _dense_priors(layer: Layer) -> list[tuple[float, ...]]:
     """Shift in x and y, width and height of the priors that are spread over each cell."""
     if len(layer.floats("fixed_ratio", "")) not in (0, len(_ratios(layer)) + 1):
         raise Unsupported("its fixed and its other ratios differ in number, so OpenVINO leaves part of its output unset")
-    priors = []
+    priors: list[tuple[float, ...]] = []
     for size, density in zip(layer.floats("fixed_size", ""), layer.ints("density", ""), strict=True):
         step = int(size / density)
         shifts = [step / 2 + index * step - int(size) // 2 for index in range(density)]

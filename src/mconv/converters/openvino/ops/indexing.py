@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-
 from mconv.converters.openvino.lowering import integers, reads
 from mconv.converters.openvino.ops.shapes import index_type
 from mconv.converters.openvino.xml import Layer

@@ -25,7 +25,7 @@ def read_group_norm(b: Builder, layer: Layer, x: Value, scale: Value, bias: Valu
 def read_mvn(b: Builder, layer: Layer, x: Value, stated_axes: Value | None = None) -> Value:
     named = integers(stated_axes, "its axes") if stated_axes else layer.ints("reduction_axes", "")
     if stated_axes is None:  # the old form looks only at whether the channels are among the axes
-        named = range(1 if (1 in named if named else layer.flag("across_channels", False)) else 2, x.rank)
+        named = [*range(1 if (1 in named if named else layer.flag("across_channels", False)) else 2, x.rank)]
     axes, epsilon = sorted({b.axis(x, axis) for axis in named}), layer.number("eps")
     is_inside = layer.choice("eps_mode", ("inside_sqrt", "outside_sqrt"), "inside_sqrt") == "inside_sqrt"
     if not layer.flag("normalize_variance"):

@@ -36,7 +36,7 @@ def _scaled_size(size: Dim, scale: float) -> Dim:
     exact = Fraction(scale).limit_denominator(64)
     if abs(exact - Fraction(scale)) > 1e-7:
         raise NeedsShape(f"it scales by {scale:g}, so its output size depends on float rounding")
-    return math.floor(size * exact)  # type: ignore[arg-type]
+    return math.floor(size * exact)
 
 
 @reads("Interpolate", limits="scales must be constants; not mode=area")
@@ -50,7 +50,8 @@ def read_interpolate(b: Builder, layer: Layer, x: Value, target: Value, *others:
     axes, sizes, scales = [b.axis(x, axis) for axis in named], list(padded.shape), [1.0] * x.rank
     if by_scales and target.const is None:
         raise NeedsShape("its scales are computed while the model runs")
-    for axis, amount in zip(axes, target.array().ravel().tolist() if by_scales else b.as_sizes(target, low=1), strict=True):
+    amounts: list[Any] = target.array().ravel().tolist() if by_scales else b.as_sizes(target, low=1)
+    for axis, amount in zip(axes, amounts, strict=True):
         sizes[axis], scales[axis] = (_scaled_size(sizes[axis], amount), amount) if by_scales else (amount, 1.0)
     y = _resize(b, layer, padded, sizes, tuple(scales) if by_scales else None, axes)
     return y if is_float(x.dtype) else saturate(b, b.op("Round", y), x.dtype)

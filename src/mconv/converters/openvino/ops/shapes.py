@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from mconv.converters.openvino import elements
 from mconv.converters.openvino.lowering import integers, reads
@@ -86,7 +87,7 @@ def read_range(b: Builder, layer: Layer, start: Value, stop: Value, step: Value)
 
 
 def _range_length(b: Builder, start: Value, stop: Value, step: Value) -> Dim:
-    known = [None if (sizes := sizes_of(value)) is None else sizes.item() for value in (start, stop, step)]
+    known: list[Any] = [None if (sizes := sizes_of(value)) is None else sizes.item() for value in (start, stop, step)]
     if None not in known and dims.is_static(known):
         return max(math.ceil((known[1] - known[0]) / known[2]), 0)
     if None not in known and all(map(dims.is_whole, known)) and isinstance(known[2], int):

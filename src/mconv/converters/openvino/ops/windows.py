@@ -27,7 +27,7 @@ def _steps(layer: Layer, count: int) -> dict[str, Any]:
 def _stated_pads(layer: Layer, count: int) -> Pads:
     if _auto_pad(layer) != "explicit":
         return windows.no_pads(count)
-    return tuple(zip(*(layer.ints(key, "") or (0,) * count for key in ("pads_begin", "pads_end"))))  # type: ignore[arg-type]
+    return tuple(zip(*(layer.ints(key, "") or (0,) * count for key in ("pads_begin", "pads_end"))))
 
 
 def _pads(layer: Layer, x: Value, kernel: Sequence[Any], steps: dict[str, Any]) -> Pads:
