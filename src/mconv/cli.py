@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import json
 import os
 import runpy
@@ -103,7 +104,7 @@ def _load_plugin(path: str) -> None:
         raise UsageError(f"the plugin {path} failed: {error}", "see docs/custom-layers.md for what it should hold") from None
 
 
-@_command("convert", "Convert SOURCE to the format of TARGET: .onnx or .param.", click.argument("source"), click.argument("target"), *_conversion)
+@_command("convert", "Convert SOURCE to the format of TARGET: .onnx, .param or .xml.", click.argument("source"), click.argument("target"), *_conversion)
 def convert(out: TextIO, /, **arguments: Any) -> dict[str, Any]:
     return _convert(out, **arguments)
 
@@ -126,7 +127,7 @@ def _add_route(source_format: str, target_format: str) -> None:
         return _convert(out, source=source, to=target_format, **arguments)
 
 
-for _route in (("ir", "ncnn"), ("ir", "onnx"), ("ncnn", "onnx")):
+for _route in itertools.permutations(text.FORMAT_NAMES, 2):
     _add_route(*_route)
 
 

@@ -15,7 +15,7 @@ from mconv.converters.source import input_shape
 from mconv.errors import ModelError, UsageError
 from mconv.ir.graph import Graph, Output, Value
 from mconv.results import Check, Port
-from mconv.selection import Selection, ShapeOption, StatedShape, require_name
+from mconv.selection import Selection, ShapeOption, StatedShape
 
 TOLERANCES = ("fp32", "fp16", "int8")
 
@@ -70,26 +70,21 @@ def _paired(names: Sequence[str], ports: Sequence[Port]) -> list[Port]:
 
 def _study(model: ModelFile, selection: Selection, own: tuple[list[Port], list[Port]], other: tuple[list[Port], list[Port]]) -> tuple[Graph, ModelFile]:
     """A graph tells which sizes fit and what the outputs mean. Without one, the runtime's word must do."""
-    model = replace(model, is_cut=bool(selection.inputs or selection.outputs))
+    model = replace(model, is_cut=bool(selection.inputs or selection.outputs), may_resize=bool(selection.shapes))
     is_other_ncnn = any(port.shape is None for port in other[0])
     if model.format == "ncnn":
         selection = _completed(selection, model, own[0], other)
         model = replace(model, is_cut=True)
-    if model.format in formats.READABLE:
-        try:
-            graph = formats.open_source(model.path, model.format, selection).read(one_sample=is_other_ncnn)
-        except ModelError:
-            if model.format == "ncnn" or model.is_cut:
-                raise
-        else:
-            inputs, outputs = own_ports(graph, model.format)
-            return graph, replace(model, inputs=inputs, outputs=outputs)
-    for name in selection.outputs:
-        require_name(name, [port.name for port in own[1]], "output")
-    if selection.inputs:
-        raise UsageError("mconv cannot feed the inner tensors of an ONNX model", "leave out --input-tensor")
+    try:
+        graph = formats.open_source(model.path, model.format, selection).read("ncnn" if is_other_ncnn and model.format != "ncnn" else "")
+    except ModelError:
+        if model.is_cut:
+            raise
+    else:
+        inputs, outputs = own_ports(graph, model.format)
+        return graph, replace(model, inputs=inputs, outputs=outputs)
     graph = _interface_graph(own[0], selection, is_other_ncnn)
-    graph.outputs = [Output(name, graph.inputs[0] if graph.inputs else Value((), "float32")) for name in selection.outputs or [port.name for port in own[1]]]
+    graph.outputs = [Output(name, graph.inputs[0] if graph.inputs else Value((), "float32")) for name in (port.name for port in own[1])]
     return graph, replace(model, inputs=own[0], outputs=[output.name for output in graph.outputs])
 
 

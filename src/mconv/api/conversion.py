@@ -11,7 +11,7 @@ from mconv.api import formats
 from mconv.api.formats import PathLike, Progress
 from mconv.api.planning import make_plan, own_ports
 from mconv.checker import ModelFile, run_check
-from mconv.errors import ModelError, NotEquivalentError, UsageError
+from mconv.errors import NotEquivalentError, UsageError
 from mconv.passes import optimize
 from mconv.passes.precision import PRECISIONS, set_precision
 from mconv.results import Conversion
@@ -42,13 +42,12 @@ def convert(
     path, selection = Path(source), formats.select(input_shapes, input_tensors, output_tensors, weights)
     target_format = _target_format(target, to)
     _require_options(target_format, precision, opset)
-    source_format, source_files = text.detect_format(path), [path, formats.weights_of(path, selection)]
-    destination = files.default_target(source_files, target_format) if target is None else Path(target)
-    files.require_free(destination, source_files)
-
+    source_format = text.detect_format(path)
     progress(f"reading {path.name}")
     model = formats.open_source(path, source_format, selection)
-    graph = model.read(one_sample=target_format == "ncnn")
+    destination = files.default_target(model.files(), target_format) if target is None else Path(target)
+    files.require_free(destination, model.files())
+    graph = model.read(target_format)
     optimize(graph)
     set_precision(graph, precision)
     progress(f"writing {destination.name}")
@@ -63,7 +62,7 @@ def convert(
         if check:
             is_cut = bool(selection.inputs or selection.outputs)
             inputs, outputs = own_ports(graph, source_format)
-            before = ModelFile(source_format, path, model.weights, inputs, outputs, is_cut=is_cut)
+            before = ModelFile(source_format, path, model.weights, inputs, outputs, is_cut=is_cut, may_resize=bool(selection.shapes))
             after = ModelFile(target_format, staged[0], staged[-1], writer.inputs, [port.name for port in writer.outputs], graph.states)
             result = replace(result, check=run_check(make_plan(graph, before, after, precision), progress))
         if result.check and result.check.verdict == "different":
@@ -77,14 +76,12 @@ def convert(
 
 def _target_format(target: PathLike | None, to: str | None) -> str:
     if to is not None and to not in files.SUFFIXES:
-        raise UsageError(f'"{to}" is no format', f"choose one of {', '.join(formats.WRITABLE)}")
+        raise UsageError(f'"{to}" is no format', f"choose one of {', '.join(files.SUFFIXES)}")
     chosen = to if target is None else files.format_of_target(Path(target))
     if chosen is None:
         raise UsageError("there is no target", "give a target file, or a format with to=")
     if to and chosen != to:
         raise UsageError(f"{target} is no name for {text.FORMAT_NAMES[to]}", f"end it in {files.SUFFIXES[to]}")
-    if chosen not in formats.WRITABLE:
-        raise ModelError(f"mconv reads and checks {text.FORMAT_NAMES[chosen]}, but does not write it", "convert to ONNX, which OpenVINO loads as it is")
     return chosen
 
 

@@ -7,18 +7,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
-from mconv import text
 from mconv.converters.source import Source
 from mconv.converters.target import Target
-from mconv.errors import ModelError
 from mconv.files import weights_beside
 from mconv.ir.graph import Graph
 from mconv.selection import Selection, ShapeOption, parse_shapes
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Progress: TypeAlias = Callable[[str], None]
-
-READABLE, WRITABLE = ("ir", "ncnn"), ("ncnn", "onnx")
 
 
 def quietly(step: str) -> None:
@@ -43,7 +39,9 @@ def open_source(path: Path, source_format: str, selection: Selection, weightless
         from mconv.converters.openvino import IrSource
 
         return IrSource(path, weights_of(path, selection), selection, weightless)
-    raise ModelError(f"{path} is {text.FORMAT_NAMES[source_format]}, which mconv writes and checks but does not read", "start from the model's OpenVINO IR or ncnn files")
+    from mconv.converters.onnx import OnnxSource
+
+    return OnnxSource(path, selection)
 
 
 def prepare_target(graph: Graph, target_format: str, opset: int | None = None) -> Target:
@@ -51,6 +49,10 @@ def prepare_target(graph: Graph, target_format: str, opset: int | None = None) -
         from mconv.converters.ncnn import Writer
 
         return Writer(graph)
+    if target_format == "ir":
+        from mconv.converters.openvino import IrWriter
+
+        return IrWriter(graph)
     from mconv.converters.onnx import prepare
 
     return prepare(graph, opset)

@@ -34,15 +34,16 @@ def inspect(
     except ModelError as error:
         model, unfit = formats.open_source(path, source_format, selection, weightless=True), [Obstacle(weights_path.name, error.message)]
     (inputs, outputs), obstacles = model.stated_ports(), {}
-    for target in (name for name in reversed(formats.WRITABLE) if name != source_format):
+    for target in (name for name in ("onnx", "ir", "ncnn") if name != source_format):
         graph, found = _try_target(model, target)
         obstacles[target] = unfit + found
-        if graph and target == "onnx":
+        if graph and target != "ncnn":
             inputs = own_ports(graph, source_format)[0]
             results = graph.outputs[: len(graph.outputs) - graph.states]
             outputs = [port(out.name, out.value.shape[source_format == "ncnn" :], out.value.dtype) for out in results]
     layers = [LayerSummary(origin.number, origin.name, origin.kind) for origin in model.origins()]
-    size = weights_path.stat().st_size if has_weights else None
+    stored = [file for file in model.files()[source_format != "onnx" :] if file.is_file()]
+    size = sum(file.stat().st_size for file in stored) if stored else None
     return Inspection(source_format, inputs, outputs, layers, model.weight_count(), size, obstacles, model.notes)
 
 
@@ -50,7 +51,7 @@ def _try_target(model: Source, target: str) -> tuple[Graph | None, list[Obstacle
     if (screened := model.screen(target)) is not None:
         return None, screened
     try:
-        graph = model.read(one_sample=target == "ncnn")
+        graph = model.read(target)
     except ModelError as error:
         return None, list(error.obstacles) or [Obstacle(model.path.name, error.message)]
     optimize(graph)

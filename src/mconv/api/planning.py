@@ -8,7 +8,7 @@ from itertools import compress
 from mconv.checker import InputSpec, ModelFile, Plan
 from mconv.converters.source import port
 from mconv.ir import dims
-from mconv.ir.graph import Graph, Value
+from mconv.ir.graph import Graph, Value, coarsest
 from mconv.ir.ops.detection import DETECTING_OPS
 from mconv.ir.ops.indexing import table_sizes
 from mconv.ir.sizing import SizeFinder
@@ -39,7 +39,7 @@ def make_plan(graph: Graph, source: ModelFile, target: ModelFile, precision: str
         replace(target, outputs=list(compress(target.outputs, compared))),
         [trial[:visible] for trial in trials],
         initial_states=trials[0][visible:] if trials else (),
-        arithmetic="int8" if graph.quantized or precision == "int8" else "fp16" if precision == "fp16" else "fp32",
+        arithmetic=coarsest(graph.arithmetic, "fp32" if precision == "keep" else precision),
         detections=frozenset(index for index, value in enumerate(results) if value.made_by(*DETECTING_OPS)),
         constants=frozenset(index for index, value in enumerate(results) if value not in varying),
     )

@@ -30,6 +30,8 @@ class ModelFile:
     outputs: Sequence[str] = ()
     states: int = 0
     is_cut: bool = False
+    # The user asked for other input sizes than the file states.
+    may_resize: bool = False
 
 
 @dataclass(frozen=True)

@@ -101,14 +101,11 @@ def _judge(plan: Plan, current: _Round, results: list[Case], states: Case) -> Ch
     outputs = []
     for index, (name, doubt) in enumerate(zip(plan.source.outputs, current.doubts)):
         differences = [_difference(plan, index, want[index], got[index]) for want, got in zip(current.wanted, results, strict=True)]
-        failures = [(case, difference) for case, difference in enumerate(differences) if difference.is_too_large]
+        failures = [difference for difference in differences if difference.is_too_large]
         if failures:
             echoes = _echoes(plan, current, states) if echoes is None else echoes
-        certain = [
-            difference
-            for case, difference in failures
-            if not difference.has_ties and not any(_difference(plan, index, current.wanted[case][index], echo[case][index]).excess >= _UNSTEADY_SHARE * difference.excess for echo in echoes or ())
-        ]
+        wobbles = [_difference(plan, index, want[index], moved[index]).excess for echo in echoes or () for want, moved in zip(current.wanted, echo)]
+        certain = [failure for failure in failures if not failure.has_ties and max(wobbles, default=0) < _UNSTEADY_SHARE * failure.excess]
         worst = max(certain or differences, key=lambda difference: difference.excess)
         doubt = "" if certain else "unsteady under rounding" if failures else doubt
         error = worst.error if math.isfinite(worst.error) else None

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from mconv.converters.obstacles import Obstacles
 from mconv.errors import Obstacle, Unsupported
@@ -19,14 +19,18 @@ from mconv.results import Port
 from mconv.selection import Selection
 
 _MOST_ROUNDS = 8
+_AXIS_NAMES = {1: "L", 2: "NL", 3: "NLC", 4: "NCHW", 5: "NCDHW"}
 
 
 class Source(ABC):
     """A parsed model file, which can be lowered into the shared IR."""
 
+    is_one_sample: ClassVar[bool] = False
+
     def __init__(self, path: Path, weights: Path, selection: Selection) -> None:
         self.path, self.weights, self.selection = path, weights, selection
         self.notes: list[str] = []
+        self.target = ""
 
     @abstractmethod
     def origins(self) -> list[Origin]:
@@ -43,6 +47,9 @@ class Source(ABC):
     def lower(self, sizes: Mapping[str, Dim]) -> tuple[Graph, Obstacles]:
         """One pass over the layers, with `sizes` in the place of some input symbols."""
 
+    def files(self) -> list[Path]:
+        return [self.path, self.weights]
+
     def screen(self, target: str) -> list[Obstacle] | None:
         """What stands in the way of `target` by op type alone, for a model that cannot be lowered."""
         return None
@@ -54,8 +61,9 @@ class Source(ABC):
     def advice(self, obstacles: Obstacles) -> str:
         return ""
 
-    def read(self, one_sample: bool = False) -> Graph:
-        """With `one_sample`, a dynamic batch becomes 1, and input sizes that are combined become equal."""
+    def read(self, target: str = "") -> Graph:
+        """For ncnn, a dynamic batch becomes 1, and input sizes that broadcast against each other become equal."""
+        self.target, one_sample = target, target == "ncnn" and not self.is_one_sample
         sizes: dict[str, Dim] = {}
         assumed: list[str] = []
         graph, obstacles = self.lower(sizes)
@@ -88,6 +96,13 @@ def require_inputs(handler: Callable[..., Any], count: int) -> None:
         inspect.signature(handler).bind(*range(2 + count))
     except TypeError:
         raise Unsupported(f"mconv does not know it with {count} inputs") from None
+
+
+def axis_names(stated: Sequence[int | str], index: int) -> list[str]:
+    """Names for the sizes of a model's input number `index`, where the file gives them none."""
+    is_channels_last = len(stated) == 4 and str(stated[3]) in ("1", "3", "4") and not str(stated[1]).isdigit()
+    letters = "NHWC" if is_channels_last else _AXIS_NAMES.get(len(stated)) or [f"D{axis}_" for axis in range(len(stated))]
+    return [f"{letter}{index or ''}" for letter in letters]
 
 
 def input_shape(stated: Sequence[Dim | str], default_names: Sequence[str], sizes: Mapping[str, Dim]) -> Shape:

@@ -39,6 +39,9 @@ class Names:
     def __init__(self) -> None:
         self._counts: dict[str, int] = {}
 
+    def is_taken(self, name: str) -> bool:
+        return name in self._counts
+
     def claim(self, wish: str) -> str:
         name = wish
         while name in self._counts:

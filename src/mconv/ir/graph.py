@@ -48,6 +48,9 @@ class Value:
             raise Unsupported(f"{what} must be a constant")
         return self.const.array()
 
+    def integers(self, what: str) -> list[int]:
+        return [int(number) for number in self.array(what).ravel().tolist()]
+
     def uniform(self) -> float | None:
         """The one number that a small constant holds throughout."""
         if self.const is None or not 0 < self.const.size <= 8 * SMALL:
@@ -128,8 +131,11 @@ class Graph:
     broadcasts: list[tuple[Dim, Dim]] = field(default_factory=list)
     # Values for symbols that the source suggests.
     size_hints: dict[str, int] = field(default_factory=dict)
-    # Activations are rounded to a few bits, so runtimes agree on the results only roughly.
-    quantized: bool = False
+    # The coarsest type that activations are rounded to, which limits how well runtimes agree: fp32, fp16 or int8.
+    arithmetic: str = "fp32"
+    # For integer inputs, how many rows the table has that they pick from, where the nodes do not show it.
+    table_rows: dict[str, int] = field(default_factory=dict)
+    metadata: dict[str, str] = field(default_factory=dict)
     # What the user should hear about this model.
     notes: list[str] = field(default_factory=list)
 
@@ -143,6 +149,10 @@ class Graph:
             yield node
             for body in node.bodies():
                 yield from body.walk()
+
+
+def coarsest(*arithmetics: str) -> str:
+    return max(arithmetics, key=("fp32", "fp16", "int8").index)
 
 
 def static(dim: Dim, what: str) -> int:

@@ -14,6 +14,8 @@ _LARGEST_TRIED = 2048
 _MOST_ATTEMPTS = 12_000
 # Sizes to try first, for the first and for the second trial. Odd ones find more faults.
 _IMAGE_SIZES = ((67, 93, 64, 96, 128, 192, 256), (101, 58, 160, 128, 96, 320, 384))
+_LATENT_SIZES = ((9, 13, 8, 16), (14, 6, 16, 24))
+_MOST_WORK = 10**11  # multiplications in one run; a model that needs more at image sizes takes smaller inputs
 _OTHER_SIZES = ((7, 11, 8, 16, 32), (33, 18, 24, 64, 48))
 _BATCH_SIZES = ((1,), (2, 1))
 
@@ -62,6 +64,11 @@ def pinned_symbols(graph: Graph) -> set[frozenset[str]]:
     return {names for pair in pinned if (names := dims.symbols_in(pair)) and names <= known}
 
 
+def _work(graph: Graph) -> Dim:
+    """The multiplications of its convolutions."""
+    return dims.total(dims.product(node.y.shape + node.inputs[1].shape[1:]) for node in graph.nodes if node.op == "Conv")
+
+
 class SizeFinder:
     """Searches values for the input symbols under which every size in the graph works out."""
 
@@ -82,6 +89,9 @@ class SizeFinder:
                 self.demands[max(needed, key=self.names.index)].append(demand)
         self.pinned = frozenset().union(*(group for group in pinned_symbols(graph) if len(group) > 1))
         self.attempts = 0
+        batches = dict.fromkeys(dims.symbols_in([value.shape[:1] for value in graph.inputs]), 1)
+        is_heavy = dims.at_most(_MOST_WORK, dims.substitute(_work(graph), dict.fromkeys(self.names, 64) | batches))
+        self.image_sizes = _LATENT_SIZES if is_heavy else _IMAGE_SIZES
 
     def trials(self, count: int = 2) -> list[dict[str, int]]:
         """Up to `count` different sets of sizes. None at all means that nothing fits."""
@@ -140,7 +150,7 @@ class SizeFinder:
             return [0]
         value, axis = next((v, axis) for v in self.graph.inputs for axis, dim in enumerate(v.shape) if dims.name_of(dim) == name)
         is_batch = axis == 0 and value.rank > 1
-        usual = list((_BATCH_SIZES if is_batch else _IMAGE_SIZES if value.rank == 4 else _OTHER_SIZES)[trial])
+        usual = list((_BATCH_SIZES if is_batch else self.image_sizes if value.rank == 4 else _OTHER_SIZES)[trial])
         siblings = [chosen[other] for other in map(dims.name_of, value.shape) if other and other in chosen]
         usual.sort(key=siblings.__contains__)  # a square hides swapped axes
         if name in self.pinned:  # where only a product is fixed, a square is the likeliest meaning

@@ -18,6 +18,7 @@ CHUNK = 1 << 20  # elements moved at a time; a multiple of 8, so packed types sp
 
 # Types that numpy lacks: bits per element, and the numpy type that holds their values.
 _FOREIGN = {"bfloat16": (16, "float32"), "int4": (4, "int8"), "uint4": (4, "uint8")}
+_WIDENED = {"float16": "float32", "bfloat16": "float32", "float64": "float32", "uint32": "int64", "uint64": "int64"}
 
 
 def numpy_type(dtype: str) -> np.dtype[Any]:
@@ -34,6 +35,11 @@ def byte_count(count: int, dtype: str) -> int:
 
 def is_float(dtype: str) -> bool:
     return "float" in dtype
+
+
+def computed_as(dtype: str) -> str:
+    """The type that arithmetic is done in. Like the CPU runtimes, mconv computes all floats in float32."""
+    return _WIDENED.get(dtype, dtype)
 
 
 def decode(data: bytes, dtype: str, count: int) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from mconv.ir.graph import Node, Value
+from mconv.ir.ops.windows import LOWEST
 from mconv.passes.fuse_activations import scaled
 from mconv.passes.rewrite import Rewriter, both_orders, rule
 
@@ -10,7 +11,8 @@ from mconv.passes.rewrite import Rewriter, both_orders, rule
 @rule("MatMul")
 def recognize_attention(b: Rewriter, node: Node) -> Value | None:
     shares, v = node.inputs
-    softmax = b.absorb(shares, "Softmax")
+    guarded = _without_nan_guard(b, shares)
+    softmax = guarded.producer if guarded else b.absorb(shares, "Softmax")
     if not softmax or softmax.axis != shares.rank - 1 or b.uses[softmax.x] > 1:
         return None
     masking = softmax.x.made_by("Add")
@@ -18,7 +20,20 @@ def recognize_attention(b: Rewriter, node: Node) -> Value | None:
         plain, scale = scaled(scores)
         product = b.absorb(plain, "MatMul")
         if product and plain.shape[-2:] == shares.shape[-2:] and product.x.rank == product.inputs[1].rank == v.rank:
-            return b.op("Attention", product.x, b.move_axis(product.inputs[1], -1, -2), v, mask, scale=scale)
+            q, k = product.x, b.move_axis(product.inputs[1], -1, -2)
+            if not guarded or not mask:
+                return b.op("Attention", q, k, v, mask, scale=scale)
+            sees_any = b.reduce("Max", b.cast(b.apply("GreaterOrEqual", mask, LOWEST), "float32"), [-1])
+            return b.mul(b.op("Attention", q, k, v, b.clip(mask, LOWEST), scale=scale), sees_any)
+    return None
+
+
+def _without_nan_guard(b: Rewriter, shares: Value) -> Value | None:
+    """PyTorch turns the NaN of a query that may see no key into 0."""
+    guard = b.absorb(shares, "Where")
+    test = guard and guard.x.made_by("IsNaN")
+    if guard and test and guard.inputs[1].uniform() == 0 and guard.inputs[2] is test.x and test.x.made_by("Softmax"):
+        return test.x
     return None
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from mconv.ir import dims
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Node, Value
+from mconv.ir.ops.normalization import batch_norm_affine
 from mconv.ir.ops.windows import has_static_pads
 from mconv.passes.rewrite import Rewriter, both_orders, rule
 
@@ -51,11 +52,24 @@ def fold_scale(b: Rewriter, node: Node) -> Value | None:
         layer = b.absorb(y, "Conv", "Linear") if operand.const else None
         if layer and (scale := per_channel(b, operand, y, _channel_axis(layer))):
             x, weight, bias = layer.inputs
-            # Compressed weights would have to be rounded again, or grow.
-            if weight.const and weight.const.compact is weight.const and not weight.producer and b.uses[weight] <= 1:
+            if _may_change(b, weight):
                 scaled = b.mul(weight, b.along(scale, 0, weight.rank))
                 return b.op(layer.op, x, scaled, bias and b.mul(bias, scale), **layer.attrs)
     return None
+
+
+def _may_change(b: Rewriter, weight: Value) -> bool:
+    """Compressed weights would have to be rounded again or grow, and shared ones be stored twice."""
+    return weight.const is not None and weight.const.compact is weight.const and not weight.producer and b.uses[weight] <= 1
+
+
+@rule("BatchNormalization")
+def fold_batch_norm(b: Rewriter, node: Node) -> Value | None:
+    layer = b.absorb(node.x, "Conv", "Linear")
+    if not layer or _channel_axis(layer) != 1 or not _may_change(b, layer.inputs[1]) or any(value.const is None for value in node.inputs[1:]):
+        return None
+    (x, weight, bias), (gain, shift) = layer.inputs, batch_norm_affine(b, node)
+    return b.op(layer.op, x, b.mul(weight, b.along(gain, 0, weight.rank)), b.add(b.mul(bias, gain), shift) if bias else shift, **layer.attrs)
 
 
 @rule("Conv")

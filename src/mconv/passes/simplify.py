@@ -6,6 +6,7 @@ import numpy as np
 
 from mconv.ir import dims
 from mconv.ir.graph import Node, Value
+from mconv.ir.ops.windows import LOWEST
 from mconv.ir.tensors import is_float, numpy_type
 from mconv.passes.rewrite import Rewriter, both_orders, rule
 
@@ -58,6 +59,16 @@ def divide_instead_of_inverting(b: Rewriter, node: Node) -> Value | None:
         inverse = other.made_by("Reciprocal", "Div")
         if inverse and is_float(x.dtype) and (inverse.op == "Reciprocal" or inverse.x.uniform() == 1) and inverse.inputs[-1].shape == other.shape:
             return b.div(x, inverse.inputs[-1]) if b.absorb(other, inverse.op) else None
+    return None
+
+
+@rule("Equal")
+def find_fully_masked_rows(b: Rewriter, node: Node) -> Value | None:
+    """Some runtimes give the lowest finite number as the maximum of a row of -inf."""
+    for peak, other in both_orders(node):
+        if (search := peak.made_by("ReduceMax")) and other.uniform() == -np.inf and peak.shape == node.y.shape:
+            is_finite = b.cast(b.apply("GreaterOrEqual", search.x, LOWEST), "float32")
+            return b.apply("Less", b.reduce("Max", is_finite, search.axes, search.keepdims), 0.5)
     return None
 
 

@@ -72,7 +72,7 @@ class OpenVinoRunner(Runner):
 
     def infer(self, inputs: Case) -> Case:
         shapes = [openvino.PartialShape(list(array.shape)) for array in inputs]
-        if not all(port.get_partial_shape().compatible(shape) for port, shape in zip(self.net.inputs, shapes, strict=True)):
+        if self.model.may_resize and not all(port.get_partial_shape().compatible(shape) for port, shape in zip(self.net.inputs, shapes, strict=True)):
             self.net.reshape(dict(enumerate(shapes)))
             self.request = None
         if self.request is None:

@@ -8,11 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from mconv.converters.ncnn.param import Layer, with_defaults
+from mconv.converters.ncnn.param import KNOWN_TYPES, Layer, with_defaults
 from mconv.converters.target import Names
 from mconv.ir.dims import Shape
 from mconv.ir.tensors import Tensor
-from mconv.schemas.ncnn_layers import LAYER_TYPES
 
 _LONGEST_NAME, _ROOM_FOR_SUFFIX = 255, 24  # bytes
 
@@ -59,7 +58,7 @@ def assemble(drafts: Sequence[Draft], outputs: Sequence[tuple[str, Blob]]) -> tu
     branches: dict[Blob, list[str]] = {}
 
     def add(kind: str, wish: str, inputs: list[str], made: list[str], params: dict[str, Any]) -> Layer:
-        layers.append(Layer(kind, layer_names.claim(legal_name(wish)), inputs, made, params=with_defaults(LAYER_TYPES[kind], params)))
+        layers.append(Layer(kind, layer_names.claim(legal_name(wish)), inputs, made, params=with_defaults(KNOWN_TYPES[kind], params)))
         return layers[-1]
 
     for draft in drafts:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from mconv.converters.ncnn.ops.common import axis_of, weight
-from mconv.converters.ncnn.param import Layer
-from mconv.converters.ncnn.reader import CUSTOM_TYPES, READERS
+from mconv.converters.ncnn.param import KNOWN_TYPES, Layer
+from mconv.converters.ncnn.reader import READERS
 from mconv.errors import Unsupported, UsageError
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Value
@@ -20,7 +20,7 @@ from mconv.schemas.ncnn_layers import LAYER_TYPES, LayerType, Param, layer_type
 _Lowering = TypeVar("_Lowering", bound=Callable[..., Any])
 _ELEMENTWISE = {*elementwise.UNARY, *elementwise.BINARY, *elementwise.COMPARISONS, "Softplus", "Mish", "Swish"}
 
-CUSTOM_TYPES.update({name: layer_type(name) for name in ("YoloV5Focus", "rife.Warp")})
+KNOWN_TYPES.update({name: layer_type(name) for name in ("YoloV5Focus", "rife.Warp")})
 
 
 class CustomLayer:
@@ -97,7 +97,7 @@ def ncnn_layer(name: str, params: dict[int, Any] | None = None, weights: Callabl
                 raise Unsupported(f"its plugin failed: {error!r}") from error
 
         declared = {number: Param(number, str(number), _type_of(default), default) for number, default in (params or {}).items()}
-        CUSTOM_TYPES[name] = LayerType(name, layer_type(name).params | declared, arrays)
+        KNOWN_TYPES[name] = LayerType(name, layer_type(name).params | declared, arrays)
         READERS[name] = read
         return lowering
 

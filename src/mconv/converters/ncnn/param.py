@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import struct
+from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,6 +25,10 @@ _POSITIONAL = {
     "Input": 3, "Convolution": 7, "Deconvolution": 7, "Pooling": 5, "InnerProduct": 3, "PReLU": 1, "ReLU": 1,
     "BatchNorm": 1, "Scale": 2, "Bias": 1, "LRN": 4, "Power": 3,
 }  # fmt: skip
+
+
+# Custom layers are entered into the first of these.
+KNOWN_TYPES: ChainMap[str, LayerType] = ChainMap({}, LAYER_TYPES)
 
 
 class Bits(int):
@@ -67,16 +72,16 @@ class Net:
     notes: list[str] = field(default_factory=list)
 
 
-def read_net(path: Path, types: Mapping[str, LayerType] = LAYER_TYPES) -> Net:
+def read_net(path: Path) -> Net:
     data = text.read_bytes(path)
     net = _parse_binary(path, data) if text.is_binary_param(data) else _parse_text(path, data)
     if not net.layers:
         raise ModelError(f"{path} has no layers", "check that the file is whole")
     for number, layer in enumerate(net.layers + net.uncounted):
         layer.number = number
-        if layer.kind in types:
+        if layer.kind in KNOWN_TYPES:
             try:
-                layer.params = with_defaults(types[layer.kind], _typed_params(types[layer.kind], layer))
+                layer.params = with_defaults(KNOWN_TYPES[layer.kind], _typed_params(KNOWN_TYPES[layer.kind], layer))
             except ValueError as error:
                 layer.problem = layer.problem or str(error)
         elif not layer.problem:
@@ -95,7 +100,7 @@ def _typed_params(kind: LayerType, layer: Layer) -> dict[str, Any]:
     if unknown := sorted(set(layer.written) - set(kind.params)):
         raise ValueError(f"its param {unknown[0]} is unknown, and may come from a newer or a changed ncnn")
     declared = {kind.params[number]: value for number, value in layer.written.items()}
-    return {param.name: _typed(param, value) for param, value in declared.items() if param.id < 30}
+    return {param.name: _typed(param, value) for param, value in declared.items() if param.name != "_shape_hints"}
 
 
 def _as_float(number: int | float, from_bits: bool) -> float:
@@ -220,7 +225,7 @@ def format_net(layers: Sequence[Layer], as_written: bool = False) -> bytes:
 
 def _needed_settings(layer: Layer) -> dict[int, Any]:
     settings = {}
-    for number, param in LAYER_TYPES[layer.kind].params.items():
+    for number, param in KNOWN_TYPES[layer.kind].params.items():
         value, convert = layer.params[param.name], float if "float" in param.type else str if param.type == "text" else int
         if value != (layer.params[param.follows] if param.follows else param.default):
             settings[number] = [*map(convert, value)] if param.type.startswith("[") else convert(value)
@@ -229,7 +234,7 @@ def _needed_settings(layer: Layer) -> dict[int, Any]:
 
 def _written_settings(layer: Layer) -> dict[int, Any]:
     """A binary file does not say which numbers are floats, so the layer table must."""
-    declared = LAYER_TYPES[layer.kind].params if layer.kind in LAYER_TYPES else {}
+    declared = KNOWN_TYPES[layer.kind].params if layer.kind in KNOWN_TYPES else {}
     floats = {number for number, param in declared.items() if "float" in param.type and param.name != "mask"}
     return {number: _typed(declared[number], value) if number in floats else value for number, value in layer.written.items()}
 

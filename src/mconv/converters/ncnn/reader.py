@@ -8,7 +8,8 @@ from pathlib import Path
 
 from mconv.converters.ncnn import weights
 from mconv.converters.ncnn.formulas import AXIS_LETTERS
-from mconv.converters.ncnn.param import Layer, Net, read_net
+from mconv.converters.ncnn.native import keep_as_is
+from mconv.converters.ncnn.param import KNOWN_TYPES, Layer, Net, read_net
 from mconv.converters.ncnn.ranks import infer_ranks
 from mconv.converters.obstacles import Obstacles
 from mconv.converters.source import Source, input_shape, require_inputs
@@ -20,13 +21,11 @@ from mconv.ir.dims import Dim
 from mconv.ir.graph import Graph, Origin, Output, Value
 from mconv.ir.sizing import SizeFinder, pinned_symbols
 from mconv.results import Port
-from mconv.schemas.ncnn_layers import LAYER_TYPES, LayerType
 from mconv.schemas.ncnn_weights import blob_shape
 from mconv.selection import Selection, StatedShape, require_name
 
 # A handler is called with the builder, the layer and the values of its inputs.
 READERS: dict[str, Callable[..., Value | Sequence[Value]]] = {}
-CUSTOM_TYPES: dict[str, LayerType] = {}
 reads = registrar(READERS)
 
 # These pass their input on without looking at it, so integers may go through them.
@@ -36,10 +35,11 @@ _TAKE_INT32 = ("Embed", "Dequantize", "Requantize")
 
 
 class NcnnSource(Source):
+    is_one_sample = True
+
     def __init__(self, path: Path, weights_path: Path, selection: Selection, weightless: bool = False) -> None:
         super().__init__(path, weights_path, selection)
-        self.types = LAYER_TYPES | CUSTOM_TYPES
-        self.net = read_net(path, self.types)
+        self.net = read_net(path)
         self.notes = list(self.net.notes)
         self.producers = {blob: layer for layer in reversed(self.net.layers) for blob in layer.outputs}
         for name in (*selection.inputs, *selection.outputs):
@@ -53,8 +53,8 @@ class NcnnSource(Source):
             self.notes.append("caches are (heads, tokens, size) and start with 0 tokens; ncnn keeps them in a layout of its own, so they are not compared")
         self.stated = selection.shapes_of(self.input_names)
         if weightless:
-            weights.attach_placeholders(self.net, self.types)
-        elif opaque := weights.attach(self.net, weights_path, self.types):
+            weights.attach_placeholders(self.net)
+        elif opaque := weights.attach(self.net, weights_path):
             self._distrust_weights_after(opaque)
 
     def _loose_ends(self) -> list[str]:
@@ -78,21 +78,21 @@ class NcnnSource(Source):
         return list(dict.fromkeys([*self.selection.inputs, *(blob for layer in layers if layer.kind == "Input" for blob in layer.outputs)]))
 
     def _distrust_weights_after(self, opaque: Layer) -> None:
-        later = [layer for layer in self.layers if layer.number > opaque.number and weights.layout(layer, self.types)]
+        later = [layer for layer in self.layers if layer.number > opaque.number and weights.layout(layer)]
         if later and opaque not in self.layers:
             later[0].problem = f"its weights come after those of {opaque.origin}, whose size is unknown"
         elif opaque not in self.layers:
             self.notes.append(f"whether {self.weights.name} fits the graph cannot be told from {opaque.origin} on")
-        missing = [layer for layer in self.layers if len(weights.layout(layer, self.types) or ()) > len(layer.weights)]
+        missing = [layer for layer in self.layers if len(weights.layout(layer) or ()) > len(layer.weights)]
         if missing and opaque not in self.layers:
             missing[0].problem = f"{self.weights.name} runs out in its weights"
-        weights.attach_placeholders(Net([*later, *missing]), self.types)
+        weights.attach_placeholders(Net([*later, *missing]))
 
     def origins(self) -> list[Origin]:
         return [layer.origin for layer in self.net.layers]
 
     def weight_count(self) -> int:
-        return sum(math.prod(weight.shape) for layer in self.net.layers for weight in weights.layout(layer, self.types) or ())
+        return sum(math.prod(weight.shape) for layer in self.net.layers for weight in weights.layout(layer) or ())
 
     def stated_ports(self) -> tuple[list[Port], list[Port]]:
         integers = self._integer_blobs()
@@ -105,7 +105,7 @@ class NcnnSource(Source):
 
     def _make_inputs(self, graph: Graph, sizes: Mapping[str, Dim], obstacles: Obstacles) -> None:
         ranks = infer_ranks(self.net.layers, {layer.outputs[0] for layer in self.net.layers if layer.kind == "MemoryData" and layer.outputs})
-        integers = self._integer_blobs()
+        integers = graph.table_rows = self._integer_blobs()
         for index, name in enumerate(self.input_names):
             hint = self._hint(name)
             stated = self.stated.get(name) or (1, *"?" * (len(hint) or ranks.get(name, 0)))
@@ -124,11 +124,14 @@ class NcnnSource(Source):
             if len(hint) == len(shape):
                 graph.size_hints |= {symbol: size for symbol, size in zip(map(dims.name_of, shape), hint) if symbol and isinstance(size, int)}
 
-    def _integer_blobs(self) -> set[str]:
-        integers: set[str] = set()
+    def _integer_blobs(self) -> dict[str, int]:
+        """With the number of rows of the table that each picks from, or 0."""
+        integers: dict[str, int] = {}
         for layer in reversed(self.layers):
-            if layer.kind in _TAKE_INT32 or (layer.kind in _MOVERS and not integers.isdisjoint(layer.outputs)):
-                integers.update(layer.inputs if layer.kind == "Concat" else layer.inputs[:1])
+            passed = [integers[blob] for blob in layer.outputs if blob in integers and layer.kind in _MOVERS]
+            if layer.kind in _TAKE_INT32 or passed:
+                rows = min(passed, default=layer.params.get("rows", 0))
+                integers |= dict.fromkeys(layer.inputs if layer.kind == "Concat" else layer.inputs[:1], rows)
         return integers
 
     def lower(self, sizes: Mapping[str, Dim]) -> tuple[Graph, Obstacles]:
@@ -143,14 +146,16 @@ class NcnnSource(Source):
             with obstacles.at(layer.origin):
                 self._require_sound(layer)
                 if all(blob in values for blob in layer.inputs):
-                    for blob, value in zip(layer.outputs, _lower_layer(b, layer, [values[blob] for blob in layer.inputs])):
+                    inputs = [values[blob] for blob in layer.inputs]
+                    results = _lower_layer(b, layer, inputs)
+                    for blob, value in zip(layer.outputs, keep_as_is(b, layer, inputs, results) if self.target == "ncnn" else results):
                         value.name = value.name or blob
                         values.setdefault(blob, value)
                     continue
             obstacles.stop_at(map(values.get, layer.inputs) if has_inputs else ())
-        results = [(name, values[name]) for name in self.output_names if name in values]
-        obstacles.stop_at(value for _, value in results if has_inputs)
-        graph.outputs = [Output(name, b.cast(value, "float32") if value.dtype == "int8" else value) for name, value in results]
+        exits = [(name, values[name]) for name in self.output_names if name in values]
+        obstacles.stop_at(value for _, value in exits if has_inputs)
+        graph.outputs = [Output(name, b.cast(value, "float32") if value.dtype == "int8" else value) for name, value in exits]
         return graph, obstacles
 
     def _require_sound(self, layer: Layer) -> None:
@@ -181,7 +186,7 @@ class NcnnSource(Source):
         return {}
 
     def advice(self, obstacles: Obstacles) -> str:
-        has_custom = any(layer.kind not in self.types for layer in self.layers)
+        has_custom = any(layer.kind not in KNOWN_TYPES for layer in self.layers)
         return "describe the custom layers with --plugin FILE.py (see docs/custom-layers.md)" if has_custom else ""
 
 

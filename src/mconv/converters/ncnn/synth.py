@@ -16,13 +16,11 @@ import numpy as np
 
 from mconv.converters.ncnn import weights
 from mconv.converters.ncnn.formulas import AXIS_LETTERS
-from mconv.converters.ncnn.param import Layer, Net, format_net, read_net
-from mconv.converters.ncnn.reader import CUSTOM_TYPES
+from mconv.converters.ncnn.param import KNOWN_TYPES, Layer, Net, format_net, read_net
 from mconv.converters.obstacles import Obstacles
 from mconv.errors import UsageError
 from mconv.files import companion
 from mconv.ir.tensors import Array, Computed, Held, Tensor
-from mconv.schemas.ncnn_layers import LAYER_TYPES
 from mconv.schemas.ncnn_weights import Weight
 from mconv.selection import Selection
 
@@ -159,12 +157,11 @@ def _random(weight: Weight, seed: tuple[int, ...], mean: float, spread: float, d
 
 
 def synthesize(source: Path, target: Path, selection: Selection, seed: int) -> tuple[list[Path], list[str]]:
-    types = LAYER_TYPES | CUSTOM_TYPES
-    net, obstacles = read_net(source, types), Obstacles()
+    net, obstacles = read_net(source), Obstacles()
     synthesizer = _Synthesizer(net.layers, seed)
-    layouts = [weights.layout(layer, types) for layer in net.layers]
+    layouts = [weights.layout(layer) for layer in net.layers]
     for layer, arrays in zip(net.layers, layouts):
-        if layer.problem and layer.kind in types:
+        if layer.problem and layer.kind in KNOWN_TYPES:
             obstacles.add(layer.origin, layer.problem)
         elif arrays is None:
             net.notes += [note for note in [f"the custom layer {layer.kind} is taken to have no weights"] if note not in net.notes]
@@ -186,6 +183,6 @@ def _with_hints(net: Net, selection: Selection) -> bytes:
     for name, shape in selection.shapes_of(list(entries)).items():
         if not 2 <= len(shape) <= 5 or shape[0] != 1 or not all(isinstance(size, int) for size in shape):
             raise UsageError(f'the shape of "{name}" must be a batch of 1 followed by 1 to 4 numbers', f"write it like {name}=1,3,224,224")
-        ids = {param.name: param.id for param in LAYER_TYPES["Input"].params.values()}
+        ids = {param.name: param.id for param in KNOWN_TYPES["Input"].params.values()}
         entries[name].written = {ids[letter]: size for letter, size in zip(AXIS_LETTERS[len(shape) - 1], shape[1:])}
     return format_net(net.layers, as_written=True)

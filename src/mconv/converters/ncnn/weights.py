@@ -7,16 +7,15 @@ the only sign that it belongs to the graph.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
-from mconv.converters.ncnn.param import Layer, Net
+from mconv.converters.ncnn.param import KNOWN_TYPES, Layer, Net
 from mconv.errors import ModelError
 from mconv.ir.tensors import Computed, Stored, Tensor, byte_count
-from mconv.schemas.ncnn_layers import LAYER_TYPES, LayerType
 from mconv.schemas.ncnn_weights import Weight
 
 _TAGS = {"float32": 0, "float16": 0x01306B47, "bfloat16": 0x01348B83, "int8": 0x000D4B38}
@@ -25,12 +24,12 @@ _TABLE_ENTRIES = 256
 _OTHER_MODEL = "the weights belong to another model, or are damaged; name the right file with --weights"
 
 
-def layout(layer: Layer, types: Mapping[str, LayerType] = LAYER_TYPES) -> list[Weight] | None:
+def layout(layer: Layer) -> list[Weight] | None:
     """The arrays of a layer, or None if there is no telling."""
-    if layer.kind not in types or not layer.params:
+    if layer.kind not in KNOWN_TYPES or not layer.params:
         return None
     try:
-        arrays = list(types[layer.kind].weights(layer))
+        arrays = list(KNOWN_TYPES[layer.kind].weights(layer))
         if empty := [weight for weight in arrays if min(weight.shape) <= 0]:
             raise ValueError(f'its array "{empty[0].name}" would have the shape {list(empty[0].shape)}')
     except ValueError as error:
@@ -39,16 +38,16 @@ def layout(layer: Layer, types: Mapping[str, LayerType] = LAYER_TYPES) -> list[W
     return arrays
 
 
-def attach_placeholders(net: Net, types: Mapping[str, LayerType]) -> None:
+def attach_placeholders(net: Net) -> None:
     """For looking at a graph whose weights are not at hand."""
     for layer in net.layers:
-        for weight in layout(layer, types) or ():
+        for weight in layout(layer) or ():
             layer.weights[weight.name] = Computed(weight.shape, "float32", lambda shape=weight.shape: np.ones(shape, "float32"))  # type: ignore[misc]
 
 
-def attach(net: Net, path: Path, types: Mapping[str, LayerType]) -> Layer | None:
+def attach(net: Net, path: Path) -> Layer | None:
     """Gives the layers their weights. Returns the first layer from which on their places are uncertain."""
-    layouts = [(layer, layout(layer, types)) for layer in net.layers]
+    layouts = [(layer, layout(layer)) for layer in net.layers]
     if not path.exists() and not any(arrays for _, arrays in layouts):
         return None
     opaque = next((layer for layer, arrays in layouts if arrays is None), None)
@@ -57,7 +56,7 @@ def attach(net: Net, path: Path, types: Mapping[str, LayerType]) -> Layer | None
             size = file.seek(0, 2)
             offset = _attach_from(file, path, 0, layouts)
             if offset < size and net.uncounted:
-                offset = _attach_from(file, path, offset, [(layer, layout(layer, types)) for layer in net.uncounted])
+                offset = _attach_from(file, path, offset, [(layer, layout(layer)) for layer in net.uncounted])
     except OSError as error:
         hint = "name them with --weights FILE, or make random ones with `mconv synth`"
         raise ModelError(f"cannot read the weights {path}: {error.strerror}", hint) from None
@@ -111,5 +110,5 @@ def write_array(file: BinaryIO, weight: Weight, tensor: Tensor) -> None:
 def write_weights(layers: Sequence[Layer], path: Path) -> None:
     with path.open("wb") as file:
         for layer in layers:
-            for weight in LAYER_TYPES[layer.kind].weights(layer):
+            for weight in KNOWN_TYPES[layer.kind].weights(layer):
                 write_array(file, weight, layer.weights[weight.name])

@@ -53,11 +53,14 @@ class Writer(Target):
         self.layers: list[Layer] = []
         self._stem = "input"
         tables = table_sizes(graph)
-        entries = [self._write_input(value, tables.get(value, 0)) for value in graph.inputs]
-        for value in graph.inputs[len(graph.inputs) - graph.states :]:
-            if not dims.is_static(value.shape):
-                self.obstacles.add(f'state "{value.name}"', "it starts empty or changes its size, and ncnn has no empty tensors")
-        self.write_all()
+        entries = []
+        for index, value in enumerate(graph.inputs):
+            with self.obstacles.at(f'input "{value.name}"'):
+                if index >= len(graph.inputs) - graph.states and not dims.is_static(value.shape):
+                    raise Unsupported("it is a state that starts empty or changes its size, and ncnn has no empty tensors")
+                entries.append(self._write_input(value, tables.get(value, 0)))
+        if not self.obstacles:
+            self.write_all()
         exits = []
         for output in graph.outputs if not self.obstacles else ():
             with self.obstacles.at(f'output "{output.name}"'):

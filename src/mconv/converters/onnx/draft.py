@@ -9,8 +9,7 @@ from typing import Any
 from onnx import GraphProto, NodeProto, ValueInfoProto, helper
 
 from mconv.converters.onnx.payloads import ELEMENT_TYPES
-from mconv.ir.dims import Dim
-from mconv.ir.graph import Value
+from mconv.converters.sizes import Scope
 from mconv.results import Port
 
 
@@ -24,21 +23,14 @@ class DraftNode:
 
 
 @dataclass
-class DraftGraph:
-    """A graph, with all that is known in its scope."""
-
-    name: str
+class DraftGraph(Scope[str]):
+    name: str = "main"
     nodes: list[DraftNode] = field(default_factory=list)
     inputs: list[Port] = field(default_factory=list)
     outputs: list[Port] = field(default_factory=list)
-    tensors: dict[Value, str] = field(default_factory=dict)
-    # For a size without its constant term: a tensor, the axis that has this size, and that term.
-    measures: dict[Dim, tuple[str, int, int]] = field(default_factory=dict)
-    # Results that may be used again, by op and inputs.
-    computed: dict[tuple[Any, ...], str] = field(default_factory=dict)
 
     def nested(self, name: str) -> DraftGraph:
-        return DraftGraph(name, tensors=dict(self.tensors), measures=dict(self.measures), computed=dict(self.computed))
+        return DraftGraph(dict(self.tensors), dict(self.measures), dict(self.computed), name)
 
     def proto(self, renamed: Mapping[str, str]) -> GraphProto:
         nodes = [_node_proto(node, renamed) for node in self.nodes]

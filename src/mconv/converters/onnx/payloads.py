@@ -30,7 +30,7 @@ def _varint(number: int) -> bytes:
     return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
 
 
-def _field_header(number: int, length: int) -> bytes:
+def field_header(number: int, length: int) -> bytes:
     return _varint(number << 3 | 2) + _varint(length)
 
 
@@ -50,13 +50,13 @@ def save(model: ModelProto, weights: Mapping[str, Tensor], path: Path) -> list[P
             proto.data_location = TensorProto.EXTERNAL
             for key, value in {"location": companion(path).name, "offset": offsets[name], "length": tensor.nbytes}.items():
                 proto.external_data.add(key=key, value=str(value))
-            pieces.append(_field_header(_INITIALIZER_FIELD, proto.ByteSize()) + proto.SerializeToString())
+            pieces.append(field_header(_INITIALIZER_FIELD, proto.ByteSize()) + proto.SerializeToString())
         else:
-            head = proto.SerializeToString() + _field_header(_RAW_DATA_FIELD, tensor.nbytes)
-            pieces += [_field_header(_INITIALIZER_FIELD, len(head) + tensor.nbytes) + head, tensor]
+            head = proto.SerializeToString() + field_header(_RAW_DATA_FIELD, tensor.nbytes)
+            pieces += [field_header(_INITIALIZER_FIELD, len(head) + tensor.nbytes) + head, tensor]
     length = sum(len(piece) if isinstance(piece, bytes) else piece.nbytes for piece in pieces)
     with path.open("wb") as file:
-        for piece in [shell.SerializeToString(), _field_header(_GRAPH_FIELD, length), *pieces]:
+        for piece in [shell.SerializeToString(), field_header(_GRAPH_FIELD, length), *pieces]:
             file.write(piece) if isinstance(piece, bytes) else piece.write(file)
     return [path, companion(path)] if external else [path]
 

@@ -2,5 +2,6 @@
 
 from mconv.converters.openvino import ops
 from mconv.converters.openvino.reader import IrSource
+from mconv.converters.openvino.writer import Writer as IrWriter
 
-__all__ = ["IrSource", "ops"]
+__all__ = ["IrSource", "IrWriter", "ops"]

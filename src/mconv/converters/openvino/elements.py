@@ -11,14 +11,13 @@ from mconv.converters.openvino.xml import Layer
 from mconv.errors import Unsupported
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Value
-from mconv.ir.tensors import Array, Computed, Stored, bits
+from mconv.ir.tensors import Array, Computed, Stored, bits, computed_as
 
 STORED_TYPES = {
     "f32": "float32", "f16": "float16", "bf16": "bfloat16", "f64": "float64", "boolean": "bool", "i4": "int4",
     "u4": "uint4", "i8": "int8", "u8": "uint8", "i16": "int16", "u16": "uint16", "i32": "int32", "u32": "uint32",
     "i64": "int64", "u64": "uint64",
 }  # fmt: skip
-_WIDENED = {"float16": "float32", "bfloat16": "float32", "float64": "float32", "uint32": "int64", "uint64": "int64"}
 _SPELLINGS = {"fp32": "f32", "fp16": "f16", "fp64": "f64", "bool": "boolean", "bin": "u1"}
 _NF4 = (
     -1.0, -0.6961928009986877, -0.5250730514526367, -0.39491748809814453, -0.28444138169288635, -0.18477343022823334,
@@ -44,11 +43,6 @@ def element_type(layer: Layer, key: str, default: str | None = None) -> str:
 
 def port_type(precision: str) -> str | None:
     return STORED_TYPES.get(_SPELLINGS.get(precision.lower(), precision.lower()))
-
-
-def computed_as(dtype: str) -> str:
-    """Like OpenVINO's CPU plugin in its exact mode, mconv computes all floats in float32."""
-    return _WIDENED.get(dtype, dtype)
 
 
 def read_constant(b: Builder, layer: Layer, weights: Path) -> Value:

@@ -89,9 +89,5 @@ class Reader(Builder):
         return results
 
 
-def integers(value: Value, what: str) -> list[int]:
-    return [int(number) for number in value.array(what).ravel().tolist()]
-
-
 def number(value: Value, what: str) -> float:
     return value.array(what).item()

@@ -13,15 +13,15 @@ from mconv.converters.obstacles import Obstacles
 from mconv.converters.openvino import elements
 from mconv.converters.openvino.lowering import Reader, entry_of
 from mconv.converters.openvino.xml import Layer, OutPort, read_document, split_names
-from mconv.converters.source import Source
+from mconv.converters.source import Source, axis_names
 from mconv.errors import ModelError, NeedsShape, Obstacle, Unsupported
 from mconv.ir import dims
 from mconv.ir.dims import Dim
 from mconv.ir.graph import Graph, Origin, Output, Value
+from mconv.ir.tensors import computed_as
 from mconv.results import Port
 from mconv.selection import Selection, StatedShape, require_name
 
-_AXIS_NAMES = {1: "L", 2: "NL", 3: "NLC", 4: "NCHW", 5: "NCDHW"}
 # When OpenVINO loads a v10 file, it changes the types of these outputs.
 _V10_OUTPUTS = {"uint8": "float32", "bool": "float32", "int64": "int32"}
 
@@ -149,14 +149,12 @@ class IrSource(Source):
         if port.layer.kind == "parameter":
             dtype, written = elements.element_type(port.layer, "element_type"), port.layer.string("shape").strip("[] ")
         else:
-            dtype, written = elements.computed_as(elements.port_type(port.precision) or "float32"), ",".join(port.dims)
+            dtype, written = computed_as(elements.port_type(port.precision) or "float32"), ",".join(port.dims)
         if name not in self.stated and written == "...":
             raise NeedsShape("the file does not state its rank")
         stated = self.stated.get(name, [size.strip() for size in written.split(",") if size.strip()])
-        is_channels_last = len(stated) == 4 and str(stated[3]) in ("1", "3", "4") and not str(stated[1]).isdigit()
-        letters = "NHWC" if is_channels_last else _AXIS_NAMES.get(len(stated)) or [f"D{axis}_" for axis in range(len(stated))]
-        shape = tuple(dims.substitute(_size(str(size), f"{letter}{index or ''}"), sizes) for size, letter in zip(stated, letters))
-        return Value(shape, elements.computed_as(dtype) if dtype == "bfloat16" or (self.version, dtype) == ("10", "float16") else dtype, name)
+        shape = tuple(dims.substitute(_size(str(size), default), sizes) for size, default in zip(stated, axis_names(stated, index)))
+        return Value(shape, computed_as(dtype) if dtype == "bfloat16" or (self.version, dtype) == ("10", "float16") else dtype, name)
 
     def lower(self, sizes: Mapping[str, Dim]) -> tuple[Graph, Obstacles]:
         graph, obstacles = Graph(), Obstacles()
@@ -165,7 +163,7 @@ class IrSource(Source):
             b.origins = (port.layer.origin,)
             with obstacles.at(port.layer.origin):
                 graph.inputs.append(self._make_input(index, name, port, sizes))
-                values[port] = b.cast(graph.inputs[-1], elements.computed_as(graph.inputs[-1].dtype))
+                values[port] = b.cast(graph.inputs[-1], computed_as(graph.inputs[-1].dtype))
         for layer in (layer for layer in self.layers if layer.kind != "parameter"):
             b.origins = (layer.origin,)
             with obstacles.at(layer.origin):
@@ -185,7 +183,7 @@ class IrSource(Source):
         if self.version == "10":
             return _V10_OUTPUTS.get(value.dtype, value.dtype)
         stated = elements.port_type(port.precision)
-        return stated if stated and stated != "bfloat16" and elements.computed_as(stated) == value.dtype else value.dtype
+        return stated if stated and stated != "bfloat16" and computed_as(stated) == value.dtype else value.dtype
 
 
 def _ncnn_gap(layer: Layer) -> str:

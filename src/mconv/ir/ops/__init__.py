@@ -8,6 +8,7 @@ from mconv.ir.ops import (
     indexing,
     linear,
     movement,
+    native,
     normalization,
     quantization,
     recurrent,
@@ -17,4 +18,4 @@ from mconv.ir.ops import (
 )
 from mconv.ir.ops.registry import OPS
 
-__all__ = ["OPS", "attention", "control", "detection", "elementwise", "indexing", "linear", "movement", "normalization", "quantization", "recurrent", "reduction", "sampling", "windows"]
+__all__ = ["OPS", "attention", "control", "detection", "elementwise", "indexing", "linear", "movement", "native", "normalization", "quantization", "recurrent", "reduction", "sampling", "windows"]

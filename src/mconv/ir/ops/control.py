@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.dims import Dim, Shape
-from mconv.ir.graph import Graph, Node, Output, Value
+from mconv.ir.graph import Graph, Node, Output, Value, coarsest
 from mconv.ir.ops.recurrent import MOST_UNROLLED_STEPS
 from mconv.ir.ops.registry import Type, defines, expands
 
@@ -25,7 +25,7 @@ def make_body(b: Builder, like: Sequence[Value], build: Callable[[list[Value]], 
         body.outputs = [Output("", value) for value in build(inputs)]
     finally:
         b.graph = outer
-    outer.quantized |= body.quantized
+    outer.arithmetic = coarsest(outer.arithmetic, body.arithmetic)
     return body
 
 
@@ -47,6 +47,12 @@ def loop(b: Builder, trips: Dim | None, condition: Value | None, carried: Sequen
             return b.node("Loop", condition, *carried, *shared, trips=trips, body=body, carried=len(carried))
         shapes = wider
         del b.graph.equalities[known[0] :], b.graph.broadcasts[known[1] :]
+
+
+def trip_count(b: Builder, count: Value) -> Dim | None:
+    """A negative count means no limit."""
+    (trips,) = b.as_sizes(count)
+    return None if dims.at_most(trips, -1) else trips + dims.is_less(trips, 0) * 2**31
 
 
 def _covering(b: Builder, first: Shape, second: Shape) -> Shape:

@@ -26,6 +26,7 @@ def _divide(a: Array, b: Array) -> Array:
 UNARY: dict[str, Callable[..., Any]] = {
     "Abs": np.abs, "Neg": np.negative, "Sign": np.sign, "Floor": np.floor, "Ceil": np.ceil, "Round": np.rint,
     "Trunc": np.trunc, "Sqrt": np.sqrt, "Reciprocal": np.reciprocal, "Exp": np.exp, "Log": np.log,
+    "Expm1": np.expm1, "Log1p": np.log1p,
     "Sin": np.sin, "Cos": np.cos, "Tan": np.tan, "Asin": np.arcsin, "Acos": np.arccos, "Atan": np.arctan,
     "Sinh": np.sinh, "Cosh": np.cosh, "Tanh": np.tanh, "Asinh": np.arcsinh, "Acosh": np.arccosh, "Atanh": np.arctanh,
     "Erf": np.vectorize(math.erf, otypes=[float]), "Relu": lambda x: np.maximum(x, 0),
@@ -118,6 +119,10 @@ def expand_swish(b: Builder, node: Node) -> Value:
     return b.mul(node.x, b.op("Sigmoid", node.x))
 
 
+def is_standard_hard_swish(node: Node) -> bool:
+    return math.isclose(node.alpha, 1 / 6, rel_tol=1e-6) and node.beta == 0.5
+
+
 @expands("HardSwish")
 def expand_hard_swish(b: Builder, node: Node) -> Value:
     return b.mul(node.x, b.op("HardSigmoid", node.x, **node.attrs))
@@ -141,6 +146,31 @@ def expand_gelu(b: Builder, node: Node) -> Value:
 @expands("PRelu")
 def expand_prelu(b: Builder, node: Node) -> Value:
     return b.add(b.op("Relu", node.x), b.mul(b.apply("Min", node.x, 0), node.inputs[1]))
+
+
+@expands("LeakyRelu")
+def expand_leaky_relu(b: Builder, node: Node) -> Value:
+    return b.op("PRelu", node.x, b.const([node.alpha] if node.x.rank else node.alpha, "float32"))
+
+
+@expands("Celu")
+def expand_celu(b: Builder, node: Node) -> Value:
+    return b.mul(b.op("Elu", b.div(node.x, node.alpha), alpha=1.0), node.alpha)
+
+
+@expands("Expm1")
+def expand_expm1(b: Builder, node: Node) -> Value:
+    """Near 0, where exp(x) - 1 loses its digits, a short series has them all."""
+    x = node.x
+    series = b.mul(x, b.add(b.mul(x, b.add(b.mul(x, b.add(b.mul(x, 1 / 24), 1 / 6)), 0.5)), 1))
+    return b.where(b.apply("Less", b.op("Abs", x), 0.05), series, b.sub(b.op("Exp", x), 1))
+
+
+@expands("Log1p")
+def expand_log1p(b: Builder, node: Node) -> Value:
+    x = node.x
+    series = b.mul(x, b.add(b.mul(x, b.add(b.mul(x, b.add(b.mul(x, -1 / 4), 1 / 3)), -0.5)), 1))
+    return b.where(b.apply("Less", b.op("Abs", x), 0.02), series, b.op("Log", b.add(x, 1)))
 
 
 @expands("Trunc")

@@ -34,9 +34,13 @@ def one_hot(b: Builder, indices: Value, depth: dims.Dim) -> Value:
     return b.op("Equal", b.unsqueeze(indices, -1), b.iota(depth, indices.dtype))
 
 
+def from_the_start(b: Builder, indices: Value, size: dims.Dim) -> Value:
+    """Indices of which the negative ones, which count from the end, no longer do."""
+    return b.where(b.apply("Less", indices, 0), b.add(indices, size), indices)
+
+
 def _selector(b: Builder, indices: Value, depth: dims.Dim, dtype: str) -> Value:
-    wrapped = b.where(b.apply("Less", indices, 0), b.add(indices, depth), indices)
-    return b.cast(one_hot(b, wrapped, depth), dtype)
+    return b.cast(one_hot(b, from_the_start(b, indices, depth), depth), dtype)
 
 
 @expands("Gather")
@@ -82,8 +86,7 @@ def expand_gather_nd(b: Builder, node: Node) -> Value:
         if axis < node.batch_dims:
             index = b.along(b.iota(size, indices.dtype), axis, position.rank)
         else:
-            index = b.take(indices, -1, axis - node.batch_dims)
-            index = b.where(b.apply("Less", index, 0), b.add(index, size), index)
+            index = from_the_start(b, b.take(indices, -1, axis - node.batch_dims), size)
         position = b.add(b.mul(position, size), index)
     return b.gather(b.reshape(x, (-1, *x.shape[end:])), position, 0)
 
@@ -129,7 +132,7 @@ def compress(b: Builder, x: Value, keep: Value) -> Value:
 
 def table_sizes(graph: Graph) -> dict[Value, int]:
     """For each integer input whose numbers pick rows of a constant table, how many rows it has."""
-    sizes: dict[Value, int] = {}
+    sizes = {value: graph.table_rows[value.name] for value in graph.inputs if value.name in graph.table_rows}
     for node in graph.nodes:
         if node.op == "Gather" and node.axis == 0 and node.x.const is not None:
             indices = node.inputs[1]

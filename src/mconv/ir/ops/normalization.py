@@ -48,6 +48,18 @@ def affine(b: Builder, x: Value, scale: Value | None, bias: Value | None, axis: 
     return x
 
 
+@expands("BatchNormalization")
+def expand_batch_norm(b: Builder, node: Node) -> Value:
+    return affine(b, node.x, *batch_norm_affine(b, node), axis=1)
+
+
+def batch_norm_affine(b: Builder, node: Node) -> tuple[Value, Value]:
+    """The one scale and one bias that it amounts to."""
+    _, scale, bias, mean, variance = node.inputs
+    gain = b.div(scale, b.op("Sqrt", b.add(variance, node.epsilon)))
+    return gain, b.sub(bias, b.mul(mean, gain))
+
+
 @expands("LayerNormalization")
 def expand_layer_norm(b: Builder, node: Node) -> Value:
     x, scale, bias = node.inputs
@@ -68,6 +80,13 @@ def expand_group_norm(b: Builder, node: Node) -> Value:
     grouped = b.reshape(x, (x.shape[0], node.groups, -1))
     normal = b.op("GroupNormalization", grouped, None, None, **node.attrs)
     return affine(b, b.reshape(normal, x.shape), scale, bias, axis=1)
+
+
+def group_norm_by_rows(b: Builder, node: Node) -> Value:
+    """A GroupNormalization as a LayerNormalization with one row per group."""
+    x, scale, bias = node.inputs
+    grouped = b.op("LayerNormalization", b.reshape(x, (x.shape[0], node.groups, -1)), None, None, axis=2, epsilon=node.epsilon)
+    return affine(b, b.reshape(grouped, x.shape), scale, bias, axis=1)
 
 
 def window_lrn(b: Builder, x: Value, axes: list[int], before: int, after: int, alpha: float, beta: float, bias: float) -> Value:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from fractions import Fraction
 from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mconv.errors import Unsupported
+from mconv.errors import NeedsShape, Unsupported
 from mconv.ir.dims import Dim
 from mconv.ir.graph import Node, Value
 from mconv.ir.ops.registry import Type, defines, expands
@@ -42,6 +44,15 @@ def resized_axes(node: Node) -> list[int]:
     return [axis for axis in range(node.x.rank) if node.x.shape[axis] != node.sizes[axis] or scales[axis] != 1]
 
 
+def scaled_size(size: Dim, scale: float) -> Dim:
+    """Rounded down from a product in float32."""
+    if isinstance(size, int):
+        return int(np.float32(size) * np.float32(scale))
+    if Fraction(scale).denominator > 256:
+        raise NeedsShape(f"it scales by {scale:g}, so its output size depends on float rounding")
+    return math.floor(size * Fraction(scale))
+
+
 def whole_factor(size: Dim, new: Dim) -> int | None:
     factor = new // size
     return factor if isinstance(factor, int) and factor * size == new else None
@@ -60,6 +71,8 @@ def source_positions(b: Builder, coordinates: str, size: Dim, new: Dim, scale: f
     if coordinates == "tf_half_pixel_for_nn":
         return centres
     positions = b.sub(centres, 0.5)
+    if coordinates == "half_pixel_symmetric":  # what rounding the size down lost is shared by both ends
+        return b.add(positions, b.mul(b.sub(b.value(size, "float32"), b.div(b.value(new, "float32"), ratio)), 0.5))
     if coordinates == "pytorch_half_pixel":  # a single element comes from position 0
         return b.mul(positions, b.apply("Min", b.value(new - 1, "float32"), 1))
     return positions
@@ -76,7 +89,7 @@ def _inside(b: Builder, positions: Value, size: Dim) -> Value:
 
 @expands("Resize")
 def expand_resize(b: Builder, node: Node) -> Value:
-    """Axis by axis, as a product with a matrix of shares. `antialias` goes with `exclude_outside` only."""
+    """Axis by axis, as a product with a matrix of shares."""
     x = node.x
     for axis in resized_axes(node):
         size = x.shape[axis]
@@ -87,14 +100,22 @@ def expand_resize(b: Builder, node: Node) -> Value:
         new, scale = node.sizes[axis], node.scales and node.scales[axis]
         if node.antialias:
             shrink = b.apply("Min", b.const(scale, "float32") if scale else b.div(b.value(new, "float32"), size), 1)
-            matrix = _filter(b, node, b.op("Abs", b.mul(b.sub(b.unsqueeze(b.iota(size), 1), positions), shrink)))
+            matrix = _widened_taps(b, node, positions, size, shrink)
         else:
             matrix = reduce(b.add, (_tap(b, node, positions, size, offset) for offset in ((0, 1) if node.mode == "linear" else (-1, 0, 1, 2))))
-        matrix = b.div(matrix, b.reduce("Sum", matrix, [0])) if node.exclude_outside else matrix
+        matrix = b.div(matrix, b.reduce("Sum", matrix, [0])) if node.exclude_outside or node.antialias else matrix
         rows = b.move_axis(x, axis, -1)
         y = b.op("MatMul", b.reshape(rows, (-1, size)), matrix)
         x = b.move_axis(b.reshape(y, (*rows.shape[:-1], new)), -1, axis)
     return x
+
+
+def _widened_taps(b: Builder, node: Node, positions: Value, size: Dim, shrink: Value) -> Value:
+    """(size, new) for a filter that is as much wider as the axis shrinks. Edge pixels stand in for those outside."""
+    margin = 0 if node.exclude_outside else int(2 / shrink.array("the scale of an antialiased axis")) + 1
+    pixels = b.sub(b.iota(size + 2 * margin), margin)
+    shares = _filter(b, node, b.op("Abs", b.mul(b.sub(b.unsqueeze(pixels, 1), positions), shrink)))
+    return b.op("MatMul", b.cast(b.op("Equal", b.unsqueeze(b.iota(size), 1), _inside(b, pixels, size)), "float32"), shares) if margin else shares
 
 
 def _tap(b: Builder, node: Node, positions: Value, size: Dim, offset: int) -> Value:

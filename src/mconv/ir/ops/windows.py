@@ -63,6 +63,11 @@ def ceil_pads(sizes: Shape, spans: Sequence[int], strides: Sequence[int], pads: 
     return tuple(wider)
 
 
+def ceil_pads_within(sizes: Shape, spans: Sequence[int], strides: Sequence[int], pads: Pads) -> Pads:
+    """Like `ceil_pads`, but as in ONNX and PyTorch no window starts in the padding at the end."""
+    return tuple((before, dims.minimum(after, span - 1)) for (before, after), span in zip(ceil_pads(sizes, spans, strides, pads), spans))
+
+
 def window_counts(sizes: Shape, spans: Sequence[int], strides: Sequence[int], pads: Pads) -> Shape:
     if not len(sizes) == len(spans) == len(strides) == len(pads):
         raise Unsupported(f"it slides over {len(spans)} axes, but its input has {len(sizes)} beside batch and channels")
@@ -187,6 +192,12 @@ def adaptive_pool(b: Builder, op: str, x: Value, counts: Sequence[Dim]) -> Value
 def unfold(b: Builder, x: Value, kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int]) -> Value:
     """im2col: (batch, channels, kernel positions, *windows)."""
     return b.stack(taps(b, x, kernel, strides, dilations), 2)
+
+
+def max_pool_indices(b: Builder, x: Value, places: Value, kernel: Sequence[int], pads: Pads, **steps: Any) -> Value:
+    """For each window, the entry of `places` at its first largest element."""
+    values, places = (unfold(b, b.pad(value, pads, value=fill), kernel, **steps) for value, fill in ((x, LOWEST), (b.expand(places, x.shape), 0)))
+    return b.squeeze(b.op("GatherElements", places, b.op("ArgMax", values, axis=2), axis=2), 2)
 
 
 def fold(b: Builder, columns: Value, sizes: Shape, kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int], pads: Pads) -> Value:

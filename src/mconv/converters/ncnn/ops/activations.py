@@ -15,6 +15,7 @@ from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Node, Value
+from mconv.ir.idioms import shrink
 from mconv.ir.tensors import is_float
 from mconv.schemas.ncnn_layers import FLOAT_MAX
 
@@ -126,8 +127,7 @@ def read_threshold(b: Builder, layer: Layer, x: Value) -> Value:
 
 @reads("Shrink")
 def read_shrink(b: Builder, layer: Layer, x: Value) -> Value:
-    above = b.where(b.apply("Greater", x, layer.threshold), b.sub(x, layer.bias), 0)
-    return b.where(b.apply("Less", x, -layer.threshold), b.add(x, layer.bias), above)
+    return shrink(b, x, layer.threshold, layer.bias)
 
 
 @reads("GLU")

@@ -14,7 +14,7 @@ from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
 from mconv.converters.ncnn.writer import Writer, writes
 from mconv.converters.target import Rewritten
-from mconv.errors import Unsupported
+from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import dims
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Node, Value
@@ -23,15 +23,12 @@ from mconv.ir.tensors import bits, is_float
 from mconv.schemas.ncnn_layers import FLOAT_MAX, UNSET
 
 # In the order of their numbers. Lower case marks what is no single op.
-_UNARY = """Abs Neg Floor Ceil square Sqrt rsqrt Exp Log Sin Cos Tan Asin Acos Atan Reciprocal Tanh log10 Round Trunc Sign expm1
-Sinh Asinh Cosh Acosh Atanh log1p""".split()  # noqa: SIM905
+_UNARY = """Abs Neg Floor Ceil square Sqrt rsqrt Exp Log Sin Cos Tan Asin Acos Atan Reciprocal Tanh log10 Round Trunc Sign Expm1
+Sinh Asinh Cosh Acosh Atanh Log1p""".split()  # noqa: SIM905
 _COMPOSED_UNARY: dict[str, Callable[[Builder, Value], Value]] = {
     "square": lambda b, x: b.mul(x, x),
     "rsqrt": lambda b, x: b.op("Reciprocal", b.op("Sqrt", x)),
     "log10": lambda b, x: b.div(b.op("Log", x), math.log(10)),
-    # These two forms keep their precision near 0.
-    "expm1": lambda b, x: b.mul(b.op("Tanh", b.mul(x, 0.5)), b.add(b.op("Exp", x), 1)),
-    "log1p": lambda b, x: b.where(b.apply("Less", x, 1), b.mul(b.op("Atanh", b.div(x, b.add(x, 2))), 2), b.op("Log", b.add(x, 1))),
 }
 # A leading ~ swaps the operands.
 _BINARY = """Add Sub Mul Div Max Min Pow ~Sub ~Div ~Pow Atan2 ~Atan2 FMod ~FMod logaddexp FloorDiv ~FloorDiv remainder
@@ -49,8 +46,25 @@ def read_unary(b: Builder, layer: Layer, x: Value) -> Value:
 
 
 @writes(*(op for op in _UNARY if not op.islower() and op not in ("Abs", "Tanh", "Sign")))
-def write_unary(w: Writer, node: Node) -> None:
-    w.in_place(node, "UnaryOp", operation=_UNARY.index(node.op))
+def write_unary(w: Writer, node: Node) -> Rewritten:
+    if node.op in ("Floor", "Trunc") and (division := node.x.made_by("Div")):
+        return _quotient(w.b, division.x, division.inputs[1], toward_zero=node.op == "Trunc")
+    if node.op in ("Floor", "Ceil", "Trunc") and _is_inexact_position(node.x):
+        raise NeedsShape("it rounds numbers that come from sizes and may be whole, where ncnn's approximate functions fall just short")
+    return w.in_place(node, "UnaryOp", operation=_UNARY.index(node.op))
+
+
+def _is_inexact_position(x: Value) -> bool:
+    """Whether `x` derives from sizes alone, through a function that ncnn only approximates."""
+    waiting, seen = [x], set()
+    while waiting:
+        value = waiting.pop()
+        if value.const is None and value.producer not in seen:
+            if value.producer is None:
+                return False
+            seen.add(value.producer)
+            waiting += value.producer.operands()
+    return any(node.op in ("Log", "Exp", "Pow", "Sqrt") for node in seen)
 
 
 @reads("BinaryOp")
@@ -243,6 +257,8 @@ def write_where(w: Writer, node: Node) -> Value:
             is_finite = np.isfinite(option.array()).all() if option.const else not is_float(original.dtype)
             # 0 times infinity would be NaN.
             terms.append(b.mul(share, option if is_finite else b.clip(option, -FLOAT_MAX, FLOAT_MAX)))
+            if option.const and not is_finite:  # an overflow brings the infinities back
+                terms.append(b.mul(b.mul(share, np.where(np.isinf(option.array()), np.sign(option.array()) * FLOAT_MAX, 0)), 2))
     return b.expand(reduce(b.add, terms) if terms else b.mul(chosen, 0), node.y.shape)
 
 

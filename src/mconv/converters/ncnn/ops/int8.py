@@ -42,7 +42,7 @@ def layer_input(b: Builder, layer: Layer, x: Value) -> Value:
         if x.dtype == "int8":
             raise Unsupported("it would read int8 data as floats")
         return x
-    b.graph.quantized = True
+    b.graph.arithmetic = "int8"
     scale = _blob_scale(layer, "input_scale")
     return b.op("DequantizeLinear", x if x.dtype == "int8" else _quantize(b, x, scale), *_steps(b, scale), axis=0)
 
@@ -75,7 +75,7 @@ def _codes(scaled: Array) -> Array:
 
 def note_dynamic_quantization(b: Builder, layer: Layer) -> None:
     if layer.int8:
-        b.graph.quantized = True
+        b.graph.arithmetic = "int8"
         b.graph.note(f"ncnn rounds the activations of int8 {layer.kind} layers as it runs; the result keeps them in float32")
 
 
@@ -91,7 +91,7 @@ def _to_codes(b: Builder, x: Value) -> Value:
 
 @reads("Quantize")
 def read_quantize(b: Builder, layer: Layer, x: Value) -> Value:
-    b.graph.quantized = True
+    b.graph.arithmetic = "int8"
     return _to_codes(b, _scaled(b, x, weight(b, layer, "scale")))
 
 

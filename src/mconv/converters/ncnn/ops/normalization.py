@@ -11,7 +11,7 @@ from mconv.converters.target import Rewritten
 from mconv.ir import dims
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Node, Value, static
-from mconv.ir.ops.normalization import affine, standardize, window_lrn
+from mconv.ir.ops.normalization import affine, group_norm_by_rows, standardize, window_lrn
 
 
 @reads("BatchNorm")
@@ -29,10 +29,9 @@ def _by_channel(x: Value) -> dims.Shape:
 
 @writes("BatchNormalization")
 def write_batch_norm(w: Writer, node: Node) -> Rewritten:
-    b, (x, scale, bias, mean, variance) = w.b, node.inputs
+    x, scale, bias, mean, variance = node.inputs
     if x.shape[0] != 1 or not are_constants(node.inputs[1:]):
-        gain = b.div(scale, b.op("Sqrt", b.add(variance, node.epsilon)))
-        return affine(b, x, gain, b.sub(bias, b.mul(mean, gain)), axis=1)
+        return w.expand(node)
     weights = constants(scale=scale, mean=mean, variance=variance, bias=bias)
     return w.finish(node, "BatchNorm", [w.blob(x, _by_channel(x))], _by_channel(x), weights, channels=scale.shape[0], epsilon=node.epsilon)
 
@@ -59,8 +58,7 @@ def read_group_norm(b: Builder, layer: Layer, x: Value) -> Value:
 def write_group_norm(w: Writer, node: Node) -> Rewritten:
     b, (x, scale, bias) = w.b, node.inputs
     if x.shape[0] != 1 or not are_constants([scale, bias]):
-        grouped = b.op("LayerNormalization", b.reshape(x, (x.shape[0], node.groups, -1)), None, None, axis=2, epsilon=node.epsilon)
-        return affine(b, b.reshape(grouped, x.shape), scale, bias, axis=1)
+        return group_norm_by_rows(b, node)
     channels = static(x.shape[1], "the number of channels")
     weights = constants(scale=scale or b.full((channels,), 1), bias=bias or b.full((channels,), 0))
     params = {"groups": node.groups, "channels": channels, "epsilon": node.epsilon, "affine": int(bool(scale or bias))}

@@ -10,6 +10,7 @@ from mconv.converters.ncnn.ops.common import require_rank
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
 from mconv.converters.ncnn.writer import Writer, writes
+from mconv.converters.target import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Node, Value, static
@@ -63,7 +64,7 @@ def read_roi_align(b: Builder, layer: Layer, x: Value, regions: Value) -> Value:
 
 
 @writes("RoiAlign", "MaxRoiPool")
-def write_regions(w: Writer, node: Node) -> Value | None:
+def write_regions(w: Writer, node: Node) -> Rewritten:
     b, x, regions = w.b, node.x, node.inputs[1]
     if x.shape[0] != 1 or node.attrs.get("mode") == "max":
         raise Unsupported("ncnn pools regions of one image only, and aligns them only by their average")

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from fractions import Fraction
+from collections.abc import Callable
 
 import numpy as np
 
@@ -25,14 +24,6 @@ _MODES = ("nearest", "linear", "cubic")
 _GRID_MODES = ("linear", "nearest", "cubic")
 _GRID_PADDINGS = ("zeros", "border", "reflection")
 _PROBE = 1024  # a size at which whole factors are tried, in the place of a dynamic one
-
-
-def _scaled_size(size: Dim, scale: float) -> Dim:
-    if isinstance(size, int):
-        return int(np.float32(size) * np.float32(scale))
-    if Fraction(scale).denominator > 256:
-        raise NeedsShape(f"it scales by {scale:g}, so its output size depends on float rounding")
-    return math.floor(size * Fraction(scale))
 
 
 def _ncnn_picks(b: Builder, size: Dim, new: Dim, scale: float | None) -> Value:
@@ -64,7 +55,7 @@ def read_interp(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
     elif layer.output_h and layer.output_w:
         sizes = [layer.output_h, layer.output_w]
     else:
-        sizes = [_scaled_size(size, scale) for size, scale in zip(images.shape[2:], layer.per_axis("scale", "hw"))]
+        sizes = [sampling.scaled_size(size, scale) for size, scale in zip(images.shape[2:], layer.per_axis("scale", "hw"))]
         scales = [None if stated else scale for stated, scale in zip(layer.per_axis("output", "hw"), layer.per_axis("scale", "hw"))]
     if x.rank == 2:
         return b.expand(images, sizes)
@@ -127,6 +118,13 @@ def write_resize(w: Writer, node: Node) -> Rewritten:
     return w.finish(node, "Interp", formula.blobs, shape, formula=text, **params)
 
 
+def _on_pixels(b: Builder, x: Value, grid: Value, is_aligned: bool, rounded: Callable[[Value], Value]) -> Value:
+    """A grid that points at the centres of pixels, so that no runtime has a tie to break."""
+    sizes = b.cast(b.sizes(x.shape[:1:-1]), "float32")
+    reach, centre = b.mul(b.sub(sizes, int(is_aligned)), 0.5), b.mul(b.sub(sizes, 1), 0.5)
+    return b.div(b.sub(rounded(b.add(b.mul(grid, reach), centre)), centre), b.apply("Max", reach, 0.25))
+
+
 @reads("GridSample")
 def read_grid_sample(b: Builder, layer: Layer, x: Value, grid: Value) -> Value:
     require_rank(x, 3, 4)
@@ -134,6 +132,8 @@ def read_grid_sample(b: Builder, layer: Layer, x: Value, grid: Value) -> Value:
     if (mode, x.rank) == ("cubic", 5):
         raise Unsupported("ncnn has no cubic sampling of volumes")
     grid = b.move_axis(grid, 1, -1) if layer.coordinates_first else grid
+    if mode == "nearest" and padding != "reflection":  # ncnn rounds a half up
+        grid = _on_pixels(b, x, grid, layer.align_corners, lambda position: b.op("Floor", b.add(position, 0.5)))
     return b.op("GridSample", x, grid, mode=mode, padding=padding, align_corners=bool(layer.align_corners))
 
 
@@ -141,8 +141,13 @@ def read_grid_sample(b: Builder, layer: Layer, x: Value, grid: Value) -> Value:
 def write_grid_sample(w: Writer, node: Node) -> Rewritten:
     if node.x.shape[0] != 1:
         return w.each_sample(node, batched=(0, 1))
+    b, (x, grid) = w.b, node.inputs
+    if node.padding == "reflection":  # ncnn reflects only once
+        grid = b.sub(1, b.op("Abs", b.sub(b.apply("Mod", b.add(grid, 1), 4), 2)))
+    if node.mode == "nearest":
+        grid = _on_pixels(b, x, grid, node.align_corners, lambda position: b.op("Round", position))
     params = {"mode": _GRID_MODES.index(node.mode) + 1, "padding": _GRID_PADDINGS.index(node.padding) + 1, "align_corners": int(node.align_corners)}
-    return w.finish(node, "GridSample", [w.blob(value, value.shape[1:]) for value in node.inputs], node.y.shape[1:], **params)
+    return w.finish(node, "GridSample", [w.blob(value, value.shape[1:]) for value in (x, grid)], node.y.shape[1:], **params)
 
 
 @reads("rife.Warp")

@@ -1,6 +1,6 @@
-"""How each op of the shared IR is written in ONNX, one file per family. Importing this fills the table.
+"""ONNX's ops, one file per family, with writing and reading side by side. Importing this fills the tables.
 
-The forms are those that onnxruntime runs, which are fewer than ONNX allows.
+The written forms are those that onnxruntime runs, which are fewer than ONNX allows.
 """
 
 from mconv.converters.onnx.ops import control, elementwise, layers, movement, quantization, windows

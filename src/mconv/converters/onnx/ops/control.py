@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain, repeat
+
+from onnx import GraphProto
+
+from mconv.converters.onnx.lowering import Op, Reader, Sequenced, captured_names, reads
 from mconv.converters.onnx.writer import Writer, writes
-from mconv.ir.graph import Node, Value
+from mconv.errors import Unsupported
+from mconv.ir import dims
+from mconv.ir.graph import Node, Value, static
+from mconv.ir.ops.control import loop, make_body
 
 
 @writes("Loop")
 def write_loop(w: Writer, node: Node) -> None:
-    condition, *arguments = map(w.get, node.inputs)
+    condition, arguments = node.inputs[0] and w.get(node.inputs[0]), [*map(w.get, node.inputs[1:])]
     step, *inner = node.body.inputs
     trips = None if node.trips is None else w.scalar(node.trips)
     with w.nested("body") as body:
@@ -16,7 +26,7 @@ def write_loop(w: Writer, node: Node) -> None:
             w.declare(value)
         for value, name in list(zip(inner, arguments))[node.carried :]:
             w.bind(value, name)
-        w.write_body(node.body)
+        w.write_nested(node.body)
     w.finish(node, "Loop", trips, condition or w.numbers(True, "bool"), *arguments[: node.carried], body=body)
 
 
@@ -28,5 +38,106 @@ def write_if(w: Writer, node: Node) -> None:
         with w.nested(key) as branches[key]:
             for value, name in zip(graph.inputs, arguments):
                 w.bind(value, name)
-            w.write_body(graph)
+            w.write_nested(graph)
     w.finish(node, "If", condition, **branches)
+
+
+# Reading
+
+
+def _captured(b: Reader, *graphs: GraphProto) -> dict[str, Value]:
+    values = {name: b.visible[name] for graph in graphs for name in captured_names(graph)}
+    _require_tensors(values.values())
+    return values
+
+
+def _require_tensors(values: Iterable[object]) -> None:
+    if not all(isinstance(value, Value) for value in values):
+        raise Unsupported("a sequence goes into or out of its body")
+
+
+@reads("If")
+def read_if(b: Reader, op: Op, condition: Value) -> list[Value]:
+    graphs = op.get("then_branch"), op.get("else_branch")
+    if condition.const is not None:
+        chosen = graphs[0 if condition.uniform() else 1]
+        return b.lower_graph(op, chosen, [], {name: b.visible[name] for name in captured_names(chosen)})
+    captured = _captured(b, *graphs)
+
+    def branch(graph: GraphProto, values: list[Value]) -> list[Value]:
+        _require_tensors(results := b.lower_graph(op, graph, [], dict(zip(captured, values))))
+        return results
+
+    then_body, else_body = (make_body(b, list(captured.values()), partial(branch, graph)) for graph in graphs)
+    return b.node("If", b.reshape(condition, ()), *captured.values(), then_body=then_body, else_body=else_body)
+
+
+@reads("Loop")
+def read_loop(b: Reader, op: Op, count: Value | None = None, condition: Value | None = None, *carried: Value) -> list[Value]:
+    captured = _captured(b, graph := op.get("body"))
+    _require_tensors(carried)
+
+    def build(values: list[Value]) -> list[Value]:
+        step, *rest = values
+        goes_on, *results = b.lower_graph(op, graph, [step, b.const(True), *rest[: len(carried)]], dict(zip(captured, rest[len(carried) :])))
+        _require_tensors(results)
+        return [b.reshape(goes_on, ()) if condition else b.const(True), *results]
+
+    trips = dims.maximum(b.as_sizes(count)[0], 0) if count else None
+    return loop(b, trips, condition and b.reshape(condition, ()), carried, list(captured.values()), build)
+
+
+@reads("Scan")
+def read_scan(b: Reader, op: Op, *inputs: Value) -> list[Value]:
+    if op.version < 9:
+        raise Unsupported("mconv does not handle its form of opset 8")
+    captured, count = _captured(b, graph := op.get("body")), len(inputs) - op.get("num_scan_inputs")
+
+    def settings(side: str) -> Iterator[tuple[int, int]]:
+        return zip(*(chain(op.get(f"scan_{side}_{name}", ()), repeat(0)) for name in ("axes", "directions")))
+
+    def build(values: list[Value]) -> list[Value]:
+        step, *rest = values
+        items = [b.gather(stack, step, 0) for stack in rest[count : len(inputs)]]
+        return [b.const(True), *b.lower_graph(op, graph, rest[:count] + items, dict(zip(captured, rest[len(inputs) :])))]
+
+    stacks = [b.move_axis(b.flip(x, axis) if backwards else x, axis, 0) for x, (axis, backwards) in zip(inputs[count:], settings("input"))]
+    results = loop(b, stacks[0].shape[0], None, inputs[:count], [*stacks, *captured.values()], build)
+    return results[:count] + [b.move_axis(b.flip(y, 0) if backwards else y, 0, axis) for y, (axis, backwards) in zip(results[count:], settings("output"))]
+
+
+@reads("SequenceConstruct", "SequenceEmpty")
+def read_sequence(b: Reader, op: Op, *items: Value) -> Sequenced:
+    op.ignore("dtype")
+    return Sequenced(items)
+
+
+@reads("SequenceInsert")
+def read_sequence_insert(b: Reader, op: Op, items: Sequenced, item: Value, position: Value | None = None) -> Sequenced:
+    at = position.integers("its position")[0] if position else len(items)
+    return Sequenced((*items[:at], item, *items[at:]))
+
+
+@reads("SequenceAt")
+def read_sequence_at(b: Reader, op: Op, items: Sequenced, position: Value) -> Value:
+    return items[position.integers("its position")[0]]
+
+
+@reads("SequenceLength")
+def read_sequence_length(b: Reader, op: Op, items: Sequenced) -> Value:
+    return b.const(len(items), "int64")
+
+
+@reads("SplitToSequence")
+def read_split_to_sequence(b: Reader, op: Op, x: Value, lengths: Value | None = None) -> Sequenced:
+    axis, keepdims = b.axis(x, op.get("axis", 0)), op.get("keepdims", 1)
+    if lengths and lengths.rank:
+        return Sequenced(b.split(x, b.as_sizes(lengths, low=0), axis))
+    size, step = static(x.shape[axis], "the size of an axis that becomes a sequence"), lengths.integers("its length")[0] if lengths else 1
+    parts = b.split(x, [min(step, size - start) for start in range(0, size, step)], axis)
+    return Sequenced(parts if lengths or keepdims else [b.squeeze(part, axis) for part in parts])
+
+
+@reads("ConcatFromSequence")
+def read_concat_from_sequence(b: Reader, op: Op, items: Sequenced) -> Value:
+    return (b.stack if op.get("new_axis", 0) else b.concat)(items, op.get("axis"))

@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import math
+from functools import reduce
 
+import numpy as np
+
+from mconv.converters.onnx.loading import dtype_of
+from mconv.converters.onnx.lowering import Op, Reader, reads
 from mconv.converters.onnx.payloads import ELEMENT_TYPES
 from mconv.converters.onnx.writer import Writer, writes
 from mconv.converters.target import Rewritten
-from mconv.ir.graph import Node
-from mconv.ir.ops.elementwise import BINARY, COMPARISONS, UNARY
+from mconv.errors import Unsupported
+from mconv.ir.graph import Node, Value, coarsest
+from mconv.ir.idioms import integer_unary, shrink, widened, wrapping_cast
+from mconv.ir.ops.elementwise import BINARY, COMPARISONS, UNARY, is_standard_hard_swish
 from mconv.ir.tensors import bits, is_float
 
 _UNCHANGED = {*UNARY, *BINARY, *COMPARISONS, "LeakyRelu", "Elu", "Selu", "Celu", "HardSigmoid", "Softplus", "IsNaN", "IsInf"}
 
 
-@writes(*_UNCHANGED - {"Trunc", "FloorDiv", "Atan2"})
+@writes(*_UNCHANGED - {"Trunc", "FloorDiv", "Atan2", "Expm1", "Log1p"})
 def write_unchanged(w: Writer, node: Node) -> None:
     if node.op.startswith("Bitwise"):
         w.need(18)
@@ -37,8 +44,7 @@ def write_prelu(w: Writer, node: Node) -> Rewritten:
 
 @writes("HardSwish")
 def write_hard_swish(w: Writer, node: Node) -> Rewritten:
-    is_standard = math.isclose(node.alpha, 1 / 6, rel_tol=1e-6) and node.beta == 0.5
-    return w.finish(node, "HardSwish", node.x) if is_standard and w.opset >= 14 else w.expand(node)
+    return w.finish(node, "HardSwish", node.x) if is_standard_hard_swish(node) and w.opset >= 14 else w.expand(node)
 
 
 @writes("Gelu", "Mish")
@@ -69,3 +75,131 @@ def write_where(w: Writer, node: Node) -> Rewritten:
     if a.dtype in ("bool", "int8", "int16", "uint16"):
         return w.b.cast(w.b.where(condition, w.b.cast(a, "int32"), w.b.cast(b, "int32")), a.dtype)
     return w.finish(node, "Where", *node.inputs)
+
+
+# Reading
+
+_FLOAT_UNARY = {*UNARY, "Softplus", "Mish", "IsNaN"} - {"Trunc", "Not", "BitwiseNot"}
+_ACTIVATION_DEFAULTS: dict[str, dict[str, object]] = {
+    "LeakyRelu": {"alpha": 0.01}, "Elu": {"alpha": 1.0}, "Celu": {"alpha": 1.0}, "HardSigmoid": {"alpha": 0.2, "beta": 0.5},
+    "Selu": {"alpha": 1.6732632423543772, "gamma": 1.0507009873554805}, "Gelu": {"approximate": "none"},
+    "IsInf": {"detect_negative": 1, "detect_positive": 1},
+}  # fmt: skip
+
+
+@reads("Constant")
+def read_constant(b: Reader, op: Op) -> Value:
+    for name in ("value_float", "value_floats", "value_int", "value_ints"):
+        if name in op.attrs:
+            return b.const(op.get(name), "float32" if "float" in name else "int64")
+    return b.tensor(op.get("value"))
+
+
+@reads("Identity")
+def read_identity(b: Reader, op: Op, x: Value) -> Value:
+    return x
+
+
+@reads("Dropout")
+def read_dropout(b: Reader, op: Op, x: Value, ratio: Value | None = None, training: Value | None = None) -> list[Value]:
+    op.ignore("ratio", "seed")
+    if training and training.uniform() != 0 and not (ratio and ratio.uniform() == 0):
+        raise Unsupported("it may drop elements at random; export the model for inference")
+    return [x, b.full(x.shape, True, "bool")]
+
+
+def _cast(b: Reader, x: Value, dtype: str) -> Value:
+    if dtype == "bfloat16" or bits(dtype) < 8:
+        raise Unsupported(f"mconv does not cast to {dtype}")
+    if dtype == "float16":  # arithmetic goes on in float32, from the rounded values
+        b.graph.arithmetic = coarsest(b.graph.arithmetic, "fp16")
+        return b.cast(b.cast(x, dtype), "float32")
+    return wrapping_cast(b, x, dtype)
+
+
+@reads("Cast")
+def read_cast(b: Reader, op: Op, x: Value) -> Value:
+    op.ignore("saturate", "round_mode")  # they are about 8-bit floats
+    return _cast(b, x, dtype_of(op.get("to")))
+
+
+@reads("CastLike")
+def read_cast_like(b: Reader, op: Op, x: Value, like: Value) -> Value:
+    op.ignore("saturate", "round_mode")
+    return _cast(b, x, like.dtype)
+
+
+@reads(*_FLOAT_UNARY)
+def read_unary(b: Reader, op: Op, x: Value) -> Value:
+    return b.op(op.type, x) if is_float(x.dtype) else b.cast(integer_unary(b, op.type, x), x.dtype)
+
+
+@reads(*_ACTIVATION_DEFAULTS)
+def read_activation(b: Reader, op: Op, x: Value) -> Value:
+    return b.op(op.type, x, **{name: op.get(name, default) for name, default in _ACTIVATION_DEFAULTS[op.type].items()})
+
+
+@reads("HardSwish")
+def read_hard_swish(b: Reader, op: Op, x: Value) -> Value:
+    return b.op("HardSwish", x, alpha=1 / 6, beta=0.5)
+
+
+@reads("Softsign")
+def read_softsign(b: Reader, op: Op, x: Value) -> Value:
+    return b.div(x, b.add(b.op("Abs", x), 1))
+
+
+@reads("ThresholdedRelu")
+def read_thresholded_relu(b: Reader, op: Op, x: Value) -> Value:
+    return b.where(b.apply("Greater", x, op.get("alpha", 1.0)), x, 0)
+
+
+@reads("Shrink")
+def read_shrink(b: Reader, op: Op, x: Value) -> Value:
+    return shrink(b, x, op.get("lambd", 0.5), op.get("bias", 0.0))
+
+
+@reads("Not", "And", "Or", "Xor", "BitwiseNot", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "PRelu")
+def read_unchanged(b: Reader, op: Op, x: Value, y: Value | None = None) -> Value:
+    return b.op(op.type, *filter(None, (x, y)))
+
+
+@reads("Where")
+def read_where(b: Reader, op: Op, condition: Value, x: Value, y: Value) -> Value:
+    return b.where(condition, x, y)
+
+
+@reads("Add", "Sub", "Mul", "Div", "Max", "Min", "Sum", "Mean", "Mod", *COMPARISONS)
+def read_arithmetic(b: Reader, op: Op, x: Value, *others: Value) -> Value:
+    kind = "FMod" if op.type == "Mod" and op.get("fmod", 0) else {"Sum": "Add", "Mean": "Add"}.get(op.type, op.type)
+    result = reduce(lambda total, other: b.op(kind, total, widened(b, other)), others, widened(b, x))
+    return result if op.type in COMPARISONS else b.cast(b.div(result, len(others) + 1 if op.type == "Mean" else 1), x.dtype)
+
+
+@reads("Pow")
+def read_pow(b: Reader, op: Op, x: Value, exponent: Value) -> Value:
+    if is_float(x.dtype) or not is_float(exponent.dtype):
+        return b.op("Pow", x, b.cast(exponent, x.dtype))
+    # A power that should be whole may come out just below it.
+    return b.cast(b.mul(b.op("Pow", b.cast(x, "float32"), exponent), 1 + 1e-6), x.dtype)
+
+
+@reads("BitShift")
+def read_bit_shift(b: Reader, op: Op, x: Value, places: Value) -> Value:
+    is_modest = places.const is not None and bool(((places.array() >= 0) & (places.array() < 16)).all())
+    if x.dtype not in ("uint8", "uint16") and not (is_modest and op.get("direction") == "RIGHT"):
+        raise Unsupported("mconv shifts wide or signed integers only to the right, by a constant below 16")
+    factor = b.gather(b.const(2 ** np.arange(31), "int64"), b.clip(b.cast(places, "int64"), 0, min(bits(x.dtype), 30)), 0)
+    is_left = op.choice("direction", ("LEFT", "RIGHT"), None) == "LEFT"
+    return wrapping_cast(b, b.op("Mul" if is_left else "FloorDiv", b.cast(x, "int64"), factor), x.dtype)
+
+
+@reads("Clip")
+def read_clip(b: Reader, op: Op, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
+    y = widened(b, x)
+    if all(limit is None or limit.const is not None for limit in (low, high)):
+        least, most = (limit.array().item() if limit else op.get(name, default) for limit, name, default in ((low, "min", -math.inf), (high, "max", math.inf)))
+        return b.cast(b.clip(y, min(least, most), most), x.dtype)
+    for kind, limit in (("Max", low), ("Min", high)):
+        y = b.op(kind, y, widened(b, limit)) if limit else y
+    return b.cast(y, x.dtype)

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from mconv.converters.onnx.loading import dtype_of
+from mconv.converters.onnx.lowering import Op, Reader, listed, reads
 from mconv.converters.onnx.writer import Writer, writes
 from mconv.converters.target import Rewritten
-from mconv.ir import dims
-from mconv.ir.graph import Node
-from mconv.ir.ops.indexing import gather_or_zero
+from mconv.ir import dims, idioms
+from mconv.ir.graph import Node, Value
+from mconv.ir.ops.indexing import compress, from_the_start, gather_or_zero, one_hot
+from mconv.ir.ops.movement import python_slice
+from mconv.ir.tensors import computed_as
 
 _END = 2**63 - 1
 
@@ -23,8 +27,7 @@ def write_sizes(w: Writer, node: Node) -> None:
 
 @writes("Measure")
 def write_measure(w: Writer, node: Node) -> None:
-    for index, name in enumerate(node.defines):
-        w.define(name, w.get(node.x), index)
+    w.define_sizes(node)
 
 
 @writes("Iota")
@@ -33,16 +36,13 @@ def write_iota(w: Writer, node: Node) -> None:
 
 
 @writes("Reshape")
-def write_reshape(w: Writer, node: Node) -> None:
+def write_reshape(w: Writer, node: Node) -> Rewritten:
     x = w.get(node.x)
     if w.may_be_empty(node.y):
         if 0 in node.shape or w.may_raise:
             w.need(14)
         return w.finish(node, "Reshape", x, w.sizes(node.shape), **{"allowzero": 1} if w.opset >= 14 else {})
-    copied = [0 if not isinstance(dim, int) and node.x.shape[axis : axis + 1] == (dim,) else dim for axis, dim in enumerate(node.shape)]
-    if dynamic := [axis for axis, dim in enumerate(copied) if not isinstance(dim, int)]:
-        copied[max(dynamic, key=lambda axis: dims.weight(copied[axis]))] = -1
-    return w.finish(node, "Reshape", x, w.sizes(copied))
+    return w.finish(node, "Reshape", x, w.sizes(w.reshape_pattern(node)))
 
 
 @writes("Split")
@@ -52,13 +52,7 @@ def write_split(w: Writer, node: Node) -> None:
 
 @writes("Slice")
 def write_slice(w: Writer, node: Node) -> None:
-    x, size = w.get(node.x), node.x.shape[node.axis]
-    start, stop = (bound - size if isinstance(bound - size, int) and not isinstance(bound, int) and bound != size else bound for bound in (node.start, node.stop))
-    if node.step > 0:
-        stop = _END if node.stop == size else stop
-    else:  # -1 would count from the end
-        stop = -_END if node.stop == -1 else stop if isinstance(stop, int) else node.stop - size
-    w.finish(node, "Slice", x, w.sizes([start]), w.sizes([stop]), w.numbers([node.axis]), w.numbers([node.step]))
+    w.finish(node, "Slice", w.get(node.x), *w.slice_bounds(node, _END), w.numbers([node.axis]), w.numbers([node.step]))
 
 
 @writes("Pad")
@@ -98,3 +92,158 @@ def write_gather(w: Writer, node: Node) -> Rewritten:
 def write_scatter(w: Writer, node: Node) -> None:
     w.need({"none": 13, "add": 16, "mul": 16}.get(node.reduction, 18))
     w.finish(node, node.op, *node.inputs, **{key: attr for key, attr in node.attrs.items() if attr != "none"})
+
+
+# Reading
+
+
+@reads("Shape")
+def read_shape(b: Reader, op: Op, x: Value) -> Value:
+    return b.sizes(x.shape[op.get("start", 0) : op.get("end", None)])
+
+
+@reads("Size")
+def read_size(b: Reader, op: Op, x: Value) -> Value:
+    return b.reshape(b.sizes([dims.product(x.shape)]), ())
+
+
+@reads("ConstantOfShape")
+def read_constant_of_shape(b: Reader, op: Op, shape: Value) -> Value:
+    fill = b.tensor(op.get("value")) if "value" in op.attrs else b.const(0, "float32")
+    return b.expand(b.reshape(fill, ()), b.as_sizes(shape, low=0))
+
+
+@reads("Range")
+def read_range(b: Reader, op: Op, start: Value, stop: Value, step: Value) -> Value:
+    op.ignore("stash_type")
+    return idioms.arange(b, start, stop, step, start.dtype)
+
+
+@reads("EyeLike")
+def read_eye_like(b: Reader, op: Op, x: Value) -> Value:
+    dtype = computed_as(dtype_of(op.get("dtype"))) if "dtype" in op.attrs else x.dtype
+    return b.cast(b.op("Equal", b.unsqueeze(b.add(b.iota(x.shape[0]), op.get("k", 0)), 1), b.iota(x.shape[1])), dtype)
+
+
+@reads("Trilu")
+def read_trilu(b: Reader, op: Op, x: Value, shift: Value | None = None) -> Value:
+    rows = b.unsqueeze(b.iota(x.shape[-2]), 1)
+    diagonal = b.add(rows, b.reshape(b.cast(shift, "float32"), ())) if shift else rows
+    return b.where(b.op("GreaterOrEqual" if op.get("upper", 1) else "LessOrEqual", b.iota(x.shape[-1]), diagonal), x, 0)
+
+
+@reads("Reshape")
+def read_reshape(b: Reader, op: Op, x: Value, shape: Value) -> Value:
+    return idioms.reshape_to(b, x, shape, zero_copies=not op.get("allowzero", 0))
+
+
+@reads("Flatten")
+def read_flatten(b: Reader, op: Op, x: Value) -> Value:
+    axis = op.get("axis", 1)
+    return b.reshape(x, (dims.product(x.shape[:axis]), dims.product(x.shape[axis:])))
+
+
+@reads("Squeeze")
+def read_squeeze(b: Reader, op: Op, x: Value, axes: Value | None = None) -> Value:
+    return idioms.squeeze_ones(b, x, listed(op, "axes", axes), may_skip=False)
+
+
+@reads("Unsqueeze")
+def read_unsqueeze(b: Reader, op: Op, x: Value, axes: Value | None = None) -> Value:
+    return b.unsqueeze(x, *listed(op, "axes", axes))
+
+
+@reads("Transpose")
+def read_transpose(b: Reader, op: Op, x: Value) -> Value:
+    return b.transpose(x, op.get("perm", reversed(range(x.rank))))
+
+
+@reads("Concat")
+def read_concat(b: Reader, op: Op, x: Value, *others: Value) -> Value:
+    return b.concat([x, *others], op.get("axis"))
+
+
+@reads("Split")
+def read_split(b: Reader, op: Op, x: Value, lengths: Value | None = None) -> list[Value]:
+    axis, count = b.axis(x, op.get("axis", 0)), op.get("num_outputs", len(op.proto.output))
+    part = dims.ceil_divide(x.shape[axis], count) if op.version >= 18 else x.shape[axis] // count
+    stated = b.as_sizes(lengths, low=0) if lengths else op.get("split", ())
+    return b.split(x, stated or [*[part] * (count - 1), x.shape[axis] - part * (count - 1) if op.version >= 18 else part], axis)
+
+
+@reads("Slice")
+def read_slice(b: Reader, op: Op, x: Value, starts: Value | None = None, ends: Value | None = None, axes: Value | None = None, steps: Value | None = None) -> Value:
+    bounds = [b.as_sizes(value) if value else op.get(name) for value, name in ((starts, "starts"), (ends, "ends"))]
+    for axis, start, stop, step in zip(listed(op, "axes", axes) or range(x.rank), *bounds, listed(op, "steps", steps) or [1] * x.rank):
+        x = python_slice(b, x, axis, start, stop, step)
+    return x
+
+
+@reads("Pad")
+def read_pad(b: Reader, op: Op, x: Value, pads: Value | None = None, value: Value | None = None, axes: Value | None = None) -> Value:
+    amounts, chosen = b.as_sizes(pads) if pads else op.get("pads"), [b.axis(x, axis) for axis in listed(op, "axes", axes) or range(x.rank)]
+    stated = dict(zip(chosen, zip(amounts, amounts[len(chosen) :]), strict=True))
+    pairs, mode = [stated.get(axis, (0, 0)) for axis in range(x.rank)], op.choice("mode", ("constant", "edge", "reflect", "wrap"), "constant")
+    if mode == "wrap":
+        for axis, ((before, after), size) in enumerate(zip(pairs, x.shape)):
+            x = x if before == after == 0 else b.gather(x, b.apply("Mod", b.sub(b.iota(size + before + after, "int64"), before), size), axis)
+        return x
+    if value and value.const is None and mode == "constant":
+        return b.where(b.cast(b.pad(b.full(x.shape, 1), pairs), "bool"), b.pad(x, pairs), b.reshape(value, ()))
+    return idioms.pad_or_cut(b, x, pairs, mode, (value.uniform() or 0) if value else op.get("value", 0))
+
+
+@reads("Expand")
+def read_expand(b: Reader, op: Op, x: Value, shape: Value) -> Value:
+    return b.expand(x, b.as_sizes(shape, low=0))
+
+
+@reads("Tile")
+def read_tile(b: Reader, op: Op, x: Value, repeats: Value) -> Value:
+    return b.tile(x, b.as_sizes(repeats, low=0))
+
+
+@reads("DepthToSpace", "SpaceToDepth")
+def read_block_move(b: Reader, op: Op, x: Value) -> Value:
+    return b.op(op.type, x, blocksize=op.get("blocksize"), mode=op.choice("mode", ("DCR", "CRD"), "DCR"))
+
+
+@reads("ReverseSequence")
+def read_reverse_sequence(b: Reader, op: Op, x: Value, lengths: Value) -> Value:
+    return idioms.reverse_sequences(b, x, lengths, op.get("batch_axis", 1), op.get("time_axis", 0))
+
+
+@reads("Gather", "GatherElements")
+def read_gather(b: Reader, op: Op, x: Value, indices: Value) -> Value:
+    return b.op(op.type, x, indices, axis=b.axis(x, op.get("axis", 0)))
+
+
+@reads("GatherND")
+def read_gather_nd(b: Reader, op: Op, x: Value, indices: Value) -> Value:
+    return b.op("GatherND", x, b.cast(indices, "int64"), batch_dims=op.get("batch_dims", 0))
+
+
+@reads("ScatterND", "ScatterElements", "Scatter")
+def read_scatter(b: Reader, op: Op, x: Value, indices: Value, updates: Value) -> Value:
+    reduction = op.choice("reduction", ("none", "add", "mul", "min", "max"), "none")
+    if op.type == "ScatterND":
+        return b.op("ScatterND", x, b.cast(indices, "int64"), updates, reduction=reduction)
+    return b.op("ScatterElements", x, indices, updates, axis=b.axis(x, op.get("axis", 0)), reduction=reduction)
+
+
+@reads("NonZero")
+def read_non_zero(b: Reader, op: Op, x: Value) -> Value:
+    return b.op("NonZero", b.cast(b.reshape(x, x.shape or (1,)), "bool"))
+
+
+@reads("Compress")
+def read_compress(b: Reader, op: Op, x: Value, keep: Value) -> Value:
+    axis = op.get("axis", None)
+    return compress(b, b.reshape(x, (-1,)), keep) if axis is None else b.move_axis(compress(b, b.move_axis(x, axis, 0), keep), 0, axis)
+
+
+@reads("OneHot")
+def read_one_hot(b: Reader, op: Op, indices: Value, depth: Value, values: Value) -> Value:
+    (count,) = b.as_sizes(depth, low=0)
+    is_hot = one_hot(b, from_the_start(b, b.cast(indices, "int64"), count), count)
+    return b.move_axis(b.where(is_hot, b.take(values, 0, 1), b.take(values, 0, 0)), -1, op.get("axis", -1))

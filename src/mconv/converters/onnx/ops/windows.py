@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from mconv.converters.onnx.lowering import Op, Reader, reads
 from mconv.converters.onnx.writer import Writer, writes
 from mconv.converters.target import Rewritten
-from mconv.ir.graph import Node
-from mconv.ir.ops.sampling import resized_axes, whole_factor
-from mconv.ir.ops.windows import has_static_pads, kernel_of, same_mode
+from mconv.errors import NeedsShape, Unsupported
+from mconv.ir import dims
+from mconv.ir.dims import Dim
+from mconv.ir.graph import Node, Value, static, static_shape
+from mconv.ir.ops import windows
+from mconv.ir.ops.sampling import resize, resized_axes, scaled_size, whole_factor
+from mconv.ir.ops.windows import Pads, has_static_pads, kernel_of, same_mode
 
 
 def _window(node: Node) -> dict[str, Any] | None:
@@ -53,7 +59,7 @@ def write_pool(w: Writer, node: Node) -> Rewritten:
 
 def _runs_resize(node: Node) -> bool:
     axes, rank = set(resized_axes(node)), node.x.rank
-    if node.coordinates == "tf_half_pixel_for_nn":
+    if node.coordinates in ("tf_half_pixel_for_nn", "half_pixel_symmetric"):
         return False
     if node.mode == "nearest" or (rank == 4 and axes <= {2, 3}):
         return True
@@ -98,3 +104,164 @@ def write_roi_align(w: Writer, node: Node) -> None:
 @writes("MaxRoiPool")
 def write_max_roi_pool(w: Writer, node: Node) -> None:
     w.finish(node, node.op, *node.inputs, pooled_shape=node.size, spatial_scale=float(node.scale))
+
+
+# Reading
+
+
+def _steps(op: Op, count: int) -> dict[str, Any]:
+    return {key: op.get(key, ()) or (1,) * count for key in ("strides", "dilations")}
+
+
+def _auto_pad(op: Op) -> str:
+    return op.choice("auto_pad", ("NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"), "NOTSET")
+
+
+def _stated_pads(op: Op, count: int) -> Pads:
+    amounts = op.get("pads", ()) or (0,) * 2 * count
+    return windows.no_pads(count) if _auto_pad(op) == "VALID" else tuple(zip(amounts[:count], amounts[count:], strict=True))
+
+
+def _pads(op: Op, x: Value, kernel: Sequence[Any], steps: dict[str, Any]) -> Pads:
+    stated = _stated_pads(op, len(kernel))
+    if _auto_pad(op).startswith("SAME"):
+        return windows.same_pads(x.shape[2:], windows.extents(kernel, steps["dilations"]), steps["strides"], _auto_pad(op) == "SAME_UPPER")
+    return stated
+
+
+@reads("Conv")
+def read_conv(b: Reader, op: Op, x: Value, filters: Value, bias: Value | None = None) -> Value:
+    op.ignore("kernel_shape")
+    kernel, steps = static_shape(filters.shape[2:], "its kernel"), _steps(op, x.rank - 2)
+    return b.op("Conv", x, filters, bias, pads=_pads(op, x, kernel, steps), group=op.get("group", 1), **steps)
+
+
+@reads("ConvTranspose")
+def read_conv_transpose(b: Reader, op: Op, x: Value, filters: Value, bias: Value | None = None) -> Value:
+    op.ignore("kernel_shape")
+    count = x.rank - 2
+    steps, pads, extras = _steps(op, count), _stated_pads(op, count), op.get("output_padding", ()) or (0,) * count
+    full = windows.spread_sizes(x.shape[2:], windows.extents(filters.shape[2:], steps["dilations"]), steps["strides"], extras)
+    wanted = op.get("output_shape", ())[-count:]
+    if wanted or _auto_pad(op).startswith("SAME"):
+        cuts = [size - new for size, new in zip(full, wanted or [size * stride for size, stride in zip(x.shape[2:], steps["strides"])])]
+        starts = [dims.maximum(cut + (_auto_pad(op) != "SAME_UPPER"), 0) // 2 for cut in cuts]
+        pads = tuple((start, cut - start) for start, cut in zip(starts, cuts))
+    return b.op("ConvTranspose", x, filters, bias, pads=pads, output_padding=extras, group=op.get("group", 1), **steps)
+
+
+@reads("DeformConv")
+def read_deform_conv(b: Reader, op: Op, x: Value, filters: Value, offsets: Value, bias: Value | None = None, mask: Value | None = None) -> Value:
+    op.ignore("kernel_shape")
+    if x.rank != 4:
+        raise Unsupported("mconv handles it for images only")
+    groups = {name: op.get(name, 1) for name in ("group", "offset_group")}
+    return b.op("DeformConv", x, filters, offsets, bias, mask, pads=_stated_pads(op, 2), **groups, **_steps(op, 2))
+
+
+def _pool_window(op: Op, x: Value) -> tuple[Pads, dict[str, Any]]:
+    """The pads as they are stated, and the attributes of the window, with what rounding up adds to the pads."""
+    kernel = op.get("kernel_shape")
+    steps = _steps(op, len(kernel))
+    pads = stated = _pads(op, x, kernel, steps)
+    if op.get("ceil_mode", 0) and not _auto_pad(op).startswith("SAME"):
+        pads = windows.ceil_pads_within(x.shape[2:], windows.extents(kernel, steps["dilations"]), steps["strides"], stated)
+    return stated, {"kernel": kernel, "pads": pads, **steps}
+
+
+@reads("MaxPool")
+def read_max_pool(b: Reader, op: Op, x: Value) -> list[Value]:
+    _, window = _pool_window(op, x)
+    floats, is_column_major = b.cast(x, "float32"), op.get("storage_order", 0)
+    results = [b.cast(b.op("MaxPool", floats, **window), x.dtype)]
+    if op.wants(1):
+        order = [0, 1, *range(x.rank - 1, 1, -1)] if is_column_major else list(range(x.rank))
+        places = b.transpose(b.reshape(b.iota(dims.product(x.shape), "int64"), [x.shape[axis] for axis in order]), order)
+        results.append(windows.max_pool_indices(b, floats, places, **window))
+    return results
+
+
+@reads("AveragePool")
+def read_average_pool(b: Reader, op: Op, x: Value) -> Value:
+    stated, window = _pool_window(op, x)
+    count_pads = bool(op.get("count_include_pad", 0))
+    if count_pads and window["pads"] != stated:  # the stated pads count, but not those of rounding up
+        x, count_pads = b.pad(x, stated), False
+        window["pads"] = tuple((0, dims.maximum(wider[1] - pair[1], 0)) for wider, pair in zip(window["pads"], stated))
+    return b.op("AveragePool", x, count_pads=count_pads, **window)
+
+
+@reads("LpPool")
+def read_lp_pool(b: Reader, op: Op, x: Value) -> Value:
+    (_, window), power = _pool_window(op, x), op.get("p", 2)
+    mean = b.op("AveragePool", b.apply("Pow", b.op("Abs", x), power), count_pads=True, **window)
+    return b.apply("Pow", b.mul(mean, dims.product(window["kernel"])), 1 / power)
+
+
+@reads("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
+def read_global_pool(b: Reader, op: Op, x: Value) -> Value:
+    kind = {"GlobalAveragePool": "Mean", "GlobalMaxPool": "Max"}.get(op.type) or f"L{op.choice('p', (1, 2), 2)}"
+    return b.reduce(kind, x, range(2, x.rank))
+
+
+@reads("Col2Im")
+def read_col2im(b: Reader, op: Op, x: Value, sizes: Value, kernel: Value) -> Value:
+    block = kernel.integers("its block shape")
+    return windows.fold(b, x, tuple(b.as_sizes(sizes, low=1)), block, pads=_stated_pads(op, len(block)), **_steps(op, len(block)))
+
+
+def _new_sizes(b: Reader, op: Op, x: Value, scales: Value | None, sizes: Value | None) -> tuple[list[Dim], tuple[float, ...] | None]:
+    axes, new, factors = [b.axis(x, axis) for axis in op.get("axes", range(x.rank))], list(x.shape), [1.0] * x.rank
+    policy = op.choice("keep_aspect_ratio_policy", ("stretch", "not_larger", "not_smaller"), "stretch")
+    if sizes and sizes.shape != (0,):
+        stated = dict(zip(axes, b.as_sizes(sizes, low=1), strict=True))
+        if policy == "stretch":
+            return [stated.get(axis, size) for axis, size in enumerate(x.shape)], None
+        old = {axis: static(x.shape[axis], "a size whose aspect ratio is kept") for axis in axes}
+        factor = (min if policy == "not_larger" else max)(static(stated[axis], "the size to fit") / old[axis] for axis in axes)
+        for axis in axes:
+            new[axis], factors[axis] = int(old[axis] * factor + 0.5), factor
+        return new, tuple(factors)
+    if scales and scales.const is None:
+        raise NeedsShape("its scales are computed while the model runs")
+    for axis, factor in zip(axes, scales.array().tolist() if scales else op.get("scales"), strict=True):
+        new[axis], factors[axis] = scaled_size(x.shape[axis], factor), factor
+    return new, tuple(factors)
+
+
+@reads("Resize", "Upsample")
+def read_resize(b: Reader, op: Op, x: Value, *others: Value | None) -> Value:
+    op.ignore("extrapolation_value")  # it serves tf_crop_and_resize only
+    is_old = op.type == "Upsample" or op.version < 11
+    scales, sizes, *_ = (*others[0 if is_old else 1 :], None, None)
+    new, factors = _new_sizes(b, op, x, scales, sizes)
+    known = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_half_pixel_for_nn")
+    coordinates = op.choice("coordinate_transformation_mode", known, "asymmetric" if is_old else "half_pixel")
+    mode = op.choice("mode", ("nearest", "linear", "bilinear", "cubic"), "nearest").removeprefix("bi")
+    rounding = op.choice("nearest_mode", ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"), "floor" if is_old else "round_prefer_floor")
+    if is_old and mode == "nearest" and factors and min(factors) < 1:
+        if max(factors) > 1:
+            raise Unsupported("in its opset, runtimes differ on shrinking one axis while enlarging another")
+        rounding = "ceil"
+    options = {"cubic_a": op.get("cubic_coeff_a", -0.75), "antialias": bool(op.get("antialias", 0)), "exclude_outside": bool(op.get("exclude_outside", 0))}
+    y = resize(b, b.cast(x, "float32"), new, mode, coordinates, scales=factors, rounding=rounding, **options)
+    return b.cast(y, x.dtype)
+
+
+@reads("GridSample")
+def read_grid_sample(b: Reader, op: Op, x: Value, grid: Value) -> Value:
+    mode = op.choice("mode", ("linear", "bilinear", "nearest", "cubic", "bicubic"), "linear").removeprefix("bi")
+    padding = op.choice("padding_mode", ("zeros", "border", "reflection"), "zeros")
+    return b.op("GridSample", x, grid, mode=mode, padding=padding, align_corners=bool(op.get("align_corners", 0)))
+
+
+@reads("RoiAlign")
+def read_roi_align(b: Reader, op: Op, x: Value, regions: Value, images: Value) -> Value:
+    coordinates = op.choice("coordinate_transformation_mode", ("half_pixel", "output_half_pixel"), "half_pixel" if op.version >= 16 else "output_half_pixel")
+    attrs = {"size": (op.get("output_height", 1), op.get("output_width", 1)), "samples": op.get("sampling_ratio", 0), "scale": op.get("spatial_scale", 1.0)}
+    return b.op("RoiAlign", x, regions, images, mode=op.choice("mode", ("avg", "max"), "avg"), aligned=coordinates == "half_pixel", **attrs)
+
+
+@reads("MaxRoiPool")
+def read_max_roi_pool(b: Reader, op: Op, x: Value, regions: Value) -> Value:
+    return b.op("MaxRoiPool", x, regions, size=op.get("pooled_shape"), scale=op.get("spatial_scale", 1.0))

@@ -1,4 +1,4 @@
-"""OpenVINO's ops, one file per family. Importing this fills the table."""
+"""OpenVINO's ops, one file per family, with reading and writing side by side. Importing this fills the tables."""
 
 from mconv.converters.openvino.ops import (
     control,

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from mconv.converters.openvino import elements
 from mconv.converters.openvino.lowering import Reader, reads
+from mconv.converters.openvino.serializing import DraftLayer
+from mconv.converters.openvino.writer import Writer, writes
 from mconv.converters.openvino.xml import Body, Element, Layer
 from mconv.errors import Unsupported
 from mconv.ir import dims
-from mconv.ir.dims import Dim
-from mconv.ir.graph import Value
-from mconv.ir.ops.control import loop, make_body
+from mconv.ir.graph import Node, Value
+from mconv.ir.ops.control import loop, make_body, trip_count
 from mconv.ir.ops.registry import with_axis
+from mconv.ir.tensors import computed_as
 
-_FOREVER = 2**31
 _UNROLLED = "ncnn: a fixed number of steps, which are written out"
 
 
@@ -54,12 +56,6 @@ def _joined(b: Reader, rule: Element, stack: Value) -> Value:
     return b.reshape(stack, (*stack.shape[:axis], stack.shape[axis] * stack.shape[axis + 1], *stack.shape[axis + 2 :]))
 
 
-def _trip_count(b: Reader, count: Value) -> Dim | None:
-    """A negative count means no limit."""
-    (trips,) = b.as_sizes(count)
-    return None if dims.at_most(trips, -1) else trips + dims.is_less(trips, 0) * _FOREVER
-
-
 @reads("TensorIterator", "Loop", limits=_UNROLLED)
 def read_loop(b: Reader, layer: Layer, *inputs: Value) -> list[Value]:
     body, rules = layer.body("body"), layer.element.findall("port_map/*")
@@ -85,7 +81,7 @@ def read_loop(b: Reader, layer: Layer, *inputs: Value) -> list[Value]:
         goes_on = b.reshape(results[special["execution_condition"]], ()) if "execution_condition" in special else b.const(True)
         return [goes_on, *(results[back[key]] for key in carried), *(results[_inner(rule)] for rule in collected)]
 
-    trips, condition = (_trip_count(b, inputs[0]), b.reshape(inputs[1], ())) if layer.kind == "loop" else (None, None)
+    trips, condition = (trip_count(b, inputs[0]), b.reshape(inputs[1], ())) if layer.kind == "loop" else (None, None)
     for stack in sliced.values():
         trips = stack.shape[0] if trips is None else dims.minimum(trips, stack.shape[0])
     results = loop(b, trips, condition, list(carried.values()), list(shared.values()), build)
@@ -130,7 +126,7 @@ def read_value(b: Reader, layer: Layer, initial: Value | None = None) -> Value:
     if initial is None:
         if not all(map(str.isdigit, stated)):
             raise Unsupported("it has neither a fixed shape nor an initial value")
-        initial = b.full([*map(int, stated)], 0, elements.computed_as(elements.element_type(layer, "variable_type", "f32")))
+        initial = b.full([*map(int, stated)], 0, computed_as(elements.element_type(layer, "variable_type", "f32")))
     # An axis that starts empty grows from call to call.
     growing = dims.substitute(dims.symbol(f"past{len(b.states)}", low=0), b.known_sizes)
     state = b.states.setdefault(variable, Value(tuple(growing if size == 0 else size for size in initial.shape), initial.dtype, variable))
@@ -145,3 +141,43 @@ def read_value(b: Reader, layer: Layer, initial: Value | None = None) -> Value:
 def read_assign(b: Reader, layer: Layer, value: Value) -> Value:
     b.next_states[layer.string("variable_id")] = value
     return value
+
+
+# Writing
+
+
+def _input_rule(section: str, port: int, parameter: DraftLayer) -> tuple[str, str, dict[str, Any]]:
+    return section, "input", {"external_port_id": port, "internal_layer_id": parameter}
+
+
+@writes("Loop")
+def write_loop(w: Writer, node: Node) -> list[Value]:
+    arguments = [*map(w.get, node.inputs[1:])]
+    inputs = [w.scalar(-1 if node.trips is None else node.trips), w.get(node.inputs[0] or w.b.const(True)), *arguments]
+    with w.nested() as body:
+        counter, *parameters = map(w.parameter, node.body.inputs)
+        goes_on, *results = w.write_body(node.body)
+        # What is collected gains the axis along which the steps are joined.
+        results[node.carried :] = [w.layer("Unsqueeze", [item, w.numbers([0])], [((1, *item.shape), item.dtype)]).outputs[0] for item in results[node.carried :]]
+        condition, *exits = map(w.result, [goes_on, *results])
+    layer = w.layer("Loop", inputs, [(value.shape, value.dtype) for value in node.outputs])
+    layer.bodies["body"] = body
+    layer.rules = [_input_rule("port_map", port, parameter) for port, parameter in enumerate(parameters, 2)]
+    layer.rules.append(("port_map", "input", {"external_port_id": -1, "internal_layer_id": counter, "purpose": "current_iteration"}))
+    for index, result in enumerate(exits):
+        joining = {"axis": 0, "start": 0, "end": -1, "stride": 1, "part_size": 1} if index >= node.carried else {}
+        layer.rules.append(("port_map", "output", {"external_port_id": len(inputs) + index, "internal_layer_id": result, **joining}))
+    layer.rules.append(("port_map", "output", {"external_port_id": -1, "internal_layer_id": condition, "purpose": "execution_condition"}))
+    layer.rules += [("back_edges", "edge", {"from-layer": result, "to-layer": parameter}) for result, parameter in zip(exits[: node.carried], parameters)]
+    return w.values_of(layer)
+
+
+@writes("If")
+def write_if(w: Writer, node: Node) -> list[Value]:
+    layer = w.layer("If", node.inputs, [(value.shape, value.dtype) for value in node.outputs])
+    for side, graph in (("then", node.then_body), ("else", node.else_body)):
+        with w.nested() as layer.bodies[f"{side}_body"]:
+            layer.rules += [_input_rule(f"{side}_port_map", port, w.parameter(value)) for port, value in enumerate(graph.inputs, 1)]
+            for port, held in enumerate(w.write_body(graph), len(node.inputs)):
+                layer.rules.append((f"{side}_port_map", "output", {"external_port_id": port, "internal_layer_id": w.result(held)}))
+    return w.values_of(layer)

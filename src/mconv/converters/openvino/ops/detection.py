@@ -8,12 +8,15 @@ import numpy as np
 
 from mconv.converters.openvino.lowering import reads
 from mconv.converters.openvino.ops.shapes import index_type
+from mconv.converters.openvino.writer import Writer, writes
 from mconv.converters.openvino.xml import Layer
+from mconv.converters.target import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir.builder import Builder
-from mconv.ir.graph import Value, static
+from mconv.ir.graph import Node, Value, static
 from mconv.ir.ops import detection
 from mconv.ir.ops.indexing import one_hot
+from mconv.ir.ops.windows import LOWEST
 
 _CENTER_SIZE, _CORNER = "caffe.priorboxparameter.center_size", "caffe.priorboxparameter.corner"
 
@@ -172,3 +175,29 @@ def read_region_yolo(b: Builder, layer: Layer, x: Value) -> Value:
     y = b.concat([b.op("Sigmoid", centre), size, b.op("Sigmoid", presence), scores], 2)
     first, last = b.axis(x, layer.integer("axis")), b.axis(x, layer.integer("end_axis"))
     return b.reshape(y, (*x.shape[:first], -1, *x.shape[last + 1 :]) if has_softmax else x.shape)
+
+
+# Writing
+
+
+@writes("NonMaxSuppression")
+def write_nms(w: Writer, node: Node) -> Value:
+    boxes, scores, most, overlap, least = node.inputs
+    # OpenVINO also suppresses a box whose overlap equals the limit, and ONNX does not.
+    limits = [w.b.reshape(limit, ()) for limit in (most, w.b.add(overlap, 1e-7), least or w.b.const(LOWEST, "float32"))]
+    types = [(node.y.shape, "int64"), (node.y.shape, "float32"), ((1,), "int64")]
+    attrs = {"box_encoding": "center" if node.centered else "corner", "sort_result_descending": False, "output_type": "i64"}
+    return w.emit("NonMaxSuppression", [boxes, scores, *limits], types, **attrs)[0]
+
+
+@writes("PadDetections")
+def write_detection_output(w: Writer, node: Node) -> Rewritten:
+    head = node.x.made_by("DetectionOutput")
+    if len(node.inputs) > 1 or not head:
+        return w.expand(node)
+    offsets, scores, priors = head.inputs
+    attrs = {"background_label_id": 0, "top_k": head.top_k or -1, "keep_top_k": head.keep_top_k or -1, "nms_threshold": head.overlap}
+    attrs |= {"confidence_threshold": head.least_score, "code_type": "caffe.PriorBoxParameter.CENTER_SIZE", "objectness_score": 0}
+    attrs |= {"share_location": True, "normalized": True, "input_height": 1, "input_width": 1}
+    attrs |= dict.fromkeys(("variance_encoded_in_target", "clip_after_nms", "clip_before_nms", "decrease_label_id"), False)
+    return w.finish(node, "DetectionOutput", w.b.reshape(offsets, (1, -1)), w.b.reshape(scores, (1, -1)), w.b.reshape(priors, (1, 2, -1)), **attrs)

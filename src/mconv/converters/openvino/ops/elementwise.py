@@ -8,11 +8,15 @@ import numpy as np
 
 from mconv.converters.openvino import elements
 from mconv.converters.openvino.lowering import Reader, number, reads
+from mconv.converters.openvino.serializing import TYPE_NAMES
+from mconv.converters.openvino.writer import Writer, writes
 from mconv.converters.openvino.xml import Layer
+from mconv.converters.target import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Node, Value
-from mconv.ir.ops.elementwise import round_half_away
+from mconv.ir.idioms import integer_unary, overflows, widened, wrapping_cast
+from mconv.ir.ops.elementwise import is_standard_hard_swish, round_half_away
 from mconv.ir.ops.quantization import expand_fake_quantize
 from mconv.ir.tensors import bits, is_float, numpy_type
 
@@ -39,25 +43,16 @@ def read_identity(b: Builder, layer: Layer, x: Value) -> Value:
     return x
 
 
-def _overflows(x: Value, dtype: str) -> bool:
-    return "int" in dtype and bits(dtype) < 32 and not np.can_cast(numpy_type(x.dtype), dtype)
-
-
 def saturate(b: Builder, x: Value, dtype: str) -> Value:
     """How the CPU plugin stores the result of arithmetic in a narrow integer type."""
-    return b.cast(b.clip(widened(b, x), np.iinfo(dtype).min, np.iinfo(dtype).max) if _overflows(x, dtype) else x, dtype)
+    return b.cast(b.clip(widened(b, x), np.iinfo(dtype).min, np.iinfo(dtype).max) if overflows(x, dtype) else x, dtype)
 
 
 def _convert(b: Builder, x: Value, dtype: str) -> Value:
     """Unlike arithmetic, a conversion wraps around."""
     if bits(dtype) == 4:
         raise Unsupported(f"no target computes in {dtype}")
-    return b.cast(b.cast(x, "int32") if _overflows(x, dtype) else x, elements.computed_as(dtype))
-
-
-def widened(b: Builder, x: Value) -> Value:
-    """Runtimes have few kernels for narrow integers."""
-    return b.cast(x, "int32") if not is_float(x.dtype) and bits(x.dtype) < 32 else x
+    return wrapping_cast(b, x, dtype)
 
 
 @reads("Convert")
@@ -80,14 +75,7 @@ def read_promote_types(b: Builder, layer: Layer, x: Value, y: Value) -> list[Val
 
 @reads(*_UNARY)
 def read_unary(b: Builder, layer: Layer, x: Value) -> Value:
-    op = _OPS[layer.kind]
-    if is_float(x.dtype):
-        return b.op(op, x)
-    if op in ("Floor", "Ceil"):
-        return x
-    if op not in ("Abs", "Neg", "Sign", "Relu"):
-        raise Unsupported(f"its input is {x.dtype}, for which runtimes round the result differently")
-    return saturate(b, b.apply("Max", widened(b, x), 0) if op == "Relu" else b.op(op, widened(b, x)), x.dtype)
+    return b.op(_OPS[layer.kind], x) if is_float(x.dtype) else saturate(b, integer_unary(b, _OPS[layer.kind], x), x.dtype)
 
 
 def _require_numpy_broadcast(layer: Layer) -> None:
@@ -204,5 +192,93 @@ def read_fake_quantize(b: Builder, layer: Layer, x: Value, low: Value, high: Val
         raise Unsupported(f"it has {levels} levels")
     if x.const is not None:
         return expand_fake_quantize(b, Node("FakeQuantize", inputs, {"levels": levels}, b.origins))
-    b.graph.quantized = True
+    b.graph.arithmetic = "int8"
     return saturate(b, b.op("FakeQuantize", *inputs, levels=levels), x.dtype)
+
+
+# Writing
+
+_WRITTEN = {op: name for name, op in reversed((_UNARY | _BINARY | _LOGIC).items()) if name != "Xor"}
+_WRITTEN |= {name: name for name in (*_BITWISE, "Swish", "IsNaN")} | {"Where": "Select", "FloorDiv": "Divide"}
+
+
+@writes(*_WRITTEN)
+def write_same(w: Writer, node: Node) -> Rewritten:
+    if node.op == "FloorDiv" and is_float(node.x.dtype):
+        return w.expand(node)
+    attrs = {"auto_broadcast": "numpy"} if len(node.inputs) > 1 else {}
+    return w.finish(node, _WRITTEN[node.op], *node.inputs, **attrs, **{"m_pythondiv": node.op == "FloorDiv"} if "Div" in node.op else {})
+
+
+@writes("Reciprocal")
+def write_reciprocal(w: Writer, node: Node) -> Value:
+    return w.b.div(1, node.x)
+
+
+@writes("Round")
+def write_round(w: Writer, node: Node) -> Rewritten:
+    return w.finish(node, "Round", node.x, mode="half_to_even")
+
+
+@writes("Elu", "IsInf")
+def write_with_attributes(w: Writer, node: Node) -> Rewritten:
+    return w.finish(node, node.op, node.x, **{key: attr if key == "alpha" else bool(attr) for key, attr in node.attrs.items()})
+
+
+@writes("Selu", "HardSigmoid")
+def write_with_numbers(w: Writer, node: Node) -> Rewritten:
+    numbers = [[node.alpha], [node.gamma]] if node.op == "Selu" else [node.alpha, node.beta]
+    return w.finish(node, node.op, node.x, *(w.numbers(item, "float32") for item in numbers))
+
+
+@writes("HardSwish")
+def write_hard_swish(w: Writer, node: Node) -> Rewritten:
+    return w.finish(node, "HSwish", node.x) if is_standard_hard_swish(node) else w.expand(node)
+
+
+@writes("Gelu")
+def write_gelu(w: Writer, node: Node) -> Rewritten:
+    return w.finish(node, "Gelu", node.x, approximation_mode="TANH" if node.approximate == "tanh" else "ERF")
+
+
+@writes("PRelu")
+def write_prelu(w: Writer, node: Node) -> Rewritten:
+    x, slope = node.inputs
+    if x.shape != node.y.shape or slope.const is None:
+        return w.expand(node)
+    # With its full rank, a slope cannot be taken for one per channel.
+    return w.finish(node, "PReLU", x, w.b.reshape(slope, (1,) * (x.rank - slope.rank) + slope.shape))
+
+
+@writes("Clip")
+def write_clip(w: Writer, node: Node) -> Rewritten:
+    if math.isfinite(node.low) and math.isfinite(node.high):
+        return w.finish(node, "Clamp", node.x, min=node.low, max=node.high)
+    x = w.b.apply("Max", node.x, node.low) if math.isfinite(node.low) else node.x
+    return w.b.apply("Min", x, node.high) if math.isfinite(node.high) else x
+
+
+@writes("Cast")
+def write_cast(w: Writer, node: Node) -> Rewritten:
+    return w.finish(node, "Convert", node.x, destination_type=TYPE_NAMES[node.to])
+
+
+@writes("FakeQuantize")
+def write_fake_quantize(w: Writer, node: Node) -> Rewritten:
+    return w.finish(node, "FakeQuantize", *node.inputs, levels=node.levels, auto_broadcast="numpy")
+
+
+@writes("DequantizeLinear")
+def write_dequantize(w: Writer, node: Node) -> Rewritten:
+    """A pair with QuantizeLinear becomes a FakeQuantize, from which OpenVINO makes int8 kernels."""
+    rounding = node.x.made_by("QuantizeLinear")
+    if not rounding or rounding.x.const is not None:
+        return w.expand(node)
+    limits, codes = [], np.iinfo(node.x.dtype)
+    for step in (rounding, node):
+        scale, zero = (value.array().astype("float64") for value in step.inputs[1:])
+        if (scale <= 0).any() or (step is rounding and (zero % 2).any()):  # a tie would go the other way
+            return w.expand(node)
+        ends = [w.b.const((code - zero) * scale, "float32") for code in (codes.min, codes.max)]
+        limits += [w.b.along(end, step.axis, node.x.rank) if end.rank else end for end in ends]
+    return w.b.op("FakeQuantize", rounding.x, *limits, levels=256)

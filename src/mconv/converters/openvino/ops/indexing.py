@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from mconv.converters.openvino.lowering import integers, reads
+from mconv.converters.openvino.lowering import reads
 from mconv.converters.openvino.ops.shapes import index_type
+from mconv.converters.openvino.writer import Writer, writes
 from mconv.converters.openvino.xml import Layer
+from mconv.converters.target import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.builder import Builder
-from mconv.ir.graph import Value
-from mconv.ir.ops.indexing import gather_or_zero, one_hot
+from mconv.ir.graph import Node, Value
+from mconv.ir.idioms import reverse_sequences
+from mconv.ir.ops.indexing import from_the_start, gather_or_zero, one_hot
 from mconv.ir.tensors import is_float
 
 _REDUCTIONS = {"none": "none", "copy": "none", "sum": "add", "prod": "mul", "min": "min", "max": "max"}
@@ -22,7 +25,7 @@ def _as_indices(b: Builder, indices: Value) -> Value:
 
 @reads("Gather")
 def read_gather(b: Builder, layer: Layer, x: Value, indices: Value, axis: Value) -> Value:
-    at, batch_dims, indices = b.axis(x, integers(axis, "its axis")[0]), layer.integer("batch_dims", 0), _as_indices(b, indices)
+    at, batch_dims, indices = b.axis(x, axis.integers("its axis")[0]), layer.integer("batch_dims", 0), _as_indices(b, indices)
     batch_dims += indices.rank * (batch_dims < 0)
     size = x.shape[at]
     if batch_dims:
@@ -50,7 +53,7 @@ def read_gather_nd(b: Builder, layer: Layer, x: Value, indices: Value) -> Value:
 
 @reads("ScatterUpdate", limits="ncnn: constant indices")
 def read_scatter_update(b: Builder, layer: Layer, x: Value, indices: Value, updates: Value, axis: Value) -> Value:
-    at = b.axis(x, integers(axis, "its axis")[0])
+    at = b.axis(x, axis.integers("its axis")[0])
     rows = b.move_axis(b.reshape(updates, (*x.shape[:at], -1, *x.shape[at + 1 :])), at, 0)
     return b.move_axis(b.op("ScatterND", b.move_axis(x, at, 0), b.reshape(b.cast(indices, "int64"), (-1, 1)), rows, reduction="none"), 0, at)
 
@@ -64,7 +67,7 @@ def read_scatter_nd(b: Builder, layer: Layer, x: Value, indices: Value, updates:
 
 @reads("ScatterElementsUpdate", not_in_ncnn=_DATA_PLACES, limits="reduction=mean only for floats")
 def read_scatter_elements(b: Builder, layer: Layer, x: Value, indices: Value, updates: Value, axis: Value) -> Value:
-    at, reduction = b.axis(x, integers(axis, "its axis")[0]), layer.choice("reduction", [*_REDUCTIONS, "mean"][: None if is_float(x.dtype) else -1], "none")
+    at, reduction = b.axis(x, axis.integers("its axis")[0]), layer.choice("reduction", [*_REDUCTIONS, "mean"][: None if is_float(x.dtype) else -1], "none")
 
     def scatter(into: Value, values: Value, how: str) -> Value:
         return b.op("ScatterElements", into, _as_indices(b, indices), values, axis=at, reduction=how)
@@ -87,16 +90,13 @@ def read_non_zero(b: Builder, layer: Layer, x: Value) -> Value:
 def read_one_hot(b: Builder, layer: Layer, indices: Value, depth: Value, on: Value, off: Value) -> Value:
     (count,), indices = b.as_sizes(depth, low=0), _as_indices(b, indices)
     if layer.choice("negative_indices_mode", ("ignore_negative", "normalize"), "ignore_negative") == "normalize":
-        indices = b.where(b.apply("Less", indices, 0), b.add(indices, count), indices)
+        indices = from_the_start(b, indices, count)
     return b.move_axis(b.where(one_hot(b, indices, count), on, off), -1, layer.integer("axis"))
 
 
 @reads("ReverseSequence")
 def read_reverse_sequence(b: Builder, layer: Layer, x: Value, lengths: Value) -> Value:
-    batch, time = b.axis(x, layer.integer("batch_axis", 0)), b.axis(x, layer.integer("seq_axis", 1))
-    steps, ends = b.along(b.iota(x.shape[time], "int64"), time, x.rank), b.along(b.cast(lengths, "int64"), batch, x.rank)
-    sources = b.where(b.op("Less", steps, ends), b.sub(b.sub(ends, 1), steps), steps)
-    return b.op("GatherElements", x, b.expand(sources, x.shape), axis=time)
+    return reverse_sequences(b, x, lengths, layer.integer("batch_axis", 0), layer.integer("seq_axis", 1))
 
 
 def _count_below(b: Builder, bounds: Value, values: Value, or_equal: bool) -> Value:
@@ -135,7 +135,7 @@ def _sum_bags(b: Builder, layer: Layer, table: Value, rows: Value, membership: V
     if layer.choice("reduction", ("sum", "mean"), "sum") == "mean":
         membership = b.div(membership, b.apply("Max", counts, 1))
     bags = b.op("MatMul", membership, b.reshape(rows, (rows.shape[0], -1)))
-    if default and (row := integers(default, "its default index")[0]) >= 0:
+    if default and (row := default.integers("its default index")[0]) >= 0:
         bags = b.where(b.apply("Equal", counts, 0), b.reshape(b.take(table, 0, row), (-1,)), bags)
     return b.reshape(bags, (bags.shape[0], *table.shape[1:]))
 
@@ -151,3 +151,47 @@ def read_offset_bags(b: Builder, layer: Layer, table: Value, indices: Value, off
 def read_segment_bags(b: Builder, layer: Layer, table: Value, indices: Value, segments: Value, count: Value, default: Value | None = None, weights: Value | None = None) -> Value:
     membership = b.transpose(one_hot(b, segments, b.as_sizes(count, low=0)[0]), (1, 0))
     return _sum_bags(b, layer, table, _weighted_rows(b, table, indices, weights), membership, default)
+
+
+# Writing
+
+_WRITTEN_REDUCTIONS = {"none": "none", "add": "sum", "mul": "prod", "min": "min", "max": "max"}
+
+
+@writes("Gather")
+def write_gather(w: Writer, node: Node) -> Rewritten:
+    return w.finish(node, "Gather", *node.inputs, w.numbers(node.axis), batch_dims=0)
+
+
+@writes("GatherElements")
+def write_gather_elements(w: Writer, node: Node) -> Rewritten:
+    x, indices = node.inputs
+    for axis, size in enumerate(indices.shape):  # OpenVINO wants the other axes to agree
+        x = x if axis == node.axis else w.b.slice(x, axis, 0, size)
+    return w.finish(node, "GatherElements", x, from_the_start(w.b, indices, x.shape[node.axis]), axis=node.axis)
+
+
+def _whole_indices(w: Writer, node: Node, first: int) -> Value:
+    x, indices = node.inputs[:2]
+    sizes = w.b.sizes(x.shape[first : first + indices.shape[-1]])
+    return w.b.where(w.b.apply("Less", indices, 0), w.b.add(indices, sizes), indices)
+
+
+@writes("GatherND")
+def write_gather_nd(w: Writer, node: Node) -> Rewritten:
+    return w.finish(node, "GatherND", node.x, _whole_indices(w, node, node.batch_dims), batch_dims=node.batch_dims)
+
+
+@writes("ScatterND")
+def write_scatter_nd(w: Writer, node: Node) -> Rewritten:
+    return w.finish(node, "ScatterNDUpdate", *node.inputs, reduction=_WRITTEN_REDUCTIONS[node.reduction])
+
+
+@writes("ScatterElements")
+def write_scatter_elements(w: Writer, node: Node) -> Rewritten:
+    return w.finish(node, "ScatterElementsUpdate", *node.inputs, w.numbers(node.axis), reduction=_WRITTEN_REDUCTIONS[node.reduction], use_init_val=True)
+
+
+@writes("NonZero")
+def write_non_zero(w: Writer, node: Node) -> Rewritten:
+    return w.finish(node, "NonZero", node.x, output_type="i64")

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import string
-
 from mconv.converters.openvino.lowering import reads
+from mconv.converters.openvino.writer import Writer, writes
 from mconv.converters.openvino.xml import Layer
-from mconv.errors import Unsupported
+from mconv.converters.target import Rewritten
 from mconv.ir.builder import Builder
-from mconv.ir.graph import Value
+from mconv.ir.graph import Node, Value
+from mconv.ir.idioms import einsum
 from mconv.ir.ops.linear import matmul
 from mconv.ir.ops.windows import LOWEST
 
@@ -26,17 +26,7 @@ def read_matmul(b: Builder, layer: Layer, left: Value, right: Value) -> Value:
 
 @reads("Einsum")
 def read_einsum(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
-    inputs, (left, arrow, result) = (x, *others), layer.string("equation").replace(" ", "").partition("->")
-    terms = left.split(",")
-    if len(terms) != len(inputs):
-        raise Unsupported(f"its equation does not fit its {len(inputs)} inputs")
-    if not arrow:
-        result = "..." * ("..." in left) + "".join(sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1))
-    # An ellipsis becomes digits, which no equation uses.
-    hidden = [value.rank - len(term) + 3 if "..." in term else 0 for term, value in zip(terms, inputs)]
-    spare = string.digits[: max(hidden)]
-    spelled = tuple(term.replace("...", spare[len(spare) - count :]) for term, count in zip(terms, hidden))
-    return b.op("Einsum", *inputs, terms=spelled, result=result.replace("...", spare))
+    return einsum(b, layer.string("equation"), [x, *others])
 
 
 @reads("ScaledDotProductAttention", limits="no sink input")
@@ -51,3 +41,27 @@ def read_attention(b: Builder, layer: Layer, q: Value, k: Value, v: Value, mask:
         scale = b.op("Reciprocal", b.op("Sqrt", b.value(q.shape[-1], "float32")))
     factor = scale.uniform()
     return b.op("Attention", b.mul(q, b.reshape(scale, ())) if factor is None else q, k, v, mask, scale=1.0 if factor is None else factor)
+
+
+# Writing
+
+
+@writes("MatMul")
+def write_matmul(w: Writer, node: Node) -> Rewritten:
+    return w.finish(node, "MatMul", *node.inputs, transpose_a=False, transpose_b=False)
+
+
+@writes("Linear")
+def write_linear(w: Writer, node: Node) -> Value:
+    x, weights, bias = node.inputs
+    (y,) = w.finish(node, "MatMul", x, weights, transpose_a=False, transpose_b=True)
+    return w.b.add(y, bias) if bias else y
+
+
+@writes("Attention")
+def write_attention(w: Writer, node: Node) -> Rewritten:
+    q, k, v, mask = node.inputs
+    if q.rank != 4 or any(x.shape[:2] != node.y.shape[:2] for x in (q, k, v)) or v.shape[3] != q.shape[3]:
+        return w.expand(node)
+    mask = w.b.expand(mask, (1, 1, 1, k.shape[2])) if mask else w.b.const(0, "float32")
+    return w.finish(node, "ScaledDotProductAttention", q, k, v, mask, w.numbers(node.scale, "float32"), causal=False)

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import itertools
 
-from mconv.converters.openvino.lowering import integers, number, reads
+from mconv.converters.openvino.lowering import number, reads
+from mconv.converters.openvino.writer import Writer, writes
 from mconv.converters.openvino.xml import Layer
+from mconv.converters.target import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.builder import Builder
-from mconv.ir.graph import Value, static
+from mconv.ir.graph import Node, Value, static
+from mconv.ir.idioms import pad_or_cut
 from mconv.ir.ops.movement import python_slice
 from mconv.ir.ops.registry import with_axis
 
@@ -21,19 +24,19 @@ def read_concat(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
 
 @reads("Split")
 def read_split(b: Builder, layer: Layer, x: Value, axis: Value) -> list[Value]:
-    return b.split(x, layer.integer("num_splits"), integers(axis, "its axis")[0])
+    return b.split(x, layer.integer("num_splits"), axis.integers("its axis")[0])
 
 
 @reads("VariadicSplit")
 def read_variadic_split(b: Builder, layer: Layer, x: Value, axis: Value, lengths: Value) -> list[Value]:
-    at, sizes = b.axis(x, integers(axis, "its axis")[0]), b.as_sizes(lengths, low=0)
+    at, sizes = b.axis(x, axis.integers("its axis")[0]), b.as_sizes(lengths, low=0)
     return b.split(x, [x.shape[at] - dims.total(sizes) - 1 if size == -1 else size for size in sizes], at)
 
 
 @reads("Slice")
 def read_slice(b: Builder, layer: Layer, x: Value, starts: Value, stops: Value, steps: Value, axes: Value | None = None) -> Value:
-    ranges = zip(b.as_sizes(starts), b.as_sizes(stops), integers(steps, "its steps"))
-    for axis, bounds in zip(integers(axes, "its axes") if axes else range(x.rank), ranges):
+    ranges = zip(b.as_sizes(starts), b.as_sizes(stops), steps.integers("its steps"))
+    for axis, bounds in zip(axes.integers("its axes") if axes else range(x.rank), ranges):
         x = python_slice(b, x, axis, *bounds)
     return x
 
@@ -49,7 +52,7 @@ def read_slice_scatter(b: Builder, layer: Layer, x: Value, updates: Value, start
 def read_strided_slice(b: Builder, layer: Layer, x: Value, begins: Value, ends: Value, strides: Value | None = None) -> Value:
     """Each entry cuts one axis, adds one, picks from one, or stands for all axes that no other entry names."""
     starts, stops = b.as_sizes(begins), b.as_sizes(ends)
-    steps = integers(strides, "its strides") if strides else [1] * len(starts)
+    steps = strides.integers("its strides") if strides else [1] * len(starts)
     masks = ("begin", "end", "new_axis", "shrink_axis", "ellipsis")
     open_start, open_end, new, shrink, ellipsis = ([*layer.ints(f"{name}_mask", ""), *[0] * len(starts)] for name in masks)
     axis = 0
@@ -68,7 +71,7 @@ def read_strided_slice(b: Builder, layer: Layer, x: Value, begins: Value, ends: 
 
 @reads("Reverse")
 def read_reverse(b: Builder, layer: Layer, x: Value, axes: Value) -> Value:
-    listed = integers(axes, "its axes")
+    listed = axes.integers("its axes")
     for axis in set(listed) if layer.choice("mode", ("index", "mask")) == "index" else itertools.compress(range(x.rank), listed):
         x = b.flip(x, axis)
     return x
@@ -76,7 +79,7 @@ def read_reverse(b: Builder, layer: Layer, x: Value, axes: Value) -> Value:
 
 @reads("Roll")
 def read_roll(b: Builder, layer: Layer, x: Value, shifts: Value, axes: Value) -> Value:
-    listed, amounts = integers(axes, "its axes"), b.as_sizes(shifts)
+    listed, amounts = axes.integers("its axes"), b.as_sizes(shifts)
     for axis, amount in zip(listed, itertools.cycle(amounts)):
         size = x.shape[axis]
         cut = size - amount % size
@@ -88,11 +91,8 @@ def read_roll(b: Builder, layer: Layer, x: Value, shifts: Value, axes: Value) ->
 def read_pad(b: Builder, layer: Layer, x: Value, before: Value, after: Value, value: Value | None = None) -> Value:
     mode = layer.choice("pad_mode", ("constant", "edge", "reflect", "symmetric"))
     pairs = list(zip(b.as_sizes(before), b.as_sizes(after), strict=True))
-    if mode != "constant":  # the border comes from the whole axis, before anything is cut off
-        grown = b.pad(x, [(dims.maximum(first, 0), dims.maximum(last, 0)) for first, last in pairs], mode)
-        return b.pad(grown, [(dims.minimum(first, 0), dims.minimum(last, 0)) for first, last in pairs])
     # The CPU plugin takes 0 for a value that is computed, against the specification.
-    return b.pad(x, pairs, value=number(value, "its pad value") if value else 0)
+    return pad_or_cut(b, x, pairs, mode, number(value, "its pad value") if value and mode == "constant" else 0)
 
 
 @reads("DepthToSpace", "SpaceToDepth")
@@ -103,7 +103,7 @@ def read_block_move(b: Builder, layer: Layer, x: Value) -> Value:
 
 @reads("SpaceToBatch")
 def read_space_to_batch(b: Builder, layer: Layer, x: Value, block_shape: Value, before: Value, after: Value) -> Value:
-    blocks = integers(block_shape, "its block shape")[1:]
+    blocks = block_shape.integers("its block shape")[1:]
     x = b.pad(x, list(zip(b.as_sizes(before, low=0), b.as_sizes(after, low=0))))
     counts = [size // block for size, block in zip(x.shape[1:], blocks, strict=True)]
     cells = b.reshape(x, (x.shape[0], *itertools.chain(*zip(counts, blocks))))
@@ -112,7 +112,7 @@ def read_space_to_batch(b: Builder, layer: Layer, x: Value, block_shape: Value, 
 
 @reads("BatchToSpace")
 def read_batch_to_space(b: Builder, layer: Layer, x: Value, block_shape: Value, before: Value, after: Value) -> Value:
-    blocks = integers(block_shape, "its block shape")[1:]
+    blocks = block_shape.integers("its block shape")[1:]
     count = len(blocks)
     cells = b.transpose(b.reshape(x, (*blocks, -1, *x.shape[1:])), [count, *itertools.chain(*zip(range(count + 1, 2 * count + 1), range(count)))])
     y = b.reshape(cells, (cells.shape[0], *(size * block for size, block in zip(x.shape[1:], blocks, strict=True))))
@@ -136,3 +136,34 @@ def read_reorg_yolo(b: Builder, layer: Layer, x: Value) -> Value:
         raise Unsupported(f"its {channels} channels are no multiple of {stride**2}")
     split = b.op("SpaceToDepth", b.reshape(x, (batch, -1, height * stride, width * stride)), blocksize=stride, mode="DCR")
     return b.reshape(split, (batch, channels * stride**2, height // stride, width // stride))
+
+
+# Writing
+
+
+@writes("Concat")
+def write_concat(w: Writer, node: Node) -> Rewritten:
+    return w.finish(node, "Concat", *node.inputs, axis=node.axis)
+
+
+@writes("Split")
+def write_split(w: Writer, node: Node) -> Rewritten:
+    return w.finish(node, "VariadicSplit", w.get(node.x), w.numbers(node.axis), w.sizes(node.sizes))
+
+
+@writes("Slice")
+def write_slice(w: Writer, node: Node) -> Rewritten:
+    # The CPU plugin computes with 32 bits.
+    return w.finish(node, "Slice", w.get(node.x), *w.slice_bounds(node, 2**31 - 1), w.numbers([node.step]), w.numbers([node.axis]))
+
+
+@writes("Pad")
+def write_pad(w: Writer, node: Node) -> Rewritten:
+    x, (before, after) = w.get(node.x), zip(*node.pads)
+    value = [w.b.const(node.value, node.x.dtype)] if node.mode == "constant" else []
+    return w.finish(node, "Pad", x, w.sizes(before), w.sizes(after), *value, pad_mode=node.mode)
+
+
+@writes("DepthToSpace", "SpaceToDepth")
+def write_block_move(w: Writer, node: Node) -> Rewritten:
+    return w.finish(node, node.op, node.x, block_size=node.blocksize, mode="blocks_first" if node.mode == "DCR" else "depth_first")

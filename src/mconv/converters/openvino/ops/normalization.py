@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from mconv.converters.openvino.lowering import integers, reads
+from mconv.converters.openvino.lowering import reads
+from mconv.converters.openvino.writer import Writer, writes
 from mconv.converters.openvino.xml import Layer
+from mconv.converters.target import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir.builder import Builder
-from mconv.ir.graph import Value
-from mconv.ir.ops.normalization import standardize, window_lrn
+from mconv.ir.graph import Node, Value
+from mconv.ir.ops.normalization import affine, group_norm_by_rows, standardize, window_lrn
 
 
 @reads("BatchNormInference")
@@ -23,7 +25,7 @@ def read_group_norm(b: Builder, layer: Layer, x: Value, scale: Value, bias: Valu
 
 @reads("MVN")
 def read_mvn(b: Builder, layer: Layer, x: Value, stated_axes: Value | None = None) -> Value:
-    named = integers(stated_axes, "its axes") if stated_axes else layer.ints("reduction_axes", "")
+    named = stated_axes.integers("its axes") if stated_axes else layer.ints("reduction_axes", "")
     if stated_axes is None:  # the old form looks only at whether the channels are among the axes
         named = [*range(1 if (1 in named if named else layer.flag("across_channels", False)) else 2, x.rank)]
     axes, epsilon = sorted({b.axis(x, axis) for axis in named}), layer.number("eps")
@@ -37,7 +39,7 @@ def read_mvn(b: Builder, layer: Layer, x: Value, stated_axes: Value | None = Non
 
 @reads("NormalizeL2")
 def read_normalize_l2(b: Builder, layer: Layer, x: Value, axes: Value) -> Value:
-    named = integers(axes, "its axes")
+    named = axes.integers("its axes")
     if not named:
         return b.cast(b.cast(x, "bool"), "float32")
     guard = "Add" if layer.choice("eps_mode", ("add", "max")) == "add" else "Max"
@@ -51,10 +53,33 @@ def read_grn(b: Builder, layer: Layer, x: Value) -> Value:
 
 @reads("LRN", limits="an odd size and a whole bias")
 def read_lrn(b: Builder, layer: Layer, x: Value, axes: Value) -> Value:
-    named, size = sorted(b.axis(x, axis) for axis in integers(axes, "its axes")), layer.integer("size")
+    named, size = sorted(b.axis(x, axis) for axis in axes.integers("its axes")), layer.integer("size")
     alpha, beta, bias = map(layer.number, ("alpha", "beta", "bias"))
     if size % 2 == 0 or not bias.is_integer():
         raise Unsupported("with an even size or a fractional bias, OpenVINO's CPU plugin departs from the specification")
     if named == [1]:
         return b.op("LRN", x, size=size, alpha=alpha, beta=beta, bias=bias)
     return window_lrn(b, x, named, size // 2, size // 2, alpha / size ** len(named), beta, bias)
+
+
+# Writing
+
+
+@writes("LayerNormalization")
+def write_layer_norm(w: Writer, node: Node) -> Value:
+    x, scale, bias = node.inputs
+    (y,) = w.finish(node, "MVN", x, w.numbers(range(node.axis, x.rank)), eps=node.epsilon, normalize_variance=True, eps_mode="INSIDE_SQRT")
+    return affine(w.b, y, scale, bias)
+
+
+@writes("GroupNormalization")
+def write_group_norm(w: Writer, node: Node) -> Value:
+    """In the steps that OpenVINO's own converter makes of it."""
+    return group_norm_by_rows(w.b, node)
+
+
+@writes("LRN")
+def write_lrn(w: Writer, node: Node) -> Rewritten:
+    if node.x.rank != 4 or node.size % 2 == 0 or not float(node.bias).is_integer():
+        return w.expand(node)
+    return w.finish(node, "LRN", node.x, w.numbers([1]), **node.attrs)

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from mconv.converters.openvino.lowering import reads
+from mconv.converters.openvino.writer import Writer, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.errors import Unsupported
 from mconv.ir.builder import Builder
-from mconv.ir.folding import sizes_of
-from mconv.ir.graph import Value
+from mconv.ir.graph import Node, Value
+from mconv.ir.idioms import unless_whole
 from mconv.ir.ops.recurrent import USUAL_ACTIVATIONS, recurrent, reorder_gates
 
 _LIMITS = "ncnn: a fixed length, unless it has one sequence, the usual activations and, for GRU, linear_before_reset"
@@ -53,12 +54,22 @@ def read_cell(b: Builder, layer: Layer, x: Value, *others: Value) -> list[Value]
 def read_sequence(b: Builder, layer: Layer, x: Value, *others: Value) -> list[Value]:
     count = 2 if layer.kind == "lstmsequence" else 1
     states, lengths = [b.transpose(state, (1, 0, 2)) for state in others[:count]], others[count]
-    y, *last = _run(b, layer, b.transpose(x, (1, 0, 2)), states, None if _is_whole(lengths, x) else lengths, list(others[count + 1 :]))
+    y, *last = _run(b, layer, b.transpose(x, (1, 0, 2)), states, unless_whole(lengths, x.shape[1]), list(others[count + 1 :]))
     return [b.transpose(y, (2, 1, 0, 3)), *(b.transpose(state, (1, 0, 2)) for state in last)]
 
 
-def _is_whole(lengths: Value, x: Value) -> bool:
-    while step := lengths.made_by("Expand", "Reshape", "Cast"):
-        lengths = step.x
-    known = sizes_of(lengths)
-    return known is not None and all(length == x.shape[1] for length in known.ravel().tolist())
+# Writing
+
+
+@writes("LSTM", "GRU", "RNN")
+def write_sequence(w: Writer, node: Node) -> list[Value]:
+    b, (x, *weights, lengths), (steps, directions, batch, hidden) = w.b, node.inputs[:5], node.y.shape
+    state = (batch, directions, hidden)
+    states = [b.transpose(value, (1, 0, 2)) if value else b.full(state, 0) for value in node.inputs[5:]]
+    if node.op == "LSTM":
+        weights = [reorder_gates(b, value, [*map("iofc".index, "fico")]) for value in weights]
+    inputs = [b.transpose(x, (1, 0, 2)), *states, lengths or b.expand(b.sizes([steps]), (batch,)), *weights]
+    attrs = {"hidden_size": hidden, "direction": node.direction, "activations": [name.lower() for name in node.activations], "clip": node.clip}
+    attrs |= {"activations_alpha": "", "activations_beta": ""} | ({"linear_before_reset": node.linear_before_reset} if node.op == "GRU" else {})
+    y, *last = w.emit(f"{node.op}Sequence", inputs, [((batch, directions, steps, hidden), x.dtype), *[(state, x.dtype)] * len(states)], **attrs)
+    return [b.transpose(y, (2, 1, 0, 3)), *(b.transpose(value, (1, 0, 2)) for value in last)]

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from mconv.converters.openvino.lowering import integers, reads
-from mconv.converters.openvino.ops.elementwise import saturate, widened
+from mconv.converters.openvino.lowering import reads
+from mconv.converters.openvino.ops.elementwise import saturate
 from mconv.converters.openvino.ops.shapes import index_type
+from mconv.converters.openvino.writer import Writer, writes
 from mconv.converters.openvino.xml import Layer
+from mconv.converters.target import Rewritten
 from mconv.ir import dims
 from mconv.ir.builder import Builder
-from mconv.ir.graph import Value
+from mconv.ir.graph import Node, Value
+from mconv.ir.idioms import running_sum, widened
 from mconv.ir.ops.indexing import one_hot
 
 _KINDS = {f"Reduce{kind}": kind for kind in ("Sum", "Prod", "Max", "Min", "Mean", "L1", "L2")} | {"ReduceLogicalAnd": "Min", "ReduceLogicalOr": "Max"}
@@ -17,7 +20,7 @@ _KINDS = {f"Reduce{kind}": kind for kind in ("Sum", "Prod", "Max", "Min", "Mean"
 @reads(*_KINDS)
 def read_reduce(b: Builder, layer: Layer, x: Value, axes: Value) -> Value:
     kind = next(kind for name, kind in _KINDS.items() if name.lower() == layer.kind)
-    return saturate(b, b.reduce(kind, widened(b, x), integers(axes, "its axes"), layer.flag("keep_dims", False)), x.dtype)
+    return saturate(b, b.reduce(kind, widened(b, x), axes.integers("its axes"), layer.flag("keep_dims", False)), x.dtype)
 
 
 @reads("SoftMax", "LogSoftmax")
@@ -27,12 +30,8 @@ def read_softmax(b: Builder, layer: Layer, x: Value) -> Value:
 
 @reads("CumSum")
 def read_cum_sum(b: Builder, layer: Layer, x: Value, axis: Value | None = None) -> Value:
-    at, backwards = b.axis(x, integers(axis, "its axis")[0] if axis else 0), layer.flag("reverse", False)
-    y = widened(b, b.flip(x, at) if backwards else x)
-    if layer.flag("exclusive", False):
-        y = b.pad(y, [(1, -1) if other == at else (0, 0) for other in range(x.rank)]) if x.shape[at] != 1 else b.mul(y, 0)
-    y = saturate(b, b.op("CumSum", y, axis=at), x.dtype)
-    return b.flip(y, at) if backwards else y
+    at = axis.integers("its axis")[0] if axis else 0
+    return saturate(b, running_sum(b, widened(b, x), at, layer.flag("exclusive", False), layer.flag("reverse", False)), x.dtype)
 
 
 @reads("TopK", limits="ncnn: k = 1")
@@ -74,3 +73,38 @@ def read_ctc_decoder_with_lengths(b: Builder, layer: Layer, scores: Value, lengt
     blank = b.reshape(b.cast(blank, "float32"), ()) if blank else b.value(scores.shape[2] - 1, "float32")
     results = _decode(b, scores, running, blank, layer.flag("merge_repeated", True))
     return [b.cast(value, index_type(layer, key, "i32")) for value, key in zip(results, ("classes_index_type", "sequence_length_type"))]
+
+
+# Writing
+
+
+@writes(*(name for name in _KINDS if "Logical" not in name))
+def write_reduce(w: Writer, node: Node) -> Rewritten:
+    return w.finish(node, node.op, node.x, w.numbers(node.axes), keep_dims=node.keepdims)
+
+
+@writes("ReduceSumSquare", "ReduceLogSum")
+def write_composed_reduce(w: Writer, node: Node) -> Value:
+    total = w.b.reduce("Sum", node.x if node.op == "ReduceLogSum" else w.b.mul(node.x, node.x), node.axes, node.keepdims)
+    return w.b.op("Log", total) if node.op == "ReduceLogSum" else total
+
+
+@writes("Softmax", "LogSoftmax")
+def write_softmax(w: Writer, node: Node) -> Rewritten:
+    return w.finish(node, "SoftMax" if node.op == "Softmax" else node.op, node.x, axis=node.axis)
+
+
+@writes("CumSum")
+def write_cum_sum(w: Writer, node: Node) -> Rewritten:
+    return w.finish(node, "CumSum", node.x, w.numbers(node.axis), exclusive=False, reverse=False)
+
+
+@writes("ArgMax")
+def write_arg_max(w: Writer, node: Node) -> Value:
+    return w.b.node("TopK", node.x, k=1, axis=node.axis, largest=True)[1]
+
+
+@writes("TopK")
+def write_top_k(w: Writer, node: Node) -> Rewritten:
+    attrs = {"axis": node.axis, "mode": "max" if node.largest else "min", "sort": "value", "index_element_type": "i64", "stable": True}
+    return w.finish(node, "TopK", w.get(node.x), w.scalar(node.k), **attrs)

@@ -7,9 +7,12 @@ import math
 import numpy as np
 
 from mconv.converters.openvino.lowering import reads
+from mconv.converters.openvino.writer import Writer, writes
 from mconv.converters.openvino.xml import Layer
+from mconv.converters.target import Rewritten
+from mconv.errors import Unsupported
 from mconv.ir.builder import Builder
-from mconv.ir.graph import Value
+from mconv.ir.graph import Node, Value
 from mconv.ir.ops import detection
 
 _FIXED_REGIONS = "ncnn: one image and a fixed number of regions"
@@ -62,3 +65,19 @@ def read_detectron_output(b: Builder, layer: Layer, regions: Value, deltas: Valu
     _, order = detection.best(b, rank, most)
     columns = b.op("GatherND", boxes, kept, batch_dims=0), b.cast(b.add(b.take(kept, 1, 0), 1), "int32"), confidence
     return [b.slice(b.pad(b.gather(column, order, 0), [(0, most), (0, 0)][: column.rank]), 0, 0, most) for column in columns]
+
+
+# Writing
+
+
+@writes("RoiAlign")
+def write_roi_align(w: Writer, node: Node) -> Rewritten:
+    if node.mode != "avg":
+        raise Unsupported("ONNX and OpenVINO take the maximum of a region in different ways")
+    attrs = {"pooled_h": node.size[0], "pooled_w": node.size[1], "sampling_ratio": node.samples, "spatial_scale": node.scale, "mode": "avg"}
+    return w.finish(node, "ROIAlign", *node.inputs, aligned_mode="half_pixel_for_nn" if node.aligned else "asymmetric", **attrs)
+
+
+@writes("MaxRoiPool")
+def write_roi_pooling(w: Writer, node: Node) -> Rewritten:
+    return w.finish(node, "ROIPooling", *node.inputs, output_size=node.size, pooled_h=node.size[0], pooled_w=node.size[1], spatial_scale=node.scale, method="max")

@@ -9,16 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from mconv.converters.openvino.lowering import integers, reads
+from mconv.converters.openvino.lowering import reads
 from mconv.converters.openvino.ops.elementwise import saturate
+from mconv.converters.openvino.writer import Writer, writes
 from mconv.converters.openvino.xml import Layer
+from mconv.converters.target import Rewritten
 from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import dims
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim
-from mconv.ir.graph import Value
+from mconv.ir.graph import Node, Value
 from mconv.ir.ops.registry import with_axis
-from mconv.ir.ops.sampling import resize
+from mconv.ir.ops.sampling import resize, resized_axes, whole_factor
 from mconv.ir.tensors import is_float
 
 _MODES = {"nearest": "nearest", "linear": "linear", "linear_onnx": "linear", "cubic": "cubic", "bilinear_pillow": "linear", "bicubic_pillow": "cubic"}
@@ -46,7 +48,7 @@ def read_interpolate(b: Builder, layer: Layer, x: Value, target: Value, *others:
     by_scales = layer.opset >= 4 and layer.choice("shape_calculation_mode", ("sizes", "scales")) == "scales"
     if 4 <= layer.opset < 11:
         target, others = others[0] if by_scales else target, others[1:]
-    named = layer.ints("axes") if layer.opset < 4 else integers(others[0], "its axes") if others else range(x.rank)
+    named = layer.ints("axes") if layer.opset < 4 else others[0].integers("its axes") if others else range(x.rank)
     axes, sizes, scales = [b.axis(x, axis) for axis in named], list(padded.shape), [1.0] * x.rank
     if by_scales and target.const is None:
         raise NeedsShape("its scales are computed while the model runs")
@@ -77,7 +79,7 @@ def _resize(b: Builder, layer: Layer, x: Value, sizes: Sequence[Dim], scales: tu
     for axis in (axis for axis in axes if _shrinks(x.shape[axis], sizes[axis])):
         only = scales and with_axis((1.0,) * x.rank, axis, scales[axis])
         x = resize(b, x, with_axis(x.shape, axis, sizes[axis]), "nearest", coordinates, scales=only, rounding="ceil")
-        scales = scales and with_axis(scales, axis, 1.0)  # type: ignore[assignment,arg-type]
+        scales = scales and with_axis(scales, axis, 1.0)
     return resize(b, x, sizes, "nearest", coordinates, scales=scales, rounding="floor")
 
 
@@ -106,3 +108,30 @@ def read_yuv(b: Builder, layer: Layer, image: Value, *planes: Value) -> Value:
     yuv = b.concat([b.sub(luma, 16), b.sub(b.reshape(b.expand(colour, (2, 1, 2, 1)), (batch, height, width, 2)), 128)], -1)
     rgb = b.clip(b.op("Linear", yuv, b.const(_YUV_TO_RGB[:: 1 if layer.kind.endswith("rgb") else -1], "float32"), None), 0, 255)
     return rgb if is_float(image.dtype) else b.cast(b.op("Round", rgb), image.dtype)
+
+
+# Writing
+
+
+@writes("Resize")
+def write_resize(w: Writer, node: Node) -> Rewritten:
+    x, axes = node.x, resized_axes(node)
+    is_planar = x.rank == 4 and set(axes) <= {2, 3}
+    factors = node.scales or [whole_factor(*pair) for pair in zip(x.shape, node.sizes)]
+    by_scales = None not in factors and all(not isinstance(size, int) or _scaled_size(size, factor) == new for size, new, factor in zip(x.shape, node.sizes, factors))
+    is_plain = not node.antialias and not node.exclude_outside and node.coordinates in _COORDINATES
+    if not axes or not is_plain or not is_planar or (node.scales and not by_scales) or node.sizes == x.shape:
+        return w.expand(node)
+    attrs = {"mode": "linear_onnx" if node.mode == "linear" else node.mode, "shape_calculation_mode": "scales" if by_scales else "sizes"}
+    attrs |= {"coordinate_transformation_mode": node.coordinates, "nearest_mode": node.rounding, "antialias": False, "cube_coeff": node.cubic_a}
+    image = w.get(x)
+    target = w.numbers(factors[2:], "float32") if by_scales else w.sizes(node.sizes[2:])
+    return w.finish(node, "Interpolate", image, target, w.numbers([2, 3]), pads_begin=[0] * 4, pads_end=[0] * 4, **attrs)
+
+
+@writes("GridSample")
+def write_grid_sample(w: Writer, node: Node) -> Rewritten:
+    if node.x.rank != 4:
+        raise Unsupported("OpenVINO samples images only, not volumes")
+    mode = node.mode if node.mode == "nearest" else f"bi{node.mode}"
+    return w.finish(node, "GridSample", *node.inputs, mode=mode, padding_mode=node.padding, align_corners=node.align_corners)

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import math
-from typing import Any
-
 from mconv.converters.openvino import elements
-from mconv.converters.openvino.lowering import integers, reads
+from mconv.converters.openvino.lowering import reads
+from mconv.converters.openvino.writer import Writer, writes
 from mconv.converters.openvino.xml import Layer
-from mconv.errors import NeedsShape
-from mconv.ir import dims
+from mconv.converters.target import Rewritten
 from mconv.ir.builder import Builder
-from mconv.ir.dims import Dim
-from mconv.ir.folding import sizes_of
-from mconv.ir.graph import Value
-from mconv.ir.tensors import is_float
+from mconv.ir.graph import Node, Value
+from mconv.ir.idioms import arange, reshape_to, squeeze_ones
+from mconv.ir.tensors import computed_as
 
 
 def index_type(layer: Layer, key: str = "output_type", default: str = "i64") -> str:
-    return elements.computed_as(elements.element_type(layer, key, default))
+    return computed_as(elements.element_type(layer, key, default))
 
 
 @reads("ShapeOf")
@@ -28,44 +24,29 @@ def read_shape_of(b: Builder, layer: Layer, x: Value) -> Value:
 
 @reads("Reshape")
 def read_reshape(b: Builder, layer: Layer, x: Value, target: Value) -> Value:
-    sizes = b.as_sizes(target, low=-1)
-    # Only a number that comes from the data can turn out to be 0 or -1 when the model runs.
-    from_data = [axis for axis, size in enumerate(sizes) if (dims.name_of(size) or "").startswith("#") and dims.bounds(size)[0] < 0]
-    if layer.flag("special_zero"):
-        for axis, size in enumerate(sizes[: x.rank]):
-            sizes[axis] = size + dims.is_equal(size, 0) * x.shape[axis] if axis in from_data else x.shape[axis] if size == 0 else size
-    if from_data and -1 not in sizes:
-        rest = dims.product(x.shape) // dims.product(dims.maximum(size, 1) for size in sizes)
-        sizes = [size + dims.is_less(size, 0) * (rest + 1) if axis in from_data else size for axis, size in enumerate(sizes)]
-    return b.reshape(x, sizes)
+    return reshape_to(b, x, target, layer.flag("special_zero"))
 
 
 @reads("Squeeze")
 def read_squeeze(b: Builder, layer: Layer, x: Value, axes: Value | None = None) -> Value:
-    named = integers(axes, "its axes") if axes else []
-    may_skip = not named or layer.flag("allow_axis_skip", False)
-    chosen = {b.axis(x, axis) for axis in named} if named else range(x.rank)
-    unsure = [axis for axis in chosen if not isinstance(x.shape[axis], int) and not dims.at_most(2, x.shape[axis])]
-    if unsure and may_skip:
-        raise NeedsShape("it drops whichever axes are 1, so the rank of its result depends on the input size")
-    return b.squeeze(x, *(axis for axis in chosen if x.shape[axis] == 1 or axis in unsure))
+    return squeeze_ones(b, x, axes.integers("its axes") if axes else [], layer.flag("allow_axis_skip", False))
 
 
 @reads("Unsqueeze")
 def read_unsqueeze(b: Builder, layer: Layer, x: Value, axes: Value) -> Value:
-    return b.unsqueeze(x, *set(integers(axes, "its axes")))
+    return b.unsqueeze(x, *set(axes.integers("its axes")))
 
 
 @reads("Transpose")
 def read_transpose(b: Builder, layer: Layer, x: Value, order: Value) -> Value:
-    return b.transpose(x, integers(order, "its order") or reversed(range(x.rank)))
+    return b.transpose(x, order.integers("its order") or reversed(range(x.rank)))
 
 
 @reads("Broadcast", limits="not mode=pdpd")
 def read_broadcast(b: Builder, layer: Layer, x: Value, target: Value, mapping: Value | None = None) -> Value:
     mode, shape = layer.choice("mode", ("numpy", "bidirectional", "explicit", "none"), "numpy"), b.as_sizes(target, low=0)
     if mapping and mode in ("explicit", "none"):
-        own = dict(zip(integers(mapping, "its axes"), x.shape))
+        own = dict(zip(mapping.integers("its axes"), x.shape))
         x = b.reshape(x, [own.get(axis, 1) for axis in range(len(shape))])
     return b.expand(x, shape)
 
@@ -80,21 +61,7 @@ def read_tile(b: Builder, layer: Layer, x: Value, repeats: Value) -> Value:
 @reads("Range")
 def read_range(b: Builder, layer: Layer, start: Value, stop: Value, step: Value) -> Value:
     dtype = index_type(layer) if layer.opset >= 4 else start.dtype
-    start, stop, step = (b.reshape(b.cast(value, dtype), ()) for value in (start, stop, step))
-    offsets = b.iota(_range_length(b, start, stop, step), dtype)
-    offsets = offsets if step.uniform() == 1 else b.mul(offsets, step)
-    return offsets if start.uniform() == 0 else b.add(offsets, start)
-
-
-def _range_length(b: Builder, start: Value, stop: Value, step: Value) -> Dim:
-    known: list[Any] = [None if (sizes := sizes_of(value)) is None else sizes.item() for value in (start, stop, step)]
-    if None not in known and dims.is_static(known):
-        return max(math.ceil((known[1] - known[0]) / known[2]), 0)
-    if None not in known and all(map(dims.is_whole, known)) and isinstance(known[2], int):
-        return dims.maximum(-((known[0] - known[1]) // known[2]), 0)
-    span = b.sub(stop, start)
-    count = b.op("Ceil", b.div(span, step)) if is_float(span.dtype) else b.op("Neg", b.op("FloorDiv", b.op("Neg", span), step))
-    return b.as_sizes(b.apply("Max", count, 0), low=0)[0]
+    return arange(b, start, stop, step, dtype)
 
 
 @reads("Eye")
@@ -103,3 +70,42 @@ def read_eye(b: Builder, layer: Layer, rows: Value, columns: Value, shift: Value
     wanted = b.add(b.unsqueeze(b.iota(height), 1), b.reshape(b.cast(shift, "float32"), ()))
     matrix = b.cast(b.op("Equal", wanted, b.iota(width)), index_type(layer))
     return b.expand(matrix, [*(b.as_sizes(batch, low=0) if batch else ()), height, width])
+
+
+# Writing
+
+
+@writes("Sizes")
+def write_sizes(w: Writer, node: Node) -> None:
+    w.bind(node.y, w.sizes(node.sizes))
+
+
+@writes("Measure")
+def write_measure(w: Writer, node: Node) -> None:
+    w.define_sizes(node)
+
+
+@writes("Iota")
+def write_iota(w: Writer, node: Node) -> Rewritten:
+    return w.finish(node, "Range", w.scalar(0), w.scalar(node.count), w.scalar(1), output_type="i64")
+
+
+@writes("Reshape")
+def write_reshape(w: Writer, node: Node) -> Rewritten:
+    x, may_be_empty = w.get(node.x), w.may_be_empty(node.y)
+    return w.finish(node, "Reshape", x, w.sizes(node.shape if may_be_empty else w.reshape_pattern(node)), special_zero=not may_be_empty)
+
+
+@writes("Transpose")
+def write_transpose(w: Writer, node: Node) -> Rewritten:
+    return w.finish(node, "Transpose", node.x, w.numbers(node.perm))
+
+
+@writes("Expand")
+def write_expand(w: Writer, node: Node) -> Rewritten:
+    return w.finish(node, "Broadcast", w.get(node.x), w.sizes(node.shape), mode="numpy")
+
+
+@writes("Tile")
+def write_tile(w: Writer, node: Node) -> Rewritten:
+    return w.finish(node, "Tile", w.get(node.x), w.sizes(node.repeats))

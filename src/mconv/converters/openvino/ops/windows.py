@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from mconv.converters.openvino.lowering import integers, reads
+from mconv.converters.openvino.lowering import reads
 from mconv.converters.openvino.ops.shapes import index_type
+from mconv.converters.openvino.writer import Writer, writes
 from mconv.converters.openvino.xml import Layer
+from mconv.converters.target import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.builder import Builder
-from mconv.ir.graph import Value, static, static_shape
+from mconv.ir.graph import Node, Value, static, static_shape
 from mconv.ir.ops import windows
 from mconv.ir.ops.windows import Pads
 
@@ -79,11 +81,7 @@ def _rounded_pads(layer: Layer, x: Value, kernel: Sequence[int], steps: dict[str
     if rounding == "floor" or _auto_pad(layer).startswith("same"):
         return pads
     spans = windows.extents(kernel, steps["dilations"])
-    wider = windows.ceil_pads(x.shape[2:], spans, steps["strides"], pads)
-    if rounding == "ceil":
-        return wider
-    # With less than a whole window of padding, no window can lie wholly in it.
-    return tuple((before, dims.minimum(after, span - 1)) for (before, after), span in zip(wider, spans))
+    return (windows.ceil_pads if rounding == "ceil" else windows.ceil_pads_within)(x.shape[2:], spans, steps["strides"], pads)
 
 
 @reads("MaxPool")
@@ -96,9 +94,7 @@ def read_max_pool(b: Builder, layer: Layer, x: Value) -> list[Value]:
     if len(layer.outputs) < 2 or not layer.outputs[1].is_used:
         return [y]
     counted = x.shape[b.axis(x, layer.integer("axis", 0)) :]
-    places = b.expand(b.reshape(b.iota(dims.product(counted), "int64"), counted), x.shape)
-    values, places = (windows.unfold(b, b.pad(value, pads, value=fill), kernel, **steps) for value, fill in ((floats, windows.LOWEST), (places, 0)))
-    indices = b.squeeze(b.op("GatherElements", places, b.op("ArgMax", values, axis=2), axis=2), 2)
+    indices = windows.max_pool_indices(b, floats, b.reshape(b.iota(dims.product(counted), "int64"), counted), kernel, pads, **steps)
     return [y, b.cast(indices, index_type(layer, "index_element_type"))]
 
 
@@ -126,5 +122,39 @@ def read_image_patches(b: Builder, layer: Layer, x: Value) -> Value:
 @reads("Col2Im")
 def read_col2im(b: Builder, layer: Layer, x: Value, sizes: Value, kernel: Value) -> Value:
     columns = b.reshape(x, (-1, *x.shape[-2:]))
-    y = windows.fold(b, columns, tuple(b.as_sizes(sizes, low=1)), integers(kernel, "its kernel"), pads=_stated_pads(layer, 2), **_steps(layer, 2))
+    y = windows.fold(b, columns, tuple(b.as_sizes(sizes, low=1)), kernel.integers("its kernel"), pads=_stated_pads(layer, 2), **_steps(layer, 2))
     return b.reshape(y, (*x.shape[:-2], *y.shape[1:]))
+
+
+# Writing
+
+
+def _window(node: Node) -> dict[str, Any] | None:
+    """The attributes that describe the node's windows, if there are any that do."""
+    is_fixed = windows.has_static_pads(node) and min(map(min, node.pads)) >= 0
+    mode = None if is_fixed or node.op == "ConvTranspose" else windows.same_mode(node)
+    if not is_fixed and not mode:
+        return None
+    before, after = zip(*node.pads if is_fixed else windows.no_pads(len(node.pads)))
+    return {"strides": node.strides, "pads_begin": before, "pads_end": after, "auto_pad": f"same_{mode}" if mode else "explicit"}
+
+
+@writes("Conv", "ConvTranspose")
+def write_convolution(w: Writer, node: Node) -> Rewritten:
+    (x, filters, bias), window = node.inputs, _window(node)
+    extras = node.attrs.get("output_padding", ())
+    if not window or any(extra >= stride for extra, stride in zip(extras, node.strides)):
+        return w.expand(node)
+    kind = "Group" * (node.group > 1) + ("Convolution" if node.op == "Conv" else "ConvolutionBackpropData")
+    filters = w.b.reshape(filters, (node.group, -1, *filters.shape[1:])) if node.group > 1 else filters
+    (y,) = w.finish(node, kind, x, filters, dilations=node.dilations, **window, **{"output_padding": extras} if extras else {})
+    return w.b.add(y, w.b.unsqueeze(w.b.along(bias, 1, y.rank), 0)) if bias else y
+
+
+@writes("MaxPool", "AveragePool")
+def write_pool(w: Writer, node: Node) -> Rewritten:
+    window = _window(node)
+    if not window or set(node.dilations) != {1} or any(pad >= size for pad, size in zip(window["pads_begin"] + window["pads_end"], node.kernel * 2)):
+        return w.expand(node)
+    attrs = {"exclude-pad": not node.count_pads} if node.op == "AveragePool" else {}
+    return w.finish(node, "AvgPool" if attrs else "MaxPool", node.x, kernel=node.kernel, rounding_type="floor", **window, **attrs)

@@ -1,0 +1,56 @@
+"""From ncnn to ncnn, most layers stay as they are: taking them apart could only make the model slower."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from mconv.converters.ncnn import weights
+from mconv.converters.ncnn.param import Layer
+from mconv.converters.ncnn.writer import Writer, writes
+from mconv.errors import Unsupported
+from mconv.ir.builder import Builder
+from mconv.ir.graph import Node, Value
+from mconv.ir.ops.native import Kept
+from mconv.ir.tensors import is_float
+
+# Layers that may fuse or vanish, or that may be in a form which ncnn no longer loads.
+_REWRITTEN = (
+    "Convolution", "Deconvolution", "InnerProduct", "BatchNorm", "ReLU", "Clip", "Sigmoid", "Mish", "HardSwish",
+    "HardSigmoid", "Dropout", "Noop", "Split", "MemoryData", "Padding", "Reduction", "Scale", "Bias",
+)  # fmt: skip
+
+
+def _is_rewritten(layer: Layer, inputs: Sequence[Value]) -> bool:
+    if layer.params.get("int8") or layer.params["_feature_mask"] or (layer.kind != "Split" and any(x.dtype != "float32" for x in inputs)):
+        return False
+    if layer.kind == "BinaryOp":
+        return layer.operation in (0, 2)
+    if layer.kind in ("Scale", "Bias"):  # alone, each would become two layers
+        return inputs[0].made_by("Conv", "Linear", "BatchNormalization") is not None
+    return layer.kind.startswith(_REWRITTEN) and not (layer.kind == "Padding" and layer.count)
+
+
+def keep_as_is(b: Builder, layer: Layer, inputs: Sequence[Value], results: Sequence[Value]) -> Sequence[Value]:
+    """In the place of `results`, which gave the shapes, those of the unchanged layer."""
+    if _is_rewritten(layer, inputs):
+        return results
+    arrays = weights.layout(layer) or []
+    stored = [b.const(tensor.astype("float32") if is_float(tensor.dtype) else tensor) for tensor in (layer.weights[array.name] for array in arrays)]
+    rounded = [slot for slot, array in enumerate(arrays, len(inputs)) if array.role in ("weight", "table")]
+    types = [(value.shape, value.dtype) for value in results[: len(layer.outputs)]]
+    kept = b.node("Native", *inputs, *stored, kept=Kept(layer, list(types), rounded))
+    return [b.op("Detections", new) if old.made_by("Detections") else new for old, new in zip(results, kept)]
+
+
+@writes("Native")
+def write_native(w: Writer, node: Node) -> None:
+    layer = node.kept.layer
+    blobs = []
+    for value in node.inputs[: len(layer.inputs)]:
+        if value.dtype == "int32" and not w.blobs(value)[0].table_rows and value.producer is None:
+            raise Unsupported("it takes int32 input that picks from no table")
+        blobs.append(w.blobs(value)[0] if value.dtype == "int32" else w.blob(value, value.shape[1:]))
+    arrays = {array.name: value.const for array, value in zip(weights.layout(layer) or [], node.inputs[len(blobs) :])}
+    w.finish(node, layer.kind, blobs, node.y.shape[1:], arrays, **layer.params)
+    for value in node.outputs[1:]:
+        w.bind(value, w.further_output(value.shape[1:]))

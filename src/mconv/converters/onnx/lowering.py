@@ -1,0 +1,184 @@
+"""The table of ONNX ops, and the builder that their handlers get.
+
+An op without a handler is lowered through its function, if the model or the standard defines one.
+"""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Collection, Iterable, Mapping, MutableMapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, defs, helper
+
+from mconv.converters.onnx.loading import tensor_of
+from mconv.converters.onnx.payloads import ELEMENT_TYPES
+from mconv.converters.source import require_inputs
+from mconv.converters.target import registrar
+from mconv.errors import Unsupported
+from mconv.ir.builder import Builder
+from mconv.ir.graph import Graph, Value
+from mconv.ir.tensors import computed_as
+
+# A handler is called with the builder, the op and its inputs, of which an omitted one is None.
+READERS: dict[str, Callable[..., Any]] = {}
+reads = registrar(READERS)
+
+_REQUIRED: Any = object()
+_DEEPEST_CALL = 32
+
+
+class Op:
+    """A node, with access to its attributes that notices those which no one asked for."""
+
+    def __init__(self, proto: NodeProto, opsets: Mapping[str, int], outer_attrs: Mapping[str, AttributeProto]) -> None:
+        self.proto, self.opsets = proto, opsets
+        self.domain = "" if proto.domain == "ai.onnx" else proto.domain
+        self.type = f"{self.domain}.{proto.op_type}" if self.domain else proto.op_type
+        self.version = opsets.get(self.domain, 1)
+        given = {attr.name: outer_attrs.get(attr.ref_attr_name) if attr.ref_attr_name else attr for attr in proto.attribute}
+        self.attrs = {name: attr for name, attr in given.items() if attr is not None}
+        self.outer_attrs, self.unread = outer_attrs, set(self.attrs)
+
+    def get(self, name: str, default: Any = _REQUIRED) -> Any:
+        self.unread.discard(name)
+        if name not in self.attrs:
+            if default is _REQUIRED:
+                raise Unsupported(f'it lacks the attribute "{name}"')
+            return default
+        return _plain(self.attrs[name])
+
+    def choice(self, name: str, options: Collection[Any], default: Any) -> Any:
+        if (chosen := self.get(name, default)) not in options:
+            raise Unsupported(f"mconv does not handle its {name}={chosen}, only {', '.join(map(str, options))}")
+        return chosen
+
+    def ignore(self, *names: str) -> None:
+        """For attributes that cannot change the result."""
+        self.unread -= set(names)
+
+    def wants(self, index: int) -> bool:
+        return any(self.proto.output[index : index + 1])
+
+    def schema(self) -> Any:
+        return defs.get_schema(self.proto.op_type, self.version, self.domain) if defs.has(self.proto.op_type, self.version, self.domain) else None
+
+    def require_all_read(self) -> None:
+        declared = schema.attributes if self.unread and (schema := self.schema()) else {}
+        for name in sorted(self.unread):
+            if name not in declared or not declared[name].default_value.type or _plain(declared[name].default_value) != self.get(name):
+                raise Unsupported(f'mconv does not handle its attribute "{name}"')
+
+
+def _plain(attr: AttributeProto) -> Any:
+    value = helper.get_attribute_value(attr)
+    if isinstance(value, list):
+        return tuple(item.decode() if isinstance(item, bytes) else item for item in value)
+    return value.decode() if isinstance(value, bytes) else value
+
+
+class Sequenced(tuple[Value, ...]):
+    """An ONNX sequence whose length is known, and which therefore needs no counterpart in the target."""
+
+
+def opsets_of(proto: ModelProto | FunctionProto) -> dict[str, int]:
+    return {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in proto.opset_import}
+
+
+def captured_names(graph: GraphProto) -> list[str]:
+    """What a nested graph takes from the graphs around it."""
+    own = {item.name for item in (*graph.input, *graph.initializer)} | {name for node in graph.node for name in node.output}
+    used = [*(name for node in graph.node for name in used_names(node)), *(output.name for output in graph.output)]
+    return [name for name in dict.fromkeys(used) if name not in own]
+
+
+def used_names(node: NodeProto) -> list[str]:
+    nested = (name for attr in node.attribute if attr.HasField("g") for name in captured_names(attr.g))
+    return [name for name in (*node.input, *nested) if name]
+
+
+class Reader(Builder):
+    def __init__(self, graph: Graph, model: ModelProto, path: Path) -> None:
+        super().__init__(graph)
+        self.path = path
+        self.functions = {(function.domain, function.name, function.overload): function for function in model.functions}
+        self.visible: MutableMapping[str, Any] = {}
+        self._depth = 0
+
+    def tensor(self, proto: TensorProto) -> Value:
+        stored = tensor_of(proto, self.path)
+        return self.const(stored.astype(computed_as(stored.dtype)))
+
+    def can_lower(self, op: Op) -> bool:
+        if op.type in READERS or (op.proto.domain, op.proto.op_type, op.proto.overload) in self.functions:
+            return True
+        return (schema := op.schema()) is not None and (schema.has_function or schema.has_context_dependent_function)
+
+    def lower(self, op: Op) -> dict[str, Any]:
+        """The results of one node, whose inputs are among the visible values."""
+        if not self.can_lower(op):
+            raise Unsupported("it is a custom op, which is no part of ONNX" if op.schema() is None else "mconv cannot convert this op")
+        inputs = [self.visible[name] if name else None for name in op.proto.input]
+        function = self.functions.get((op.proto.domain, op.proto.op_type, op.proto.overload))
+        if function is not None or op.type not in READERS:
+            results = self._call(op, function or _standard_function(op, inputs), inputs)
+        else:
+            while inputs and inputs[-1] is None:
+                inputs.pop()
+            require_inputs(READERS[op.type], len(inputs))
+            results = READERS[op.type](self, op, *inputs)
+            op.require_all_read()
+        values = dict(zip(op.proto.output, [results] if isinstance(results, Value | Sequenced) else results))
+        if missing := [name for name in op.proto.output if name and values.get(name) is None]:
+            raise Unsupported(f'mconv cannot compute its output "{missing[0]}"')
+        return values
+
+    def _call(self, op: Op, function: FunctionProto, inputs: Sequence[Any]) -> list[Any]:
+        schema = op.schema()
+        defaults = {name: attr.default_value for name, attr in schema.attributes.items() if attr.default_value.type} if schema else {}
+        attrs = defaults | {attr.name: attr for attr in function.attribute_proto} | op.attrs
+        arguments = dict.fromkeys(function.input) | dict(zip(function.input, inputs))
+        return self._lower_nested(function.node, arguments, function.output, op.opsets | opsets_of(function), attrs)  # type: ignore[operator]
+
+    def lower_graph(self, op: Op, graph: GraphProto, arguments: Sequence[Value], captured: Mapping[str, Any]) -> list[Value]:
+        """A graph that is an attribute of `op`."""
+        known = {**captured, **{proto.name: self.tensor(proto) for proto in graph.initializer}}
+        known |= {info.name: value for info, value in zip(graph.input, arguments, strict=True)}
+        return self._lower_nested(graph.node, known, [output.name for output in graph.output], op.opsets, op.outer_attrs)
+
+    def _lower_nested(self, nodes: Iterable[NodeProto], known: dict[str, Any], results: Iterable[str], opsets: Mapping[str, int], attrs: Mapping[str, AttributeProto]) -> list[Any]:
+        if self._depth > _DEEPEST_CALL:
+            raise Unsupported("its functions call each other without end")
+        outer, self.visible, self._depth = self.visible, ChainMap({}, known), self._depth + 1
+        try:
+            for node in nodes:
+                try:
+                    self.visible.update(self.lower(Op(node, opsets, attrs)))
+                except Unsupported as error:
+                    raise type(error)(f"{error} (inside it, at {node.op_type})" if self._depth == 1 else str(error)) from None
+            return [self.visible.get(name) for name in results]
+        finally:
+            self.visible, self._depth = outer, self._depth - 1
+
+
+def _standard_function(op: Op, inputs: Sequence[Value | None]) -> FunctionProto:
+    schema, node = op.schema(), helper.make_node(op.proto.op_type, op.proto.input, op.proto.output)
+    node.attribute.extend(op.attrs.values())
+    for attr, name in zip(node.attribute, op.attrs):
+        attr.name = name
+    if schema.has_function:
+        versions = schema.function_opset_versions
+        return FunctionProto.FromString(schema.get_function_with_opset_version(max([v for v in versions if v <= op.version] or versions[:1])))
+    versions = schema.context_dependent_function_opset_versions
+    types = [helper.make_tensor_type_proto(ELEMENT_TYPES[x.dtype], [dim if isinstance(dim, int) else None for dim in x.shape]) if x else TypeProto() for x in inputs]
+    version = max([v for v in versions if v <= op.version] or versions[:1])
+    body = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), [proto.SerializeToString() for proto in types])
+    if not body:
+        raise Unsupported("the standard does not spell it out for these inputs")
+    return FunctionProto.FromString(body)
+
+
+def listed(op: Op, name: str, value: Value | None) -> list[int]:
+    """Integers that older opsets give as an attribute, and newer ones as an input."""
+    return value.integers(f"its {name}") if value else list(op.get(name, ()))

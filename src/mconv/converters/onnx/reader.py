@@ -1,0 +1,174 @@
+"""Lowers an ONNX file into the shared IR: its interface, its cuts, and the walk over its nodes."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from onnx import TensorProto, ValueInfoProto, defs
+
+from mconv.converters.obstacles import Obstacles
+from mconv.converters.onnx.loading import DTYPES, data_file, dtype_of, load_model
+from mconv.converters.onnx.lowering import Op, Reader, opsets_of, used_names
+from mconv.converters.onnx.writer import DOC_STRING
+from mconv.converters.source import Source, axis_names, input_shape
+from mconv.errors import ModelError, NeedsShape, Unsupported, UsageError
+from mconv.ir.dims import Dim
+from mconv.ir.graph import Graph, Origin, Output, Value, coarsest
+from mconv.ir.tensors import bits, computed_as
+from mconv.results import Port
+from mconv.selection import Selection, StatedShape, require_name
+
+OLDEST_OPSET = 7
+_PLACEHOLDERS = ("", "?", "-1", "none", "null", "unk", "unknown", "dynamic")  # names that do not make two sizes equal
+
+
+def _shape(info: ValueInfoProto) -> StatedShape | None:
+    if not info.type.tensor_type.HasField("shape"):
+        return None
+    sizes: list[int | str] = []
+    for dim in info.type.tensor_type.shape.dim:
+        name = re.sub(r"\W+", "_", dim.dim_param) if dim.dim_param.lower() not in _PLACEHOLDERS else "?"
+        # Exporters give height and width one name, and runtimes do not hold them to it.
+        sizes.append(dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else "?" if name in sizes else name)
+    return tuple(sizes)
+
+
+class OnnxSource(Source):
+    def __init__(self, path: Path, selection: Selection) -> None:
+        super().__init__(path, path, selection)
+        if selection.weights:
+            raise UsageError("an ONNX file names its weights itself", "leave out --weights, and put the data file beside the model")
+        self.model = load_model(path)
+        graph, self.opsets = self.model.graph, opsets_of(self.model)
+        if not OLDEST_OPSET <= self.opsets.get("", OLDEST_OPSET) <= defs.onnx_opset_version():
+            hint = "raise it with onnx.version_converter" if self.opsets[""] < OLDEST_OPSET else "update the onnx package"
+            raise ModelError(f"{path} has opset {self.opsets['']}, and mconv reads {OLDEST_OPSET} to {defs.onnx_opset_version()}", hint)
+        if not graph.output or graph.sparse_initializer:
+            raise ModelError(f"{path} has {'sparse weights' if graph.output else 'no outputs'}", "get or export the model again, with dense weights")
+        self.initializers = {proto.name: proto for proto in graph.initializer}
+        self.infos = {info.name: info for info in (*graph.value_info, *graph.output, *graph.input)}
+        self.producers = {name: index for index, node in enumerate(graph.node) for name in node.output if name}
+        for name in (*selection.inputs, *selection.outputs):
+            require_name(name, self.producers.keys() | self.infos.keys() | self.initializers.keys(), "tensor")
+        self.output_names = list(selection.outputs) or [output.name for output in graph.output]
+        self.order, used = self._needed_nodes()
+        own = [info.name for info in graph.input if info.name not in self.initializers and (info.name in used or not selection.inputs)]
+        self.input_names = list(dict.fromkeys([*selection.inputs, *own]))
+        self.stated = selection.shapes_of(self.input_names)
+
+    def _needed_nodes(self) -> tuple[list[int], set[str]]:
+        """In an order in which they can run, which is that of the file wherever it allows."""
+        nodes, order, used = self.model.graph.node, {}, set(self.output_names)
+
+        def makers(names: list[str]) -> Iterator[int]:
+            return (self.producers[name] for name in names if name in self.producers and name not in self.selection.inputs)
+
+        inputs: dict[int, list[str]] = {}
+        waiting = list(makers(self.output_names))
+        while waiting:
+            if (index := waiting.pop()) not in inputs:
+                inputs[index] = used_names(nodes[index])
+                used.update(inputs[index])
+                waiting += makers(inputs[index])
+        path: list[int] = []
+        for first in sorted(inputs):
+            path.append(first)
+            while path:
+                earlier = next((index for index in makers(inputs[path[-1]]) if index not in order), None)
+                if earlier is None:
+                    order[path.pop()] = True
+                elif earlier in path:
+                    raise ModelError(f"{self.path} is damaged: {self._origin(earlier)} depends on itself", "export the model again")
+                else:
+                    path.append(earlier)
+        return list(order), used
+
+    def _origin(self, index: int) -> Origin:
+        node = self.model.graph.node[index]
+        return Origin(str(index), node.name or next(iter(node.output), ""), node.op_type)
+
+    def origins(self) -> list[Origin]:
+        return [*map(self._origin, range(len(self.model.graph.node)))]
+
+    def _tensors(self) -> list[TensorProto]:
+        return [*self.initializers.values(), *(attr.t for node in self.model.graph.node for attr in node.attribute if attr.HasField("t"))]
+
+    def files(self) -> list[Path]:
+        found = {self.path: True}
+        for proto in self._tensors():
+            with suppress(Unsupported):  # reading reports it
+                found[data_file(proto, self.path) or self.path] = True
+        return list(found)
+
+    def weight_count(self) -> int:
+        return sum(math.prod(proto.dims) for proto in self._tensors())
+
+    def stated_ports(self) -> tuple[list[Port], list[Port]]:
+        def described(name: str) -> Port:
+            info = self.infos.get(name, ValueInfoProto())
+            return Port(name, _shape(info), DTYPES.get(info.type.tensor_type.elem_type, "?"))
+
+        return [*map(described, self.input_names)], [*map(described, self.output_names)]
+
+    def _make_input(self, index: int, name: str, sizes: Mapping[str, Dim]) -> Value:
+        info = self.infos.get(name, ValueInfoProto())
+        if info.type.WhichOneof("value") not in (None, "tensor_type"):
+            raise Unsupported("it is no tensor")
+        stated, dtype = self.stated.get(name, _shape(info)), dtype_of(info.type.tensor_type.elem_type or TensorProto.FLOAT)
+        if stated is None:
+            raise NeedsShape("the file does not state its rank")
+        return Value(input_shape(stated, axis_names(stated, index), sizes), _portable(dtype), name)
+
+    def lower(self, sizes: Mapping[str, Dim]) -> tuple[Graph, Obstacles]:
+        metadata = {entry.key: entry.value for entry in self.model.metadata_props} | ({DOC_STRING: self.model.doc_string} if self.model.doc_string else {})
+        graph, obstacles = Graph(metadata=metadata), Obstacles()
+        b = Reader(graph, self.model, self.path)
+        for index, name in enumerate(self.input_names):
+            b.origins = (Origin("input", name, "Input"),)
+            with obstacles.at(f'input "{name}"'):
+                graph.inputs.append(value := self._make_input(index, name, sizes))
+                b.visible[name] = b.cast(value, computed_as(value.dtype))
+                graph.arithmetic = coarsest(graph.arithmetic, "fp16" if value.dtype == "float16" else "fp32")
+        for index in self.order:
+            node, b.origins = self.model.graph.node[index], (self._origin(index),)
+            op, names = Op(node, self.opsets, {}), used_names(node)
+            with obstacles.at(b.origins[0]):
+                if self._provide(b, names) or not b.can_lower(op):
+                    for name, result in b.lower(op).items():
+                        b.visible.setdefault(name, result)
+                        if isinstance(result, Value):
+                            result.name = result.name or name
+                    continue
+            obstacles.stop_at(value for value in map(b.visible.get, names) if isinstance(value, Value))
+        for name in self.output_names:
+            with obstacles.at(f'output "{name}"'):
+                if self._provide(b, [name]):
+                    graph.outputs.append(Output(name, self._as_declared(b, name)))
+                    obstacles.stop_at([b.visible[name]])
+        return graph, obstacles
+
+    def _provide(self, b: Reader, names: list[str]) -> bool:
+        """Whether all of these tensors are at hand, once the weights among them are."""
+        for name in (name for name in names if name not in b.visible):
+            if name in self.initializers:
+                b.visible[name] = b.tensor(self.initializers[name])
+            elif name not in self.producers and name not in self.input_names:
+                raise Unsupported(f'nothing makes its input "{name}"')
+        return all(name in b.visible for name in names)
+
+    def _as_declared(self, b: Reader, name: str) -> Value:
+        value = b.visible[name]
+        if not isinstance(value, Value):
+            raise Unsupported("it is no tensor")
+        declared = self.infos[name].type.tensor_type.elem_type if name in self.infos else 0
+        return b.cast(value, _portable(dtype_of(declared) if declared else value.dtype))
+
+
+def _portable(dtype: str) -> str:
+    if dtype == "bfloat16" or bits(dtype) < 8:
+        raise Unsupported(f"mconv does not handle inputs and outputs of the type {dtype}")
+    return dtype

@@ -1,0 +1,135 @@
+"""Layers while they are being written, and their XML."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, BinaryIO
+
+from lxml import etree
+
+from mconv.converters.openvino.elements import STORED_TYPES
+from mconv.converters.openvino.xml import Element
+from mconv.converters.sizes import Scope
+from mconv.ir.dims import Shape
+from mconv.ir.tensors import Tensor
+
+TYPE_NAMES = {dtype: name for name, dtype in STORED_TYPES.items()}
+_PRECISIONS = {"f32": "FP32", "f16": "FP16", "f64": "FP64", "boolean": "BOOL"}
+
+
+@dataclass(eq=False)
+class DraftPort:
+    layer: DraftLayer
+    shape: Shape
+    dtype: str
+    names: list[str] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class DraftLayer:
+    """`bodies` are sub-graphs by tag. `rules` are further elements, whose attributes may refer to layers in those."""
+
+    type: str
+    opset: int
+    name: str
+    inputs: list[DraftPort]
+    attrs: dict[str, Any]
+    outputs: list[DraftPort] = field(default_factory=list)
+    payload: Tensor | None = None
+    bodies: dict[str, DraftBody] = field(default_factory=dict)
+    rules: list[tuple[str, str, dict[str, Any]]] = field(default_factory=list)
+
+
+@dataclass
+class DraftBody(Scope[DraftPort]):
+    layers: list[DraftLayer] = field(default_factory=list)
+
+    def needed(self) -> list[DraftLayer]:
+        wanted: set[DraftLayer] = set()
+        for layer in reversed(self.layers):
+            if layer.type in ("Parameter", "Result") or layer in wanted:
+                wanted.update([layer, *(port.layer for port in layer.inputs)])
+        return [layer for layer in self.layers if layer in wanted]
+
+
+def shape_text(shape: Shape) -> str:
+    return ",".join(str(size) if isinstance(size, int) else "?" for size in shape)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return ", ".join(map(_text, value)) if isinstance(value, list | tuple) else str(value)
+
+
+def _names(names: Iterable[str]) -> str:
+    return ",".join(name.replace(",", "\\,") for name in names)
+
+
+class Serializer:
+    """Appends the constants to `weights` as it meets them."""
+
+    def __init__(self, weights: BinaryIO) -> None:
+        self.weights = weights
+        self.offsets: dict[Tensor, int] = {}
+        self.ids: dict[DraftLayer, int] = {}
+
+    def net(self, body: DraftBody, name: str, metadata: dict[str, str]) -> bytes:
+        root = etree.Element("net", name=name, version="11")
+        self._body(root, body)
+        if metadata:
+            section = etree.SubElement(etree.SubElement(root, "rt_info"), "framework")
+            for key, value in metadata.items():
+                etree.SubElement(section, "info", name=key, value=value)
+        etree.indent(root, "\t")
+        return etree.tostring(root, xml_declaration=True, encoding="UTF-8") + b"\n"
+
+    def _body(self, parent: Element, body: DraftBody) -> None:
+        layers = body.needed()
+        self.ids |= {layer: number for number, layer in enumerate(layers)}
+        listed, edges = etree.SubElement(parent, "layers"), etree.SubElement(parent, "edges")
+        for layer in layers:
+            self._layer(listed, layer)
+            for slot, port in enumerate(layer.inputs):
+                ends = self.ids[port.layer], len(port.layer.inputs) + port.layer.outputs.index(port), self.ids[layer], slot
+                etree.SubElement(edges, "edge", dict(zip(("from-layer", "from-port", "to-layer", "to-port"), map(str, ends))))
+
+    def _layer(self, parent: Element, layer: DraftLayer) -> None:
+        element = etree.SubElement(parent, "layer", id=str(self.ids[layer]), name=layer.name, type=layer.type, version=f"opset{layer.opset}")
+        attrs: dict[str, Any] = layer.attrs | (self._store(layer.payload) if layer.payload else {})
+        if names := attrs.pop("output_names", None):
+            element.set("output_names", _names(names))
+        is_decompression = attrs.pop("decompression", False)
+        if attrs:
+            etree.SubElement(element, "data", {key: _text(value) for key, value in attrs.items()})
+        if is_decompression:  # tells OpenVINO to keep the weights in 16 bits
+            etree.SubElement(etree.SubElement(element, "rt_info"), "attribute", name="decompression", version="0")
+        numbers = iter(range(len(layer.inputs) + len(layer.outputs)))
+        for tag, ports in (("input", layer.inputs), ("output", layer.outputs)):
+            if ports:
+                _ports(etree.SubElement(element, tag), ports, numbers)
+        for tag, body in layer.bodies.items():
+            self._body(etree.SubElement(element, tag), body)
+        for section, tag, rule in layer.rules:
+            holder = element.find(section)
+            settings = {key: _text(self.ids[value] if isinstance(value, DraftLayer) else value) for key, value in rule.items()}
+            etree.SubElement(etree.SubElement(element, section) if holder is None else holder, tag, settings)
+
+    def _store(self, tensor: Tensor) -> dict[str, int]:
+        if tensor not in self.offsets:
+            self.weights.write(bytes(-self.weights.tell() % 8))
+            self.offsets[tensor] = self.weights.tell()
+            tensor.write(self.weights)
+            self.weights.write(bytes(not tensor.size))  # OpenVINO wants even an empty constant to lie inside the file
+        return {"offset": self.offsets[tensor], "size": tensor.nbytes}
+
+
+def _ports(parent: Element, ports: list[DraftPort], numbers: Iterator[int]) -> None:
+    for port in ports:
+        name = TYPE_NAMES[port.dtype]
+        element = etree.SubElement(parent, "port", id=str(next(numbers)), precision=_PRECISIONS.get(name, name.upper()))
+        if port.names and parent.tag == "output":
+            element.set("names", _names(port.names))
+        for size in port.shape:
+            etree.SubElement(element, "dim").text = str(size if isinstance(size, int) else -1)

@@ -1,0 +1,161 @@
+"""The state of writing one IR model, and what the op handlers may ask of it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from mconv.converters.openvino.serializing import TYPE_NAMES, DraftBody, DraftLayer, DraftPort, Serializer, shape_text
+from mconv.converters.sizes import SizeComputingTarget
+from mconv.converters.source import port
+from mconv.converters.target import Names, Rewritten, registrar
+from mconv.files import companion
+from mconv.ir import dims
+from mconv.ir.graph import Graph, Node, Value
+from mconv.ir.ops.registry import Type
+from mconv.ir.tensors import Held, Tensor
+
+_TINY = 16  # elements; a Convert layer would take more room than 16-bit storage saves
+# The first opset that has the form of an op which mconv writes, where it is not opset1.
+_OPSETS = {
+    **dict.fromkeys(("ShapeOf", "Broadcast", "CumSum", "NonZero"), 3),
+    **dict.fromkeys(("Acosh", "Asinh", "Atanh", "HSwish", "Mish", "Swish", "SoftPlus", "Range", "ReduceL1", "ReduceL2"), 4),
+    **dict.fromkeys(("Round", "LogSoftmax", "Loop", "LSTMSequence", "GRUSequence", "RNNSequence"), 5),
+    **dict.fromkeys(("Gather", "GatherND", "Slice", "SoftMax", "If", "DetectionOutput"), 8),
+    **dict.fromkeys(("GridSample", "NonMaxSuppression", "ROIAlign"), 9),
+    **dict.fromkeys(("BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot", "ScaledDotProductAttention"), 13),
+    "ROIPooling": 2, "MVN": 6, "GatherElements": 6, "Gelu": 7, "IsNaN": 10, "IsInf": 10, "Interpolate": 11, "TopK": 11,
+    "Pad": 12, "ScatterElementsUpdate": 12, "ScatterNDUpdate": 15,
+}  # fmt: skip
+_SIZE_OPS = {"Add": "Add", "Mul": "Multiply", "Min": "Minimum", "Max": "Maximum", "Div": "Divide", "FloorDiv": "Divide"}
+
+
+def _legal(name: str) -> str:
+    return re.sub("[\x00-\x1f\ud800-\udfff\ufffe\uffff]", "_", name)
+
+
+class Writer(SizeComputingTarget[DraftPort]):
+    handlers: ClassVar[dict[str, Callable[[Any, Node], Rewritten]]] = {}
+    scope: DraftBody
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        self.scope = DraftBody()
+        self._layer_names, self._tensor_names = Names(), Names()
+        self._stem = "size"
+        for value in graph.inputs:
+            name = self._port_name(value.name)
+            self.parameter(value, name).outputs[0].names.append(name)
+            self.inputs.append(port(name, value.shape, value.dtype))
+        given = dict(zip(graph.inputs, self.inputs))
+        names = [out.name if out.value in given and given[out.value].name == out.name else self._port_name(out.name) for out in graph.outputs]
+        self.write_all()
+        for name, output in zip(names, graph.outputs if not self.obstacles else ()):
+            held = self.get(output.value)
+            held.names = [name, *(other for other in held.names if other != name)]
+            self.result(held, f"{name}/sink_port_0").attrs["output_names"] = [name]
+            self.outputs.append(port(name, output.value.shape, output.value.dtype))
+
+    def _port_name(self, wish: str) -> str:
+        name = self._tensor_names.claim(_legal(wish))
+        if name != wish:
+            self.graph.note(f'"{_legal(wish)}" is named "{name}", as OpenVINO needs unique names that XML can hold')
+        return name
+
+    def save(self, path: Path) -> list[Path]:
+        with companion(path).open("wb") as weights:
+            metadata = {_legal(key): _legal(value) for key, value in self.graph.metadata.items()}
+            path.write_bytes(Serializer(weights).net(self.scope, _legal(path.stem), metadata))
+        return [path, companion(path)]
+
+    def write(self, node: Node) -> None:
+        self._stem = _legal(node.origins[-1].name) if node.origins else node.op
+        super().write(node)
+        for value in node.outputs:
+            held = self.scope.tensors.get(value)
+            if value.name and held and not held.names and not self._tensor_names.is_taken(_legal(value.name)):
+                held.names.append(self._tensor_names.claim(_legal(value.name)))
+
+    # Layers
+
+    def layer(self, kind: str, inputs: Sequence[Value | DraftPort], types: Sequence[Type], /, **attrs: Any) -> DraftLayer:
+        ports = [self.get(item) if isinstance(item, Value) else item for item in inputs]
+        name = attrs.pop("name", None) or (f"{self._stem}/constant" if kind == "Const" else self._stem)
+        layer = DraftLayer(kind, _OPSETS.get(kind, 1), self._layer_names.claim(name), ports, attrs)
+        layer.outputs = [DraftPort(layer, *result) for result in types]
+        self.scope.layers.append(layer)
+        return layer
+
+    def emit(self, kind: str, inputs: Sequence[Value | DraftPort], types: Sequence[Type], /, **attrs: Any) -> list[Value]:
+        """A layer whose results a handler can go on with."""
+        return self.values_of(self.layer(kind, inputs, types, **attrs))
+
+    def values_of(self, layer: DraftLayer) -> list[Value]:
+        values = [Value(made.shape, made.dtype) for made in layer.outputs]
+        for value, made in zip(values, layer.outputs):
+            self.bind(value, made)
+        return values
+
+    def finish(self, node: Node, kind: str, /, *inputs: Value | DraftPort, **attrs: Any) -> list[Value]:
+        """The layer that gives results like those of `node`."""
+        return self.emit(kind, inputs, [(value.shape, value.dtype) for value in node.outputs], **attrs)
+
+    def parameter(self, value: Value, name: str = "") -> DraftLayer:
+        attrs = {"shape": shape_text(value.shape), "element_type": TYPE_NAMES[value.dtype]}
+        layer = self.layer("Parameter", [], [(value.shape, value.dtype)], name=name, **attrs)
+        self.bind(value, layer.outputs[0])
+        return layer
+
+    def result(self, held: DraftPort, name: str = "") -> DraftLayer:
+        return self.layer("Result", [held], [], name=name)
+
+    @contextmanager
+    def nested(self) -> Iterator[DraftBody]:
+        outer, self.scope = self.scope, DraftBody()
+        try:
+            yield self.scope
+        finally:
+            self.scope = outer
+
+    # Constants and sizes
+
+    def constant(self, value: Value) -> DraftPort:
+        assert value.const is not None
+        return self._constant(value.const)
+
+    def _constant(self, tensor: Tensor) -> DraftPort:
+        types = [(tensor.shape, tensor.dtype)]
+        if tensor.compact is not tensor and tensor.size > _TINY:
+            return self.layer("Convert", [self._constant(tensor.compact)], types, name=f"{self._stem}/decompression", destination_type="f32", decompression=True).outputs[0]
+        layer = self.layer("Const", [], types, element_type=TYPE_NAMES[tensor.dtype], shape=shape_text(tensor.shape))
+        layer.payload = tensor
+        return layer.outputs[0]
+
+    def numbers(self, content: Any, dtype: str = "int64") -> DraftPort:
+        array = np.array(content, dtype)
+        key = (dtype, array.shape, array.tobytes())
+        if key not in self.scope.computed:
+            self.scope.computed[key] = self._constant(Held(array))
+        return self.scope.computed[key]
+
+    def size_op(self, op: str, *operands: DraftPort) -> DraftPort:
+        def made(kind: str, inputs: Sequence[DraftPort], shape: dims.Shape = (1,), /, **attrs: Any) -> DraftPort:
+            return self.layer(kind, inputs, [(shape, "int64")], name=f"{self._stem}/{kind}", **attrs).outputs[0]
+
+        if op == "Shape":
+            return made("ShapeOf", operands, (len(operands[0].shape),), output_type="i64")
+        if op == "Gather":
+            return made("Gather", [*operands, self.numbers(0)], batch_dims=0)
+        if op == "Concat":
+            return made("Concat", operands, (len(operands),), axis=0)
+        if op == "Squeeze":
+            return made("Squeeze", [*operands, self.numbers([0])], ())
+        return made(_SIZE_OPS[op], operands, auto_broadcast="numpy", **{"m_pythondiv": True} if "Div" in op else {})
+
+
+writes = registrar(Writer.handlers)

@@ -1,0 +1,139 @@
+"""Computes symbolic sizes while a model runs, in formats that have integer arithmetic."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any, Generic, TypeVar
+
+from mconv.converters.target import Target
+from mconv.errors import Unsupported
+from mconv.ir import dims
+from mconv.ir.dims import Atom, Dim, Sym
+from mconv.ir.graph import Graph, Node, Value
+from mconv.ir.sizing import growing_symbols
+from mconv.passes.liveness import count_uses, needed_nodes
+
+Handle = TypeVar("Handle")
+
+
+@dataclass
+class Scope(Generic[Handle]):
+    """All that is known in one graph of the file. A handle is how the format refers to a tensor."""
+
+    tensors: dict[Value, Handle] = field(default_factory=dict)
+    # For a size without its constant term: a tensor, the axis that has this size, and that term.
+    measures: dict[Dim, tuple[Handle, int, int]] = field(default_factory=dict)
+    # Results that may be used again, by op and inputs.
+    computed: dict[tuple[Any, ...], Handle] = field(default_factory=dict)
+
+
+class SizeComputingTarget(Target, Generic[Handle]):
+    unpacks = True
+    scope: Scope[Handle]
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        self._may_be_zero = growing_symbols(graph)
+
+    @abstractmethod
+    def numbers(self, content: Any, dtype: str = "int64") -> Handle: ...
+
+    @abstractmethod
+    def constant(self, value: Value) -> Handle: ...
+
+    @abstractmethod
+    def size_op(self, op: str, *operands: Handle) -> Handle:
+        """Shape, Gather, Concat, Squeeze, Add, Mul, Min, Max, Div or FloorDiv on int64 vectors."""
+
+    def bind(self, value: Value, handle: Handle) -> None:
+        self.scope.tensors[value] = handle
+        for axis, dim in enumerate(value.shape):
+            if isinstance(dim, Sym):
+                core, offset = dims.split_offset(dim)
+                self.scope.measures.setdefault(core, (handle, axis, offset))
+
+    def alias(self, value: Value, same: Value) -> None:
+        self.bind(value, self.get(same))
+
+    def get(self, value: Value) -> Handle:
+        if value not in self.scope.tensors:
+            self.write_pending([value])
+        if value not in self.scope.tensors:
+            self.scope.tensors[value] = self.constant(value)
+        return self.scope.tensors[value]
+
+    def write_body(self, body: Graph) -> list[Handle]:
+        results = [output.value for output in body.outputs]
+        nodes = needed_nodes(body.nodes, results)
+        self.uses.update(count_uses(nodes, results))
+        for node in nodes:
+            self.write(node)
+        return [*map(self.get, results)]
+
+    def may_be_empty(self, value: Value) -> bool:
+        return 0 in value.shape or any(name[0] == "#" or name in self._may_be_zero for name in dims.symbols_in(value.shape))
+
+    def reshape_pattern(self, node: Node) -> list[Dim]:
+        """The shape of a Reshape with 0 for a size that stays and -1 for the hardest other, which spares computing them."""
+        pattern = [0 if not isinstance(dim, int) and node.x.shape[axis : axis + 1] == (dim,) else dim for axis, dim in enumerate(node.shape)]
+        if dynamic := [axis for axis, dim in enumerate(pattern) if not isinstance(dim, int)]:
+            pattern[max(dynamic, key=lambda axis: dims.weight(pattern[axis]))] = -1
+        return pattern
+
+    def slice_bounds(self, node: Node, end: int) -> tuple[Handle, Handle]:
+        """Start and stop of a Slice as in Python, where `end` is a number beyond every axis."""
+        size = node.x.shape[node.axis]
+        start, stop = (bound - size if isinstance(bound - size, int) and not isinstance(bound, int) and bound != size else bound for bound in (node.start, node.stop))
+        if node.step > 0:
+            stop = end if node.stop == size else stop
+        else:  # -1 would count from the end
+            stop = -end if node.stop == -1 else stop if isinstance(stop, int) else node.stop - size
+        return self.sizes([start]), self.sizes([stop])
+
+    def define_sizes(self, node: Node) -> None:
+        """Gives the symbols of a Measure node their values."""
+        for index, name in enumerate(node.defines):
+            self.scope.computed["symbol", name] = self._shared("Gather", self.get(node.x), self.numbers([index]))
+
+    def sizes(self, sizes: Sequence[Dim]) -> Handle:
+        """An int64 vector."""
+        if dims.is_static(sizes):
+            return self.numbers(sizes)
+        parts = [self._size(size) for size in sizes]
+        return parts[0] if len(parts) == 1 else self._shared("Concat", *parts)
+
+    def scalar(self, size: Dim) -> Handle:
+        return self.numbers(size) if isinstance(size, int) else self._shared("Squeeze", self._size(size))
+
+    def _shared(self, op: str, *operands: Handle) -> Handle:
+        if (op, *operands) not in self.scope.computed:
+            self.scope.computed[op, *operands] = self.size_op(op, *operands)
+        return self.scope.computed[op, *operands]
+
+    def _size(self, size: Dim) -> Handle:
+        if isinstance(size, int):
+            return self.numbers([size])
+        core, offset = dims.split_offset(size)
+        if core in self.scope.measures:
+            tensor, axis, included = self.scope.measures[core]
+            handle, offset = self._shared("Gather", self._shared("Shape", tensor), self.numbers([axis])), offset - included
+        else:
+            assert isinstance(core, Sym)
+            handle = self._atom(core.atom) if core.atom else self._polynomial(core)
+        return self._shared("Add", handle, self.numbers([offset])) if offset else handle
+
+    def _polynomial(self, size: Sym) -> Handle:
+        terms = [[*(self._size(dims.from_atom(atom)) for atom in monomial), *map(self.numbers, [[factor]] * (factor != 1))] for monomial, factor in size.terms.items()]
+        products = [reduce(lambda a, b: self._shared("Mul", a, b), factors) for factors in terms]
+        return reduce(lambda a, b: self._shared("Add", a, b), products)
+
+    def _atom(self, atom: Atom) -> Handle:
+        if atom.kind == "symbol":
+            if ("symbol", atom.name) not in self.scope.computed:
+                raise Unsupported(f"it needs the size {atom.name}, which no tensor before it has")
+            return self.scope.computed["symbol", atom.name]
+        may_be_negative = atom.kind == "div" and not all(dims.at_most(0, arg) for arg in atom.args)
+        return self._shared("FloorDiv" if may_be_negative else atom.kind.capitalize(), *map(self._size, atom.args))

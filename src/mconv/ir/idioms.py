@@ -1,0 +1,132 @@
+"""Ops that several formats have, in terms of the shared IR."""
+
+from __future__ import annotations
+
+import math
+import string
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mconv.errors import NeedsShape, Unsupported
+from mconv.ir import dims
+from mconv.ir.builder import Builder
+from mconv.ir.dims import Dim
+from mconv.ir.folding import sizes_of
+from mconv.ir.graph import Value
+from mconv.ir.tensors import bits, computed_as, is_float, numpy_type
+
+
+def widened(b: Builder, x: Value) -> Value:
+    """Runtimes have few kernels for narrow integers."""
+    return b.cast(x, "int32") if not is_float(x.dtype) and bits(x.dtype) < 32 else x
+
+
+def overflows(x: Value, dtype: str) -> bool:
+    return "int" in dtype and bits(dtype) < 32 and not np.can_cast(numpy_type(x.dtype), dtype)
+
+
+def wrapping_cast(b: Builder, x: Value, dtype: str) -> Value:
+    return b.cast(b.cast(x, "int32") if overflows(x, dtype) else x, computed_as(dtype))
+
+
+def integer_unary(b: Builder, op: str, x: Value) -> Value:
+    """In at least 32 bits."""
+    if op in ("Floor", "Ceil", "Round"):
+        return x
+    if op not in ("Abs", "Neg", "Sign", "Relu"):
+        raise Unsupported(f"its input is {x.dtype}, for which runtimes round the result differently")
+    return b.apply("Max", widened(b, x), 0) if op == "Relu" else b.op(op, widened(b, x))
+
+
+def shrink(b: Builder, x: Value, threshold: float, bias: float) -> Value:
+    above = b.where(b.apply("Greater", x, threshold), b.sub(x, bias), 0)
+    return b.where(b.apply("Less", x, -threshold), b.add(x, bias), above)
+
+
+def unless_whole(lengths: Value | None, steps: Dim) -> Value | None:
+    """The lengths of a batch of sequences, or None if all run through all steps."""
+    source = lengths
+    while source and (step := source.made_by("Expand", "Reshape", "Cast")):
+        source = step.x
+    known = sizes_of(source) if source else None
+    return None if known is not None and all(length == steps for length in known.ravel().tolist()) else lengths
+
+
+def reshape_to(b: Builder, x: Value, target: Value, zero_copies: bool) -> Value:
+    sizes = b.as_sizes(target, low=-1)
+    # Only a number that comes from the data can turn out to be 0 or -1 when the model runs.
+    from_data = [axis for axis, size in enumerate(sizes) if (dims.name_of(size) or "").startswith("#") and dims.bounds(size)[0] < 0]
+    if zero_copies:
+        for axis, size in enumerate(sizes[: x.rank]):
+            sizes[axis] = size + dims.is_equal(size, 0) * x.shape[axis] if axis in from_data else x.shape[axis] if size == 0 else size
+    if from_data and -1 not in sizes:
+        rest = dims.product(x.shape) // dims.product(dims.maximum(size, 1) for size in sizes)
+        sizes = [size + dims.is_less(size, 0) * (rest + 1) if axis in from_data else size for axis, size in enumerate(sizes)]
+    return b.reshape(x, sizes)
+
+
+def squeeze_ones(b: Builder, x: Value, axes: Sequence[int], may_skip: bool) -> Value:
+    """Drops those of the axes, or else of all, that are 1. Unless it may be skipped, a dynamic size must be 1."""
+    chosen = {b.axis(x, axis) for axis in axes} if axes else range(x.rank)
+    unsure = [axis for axis in chosen if not isinstance(x.shape[axis], int) and not dims.at_most(2, x.shape[axis])]
+    if unsure and (may_skip or not axes):
+        raise NeedsShape("it drops whichever axes are 1, so the rank of its result depends on the input size")
+    return b.squeeze(x, *(axis for axis in chosen if x.shape[axis] == 1 or axis in unsure))
+
+
+def arange(b: Builder, start: Value, stop: Value, step: Value, dtype: str) -> Value:
+    start, stop, step = (b.reshape(b.cast(value, dtype), ()) for value in (start, stop, step))
+    offsets = b.iota(_range_length(b, start, stop, step), dtype)
+    offsets = offsets if step.uniform() == 1 else b.mul(offsets, step)
+    return offsets if start.uniform() == 0 else b.add(offsets, start)
+
+
+def _range_length(b: Builder, start: Value, stop: Value, step: Value) -> Dim:
+    known: list[Any] = [None if (sizes := sizes_of(value)) is None else sizes.item() for value in (start, stop, step)]
+    if None not in known and dims.is_static(known):
+        return max(math.ceil((known[1] - known[0]) / known[2]), 0)
+    if None not in known and all(map(dims.is_whole, known)) and isinstance(known[2], int):
+        return dims.maximum(-((known[0] - known[1]) // known[2]), 0)
+    span = b.sub(stop, start)
+    count = b.op("Ceil", b.div(span, step)) if is_float(span.dtype) else b.op("Neg", b.op("FloorDiv", b.op("Neg", span), step))
+    return b.as_sizes(b.apply("Max", count, 0), low=0)[0]
+
+
+def einsum(b: Builder, equation: str, inputs: Sequence[Value]) -> Value:
+    left, arrow, result = equation.replace(" ", "").partition("->")
+    terms = left.split(",")
+    if len(terms) != len(inputs):
+        raise Unsupported(f"its equation does not fit its {len(inputs)} inputs")
+    if not arrow:
+        result = "..." * ("..." in left) + "".join(sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1))
+    # An ellipsis becomes digits, which no equation uses.
+    hidden = [value.rank - len(term) + 3 if "..." in term else 0 for term, value in zip(terms, inputs)]
+    spare = string.digits[: max(hidden)]
+    spelled = tuple(term.replace("...", spare[len(spare) - count :]) for term, count in zip(terms, hidden))
+    return b.op("Einsum", *inputs, terms=spelled, result=result.replace("...", spare))
+
+
+def running_sum(b: Builder, x: Value, axis: int, exclusive: bool, backwards: bool) -> Value:
+    axis = b.axis(x, axis)
+    y = b.flip(x, axis) if backwards else x
+    if exclusive:
+        y = b.slice(b.pad(y, [(int(other == axis), 0) for other in range(x.rank)]), axis, 0, x.shape[axis])
+    y = b.op("CumSum", y, axis=axis)
+    return b.flip(y, axis) if backwards else y
+
+
+def reverse_sequences(b: Builder, x: Value, lengths: Value, batch_axis: int, time_axis: int) -> Value:
+    batch, time = b.axis(x, batch_axis), b.axis(x, time_axis)
+    steps, ends = b.along(b.iota(x.shape[time], "int64"), time, x.rank), b.along(b.cast(lengths, "int64"), batch, x.rank)
+    sources = b.where(b.op("Less", steps, ends), b.sub(b.sub(ends, 1), steps), steps)
+    return b.op("GatherElements", x, b.expand(sources, x.shape), axis=time)
+
+
+def pad_or_cut(b: Builder, x: Value, pairs: Sequence[tuple[Dim, Dim]], mode: str, value: float) -> Value:
+    """Negative amounts cut, but only after the border was taken from the whole axis."""
+    if mode == "constant":
+        return b.pad(x, pairs, value=value)
+    grown = b.pad(x, [(dims.maximum(first, 0), dims.maximum(last, 0)) for first, last in pairs], mode)
+    return b.pad(grown, [(dims.minimum(first, 0), dims.minimum(last, 0)) for first, last in pairs])
