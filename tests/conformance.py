@@ -4,7 +4,8 @@ Usage: python tests/conformance.py [-k PATTERN] [-v]
 
 A case is first converted as it is. If that is refused, it is converted again with all inputs but the
 first frozen into weights. "departs" counts results that differ from the expected data just as
-onnxruntime's own do for the source.
+onnxruntime's own do for the source. "not finite" counts those that differ for inputs with NaN or
+infinity, which the kernels of OpenVINO and ncnn do not keep.
 """
 
 import argparse
@@ -29,7 +30,7 @@ import mconv
 from support.runtimes import run, run_converted
 
 SUFFIXES = {"ONNX": ".onnx", "IR": ".xml", "ncnn": ".param"}
-VERDICTS = ("pass", "pass frozen", "departs", "refused", "wrong")
+VERDICTS = ("pass", "pass frozen", "departs", "not finite", "refused", "wrong")
 LARGEST = np.finfo("float32").max
 CACHE = Path(__file__).parents[1] / "build" / f"node-tests-{onnx.__version__}.pickle"
 
@@ -90,6 +91,8 @@ def judge(case, target_format):
             except mconv.ModelError as error:
                 reason = str(error.obstacles[0] if error.obstacles else error.message)
                 continue
+            except Exception as error:
+                return "wrong", f"mconv crashes: {error!r}"
             arrays = [as_array(item) for item in inputs[: len(conversion.inputs)]]
             try:
                 results = run_converted(conversion, arrays)
@@ -97,7 +100,9 @@ def judge(case, target_format):
                 return "wrong", f"does not run: {' '.join(str(error).split())[-200:]}"
             if all(map(agrees, results, map(as_array, outputs))):
                 return verdict, ""
-            return ("departs", "") if _matches_source_runtime(source, arrays, results) else ("wrong", "differs")
+            if _matches_source_runtime(source, arrays, results):
+                return "departs", ""
+            return ("wrong", "differs") if all(np.isfinite(as_array(item)).all() for item in inputs) else ("not finite", "")
     return "refused", reason
 
 

@@ -1,4 +1,4 @@
-"""Every ncnn layer against ncnn itself: converted to ONNX, and written back as ncnn."""
+"""Every ncnn layer against ncnn itself: on every route from ncnn, and back from ONNX."""
 
 import re
 
@@ -31,7 +31,7 @@ def compare(case, conversion, arrays, wanted):
         if case.detects:
             assert_same_detections(got, want)
         else:
-            assert got.shape == ((1, *want.shape) if conversion.files[0].suffix == ".onnx" else want.shape)
+            assert got.shape == ((1, *want.shape) if conversion.files[0].suffix != ".param" else want.shape)
             assert_close(got, want, case.tolerance)
 
 
@@ -41,13 +41,18 @@ def test_layer(case, tmp_path):
     source = with_weights(tmp_path, one_layer(case.text, len(arrays), case.outputs))
     wanted = run(source, arrays, outputs=[f"out{index}" for index in range(case.outputs)])
     fixed = {f"in{index}": (1, *array.shape) for index, array in enumerate(arrays)}
-    compare(case, mconv.convert(source, tmp_path / "fixed.onnx", input_shapes=fixed, check=False), arrays, wanted)
+    for name in ("fixed.onnx", "fixed.xml", "again.param"):
+        if name in case.refused:
+            with pytest.raises(mconv.ModelError, match="cannot be written"):
+                mconv.convert(source, tmp_path / name, input_shapes=fixed, check=False)
+        else:
+            compare(case, mconv.convert(source, tmp_path / name, input_shapes=fixed, check=False), arrays, wanted)
 
     # These may be refused, but must not be wrong.
     dynamic = {name: (1, shape[1], *"?" * (len(shape) - 2)) if name == "in0" else shape for name, shape in fixed.items()}
-    for name, shapes in (("dynamic.onnx", dynamic), ("again.param", fixed), ("dynamic.param", dynamic)):
+    for start, name, shapes in ((source, "dynamic.onnx", dynamic), (source, "dynamic.param", dynamic), (tmp_path / "fixed.onnx", "back.param", None)):
         try:
-            conversion = mconv.convert(source, tmp_path / name, input_shapes=shapes, check=False)
+            conversion = mconv.convert(start, tmp_path / name, input_shapes=shapes, check=False)
         except mconv.ModelError:
             continue
         if takes(conversion, arrays):

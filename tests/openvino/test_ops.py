@@ -1,4 +1,4 @@
-"""Every OpenVINO op against OpenVINO itself, in both targets, with fixed and with dynamic sizes."""
+"""Every OpenVINO op against OpenVINO itself, on every route from IR and from ONNX, with fixed and with dynamic sizes."""
 
 import numpy as np
 import pytest
@@ -14,7 +14,7 @@ def compare(case, conversion, arrays, wanted):
     results = run_converted(conversion, arrays)
     assert_declared(conversion, results)
     for got, want in zip(results, wanted, strict=True):
-        if conversion.files[0].suffix == ".onnx":
+        if conversion.files[0].suffix != ".param":
             assert (got.shape, got.dtype) == (want.shape, want.dtype)
         if case.detects:
             assert_same_detections(got, want)
@@ -27,16 +27,22 @@ def test_op(case, tmp_path):
     arrays = [np.asarray(array) for array in as_arrays(case.inputs)]
     source = save(tmp_path / "source.xml", case.build, [array.shape for array in arrays], [array.dtype for array in arrays])
     wanted = run(source, arrays)
-    compare(case, mconv.convert(source, tmp_path / "fixed.onnx", check=False), arrays, wanted)
+    as_onnx = mconv.convert(source, tmp_path / "fixed.onnx", check=False)
+    compare(case, as_onnx, arrays, wanted)
+    for start in (source, as_onnx.files[0]):
+        compare(case, mconv.convert(start, tmp_path / "fixed.xml", check=False), arrays, wanted)
+    compare(case, mconv.convert(as_onnx.files[0], tmp_path / "again.onnx", check=False), arrays, wanted)
     if case.ncnn:
-        compare(case, mconv.convert(source, tmp_path / "fixed.param", check=False), arrays, wanted)
+        # In ONNX a detection head is spelled out with NonMaxSuppression, which ncnn lacks.
+        for start in (source, as_onnx.files[0])[: 1 if case.detects else 2]:
+            compare(case, mconv.convert(start, tmp_path / "for-ncnn.param", check=False), arrays, wanted)
     else:
         with pytest.raises(mconv.ModelError, match="cannot be written as ncnn"):
-            mconv.convert(source, tmp_path / "fixed.param", check=False)
+            mconv.convert(source, tmp_path / "for-ncnn.param", check=False)
 
     # These may be refused, but must not be wrong.
     dynamic = {f"in{index}": (*array.shape[:2], *"?" * (array.ndim - 2)) for index, array in enumerate(arrays) if array.ndim > 2}
-    for name, options in (("old.onnx", {"opset": 13}), ("new.onnx", {"opset": 21}), *[(f"dynamic{suffix}", {"input_shapes": dynamic}) for suffix in (".onnx", ".param") if dynamic]):
+    for name, options in (("old.onnx", {"opset": 13}), ("new.onnx", {"opset": 21}), *[(f"dynamic-{suffix[1:]}{suffix}", {"input_shapes": dynamic}) for suffix in (".onnx", ".param", ".xml") if dynamic]):
         try:
             conversion = mconv.convert(source, tmp_path / name, check=False, **options)
         except mconv.ModelError:

@@ -16,6 +16,7 @@ class Case:
     outputs: int = 1
     tolerance: float = 1e-4
     detects: bool = False
+    refused: tuple = ()
 
     def __str__(self):
         shapes = ("x".join(map(str, item if isinstance(item, tuple) else item.shape)) for item in self.inputs)
@@ -194,7 +195,7 @@ for mode in (1, 2, 3):
 case("Interp 0=1 3=2 4=82", (1, 2, 2))  # float rounding makes ncnn pick another pixel than ONNX
 case("Interp 0=1 3=46 4=74", (1, 14, 26))
 case("GridSample 3=1", IMAGE, (2, 4, 6))
-case("GridSample", VOLUME, signed((2, 4, 6, 3), 1, -1, 1))
+case("GridSample", VOLUME, signed((2, 4, 6, 3), 1, -1, 1), refused=("fixed.xml",))
 case("rife.Warp", IMAGE, signed((2, 5, 7), 1, -3, 3))
 
 # Dense layers and attention
@@ -256,8 +257,8 @@ for kind, gates in (("RNN", 1), ("GRU", 3), ("LSTM", 4)):
 for count in (1, 8):
     each_rank(f"Quantize 0={count}")
     for shape in RANKS:
-        case(f"Dequantize 0={count} 1={count}", whole(shape, -99, 99))
-        case(f"Requantize 0={count} 1={count} 2={count} 3=1", whole(shape, -150, 150))
+        case(f"Dequantize 0={count} 1={count}", whole(shape, -99, 99), refused=("again.param",))
+        case(f"Requantize 0={count} 1={count} 2={count} 3=1", whole(shape, -150, 150), refused=("again.param",))
 
 # Detection
 case("PriorBox -23300=2,20.0,30.0 -23301=2,35.0,50.0 -23302=2,2.0,3.0 9=-233 10=-233 13=0.5", IMAGE, (3, 50, 70))

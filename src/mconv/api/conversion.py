@@ -11,7 +11,7 @@ from mconv.api import formats
 from mconv.api.formats import PathLike, Progress
 from mconv.api.planning import make_plan, own_ports
 from mconv.checker import ModelFile, run_check
-from mconv.errors import NotEquivalentError, UsageError
+from mconv.errors import ModelError, NotEquivalentError, UsageError
 from mconv.passes import optimize
 from mconv.passes.precision import PRECISIONS, set_precision
 from mconv.results import Conversion
@@ -48,6 +48,8 @@ def convert(
     destination = files.default_target(model.files(), target_format) if target is None else Path(target)
     files.require_free(destination, model.files())
     graph = model.read(target_format)
+    if source_format == "onnx" and precision == "keep" and any(value.dtype == "float64" for value in graph.inputs):
+        raise ModelError(f"{path.name} computes in float64, and mconv computes in float32", "accept that with --precision fp32")
     optimize(graph)
     set_precision(graph, precision)
     progress(f"writing {destination.name}")

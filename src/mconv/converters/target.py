@@ -78,6 +78,12 @@ class Target(ABC):
     def alias(self, value: Value, same: Value) -> None:
         """Records that `value` is held by what was written for `same`."""
 
+    def refuse_wide_ports(self, reason: str) -> None:
+        ports = [(f'input "{value.name}"', value) for value in self.graph.inputs]
+        for place, value in ports + [(f'output "{output.name}"', output.value) for output in self.graph.outputs]:
+            if value.dtype in ("uint32", "uint64"):
+                self.obstacles.add(place, f"it is {value.dtype}, and {reason}")
+
     def write_all(self) -> None:
         lost: set[Value] = set()
         lost_sizes: set[str] = set()

@@ -61,6 +61,7 @@ class Writer(Target):
                 entries.append(self._write_input(value, tables.get(value, 0)))
         if not self.obstacles:
             self.write_all()
+        self.refuse_wide_ports("ncnn's floats hold integers only up to 2^24")
         exits = []
         for output in graph.outputs if not self.obstacles else ():
             with self.obstacles.at(f'output "{output.name}"'):

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, defs, helper
+from onnx.shape_inference import InferenceError
 
 from mconv.converters.onnx.loading import tensor_of
 from mconv.converters.onnx.payloads import ELEMENT_TYPES
@@ -173,7 +174,10 @@ def _standard_function(op: Op, inputs: Sequence[Value | None]) -> FunctionProto:
     versions = schema.context_dependent_function_opset_versions
     types = [helper.make_tensor_type_proto(ELEMENT_TYPES[x.dtype], [dim if isinstance(dim, int) else None for dim in x.shape]) if x else TypeProto() for x in inputs]
     version = max([v for v in versions if v <= op.version] or versions[:1])
-    body = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), [proto.SerializeToString() for proto in types])
+    try:
+        body = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), [proto.SerializeToString() for proto in types])
+    except (InferenceError, RuntimeError):
+        body = b""
     if not body:
         raise Unsupported("the standard does not spell it out for these inputs")
     return FunctionProto.FromString(body)

@@ -30,7 +30,7 @@ _OPSETS = {
     **dict.fromkeys(("GridSample", "NonMaxSuppression", "ROIAlign"), 9),
     **dict.fromkeys(("BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot", "ScaledDotProductAttention"), 13),
     "ROIPooling": 2, "MVN": 6, "GatherElements": 6, "Gelu": 7, "IsNaN": 10, "IsInf": 10, "Interpolate": 11, "TopK": 11,
-    "Pad": 12, "ScatterElementsUpdate": 12, "ScatterNDUpdate": 15,
+    "ScatterElementsUpdate": 12, "ScatterNDUpdate": 15,
 }  # fmt: skip
 _SIZE_OPS = {"Add": "Add", "Mul": "Multiply", "Min": "Minimum", "Max": "Maximum", "Div": "Divide", "FloorDiv": "Divide"}
 
@@ -55,6 +55,7 @@ class Writer(SizeComputingTarget[DraftPort]):
         given = dict(zip(graph.inputs, self.inputs))
         names = [out.name if out.value in given and given[out.value].name == out.name else self._port_name(out.name) for out in graph.outputs]
         self.write_all()
+        self.refuse_wide_ports("OpenVINO's CPU plugin computes with signed 32-bit integers")
         for name, output in zip(names, graph.outputs if not self.obstacles else ()):
             held = self.get(output.value)
             held.names = [name, *(other for other in held.names if other != name)]
@@ -155,7 +156,9 @@ class Writer(SizeComputingTarget[DraftPort]):
             return made("Concat", operands, (len(operands),), axis=0)
         if op == "Squeeze":
             return made("Squeeze", [*operands, self.numbers([0])], ())
-        return made(_SIZE_OPS[op], operands, auto_broadcast="numpy", **{"m_pythondiv": True} if "Div" in op else {})
+        if "Div" in op:  # without a remainder, as for every integer division
+            operands = made("Subtract", [operands[0], made("FloorMod", operands)]), operands[1]
+        return made(_SIZE_OPS[op], operands, auto_broadcast="numpy")
 
 
 writes = registrar(Writer.handlers)

@@ -21,6 +21,7 @@ DETECTING_OPS = ("DetectionOutput", "PadDetections", "Detections")
 @defines("NonMaxSuppression")
 def infer_nms(b: Builder, node: Node) -> Type:
     """ONNX's op: rows of batch, class and box index."""
+    b.same_size(node.x.shape[2], 4, "the numbers in a box and 4")
     return (b.unknown_size(), 3), "int64"
 
 

@@ -49,6 +49,10 @@ def read_unary(b: Builder, layer: Layer, x: Value) -> Value:
 def write_unary(w: Writer, node: Node) -> Rewritten:
     if node.op in ("Floor", "Trunc") and (division := node.x.made_by("Div")):
         return _quotient(w.b, division.x, division.inputs[1], toward_zero=node.op == "Trunc")
+    if node.op == "Round" and (division := node.x.made_by("Div")):
+        # One step of refinement lets a tie be a tie.
+        rest = w.b.sub(division.x, w.b.mul(node.x, division.inputs[1]))
+        return w.in_place(node, "UnaryOp", w.b.add(node.x, w.b.div(rest, division.inputs[1])), operation=_UNARY.index("Round"))
     if node.op in ("Floor", "Ceil", "Trunc") and _is_inexact_position(node.x):
         raise NeedsShape("it rounds numbers that come from sizes and may be whole, where ncnn's approximate functions fall just short")
     return w.in_place(node, "UnaryOp", operation=_UNARY.index(node.op))

@@ -185,6 +185,8 @@ def read_pad(b: Reader, op: Op, x: Value, pads: Value | None = None, value: Valu
     stated = dict(zip(chosen, zip(amounts, amounts[len(chosen) :]), strict=True))
     pairs, mode = [stated.get(axis, (0, 0)) for axis in range(x.rank)], op.choice("mode", ("constant", "edge", "reflect", "wrap"), "constant")
     if mode == "wrap":
+        x = b.pad(x, [(dims.minimum(before, 0), dims.minimum(after, 0)) for before, after in pairs])
+        pairs = [(dims.maximum(before, 0), dims.maximum(after, 0)) for before, after in pairs]
         for axis, ((before, after), size) in enumerate(zip(pairs, x.shape)):
             x = x if before == after == 0 else b.gather(x, b.apply("Mod", b.sub(b.iota(size + before + after, "int64"), before), size), axis)
         return x

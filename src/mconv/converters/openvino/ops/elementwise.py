@@ -199,15 +199,16 @@ def read_fake_quantize(b: Builder, layer: Layer, x: Value, low: Value, high: Val
 # Writing
 
 _WRITTEN = {op: name for name, op in reversed((_UNARY | _BINARY | _LOGIC).items()) if name != "Xor"}
-_WRITTEN |= {name: name for name in (*_BITWISE, "Swish", "IsNaN")} | {"Where": "Select", "FloorDiv": "Divide"}
+_WRITTEN |= {name: name for name in (*_BITWISE, "Swish", "IsNaN")} | {"Where": "Select"}
 
 
 @writes(*_WRITTEN)
 def write_same(w: Writer, node: Node) -> Rewritten:
-    if node.op == "FloorDiv" and is_float(node.x.dtype):
-        return w.expand(node)
     attrs = {"auto_broadcast": "numpy"} if len(node.inputs) > 1 else {}
-    return w.finish(node, _WRITTEN[node.op], *node.inputs, **attrs, **{"m_pythondiv": node.op == "FloorDiv"} if "Div" in node.op else {})
+    if node.op == "Div" and not is_float(node.x.dtype):
+        # In a fused chain, the CPU plugin forgets how to round. Without a remainder there is nothing to round.
+        return w.finish(node, "Divide", w.b.sub(node.x, w.b.op("FMod", *node.inputs)), node.inputs[1], **attrs)
+    return w.finish(node, _WRITTEN[node.op], *node.inputs, **attrs)
 
 
 @writes("Reciprocal")

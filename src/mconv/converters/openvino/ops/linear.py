@@ -48,6 +48,8 @@ def read_attention(b: Builder, layer: Layer, q: Value, k: Value, v: Value, mask:
 
 @writes("MatMul")
 def write_matmul(w: Writer, node: Node) -> Rewritten:
+    if any(0 in value.shape for value in node.inputs):  # the CPU plugin crashes on it
+        return w.b.full(node.y.shape, 0, node.y.dtype)
     return w.finish(node, "MatMul", *node.inputs, transpose_a=False, transpose_b=False)
 
 

@@ -160,6 +160,11 @@ def write_slice(w: Writer, node: Node) -> Rewritten:
 @writes("Pad")
 def write_pad(w: Writer, node: Node) -> Rewritten:
     x, (before, after) = w.get(node.x), zip(*node.pads)
+    if not all(dims.at_most(0, amount) for amount in before + after):  # the CPU plugin crashes where it cuts too much
+        y = w.b.pad(node.x, [(dims.maximum(first, 0), dims.maximum(last, 0)) for first, last in node.pads], node.mode, node.value)
+        for axis, start in enumerate(dims.maximum(-first, 0) for first in before):
+            y = w.b.slice(y, axis, start, start + node.y.shape[axis])
+        return y
     value = [w.b.const(node.value, node.x.dtype)] if node.mode == "constant" else []
     return w.finish(node, "Pad", x, w.sizes(before), w.sizes(after), *value, pad_mode=node.mode)
 

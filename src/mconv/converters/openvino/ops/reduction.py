@@ -80,6 +80,9 @@ def read_ctc_decoder_with_lengths(b: Builder, layer: Layer, scores: Value, lengt
 
 @writes(*(name for name in _KINDS if "Logical" not in name))
 def write_reduce(w: Writer, node: Node) -> Rewritten:
+    if node.op == "ReduceSum" and (count := node.x.made_by("Cast")) and count.x.dtype == "bool" and node.x.dtype != "float32":
+        # Counting in integers, the CPU plugin misses part of the tensor.
+        return w.b.cast(w.b.reduce("Sum", w.b.cast(count.x, "float32"), node.axes, node.keepdims), node.y.dtype)
     return w.finish(node, node.op, node.x, w.numbers(node.axes), keep_dims=node.keepdims)
 
 

@@ -7,6 +7,7 @@ from mconv.converters.openvino.lowering import reads
 from mconv.converters.openvino.writer import Writer, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.target import Rewritten
+from mconv.ir import dims
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Node, Value
 from mconv.ir.idioms import arange, reshape_to, squeeze_ones
@@ -108,4 +109,5 @@ def write_expand(w: Writer, node: Node) -> Rewritten:
 
 @writes("Tile")
 def write_tile(w: Writer, node: Node) -> Rewritten:
-    return w.finish(node, "Tile", w.get(node.x), w.sizes(node.repeats))
+    # With dynamic counts or sizes, the CPU plugin's Tile leaves parts of its output unset.
+    return w.finish(node, "Tile", node.x, w.numbers(node.repeats)) if dims.is_static(node.y.shape) else w.expand(node)
