@@ -52,7 +52,7 @@ def test_op(case, tmp_path):
 
 
 def test_every_op_has_a_case():
-    tested = {"readvalue", "assign"}  # in test_state.py
+    tested = {"readvalue", "assign"}  # in test_files.py
     for case in CASES:
         arrays = [np.asarray(array) for array in as_arrays(case.inputs)]
         results = case.build(*(parameter(array.shape, array.dtype) for array in arrays))

@@ -48,6 +48,8 @@ TRUTHS = signed(IMAGE, 2) > 0, signed((5, 7), 3) > 0
 # Element-wise
 for kind in "Abs Atan Ceiling Cos Cosh Erf Exp Floor Negative Relu Sigmoid Sign Sin Sinh Tanh Asinh HSigmoid HSwish Mish SoftPlus SoftSign Swish Gelu Identity".split():  # noqa: SIM905
     op(16, kind, signed(IMAGE, 0, -4, 4))
+for kind in ("Abs", "Erf", "Gelu", "HSigmoid", "HSwish", "Mish", "Relu", "Sigmoid", "SoftPlus", "Swish", "Tanh"):
+    op(16, kind, BATCH)
 for kind in ("Acos", "Asin", "Atanh", "Tan"):
     op(16, kind, signed(IMAGE, 0, -0.9, 0.9))
 for kind in ("Log", "Sqrt", "Acosh"):
@@ -65,7 +67,7 @@ op(1, "Clamp", IMAGE, min=-0.5, max=1.0)
 op(1, "Clamp", INTEGERS, min=-3.5, max=7.5)
 for mode in ("half_to_even", "half_away_from_zero"):
     op(5, "Round", np.arange(-12, 12, dtype="float32") / 4, mode=mode)
-for shape, slope in [(IMAGE, (4,)), (IMAGE, (7,)), ((1, 4, 5, 4), (4,)), (BATCH, (4,)), ((8, 8), (8,)), (IMAGE, (1,)), (IMAGE, (4, 1, 1)), (IMAGE, (5, 7))]:
+for shape, slope in [(IMAGE, (4,)), (IMAGE, (7,)), ((1, 4, 5, 4), (4,)), (BATCH, (4,)), ((8, 8), (8,)), ((1, 4, 3, 5, 2), (4,)), (IMAGE, (1,)), (IMAGE, (4, 1, 1)), (IMAGE, (5, 7))]:
     case(f"PReLU {shape} {slope}", lambda x, slope=slope: ops.prelu(x, weights(*slope)), shape)
 for kind in "Add Subtract Multiply Divide Maximum Minimum SquaredDifference Mod FloorMod Equal NotEqual Greater GreaterEqual Less LessEqual".split():  # noqa: SIM905
     op(1, kind, IMAGE, signed((4, 1, 7), 1, 0.3, 2) * np.float32([1, -1, 1, 1, -1, 1, -1]))
@@ -246,7 +248,7 @@ op(13, "ScaledDotProductAttention", *HEADS, (2, 1, 1, 7), given=[0.3], causal=Fa
 op(13, "ScaledDotProductAttention", *HEADS, TRUTHS[1] | np.eye(5, 7, dtype=bool), causal=False)
 op(13, "ScaledDotProductAttention", HEADS[0], (2, 1, 7, 6), (2, 1, 7, 4), causal=False)
 STATISTICS = [weights(4, seed=1), weights(4, seed=2), weights(4, seed=3), weights(4, low=0.5)]
-for shape in IMAGE, BATCH, (3, 4):
+for shape in IMAGE, BATCH, (3, 4), (1, 4, 3, 5, 2):
     op(5, "BatchNormInference", shape, given=STATISTICS, epsilon=0.01)
 case("BatchNormInference-1", lambda x: make(1, "BatchNormInference", weights(4, seed=1), weights(4, seed=2), x, weights(4), weights(4, low=0.5), epsilon=0.01), IMAGE)
 for shape in IMAGE, BATCH:

@@ -83,7 +83,7 @@ class SizeComputingTarget(Target, Generic[Handle]):
             pattern[max(dynamic, key=lambda axis: dims.weight(pattern[axis]))] = -1
         return pattern
 
-    def slice_bounds(self, node: Node, end: int) -> tuple[Handle, Handle]:
+    def slice_bounds(self, node: Node, end: int) -> tuple[Dim, Dim]:
         """Start and stop of a Slice as in Python, where `end` is a number beyond every axis."""
         size = node.x.shape[node.axis]
         start, stop = (bound - size if isinstance(bound - size, int) and not isinstance(bound, int) and bound != size else bound for bound in (node.start, node.stop))
@@ -91,7 +91,7 @@ class SizeComputingTarget(Target, Generic[Handle]):
             stop = end if node.stop == size else stop
         else:  # -1 would count from the end
             stop = -end if node.stop == -1 else stop if isinstance(stop, int) else node.stop - size
-        return self.sizes([start]), self.sizes([stop])
+        return start, stop
 
     def define_sizes(self, node: Node) -> None:
         """Gives the symbols of a Measure node their values."""

@@ -14,7 +14,7 @@ from mconv.errors import Obstacle, Unsupported
 from mconv.ir import dims
 from mconv.ir.dims import Dim, Shape
 from mconv.ir.graph import Graph, Origin
-from mconv.ir.sizing import forced_sizes
+from mconv.ir.sizing import forced_sizes, growing_symbols
 from mconv.results import Port
 from mconv.selection import Selection
 
@@ -86,7 +86,7 @@ class Source(ABC):
 
 def _unit_batches(graph: Graph) -> dict[str, Dim]:
     names = [dims.name_of(value.shape[0]) for value in graph.inputs if value.rank > 1]
-    return {name: 1 for name in names if name}
+    return {name: 1 for name in names if name and name not in growing_symbols(graph)}
 
 
 @cache

@@ -71,6 +71,11 @@ def planes(shape: Shape, kept: int) -> Shape:
     return (product(shape[:-kept]), *shape[-kept:])
 
 
+def by_channel(shape: Shape) -> Shape:
+    """The first axis by itself, above at most two others."""
+    return shape if len(shape) <= 3 else (shape[0], product(shape[1:-1]), shape[-1])
+
+
 def rows(shape: Shape, axis: int) -> Shape:
     """A matrix whose rows are all that follows from `axis` on."""
     return product(shape[:axis]), product(shape[axis:])

@@ -28,6 +28,7 @@ _SAMPLES = 2048
 _INPUT_SIZE = 0.3  # of pixels between 0 and 1; a larger input does less harm than a smaller one
 _BIAS_SPREAD = 0.05  # more would drown the part of the signal that comes from the input
 _GATED_SPREAD = 3.0  # where Swish and its kin act like ReLU, which passes every size on alike
+_NARROW_LOSS = 2.0
 _LOGIT_SPREAD = 0.25  # keeps a softmax or sigmoid from saturating
 _PEAK_OVER_SPREAD = 4.0  # where int8 clips
 _SQUASHING = ("Softmax", "Sigmoid", "TanH", "DetectionOutput")
@@ -115,6 +116,8 @@ class _Synthesizer:
                 inputs = max(inputs // math.prod(value for name, value in layer.params.items() if name.startswith("stride_")), 1)
         elif layer.kind == "Gemm":
             inputs = layer.k
+        # With few channels, most draws lose a little of the signal, and a few lucky ones make up the mean.
+        spread *= 1 + _NARROW_LOSS / max(weight.shape[0], 8)
         return spread / math.sqrt(inputs) / (1 if weight.name in ("recurrence", "projection", "out") else size)
 
     def _output(self, layer: Layer, arrays: list[Weight], inputs: list[Array], spread: float) -> Array:

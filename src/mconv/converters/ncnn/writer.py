@@ -6,6 +6,7 @@ a Reshape layer is written only when a handler asks for a shape that is not amon
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -28,6 +29,11 @@ from mconv.ir.ops.indexing import table_sizes
 from mconv.ir.tensors import Computed, Tensor
 
 _MOST_SAMPLES = 64
+# In older releases, the other element-wise layers see only the first slice of a blob with four axes.
+_KNOW_VOLUMES = ("UnaryOp", "BinaryOp", "ReLU", "Clip", "Sigmoid", "TanH", "Swish")
+# What came after this release is named in the report.
+_OLD_RELEASE, _NEWER_LAYERS = "20250503", ("Flip", "SDPA", "RotaryEmbed")
+_FIRST_NEWER_OPERATION = {"UnaryOp": 20, "BinaryOp": 12}
 _SORTS, _VARIES = "ncnn cannot sort", "its output size depends on the data"
 
 
@@ -81,6 +87,13 @@ class Writer(Target):
 
     def _describe_ports(self, entries: list[Blob], exits: list[tuple[str, Blob]]) -> None:
         self.layers, names = assemble(self.drafts, exits)
+        newer = {
+            layer.kind if layer.kind in _NEWER_LAYERS else f"{layer.kind} 0={layer.operation}"
+            for layer in self.layers
+            if layer.kind in _NEWER_LAYERS or layer.params.get("operation", 0) >= _FIRST_NEWER_OPERATION.get(layer.kind, math.inf)
+        }
+        if newer:
+            self.graph.note(f"the model needs a release of ncnn after {_OLD_RELEASE}, for {', '.join(sorted(newer))}")
         wishes = [(value.name, value) for value in self.graph.inputs] + [(out.name, out.value) for out in self.graph.outputs]
         ports = []
         for name, (wish, value), blob in zip(names, wishes, entries + [blob for _, blob in exits]):
@@ -134,6 +147,8 @@ class Writer(Target):
     def in_place(self, node: Node, kind: str, x: Value | None = None, /, **params: Any) -> Rewritten:
         """A layer that treats each element alone, so any shape will do."""
         blob = self.blob(x or node.x)
+        if len(blob.shape) == 4 and kind not in _KNOW_VOLUMES:
+            blob = self.blob(x or node.x, layout.planes(blob.shape, 2))
         return self.finish(node, kind, [blob], blob.shape, **params)
 
     def each_sample(self, node: Node, batched: Sequence[int] = (0,)) -> Value:
@@ -203,7 +218,9 @@ class Writer(Target):
 
     def _reshape(self, blob: Blob, shape: Shape) -> Blob:
         own = named_sizes(blob.shape)
-        sizes: dict[str, Any] = {letter: size if isinstance(size, int) or own[letter] != size else 0 for letter, size in zip(AXIS_LETTERS[len(shape)], shape)}
+        # From four axes to three, ncnn copies the packed count of channels instead of the real one.
+        copied = {letter: size for letter, size in own.items() if (letter, len(blob.shape), len(shape)) != ("c", 4, 3)}
+        sizes: dict[str, Any] = {letter: size if isinstance(size, int) or copied.get(letter) != size else 0 for letter, size in zip(AXIS_LETTERS[len(shape)], shape)}
         dynamic = [letter for letter, size in sizes.items() if isinstance(size, Sym)]
         if dynamic:
             sizes[max(dynamic, key=lambda letter: dims.weight(sizes[letter]))] = -1

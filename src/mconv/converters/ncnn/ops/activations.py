@@ -116,7 +116,7 @@ def write_prelu(w: Writer, node: Node) -> Rewritten:
     varying = [axis for axis, size in enumerate(slope.shape, x.rank - slope.rank) if size != 1]
     if slope.const is None or len(varying) != 1 or x.shape != node.y.shape or dims.product(x.shape[: varying[0]]) != 1:
         return w.expand(node)
-    shape = layout.around(x.shape[varying[0] :], 0).shape(x.shape[varying[0] :])
+    shape = layout.by_channel(x.shape[varying[0] :])
     return w.finish(node, "PReLU", [w.blob(x, shape)], shape, constants(slope=slope), count=slope.const.size)
 
 

@@ -135,7 +135,8 @@ def write_slice(w: Writer, node: Node) -> Rewritten:
     if dims.is_static([start, end]):
         return w.finish(node, "Crop", [blob], shape, starts=(start,), ends=(end or UNSET,), axes=(fitting.axis(axis),))
     formula = w.formula(blob)
-    texts = {"start_formula": formula.spell([start]), "end_formula": formula.spell([end]), "axis_formula": str(fitting.axis(axis))}
+    # Each is said twice, since older releases misread a string without a comma.
+    texts = {f"{name}_formula": formula.spell([size] * 2) for name, size in (("start", start), ("end", end), ("axis", fitting.axis(axis)))}
     return w.finish(node, "Crop", formula.blobs, shape, **texts)
 
 
@@ -224,8 +225,10 @@ def write_tile(w: Writer, node: Node) -> Rewritten:
     fitting = layout.arrange([node.x.shape], [axis for axis, count in enumerate(node.repeats) if count != 1])
     if fitting is None or not dims.is_static(node.repeats):
         return w.expand(node)
-    blob = w.blob(node.x, fitting.shape(node.x.shape))
-    return w.finish(node, "Tile", [blob], fitting.shape(node.y.shape), repeats=fitting.shape(node.repeats))
+    source, shape, repeats = map(fitting.shape, (node.x.shape, node.y.shape, node.repeats))
+    if len(repeats) == 4 and dims.product(repeats) == repeats[1]:  # older releases overlook a repeat of d alone
+        source, shape, repeats = (layout.middle(sizes, 1) for sizes in (source, shape, repeats))
+    return w.finish(node, "Tile", [w.blob(node.x, source)], shape, repeats=repeats)
 
 
 @writes("Expand")

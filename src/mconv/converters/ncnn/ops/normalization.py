@@ -22,18 +22,14 @@ def read_batch_norm(b: Builder, layer: Layer, x: Value) -> Value:
     return b.op("BatchNormalization", x, scale, bias, mean, variance, epsilon=layer.epsilon)
 
 
-def _by_channel(x: Value) -> dims.Shape:
-    """One sample, with the channels as the outermost axis."""
-    return layout.around(x.shape[1:], 0).shape(x.shape[1:])
-
-
 @writes("BatchNormalization")
 def write_batch_norm(w: Writer, node: Node) -> Rewritten:
     x, scale, bias, mean, variance = node.inputs
     if x.shape[0] != 1 or not are_constants(node.inputs[1:]):
         return w.expand(node)
     weights = constants(scale=scale, mean=mean, variance=variance, bias=bias)
-    return w.finish(node, "BatchNorm", [w.blob(x, _by_channel(x))], _by_channel(x), weights, channels=scale.shape[0], epsilon=node.epsilon)
+    shape = layout.by_channel(x.shape[1:])
+    return w.finish(node, "BatchNorm", [w.blob(x, shape)], shape, weights, channels=scale.shape[0], epsilon=node.epsilon)
 
 
 def _affine_weights(b: Builder, layer: Layer) -> list[Value | None]:
@@ -62,7 +58,8 @@ def write_group_norm(w: Writer, node: Node) -> Rewritten:
     channels = static(x.shape[1], "the number of channels")
     weights = constants(scale=scale or b.full((channels,), 1), bias=bias or b.full((channels,), 0))
     params = {"groups": node.groups, "channels": channels, "epsilon": node.epsilon, "affine": int(bool(scale or bias))}
-    return w.finish(node, "GroupNorm", [w.blob(x, _by_channel(x))], _by_channel(x), weights, **params)
+    shape = layout.by_channel(x.shape[1:])
+    return w.finish(node, "GroupNorm", [w.blob(x, shape)], shape, weights, **params)
 
 
 @reads("LayerNorm", "RMSNorm")
@@ -88,7 +85,7 @@ def write_layer_norm(w: Writer, node: Node) -> Rewritten:
         return affine(b, b.op(node.op, x, *[None] * len(node.inputs[1:]), **node.attrs), scale, bias)
     shape = layout.rows(x.shape, node.axis)
     size, natural = shape[1], layout.natural(x.shape)
-    if isinstance(size, int) and (natural[-1] == size or (len(natural) == 3 and natural[0] == shape[0])):
+    if isinstance(size, int) and len(natural) < 4 and (natural[-1] == size or (len(natural) == 3 and natural[0] == shape[0])):
         shape = natural
     weights = constants(scale=scale or b.full((size,), 1), bias=bias or b.full((size,), 0)) if scale or bias else {}
     params = {"size": size if isinstance(size, int) else 0, "epsilon": node.epsilon, "affine": int(bool(weights))}

@@ -52,7 +52,7 @@ def write_split(w: Writer, node: Node) -> None:
 
 @writes("Slice")
 def write_slice(w: Writer, node: Node) -> None:
-    w.finish(node, "Slice", w.get(node.x), *w.slice_bounds(node, _END), w.numbers([node.axis]), w.numbers([node.step]))
+    w.finish(node, "Slice", w.get(node.x), *(w.sizes([bound]) for bound in w.slice_bounds(node, _END)), w.numbers([node.axis]), w.numbers([node.step]))
 
 
 @writes("Pad")

@@ -245,7 +245,9 @@ def write_gelu(w: Writer, node: Node) -> Rewritten:
 @writes("PRelu")
 def write_prelu(w: Writer, node: Node) -> Rewritten:
     x, slope = node.inputs
-    if x.shape != node.y.shape or slope.const is None:
+    # The CPU plugin fuses it into a matrix product as if the slope went along the last axis, and then fails.
+    may_be_misread = slope.rank > 1 and not x.made_by("Conv", "ConvTranspose", "BatchNormalization")
+    if x.shape != node.y.shape or slope.const is None or may_be_misread:
         return w.expand(node)
     # With its full rank, a slope cannot be taken for one per channel.
     return w.finish(node, "PReLU", x, w.b.reshape(slope, (1,) * (x.rank - slope.rank) + slope.shape))
