@@ -42,7 +42,10 @@ def load_cases():
 
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore")
-            cases = [(case.name, case.model.SerializeToString(), *case.data_sets[0]) for case in load_model_tests(kind="node")]
+            cases = [
+                (case.name, case.model.SerializeToString(), *case.data_sets[0])
+                for case in load_model_tests(kind="node")
+            ]
         CACHE.parent.mkdir(exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=CACHE.parent, delete=False) as file:
             pickle.dump(cases, file)
@@ -61,7 +64,9 @@ def as_array(item):
 
 def frozen(model, inputs):
     copy = onnx.load_from_string(model.SerializeToString())
-    copy.graph.initializer.extend(numpy_helper.from_array(as_array(item), info.name) for info, item in zip(model.graph.input[1:], inputs[1:]))
+    copy.graph.initializer.extend(
+        numpy_helper.from_array(as_array(item), info.name) for info, item in zip(model.graph.input[1:], inputs[1:])
+    )
     del copy.graph.input[1:]
     return copy
 
@@ -74,7 +79,9 @@ def agrees(got, want):
         return np.array_equal(a, b)
     b = np.where(np.isinf(a) & (b * np.sign(a) >= LARGEST), a, b)  # the largest float stands for infinity
     scale = np.abs(a[np.abs(a) < 1e30]).max(initial=0)
-    return np.allclose(b, a, rtol=0 if scale else 1e-3, atol=(1e-2 if want.dtype == "float16" else 1e-3) * scale + 1e-7, equal_nan=True)
+    return np.allclose(
+        b, a, rtol=0 if scale else 1e-3, atol=(1e-2 if want.dtype == "float16" else 1e-3) * scale + 1e-7, equal_nan=True
+    )
 
 
 def judge(case, target_format):
@@ -102,7 +109,11 @@ def judge(case, target_format):
                 return verdict, ""
             if _matches_source_runtime(source, arrays, results):
                 return "departs", ""
-            return ("wrong", "differs") if all(np.isfinite(as_array(item)).all() for item in inputs) else ("not finite", "")
+            return (
+                ("wrong", "differs")
+                if all(np.isfinite(as_array(item)).all() for item in inputs)
+                else ("not finite", "")
+            )
     return "refused", reason
 
 

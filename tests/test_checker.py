@@ -4,10 +4,10 @@ import subprocess
 
 import numpy as np
 import pytest
-from openvino import opset13 as ops
 
 import mconv
 from mconv.checker.compare import compare_detections, compare_tensors
+from openvino import opset13 as ops
 from support.ir_models import const, save
 from support.ncnn_models import one_layer, with_weights, write_graph
 from support.runtimes import signed
@@ -21,7 +21,11 @@ def test_errors_are_relative_to_the_output(scale):
     assert compare_tensors(X * scale, X * scale * 1.01).is_too_large
 
 
-@pytest.mark.parametrize("got", [X.T, X[:3], np.where(X > 1.9, np.nan, X), np.where(X > 1.9, np.inf, X)], ids=["transposed", "short", "NaN", "inf"])
+@pytest.mark.parametrize(
+    "got",
+    [X.T, X[:3], np.where(X > 1.9, np.nan, X), np.where(X > 1.9, np.inf, X)],
+    ids=["transposed", "short", "NaN", "inf"],
+)
 def test_what_never_matches(got):
     assert all(compare_tensors(X, got, arithmetic).is_too_large for arithmetic in ("fp32", "int8"))
 
@@ -42,7 +46,12 @@ def test_detections_are_sets():
 
 @pytest.mark.parametrize(
     "wrong",
-    [ops.abs, lambda x: ops.transpose(ops.reshape(ops.transpose(x, [0, 1, 3, 2]), ops.shape_of(x), False), [0, 1, 2, 3]), lambda x: [x, ops.relu(x)], lambda x: ops.slice(x, [0], [67], [1], [2])],
+    [
+        ops.abs,
+        lambda x: ops.transpose(ops.reshape(ops.transpose(x, [0, 1, 3, 2]), ops.shape_of(x), False), [0, 1, 2, 3]),
+        lambda x: [x, ops.relu(x)],
+        lambda x: ops.slice(x, [0], [67], [1], [2]),
+    ],
     ids=["right for positive inputs", "axes swapped", "one output more", "right at the first size"],
 )
 def test_wrong_models(wrong, tmp_path):
@@ -51,19 +60,29 @@ def test_wrong_models(wrong, tmp_path):
 
 
 def test_other_input_ranges_are_tried_where_the_first_gives_nothing(tmp_path):
-    first, second = (save(tmp_path / f"{limit}.xml", lambda x, limit=limit: ops.relu(ops.subtract(x, const(limit))), [(1, 40)]) for limit in (100.0, 110.0))
+    first, second = (
+        save(tmp_path / f"{limit}.xml", lambda x, limit=limit: ops.relu(ops.subtract(x, const(limit))), [(1, 40)])
+        for limit in (100.0, 110.0)
+    )
     assert (mconv.check(first, first).verdict, mconv.check(first, second).verdict) == ("equivalent", "different")
 
 
 def test_a_source_that_is_unsteady_itself_decides_nothing(tmp_path):
-    first, second = (save(tmp_path / f"{index}.xml", lambda x, factor=factor: ops.sin(ops.multiply(x, const(factor))), [(1, 40)]) for index, factor in enumerate((1e7, 1.0000001e7)))
+    first, second = (
+        save(tmp_path / f"{index}.xml", lambda x, factor=factor: ops.sin(ops.multiply(x, const(factor))), [(1, 40)])
+        for index, factor in enumerate((1e7, 1.0000001e7))
+    )
     check = mconv.check(first, second)
     assert (check.verdict, check.outputs[0].detail) == ("undecided", "unsteady under rounding")
 
 
 def test_a_runtime_that_crashes_gives_a_verdict(tmp_path):
-    good = with_weights(tmp_path, [*one_layer("Sigmoid", 1), "Split s 1 2 out0 a b", "TanH t 1 1 a y", "AbsVal u 1 1 b z"])
-    without_split = write_graph(tmp_path / "bad.param", [*one_layer("Sigmoid", 1), "TanH t 1 1 out0 y", "AbsVal u 1 1 out0 z"])
+    good = with_weights(
+        tmp_path, [*one_layer("Sigmoid", 1), "Split s 1 2 out0 a b", "TanH t 1 1 a y", "AbsVal u 1 1 b z"]
+    )
+    without_split = write_graph(
+        tmp_path / "bad.param", [*one_layer("Sigmoid", 1), "TanH t 1 1 out0 y", "AbsVal u 1 1 out0 z"]
+    )
     assert mconv.check(good, without_split, input_shapes="1,3,4,5").verdict == "different"
 
 

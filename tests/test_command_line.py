@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from openvino import opset13 as ops
 
 import mconv
 from mconv.cli import group
 from mconv.converters.ncnn.writer import Writer
+from openvino import opset13 as ops
 from support.ir_models import const, save, small_net
 from support.ncnn_models import SMALL_NET, one_layer, with_weights
 
@@ -106,7 +106,11 @@ def test_check_takes_shapes_and_outputs_from_the_other_file(tmp_path):
     assert mconv_command("ncnn2onnx model.param --input-shape 1,3,9,12 --output-tensor b --no-check").exit_code == 0
     for line in ("check model.param model.onnx", "check model.onnx model.onnx"):
         report = json.loads(mconv_command(f"{line} --json").stdout)
-        assert (report["status"], report["outputs"][0]["name"], report["input_shapes"]) == ("ok", "b", [{"data": [1, 3, 9, 12]}])
+        assert (report["status"], report["outputs"][0]["name"], report["input_shapes"]) == (
+            "ok",
+            "b",
+            [{"data": [1, 3, 9, 12]}],
+        )
 
 
 def test_a_wrong_result_is_kept_under_another_name(ir, tmp_path, monkeypatch):
@@ -142,7 +146,9 @@ def test_the_suggested_cut_works(tmp_path):
 def test_cutting_at_both_ends(start, ir):
     mconv.convert(ir, to="onnx", check=False)
     mconv.convert(ir, to="ncnn", check=False)
-    conversion = mconv.convert(start, "part.onnx", input_tensors=["relu"], output_tensors=["out0"], input_shapes="1,8,5,6")
+    conversion = mconv.convert(
+        start, "part.onnx", input_tensors=["relu"], output_tensors=["out0"], input_shapes="1,8,5,6"
+    )
     assert (conversion.status, conversion.inputs) == ("ok", [mconv.Port("relu", (1, 8, 5, 6), "float32")])
 
 
@@ -162,12 +168,19 @@ def test_unusual_paths(tmp_path):
 
 
 def test_the_checkout_shim_runs_and_imports_no_runtime_for_help():
-    done = subprocess.run([sys.executable, "-X", "importtime", ROOT / "cli.py", "--help"], capture_output=True, text=True, check=True)
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", ROOT / "cli.py", "--help"], capture_output=True, text=True, check=True
+    )
     assert "ncnn2onnx" in done.stdout
-    assert not {"numpy", "onnx", "openvino", "ncnn"} & {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert not {"numpy", "onnx", "openvino", "ncnn"} & {
+        line.split("|")[-1].strip() for line in done.stderr.splitlines()
+    }
 
 
-@pytest.mark.parametrize(("script", "model", "route"), [("image_encoder.py", "m.xml", "ir2ncnn"), ("pose_network.py", "m.param", "ncnn2onnx")])
+@pytest.mark.parametrize(
+    ("script", "model", "route"),
+    [("image_encoder.py", "m.xml", "ir2ncnn"), ("pose_network.py", "m.param", "ncnn2onnx")],
+)
 def test_examples(script, model, route):
     subprocess.run([sys.executable, ROOT / "examples" / script, model], check=True, env=os.environ)
     assert mconv_command(f"{route} {model}").exit_code == 0

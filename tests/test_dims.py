@@ -15,7 +15,10 @@ STEPS = {
 }  # fmt: skip
 FORMULAS = st.recursive(
     st.sampled_from("HW") | st.integers(-9, 9),
-    lambda inner: st.tuples(st.sampled_from(list(STEPS)[:-2]), inner, inner) | st.tuples(st.sampled_from(["//", "%"]), inner, st.sampled_from([2, 3, 4, -2, "H"])),
+    lambda inner: (
+        st.tuples(st.sampled_from(list(STEPS)[:-2]), inner, inner)
+        | st.tuples(st.sampled_from(["//", "%"]), inner, st.sampled_from([2, 3, 4, -2, "H"]))
+    ),
     max_leaves=8,
 )
 

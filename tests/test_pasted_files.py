@@ -31,7 +31,11 @@ FORMS = {
 
 @pytest.fixture(params=["ncnn", "ir"])
 def clean(request, tmp_path):
-    return with_weights(tmp_path, SMALL_NET) if request.param == "ncnn" else save(tmp_path / "model.xml", small_net, [(1, 3, 9, 12)])
+    return (
+        with_weights(tmp_path, SMALL_NET)
+        if request.param == "ncnn"
+        else save(tmp_path / "model.xml", small_net, [(1, 3, 9, 12)])
+    )
 
 
 def pasted(clean, data):
@@ -43,12 +47,16 @@ def pasted(clean, data):
 @pytest.mark.parametrize("form", FORMS)
 def test_form(form, clean, tmp_path):
     wanted = mconv.convert(clean, tmp_path / "clean.onnx", check=False).files[0].read_bytes()
-    conversion = mconv.convert(pasted(clean, FORMS[form](clean.read_text())), tmp_path / "pasted.onnx", check=form in ("one line", "UTF-16"))
+    conversion = mconv.convert(
+        pasted(clean, FORMS[form](clean.read_text())), tmp_path / "pasted.onnx", check=form in ("one line", "UTF-16")
+    )
     assert (conversion.status, conversion.files[0].read_bytes()) == ("ok", wanted)
 
 
 def test_what_was_skipped_is_said_in_one_line(clean, tmp_path):
-    (note,) = mconv.convert(pasted(clean, FORMS["title above"](clean.read_text())), tmp_path / "out.onnx", check=False).notes
+    (note,) = mconv.convert(
+        pasted(clean, FORMS["title above"](clean.read_text())), tmp_path / "out.onnx", check=False
+    ).notes
     assert re.fullmatch(r"model\.\w+\.txt: skipped \d lines above the (magic number|model)", note)
 
 

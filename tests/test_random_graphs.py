@@ -28,12 +28,28 @@ def step(rng, shape):
         ("PRelu({x}, {0})", [other], lambda x: x),
         (f"{rng.choice(['Softmax', 'LogSoftmax'])}<axis={axis}>({{x}})", [], lambda x: x),
         (f"Concat<axis={axis}>({{x}}, {{x}})", [], lambda x: np.concatenate([x, x], axis)),
-        (f"Reduce{rng.choice(['Mean', 'Max', 'L2'])}<axes={axes}, keepdims={int(rank == 1)}>({{x}})", [], lambda x: x.sum(tuple(axes), keepdims=rank == 1)),
-        ("Slice({x}, {0}, {1}, {2}, {3})", [[start], [99 if stride > 0 else -99], [axis], [stride]], lambda x: x.take(range(shape[axis])[start::stride], axis)),
-        ("Reshape({x}, {0})", [[*[0] * axis, factor, -1, *shape[axis + 1 :]]], lambda x: x.reshape(*shape[:axis], factor, -1, *shape[axis + 1 :])),
+        (
+            f"Reduce{rng.choice(['Mean', 'Max', 'L2'])}<axes={axes}, keepdims={int(rank == 1)}>({{x}})",
+            [],
+            lambda x: x.sum(tuple(axes), keepdims=rank == 1),
+        ),
+        (
+            "Slice({x}, {0}, {1}, {2}, {3})",
+            [[start], [99 if stride > 0 else -99], [axis], [stride]],
+            lambda x: x.take(range(shape[axis])[start::stride], axis),
+        ),
+        (
+            "Reshape({x}, {0})",
+            [[*[0] * axis, factor, -1, *shape[axis + 1 :]]],
+            lambda x: x.reshape(*shape[:axis], factor, -1, *shape[axis + 1 :]),
+        ),
         ("Reshape({x}, {0})", [merged], lambda x: x.reshape(*shape[:axis], -1, *shape[axis + 2 :])),
         ("Unsqueeze({x}, {0})", [[axis]], lambda x: np.expand_dims(x, axis)),
-        (f'Pad<mode="{rng.choice(["constant", "edge", "reflect"])}">({{x}}, {{0}})', [pads], lambda x: np.pad(x, list(zip(pads[:rank], pads[rank:])))),
+        (
+            f'Pad<mode="{rng.choice(["constant", "edge", "reflect"])}">({{x}}, {{0}})',
+            [pads],
+            lambda x: np.pad(x, list(zip(pads[:rank], pads[rank:]))),
+        ),
         (f"Gather<axis={axis}>({{x}}, {{0}})", [indices], lambda x: x.take(indices, axis)),
         ("MatMul({x}, {0})", [(shape[-1], 4)], lambda x: x @ np.ones((shape[-1], 4))),
         ("CumSum({x}, {0})", [axis], lambda x: x),
@@ -41,7 +57,13 @@ def step(rng, shape):
         (f"LayerNormalization<axis={axis}, epsilon=0.1>({{x}}, {{0}})", [shape[axis:]], lambda x: x),
     ]
     if rank == 4:
-        options += [("Conv<pads=[1,0,1,2], strides=[2,1]>({x}, {0})", [(4, shape[1], 3, 3)], lambda x: np.ones((shape[0], 4, (shape[2] + 1) // 2, shape[3])))] * 3
+        options += [
+            (
+                "Conv<pads=[1,0,1,2], strides=[2,1]>({x}, {0})",
+                [(4, shape[1], 3, 3)],
+                lambda x: np.ones((shape[0], 4, (shape[2] + 1) // 2, shape[3])),
+            )
+        ] * 3
     return rng.choice(options)
 
 

@@ -13,7 +13,25 @@ if TYPE_CHECKING:
     from mconv.api import check, convert, inspect, synth
     from mconv.converters.ncnn.custom import CustomLayer, ncnn_layer
 
-__all__ = ["Check", "Conversion", "CustomLayer", "Inspection", "LayerSummary", "MconvError", "ModelError", "NotEquivalentError", "Obstacle", "OutputCheck", "Port", "UsageError", "check", "convert", "inspect", "ncnn_layer", "synth"]
+__all__ = [
+    "Check",
+    "Conversion",
+    "CustomLayer",
+    "Inspection",
+    "LayerSummary",
+    "MconvError",
+    "ModelError",
+    "NotEquivalentError",
+    "Obstacle",
+    "OutputCheck",
+    "Port",
+    "UsageError",
+    "check",
+    "convert",
+    "inspect",
+    "ncnn_layer",
+    "synth",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -25,7 +25,13 @@ _EXIT_CODES = {"ok": 0, "equivalent": 0, "different": 1, "undecided": 4}
 _INTERRUPTED = 130
 _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
-_shapes = click.option("--input-shape", "input_shapes", multiple=True, metavar="NAME=1,3,H,W", help="Shape of an input, batch first. Letters and ? are dynamic.")
+_shapes = click.option(
+    "--input-shape",
+    "input_shapes",
+    multiple=True,
+    metavar="NAME=1,3,H,W",
+    help="Shape of an input, batch first. Letters and ? are dynamic.",
+)
 _selection = [
     _shapes,
     click.option("--input-tensor", "input_tensors", multiple=True, metavar="NAME", help="Start at this tensor."),
@@ -34,7 +40,13 @@ _selection = [
 ]
 _conversion = [
     *_selection,
-    click.option("--precision", type=click.Choice(["keep", "fp32", "fp16"]), default="keep", show_default=True, help="How weights are stored."),
+    click.option(
+        "--precision",
+        type=click.Choice(["keep", "fp32", "fp16"]),
+        default="keep",
+        show_default=True,
+        help="How weights are stored.",
+    ),
     click.option("--opset", type=int, metavar="N", help="ONNX opset.  [default: 17, or what the model needs]"),
     click.option("--check/--no-check", default=True, show_default=True, help="Run source and target, and compare."),
 ]
@@ -57,13 +69,19 @@ def _command(name: str, summary: str, *parameters: _Decorator) -> _Decorator:
     def register(function: Callable[..., dict[str, Any]]) -> Callable[..., Any]:
         @functools.wraps(function)
         def run(as_json: bool, plugins: tuple[str, ...], **arguments: Any) -> None:
-            report, code = _guarded(functools.partial(function, sys.stderr if as_json else sys.stdout, **arguments), plugins)
+            report, code = _guarded(
+                functools.partial(function, sys.stderr if as_json else sys.stdout, **arguments), plugins
+            )
             if as_json:
                 print(json.dumps(report, default=str))
             sys.exit(code)
 
-        plugin = click.option("--plugin", "plugins", multiple=True, metavar="FILE.py", help="Describes custom ncnn layers.")
-        as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object; all else goes to stderr.")
+        plugin = click.option(
+            "--plugin", "plugins", multiple=True, metavar="FILE.py", help="Describes custom ncnn layers."
+        )
+        as_json = click.option(
+            "--json", "as_json", is_flag=True, help="Print one JSON object; all else goes to stderr."
+        )
         command: Callable[..., Any] = run
         for parameter in reversed([*parameters, plugin, as_json]):
             command = parameter(command)
@@ -91,20 +109,35 @@ def _guarded(action: Callable[[], dict[str, Any]], plugins: tuple[str, ...]) -> 
         # Python's own exit code would be 1, which scripts take for "not equivalent".
         if os.environ.get("MCONV_DEBUG"):
             raise
-        failure = ModelError(f"mconv failed unexpectedly: {error!r}", "this is a fault in mconv; MCONV_DEBUG=1 shows where")
+        failure = ModelError(
+            f"mconv failed unexpectedly: {error!r}", "this is a fault in mconv; MCONV_DEBUG=1 shows where"
+        )
     display.show_error(failure)
     obstacles = [asdict(obstacle) for obstacle in failure.obstacles]
-    return {"status": "error", "error": failure.message, "hint": failure.hint, "obstacles": obstacles}, failure.exit_code
+    return {
+        "status": "error",
+        "error": failure.message,
+        "hint": failure.hint,
+        "obstacles": obstacles,
+    }, failure.exit_code
 
 
 def _load_plugin(path: str) -> None:
     try:
         runpy.run_path(path)
     except Exception as error:
-        raise UsageError(f"the plugin {path} failed: {error}", "see docs/custom-layers.md for what it should hold") from None
+        raise UsageError(
+            f"the plugin {path} failed: {error}", "see docs/custom-layers.md for what it should hold"
+        ) from None
 
 
-@_command("convert", "Convert SOURCE to the format of TARGET: .onnx, .param or .xml.", click.argument("source"), click.argument("target"), *_conversion)
+@_command(
+    "convert",
+    "Convert SOURCE to the format of TARGET: .onnx, .param or .xml.",
+    click.argument("source"),
+    click.argument("target"),
+    *_conversion,
+)
 def convert(out: TextIO, /, **arguments: Any) -> dict[str, Any]:
     return _convert(out, **arguments)
 
@@ -120,10 +153,18 @@ def _add_route(source_format: str, target_format: str) -> None:
     names = text.FORMAT_NAMES[source_format], text.FORMAT_NAMES[target_format]
     summary = f"Convert {names[0]} to {names[1]}. TARGET defaults to SOURCE with the new suffix."
 
-    @_command(f"{source_format}2{target_format}", summary, click.argument("source"), click.argument("target", required=False), *_conversion)
+    @_command(
+        f"{source_format}2{target_format}",
+        summary,
+        click.argument("source"),
+        click.argument("target", required=False),
+        *_conversion,
+    )
     def route(out: TextIO, /, source: str, **arguments: Any) -> dict[str, Any]:
         if (found := text.detect_format(Path(source))) != source_format:
-            raise UsageError(f"{source} is {text.FORMAT_NAMES[found]}, not {names[0]}", "`mconv convert` takes any format")
+            raise UsageError(
+                f"{source} is {text.FORMAT_NAMES[found]}, not {names[0]}", "`mconv convert` takes any format"
+            )
         return _convert(out, source=source, to=target_format, **arguments)
 
 
@@ -137,7 +178,13 @@ for _route in itertools.permutations(text.FORMAT_NAMES, 2):
     click.argument("first"),
     click.argument("second"),
     *_selection,
-    click.option("--tolerance", type=click.Choice(["fp32", "fp16", "int8"]), default="fp32", show_default=True, help="How closely the two can be expected to agree."),
+    click.option(
+        "--tolerance",
+        type=click.Choice(["fp32", "fp16", "int8"]),
+        default="fp32",
+        show_default=True,
+        help="How closely the two can be expected to agree.",
+    ),
 )
 def check(out: TextIO, /, **arguments: Any) -> dict[str, Any]:
     with display.progress() as progress:

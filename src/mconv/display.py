@@ -39,7 +39,14 @@ def _shape(shape: Sequence[int | str] | None) -> str:
 
 
 def _ports(inputs: Sequence[Port], outputs: Sequence[Port], file: TextIO) -> None:
-    _table([(side, port.name, port.dtype, _shape(port.shape)) for side, ports in (("input", inputs), ("output", outputs)) for port in ports], file)
+    _table(
+        [
+            (side, port.name, port.dtype, _shape(port.shape))
+            for side, ports in (("input", inputs), ("output", outputs))
+            for port in ports
+        ],
+        file,
+    )
 
 
 def _notes(notes: Sequence[str]) -> None:
@@ -54,7 +61,10 @@ def _obstacles(obstacles: Sequence[Obstacle], file: TextIO) -> None:
         if seen[obstacle.reason] <= _MOST_OF_A_KIND:
             print(f"  {obstacle}", file=file)
         if seen[obstacle.reason] == _MOST_OF_A_KIND < totals[obstacle.reason]:
-            print(f"  and {totals[obstacle.reason] - _MOST_OF_A_KIND} more for the same reason (--json lists all)", file=file)
+            print(
+                f"  and {totals[obstacle.reason] - _MOST_OF_A_KIND} more for the same reason (--json lists all)",
+                file=file,
+            )
 
 
 def show_error(error: MconvError) -> None:
@@ -68,7 +78,17 @@ def show_check(check: Check, file: TextIO) -> None:
     if check.outputs:
         trials = [" ".join(map(_shape, shapes.values())) or "no inputs" for shapes in check.input_shapes]
         print(f"checked at {' and '.join(trials)}", file=file)
-        rows = [(out.name, out.measure, "-" if out.error is None else f"{out.error:.1e}", f"{out.limit:.0e}", out.verdict, out.detail) for out in check.outputs]
+        rows = [
+            (
+                out.name,
+                out.measure,
+                "-" if out.error is None else f"{out.error:.1e}",
+                f"{out.limit:.0e}",
+                out.verdict,
+                out.detail,
+            )
+            for out in check.outputs
+        ]
         _table([("output", "measure", "error", "limit", "verdict", ""), *rows], file)
     print(_VERDICTS[check.verdict] + (f": {check.reason}" if check.reason else ""), file=file)
 
@@ -84,13 +104,19 @@ def show_conversion(conversion: Conversion, file: TextIO) -> None:
 def show_inspection(inspection: Inspection, with_layers: bool, file: TextIO) -> None:
     _notes(inspection.notes)
     stored = "no weights file" if inspection.weight_bytes is None else f"{inspection.weight_bytes:,} bytes"
-    print(f"{FORMAT_NAMES[inspection.format]}, {len(inspection.layers)} layers, {inspection.weight_count:,} weights, {stored}", file=file)
+    print(
+        f"{FORMAT_NAMES[inspection.format]}, {len(inspection.layers)} layers, {inspection.weight_count:,} weights, {stored}",
+        file=file,
+    )
     _ports(inspection.inputs, inspection.outputs, file)
     print("layers", file=file)
     if with_layers:
         _table([(layer.number, layer.type, layer.name) for layer in inspection.layers], file)
     else:
-        _table([(kind, str(count)) for kind, count in Counter(layer.type for layer in inspection.layers).most_common()], file)
+        _table(
+            [(kind, str(count)) for kind, count in Counter(layer.type for layer in inspection.layers).most_common()],
+            file,
+        )
     for target, obstacles in inspection.obstacles.items():
         print(f"to {FORMAT_NAMES[target]}: {'blocked' if obstacles else 'open'}", file=file)
         _obstacles(obstacles, file)

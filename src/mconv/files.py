@@ -55,7 +55,10 @@ def default_target(source_files: Sequence[Path], target_format: str) -> Path:
 def require_free(target: Path, source_files: Sequence[Path]) -> None:
     if source := _clash(target, source_files):
         other = target.with_suffix(_CLASH_MARKS[format_of_target(target)] + target.suffix)
-        raise UsageError(f"writing {target} would overwrite {source}, which belongs to the source", f"choose another name, such as {other}")
+        raise UsageError(
+            f"writing {target} would overwrite {source}, which belongs to the source",
+            f"choose another name, such as {other}",
+        )
     if folder := next((path for path in (target, companion(target)) if path.is_dir()), None):
         raise UsageError(f"{folder} is a folder", "name a file to write")
 
@@ -72,7 +75,9 @@ def staging(target: Path) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix=".mconv-", dir=target.parent) as folder:
             yield Path(folder)
     except OSError as error:
-        raise ModelError(f"cannot write {target}: {error.strerror or error}", "check the folder, its permissions and the free space") from None
+        raise ModelError(
+            f"cannot write {target}: {error.strerror or error}", "check the folder, its permissions and the free space"
+        ) from None
 
 
 def publish(staged: Sequence[Path], folder: Path) -> list[Path]:

@@ -28,7 +28,10 @@ class Selection:
     def shapes_of(self, names: Sequence[str]) -> dict[str, StatedShape]:
         """The stated shapes, once it is clear that each belongs to one of the inputs `names`."""
         if "" in self.shapes and len(names) != 1:
-            raise UsageError(f"--input-shape needs a name, as the model has {len(names)} inputs", f"write NAME=SHAPE for each of {_listed(names)}")
+            raise UsageError(
+                f"--input-shape needs a name, as the model has {len(names)} inputs",
+                f"write NAME=SHAPE for each of {_listed(names)}",
+            )
         shapes = {name or names[0]: shape for name, shape in self.shapes.items()}
         for name in shapes:
             require_name(name, names, "input")
@@ -74,4 +77,6 @@ def _parse_size(size: int | str | None) -> int | str:
         return int(text)
     if re.fullmatch(r"[A-Za-z_]\w*", text):
         return text
-    raise UsageError(f'"{text}" in --input-shape is not a size', "write positive numbers, names or ?, as in image=1,3,H,W")
+    raise UsageError(
+        f'"{text}" in --input-shape is not a size', "write positive numbers, names or ?, as in image=1,3,H,W"
+    )

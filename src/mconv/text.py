@@ -17,7 +17,12 @@ NCNN_MAGIC = 7767517
 FORMAT_NAMES = {"ir": "OpenVINO IR", "ncnn": "ncnn", "onnx": "ONNX"}
 
 _SNIFFED_BYTES = 1 << 20
-_BOMS = [(codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF32_BE, "utf-32"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16")]
+_BOMS = [
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+]
 _PARAM_HEADER = re.compile(rf"{NCNN_MAGIC}\s+\d+\s+\d+(?!\S)")
 _HEADER_OF_2017 = re.compile(r"\s*\d+ +\d+\s*\n\s*Input\s")
 _TOKEN = re.compile(r'-?\d+="[^"\n]*"|\S+')
@@ -175,7 +180,11 @@ def mend_xml(data: bytes) -> Mended:
     for clutter, place in ((comments_blanked[:start], "above"), (comments_blanked[end:], "after")):
         if lines := [line for line in re.sub(r"<[?!].*?>", "", clutter).splitlines() if re.search(r"[^\d\s]", line)]:
             repairs.append(f"skipped {_count(len(lines), 'line')} {place} the model")
-    body = comments_blanked[start:end].replace("\xa0", " ") if re.search(r">\s*\xa0|<\w+\xa0", text) else comments_blanked[start:end]
+    body = (
+        comments_blanked[start:end].replace("\xa0", " ")
+        if re.search(r">\s*\xa0|<\w+\xa0", text)
+        else comments_blanked[start:end]
+    )
     # Numbers between two tags are line numbers, unless they are the content of an element.
     body, removed = re.subn(r"(<(/?)[^<>]*?(/?)>)(\s*\d[\d\s:|]*)(?=<(/?)|\Z)", _without_line_number, body)
     if removed and len(body) != end - start:

@@ -1,7 +1,7 @@
 """ncnn's files: every storage of weights, the binary graph, old forms, and weights that do not fit."""
 
-import struct
 import runpy
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -31,25 +31,39 @@ def test_storage(stored, target, tmp_path):
     source = write_graph(tmp_path / "model.param", one_layer("Convolution 0=1 1=3 5=1 6=27", 1))
     source.with_suffix(".bin").write_bytes(stored + BIAS)
     x = [signed((3, 5, 6))]
-    assert_close(run_converted(mconv.convert(source, tmp_path / target, check=False), x)[0], run(source, x, outputs=["out0"])[0])
+    assert_close(
+        run_converted(mconv.convert(source, tmp_path / target, check=False), x)[0], run(source, x, outputs=["out0"])[0]
+    )
 
 
 def test_float_weights_with_int8_scales_are_quantised_as_ncnn_does(tmp_path):
     source = write_graph(tmp_path / "model.param", one_layer("Convolution 0=3 1=1 6=27 8=2", 1))
-    source.with_suffix(".bin").write_bytes(bytes(4) + WEIGHTS.tobytes() + np.float32([20, 0, 90, 30]).tobytes())  # one channel is dead
+    source.with_suffix(".bin").write_bytes(
+        bytes(4) + WEIGHTS.tobytes() + np.float32([20, 0, 90, 30]).tobytes()
+    )  # one channel is dead
     x = [signed((9, 5, 6))]
-    assert_close(run_converted(mconv.convert(source, tmp_path / "out.onnx", check=False), x)[0], run(source, x, outputs=["out0"])[0])
+    assert_close(
+        run_converted(mconv.convert(source, tmp_path / "out.onnx", check=False), x)[0],
+        run(source, x, outputs=["out0"])[0],
+    )
 
 
 def test_requantised_blobs_flow_between_int8_layers(tmp_path):
-    lines = [*one_layer("Convolution 0=8 1=3 5=1 6=216 8=102 9=1", 1), "Split s 1 2 out0 a b", "Convolution c 1 1 a y 0=4 1=1 6=32 8=2", "ConvolutionDepthWise d 1 1 b z 0=8 1=3 6=72 7=8 8=1"]
+    lines = [
+        *one_layer("Convolution 0=8 1=3 5=1 6=216 8=102 9=1", 1),
+        "Split s 1 2 out0 a b",
+        "Convolution c 1 1 a y 0=4 1=1 6=32 8=2",
+        "ConvolutionDepthWise d 1 1 b z 0=8 1=3 6=72 7=8 8=1",
+    ]
     source = with_weights(tmp_path, lines)
     for target in ("out.onnx", "out.param"):
         assert mconv.convert(source, tmp_path / target).status == "ok"
     assert (tmp_path / "out.bin").read_bytes() == source.with_suffix(".bin").read_bytes()
 
 
-@pytest.mark.parametrize(("change", "words"), [(-8, 'run out in the array "bias" of layer 5 "last"'), (12, "12 of its")])
+@pytest.mark.parametrize(
+    ("change", "words"), [(-8, 'run out in the array "bias" of layer 5 "last"'), (12, "12 of its")]
+)
 def test_weights_must_be_used_up_exactly(change, words, tmp_path):
     weights = with_weights(tmp_path, SMALL_NET).with_suffix(".bin")
     data = weights.read_bytes()
@@ -59,7 +73,30 @@ def test_weights_must_be_used_up_exactly(change, words, tmp_path):
 
 
 def test_binary_graph(tmp_path):
-    words = [7767517, 3, 3, 16, 0, 1, 0, 2, 2, 0, 4, 1, 3, -233, 26, 1, 1, 0, 1, 0, np.float32(0.25).view("int32"), -233]
+    words = [
+        7767517,
+        3,
+        3,
+        16,
+        0,
+        1,
+        0,
+        2,
+        2,
+        0,
+        4,
+        1,
+        3,
+        -233,
+        26,
+        1,
+        1,
+        0,
+        1,
+        0,
+        np.float32(0.25).view("int32"),
+        -233,
+    ]
     words += [27, 1, 1, 1, 2, -23406, 5, *np.frombuffer(b"-1,0c\0\0\0", "<i4"), -233]
     source = tmp_path / "model.param.bin"
     source.write_bytes(np.array(words, "<i4").tobytes())
@@ -130,7 +167,10 @@ def test_the_example_plugin(tmp_path):
     source = with_weights(tmp_path, one_layer("ScaledSine 0=3 1=2.5", 1))
     conversion, x = mconv.convert(source, to="onnx", input_shapes="1,3,?,?"), signed((3, 4, 5))
     assert conversion.status == "undecided"  # ncnn has no such layer to compare with
-    assert_close(run_converted(conversion, [x])[0], np.sin(2.5 * x) * np.fromfile(source.with_suffix(".bin"), "float32").reshape(3, 1, 1))
+    assert_close(
+        run_converted(conversion, [x])[0],
+        np.sin(2.5 * x) * np.fromfile(source.with_suffix(".bin"), "float32").reshape(3, 1, 1),
+    )
 
 
 def test_every_op_of_a_plugin(tmp_path):

@@ -7,7 +7,11 @@ import mconv
 from support.ncnn_models import SMALL_NET, one_layer, with_weights, write_graph
 from support.runtimes import run, signed
 
-CLASSIFIER = ["Convolution c 1 1 in0 a 0=4 1=3 3=2 6=108", "Pooling p 1 1 a b 1=2 2=2 5=1", "InnerProduct out0 1 1 b out0 0=3 2=108"]
+CLASSIFIER = [
+    "Convolution c 1 1 in0 a 0=4 1=3 3=2 6=108",
+    "Pooling p 1 1 a b 1=2 2=2 5=1",
+    "InnerProduct out0 1 1 b out0 0=3 2=108",
+]
 
 
 @pytest.mark.parametrize(
@@ -28,7 +32,11 @@ def test_rank_and_channels_come_from_the_graph(lines, shape, dtype, tmp_path):
 
 @pytest.mark.parametrize(
     "lines",
-    [one_layer("Sigmoid", 1), ["Input in0 0 1 in0", *CLASSIFIER], [*one_layer("Pooling 1=2", 1), "Squeeze s 1 1 out0 y 0=1 1=1 2=1"]],
+    [
+        one_layer("Sigmoid", 1),
+        ["Input in0 0 1 in0", *CLASSIFIER],
+        [*one_layer("Pooling 1=2", 1), "Squeeze s 1 1 out0 y 0=1 1=1 2=1"],
+    ],
     ids=["no rank", "only the area is fixed", "the rank depends on the size"],
 )
 def test_what_cannot_be_worked_out_is_asked_for(lines, tmp_path):
@@ -37,14 +45,22 @@ def test_what_cannot_be_worked_out_is_asked_for(lines, tmp_path):
 
 
 def test_the_checker_finds_sizes_that_fit(tmp_path):
-    lines = ["Input x 0 1 x", "Split s 1 3 x a b unused", "Convolution down 1 1 a c 0=3 1=8 3=8 6=576", "Interp up 1 1 c d 0=1 1=8.0 2=8.0", "Concat out 2 1 b d out"]
+    lines = [
+        "Input x 0 1 x",
+        "Split s 1 3 x a b unused",
+        "Convolution down 1 1 a c 0=3 1=8 3=8 6=576",
+        "Interp up 1 1 c d 0=1 1=8.0 2=8.0",
+        "Concat out 2 1 b d out",
+    ]
     conversion = mconv.convert(with_weights(tmp_path, lines), to="onnx")
     assert (conversion.status, [port.name for port in conversion.outputs]) == ("ok", ["out"])
     assert [[size % 8 for size in shapes["x"][2:]] for shapes in conversion.check.input_shapes] == [[0, 0]] * 2
 
 
 def test_a_dense_layer_on_too_small_an_input_is_followed_with_a_warning(tmp_path):
-    conversion = mconv.convert(with_weights(tmp_path, ["Input in0 0 1 in0", *CLASSIFIER]), to="onnx", input_shapes="1,3,10,10")
+    conversion = mconv.convert(
+        with_weights(tmp_path, ["Input in0 0 1 in0", *CLASSIFIER]), to="onnx", input_shapes="1,3,10,10"
+    )
     assert conversion.status == "ok"
     assert "gets 16 values, but its weights are for 36" in conversion.notes[0]
 
@@ -53,16 +69,25 @@ def test_a_dense_layer_on_too_small_an_input_is_followed_with_a_warning(tmp_path
 def test_synthetic_weights_keep_a_deep_network_alive(activation, tmp_path):
     lines, settings = ["Input x0 0 1 x0"], "0=0.0 1=6.0" if activation == "Clip" else ""
     for depth in range(60):
-        lines += [f"Convolution c{depth} 1 1 x{depth} y{depth} 0=32 1=3 4=1 5=1 6=9216", f"{activation} a{depth} 1 1 y{depth} x{depth + 1} {settings}"]
+        lines += [
+            f"Convolution c{depth} 1 1 x{depth} y{depth} 0=32 1=3 4=1 5=1 6=9216",
+            f"{activation} a{depth} 1 1 y{depth} x{depth + 1} {settings}",
+        ]
     source = with_weights(tmp_path, lines)
-    first, second = (run(source, [signed((32, 40, 40), seed, -1, 1)], [mconv.Port("x0", (32, 40, 40), "float32")], ["x60"])[0] for seed in (0, 1))
+    first, second = (
+        run(source, [signed((32, 40, 40), seed, -1, 1)], [mconv.Port("x0", (32, 40, 40), "float32")], ["x60"])[0]
+        for seed in (0, 1)
+    )
     assert 0.01 < first.std() < 100
     assert np.abs(first - second).max() > 0.01 * np.ptp(first)
 
 
 def test_synth_is_seeded_and_writes_the_size_hint(tmp_path):
     graph = write_graph(tmp_path / "graph.txt", SMALL_NET)
-    made = [mconv.synth(graph, tmp_path / f"{name}.param", seed=seed, input_shapes="1,3,9,12") for name, seed in zip("abc", (0, 0, 1))]
+    made = [
+        mconv.synth(graph, tmp_path / f"{name}.param", seed=seed, input_shapes="1,3,9,12")
+        for name, seed in zip("abc", (0, 0, 1))
+    ]
     first, same, other = (result.files[1].read_bytes() for result in made)
     assert first == same != other
     assert made[0].inputs == [mconv.Port("data", (3, 9, 12), "float32")]
@@ -77,5 +102,11 @@ def test_ncnn_to_ncnn_fuses_and_keeps_the_rest(tmp_path):
     conversion = mconv.convert(with_weights(tmp_path, lines), tmp_path / "small.param", input_shapes="1,16,7,9")
     written = conversion.files[0].read_text().splitlines()[2:]
     assert conversion.status == "ok"
-    assert [line.split()[0] for line in written] == ["Input", "ConvolutionDepthWise", "ShuffleChannel", "Convolution", "Yolov3DetectionOutput"]
+    assert [line.split()[0] for line in written] == [
+        "Input",
+        "ConvolutionDepthWise",
+        "ShuffleChannel",
+        "Convolution",
+        "Yolov3DetectionOutput",
+    ]
     assert written[3].endswith("31=3")

@@ -49,8 +49,14 @@ def test_layer(case, tmp_path):
             compare(case, mconv.convert(source, tmp_path / name, input_shapes=fixed, check=False), arrays, wanted)
 
     # These may be refused, but must not be wrong.
-    dynamic = {name: (1, shape[1], *"?" * (len(shape) - 2)) if name == "in0" else shape for name, shape in fixed.items()}
-    for start, name, shapes in ((source, "dynamic.onnx", dynamic), (source, "dynamic.param", dynamic), (tmp_path / "fixed.onnx", "back.param", None)):
+    dynamic = {
+        name: (1, shape[1], *"?" * (len(shape) - 2)) if name == "in0" else shape for name, shape in fixed.items()
+    }
+    for start, name, shapes in (
+        (source, "dynamic.onnx", dynamic),
+        (source, "dynamic.param", dynamic),
+        (tmp_path / "fixed.onnx", "back.param", None),
+    ):
         try:
             conversion = mconv.convert(start, tmp_path / name, input_shapes=shapes, check=False)
         except mconv.ModelError:
@@ -62,10 +68,15 @@ def test_layer(case, tmp_path):
 def has_checked_weights(text):
     """ncnn does not notice when int8 scales or pad values are missing."""
     kind = text.split()[0]
-    return LAYER_TYPES[kind].weights is not ncnn_weights.none and not re.search(r"^Padding|-233$| (8|18)=(2|1|10.)$| 8=2 | (19|28)=1$", text)
+    return LAYER_TYPES[kind].weights is not ncnn_weights.none and not re.search(
+        r"^Padding|-233$| (8|18)=(2|1|10.)$| 8=2 | (19|28)=1$", text
+    )
 
 
-@pytest.mark.parametrize("text", sorted({case.text for case in CASES if case.text.split()[0] in LAYER_TYPES and has_checked_weights(case.text)}))
+@pytest.mark.parametrize(
+    "text",
+    sorted({case.text for case in CASES if case.text.split()[0] in LAYER_TYPES and has_checked_weights(case.text)}),
+)
 def test_ncnn_reads_as_many_bytes_as_the_table_says(text, tmp_path):
     source = with_weights(tmp_path, one_layer(text, 1))
     data = source.with_suffix(".bin").read_bytes()
@@ -98,7 +109,9 @@ def test_layer_numbers_are_those_of_ncnn():
 )
 def test_caches_carry_over_between_calls(text, fresh, cache, tmp_path):
     source = with_weights(tmp_path, one_layer(text, len(fresh) + 2, outputs=3))
-    conversion = mconv.convert(source, tmp_path / "model.onnx", input_shapes={f"in{index}": (1, *shape) for index, shape in enumerate(fresh)})
+    conversion = mconv.convert(
+        source, tmp_path / "model.onnx", input_shapes={f"in{index}": (1, *shape) for index, shape in enumerate(fresh)}
+    )
     assert conversion.status == "ok"
     net = ncnn.Net()
     net.opt.use_fp16_storage = net.opt.use_bf16_storage = False

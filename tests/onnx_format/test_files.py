@@ -16,7 +16,9 @@ X = {"x": signed((2, 300))}
 def test_weights_stay_on_disk_wherever_they_are(tmp_path):
     source = write_model(tmp_path / "source.onnx", X, "a = MatMul(x, w) y = MatMul(a, v)", w=(300, 200))
     model = onnx.load(source)
-    model.graph.node.insert(0, onnx.helper.make_node("Constant", [], ["v"], value=onnx.numpy_helper.from_array(signed((200, 100)))))
+    model.graph.node.insert(
+        0, onnx.helper.make_node("Constant", [], ["v"], value=onnx.numpy_helper.from_array(signed((200, 100))))
+    )
     onnx.save(model, source)
     assert load_model(source).ByteSize() < 1000
     assert mconv.convert(source, to="ncnn").status == "ok"
@@ -34,7 +36,16 @@ def test_external_data_must_lie_beside_the_model(tmp_path):
 
 @pytest.mark.parametrize("opset", range(13, 22))
 def test_opsets_and_metadata(opset, tmp_path):
-    model = onnx.load(write_model(tmp_path / "source.onnx", X, "a = LayerNormalization(x, w) b = Gelu(a) c = Mish(b) d = HardSwish(c) y = ReduceMax(d, i)", opset=20, w=(300,), i=[0]))
+    model = onnx.load(
+        write_model(
+            tmp_path / "source.onnx",
+            X,
+            "a = LayerNormalization(x, w) b = Gelu(a) c = Mish(b) d = HardSwish(c) y = ReduceMax(d, i)",
+            opset=20,
+            w=(300,),
+            i=[0],
+        )
+    )
     model.doc_string = "What it does"
     onnx.helper.set_model_props(model, {"names": "{0: 'person'}"})
     onnx.save(model, tmp_path / "source.onnx")
@@ -53,7 +64,12 @@ def test_the_opset_rises_only_when_it_must(tmp_path):
 
 @pytest.mark.parametrize(
     ("inputs", "body", "words"),
-    [(X, "y = Relu<leak=0.5>(x)", 'attribute "leak"'), (X, "y = Add(x, nothing)", 'its input "nothing"'), (X, "y = Add(x, z) z = Relu(y)", "depends on itself"), ({"x": np.ones(3)}, "y = Relu(x)", "--precision fp32")],
+    [
+        (X, "y = Relu<leak=0.5>(x)", 'attribute "leak"'),
+        (X, "y = Add(x, nothing)", 'its input "nothing"'),
+        (X, "y = Add(x, z) z = Relu(y)", "depends on itself"),
+        ({"x": np.ones(3)}, "y = Relu(x)", "--precision fp32"),
+    ],
 )
 def test_refusals(inputs, body, words, tmp_path):
     with pytest.raises(mconv.ModelError, match=words):
@@ -61,7 +77,13 @@ def test_refusals(inputs, body, words, tmp_path):
 
 
 def test_one_name_for_two_axes_does_not_make_them_equal(tmp_path):
-    model = onnx.load(write_model(tmp_path / "source.onnx", {"x": signed((1, 3, 4, 4))}, "s = Shape(x) t = Transpose<perm=[0,1,3,2]>(x) y = Reshape(t, s)"))
+    model = onnx.load(
+        write_model(
+            tmp_path / "source.onnx",
+            {"x": signed((1, 3, 4, 4))},
+            "s = Shape(x) t = Transpose<perm=[0,1,3,2]>(x) y = Reshape(t, s)",
+        )
+    )
     for dim in model.graph.input[0].type.tensor_type.shape.dim[2:]:
         dim.dim_param = "size"
     onnx.save(model, tmp_path / "source.onnx")

@@ -5,14 +5,14 @@ from collections import Counter
 
 import numpy as np
 import onnx
-import openvino as ov
 import pytest
 from lxml import etree
-from openvino import opset13 as ops
 from openvino.passes import ConstantFolding
 
 import mconv
+import openvino as ov
 from mconv.converters.onnx import payloads
+from openvino import opset13 as ops
 from support.ir_models import const, parameter, save, small_net, weights
 from support.runtimes import assert_close, run, run_converted, signed, whole
 
@@ -39,15 +39,22 @@ def edit(path, change):
 def packed(element_type, shape):
     tensor = ov.Tensor(getattr(ov.Type, element_type), shape)
     raw = tensor.data.view("uint8").reshape(-1)
-    raw[:] = whole(raw.size, 0, 256, "uint8") & {"f8e4m3": 0xBF, "f8e5m2": 0xBF, "bf16": 0xBF, "f8e8m0": 0x7F}.get(element_type, 0xFF)
+    raw[:] = whole(raw.size, 0, 256, "uint8") & {"f8e4m3": 0xBF, "f8e5m2": 0xBF, "bf16": 0xBF, "f8e8m0": 0x7F}.get(
+        element_type, 0xFF
+    )
     return ov.op.Constant(tensor)
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("element_type", ["u1", "u2", "u4", "i4", "nf4", "f4e2m1", "u8", "i8", "f8e4m3", "f8e5m2", "f8e8m0", "bf16", "i16", "u16"])
+@pytest.mark.parametrize(
+    "element_type",
+    ["u1", "u2", "u4", "i4", "nf4", "f4e2m1", "u8", "i8", "f8e4m3", "f8e5m2", "f8e8m0", "bf16", "i16", "u16"],
+)
 def test_compressed_weights(element_type, target, tmp_path):
     def dense(x):
-        groups = ops.multiply(ops.subtract(ops.convert(packed(element_type, [40, 4, 16]), "f32"), const(0.5)), weights(40, 4, 1))
+        groups = ops.multiply(
+            ops.subtract(ops.convert(packed(element_type, [40, 4, 16]), "f32"), const(0.5)), weights(40, 4, 1)
+        )
         return ops.matmul(x, ops.reshape(groups, [40, 64], False), False, True)
 
     source = save(tmp_path / "source.xml", dense, [(3, 64)])
@@ -58,7 +65,9 @@ def test_compressed_weights(element_type, target, tmp_path):
     conversion, x = mconv.convert(source, tmp_path / target, check=False), [signed((3, 64))]
     assert_close(run_converted(conversion, x)[0], run(tmp_path / "folded.xml", x)[0])
     if target == "out.onnx" and element_type not in ("bf16", "i16", "u16"):
-        assert max(len(tensor.raw_data) for tensor in onnx.load(conversion.files[0]).graph.initializer) <= (1280 if element_type in ("u4", "i4", "nf4", "f4e2m1") else 2560)
+        assert max(len(tensor.raw_data) for tensor in onnx.load(conversion.files[0]).graph.initializer) <= (
+            1280 if element_type in ("u4", "i4", "nf4", "f4e2m1") else 2560
+        )
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -82,10 +91,16 @@ def test_precision(target, tmp_path):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_embedded_preprocessing(target, tmp_path):
-    preparation = ov.preprocess.PrePostProcessor(ov.Core().read_model(save(tmp_path / "plain.xml", small_net, [(1, 3, 8, 10)])))
-    preparation.input().tensor().set_element_type(ov.Type.u8).set_layout(ov.Layout("NHWC")).set_spatial_dynamic_shape().set_color_format(ov.preprocess.ColorFormat.BGR)
+    preparation = ov.preprocess.PrePostProcessor(
+        ov.Core().read_model(save(tmp_path / "plain.xml", small_net, [(1, 3, 8, 10)]))
+    )
+    preparation.input().tensor().set_element_type(ov.Type.u8).set_layout(
+        ov.Layout("NHWC")
+    ).set_spatial_dynamic_shape().set_color_format(ov.preprocess.ColorFormat.BGR)
     preparation.input().model().set_layout(ov.Layout("NCHW"))
-    steps = preparation.input().preprocess().convert_element_type(ov.Type.f32).convert_color(ov.preprocess.ColorFormat.RGB)
+    steps = (
+        preparation.input().preprocess().convert_element_type(ov.Type.f32).convert_color(ov.preprocess.ColorFormat.RGB)
+    )
     steps.resize(ov.preprocess.ResizeAlgorithm.RESIZE_LINEAR).mean([120.0, 110.0, 100.0]).scale(58.0)
     ov.save_model(preparation.build(), tmp_path / "source.xml")
     conversion = assert_converts(tmp_path / "source.xml", target, [whole((1, 21, 17, 3), 0, 256, "uint8")])
@@ -93,7 +108,9 @@ def test_embedded_preprocessing(target, tmp_path):
 
 
 def test_v10_names_by_layer_and_changes_types(tmp_path):
-    source = save(tmp_path / "source.xml", lambda x: ops.topk(x, 2, 1, "max", "value", "i64", name="top"), [(2, 5)], ["float16"])
+    source = save(
+        tmp_path / "source.xml", lambda x: ops.topk(x, 2, 1, "max", "value", "i64", name="top"), [(2, 5)], ["float16"]
+    )
     source.write_text(re.sub(r' output_names="\w+"', "", source.read_text()).replace('version="11"', 'version="10"'))
     conversion = mconv.convert(source, to="onnx")
     assert (conversion.status, conversion.inputs[0].dtype) == ("ok", "float32")
@@ -107,12 +124,16 @@ def test_order_of_layers_ports_and_spellings(target, tmp_path):
         subtract = net.find(".//layer[@type='Subtract']")
         subtract.find("input")[:] = list(subtract.find("input"))[::-1]
         net.find(".//layer[@type='ReLU']").set("type", "Relu")
-        net.find(".//layer[@type='Convolution']/data").attrib.update({"strides": "1.0,1.0", "output_padding": "0,0", "auto_pad": "EXPLICIT"})
+        net.find(".//layer[@type='Convolution']/data").attrib.update(
+            {"strides": "1.0,1.0", "output_padding": "0,0", "auto_pad": "EXPLICIT"}
+        )
         for dim in net.iterfind(".//layer[@type='Add']//dim"):
             dim.text = "77"
         etree.SubElement(etree.SubElement(net, "meta_data"), "name", value="anything")
 
-    source = save(tmp_path / "source.xml", lambda x, unused: ops.subtract(small_net(x), weights(5, 1, 1)), [(1, 3, 9, 12), (2,)])
+    source = save(
+        tmp_path / "source.xml", lambda x, unused: ops.subtract(small_net(x), weights(5, 1, 1)), [(1, 3, 9, 12), (2,)]
+    )
     edit(source, scramble)
     conversion = assert_converts(source, target, [signed((2,)), signed((1, 3, 9, 12))])
     assert [port.name for port in conversion.inputs] == ["in1", "in0"]
@@ -135,13 +156,19 @@ def test_awkward_names_and_outputs(target, tmp_path):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda net: net.find(".//layer[@type='ReLU']").set("version", "extension"), r'"relu" \(ReLU-extension\): it is an extension op'),
+        (
+            lambda net: net.find(".//layer[@type='ReLU']").set("version", "extension"),
+            r'"relu" \(ReLU-extension\): it is an extension op',
+        ),
         (lambda net: net.find(".//layer[@type='ReLU']").set("type", "Multinomial"), "cannot convert this op"),
         (lambda net: net.find(".//layer[@type='Add']/data").set("auto_broadcast", "pdpd"), 'auto_broadcast="pdpd"'),
         (lambda net: net.find(".//layer[@type='Const']/data").set("size", "8"), "its shape needs 864 bytes"),
         (lambda net: net.find(".//layer[@type='Const']/data").set("offset", "99999"), "they run out in layer 1"),
         (lambda net: net.find("edges").remove(net.find("edges")[0]), "no edge leads"),
-        (lambda net: net.find("edges/edge[@from-layer='0']").attrib.update({"from-layer": "5", "from-port": "1"}), "depends on itself"),
+        (
+            lambda net: net.find("edges/edge[@from-layer='0']").attrib.update({"from-layer": "5", "from-port": "1"}),
+            "depends on itself",
+        ),
     ],
 )
 def test_refusals(change, words, tmp_path):
@@ -161,20 +188,33 @@ def test_bounded_sizes_are_checked_within_their_bounds(tmp_path):
 def stateful(path, initial, update):
     x = parameter((1, 4), name="x")
     info = ov.op.util.VariableInfo()
-    info.data_shape, info.data_type, info.variable_id = ov.PartialShape([-1 if not len(initial) else 1, 4]), ov.Type.f32, "memory"
+    info.data_shape, info.data_type, info.variable_id = (
+        ov.PartialShape([-1 if not len(initial) else 1, 4]),
+        ov.Type.f32,
+        "memory",
+    )
     variable = ov.op.util.Variable(info)
     state = update(ov.opset6.read_value(const(initial), variable), x)
-    ov.save_model(ov.Model([ops.result(ops.reduce_sum(ops.tanh(state), [0]))], [ov.opset6.assign(state, variable)], [x]), path, False)
+    ov.save_model(
+        ov.Model([ops.result(ops.reduce_sum(ops.tanh(state), [0]))], [ov.opset6.assign(state, variable)], [x]),
+        path,
+        False,
+    )
     return path
 
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("initial", [0, 0.75])
 def test_state_becomes_last_inputs_and_outputs(initial, target, tmp_path):
-    source = stateful(tmp_path / "source.xml", np.full((1, 4), initial, "float32"), lambda state, x: ops.subtract(x, state))
+    source = stateful(
+        tmp_path / "source.xml", np.full((1, 4), initial, "float32"), lambda state, x: ops.subtract(x, state)
+    )
     conversion = mconv.convert(source, tmp_path / target)
     assert (conversion.status, conversion.states) == ("ok", 2 if initial else 1)
-    assert ([port.name for port in conversion.inputs[:2]], conversion.outputs[1].name) == (["x", "memory"], "memory.next")
+    assert ([port.name for port in conversion.inputs[:2]], conversion.outputs[1].name) == (
+        ["x", "memory"],
+        "memory.next",
+    )
 
 
 def test_the_checker_steps_a_stateful_model(tmp_path):
@@ -193,11 +233,17 @@ def test_a_growing_state(tmp_path):
 
 def test_a_group_norm_chain_and_a_convolution_with_bias_and_activation_fuse(tmp_path):
     def block(x):
-        y = ops.relu(ops.add(ops.convolution(x, weights(8, 3, 3, 3), [1, 1], [1, 1], [1, 1], [1, 1]), weights(1, 8, 1, 1)))
-        normal = ops.reshape(ops.mvn(ops.reshape(y, [0, 4, -1], True), [2], True, 1e-6, "inside_sqrt"), ops.shape_of(y), False)
+        y = ops.relu(
+            ops.add(ops.convolution(x, weights(8, 3, 3, 3), [1, 1], [1, 1], [1, 1], [1, 1]), weights(1, 8, 1, 1))
+        )
+        normal = ops.reshape(
+            ops.mvn(ops.reshape(y, [0, 4, -1], True), [2], True, 1e-6, "inside_sqrt"), ops.shape_of(y), False
+        )
         return ops.add(ops.multiply(normal, weights(1, 8, 1, 1)), weights(8, 1, 1, seed=3))
 
-    conversion = assert_converts(save(tmp_path / "source.xml", block, [(1, 3, -1, -1)], fp16=True), "out.param", [signed((1, 3, 5, 7))])
+    conversion = assert_converts(
+        save(tmp_path / "source.xml", block, [(1, 3, -1, -1)], fp16=True), "out.param", [signed((1, 3, 5, 7))]
+    )
     assert layer_counts(conversion) == {"Input": 1, "Convolution": 1, "GroupNorm": 1}
 
 
@@ -221,9 +267,13 @@ def transformer(ids, mask):
 def test_one_converted_transformer_serves_every_length(tmp_path):
     source = save(tmp_path / "source.xml", transformer, [(-1, -1)] * 2, ["int64"] * 2)
     for length, masked in ((7, 2), (33, 5), (4, 4)):
-        conversion = assert_converts(source, "out.param", [whole((1, length), 0, 30, "int64"), np.int64([np.arange(length) >= masked])])
+        conversion = assert_converts(
+            source, "out.param", [whole((1, length), 0, 30, "int64"), np.int64([np.arange(length) >= masked])]
+        )
     assert conversion.inputs[0] == mconv.Port("in0", ("L",), "int32")
-    assert {"Embed": 1, "LayerNorm": 1, "SDPA": 1, "Gemm": 4, "GELU": 1, "RMSNorm": 1}.items() <= layer_counts(conversion).items()
+    assert {"Embed": 1, "LayerNorm": 1, "SDPA": 1, "Gemm": 4, "GELU": 1, "RMSNorm": 1}.items() <= layer_counts(
+        conversion
+    ).items()
     assert any("after 20250503, for SDPA" in note for note in conversion.notes)
 
 
@@ -242,19 +292,30 @@ def test_fake_quantize_becomes_a_linear_pair_only_where_that_is_exact(tmp_path):
     for low, high, is_pair in ((-12.8, 12.7, True), (0, 6, True), (-0.7, 2.3, False), (-0.5, 25, False)):
         limits = [np.float32(limit) for limit in (low, high) * 2]
         source = save(tmp_path / "source.xml", lambda x, limits=limits: ops.fake_quantize(x, *limits, 256), [(4, 5)])
-        ops_used = {node.op_type for node in onnx.load(assert_converts(source, "out.onnx", [signed((4, 5))]).files[0]).graph.node}
+        ops_used = {
+            node.op_type
+            for node in onnx.load(assert_converts(source, "out.onnx", [signed((4, 5))]).files[0]).graph.node
+        }
         assert (ops_used == {"QuantizeLinear", "DequantizeLinear"}) == is_pair
 
 
 def test_params_are_written_as_old_releases_read_them(tmp_path):
-    source = save(tmp_path / "source.xml", lambda x: ops.log(ops.clamp(ops.multiply(x, const(5e9)), 1.234567891e-10, np.inf)), [(1, 8)])
+    source = save(
+        tmp_path / "source.xml",
+        lambda x: ops.log(ops.clamp(ops.multiply(x, const(5e9)), 1.234567891e-10, np.inf)),
+        [(1, 8)],
+    )
     text = assert_converts(source, "out.param", [signed((1, 8))]).files[0].read_text()
     assert all(re.fullmatch(r"-?\d+|-?\d\.\d{8}e[-+]\d\d", number) for number in re.findall(r"=(\S+)", text))
 
 
 def test_large_weights_go_to_an_external_file_and_come_back(tmp_path, monkeypatch):
     monkeypatch.setattr(payloads, "LARGEST_FILE", 2000)
-    source = save(tmp_path / "source.xml", lambda x: ops.matmul(ops.matmul(x, weights(30, 40), False, False), weights(40, 50), False, False), [(2, 30)])
+    source = save(
+        tmp_path / "source.xml",
+        lambda x: ops.matmul(ops.matmul(x, weights(30, 40), False, False), weights(40, 50), False, False),
+        [(2, 30)],
+    )
     conversion = mconv.convert(source, tmp_path / "far" / "big.onnx")
     assert (conversion.status, [path.name for path in conversion.files]) == ("ok", ["big.onnx", "big.onnx.data"])
     assert mconv.convert(conversion.files[0], tmp_path / "back.param").status == "ok"

@@ -25,7 +25,9 @@ def compare(case, conversion, arrays, wanted):
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_op(case, tmp_path):
     arrays = [np.asarray(array) for array in as_arrays(case.inputs)]
-    source = save(tmp_path / "source.xml", case.build, [array.shape for array in arrays], [array.dtype for array in arrays])
+    source = save(
+        tmp_path / "source.xml", case.build, [array.shape for array in arrays], [array.dtype for array in arrays]
+    )
     wanted = run(source, arrays)
     as_onnx = mconv.convert(source, tmp_path / "fixed.onnx", check=False)
     compare(case, as_onnx, arrays, wanted)
@@ -41,8 +43,20 @@ def test_op(case, tmp_path):
             mconv.convert(source, tmp_path / "for-ncnn.param", check=False)
 
     # These may be refused, but must not be wrong.
-    dynamic = {f"in{index}": (*array.shape[:2], *"?" * (array.ndim - 2)) for index, array in enumerate(arrays) if array.ndim > 2}
-    for name, options in (("old.onnx", {"opset": 13}), ("new.onnx", {"opset": 21}), *[(f"dynamic-{suffix[1:]}{suffix}", {"input_shapes": dynamic}) for suffix in (".onnx", ".param", ".xml") if dynamic]):
+    dynamic = {
+        f"in{index}": (*array.shape[:2], *"?" * (array.ndim - 2))
+        for index, array in enumerate(arrays)
+        if array.ndim > 2
+    }
+    for name, options in (
+        ("old.onnx", {"opset": 13}),
+        ("new.onnx", {"opset": 21}),
+        *[
+            (f"dynamic-{suffix[1:]}{suffix}", {"input_shapes": dynamic})
+            for suffix in (".onnx", ".param", ".xml")
+            if dynamic
+        ],
+    ):
         try:
             conversion = mconv.convert(source, tmp_path / name, check=False, **options)
         except mconv.ModelError:
@@ -56,7 +70,10 @@ def test_every_op_has_a_case():
     for case in CASES:
         arrays = [np.asarray(array) for array in as_arrays(case.inputs)]
         results = case.build(*(parameter(array.shape, array.dtype) for array in arrays))
-        waiting = [item if hasattr(item, "get_type_name") else item.get_node() for item in (results if isinstance(results, list) else [results])]
+        waiting = [
+            item if hasattr(item, "get_type_name") else item.get_node()
+            for item in (results if isinstance(results, list) else [results])
+        ]
         while waiting:
             node = waiting.pop()
             tested.add(node.get_type_name().lower().replace("constant", "const"))

@@ -20,7 +20,9 @@ def weights(*shape, seed=7, low=-1.0, high=1.0):
 def make(opset, kind, *inputs, **attrs):
     """Any op in any version, also those without a Python function."""
     nodes = [item if isinstance(item, ov.Node | ov.Output) else const(item) for item in inputs]
-    return NodeFactory(f"opset{opset}").create(kind, [node.output(0) if isinstance(node, ov.Node) else node for node in nodes], attrs)
+    return NodeFactory(f"opset{opset}").create(
+        kind, [node.output(0) if isinstance(node, ov.Node) else node for node in nodes], attrs
+    )
 
 
 def parameter(shape, dtype="float32", name=None):
@@ -38,7 +40,10 @@ def outputs_of(results):
 
 def save(path, build, shapes, dtypes=None, fp16=False):
     """`build` gets one Parameter for each shape, and returns the outputs."""
-    parameters = [parameter(shape, dtype, f"in{index}") for index, (shape, dtype) in enumerate(zip(shapes, dtypes or ["float32"] * len(shapes)))]
+    parameters = [
+        parameter(shape, dtype, f"in{index}")
+        for index, (shape, dtype) in enumerate(zip(shapes, dtypes or ["float32"] * len(shapes)))
+    ]
     results = outputs_of(build(*parameters))
     for index, port in enumerate(results):
         if not port.get_names():
@@ -48,5 +53,10 @@ def save(path, build, shapes, dtypes=None, fp16=False):
 
 
 def small_net(x):
-    y = ops.relu(ops.add(ops.convolution(x, weights(8, 3, 3, 3), [2, 2], [1, 1], [1, 1], [1, 1], name="conv"), weights(1, 8, 1, 1)), name="relu")
+    y = ops.relu(
+        ops.add(
+            ops.convolution(x, weights(8, 3, 3, 3), [2, 2], [1, 1], [1, 1], [1, 1], name="conv"), weights(1, 8, 1, 1)
+        ),
+        name="relu",
+    )
     return ops.convolution(y, weights(5, 8, 1, 1), [1, 1], [0, 0], [0, 0], [1, 1], name="head")

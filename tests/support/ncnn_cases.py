@@ -42,7 +42,9 @@ def each_axis(text, **options):
 
 
 # Activations and arithmetic
-for text in """AbsVal|BNLL|Sigmoid|TanH|Erf|Mish|Swish|Softplus|ELU|ELU 0=0.7|CELU 0=0.6|SELU|SELU 0=1.2 1=0.9|HardSigmoid
+for (
+    text
+) in """AbsVal|BNLL|Sigmoid|TanH|Erf|Mish|Swish|Softplus|ELU|ELU 0=0.7|CELU 0=0.6|SELU|SELU 0=1.2 1=0.9|HardSigmoid
 HardSigmoid 0=0.3 1=0.4|HardSwish|HardSwish 0=0.16666667 1=0.5|ReLU|ReLU 0=0.2|Clip 0=-0.5 1=1.0|Clip 0=0.0|GELU|GELU 0=1
 Threshold 0=0.3|Shrink 0=0.2 1=0.7|Dropout|Dropout 0=0.6|Exp|Exp 0=2.0 1=0.5 2=0.3|Power 0=2.0 1=1.5 2=0.2|Power 0=3.0
 PReLU 0=1|PReLU 0=8|Scale 0=8|Scale 0=8 1=1|Bias 0=8|BatchNorm 0=8 1=0.01|Noop|DeepCopy|Packing 0=4|Flatten|Cast 0=1 1=1
@@ -56,8 +58,13 @@ each_rank("Log 0=10.0 1=2.0 2=0.5", low=0.1)
 each_rank("Power 0=0.7", low=0.1)
 each_rank("Split", outputs=2)
 for operation in range(28):
-    low, high = {5: (0.1, 3), 6: (0.1, 3), 8: (0.1, 3), 17: (0.1, 3), 15: (0.2, 3), 25: (1.1, 3)}.get(operation, (-2.6, 2.6))
-    each_rank(f"UnaryOp 0={operation}", **dict(zip(("low", "high"), (-0.9, 0.9) if operation in (11, 12, 13, 26, 27) else (low, high))))
+    low, high = {5: (0.1, 3), 6: (0.1, 3), 8: (0.1, 3), 17: (0.1, 3), 15: (0.2, 3), 25: (1.1, 3)}.get(
+        operation, (-2.6, 2.6)
+    )
+    each_rank(
+        f"UnaryOp 0={operation}",
+        **dict(zip(("low", "high"), (-0.9, 0.9) if operation in (11, 12, 13, 26, 27) else (low, high))),
+    )
 for operation in range(19):
     low = 0.2 if operation in (6, 9) else -2.0
     each_rank(f"BinaryOp 0={operation}", inputs=2, low=low)
@@ -147,7 +154,15 @@ for sizes in ("0=5", "0=5 1=3", "0=5 1=3 2=2", "0=5 1=3 11=4 2=2", "0=5 1=3 21=0
 
 # Convolution and pooling
 ACTIVATIONS = ["9=1", "9=2 -23310=1,0.1", "9=3 -23310=2,-0.2,0.5", "9=4", "9=5", "9=6 -23310=2,0.2,0.4"]
-for settings in [*ACTIVATIONS, "4=1 15=2 14=0 16=3", "4=1 18=0.5", "4=-233 3=2", "4=-234 3=2 13=3", "2=2 12=1 3=2 13=1 4=1", "4=-233 2=2"]:
+for settings in [
+    *ACTIVATIONS,
+    "4=1 15=2 14=0 16=3",
+    "4=1 18=0.5",
+    "4=-233 3=2",
+    "4=-234 3=2 13=3",
+    "2=2 12=1 3=2 13=1 4=1",
+    "4=-233 2=2",
+]:
     case(f"Convolution 0=6 1=3 11=2 5=1 6=288 {settings}", IMAGE)
 case("Convolution 0=6 1=1 5=1 6=48", VECTOR)
 case("Convolution 0=6 1=3 6=54", (5, 7))
@@ -161,7 +176,17 @@ case("Convolution1D 0=6 1=2 19=1", MATRIX, (6, 8, 2))
 case("ConvolutionDepthWise1D 0=4 1=3 4=1 5=1 6=48 7=2", MATRIX)
 case("Convolution3D 0=4 1=3 11=2 21=1 3=2 13=1 4=1 15=0 14=2 16=1 24=0 17=1 5=1 6=192", VOLUME)
 case("ConvolutionDepthWise3D 0=8 1=3 11=2 21=2 4=1 6=96 7=8", VOLUME)
-for settings in ["", "9=1", "3=2 13=3 4=1 15=0 14=0 16=1", "3=2 18=1 19=0", "2=2 12=1", "3=2 4=-233 20=14 21=9", "3=2 4=-234 20=14 21=9", "4=-233", "18=2"]:
+for settings in [
+    "",
+    "9=1",
+    "3=2 13=3 4=1 15=0 14=0 16=1",
+    "3=2 18=1 19=0",
+    "2=2 12=1",
+    "3=2 4=-233 20=14 21=9",
+    "3=2 4=-234 20=14 21=9",
+    "4=-233",
+    "18=2",
+]:
     case(f"Deconvolution 0=6 1=3 11=2 5=1 6=288 {settings}", IMAGE)
 case("Deconvolution 0=6 1=3 11=2 3=2 5=1 28=1", IMAGE, (8, 6, 2, 3), (6,))
 case("DeconvolutionDepthWise 0=6 1=3 11=2 3=2 4=1 5=1 6=144 7=2", IMAGE)
@@ -175,11 +200,30 @@ case("DeformableConv2D 0=6 1=3 11=2 3=2 13=1 6=288", IMAGE, (12, 4, 3), (6, 4, 3
 case("Unfold 1=3 11=2 3=2 13=1 2=1 12=2 4=1 15=2 18=0.5", IMAGE)
 case("Fold 1=3 11=2 3=2 13=1 4=1 20=8 21=5", (12, 24))
 for average in range(2):
-    for settings in ["1=2 2=2", "1=3 11=2 2=2 12=1 3=1 13=0 5=1", "1=3 2=2 3=1", "1=3 2=2 3=1 6=1", "1=2 2=2 6=1", "1=3 2=2 5=2", "1=2 2=3 5=3", "1=2 5=3", "4=1", "7=1 8=3 18=2", "7=1 8=1", "7=1 8=-233 18=3"]:
+    for settings in [
+        "1=2 2=2",
+        "1=3 11=2 2=2 12=1 3=1 13=0 5=1",
+        "1=3 2=2 3=1",
+        "1=3 2=2 3=1 6=1",
+        "1=2 2=2 6=1",
+        "1=3 2=2 5=2",
+        "1=2 2=3 5=3",
+        "1=2 5=3",
+        "4=1",
+        "7=1 8=3 18=2",
+        "7=1 8=1",
+        "7=1 8=-233 18=3",
+    ]:
         case(f"Pooling 0={average} {settings}", IMAGE)
     for settings in ["1=2 2=2", "1=3 3=1 14=0 5=1", "1=2 2=2 5=2", "4=1", "7=1 8=3"]:
         case(f"Pooling1D 0={average} {settings}", MATRIX)
-    for settings in ["1=2 2=2", "1=3 11=2 21=2 2=2 22=1 3=1 13=0 23=1 16=0 5=1", "1=2 2=2 5=2", "4=1", "7=1 8=3 18=2 28=2"]:
+    for settings in [
+        "1=2 2=2",
+        "1=3 11=2 21=2 2=2 22=1 3=1 13=0 23=1 16=0 5=1",
+        "1=2 2=2 5=2",
+        "4=1",
+        "7=1 8=3 18=2 28=2",
+    ]:
         case(f"Pooling3D 0={average} {settings}", VOLUME)
 case("Pooling 1=2 2=2 3=1", (2, 5, 5))  # the last window lies wholly in the padding
 
@@ -212,7 +256,13 @@ for left in (5,), (3, 5), (2, 3, 5), (4, 2, 3, 5):
     for right in (5,), (5, 6), (2, 5, 6), (4, 1, 5, 6):
         case("MatMul", left, right)
         case("MatMul 0=1", left, (*right[:-2], *right[-2:][::-1]))
-for equation, shapes in {"ik,kj->ij": [(3, 5), (5, 4)], "ikl,ijl->ijk": [(2, 3, 5), (2, 4, 5)], "ii": [(4, 4)], "ijkl,l->ijk": [VOLUME, (7,)], "i,j,k->ijk": [(2,), (3,), (4,)]}.items():
+for equation, shapes in {
+    "ik,kj->ij": [(3, 5), (5, 4)],
+    "ikl,ijl->ijk": [(2, 3, 5), (2, 4, 5)],
+    "ii": [(4, 4)],
+    "ijkl,l->ijk": [VOLUME, (7,)],
+    "i,j,k->ijk": [(2,), (3,), (4,)],
+}.items():
     case(f"Einsum -23300={len(equation)},{','.join(str(ord(letter)) for letter in equation)}", *shapes)
 case("Embed 0=6 1=10 2=1 3=60", whole((12,), -2, 13))
 case("Embed 0=6 1=10 3=60", whole((1, 7), 0, 10))

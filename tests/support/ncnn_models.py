@@ -21,7 +21,10 @@ def one_layer(text, inputs, outputs=1):
     """From "Type id=value ..." to lines, with blobs named in0, in1, ... and out0, out1, ..."""
     kind, _, params = text.partition(" ")
     blobs = [f"in{index}" for index in range(inputs)], [f"out{index}" for index in range(outputs)]
-    return [*(f"Input {blob} 0 1 {blob}" for blob in blobs[0]), " ".join([kind, "layer", str(inputs), str(outputs), *blobs[0], *blobs[1], params])]
+    return [
+        *(f"Input {blob} 0 1 {blob}" for blob in blobs[0]),
+        " ".join([kind, "layer", str(inputs), str(outputs), *blobs[0], *blobs[1], params]),
+    ]
 
 
 SMALL_NET = [

@@ -41,7 +41,12 @@ def run_converted(conversion, arrays):
 def assert_close(got, want, tolerance=TOLERANCE):
     assert np.isfinite(want).all(), "the case itself is faulty"
     assert np.squeeze(got).shape == np.squeeze(want).shape or (want.ndim > 4 and got.size == want.size)
-    np.testing.assert_allclose(got.astype(float).ravel(), want.astype(float).ravel(), rtol=0, atol=tolerance * np.abs(want.astype(float)).max(initial=0) + 1e-7)
+    np.testing.assert_allclose(
+        got.astype(float).ravel(),
+        want.astype(float).ravel(),
+        rtol=0,
+        atol=tolerance * np.abs(want.astype(float)).max(initial=0) + 1e-7,
+    )
 
 
 def assert_same_detections(got, want):
@@ -59,5 +64,10 @@ def assert_declared(conversion, results):
 def takes(conversion, arrays):
     """A model may fix a size that was stated as dynamic, or tie two together. Its interface then says so."""
     known = {}
-    sizes = (pair for port, array in zip(conversion.inputs, arrays) for pair in zip(port.shape[::-1][:3], array.shape[::-1]))
-    return all(known.setdefault(declared, actual) == actual if isinstance(declared, str) else declared == actual for declared, actual in sizes)
+    sizes = (
+        pair for port, array in zip(conversion.inputs, arrays) for pair in zip(port.shape[::-1][:3], array.shape[::-1])
+    )
+    return all(
+        known.setdefault(declared, actual) == actual if isinstance(declared, str) else declared == actual
+        for declared, actual in sizes
+    )

@@ -68,7 +68,9 @@ def _paired(names: Sequence[str], ports: Sequence[Port]) -> list[Port]:
     return [by_name[name] for name in names] if names and by_name.keys() >= set(names) else list(ports)
 
 
-def _study(model: ModelFile, selection: Selection, own: tuple[list[Port], list[Port]], other: tuple[list[Port], list[Port]]) -> tuple[Graph, ModelFile]:
+def _study(
+    model: ModelFile, selection: Selection, own: tuple[list[Port], list[Port]], other: tuple[list[Port], list[Port]]
+) -> tuple[Graph, ModelFile]:
     """A graph tells which sizes fit and what the outputs mean. Without one, the runtime's word must do."""
     model = replace(model, is_cut=bool(selection.inputs or selection.outputs), may_resize=bool(selection.shapes))
     is_other_ncnn = any(port.shape is None for port in other[0])
@@ -76,7 +78,9 @@ def _study(model: ModelFile, selection: Selection, own: tuple[list[Port], list[P
         selection = _completed(selection, model, own[0], other)
         model = replace(model, is_cut=True)
     try:
-        graph = formats.open_source(model.path, model.format, selection).read("ncnn" if is_other_ncnn and model.format != "ncnn" else "")
+        graph = formats.open_source(model.path, model.format, selection).read(
+            "ncnn" if is_other_ncnn and model.format != "ncnn" else ""
+        )
     except ModelError:
         if model.is_cut:
             raise
@@ -84,11 +88,16 @@ def _study(model: ModelFile, selection: Selection, own: tuple[list[Port], list[P
         inputs, outputs = own_ports(graph, model.format)
         return graph, replace(model, inputs=inputs, outputs=outputs)
     graph = _interface_graph(own[0], selection, is_other_ncnn)
-    graph.outputs = [Output(name, graph.inputs[0] if graph.inputs else Value((), "float32")) for name in (port.name for port in own[1])]
+    graph.outputs = [
+        Output(name, graph.inputs[0] if graph.inputs else Value((), "float32"))
+        for name in (port.name for port in own[1])
+    ]
     return graph, replace(model, inputs=own[0], outputs=[output.name for output in graph.outputs])
 
 
-def _completed(selection: Selection, model: ModelFile, inputs: list[Port], other: tuple[list[Port], list[Port]]) -> Selection:
+def _completed(
+    selection: Selection, model: ModelFile, inputs: list[Port], other: tuple[list[Port], list[Port]]
+) -> Selection:
     """An ncnn file states neither shapes nor outputs, so they come from the other file."""
     from mconv.converters.ncnn.param import read_net
 
@@ -113,11 +122,15 @@ def _interface_graph(inputs: list[Port], selection: Selection, one_sample: bool)
         if shape is None:
             raise UsageError(f'no file states the shape of "{port.name}"', "give it with --input-shape")
         shape = (1, *shape[1:]) if one_sample and len(shape) > 1 and isinstance(shape[0], str) else shape
-        graph.inputs.append(Value(input_shape(shape, [f"d{index}_{axis}" for axis in range(len(shape))], {}), port.dtype, port.name))
+        graph.inputs.append(
+            Value(input_shape(shape, [f"d{index}_{axis}" for axis in range(len(shape))], {}), port.dtype, port.name)
+        )
     return graph
 
 
-def _ncnn_ports(model: ModelFile, reference: Graph, described: tuple[list[Port], list[Port]]) -> tuple[list[Port], list[Port]]:
+def _ncnn_ports(
+    model: ModelFile, reference: Graph, described: tuple[list[Port], list[Port]]
+) -> tuple[list[Port], list[Port]]:
     """ncnn's runtime tells neither the rank nor the type of an input, and calls unused branches outputs."""
     inputs, outputs = formats.open_source(model.path, "ncnn", Selection(weights=model.weights)).stated_ports()
     if {port.name for port in described[1]} >= {output.name for output in reference.outputs}:

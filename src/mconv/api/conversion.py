@@ -49,7 +49,9 @@ def convert(
     files.require_free(destination, model.files())
     graph = model.read(target_format)
     if source_format == "onnx" and precision == "keep" and any(value.dtype == "float64" for value in graph.inputs):
-        raise ModelError(f"{path.name} computes in float64, and mconv computes in float32", "accept that with --precision fp32")
+        raise ModelError(
+            f"{path.name} computes in float64, and mconv computes in float32", "accept that with --precision fp32"
+        )
     optimize(graph)
     set_precision(graph, precision)
     progress(f"writing {destination.name}")
@@ -64,8 +66,17 @@ def convert(
         if check:
             is_cut = bool(selection.inputs or selection.outputs)
             inputs, outputs = own_ports(graph, source_format)
-            before = ModelFile(source_format, path, model.weights, inputs, outputs, is_cut=is_cut, may_resize=bool(selection.shapes))
-            after = ModelFile(target_format, staged[0], staged[-1], writer.inputs, [port.name for port in writer.outputs], graph.states)
+            before = ModelFile(
+                source_format, path, model.weights, inputs, outputs, is_cut=is_cut, may_resize=bool(selection.shapes)
+            )
+            after = ModelFile(
+                target_format,
+                staged[0],
+                staged[-1],
+                writer.inputs,
+                [port.name for port in writer.outputs],
+                graph.states,
+            )
             result = replace(result, check=run_check(make_plan(graph, before, after, precision), progress))
         if result.check and result.check.verdict == "different":
             kept = files.publish(writer.save(folder / files.failed_name(destination).name), destination.parent)
@@ -73,7 +84,9 @@ def convert(
             message = f"the converted model is not equivalent to {path.name}: {result.check.reason}"
             raise NotEquivalentError(message, hint, replace(result, status="different", files=kept))
         is_undecided = result.check is not None and result.check.verdict == "undecided"
-        return replace(result, status="undecided" if is_undecided else "ok", files=files.publish(staged, destination.parent))
+        return replace(
+            result, status="undecided" if is_undecided else "ok", files=files.publish(staged, destination.parent)
+        )
 
 
 def _target_format(target: PathLike | None, to: str | None) -> str:

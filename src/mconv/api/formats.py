@@ -21,8 +21,12 @@ def quietly(step: str) -> None:
     """The progress callback of those who gave none."""
 
 
-def select(input_shapes: ShapeOption, input_tensors: Sequence[str], output_tensors: Sequence[str], weights: PathLike | None) -> Selection:
-    inputs, outputs = ([names] if isinstance(names, str) else list(dict.fromkeys(names)) for names in (input_tensors, output_tensors))
+def select(
+    input_shapes: ShapeOption, input_tensors: Sequence[str], output_tensors: Sequence[str], weights: PathLike | None
+) -> Selection:
+    inputs, outputs = (
+        [names] if isinstance(names, str) else list(dict.fromkeys(names)) for names in (input_tensors, output_tensors)
+    )
     return Selection(parse_shapes(input_shapes), inputs, outputs, None if weights is None else Path(weights))
 
 

@@ -32,7 +32,10 @@ def inspect(
     try:
         model = formats.open_source(path, source_format, selection, weightless=not has_weights and weights is None)
     except ModelError as error:
-        model, unfit = formats.open_source(path, source_format, selection, weightless=True), [Obstacle(weights_path.name, error.message)]
+        model, unfit = (
+            formats.open_source(path, source_format, selection, weightless=True),
+            [Obstacle(weights_path.name, error.message)],
+        )
     (inputs, outputs), obstacles = model.stated_ports(), {}
     for target in (name for name in ("onnx", "ir", "ncnn") if name != source_format):
         graph, found = _try_target(model, target)

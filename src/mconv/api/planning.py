@@ -18,7 +18,9 @@ from mconv.results import Port
 def own_ports(graph: Graph, source_format: str) -> tuple[list[Port], list[str]]:
     """The inputs and outputs of the file that `graph` was read from, where states are not among them."""
     first = int(source_format == "ncnn")
-    inputs = [port(value.name, value.shape[first:], value.dtype) for value in graph.inputs[: len(graph.inputs) - graph.states]]
+    inputs = [
+        port(value.name, value.shape[first:], value.dtype) for value in graph.inputs[: len(graph.inputs) - graph.states]
+    ]
     return inputs, [output.name for output in graph.outputs[: len(graph.outputs) - graph.states]]
 
 

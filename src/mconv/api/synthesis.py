@@ -22,7 +22,9 @@ def synth(source: PathLike, target: PathLike, *, input_shapes: ShapeOption = Non
     if seed < 0:
         raise UsageError(f"the seed {seed} is negative", "choose one from 0 up")
     if (found := text.detect_format(path)) != "ncnn":
-        raise ModelError(f"{path} is {text.FORMAT_NAMES[found]}, and weights can be made only for ncnn", "name a .param file")
+        raise ModelError(
+            f"{path} is {text.FORMAT_NAMES[found]}, and weights can be made only for ncnn", "name a .param file"
+        )
     # Real weights may lie beside the source. Where there are none, their name is free.
     files.require_free(destination, [path, *filter(Path.exists, [files.weights_beside(path)])])
     with files.staging(destination) as folder:

@@ -46,7 +46,9 @@ def compare_tensors(want: Array, got: Array, arithmetic: str = "fp32") -> Differ
         return Difference("shape", np.inf, 0, f"the shape is {list(got.shape)}, not {list(want.shape)}")
     a, b = want.astype("float64").ravel(), got.astype("float64").ravel()
     if want.dtype.kind in "iub":
-        return Difference("unequal share", float(np.mean(a != b)) if a.size else 0, 0.05 if arithmetic == "int8" else _INTEGER_LIMIT)
+        return Difference(
+            "unequal share", float(np.mean(a != b)) if a.size else 0, 0.05 if arithmetic == "int8" else _INTEGER_LIMIT
+        )
     ordinary, huge = np.abs(a) < _HUGE, np.abs(a) >= _HUGE
     if not (np.abs(b[ordinary]) < _HUGE).all() or not (b[huge] * np.sign(a[huge]) >= _HUGE).all():
         return Difference("relative error", np.inf, 0, "NaN or infinity on one side only")
@@ -56,7 +58,9 @@ def compare_tensors(want: Array, got: Array, arithmetic: str = "fp32") -> Differ
     if not a.size:
         return Difference("relative error", 0, _FLOAT_LIMITS[arithmetic])
     error = max(np.abs(a - b).max() - (_SIGMOID_NOISE if _is_probability(a) else 0), 0)
-    return Difference("relative error", float(error / max(np.ptp(a), 0.1 * np.abs(a).max(), 1e-30)), _FLOAT_LIMITS[arithmetic])
+    return Difference(
+        "relative error", float(error / max(np.ptp(a), 0.1 * np.abs(a).max(), 1e-30)), _FLOAT_LIMITS[arithmetic]
+    )
 
 
 def _is_probability(values: Array) -> bool:
@@ -92,7 +96,9 @@ def compare_detections(want: Array, got: Array, arithmetic: str = "fp32") -> Dif
         for row in _telling(rows, arithmetic)[:count]
     ]
     has_ties = bool((np.diff(sides[0][:count, 1], prepend=1) > -_SIGMOID_NOISE / 10).any())
-    return Difference("unmatched share", 1 - float(np.mean(found)) if found else 0, limit, f"{len(sides[0])} detections", has_ties)
+    return Difference(
+        "unmatched share", 1 - float(np.mean(found)) if found else 0, limit, f"{len(sides[0])} detections", has_ties
+    )
 
 
 def _telling(rows: Array, arithmetic: str) -> Array:
@@ -102,7 +108,11 @@ def _telling(rows: Array, arithmetic: str) -> Array:
 def why_uninformative(results: list[Array], is_detection: bool, arithmetic: str) -> str:
     """Why a match of these results of one output would prove nothing, if so."""
     if is_detection:
-        return "" if any(len(_telling(detection_rows(result), arithmetic)) for result in results) else "without clear detections"
+        return (
+            ""
+            if any(len(_telling(detection_rows(result), arithmetic)) for result in results)
+            else "without clear detections"
+        )
     values = np.concatenate([result.astype("float64").ravel() for result in results])
     if not values.size:
         return "empty"

@@ -20,7 +20,12 @@ def make_case(specs: Sequence[InputSpec], seed: int, value_range: tuple[float, f
 def nudged(case: Case, amount: float, seed: int) -> Case:
     """Nearly the same inputs, as another runtime's rounding might have left them."""
     rng = np.random.default_rng(seed)
-    return [(array * (1 + amount * rng.standard_normal(array.shape))).astype(array.dtype) if array.dtype.kind == "f" else array for array in case]
+    return [
+        (array * (1 + amount * rng.standard_normal(array.shape))).astype(array.dtype)
+        if array.dtype.kind == "f"
+        else array
+        for array in case
+    ]
 
 
 def _values(spec: InputSpec, rng: np.random.Generator, value_range: tuple[float, float]) -> Array:
@@ -33,7 +38,9 @@ def _values(spec: InputSpec, rng: np.random.Generator, value_range: tuple[float,
         return mask
     if spec.dtype in ("int32", "int64") and "beam" in spec.name:
         return np.zeros(spec.shape)
-    low, high = {"uint8": (0, 255), "int8": (-100, 100)}.get(spec.dtype, value_range if "float" in spec.dtype else (1, 9))
+    low, high = {"uint8": (0, 255), "int8": (-100, 100)}.get(
+        spec.dtype, value_range if "float" in spec.dtype else (1, 9)
+    )
     return low + (high - low) * _pattern(spec.shape, rng)
 
 

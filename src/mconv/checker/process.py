@@ -46,7 +46,13 @@ def _in_child(model: ModelFile, job: tuple[Any, ...]) -> Any:
         (folder / "job").write_bytes(pickle.dumps(job))
         command = [sys.executable, "-P", "-m", "mconv.checker.runners", name]
         try:
-            done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=TIME_LIMIT_S, env=os.environ | {"PYTHONPATH": search_path})
+            done = subprocess.run(
+                command,
+                capture_output=True,
+                stdin=subprocess.DEVNULL,
+                timeout=TIME_LIMIT_S,
+                env=os.environ | {"PYTHONPATH": search_path},
+            )
         except subprocess.TimeoutExpired:
             raise RunFailed(f"{runtime} took more than {TIME_LIMIT_S} s for {model.path.name}", False) from None
         if done.returncode == 0:

@@ -52,14 +52,22 @@ def run_check(plan: Plan, progress: Callable[[str], None]) -> Check:
         try:
             results = run(plan.target, sequences, states)
         except RunFailed as failure:
-            return Check("different" if failure.is_models_fault else "undecided", str(failure), input_shapes=_shapes(plan))
+            return Check(
+                "different" if failure.is_models_fault else "undecided", str(failure), input_shapes=_shapes(plan)
+            )
         checks.append(_judge(plan, _Round(sequences, wanted, _doubts(plan, wanted)), results, states))
         if checks[-1].verdict != "undecided":
             return checks[-1]
     if not checks:
         return _without_reference(plan, refusals[0], states)
     # Each output needs only one range in which it is telling.
-    return _summary(plan, [min(column, key=lambda output: output.verdict == "undecided") for column in zip(*(check.outputs for check in checks))])
+    return _summary(
+        plan,
+        [
+            min(column, key=lambda output: output.verdict == "undecided")
+            for column in zip(*(check.outputs for check in checks))
+        ],
+    )
 
 
 def _shapes(plan: Plan) -> list[dict[str, tuple[int, ...]]]:
@@ -86,37 +94,67 @@ def _sequences(plan: Plan, value_range: tuple[float, float]) -> list[list[Case]]
 def _doubts(plan: Plan, results: list[Case]) -> list[str]:
     columns = [list(column) for column in zip(*results)]
     varying = [index for index in range(len(columns)) if index not in plan.constants]
-    doubts = [compare.why_uninformative(column, index in plan.detections, plan.arithmetic) if index in varying else "" for index, column in enumerate(columns)]
+    doubts = [
+        compare.why_uninformative(column, index in plan.detections, plan.arithmetic) if index in varying else ""
+        for index, column in enumerate(columns)
+    ]
     if not any(compare.compare_tensors(*columns[index][:2]).is_too_large for index in varying):
-        return [doubt or ("the same for different inputs" if index in varying else "") for index, doubt in enumerate(doubts)]
+        return [
+            doubt or ("the same for different inputs" if index in varying else "") for index, doubt in enumerate(doubts)
+        ]
     return doubts
 
 
 def _difference(plan: Plan, index: int, want: Array, got: Array) -> Difference:
-    return (compare.compare_detections if index in plan.detections else compare.compare_tensors)(want, got, plan.arithmetic)
+    return (compare.compare_detections if index in plan.detections else compare.compare_tensors)(
+        want, got, plan.arithmetic
+    )
 
 
 def _judge(plan: Plan, current: _Round, results: list[Case], states: Case) -> Check:
     echoes: list[list[Case]] | None = None
     outputs = []
     for index, (name, doubt) in enumerate(zip(plan.source.outputs, current.doubts)):
-        differences = [_difference(plan, index, want[index], got[index]) for want, got in zip(current.wanted, results, strict=True)]
+        differences = [
+            _difference(plan, index, want[index], got[index]) for want, got in zip(current.wanted, results, strict=True)
+        ]
         failures = [difference for difference in differences if difference.is_too_large]
         if failures:
             echoes = _echoes(plan, current, states) if echoes is None else echoes
-        wobbles = [_difference(plan, index, want[index], moved[index]).excess for echo in echoes or () for want, moved in zip(current.wanted, echo)]
-        certain = [failure for failure in failures if not failure.has_ties and max(wobbles, default=0) < _UNSTEADY_SHARE * failure.excess]
+        wobbles = [
+            _difference(plan, index, want[index], moved[index]).excess
+            for echo in echoes or ()
+            for want, moved in zip(current.wanted, echo)
+        ]
+        certain = [
+            failure
+            for failure in failures
+            if not failure.has_ties and max(wobbles, default=0) < _UNSTEADY_SHARE * failure.excess
+        ]
         worst = max(certain or differences, key=lambda difference: difference.excess)
         doubt = "" if certain else "unsteady under rounding" if failures else doubt
         error = worst.error if math.isfinite(worst.error) else None
-        outputs.append(OutputCheck(name, "different" if certain else "undecided" if doubt else "equivalent", worst.measure, error, worst.limit, doubt or worst.detail))
+        outputs.append(
+            OutputCheck(
+                name,
+                "different" if certain else "undecided" if doubt else "equivalent",
+                worst.measure,
+                error,
+                worst.limit,
+                doubt or worst.detail,
+            )
+        )
     return _summary(plan, outputs)
 
 
 def _echoes(plan: Plan, current: _Round, states: Case) -> list[list[Case]]:
     """What the source gives for nudged inputs, several times over."""
     amount, count = _NUDGES[plan.arithmetic], len(current.wanted)
-    sequences = [[nudged(case, amount, seed) for case in sequence] for seed in range(_NUDGED_RUNS) for sequence in current.sequences]
+    sequences = [
+        [nudged(case, amount, seed) for case in sequence]
+        for seed in range(_NUDGED_RUNS)
+        for sequence in current.sequences
+    ]
     try:
         results = run(plan.source, sequences, states)
     except RunFailed:
@@ -126,7 +164,9 @@ def _echoes(plan: Plan, current: _Round, states: Case) -> list[list[Case]]:
 
 def _summary(plan: Plan, outputs: list[OutputCheck]) -> Check:
     if wrong := [output.name for output in outputs if output.verdict == "different"]:
-        return Check("different", f"{_listed(wrong)} {'differs' if len(wrong) == 1 else 'differ'}", outputs, _shapes(plan))
+        return Check(
+            "different", f"{_listed(wrong)} {'differs' if len(wrong) == 1 else 'differ'}", outputs, _shapes(plan)
+        )
     if unsure := [output for output in outputs if output.verdict == "undecided"]:
         reason = f"on all test inputs, the source left {_listed([output.name for output in unsure])} {unsure[0].detail}"
         return Check("undecided", reason, outputs, _shapes(plan))
@@ -134,4 +174,6 @@ def _summary(plan: Plan, outputs: list[OutputCheck]) -> Check:
 
 
 def _listed(names: list[str]) -> str:
-    return f"output{'s' * (len(names) > 1)} " + ", ".join(f'"{name}"' for name in names[:4]) + ", ..." * (len(names) > 4)
+    return (
+        f"output{'s' * (len(names) > 1)} " + ", ".join(f'"{name}"' for name in names[:4]) + ", ..." * (len(names) > 4)
+    )

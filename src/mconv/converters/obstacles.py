@@ -50,7 +50,11 @@ class Obstacles:
             ways.append("fix the sizes with --input-shape")
         if options := self._cut_options():
             ways.append(f"stop before {'it' if len(self.found) == 1 else 'them'} with {options}")
-        return ModelError(message, "; or ".join(ways) or "change these layers where the model was made, and export it again", self.found)
+        return ModelError(
+            message,
+            "; or ".join(ways) or "change these layers where the model was made, and export it again",
+            self.found,
+        )
 
     def _cut_options(self) -> str:
         names: dict[str, None] = {}
@@ -64,4 +68,6 @@ class Obstacles:
                 names[value.name] = None
             else:  # the source has no name for it, so the cut must come earlier
                 waiting.extend(value.producer.operands())
-        return " ".join(f"--output-tensor {shlex.quote(name)}" for name in names) if len(names) <= _MOST_SUGGESTED else ""
+        return (
+            " ".join(f"--output-tensor {shlex.quote(name)}" for name in names) if len(names) <= _MOST_SUGGESTED else ""
+        )

@@ -74,11 +74,16 @@ class SizeComputingTarget(Target, Generic[Handle]):
         return [*map(self.get, results)]
 
     def may_be_empty(self, value: Value) -> bool:
-        return 0 in value.shape or any(name[0] == "#" or name in self._may_be_zero for name in dims.symbols_in(value.shape))
+        return 0 in value.shape or any(
+            name[0] == "#" or name in self._may_be_zero for name in dims.symbols_in(value.shape)
+        )
 
     def reshape_pattern(self, node: Node) -> list[Dim]:
         """The shape of a Reshape with 0 for a size that stays and -1 for the hardest other, which spares computing them."""
-        pattern = [0 if not isinstance(dim, int) and node.x.shape[axis : axis + 1] == (dim,) else dim for axis, dim in enumerate(node.shape)]
+        pattern = [
+            0 if not isinstance(dim, int) and node.x.shape[axis : axis + 1] == (dim,) else dim
+            for axis, dim in enumerate(node.shape)
+        ]
         if dynamic := [axis for axis, dim in enumerate(pattern) if not isinstance(dim, int)]:
             pattern[max(dynamic, key=lambda axis: dims.weight(pattern[axis]))] = -1
         return pattern
@@ -86,7 +91,10 @@ class SizeComputingTarget(Target, Generic[Handle]):
     def slice_bounds(self, node: Node, end: int) -> tuple[Dim, Dim]:
         """Start and stop of a Slice as in Python, where `end` is a number beyond every axis."""
         size = node.x.shape[node.axis]
-        start, stop = (bound - size if isinstance(bound - size, int) and not isinstance(bound, int) and bound != size else bound for bound in (node.start, node.stop))
+        start, stop = (
+            bound - size if isinstance(bound - size, int) and not isinstance(bound, int) and bound != size else bound
+            for bound in (node.start, node.stop)
+        )
         if node.step > 0:
             stop = end if node.stop == size else stop
         else:  # -1 would count from the end
@@ -119,14 +127,20 @@ class SizeComputingTarget(Target, Generic[Handle]):
         core, offset = dims.split_offset(size)
         if core in self.scope.measures:
             tensor, axis, included = self.scope.measures[core]
-            handle, offset = self._shared("Gather", self._shared("Shape", tensor), self.numbers([axis])), offset - included
+            handle, offset = (
+                self._shared("Gather", self._shared("Shape", tensor), self.numbers([axis])),
+                offset - included,
+            )
         else:
             assert isinstance(core, Sym)
             handle = self._atom(core.atom) if core.atom else self._polynomial(core)
         return self._shared("Add", handle, self.numbers([offset])) if offset else handle
 
     def _polynomial(self, size: Sym) -> Handle:
-        terms = [[*(self._size(dims.from_atom(atom)) for atom in monomial), *map(self.numbers, [[factor]] * (factor != 1))] for monomial, factor in size.terms.items()]
+        terms = [
+            [*(self._size(dims.from_atom(atom)) for atom in monomial), *map(self.numbers, [[factor]] * (factor != 1))]
+            for monomial, factor in size.terms.items()
+        ]
         products = [reduce(lambda a, b: self._shared("Mul", a, b), factors) for factors in terms]
         return reduce(lambda a, b: self._shared("Add", a, b), products)
 

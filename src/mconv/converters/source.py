@@ -68,12 +68,18 @@ class Source(ABC):
         assumed: list[str] = []
         graph, obstacles = self.lower(sizes)
         for _ in range(_MOST_ROUNDS):
-            more = (_unit_batches(graph) if one_sample else {}) or forced_sizes(graph, one_sample) or self.fallback_sizes(graph, obstacles)
+            more = (
+                (_unit_batches(graph) if one_sample else {})
+                or forced_sizes(graph, one_sample)
+                or self.fallback_sizes(graph, obstacles)
+            )
             if not more:
                 break
             for name, size in more.items() if one_sample and more != forced_sizes(graph) else ():
                 if not isinstance(size, int):
-                    assumed.append(f"the input size {name} is taken to equal {size}; the source would also let one of them be 1")
+                    assumed.append(
+                        f"the input size {name} is taken to equal {size}; the source would also let one of them be 1"
+                    )
             sizes = {name: dims.substitute(size, more) for name, size in sizes.items()} | more
             graph, obstacles = self.lower(sizes)
         if obstacles:
@@ -101,13 +107,18 @@ def require_inputs(handler: Callable[..., Any], count: int) -> None:
 def axis_names(stated: Sequence[int | str], index: int) -> list[str]:
     """Names for the sizes of a model's input number `index`, where the file gives them none."""
     is_channels_last = len(stated) == 4 and str(stated[3]) in ("1", "3", "4") and not str(stated[1]).isdigit()
-    letters = "NHWC" if is_channels_last else _AXIS_NAMES.get(len(stated)) or [f"D{axis}_" for axis in range(len(stated))]
+    letters = (
+        "NHWC" if is_channels_last else _AXIS_NAMES.get(len(stated)) or [f"D{axis}_" for axis in range(len(stated))]
+    )
     return [f"{letter}{index or ''}" for letter in letters]
 
 
 def input_shape(stated: Sequence[Dim | str], default_names: Sequence[str], sizes: Mapping[str, Dim]) -> Shape:
     """A shape whose strings have become symbols."""
-    named = [dims.symbol(default if dim == "?" else dim) if isinstance(dim, str) else dim for dim, default in zip(stated, default_names, strict=True)]
+    named = [
+        dims.symbol(default if dim == "?" else dim) if isinstance(dim, str) else dim
+        for dim, default in zip(stated, default_names, strict=True)
+    ]
     return tuple(dims.substitute(dim, sizes) for dim in named)
 
 

@@ -239,7 +239,9 @@ def _is_compound(dim: Dim) -> bool:
 
 
 def _polynomial(terms: dict[Monomial, Number]) -> Any:
-    kept = {monomial: int(factor) if factor.denominator == 1 else factor for monomial, factor in terms.items() if factor}
+    kept = {
+        monomial: int(factor) if factor.denominator == 1 else factor for monomial, factor in terms.items() if factor
+    }
     return Sym(kept) if any(kept) else kept.get((), 0)
 
 

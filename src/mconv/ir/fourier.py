@@ -23,8 +23,15 @@ def _multiply(b: Builder, x: Value, axis: int, matrix: Array) -> Value:
     """Applies a complex matrix along one axis, which is first cut or filled with zeros to fit."""
     rows = b.move_axis(x, axis, -2)
     rows = b.pad(rows, [(0, matrix.shape[1] - static(rows.shape[-2], "the length of a transformed axis")), (0, 0)])
-    real_form = np.stack([np.stack([matrix.real, -matrix.imag], -1), np.stack([matrix.imag, matrix.real], -1)], 1)[..., : static(rows.shape[-1], "the last axis of a complex tensor")]
-    y = b.op("Linear", b.reshape(rows, (*rows.shape[:-2], -1)), b.const(real_form.reshape(2 * len(matrix), -1), "float32"), None)
+    real_form = np.stack([np.stack([matrix.real, -matrix.imag], -1), np.stack([matrix.imag, matrix.real], -1)], 1)[
+        ..., : static(rows.shape[-1], "the last axis of a complex tensor")
+    ]
+    y = b.op(
+        "Linear",
+        b.reshape(rows, (*rows.shape[:-2], -1)),
+        b.const(real_form.reshape(2 * len(matrix), -1), "float32"),
+        None,
+    )
     return b.move_axis(b.reshape(y, (*rows.shape[:-2], len(matrix), 2)), -2, axis)
 
 
@@ -34,7 +41,11 @@ def transform(b: Builder, x: Value, axis: int, length: int | None, inverse: bool
     length = length or (2 * (size - 1) if one_sided and inverse else size)
     matrix, half = _waves(length, inverse), length // 2 + 1
     if one_sided:
-        matrix = matrix[:, :half] * [1 if 2 * index in (0, length) else 2 for index in range(half)] if inverse else matrix[:half]
+        matrix = (
+            matrix[:, :half] * [1 if 2 * index in (0, length) else 2 for index in range(half)]
+            if inverse
+            else matrix[:half]
+        )
     return _multiply(b, x, axis, matrix)
 
 
@@ -43,5 +54,14 @@ def short_time_transform(b: Builder, x: Value, window: Value, step: int, frequen
     length = static(window.shape[0], "the length of a frame")
     waves = _waves(length, inverse=False)[:frequencies]
     filters = b.mul(window, np.stack([waves.real, waves.imag], 1).reshape(-1, 1, length))
-    parts = b.op("Conv", b.reshape(x, (-1, 1, x.shape[-1])), filters, None, strides=(step,), dilations=(1,), pads=((0, 0),), group=1)
+    parts = b.op(
+        "Conv",
+        b.reshape(x, (-1, 1, x.shape[-1])),
+        filters,
+        None,
+        strides=(step,),
+        dilations=(1,),
+        pads=((0, 0),),
+        group=1,
+    )
     return b.move_axis(b.reshape(parts, (*x.shape[:-1], frequencies, 2, -1)), -1, -3)

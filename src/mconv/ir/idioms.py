@@ -57,13 +57,25 @@ def unless_whole(lengths: Value | None, steps: Dim) -> Value | None:
 def reshape_to(b: Builder, x: Value, target: Value, zero_copies: bool) -> Value:
     sizes = b.as_sizes(target, low=-1)
     # Only a number that comes from the data can turn out to be 0 or -1 when the model runs.
-    from_data = [axis for axis, size in enumerate(sizes) if (dims.name_of(size) or "").startswith("#") and dims.bounds(size)[0] < 0]
+    from_data = [
+        axis
+        for axis, size in enumerate(sizes)
+        if (dims.name_of(size) or "").startswith("#") and dims.bounds(size)[0] < 0
+    ]
     if zero_copies:
         for axis, size in enumerate(sizes[: x.rank]):
-            sizes[axis] = size + dims.is_equal(size, 0) * x.shape[axis] if axis in from_data else x.shape[axis] if size == 0 else size
+            sizes[axis] = (
+                size + dims.is_equal(size, 0) * x.shape[axis]
+                if axis in from_data
+                else x.shape[axis]
+                if size == 0
+                else size
+            )
     if from_data and -1 not in sizes:
         rest = dims.product(x.shape) // dims.product(dims.maximum(size, 1) for size in sizes)
-        sizes = [size + dims.is_less(size, 0) * (rest + 1) if axis in from_data else size for axis, size in enumerate(sizes)]
+        sizes = [
+            size + dims.is_less(size, 0) * (rest + 1) if axis in from_data else size for axis, size in enumerate(sizes)
+        ]
     return b.reshape(x, sizes)
 
 
@@ -90,7 +102,11 @@ def _range_length(b: Builder, start: Value, stop: Value, step: Value) -> Dim:
     if None not in known and all(map(dims.is_whole, known)) and isinstance(known[2], int):
         return dims.maximum(-((known[0] - known[1]) // known[2]), 0)
     span = b.sub(stop, start)
-    count = b.op("Ceil", b.div(span, step)) if is_float(span.dtype) else b.op("Neg", b.op("FloorDiv", b.op("Neg", span), step))
+    count = (
+        b.op("Ceil", b.div(span, step))
+        if is_float(span.dtype)
+        else b.op("Neg", b.op("FloorDiv", b.op("Neg", span), step))
+    )
     return b.as_sizes(b.apply("Max", count, 0), low=0)[0]
 
 
@@ -100,7 +116,9 @@ def einsum(b: Builder, equation: str, inputs: Sequence[Value]) -> Value:
     if len(terms) != len(inputs):
         raise Unsupported(f"its equation does not fit its {len(inputs)} inputs")
     if not arrow:
-        result = "..." * ("..." in left) + "".join(sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1))
+        result = "..." * ("..." in left) + "".join(
+            sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1)
+        )
     # An ellipsis becomes digits, which no equation uses.
     hidden = [value.rank - len(term) + 3 if "..." in term else 0 for term, value in zip(terms, inputs)]
     spare = string.digits[: max(hidden)]
@@ -119,7 +137,10 @@ def running_sum(b: Builder, x: Value, axis: int, exclusive: bool, backwards: boo
 
 def reverse_sequences(b: Builder, x: Value, lengths: Value, batch_axis: int, time_axis: int) -> Value:
     batch, time = b.axis(x, batch_axis), b.axis(x, time_axis)
-    steps, ends = b.along(b.iota(x.shape[time], "int64"), time, x.rank), b.along(b.cast(lengths, "int64"), batch, x.rank)
+    steps, ends = (
+        b.along(b.iota(x.shape[time], "int64"), time, x.rank),
+        b.along(b.cast(lengths, "int64"), batch, x.rank),
+    )
     sources = b.where(b.op("Less", steps, ends), b.sub(b.sub(ends, 1), steps), steps)
     return b.op("GatherElements", x, b.expand(sources, x.shape), axis=time)
 

@@ -21,7 +21,9 @@ _BATCH_SIZES = ((1,), (2, 1))
 
 
 def input_symbols(graph: Graph) -> list[str]:
-    return list(dict.fromkeys(name for value in graph.inputs for dim in value.shape for name in sorted(dims.symbols_in(dim))))
+    return list(
+        dict.fromkeys(name for value in graph.inputs for dim in value.shape for name in sorted(dims.symbols_in(dim)))
+    )
 
 
 def growing_symbols(graph: Graph) -> frozenset[str]:
@@ -66,7 +68,9 @@ def pinned_symbols(graph: Graph) -> set[frozenset[str]]:
 
 def _work(graph: Graph) -> Dim:
     """The multiplications of its convolutions."""
-    return dims.total(dims.product(node.y.shape + node.inputs[1].shape[1:]) for node in graph.nodes if node.op == "Conv")
+    return dims.total(
+        dims.product(node.y.shape + node.inputs[1].shape[1:]) for node in graph.nodes if node.op == "Conv"
+    )
 
 
 class SizeFinder:
@@ -80,10 +84,14 @@ class SizeFinder:
         demands = [("equal", *pair) for pair in graph.equalities] + [("broadcast", *pair) for pair in graph.broadcasts]
         demands += [("positive", dim, 0) for dim in sizes if not dims.symbols_in(dim) & self.empty]
         cuts = [node for node in graph.nodes if node.op == "Slice" and node.step > 0]
-        demands += [("positive", room + 1, 0) for node in cuts for room in (node.start, node.x.shape[node.axis] - node.stop)]
+        demands += [
+            ("positive", room + 1, 0) for node in cuts for room in (node.start, node.x.shape[node.axis] - node.stop)
+        ]
         # Each demand is tested as soon as the last of its symbols has a value.
         self.demands: dict[str, list[tuple[str, Dim, Dim]]] = {name: [] for name in self.names}
-        for demand in sorted(dict.fromkeys(demands), key=lambda demand: dims.weight(demand[1]) + dims.weight(demand[2])):
+        for demand in sorted(
+            dict.fromkeys(demands), key=lambda demand: dims.weight(demand[1]) + dims.weight(demand[2])
+        ):
             needed = dims.symbols_in(demand[1:])
             if needed and needed <= set(self.names):
                 self.demands[max(needed, key=self.names.index)].append(demand)
@@ -111,10 +119,16 @@ class SizeFinder:
         """A height that does not fit must not send the search through all widths."""
         groups = [frozenset([name]) for name in self.names]
         for linked in {dims.symbols_in(demand[1:]) for demands in self.demands.values() for demand in demands}:
-            groups = [group for group in groups if not group & linked] + [linked.union(*(group for group in groups if group & linked))]
-        return sorted((sorted(group, key=self.names.index) for group in groups), key=lambda group: self.names.index(group[0]))
+            groups = [group for group in groups if not group & linked] + [
+                linked.union(*(group for group in groups if group & linked))
+            ]
+        return sorted(
+            (sorted(group, key=self.names.index) for group in groups), key=lambda group: self.names.index(group[0])
+        )
 
-    def _solve(self, group: list[str], known: dict[str, int], trial: int, avoided: dict[str, int] | None) -> dict[str, int] | None:
+    def _solve(
+        self, group: list[str], known: dict[str, int], trial: int, avoided: dict[str, int] | None
+    ) -> dict[str, int] | None:
         for strict in (True,) if avoided else (True, False):
             self.attempts = 0
             for sizes in self._search(group, known, trial, strict):
@@ -130,7 +144,11 @@ class SizeFinder:
                 a, b = (dims.substitute(side, sizes, memo) for side in sides)
             except ZeroDivisionError:
                 return False
-            if not (dims.at_most(1, a) if kind == "positive" else a == b or (kind == "broadcast" and not strict and 1 in (a, b))):
+            if not (
+                dims.at_most(1, a)
+                if kind == "positive"
+                else a == b or (kind == "broadcast" and not strict and 1 in (a, b))
+            ):
                 return False
         return True
 
@@ -148,7 +166,9 @@ class SizeFinder:
     def _candidates(self, name: str, chosen: Mapping[str, int], trial: int) -> Sequence[int]:
         if name in self.empty:
             return [0]
-        value, axis = next((v, axis) for v in self.graph.inputs for axis, dim in enumerate(v.shape) if dims.name_of(dim) == name)
+        value, axis = next(
+            (v, axis) for v in self.graph.inputs for axis, dim in enumerate(v.shape) if dims.name_of(dim) == name
+        )
         is_batch = axis == 0 and value.rank > 1
         usual = list((_BATCH_SIZES if is_batch else self.image_sizes if value.rank == 4 else _OTHER_SIZES)[trial])
         siblings = [chosen[other] for other in map(dims.name_of, value.shape) if other and other in chosen]
@@ -158,5 +178,7 @@ class SizeFinder:
         hint = [self.graph.size_hints[name]] if name in self.graph.size_hints else []
         low, high = dims.bounds(value.shape[axis])
         common = (224, 227, 300, 320, 416, 512, 640)
-        ordered = itertools.chain(usual + hint if trial else hint + usual, chosen.values(), common, range(2, _LARGEST_TRIED), [1, int(low)])
+        ordered = itertools.chain(
+            usual + hint if trial else hint + usual, chosen.values(), common, range(2, _LARGEST_TRIED), [1, int(low)]
+        )
         return [size for size in dict.fromkeys(ordered) if max(low, 1) <= size <= high]

@@ -147,7 +147,9 @@ class Stored(Tensor):
         with self.path.open("rb") as source:
             while done < self.nbytes:
                 try:
-                    step = os.copy_file_range(source.fileno(), file.fileno(), self.nbytes - done, self.offset + done, start + done)
+                    step = os.copy_file_range(
+                        source.fileno(), file.fileno(), self.nbytes - done, self.offset + done, start + done
+                    )
                 except (AttributeError, OSError):  # not Linux, or a file system without it
                     return False
                 if not step:

@@ -44,7 +44,9 @@ def recognize_group_norm(b: Rewriter, node: Node) -> Value | None:
     per_group = norm.axis == 2 if norm.op == "LayerNormalization" else norm.groups == groups
     if not per_group or batch != node.shape[0] or not dims.is_static([groups, channels]) or channels % groups:
         return None
-    return b.op("GroupNormalization", b.reshape(grouping.x, node.shape), None, None, groups=groups, epsilon=norm.epsilon)
+    return b.op(
+        "GroupNormalization", b.reshape(grouping.x, node.shape), None, None, groups=groups, epsilon=norm.epsilon
+    )
 
 
 @rule("Mul", "Add")

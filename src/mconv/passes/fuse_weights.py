@@ -60,16 +60,32 @@ def fold_scale(b: Rewriter, node: Node) -> Value | None:
 
 def _may_change(b: Rewriter, weight: Value) -> bool:
     """Compressed weights would have to be rounded again or grow, and shared ones be stored twice."""
-    return weight.const is not None and weight.const.compact is weight.const and not weight.producer and b.uses[weight] <= 1
+    return (
+        weight.const is not None
+        and weight.const.compact is weight.const
+        and not weight.producer
+        and b.uses[weight] <= 1
+    )
 
 
 @rule("BatchNormalization")
 def fold_batch_norm(b: Rewriter, node: Node) -> Value | None:
     layer = b.absorb(node.x, "Conv", "Linear")
-    if not layer or _channel_axis(layer) != 1 or not _may_change(b, layer.inputs[1]) or any(value.const is None for value in node.inputs[1:]):
+    if (
+        not layer
+        or _channel_axis(layer) != 1
+        or not _may_change(b, layer.inputs[1])
+        or any(value.const is None for value in node.inputs[1:])
+    ):
         return None
     (x, weight, bias), (gain, shift) = layer.inputs, batch_norm_affine(b, node)
-    return b.op(layer.op, x, b.mul(weight, b.along(gain, 0, weight.rank)), b.add(b.mul(bias, gain), shift) if bias else shift, **layer.attrs)
+    return b.op(
+        layer.op,
+        x,
+        b.mul(weight, b.along(gain, 0, weight.rank)),
+        b.add(b.mul(bias, gain), shift) if bias else shift,
+        **layer.attrs,
+    )
 
 
 @rule("Conv")

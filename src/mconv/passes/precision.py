@@ -24,7 +24,10 @@ def set_precision(graph: Graph, precision: str) -> None:
                 continue
             if precision == "fp32":
                 value.const, value.producer = Computed(value.const.shape, "float32", value.const.array), None
-            elif slot in (node.kept.rounded if node.op == "Native" else _WEIGHT_SLOTS.get(node.op, ())) and value.const.compact.dtype != "float16":
+            elif (
+                slot in (node.kept.rounded if node.op == "Native" else _WEIGHT_SLOTS.get(node.op, ()))
+                and value.const.compact.dtype != "float16"
+            ):
                 value.const, value.producer = _halved(graph, node, value.const), None
 
 

@@ -57,7 +57,12 @@ def spell_out_power(b: Rewriter, node: Node) -> Value | None:
 def divide_instead_of_inverting(b: Rewriter, node: Node) -> Value | None:
     for x, other in both_orders(node):
         inverse = other.made_by("Reciprocal", "Div")
-        if inverse and is_float(x.dtype) and (inverse.op == "Reciprocal" or inverse.x.uniform() == 1) and inverse.inputs[-1].shape == other.shape:
+        if (
+            inverse
+            and is_float(x.dtype)
+            and (inverse.op == "Reciprocal" or inverse.x.uniform() == 1)
+            and inverse.inputs[-1].shape == other.shape
+        ):
             return b.div(x, inverse.inputs[-1]) if b.absorb(other, inverse.op) else None
     return None
 
@@ -87,7 +92,9 @@ def slice_instead_of_gathering(b: Rewriter, node: Node) -> Value | None:
         start += x.shape[node.axis] if start < 0 else 0
     else:
         return None
-    if node.attrs.get("zero_outside") and not (dims.at_most(0, start) and dims.at_most(start + count, x.shape[node.axis])):
+    if node.attrs.get("zero_outside") and not (
+        dims.at_most(0, start) and dims.at_most(start + count, x.shape[node.axis])
+    ):
         return None
     return b.reshape(b.slice(x, node.axis, start, start + count), node.y.shape)
 

@@ -86,7 +86,9 @@ _GEMM = (
     "0:alpha=1. 1:beta=1. 2:trans_a 3:trans_b 4:constant_a 5:constant_b 6:constant_c 7:m 8:n 9:k 10:c_form "
     "11:unit_axis 12:_packing 13:_element_type 14:trans_output 18:int8 20:_tile_m 21:_tile_n 22:_tile_k"
 )
-_ATTENTION = "0:width 1:heads=1 2:weight_count 3:k_width=width 4:v_width=width 5:has_mask 6:scale=auto. 7:has_cache 18:int8"
+_ATTENTION = (
+    "0:width 1:heads=1 2:weight_count 3:k_width=width 4:v_width=width 5:has_mask 6:scale=auto. 7:has_cache 18:int8"
+)
 _FOURIER = "0:n_fft 2:hop=auto 3:window_length=n_fft 4:window 5:center=1 7:normalized"
 _1D, _2D, _3D = (weights.convolution(axes) for axes in ("w", "hw", "dhw"))
 
@@ -94,7 +96,11 @@ _1D, _2D, _3D = (weights.convolution(axes) for axes in ("w", "hw", "dhw"))
 _TYPES = [
     layer_type("AbsVal"),
     layer_type("ArgMax", "0:with_values 1:top_k=1"),
-    layer_type("BatchNorm", "0:channels 1:epsilon=0.", weights.vectors("channels", scale="gain", mean="bias", variance="gain", bias="bias")),
+    layer_type(
+        "BatchNorm",
+        "0:channels 1:epsilon=0.",
+        weights.vectors("channels", scale="gain", mean="bias", variance="gain", bias="bias"),
+    ),
     layer_type("Bias", "0:count", weights.vectors("count", bias="bias")),
     layer_type("BNLL"),
     layer_type("Concat", "0:axis"),
@@ -119,7 +125,9 @@ _TYPES = [
     layer_type("Proposal", "0:stride=16 1:base_size=16 2:top_k=6000 3:keep_top_k=300 4:overlap=0.7 5:min_size=16"),
     layer_type("Reduction", "0:operation 1:all_axes=1 2:factor=1. 3:axes=[int] 4:keepdims 5:axes_fixed"),
     layer_type("ReLU", "0:slope=0."),
-    layer_type("Reshape", "0:w=-233 1:h=-233 11:d=-233 2:c=-233 3:_permute 6:formula=text 12:batch_in=233 13:batch_out=233"),
+    layer_type(
+        "Reshape", "0:w=-233 1:h=-233 11:d=-233 2:c=-233 3:_permute 6:formula=text 12:batch_in=233 13:batch_out=233"
+    ),
     layer_type("ROIPooling", _ROI),
     layer_type("Scale", "0:count 1:has_bias", weights.scale),
     layer_type("Sigmoid"),
@@ -135,17 +143,31 @@ _TYPES = [
     layer_type("BinaryOp", "0:operation 1:has_scalar 2:scalar=0."),
     layer_type("UnaryOp", "0:operation"),
     layer_type("ConvolutionDepthWise", f"{_CONV_2D} {_GROUPS}", _2D),
-    layer_type("Padding", "0:before_h 1:after_h 2:before_w 3:after_w 4:mode 5:value=0. 6:count 7:front 8:behind", weights.vectors("count", values="bias")),
+    layer_type(
+        "Padding",
+        "0:before_h 1:after_h 2:before_w 3:after_w 4:mode 5:value=0. 6:count 7:front 8:behind",
+        weights.vectors("count", values="bias"),
+    ),
     layer_type("Squeeze", f"{_SIZES} 3:axes=[int]"),
     layer_type("ExpandDims", f"{_SIZES} 3:axes=[int]"),
-    layer_type("Normalize", "0:across_space 1:shared_scale 2:epsilon=0.0001 3:count 4:across_channels=1 9:epsilon_mode", weights.vectors("count", scale="gain")),
+    layer_type(
+        "Normalize",
+        "0:across_space 1:shared_scale 2:epsilon=0.0001 3:count 4:across_channels=1 9:epsilon_mode",
+        weights.vectors("count", scale="gain"),
+    ),
     layer_type("Permute", "0:order"),
     layer_type("PriorBox", _PRIOR_BOX),
     layer_type("DetectionOutput", _DETECTION_OUTPUT),
-    layer_type("Interp", "0:mode 1:scale_h=1. 2:scale_w=1. 3:output_h 4:output_w 5:like_second 6:align_corners 9:formula=text"),
+    layer_type(
+        "Interp", "0:mode 1:scale_h=1. 2:scale_w=1. 3:output_h 4:output_w 5:like_second 6:align_corners 9:formula=text"
+    ),
     layer_type("DeconvolutionDepthWise", f"{_DECONV_2D} {_GROUPS}", _2D),
     layer_type("ShuffleChannel", "0:groups=1 1:reverse"),
-    layer_type("InstanceNorm", "0:channels 1:epsilon=0.001 2:affine=1", weights.vectors("channels", "affine", scale="gain", bias="bias")),
+    layer_type(
+        "InstanceNorm",
+        "0:channels 1:epsilon=0.001 2:affine=1",
+        weights.vectors("channels", "affine", scale="gain", bias="bias"),
+    ),
     layer_type("Clip", "0:low=-max 1:high=max"),
     layer_type("Reorg", "0:block=1 1:mode"),
     layer_type("YoloDetectionOutput", _YOLO),
@@ -155,7 +177,11 @@ _TYPES = [
     layer_type("PSROIPooling", "0:output_w=7 1:output_h=7 2:scale=0.0625 3:num_output"),
     layer_type("ROIAlign", f"{_ROI} 3:samples 4:aligned 5:version"),
     layer_type("Packing", "0:packing=1 1:padded 2:type_from 3:type_to"),
-    layer_type("Requantize", "0:scale_count=1 1:output_scale_count=1 2:bias_count 3:activation 4:activation_params=[float]", weights.counted(scale="gain", output_scale="gain", bias="bias")),
+    layer_type(
+        "Requantize",
+        "0:scale_count=1 1:output_scale_count=1 2:bias_count 3:activation 4:activation_params=[float]",
+        weights.counted(scale="gain", output_scale="gain", bias="bias"),
+    ),
     layer_type("Cast", "0:type_from 1:type_to"),
     layer_type("HardSigmoid", "0:alpha=0.2 1:beta=0.5"),
     layer_type("SELU", "0:alpha=1.67326324 1:gamma=1.050700987"),
@@ -167,8 +193,14 @@ _TYPES = [
     layer_type("StatisticsPooling", "0:with_deviation"),
     layer_type("Swish"),
     layer_type("Gemm", _GEMM, weights.gemm),
-    layer_type("GroupNorm", "0:groups=1 1:channels 2:epsilon=0.001 3:affine=1", weights.vectors("channels", "affine", scale="gain", bias="bias")),
-    layer_type("LayerNorm", "0:size 1:epsilon=0.001 2:affine=1", weights.vectors("size", "affine", scale="gain", bias="bias")),
+    layer_type(
+        "GroupNorm",
+        "0:groups=1 1:channels 2:epsilon=0.001 3:affine=1",
+        weights.vectors("channels", "affine", scale="gain", bias="bias"),
+    ),
+    layer_type(
+        "LayerNorm", "0:size 1:epsilon=0.001 2:affine=1", weights.vectors("size", "affine", scale="gain", bias="bias")
+    ),
     layer_type("Softplus"),
     layer_type("GRU", _RECURRENT, weights.recurrent(3, 4)),
     layer_type("MultiHeadAttention", _ATTENTION, weights.attention),

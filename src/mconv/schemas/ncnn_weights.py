@@ -123,11 +123,19 @@ def gemm(p: Any) -> Weights:
 def attention(p: Any) -> Weights:
     _refuse_block_quantization(p)
     width, q_width = p.width, _share(p.weight_count, p.width)
-    for name, shape in {"q": (width, q_width), "k": (width, p.k_width), "v": (width, p.v_width), "out": (q_width, width)}.items():
+    for name, shape in {
+        "q": (width, q_width),
+        "k": (width, p.k_width),
+        "v": (width, p.v_width),
+        "out": (q_width, width),
+    }.items():
         yield Weight(name, shape, "weight", True)
         yield Weight(f"{name}_bias", shape[:1], "bias")
     if p.int8:
-        yield from (Weight(f"{name}_scales", (1 if name == "out" else width,), "weight_scale") for name in ("q", "k", "v", "out"))
+        yield from (
+            Weight(f"{name}_scales", (1 if name == "out" else width,), "weight_scale")
+            for name in ("q", "k", "v", "out")
+        )
 
 
 def recurrent(gates: int, bias_rows: int) -> Layout:

@@ -44,7 +44,9 @@ class Runner(ABC):
             self.reset()
             states = initial_states if self.model.states else []
             for case in sequence:
-                outputs = self.infer([_fit(array, port) for array, port in zip(case + states, self.model.inputs, strict=True)])
+                outputs = self.infer(
+                    [_fit(array, port) for array, port in zip(case + states, self.model.inputs, strict=True)]
+                )
                 visible = len(outputs) - self.model.states
                 results.append(outputs[:visible])
                 states = outputs[visible:]

@@ -39,7 +39,11 @@ class NcnnRunner(Runner):
             raise Refused("the weights do not load")
 
     def ports(self) -> tuple[list[Port], list[Port]]:
-        names = (self.net.input_indexes(), self.net.output_indexes()) if self.is_binary else (self.net.input_names(), self.net.output_names())
+        names = (
+            (self.net.input_indexes(), self.net.output_indexes())
+            if self.is_binary
+            else (self.net.input_names(), self.net.output_names())
+        )
         inputs, outputs = ([Port(str(name), None, "float32") for name in side] for side in names)
         return inputs, outputs
 

@@ -17,7 +17,11 @@ _PROVIDERS = ["CPUExecutionProvider"]
 
 def _names_used(node: Any) -> list[str]:
     nested = [attr.g for attr in node.attribute if attr.HasField("g")]
-    return [*node.input, *(name for graph in nested for inner in graph.node for name in _names_used(inner)), *(output.name for graph in nested for output in graph.output)]
+    return [
+        *node.input,
+        *(name for graph in nested for inner in graph.node for name in _names_used(inner)),
+        *(output.name for graph in nested for output in graph.output),
+    ]
 
 
 def _port(node: Any) -> Port:
@@ -33,7 +37,9 @@ class OnnxRunner(Runner):
         options.log_severity_level = 4
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         self.options = options
-        self.session = self._open_edited() if model.is_cut else onnxruntime.InferenceSession(model.path, options, _PROVIDERS)
+        self.session = (
+            self._open_edited() if model.is_cut else onnxruntime.InferenceSession(model.path, options, _PROVIDERS)
+        )
 
     def _open_edited(self) -> Any:
         """The model between the tensors that the plan names, and for inputs of any size."""
@@ -47,11 +53,22 @@ class OnnxRunner(Runner):
                 wanted.update(_names_used(node))
                 node.output[:] = [f"{name} (replaced)" if name in fed else name for name in node.output]
                 kept.append(node)
-        inputs = [onnx.helper.make_tensor_value_info(port.name, onnx.helper.np_dtype_to_tensor_dtype(np.dtype(port.dtype)), None) for port in self.model.inputs]
+        inputs = [
+            onnx.helper.make_tensor_value_info(
+                port.name, onnx.helper.np_dtype_to_tensor_dtype(np.dtype(port.dtype)), None
+            )
+            for port in self.model.inputs
+        ]
         outputs = [onnx.ValueInfoProto(name=name) for name in dict.fromkeys(self.model.outputs)]
-        proto.graph.CopyFrom(onnx.helper.make_graph(kept[::-1], graph.name, inputs, outputs, [item for item in graph.initializer if item.name not in fed]))
+        proto.graph.CopyFrom(
+            onnx.helper.make_graph(
+                kept[::-1], graph.name, inputs, outputs, [item for item in graph.initializer if item.name not in fed]
+            )
+        )
         proto.ir_version = max(proto.ir_version, 4)  # from here on, weights need not be listed as inputs
-        self.options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(self.model.path.parent))
+        self.options.add_session_config_entry(
+            "session.model_external_initializers_file_folder_path", str(self.model.path.parent)
+        )
         return onnxruntime.InferenceSession(proto.SerializeToString(), self.options, _PROVIDERS)
 
     def ports(self) -> tuple[list[Port], list[Port]]:
@@ -59,10 +76,16 @@ class OnnxRunner(Runner):
 
     def infer(self, inputs: Case) -> Case:
         declared = {node.name: node.shape for node in self.session.get_inputs()}
-        pairs = [pair for port, array in zip(self.model.inputs, inputs) for pair in zip(declared.get(port.name, ()), array.shape)]
+        pairs = [
+            pair
+            for port, array in zip(self.model.inputs, inputs)
+            for pair in zip(declared.get(port.name, ()), array.shape)
+        ]
         if self.model.may_resize and any(isinstance(size, int) and size != actual for size, actual in pairs):
             self.session = self._open_edited()
-        return self.session.run(list(self.model.outputs), {port.name: array for port, array in zip(self.model.inputs, inputs)})
+        return self.session.run(
+            list(self.model.outputs), {port.name: array for port, array in zip(self.model.inputs, inputs)}
+        )
 
 
 load = OnnxRunner

@@ -27,7 +27,11 @@ def _port(output: Any, is_result: bool) -> Port:
     node = output.get_node().input_value(0).get_node() if is_result else output.get_node()
     shape = output.get_partial_shape()
     sizes = None if shape.rank.is_dynamic else tuple(size.get_length() if size.is_static else "?" for size in shape)
-    name = node.friendly_name if node.friendly_name in output.get_names() or not output.get_names() else output.get_any_name()
+    name = (
+        node.friendly_name
+        if node.friendly_name in output.get_names() or not output.get_names()
+        else output.get_any_name()
+    )
     return Port(name, sizes, np.dtype(output.get_element_type().to_dtype()).name)
 
 
@@ -48,7 +52,11 @@ class OpenVinoRunner(Runner):
         ports = [(layer, index, port) for layer in layers for index, port in enumerate(layer.outputs())]
         matches = [result.input_value(0) for result in self.net.get_results() if name in result.output(0).get_names()]
         matches += [port for _, _, port in ports if name in port.get_names()]
-        matches += [port for layer, index, port in ports if name == layer.friendly_name + (f".{index}" if len(layer.outputs()) > 1 else "")]
+        matches += [
+            port
+            for layer, index, port in ports
+            if name == layer.friendly_name + (f".{index}" if len(layer.outputs()) > 1 else "")
+        ]
         if not matches:
             raise Refused(f'it has no tensor "{name}"')
         return matches[0]
@@ -72,7 +80,9 @@ class OpenVinoRunner(Runner):
 
     def infer(self, inputs: Case) -> Case:
         shapes = [openvino.PartialShape(list(array.shape)) for array in inputs]
-        if self.model.may_resize and not all(port.get_partial_shape().compatible(shape) for port, shape in zip(self.net.inputs, shapes, strict=True)):
+        if self.model.may_resize and not all(
+            port.get_partial_shape().compatible(shape) for port, shape in zip(self.net.inputs, shapes, strict=True)
+        ):
             self.net.reshape(dict(enumerate(shapes)))
             self.request = None
         if self.request is None:

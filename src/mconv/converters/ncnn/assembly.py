@@ -45,12 +45,18 @@ def assemble(drafts: Sequence[Draft], outputs: Sequence[tuple[str, Blob]]) -> tu
     """The layers, and the names that the inputs and then the outputs got."""
     drafts = _needed(drafts, [blob for _, blob in outputs])
     blob_names, layer_names = Names(), Names()
-    names = {draft.outputs[0]: blob_names.claim(legal_name(draft.outputs[0].wish, _LONGEST_NAME)) for draft in drafts if draft.kind == "Input"}
+    names = {
+        draft.outputs[0]: blob_names.claim(legal_name(draft.outputs[0].wish, _LONGEST_NAME))
+        for draft in drafts
+        if draft.kind == "Input"
+    }
     port_names = list(names.values())
     readers = Counter(blob for draft in drafts for blob in draft.inputs)
     exits: dict[Blob, list[str]] = {}
     for wish, blob in outputs:
-        is_input_itself = names.get(blob) == wish and not readers[blob] and [other for _, other in outputs].count(blob) == 1
+        is_input_itself = (
+            names.get(blob) == wish and not readers[blob] and [other for _, other in outputs].count(blob) == 1
+        )
         port_names.append(wish if is_input_itself else blob_names.claim(legal_name(wish, _LONGEST_NAME)))
         exits.setdefault(blob, []).append(port_names[-1])
 
@@ -58,7 +64,11 @@ def assemble(drafts: Sequence[Draft], outputs: Sequence[tuple[str, Blob]]) -> tu
     branches: dict[Blob, list[str]] = {}
 
     def add(kind: str, wish: str, inputs: list[str], made: list[str], params: dict[str, Any]) -> Layer:
-        layers.append(Layer(kind, layer_names.claim(legal_name(wish)), inputs, made, params=with_defaults(KNOWN_TYPES[kind], params)))
+        layers.append(
+            Layer(
+                kind, layer_names.claim(legal_name(wish)), inputs, made, params=with_defaults(KNOWN_TYPES[kind], params)
+            )
+        )
         return layers[-1]
 
     for draft in drafts:
@@ -67,7 +77,9 @@ def assemble(drafts: Sequence[Draft], outputs: Sequence[tuple[str, Blob]]) -> tu
         for blob in draft.outputs:
             leaving = exits.get(blob, [])
             is_only_output = len(leaving) == 1 and not readers[blob]
-            name = names.get(blob) or (leaving[0] if is_only_output else blob_names.claim(legal_name(blob.wish or draft.wish)))
+            name = names.get(blob) or (
+                leaving[0] if is_only_output else blob_names.claim(legal_name(blob.wish or draft.wish))
+            )
             layer.outputs.append(name)
             branches[blob] = [name]
             # A blob may feed one layer only, and is gone afterwards.

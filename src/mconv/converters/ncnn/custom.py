@@ -46,7 +46,9 @@ class CustomLayer:
         if op == "Where":
             return self._b.where(*operands)
         if op not in _ELEMENTWISE:
-            raise Unsupported(f'its plugin applies "{op}", which is not one of Where, {", ".join(sorted(_ELEMENTWISE))}')
+            raise Unsupported(
+                f'its plugin applies "{op}", which is not one of Where, {", ".join(sorted(_ELEMENTWISE))}'
+            )
         return self._b.apply(op, *operands)
 
     def reshape(self, x: Any, shape: Sequence[Any]) -> Any:
@@ -72,7 +74,11 @@ class CustomLayer:
         return self._b.unsqueeze(matmul(self._b, self._b.squeeze(left, 0), self._b.squeeze(right, 0)), 0)
 
 
-def ncnn_layer(name: str, params: dict[int, Any] | None = None, weights: Callable[[dict[int, Any]], Sequence[tuple[Sequence[int], bool]]] | None = None) -> Callable[[_Lowering], _Lowering]:
+def ncnn_layer(
+    name: str,
+    params: dict[int, Any] | None = None,
+    weights: Callable[[dict[int, Any]], Sequence[tuple[Sequence[int], bool]]] | None = None,
+) -> Callable[[_Lowering], _Lowering]:
     """Registers a function `(layer, *inputs) -> outputs` as the meaning of the custom layer `name`.
 
     `params` gives each param id its default, and so its type. `weights` gets the params and lists
@@ -96,7 +102,9 @@ def ncnn_layer(name: str, params: dict[int, Any] | None = None, weights: Callabl
             except Exception as error:
                 raise Unsupported(f"its plugin failed: {error!r}") from error
 
-        declared = {number: Param(number, str(number), _type_of(default), default) for number, default in (params or {}).items()}
+        declared = {
+            number: Param(number, str(number), _type_of(default), default) for number, default in (params or {}).items()
+        }
         KNOWN_TYPES[name] = LayerType(name, layer_type(name).params | declared, arrays)
         READERS[name] = read
         return lowering

@@ -38,7 +38,11 @@ def _divide(a: Any, b: Any) -> Any:
 
 
 def _floor_divide(a: Any, b: Any) -> Any:
-    return a // b if isinstance(b, Sym) else (_truncate if isinstance(a, int) and isinstance(b, int) else math.floor)(_divide(a, b))
+    return (
+        a // b
+        if isinstance(b, Sym)
+        else (_truncate if isinstance(a, int) and isinstance(b, int) else math.floor)(_divide(a, b))
+    )
 
 
 _SYMBOLIC: dict[str, tuple[int, Callable[..., Any]]] = {
@@ -97,7 +101,10 @@ class Formula(Generic[_Blob]):
     def __init__(self, first: _Blob, shape: Shape, measures: Mapping[Dim, tuple[_Blob, str, int]]) -> None:
         self.blobs = [first]
         self._measures = measures
-        self._own = {dims.split_offset(size)[0]: (first, letter, dims.split_offset(size)[1]) for letter, size in named_sizes(shape).items()}
+        self._own = {
+            dims.split_offset(size)[0]: (first, letter, dims.split_offset(size)[1])
+            for letter, size in named_sizes(shape).items()
+        }
 
     def spell(self, sizes: Sequence[Dim]) -> str:
         text = ",".join(map(self._size, sizes))
@@ -117,7 +124,10 @@ class Formula(Generic[_Blob]):
         elif atom := core.atom:
             text = self._atom(atom)
         else:
-            terms = [[self._size(dims.from_atom(atom)) for atom in monomial] + [str(factor)] * (factor != 1) for monomial, factor in core.terms.items()]
+            terms = [
+                [self._size(dims.from_atom(atom)) for atom in monomial] + [str(factor)] * (factor != 1)
+                for monomial, factor in core.terms.items()
+            ]
             text = _nested("+", [_nested("*", factors) for factors in terms])
         return f"+({text},{offset})" if offset else text
 

@@ -21,7 +21,11 @@ _REWRITTEN = (
 
 
 def _is_rewritten(layer: Layer, inputs: Sequence[Value]) -> bool:
-    if layer.params.get("int8") or layer.params["_feature_mask"] or (layer.kind != "Split" and any(x.dtype != "float32" for x in inputs)):
+    if (
+        layer.params.get("int8")
+        or layer.params["_feature_mask"]
+        or (layer.kind != "Split" and any(x.dtype != "float32" for x in inputs))
+    ):
         return False
     if layer.kind == "BinaryOp":
         return layer.operation in (0, 2)
@@ -35,7 +39,10 @@ def keep_as_is(b: Builder, layer: Layer, inputs: Sequence[Value], results: Seque
     if _is_rewritten(layer, inputs):
         return results
     arrays = weights.layout(layer) or []
-    stored = [b.const(tensor.astype("float32") if is_float(tensor.dtype) else tensor) for tensor in (layer.weights[array.name] for array in arrays)]
+    stored = [
+        b.const(tensor.astype("float32") if is_float(tensor.dtype) else tensor)
+        for tensor in (layer.weights[array.name] for array in arrays)
+    ]
     rounded = [slot for slot, array in enumerate(arrays, len(inputs)) if array.role in ("weight", "table")]
     types = [(value.shape, value.dtype) for value in results[: len(layer.outputs)]]
     kept = b.node("Native", *inputs, *stored, kept=Kept(layer, list(types), rounded))

@@ -120,12 +120,20 @@ def _typed(param: Param, value: Any) -> Any:
         return tuple(map(int, value))
     if param.type == "[float]" and isinstance(value, list):
         if len({type(item) for item in value if item}) > 1:
-            raise ValueError(f"its param {param.id} mixes integers and floats, which ncnn misreads; write all with a point")
+            raise ValueError(
+                f"its param {param.id} mixes integers and floats, which ncnn misreads; write all with a point"
+            )
         return tuple(_as_float(item, from_bits=param.name == "mask") for item in value)
     # ncnn falls back on the default here, or misreads the value, depending on its release.
     if value == param.default or (value == "inf" and param.default == FLOAT_MAX):
         return param.default
-    wanted = {"int": "an integer", "float": "a number", "text": "a string", "[int]": "an array of integers", "[float]": "an array"}
+    wanted = {
+        "int": "an integer",
+        "float": "a number",
+        "text": "a string",
+        "[int]": "an array of integers",
+        "[float]": "an array",
+    }
     raise ValueError(f"its param {param.id} ({param.name}) must be {wanted[param.type]}, but is {value}")
 
 
@@ -197,7 +205,9 @@ def _parse_binary(path: Path, data: bytes) -> Net:
             while (key := next(words)) != _END_OF_PARAMS:
                 if key <= _STRING_IDS:
                     length = next(words)
-                    layer.written[_STRING_IDS - key] = np.array(_take(words, (length + 3) // 4), "<i4").tobytes()[:length].decode(errors="replace")
+                    layer.written[_STRING_IDS - key] = (
+                        np.array(_take(words, (length + 3) // 4), "<i4").tobytes()[:length].decode(errors="replace")
+                    )
                 elif key <= _ARRAY_IDS:
                     layer.written[_ARRAY_IDS - key] = [*map(Bits, _take(words, next(words)))]
                 else:
@@ -226,7 +236,10 @@ def format_net(layers: Sequence[Layer], as_written: bool = False) -> bytes:
 def _needed_settings(layer: Layer) -> dict[int, Any]:
     settings = {}
     for number, param in KNOWN_TYPES[layer.kind].params.items():
-        value, convert = layer.params[param.name], float if "float" in param.type else str if param.type == "text" else int
+        value, convert = (
+            layer.params[param.name],
+            float if "float" in param.type else str if param.type == "text" else int,
+        )
         if value != (layer.params[param.follows] if param.follows else param.default):
             settings[number] = [*map(convert, value)] if param.type.startswith("[") else convert(value)
     return settings
@@ -236,7 +249,10 @@ def _written_settings(layer: Layer) -> dict[int, Any]:
     """A binary file does not say which numbers are floats, so the layer table must."""
     declared = KNOWN_TYPES[layer.kind].params if layer.kind in KNOWN_TYPES else {}
     floats = {number for number, param in declared.items() if "float" in param.type and param.name != "mask"}
-    return {number: _typed(declared[number], value) if number in floats else value for number, value in layer.written.items()}
+    return {
+        number: _typed(declared[number], value) if number in floats else value
+        for number, value in layer.written.items()
+    }
 
 
 def _format_setting(number: int, value: Any) -> str:

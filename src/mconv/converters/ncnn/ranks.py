@@ -58,14 +58,23 @@ def infer_ranks(layers: Sequence[Layer], constants: set[str]) -> dict[str, int]:
     for layer in usable:
         varying = [blob for blob in layer.inputs if leader(blob) not in constants]
         if layer.kind in _KEEP_RANK or (layer.kind == "BinaryOp" and len({*map(leader, varying)}) == 1):
-            joined = varying if layer.kind == "BinaryOp" else layer.inputs if layer.kind in _JOIN_ALL_INPUTS else layer.inputs[:1]
+            joined = (
+                varying
+                if layer.kind == "BinaryOp"
+                else layer.inputs
+                if layer.kind in _JOIN_ALL_INPUTS
+                else layer.inputs[:1]
+            )
             for blob in joined[1:] + layer.outputs if joined else ():
                 if leader(blob) != leader(joined[0]):
                     leaders[leader(blob)] = leader(joined[0])
     ranks: dict[str, int] = {}
     for layer in usable:
         stated = _input_ranks(layer)
-        known = [*zip(layer.inputs, stated + stated[-1:] * len(layer.inputs)), *((blob, _output_rank(layer)) for blob in layer.outputs[:1])]
+        known = [
+            *zip(layer.inputs, stated + stated[-1:] * len(layer.inputs)),
+            *((blob, _output_rank(layer)) for blob in layer.outputs[:1]),
+        ]
         for blob, rank in known:
             if rank:
                 ranks.setdefault(leader(blob), rank)

@@ -29,7 +29,20 @@ READERS: dict[str, Callable[..., Value | Sequence[Value]]] = {}
 reads = registrar(READERS)
 
 # These pass their input on without looking at it, so integers may go through them.
-_MOVERS = ("Split", "Noop", "DeepCopy", "Crop", "Slice", "Reshape", "Flatten", "Squeeze", "ExpandDims", "Concat", "Permute", "Packing")
+_MOVERS = (
+    "Split",
+    "Noop",
+    "DeepCopy",
+    "Crop",
+    "Slice",
+    "Reshape",
+    "Flatten",
+    "Squeeze",
+    "ExpandDims",
+    "Concat",
+    "Permute",
+    "Packing",
+)
 _TAKE_INT8 = ("Convolution", "ConvolutionDepthWise", "InnerProduct", "Cast", "Padding", "ReLU", "Clip", *_MOVERS)
 _TAKE_INT32 = ("Embed", "Dequantize", "Requantize")
 
@@ -50,7 +63,9 @@ class NcnnSource(Source):
         caching = [layer for layer in self.layers if layer.params.get("has_cache")]
         self.caches = {blob for layer in caching for blob in layer.inputs[-2:] + layer.outputs[1:]}
         if caching:
-            self.notes.append("caches are (heads, tokens, size) and start with 0 tokens; ncnn keeps them in a layout of its own, so they are not compared")
+            self.notes.append(
+                "caches are (heads, tokens, size) and start with 0 tokens; ncnn keeps them in a layout of its own, so they are not compared"
+            )
         self.stated = selection.shapes_of(self.input_names)
         if weightless:
             weights.attach_placeholders(self.net)
@@ -60,7 +75,11 @@ class NcnnSource(Source):
     def _loose_ends(self) -> list[str]:
         """Blobs that nothing uses. ncnn's tools leave unused Split branches, which are not outputs."""
         used = {blob for layer in self.net.layers for blob in layer.inputs}
-        loose = [blob for blob in dict.fromkeys(blob for layer in self.net.layers for blob in layer.outputs) if blob not in used]
+        loose = [
+            blob
+            for blob in dict.fromkeys(blob for layer in self.net.layers for blob in layer.outputs)
+            if blob not in used
+        ]
         results = [blob for blob in loose if self.producers[blob].kind not in ("Split", "Input", "MemoryData")]
         return results or [blob for blob in loose if self.producers[blob].kind != "Input"] or loose
 
@@ -75,7 +94,11 @@ class NcnnSource(Source):
     def _input_names(self) -> list[str]:
         """Unused inputs stay, unless the graph is cut at its inputs."""
         layers = self.layers if self.selection.inputs else self.net.layers
-        return list(dict.fromkeys([*self.selection.inputs, *(blob for layer in layers if layer.kind == "Input" for blob in layer.outputs)]))
+        return list(
+            dict.fromkeys(
+                [*self.selection.inputs, *(blob for layer in layers if layer.kind == "Input" for blob in layer.outputs)]
+            )
+        )
 
     def _distrust_weights_after(self, opaque: Layer) -> None:
         later = [layer for layer in self.layers if layer.number > opaque.number and weights.layout(layer)]
@@ -96,22 +119,35 @@ class NcnnSource(Source):
 
     def stated_ports(self) -> tuple[list[Port], list[Port]]:
         integers = self._integer_blobs()
-        inputs = [Port(name, self._hint(name) or None, "int32" if name in integers else "float32") for name in self.input_names]
+        inputs = [
+            Port(name, self._hint(name) or None, "int32" if name in integers else "float32")
+            for name in self.input_names
+        ]
         return inputs, [Port(name, None, "float32") for name in self.output_names]
 
     def _hint(self, name: str) -> StatedShape:
         layer = self.producers[name]
-        return tuple(size if size > 0 else "?" for size in blob_shape(layer)) if layer.kind == "Input" and layer.params else ()
+        return (
+            tuple(size if size > 0 else "?" for size in blob_shape(layer))
+            if layer.kind == "Input" and layer.params
+            else ()
+        )
 
     def _make_inputs(self, graph: Graph, sizes: Mapping[str, Dim], obstacles: Obstacles) -> None:
-        ranks = infer_ranks(self.net.layers, {layer.outputs[0] for layer in self.net.layers if layer.kind == "MemoryData" and layer.outputs})
+        ranks = infer_ranks(
+            self.net.layers,
+            {layer.outputs[0] for layer in self.net.layers if layer.kind == "MemoryData" and layer.outputs},
+        )
         integers = graph.table_rows = self._integer_blobs()
         for index, name in enumerate(self.input_names):
             hint = self._hint(name)
             stated = self.stated.get(name) or (1, *"?" * (len(hint) or ranks.get(name, 0)))
             if name in self.stated and not (2 <= len(stated) <= 5 and (stated[0] == 1 or isinstance(stated[0], str))):
                 shown = ",".join(map(str, stated))
-                raise UsageError(f'the shape {shown} of "{name}" is not a batch of 1 followed by 1 to 4 sizes', f"write {name}=1,{shown}" if len(stated) < 5 else "ncnn runs one sample at a time")
+                raise UsageError(
+                    f'the shape {shown} of "{name}" is not a batch of 1 followed by 1 to 4 sizes',
+                    f"write {name}=1,{shown}" if len(stated) < 5 else "ncnn runs one sample at a time",
+                )
             if len(stated) == 1:
                 obstacles.add(self.producers[name].origin, f'nothing tells the rank of "{name}"')
                 obstacles.need_shapes = True
@@ -122,7 +158,11 @@ class NcnnSource(Source):
                 shape = (shape[0], dims.substitute(dims.symbol(f"past{index}", low=0), sizes), shape[2])
             graph.inputs.append(Value((1, *shape), "int32" if name in integers else "float32", name))
             if len(hint) == len(shape):
-                graph.size_hints |= {symbol: size for symbol, size in zip(map(dims.name_of, shape), hint) if symbol and isinstance(size, int)}
+                graph.size_hints |= {
+                    symbol: size
+                    for symbol, size in zip(map(dims.name_of, shape), hint)
+                    if symbol and isinstance(size, int)
+                }
 
     def _integer_blobs(self) -> dict[str, int]:
         """With the number of rows of the table that each picks from, or 0."""
@@ -148,14 +188,18 @@ class NcnnSource(Source):
                 if all(blob in values for blob in layer.inputs):
                     inputs = [values[blob] for blob in layer.inputs]
                     results = _lower_layer(b, layer, inputs)
-                    for blob, value in zip(layer.outputs, keep_as_is(b, layer, inputs, results) if self.target == "ncnn" else results):
+                    for blob, value in zip(
+                        layer.outputs, keep_as_is(b, layer, inputs, results) if self.target == "ncnn" else results
+                    ):
                         value.name = value.name or blob
                         values.setdefault(blob, value)
                     continue
             obstacles.stop_at(map(values.get, layer.inputs) if has_inputs else ())
         exits = [(name, values[name]) for name in self.output_names if name in values]
         obstacles.stop_at(value for _, value in exits if has_inputs)
-        graph.outputs = [Output(name, b.cast(value, "float32") if value.dtype == "int8" else value) for name, value in exits]
+        graph.outputs = [
+            Output(name, b.cast(value, "float32") if value.dtype == "int8" else value) for name, value in exits
+        ]
         return graph, obstacles
 
     def _require_sound(self, layer: Layer) -> None:
@@ -176,13 +220,21 @@ class NcnnSource(Source):
         groups = pinned_symbols(graph)
         fitting = SizeFinder(graph).trials(1) if groups else [{}]
         if not fitting:
-            raise ModelError(f"mconv finds no input size that fits {self.path.name}", "state the size with --input-shape")
+            raise ModelError(
+                f"mconv finds no input size that fits {self.path.name}", "state the size with --input-shape"
+            )
         pinned = frozenset().union(*groups)
         if confirmed := {name: hints[name] for name in pinned if name in hints and hints[name] == fitting[0][name]}:
             return dict(confirmed)
         if any(len(group) > 1 for group in groups):
-            example = " ".join(f"--input-shape {value.name}=" + ",".join(str(dims.substitute(dim, fitting[0])) for dim in value.shape) for value in graph.inputs)
-            raise ModelError(f"{self.path.name} takes one input size only, but its layers do not tell which", f"state it; one that fits is {example}")
+            example = " ".join(
+                f"--input-shape {value.name}=" + ",".join(str(dims.substitute(dim, fitting[0])) for dim in value.shape)
+                for value in graph.inputs
+            )
+            raise ModelError(
+                f"{self.path.name} takes one input size only, but its layers do not tell which",
+                f"state it; one that fits is {example}",
+            )
         return {}
 
     def advice(self, obstacles: Obstacles) -> str:
@@ -195,7 +247,9 @@ def _lower_layer(b: Builder, layer: Layer, inputs: list[Value]) -> Sequence[Valu
         raise Unsupported("mconv cannot convert this type of layer")
     require_inputs(READERS[layer.kind], len(inputs))
     for value in inputs[: None if layer.kind != "Crop" else 1]:
-        if (value.dtype == "int8" and layer.kind not in _TAKE_INT8) or (value.dtype == "int32" and layer.kind not in _TAKE_INT32 + _MOVERS):
+        if (value.dtype == "int8" and layer.kind not in _TAKE_INT8) or (
+            value.dtype == "int32" and layer.kind not in _TAKE_INT32 + _MOVERS
+        ):
             raise Unsupported(f"it would read {value.dtype} data as floats")
     results = READERS[layer.kind](b, layer, *inputs)
     results = [results] if isinstance(results, Value) else results

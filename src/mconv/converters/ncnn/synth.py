@@ -32,7 +32,20 @@ _NARROW_LOSS = 2.0
 _LOGIT_SPREAD = 0.25  # keeps a softmax or sigmoid from saturating
 _PEAK_OVER_SPREAD = 4.0  # where int8 clips
 _SQUASHING = ("Softmax", "Sigmoid", "TanH", "DetectionOutput")
-_PASSING = ("Split", "Permute", "Reshape", "Flatten", "Concat", "Dropout", "Noop", "Squeeze", "ExpandDims", "Slice", "Crop", "BinaryOp")
+_PASSING = (
+    "Split",
+    "Permute",
+    "Reshape",
+    "Flatten",
+    "Concat",
+    "Dropout",
+    "Noop",
+    "Squeeze",
+    "ExpandDims",
+    "Slice",
+    "Crop",
+    "BinaryOp",
+)
 _NORMALIZING = ("LayerNorm", "GroupNorm", "InstanceNorm", "RMSNorm", "MVN", "Embed", "MemoryData")
 _GATED = ("Swish", "HardSwish", "GELU", "Mish", "Clip")
 
@@ -72,7 +85,9 @@ class _Synthesizer:
         self.logits: set[str] = set()
         self.gated: set[str] = set()
         for layer in reversed(layers):
-            if layer.kind in _GATED or (layer.kind in ("Split", "BinaryOp", "BatchNorm", "Scale") and not self.gated.isdisjoint(layer.outputs)):
+            if layer.kind in _GATED or (
+                layer.kind in ("Split", "BinaryOp", "BatchNorm", "Scale") and not self.gated.isdisjoint(layer.outputs)
+            ):
                 self.gated.update(layer.inputs)
             if layer.kind in _SQUASHING or (layer.kind in _PASSING and self.logits.issuperset(layer.outputs)):
                 self.logits.update(layer.inputs)
@@ -93,9 +108,19 @@ class _Synthesizer:
             spreads = {name: self._weight_spread(layer, other, size, spread) for name, other in by_name.items()}
             seed = (self.seed, layer.number, index)
             if weight.role == "weight_scale":
-                tensor: Tensor = Held(np.full(weight.shape, 127 / _PEAK_OVER_SPREAD / spreads[weight.name.removesuffix("_scales")], "float32"))
+                tensor: Tensor = Held(
+                    np.full(
+                        weight.shape, 127 / _PEAK_OVER_SPREAD / spreads[weight.name.removesuffix("_scales")], "float32"
+                    )
+                )
             elif weight.role == "blob_scale":
-                tensor = Held(np.full(weight.shape, 127 / _PEAK_OVER_SPREAD / (_size(output) if weight.name == "output_scale" else size), "float32"))
+                tensor = Held(
+                    np.full(
+                        weight.shape,
+                        127 / _PEAK_OVER_SPREAD / (_size(output) if weight.name == "output_scale" else size),
+                        "float32",
+                    )
+                )
             elif f"{weight.name}_scales" in by_name:
                 tensor = _random(weight, seed, 0, 127 / _PEAK_OVER_SPREAD, "int8")
             elif weight.role in ("gain", "slope"):
@@ -113,7 +138,9 @@ class _Synthesizer:
         if "kernel_w" in layer.params:
             inputs = math.prod(weight.shape[1:])
             if layer.kind.startswith("Deconvolution"):  # only some taps meet each output
-                inputs = max(inputs // math.prod(value for name, value in layer.params.items() if name.startswith("stride_")), 1)
+                inputs = max(
+                    inputs // math.prod(value for name, value in layer.params.items() if name.startswith("stride_")), 1
+                )
         elif layer.kind == "Gemm":
             inputs = layer.k
         # With few channels, most draws lose a little of the signal, and a few lucky ones make up the mean.
@@ -167,7 +194,9 @@ def synthesize(source: Path, target: Path, selection: Selection, seed: int) -> t
         if layer.problem and layer.kind in KNOWN_TYPES:
             obstacles.add(layer.origin, layer.problem)
         elif arrays is None:
-            net.notes += [note for note in [f"the custom layer {layer.kind} is taken to have no weights"] if note not in net.notes]
+            net.notes += [
+                note for note in [f"the custom layer {layer.kind} is taken to have no weights"] if note not in net.notes
+            ]
         with obstacles.at(layer.origin):
             synthesizer.fill(layer, arrays or [])
     if obstacles:
@@ -185,7 +214,10 @@ def _with_hints(net: Net, selection: Selection) -> bytes:
     entries = {layer.outputs[0]: layer for layer in net.layers if layer.kind == "Input" and layer.outputs}
     for name, shape in selection.shapes_of(list(entries)).items():
         if not 2 <= len(shape) <= 5 or shape[0] != 1 or not all(isinstance(size, int) for size in shape):
-            raise UsageError(f'the shape of "{name}" must be a batch of 1 followed by 1 to 4 numbers', f"write it like {name}=1,3,224,224")
+            raise UsageError(
+                f'the shape of "{name}" must be a batch of 1 followed by 1 to 4 numbers',
+                f"write it like {name}=1,3,224,224",
+            )
         ids = {param.name: param.id for param in KNOWN_TYPES["Input"].params.values()}
         entries[name].written = {ids[letter]: size for letter, size in zip(AXIS_LETTERS[len(shape) - 1], shape[1:])}
     return format_net(net.layers, as_written=True)

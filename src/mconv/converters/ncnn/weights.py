@@ -42,7 +42,9 @@ def attach_placeholders(net: Net) -> None:
     """For looking at a graph whose weights are not at hand."""
     for layer in net.layers:
         for weight in layout(layer) or ():
-            layer.weights[weight.name] = Computed(weight.shape, "float32", lambda shape=weight.shape: np.ones(shape, "float32"))  # type: ignore[misc]
+            layer.weights[weight.name] = Computed(
+                weight.shape, "float32", lambda shape=weight.shape: np.ones(shape, "float32")
+            )  # type: ignore[misc]
 
 
 def attach(net: Net, path: Path) -> Layer | None:
@@ -65,7 +67,9 @@ def attach(net: Net, path: Path) -> Layer | None:
             raise
         return opaque
     if offset < size and opaque is None:
-        raise ModelError(f"{path} does not fit the graph: {size - offset:,} of its {size:,} bytes are left over", _OTHER_MODEL)
+        raise ModelError(
+            f"{path} does not fit the graph: {size - offset:,} of its {size:,} bytes are left over", _OTHER_MODEL
+        )
     return opaque if offset < size else None
 
 
@@ -100,7 +104,9 @@ def _locate(file: BinaryIO, path: Path, offset: int, weight: Weight) -> tuple[Te
 def write_array(file: BinaryIO, weight: Weight, tensor: Tensor) -> None:
     assert tensor.size == math.prod(weight.shape), f"{weight} cannot hold {tensor.shape}"
     # Older releases of ncnn would take bfloat16 for a table.
-    stored = tensor.compact if weight.tagged and tensor.compact.dtype in ("float16", "int8") else tensor.astype("float32")
+    stored = (
+        tensor.compact if weight.tagged and tensor.compact.dtype in ("float16", "int8") else tensor.astype("float32")
+    )
     if weight.tagged:
         file.write(_TAGS[stored.dtype].to_bytes(4, "little"))
     stored.write(file)

@@ -63,7 +63,9 @@ class Writer(Target):
         for index, value in enumerate(graph.inputs):
             with self.obstacles.at(f'input "{value.name}"'):
                 if index >= len(graph.inputs) - graph.states and not dims.is_static(value.shape):
-                    raise Unsupported("it is a state that starts empty or changes its size, and ncnn has no empty tensors")
+                    raise Unsupported(
+                        "it is a state that starts empty or changes its size, and ncnn has no empty tensors"
+                    )
                 entries.append(self._write_input(value, tables.get(value, 0)))
         if not self.obstacles:
             self.write_all()
@@ -72,14 +74,23 @@ class Writer(Target):
         for output in graph.outputs if not self.obstacles else ():
             with self.obstacles.at(f'output "{output.name}"'):
                 self._stem = output.name
-                exits.append((output.name, self.final.get(output.value) or self.blob(output.value, layout.natural(output.value.shape))))
+                exits.append(
+                    (
+                        output.name,
+                        self.final.get(output.value) or self.blob(output.value, layout.natural(output.value.shape)),
+                    )
+                )
         if not self.obstacles:
             self._describe_ports(entries, exits)
 
     def _write_input(self, value: Value, table_rows: int) -> Blob:
         shape = layout.entry(value.shape)
         # The outermost size that is set gives the rank, so a hint without it would mislead.
-        hint = {letter: size for letter, size in zip(AXIS_LETTERS[len(shape)], shape) if isinstance(size, int) and isinstance(shape[0], int)}
+        hint = {
+            letter: size
+            for letter, size in zip(AXIS_LETTERS[len(shape)], shape)
+            if isinstance(size, int) and isinstance(shape[0], int)
+        }
         self._stem = value.name
         blob = self.layer("Input", [], shape, **hint)
         blob.table_rows = table_rows
@@ -90,11 +101,14 @@ class Writer(Target):
         newer = {
             layer.kind if layer.kind in _NEWER_LAYERS else f"{layer.kind} 0={layer.operation}"
             for layer in self.layers
-            if layer.kind in _NEWER_LAYERS or layer.params.get("operation", 0) >= _FIRST_NEWER_OPERATION.get(layer.kind, math.inf)
+            if layer.kind in _NEWER_LAYERS
+            or layer.params.get("operation", 0) >= _FIRST_NEWER_OPERATION.get(layer.kind, math.inf)
         }
         if newer:
             self.graph.note(f"the model needs a release of ncnn after {_OLD_RELEASE}, for {', '.join(sorted(newer))}")
-        wishes = [(value.name, value) for value in self.graph.inputs] + [(out.name, out.value) for out in self.graph.outputs]
+        wishes = [(value.name, value) for value in self.graph.inputs] + [
+            (out.name, out.value) for out in self.graph.outputs
+        ]
         ports = []
         for name, (wish, value), blob in zip(names, wishes, entries + [blob for _, blob in exits]):
             ports.append(port(name, blob.shape, "int32" if blob.table_rows else "float32"))
@@ -123,7 +137,15 @@ class Writer(Target):
 
     # Layers
 
-    def layer(self, kind: str, inputs: Sequence[Blob], shape: Shape, weights: Mapping[str, Tensor] | None = None, /, **params: Any) -> Blob:
+    def layer(
+        self,
+        kind: str,
+        inputs: Sequence[Blob],
+        shape: Shape,
+        weights: Mapping[str, Tensor] | None = None,
+        /,
+        **params: Any,
+    ) -> Blob:
         self.drafts.append(Draft(kind, self._stem, list(inputs), [], params, dict(weights or {})))
         return self.further_output(shape)
 
@@ -139,7 +161,16 @@ class Writer(Target):
                 self.measures.setdefault(core, (blob, letter, offset))
         return blob
 
-    def finish(self, node: Node, kind: str, inputs: Sequence[Blob], shape: Shape, weights: Mapping[str, Tensor] | None = None, /, **params: Any) -> Rewritten:
+    def finish(
+        self,
+        node: Node,
+        kind: str,
+        inputs: Sequence[Blob],
+        shape: Shape,
+        weights: Mapping[str, Tensor] | None = None,
+        /,
+        **params: Any,
+    ) -> Rewritten:
         """The layer that gives the result of `node`. A handler returns what this returns."""
         self.bind(node.y, self.layer(kind, inputs, shape, weights, **params))
         return None
@@ -155,8 +186,13 @@ class Writer(Target):
         """For a layer that takes one image: the same op on each sample of a batch."""
         count = static(node.x.shape[0], "the batch of a layer that ncnn runs on one sample")
         if count > _MOST_SAMPLES:
-            raise Unsupported(f"ncnn runs it on one sample, and its batch of {count} is above the limit of {_MOST_SAMPLES} copies")
-        columns = [self.b.split(value, count, 0) if value and slot in batched else [value] * count for slot, value in enumerate(node.inputs)]
+            raise Unsupported(
+                f"ncnn runs it on one sample, and its batch of {count} is above the limit of {_MOST_SAMPLES} copies"
+            )
+        columns = [
+            self.b.split(value, count, 0) if value and slot in batched else [value] * count
+            for slot, value in enumerate(node.inputs)
+        ]
         return self.b.concat([self.b.op(node.op, *inputs, **node.attrs) for inputs in zip(*columns)], 0)
 
     def formula(self, blob: Blob) -> Formula[Blob]:
@@ -209,18 +245,25 @@ class Writer(Target):
         numbers, count = self.row_numbers(value), self.views[value][0].table_rows
         assert numbers
         table = Computed((count, 1), "float32", lambda: np.arange(count))
-        return self.layer("Embed", [numbers], (*numbers.shape, 1), {"weight": table}, num_output=1, rows=count, weight_count=count)
+        return self.layer(
+            "Embed", [numbers], (*numbers.shape, 1), {"weight": table}, num_output=1, rows=count, weight_count=count
+        )
 
     def _constant(self, tensor: Tensor, shape: Shape) -> Blob:
         sizes: dict[str, Any] = dict(zip(AXIS_LETTERS[len(shape)], static_shape(shape, "a constant")))
         floats = tensor.astype("float32")
-        return self.layer("MemoryData", [], shape, {"data": floats}, untagged=int(floats.compact.dtype != "float16"), **sizes)
+        return self.layer(
+            "MemoryData", [], shape, {"data": floats}, untagged=int(floats.compact.dtype != "float16"), **sizes
+        )
 
     def _reshape(self, blob: Blob, shape: Shape) -> Blob:
         own = named_sizes(blob.shape)
         # From four axes to three, ncnn copies the packed count of channels instead of the real one.
         copied = {letter: size for letter, size in own.items() if (letter, len(blob.shape), len(shape)) != ("c", 4, 3)}
-        sizes: dict[str, Any] = {letter: size if isinstance(size, int) or copied.get(letter) != size else 0 for letter, size in zip(AXIS_LETTERS[len(shape)], shape)}
+        sizes: dict[str, Any] = {
+            letter: size if isinstance(size, int) or copied.get(letter) != size else 0
+            for letter, size in zip(AXIS_LETTERS[len(shape)], shape)
+        }
         dynamic = [letter for letter, size in sizes.items() if isinstance(size, Sym)]
         if dynamic:
             sizes[max(dynamic, key=lambda letter: dims.weight(sizes[letter]))] = -1

@@ -30,7 +30,9 @@ def load_model(path: Path) -> ModelProto:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             return ModelProto.FromString(_without_payloads(data, 0, len(data), "model"))
     except (DecodeError, IndexError, RecursionError):
-        raise ModelError(f"{path} is cut off or damaged: it is no whole ONNX file", "get the file again, in binary mode") from None
+        raise ModelError(
+            f"{path} is cut off or damaged: it is no whole ONNX file", "get the file again, in binary mode"
+        ) from None
 
 
 def _varint(data: mmap.mmap, at: int) -> tuple[int, int]:
@@ -70,7 +72,9 @@ def _without_payloads(data: mmap.mmap, start: int, end: int, kind: str) -> bytes
 
 def dtype_of(number: int) -> str:
     if number not in DTYPES:
-        name = TensorProto.DataType.Name(number).lower() if number in TensorProto.DataType.values() else f"number {number}"
+        name = (
+            TensorProto.DataType.Name(number).lower() if number in TensorProto.DataType.values() else f"number {number}"
+        )
         raise Unsupported(f"mconv does not handle the type {name}")
     return DTYPES[number]
 
@@ -91,7 +95,10 @@ def tensor_of(proto: TensorProto, model_path: Path) -> Tensor:
         tensor = Stored(path, int(entries.get("offset", 0)), shape, dtype)
         if not path.is_file():
             raise Unsupported(f'the data of "{proto.name}" lies in {path}, which is missing')
-        if int(entries.get("length", tensor.nbytes)) < tensor.nbytes or tensor.offset + tensor.nbytes > path.stat().st_size:
+        if (
+            int(entries.get("length", tensor.nbytes)) < tensor.nbytes
+            or tensor.offset + tensor.nbytes > path.stat().st_size
+        ):
             raise Unsupported(f'{path} has too few bytes for "{proto.name}"')
         return tensor
     if proto.HasField("raw_data"):

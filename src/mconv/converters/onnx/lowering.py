@@ -38,7 +38,9 @@ class Op:
         self.domain = "" if proto.domain == "ai.onnx" else proto.domain
         self.type = f"{self.domain}.{proto.op_type}" if self.domain else proto.op_type
         self.version = opsets.get(self.domain, 1)
-        given = {attr.name: outer_attrs.get(attr.ref_attr_name) if attr.ref_attr_name else attr for attr in proto.attribute}
+        given = {
+            attr.name: outer_attrs.get(attr.ref_attr_name) if attr.ref_attr_name else attr for attr in proto.attribute
+        }
         self.attrs = {name: attr for name, attr in given.items() if attr is not None}
         self.outer_attrs, self.unread = outer_attrs, set(self.attrs)
 
@@ -63,12 +65,20 @@ class Op:
         return any(self.proto.output[index : index + 1])
 
     def schema(self) -> Any:
-        return defs.get_schema(self.proto.op_type, self.version, self.domain) if defs.has(self.proto.op_type, self.version, self.domain) else None
+        return (
+            defs.get_schema(self.proto.op_type, self.version, self.domain)
+            if defs.has(self.proto.op_type, self.version, self.domain)
+            else None
+        )
 
     def require_all_read(self) -> None:
         declared = schema.attributes if self.unread and (schema := self.schema()) else {}
         for name in sorted(self.unread):
-            if name not in declared or not declared[name].default_value.type or _plain(declared[name].default_value) != self.get(name):
+            if (
+                name not in declared
+                or not declared[name].default_value.type
+                or _plain(declared[name].default_value) != self.get(name)
+            ):
                 raise Unsupported(f'mconv does not handle its attribute "{name}"')
 
 
@@ -89,7 +99,9 @@ def opsets_of(proto: ModelProto | FunctionProto) -> dict[str, int]:
 
 def captured_names(graph: GraphProto) -> list[str]:
     """What a nested graph takes from the graphs around it."""
-    own = {item.name for item in (*graph.input, *graph.initializer)} | {name for node in graph.node for name in node.output}
+    own = {item.name for item in (*graph.input, *graph.initializer)} | {
+        name for node in graph.node for name in node.output
+    }
     used = [*(name for node in graph.node for name in used_names(node)), *(output.name for output in graph.output)]
     return [name for name in dict.fromkeys(used) if name not in own]
 
@@ -119,7 +131,9 @@ class Reader(Builder):
     def lower(self, op: Op) -> dict[str, Any]:
         """The results of one node, whose inputs are among the visible values."""
         if not self.can_lower(op):
-            raise Unsupported("it is a custom op, which is no part of ONNX" if op.schema() is None else "mconv cannot convert this op")
+            raise Unsupported(
+                "it is a custom op, which is no part of ONNX" if op.schema() is None else "mconv cannot convert this op"
+            )
         inputs = [self.visible[name] if name else None for name in op.proto.input]
         function = self.functions.get((op.proto.domain, op.proto.op_type, op.proto.overload))
         if function is not None or op.type not in READERS:
@@ -137,18 +151,33 @@ class Reader(Builder):
 
     def _call(self, op: Op, function: FunctionProto, inputs: Sequence[Any]) -> list[Any]:
         schema = op.schema()
-        defaults = {name: attr.default_value for name, attr in schema.attributes.items() if attr.default_value.type} if schema else {}
+        defaults = (
+            {name: attr.default_value for name, attr in schema.attributes.items() if attr.default_value.type}
+            if schema
+            else {}
+        )
         attrs = defaults | {attr.name: attr for attr in function.attribute_proto} | op.attrs
         arguments = dict.fromkeys(function.input) | dict(zip(function.input, inputs))
         return self._lower_nested(function.node, arguments, function.output, op.opsets | opsets_of(function), attrs)  # type: ignore[operator]
 
-    def lower_graph(self, op: Op, graph: GraphProto, arguments: Sequence[Value], captured: Mapping[str, Any]) -> list[Value]:
+    def lower_graph(
+        self, op: Op, graph: GraphProto, arguments: Sequence[Value], captured: Mapping[str, Any]
+    ) -> list[Value]:
         """A graph that is an attribute of `op`."""
         known = {**captured, **{proto.name: self.tensor(proto) for proto in graph.initializer}}
         known |= {info.name: value for info, value in zip(graph.input, arguments, strict=True)}
-        return self._lower_nested(graph.node, known, [output.name for output in graph.output], op.opsets, op.outer_attrs)
+        return self._lower_nested(
+            graph.node, known, [output.name for output in graph.output], op.opsets, op.outer_attrs
+        )
 
-    def _lower_nested(self, nodes: Iterable[NodeProto], known: dict[str, Any], results: Iterable[str], opsets: Mapping[str, int], attrs: Mapping[str, AttributeProto]) -> list[Any]:
+    def _lower_nested(
+        self,
+        nodes: Iterable[NodeProto],
+        known: dict[str, Any],
+        results: Iterable[str],
+        opsets: Mapping[str, int],
+        attrs: Mapping[str, AttributeProto],
+    ) -> list[Any]:
         if self._depth > _DEEPEST_CALL:
             raise Unsupported("its functions call each other without end")
         outer, self.visible, self._depth = self.visible, ChainMap({}, known), self._depth + 1
@@ -157,7 +186,9 @@ class Reader(Builder):
                 try:
                     self.visible.update(self.lower(Op(node, opsets, attrs)))
                 except Unsupported as error:
-                    raise type(error)(f"{error} (inside it, at {node.op_type})" if self._depth == 1 else str(error)) from None
+                    raise type(error)(
+                        f"{error} (inside it, at {node.op_type})" if self._depth == 1 else str(error)
+                    ) from None
             return [self.visible.get(name) for name in results]
         finally:
             self.visible, self._depth = outer, self._depth - 1
@@ -170,12 +201,23 @@ def _standard_function(op: Op, inputs: Sequence[Value | None]) -> FunctionProto:
         attr.name = name
     if schema.has_function:
         versions = schema.function_opset_versions
-        return FunctionProto.FromString(schema.get_function_with_opset_version(max([v for v in versions if v <= op.version] or versions[:1])))
+        return FunctionProto.FromString(
+            schema.get_function_with_opset_version(max([v for v in versions if v <= op.version] or versions[:1]))
+        )
     versions = schema.context_dependent_function_opset_versions
-    types = [helper.make_tensor_type_proto(ELEMENT_TYPES[x.dtype], [dim if isinstance(dim, int) else None for dim in x.shape]) if x else TypeProto() for x in inputs]
+    types = [
+        helper.make_tensor_type_proto(
+            ELEMENT_TYPES[x.dtype], [dim if isinstance(dim, int) else None for dim in x.shape]
+        )
+        if x
+        else TypeProto()
+        for x in inputs
+    ]
     version = max([v for v in versions if v <= op.version] or versions[:1])
     try:
-        body = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), [proto.SerializeToString() for proto in types])
+        body = schema.get_context_dependent_function_with_opset_version(
+            version, node.SerializeToString(), [proto.SerializeToString() for proto in types]
+        )
     except (InferenceError, RuntimeError):
         body = b""
     if not body:

@@ -48,7 +48,11 @@ def save(model: ModelProto, weights: Mapping[str, Tensor], path: Path) -> list[P
         proto = TensorProto(name=name, dims=tensor.shape, data_type=ELEMENT_TYPES[tensor.dtype])
         if name in offsets:
             proto.data_location = TensorProto.EXTERNAL
-            for key, value in {"location": companion(path).name, "offset": offsets[name], "length": tensor.nbytes}.items():
+            for key, value in {
+                "location": companion(path).name,
+                "offset": offsets[name],
+                "length": tensor.nbytes,
+            }.items():
                 proto.external_data.add(key=key, value=str(value))
             pieces.append(field_header(_INITIALIZER_FIELD, proto.ByteSize()) + proto.SerializeToString())
         else:

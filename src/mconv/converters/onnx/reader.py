@@ -33,7 +33,9 @@ def _shape(info: ValueInfoProto) -> StatedShape | None:
     for dim in info.type.tensor_type.shape.dim:
         name = re.sub(r"\W+", "_", dim.dim_param) if dim.dim_param.lower() not in _PLACEHOLDERS else "?"
         # Exporters give height and width one name, and runtimes do not hold them to it.
-        sizes.append(dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else "?" if name in sizes else name)
+        sizes.append(
+            dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else "?" if name in sizes else name
+        )
     return tuple(sizes)
 
 
@@ -41,14 +43,24 @@ class OnnxSource(Source):
     def __init__(self, path: Path, selection: Selection) -> None:
         super().__init__(path, path, selection)
         if selection.weights:
-            raise UsageError("an ONNX file names its weights itself", "leave out --weights, and put the data file beside the model")
+            raise UsageError(
+                "an ONNX file names its weights itself", "leave out --weights, and put the data file beside the model"
+            )
         self.model = load_model(path)
         graph, self.opsets = self.model.graph, opsets_of(self.model)
         if not OLDEST_OPSET <= self.opsets.get("", OLDEST_OPSET) <= defs.onnx_opset_version():
-            hint = "raise it with onnx.version_converter" if self.opsets[""] < OLDEST_OPSET else "update the onnx package"
-            raise ModelError(f"{path} has opset {self.opsets['']}, and mconv reads {OLDEST_OPSET} to {defs.onnx_opset_version()}", hint)
+            hint = (
+                "raise it with onnx.version_converter" if self.opsets[""] < OLDEST_OPSET else "update the onnx package"
+            )
+            raise ModelError(
+                f"{path} has opset {self.opsets['']}, and mconv reads {OLDEST_OPSET} to {defs.onnx_opset_version()}",
+                hint,
+            )
         if not graph.output or graph.sparse_initializer:
-            raise ModelError(f"{path} has {'sparse weights' if graph.output else 'no outputs'}", "get or export the model again, with dense weights")
+            raise ModelError(
+                f"{path} has {'sparse weights' if graph.output else 'no outputs'}",
+                "get or export the model again, with dense weights",
+            )
         self.initializers = {proto.name: proto for proto in graph.initializer}
         self.infos = {info.name: info for info in (*graph.value_info, *graph.output, *graph.input)}
         self.producers = {name: index for index, node in enumerate(graph.node) for name in node.output if name}
@@ -56,7 +68,11 @@ class OnnxSource(Source):
             require_name(name, self.producers.keys() | self.infos.keys() | self.initializers.keys(), "tensor")
         self.output_names = list(selection.outputs) or [output.name for output in graph.output]
         self.order, used = self._needed_nodes()
-        own = [info.name for info in graph.input if info.name not in self.initializers and (info.name in used or not selection.inputs)]
+        own = [
+            info.name
+            for info in graph.input
+            if info.name not in self.initializers and (info.name in used or not selection.inputs)
+        ]
         self.input_names = list(dict.fromkeys([*selection.inputs, *own]))
         self.stated = selection.shapes_of(self.input_names)
 
@@ -65,7 +81,9 @@ class OnnxSource(Source):
         nodes, order, used = self.model.graph.node, {}, set(self.output_names)
 
         def makers(names: list[str]) -> Iterator[int]:
-            return (self.producers[name] for name in names if name in self.producers and name not in self.selection.inputs)
+            return (
+                self.producers[name] for name in names if name in self.producers and name not in self.selection.inputs
+            )
 
         inputs: dict[int, list[str]] = {}
         waiting = list(makers(self.output_names))
@@ -82,7 +100,9 @@ class OnnxSource(Source):
                 if earlier is None:
                     order[path.pop()] = True
                 elif earlier in path:
-                    raise ModelError(f"{self.path} is damaged: {self._origin(earlier)} depends on itself", "export the model again")
+                    raise ModelError(
+                        f"{self.path} is damaged: {self._origin(earlier)} depends on itself", "export the model again"
+                    )
                 else:
                     path.append(earlier)
         return list(order), used
@@ -95,7 +115,10 @@ class OnnxSource(Source):
         return [*map(self._origin, range(len(self.model.graph.node)))]
 
     def _tensors(self) -> list[TensorProto]:
-        return [*self.initializers.values(), *(attr.t for node in self.model.graph.node for attr in node.attribute if attr.HasField("t"))]
+        return [
+            *self.initializers.values(),
+            *(attr.t for node in self.model.graph.node for attr in node.attribute if attr.HasField("t")),
+        ]
 
     def files(self) -> list[Path]:
         found = {self.path: True}
@@ -118,13 +141,18 @@ class OnnxSource(Source):
         info = self.infos.get(name, ValueInfoProto())
         if info.type.WhichOneof("value") not in (None, "tensor_type"):
             raise Unsupported("it is no tensor")
-        stated, dtype = self.stated.get(name, _shape(info)), dtype_of(info.type.tensor_type.elem_type or TensorProto.FLOAT)
+        stated, dtype = (
+            self.stated.get(name, _shape(info)),
+            dtype_of(info.type.tensor_type.elem_type or TensorProto.FLOAT),
+        )
         if stated is None:
             raise NeedsShape("the file does not state its rank")
         return Value(input_shape(stated, axis_names(stated, index), sizes), _portable(dtype), name)
 
     def lower(self, sizes: Mapping[str, Dim]) -> tuple[Graph, Obstacles]:
-        metadata = {entry.key: entry.value for entry in self.model.metadata_props} | ({DOC_STRING: self.model.doc_string} if self.model.doc_string else {})
+        metadata = {entry.key: entry.value for entry in self.model.metadata_props} | (
+            {DOC_STRING: self.model.doc_string} if self.model.doc_string else {}
+        )
         graph, obstacles = Graph(metadata=metadata), Obstacles()
         b = Reader(graph, self.model, self.path)
         for index, name in enumerate(self.input_names):

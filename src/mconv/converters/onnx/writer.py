@@ -46,7 +46,10 @@ class Writer(SizeComputingTarget[str]):
             self.bind(value, self._port_name(value.name))
             self.inputs.append(port(self.scope.tensors[value], value.shape, value.dtype))
         # ONNX lets an input be an output as it is.
-        names = [out.name if self.scope.tensors.get(out.value) == out.name else self._port_name(out.name) for out in graph.outputs]
+        names = [
+            out.name if self.scope.tensors.get(out.value) == out.name else self._port_name(out.name)
+            for out in graph.outputs
+        ]
         self.write_all()
         if not self.obstacles:
             for name, output in zip(names, graph.outputs):
@@ -69,7 +72,9 @@ class Writer(SizeComputingTarget[str]):
     def save(self, path: Path) -> list[Path]:
         opsets = [helper.make_opsetid("", self.opset)]
         version = helper.find_min_ir_version_for(opsets)
-        model = helper.make_model(self.scope.proto(self._renamed), opset_imports=opsets, ir_version=version, producer_name="mconv")
+        model = helper.make_model(
+            self.scope.proto(self._renamed), opset_imports=opsets, ir_version=version, producer_name="mconv"
+        )
         helper.set_model_props(model, {key: value for key, value in self.graph.metadata.items() if key != DOC_STRING})
         model.doc_string = self.graph.metadata.get(DOC_STRING, "")
         return payloads.save(model, self._weights, path)
@@ -95,7 +100,9 @@ class Writer(SizeComputingTarget[str]):
             self.need(21)
         key = (tensor.dtype, tensor.shape, tensor.array().tobytes()) if tensor.size <= _TINY else tensor
         if key not in self._weight_names:
-            name = self._weight_names[key] = self._tensor_names.claim("constant" if tensor.size <= _TINY else f"{self._stem}/weights")
+            name = self._weight_names[key] = self._tensor_names.claim(
+                "constant" if tensor.size <= _TINY else f"{self._stem}/weights"
+            )
             self._weights[name] = tensor
         return self._weight_names[key]
 
@@ -104,7 +111,9 @@ class Writer(SizeComputingTarget[str]):
 
     # Nodes
 
-    def emit_many(self, op: str, inputs: Iterable[Value | str | None], wishes: Sequence[str], attrs: dict[str, Any]) -> list[str]:
+    def emit_many(
+        self, op: str, inputs: Iterable[Value | str | None], wishes: Sequence[str], attrs: dict[str, Any]
+    ) -> list[str]:
         names = [self.get(value) if isinstance(value, Value) else value or "" for value in inputs]
         while names and not names[-1]:
             names.pop()

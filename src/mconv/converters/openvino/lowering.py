@@ -65,7 +65,10 @@ class Reader(Builder):
         handler = entry_of(layer).handler
         require_inputs(handler, len(inputs))
         if layer.kind not in ("convert", "reshape"):
-            inputs = [self.const(x.const.astype(numpy_type(x.dtype).name)) if x.const and bits(x.dtype) == 4 else x for x in inputs]
+            inputs = [
+                self.const(x.const.astype(numpy_type(x.dtype).name)) if x.const and bits(x.dtype) == 4 else x
+                for x in inputs
+            ]
         results = handler(self, layer, *inputs)
         values = dict(zip(layer.outputs, [results] if isinstance(results, Value) else results))
         if missing := [port for port in layer.outputs if port.is_used and port not in values]:

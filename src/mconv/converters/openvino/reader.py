@@ -30,12 +30,21 @@ class IrSource(Source):
     def __init__(self, path: Path, weights: Path, selection: Selection, weightless: bool = False) -> None:
         super().__init__(path, weights, selection)
         document = read_document(path)
-        self.body, self.version, self.notes, self.damage = document.body, document.version, document.notes, document.damage
+        self.body, self.version, self.notes, self.damage = (
+            document.body,
+            document.version,
+            document.notes,
+            document.damage,
+        )
         self.all_layers = [inner for layer in self.body.layers for inner in (layer, *layer.nested_layers())]
         self.constants = [layer for layer in self.all_layers if layer.kind == "const"]
         self.is_weightless = weightless and bool(self.constants)
-        self.inputs = [(self._input_name(layer), layer.outputs[0]) for layer in self.body.of_kind("parameter") if layer.outputs]
-        self.outputs = [(self._output_name(layer), layer.inputs[0]) for layer in self.body.of_kind("result") if layer.inputs]
+        self.inputs = [
+            (self._input_name(layer), layer.outputs[0]) for layer in self.body.of_kind("parameter") if layer.outputs
+        ]
+        self.outputs = [
+            (self._output_name(layer), layer.inputs[0]) for layer in self.body.of_kind("result") if layer.inputs
+        ]
         if self.damage:
             if not weightless:
                 raise self.damage
@@ -43,7 +52,9 @@ class IrSource(Source):
         self._cut()
         self.stated = selection.shapes_of([name for name, _ in self.inputs])
         if self.is_weightless:
-            self.notes.append(f"without {weights.name}, which also holds axes and shapes, ops are judged by their type alone")
+            self.notes.append(
+                f"without {weights.name}, which also holds axes and shapes, ops are judged by their type alone"
+            )
         else:
             self._require_weights()
 
@@ -57,7 +68,9 @@ class IrSource(Source):
         return self._port_name(parameter.outputs[0])
 
     def _output_name(self, result: Layer) -> str:
-        return next(iter(split_names(result.element.get("output_names", ""))), None) or self._port_name(result.inputs[0])
+        return next(iter(split_names(result.element.get("output_names", ""))), None) or self._port_name(
+            result.inputs[0]
+        )
 
     @cached_property
     def _ports_by_name(self) -> dict[str, set[OutPort]]:
@@ -74,11 +87,17 @@ class IrSource(Source):
         require_name(name, self._ports_by_name, "tensor")
         ports = self._ports_by_name[name]
         if len(ports) > 1:
-            raise ModelError(f'{len(ports)} tensors are named "{name}"', f"name one by its layer: {', '.join(sorted(port.label for port in ports))}")
+            raise ModelError(
+                f'{len(ports)} tensors are named "{name}"',
+                f"name one by its layer: {', '.join(sorted(port.label for port in ports))}",
+            )
         return next(iter(ports))
 
     def _unique_name(self, port: OutPort) -> str:
-        return next((name for name in (self._port_name(port), *port.names, port.label) if self._ports_by_name[name] == {port}), "")
+        return next(
+            (name for name in (self._port_name(port), *port.names, port.label) if self._ports_by_name[name] == {port}),
+            "",
+        )
 
     def _cut(self) -> None:
         entries = [(name, self._find(name)) for name in self.selection.inputs]
@@ -97,22 +116,33 @@ class IrSource(Source):
         except Unsupported as error:
             raise ModelError(f"{self.path} is damaged: {error}", "get the file again") from None
         if entries:  # unused inputs stay otherwise
-            self.inputs = entries + [(name, port) for name, port in self.inputs if port.layer in self.layers and port not in given]
+            self.inputs = entries + [
+                (name, port) for name, port in self.inputs if port.layer in self.layers and port not in given
+            ]
 
     def _assigns_for(self, layers: list[Layer]) -> list[Layer]:
         variables = {layer.attrs.get("variable_id") for layer in layers if layer.kind == "readvalue"}
         return [layer for layer in self.body.of_kind("assign") if layer.attrs.get("variable_id") in variables]
 
     def _require_weights(self) -> None:
-        ends = [(sum(int(layer.attrs[key]) for key in ("offset", "size")), layer) for layer in self.constants if all(layer.attrs.get(key, "").isdigit() for key in ("offset", "size"))]
+        ends = [
+            (sum(int(layer.attrs[key]) for key in ("offset", "size")), layer)
+            for layer in self.constants
+            if all(layer.attrs.get(key, "").isdigit() for key in ("offset", "size"))
+        ]
         if not ends:
             return
         if not self.weights.is_file():
-            raise ModelError(f"the weights {self.weights} are missing", "put the .bin file beside the .xml file, or name it with --weights")
+            raise ModelError(
+                f"the weights {self.weights} are missing",
+                "put the .bin file beside the .xml file, or name it with --weights",
+            )
         size = self.weights.stat().st_size
         if beyond := [layer for end, layer in ends if end > size]:
             message = f"{self.weights} has {size:,} bytes, but the model needs {max(end for end, _ in ends):,}; they run out in {beyond[0].origin}"
-            raise ModelError(message, "the file is cut off or belongs to another model; name the right one with --weights")
+            raise ModelError(
+                message, "the file is cut off or belongs to another model; name the right one with --weights"
+            )
 
     # Description
 
@@ -139,7 +169,11 @@ class IrSource(Source):
             with obstacles.at(layer.origin):
                 if layer.kind == "parameter":
                     elements.element_type(layer, "element_type")
-                elif layer.kind != "result" and (reason := entry_of(layer).not_in_ncnn or _ncnn_gap(layer)) and target == "ncnn":
+                elif (
+                    layer.kind != "result"
+                    and (reason := entry_of(layer).not_in_ncnn or _ncnn_gap(layer))
+                    and target == "ncnn"
+                ):
                     raise Unsupported(reason)
         return obstacles.found
 
@@ -153,8 +187,15 @@ class IrSource(Source):
         if name not in self.stated and written == "...":
             raise NeedsShape("the file does not state its rank")
         stated = self.stated.get(name, [size.strip() for size in written.split(",") if size.strip()])
-        shape = tuple(dims.substitute(_size(str(size), default), sizes) for size, default in zip(stated, axis_names(stated, index)))
-        return Value(shape, computed_as(dtype) if dtype == "bfloat16" or (self.version, dtype) == ("10", "float16") else dtype, name)
+        shape = tuple(
+            dims.substitute(_size(str(size), default), sizes)
+            for size, default in zip(stated, axis_names(stated, index))
+        )
+        return Value(
+            shape,
+            computed_as(dtype) if dtype == "bfloat16" or (self.version, dtype) == ("10", "float16") else dtype,
+            name,
+        )
 
     def lower(self, sizes: Mapping[str, Dim]) -> tuple[Graph, Obstacles]:
         graph, obstacles = Graph(), Obstacles()
@@ -175,7 +216,11 @@ class IrSource(Source):
                     continue
             obstacles.stop_at(map(values.get, layer.inputs))
         obstacles.stop_at(values.get(port) for _, port in self.outputs)
-        graph.outputs = [Output(name, b.cast(values[port], self._output_type(port, values[port]))) for name, port in self.outputs if port in values]
+        graph.outputs = [
+            Output(name, b.cast(values[port], self._output_type(port, values[port])))
+            for name, port in self.outputs
+            if port in values
+        ]
         _expose_states(b)
         return graph, obstacles
 
@@ -211,7 +256,11 @@ def _size(written: str, default_name: str) -> Dim:
 def _expose_states(b: Reader) -> None:
     graph = b.main
     graph.inputs += b.states.values()
-    graph.outputs += [Output(f"{state.name}.next", b.next_states.get(variable, state)) for variable, state in b.states.items()]
+    graph.outputs += [
+        Output(f"{state.name}.next", b.next_states.get(variable, state)) for variable, state in b.states.items()
+    ]
     graph.states = len(b.states)
     if b.states:
-        graph.note(f"the model keeps state: feed its last {graph.states} inputs zeros at first, and then its last {graph.states} outputs")
+        graph.note(
+            f"the model keeps state: feed its last {graph.states} inputs zeros at first, and then its last {graph.states} outputs"
+        )

@@ -92,11 +92,20 @@ class Serializer:
         for layer in layers:
             self._layer(listed, layer)
             for slot, port in enumerate(layer.inputs):
-                ends = self.ids[port.layer], len(port.layer.inputs) + port.layer.outputs.index(port), self.ids[layer], slot
-                etree.SubElement(edges, "edge", dict(zip(("from-layer", "from-port", "to-layer", "to-port"), map(str, ends))))
+                ends = (
+                    self.ids[port.layer],
+                    len(port.layer.inputs) + port.layer.outputs.index(port),
+                    self.ids[layer],
+                    slot,
+                )
+                etree.SubElement(
+                    edges, "edge", dict(zip(("from-layer", "from-port", "to-layer", "to-port"), map(str, ends)))
+                )
 
     def _layer(self, parent: Element, layer: DraftLayer) -> None:
-        element = etree.SubElement(parent, "layer", id=str(self.ids[layer]), name=layer.name, type=layer.type, version=f"opset{layer.opset}")
+        element = etree.SubElement(
+            parent, "layer", id=str(self.ids[layer]), name=layer.name, type=layer.type, version=f"opset{layer.opset}"
+        )
         attrs: dict[str, Any] = layer.attrs | (self._store(layer.payload) if layer.payload else {})
         if names := attrs.pop("output_names", None):
             element.set("output_names", _names(names))
@@ -113,7 +122,9 @@ class Serializer:
             self._body(etree.SubElement(element, tag), body)
         for section, tag, rule in layer.rules:
             holder = element.find(section)
-            settings = {key: _text(self.ids[value] if isinstance(value, DraftLayer) else value) for key, value in rule.items()}
+            settings = {
+                key: _text(self.ids[value] if isinstance(value, DraftLayer) else value) for key, value in rule.items()
+            }
             etree.SubElement(etree.SubElement(element, section) if holder is None else holder, tag, settings)
 
     def _store(self, tensor: Tensor) -> dict[str, int]:

@@ -53,7 +53,10 @@ class Writer(SizeComputingTarget[DraftPort]):
             self.parameter(value, name).outputs[0].names.append(name)
             self.inputs.append(port(name, value.shape, value.dtype))
         given = dict(zip(graph.inputs, self.inputs))
-        names = [out.name if out.value in given and given[out.value].name == out.name else self._port_name(out.name) for out in graph.outputs]
+        names = [
+            out.name if out.value in given and given[out.value].name == out.name else self._port_name(out.name)
+            for out in graph.outputs
+        ]
         self.write_all()
         self.refuse_wide_ports("OpenVINO's CPU plugin computes with signed 32-bit integers")
         for name, output in zip(names, graph.outputs if not self.obstacles else ()):
@@ -84,7 +87,9 @@ class Writer(SizeComputingTarget[DraftPort]):
 
     # Layers
 
-    def layer(self, kind: str, inputs: Sequence[Value | DraftPort], types: Sequence[Type], /, **attrs: Any) -> DraftLayer:
+    def layer(
+        self, kind: str, inputs: Sequence[Value | DraftPort], types: Sequence[Type], /, **attrs: Any
+    ) -> DraftLayer:
         ports = [self.get(item) if isinstance(item, Value) else item for item in inputs]
         name = attrs.pop("name", None) or (f"{self._stem}/constant" if kind == "Const" else self._stem)
         layer = DraftLayer(kind, _OPSETS.get(kind, 1), self._layer_names.claim(name), ports, attrs)
@@ -92,7 +97,9 @@ class Writer(SizeComputingTarget[DraftPort]):
         self.scope.layers.append(layer)
         return layer
 
-    def emit(self, kind: str, inputs: Sequence[Value | DraftPort], types: Sequence[Type], /, **attrs: Any) -> list[Value]:
+    def emit(
+        self, kind: str, inputs: Sequence[Value | DraftPort], types: Sequence[Type], /, **attrs: Any
+    ) -> list[Value]:
         """A layer whose results a handler can go on with."""
         return self.values_of(self.layer(kind, inputs, types, **attrs))
 
@@ -132,7 +139,14 @@ class Writer(SizeComputingTarget[DraftPort]):
     def _constant(self, tensor: Tensor) -> DraftPort:
         types = [(tensor.shape, tensor.dtype)]
         if tensor.compact is not tensor and tensor.size > _TINY:
-            return self.layer("Convert", [self._constant(tensor.compact)], types, name=f"{self._stem}/decompression", destination_type="f32", decompression=True).outputs[0]
+            return self.layer(
+                "Convert",
+                [self._constant(tensor.compact)],
+                types,
+                name=f"{self._stem}/decompression",
+                destination_type="f32",
+                decompression=True,
+            ).outputs[0]
         layer = self.layer("Const", [], types, element_type=TYPE_NAMES[tensor.dtype], shape=shape_text(tensor.shape))
         layer.payload = tensor
         return layer.outputs[0]

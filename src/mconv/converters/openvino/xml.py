@@ -42,7 +42,9 @@ class Layer:
 
     def __init__(self, element: Element) -> None:
         self.element = element
-        self.id, self.name, self.type, self.version = (element.get(key, "") for key in ("id", "name", "type", "version"))
+        self.id, self.name, self.type, self.version = (
+            element.get(key, "") for key in ("id", "name", "type", "version")
+        )
         self.kind = self.type.lower()
         self.opset = int(match[1]) if (match := re.fullmatch(r"opset(\d+)", self.version)) else 0
         data = element.find("data")
@@ -50,7 +52,13 @@ class Layer:
         self.input_ids = [port.get("id", "") for port in element.iterfind("input/port")]
         self.inputs: list[OutPort] = []
         self.outputs = [
-            OutPort(self, port.get("id", ""), split_names(port.get("names", "")), [(dim.text or "").strip() for dim in port.iterfind("dim")], port.get("precision", ""))
+            OutPort(
+                self,
+                port.get("id", ""),
+                split_names(port.get("names", "")),
+                [(dim.text or "").strip() for dim in port.iterfind("dim")],
+                port.get("precision", ""),
+            )
             for port in element.iterfind("output/port")
         ]
 
@@ -93,7 +101,9 @@ class Layer:
     def choice(self, key: str, options: Collection[str], default: str | None = None) -> str:
         chosen = self.string(key, default).lower()
         if chosen not in options:
-            raise Unsupported(f'mconv does not handle its {key}="{self.attrs.get(key, default)}", only {", ".join(options)}')
+            raise Unsupported(
+                f'mconv does not handle its {key}="{self.attrs.get(key, default)}", only {", ".join(options)}'
+            )
         return chosen
 
     def body(self, tag: str) -> Body:
@@ -125,9 +135,14 @@ class Body:
 
     def link(self) -> None:
         if len(self.by_id) < len(self.layers):
-            raise Unsupported(f"{next(layer for layer in self.layers if self.by_id[layer.id] is not layer).origin} shares its id with another layer")
+            raise Unsupported(
+                f"{next(layer for layer in self.layers if self.by_id[layer.id] is not layer).origin} shares its id with another layer"
+            )
         ports = {(layer.id, port.id): port for layer in self.layers for port in layer.outputs}
-        feeds = {(edge.get("to-layer"), edge.get("to-port")): (edge.get("from-layer", ""), edge.get("from-port", "")) for edge in self.element.iterfind("edges/edge")}
+        feeds = {
+            (edge.get("to-layer"), edge.get("to-port")): (edge.get("from-layer", ""), edge.get("from-port", ""))
+            for edge in self.element.iterfind("edges/edge")
+        }
         for layer in self.layers:
             for port_id in layer.input_ids:
                 if (port := ports.get(feeds.get((layer.id, port_id), ("", "")))) is None:
@@ -169,14 +184,20 @@ def read_document(path: Path) -> Document:
         root = etree.fromstring(data, etree.XMLParser(resolve_entities=False))
     except etree.XMLSyntaxError as error:
         root = etree.fromstring(data, etree.XMLParser(resolve_entities=False, recover=True))
-        damage = ModelError(f"{path}, line {error.lineno}: the XML is broken: {error.msg}", "correct the line, or get the file again")
+        damage = ModelError(
+            f"{path}, line {error.lineno}: the XML is broken: {error.msg}", "correct the line, or get the file again"
+        )
         if root is None:
             raise damage from None
     body, version = Body(root), root.get("version", "").strip()
     if damage and not mended.text.rstrip().endswith("</net>"):
         damage = ModelError(f"{path} is cut off: it ends {_end_of(mended.text, body)}", _GET_AGAIN)
     if version not in VERSIONS:
-        hint = "convert the original model again with OpenVINO 2020.1 or later" if version.isdigit() and int(version) < 10 else "save it as v11"
+        hint = (
+            "convert the original model again with OpenVINO 2020.1 or later"
+            if version.isdigit() and int(version) < 10
+            else "save it as v11"
+        )
         damage = ModelError(f"{path} is IR v{version or '?'}, and like OpenVINO mconv reads only v10 and v11", hint)
     if damage is None:
         try:

@@ -18,4 +18,20 @@ from mconv.ir.ops import (
 )
 from mconv.ir.ops.registry import OPS
 
-__all__ = ["OPS", "attention", "control", "detection", "elementwise", "indexing", "linear", "movement", "native", "normalization", "quantization", "recurrent", "reduction", "sampling", "windows"]
+__all__ = [
+    "OPS",
+    "attention",
+    "control",
+    "detection",
+    "elementwise",
+    "indexing",
+    "linear",
+    "movement",
+    "native",
+    "normalization",
+    "quantization",
+    "recurrent",
+    "reduction",
+    "sampling",
+    "windows",
+]

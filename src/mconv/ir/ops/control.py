@@ -29,7 +29,14 @@ def make_body(b: Builder, like: Sequence[Value], build: Callable[[list[Value]], 
     return body
 
 
-def loop(b: Builder, trips: Dim | None, condition: Value | None, carried: Sequence[Value], shared: Sequence[Value], build: Callable[[list[Value]], Sequence[Value]]) -> list[Value]:
+def loop(
+    b: Builder,
+    trips: Dim | None,
+    condition: Value | None,
+    carried: Sequence[Value],
+    shared: Sequence[Value],
+    build: Callable[[list[Value]], Sequence[Value]],
+) -> list[Value]:
     """Runs a body at most `trips` times, while its condition holds.
 
     `build` gets the step's number, the carried values and the shared ones. It returns the condition,
@@ -65,7 +72,9 @@ def _covering(b: Builder, first: Shape, second: Shape) -> Shape:
 
 def _seen_outside(b: Builder, body: Graph, node: Node, shape: Shape) -> Shape:
     inside = {name for inner in body.nodes for name in inner.defines}
-    inside |= dims.symbols_in([value.shape for value in body.inputs]) - dims.symbols_in([v.shape for v in node.operands()])
+    inside |= dims.symbols_in([value.shape for value in body.inputs]) - dims.symbols_in(
+        [v.shape for v in node.operands()]
+    )
     return tuple(b.unknown_size() if dims.symbols_in(dim) & inside else dim for dim in shape)
 
 

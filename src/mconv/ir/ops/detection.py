@@ -29,14 +29,20 @@ def suppress(b: Builder, boxes: Value, scores: Value, most: Dim, overlap: float,
     """Rows of (group, index) that survive, for boxes (groups, n, 4) and scores (groups, n)."""
     near, far = b.split(boxes, 2, -1)
     upright = b.concat([near, b.op("Max", near, far)], -1)  # an inverted box overlaps nothing
-    limits = b.sizes([most]), b.const([overlap], "float32"), None if least_score is None else b.const([least_score], "float32")
+    limits = (
+        b.sizes([most]),
+        b.const([overlap], "float32"),
+        None if least_score is None else b.const([least_score], "float32"),
+    )
     return b.gather(b.op("NonMaxSuppression", upright, b.unsqueeze(scores, 1), *limits, centered=False), [0, 2], 1)
 
 
 def best(b: Builder, scores: Value, most: Dim | None) -> list[Value]:
     """The highest scores along the last axis, and their indices."""
     size = scores.shape[-1]
-    return b.node("TopK", scores, k=size if most is None else dims.minimum(most, size), axis=scores.rank - 1, largest=True)
+    return b.node(
+        "TopK", scores, k=size if most is None else dims.minimum(most, size), axis=scores.rank - 1, largest=True
+    )
 
 
 def grid_points(b: Builder, height: Dim, width: Dim) -> Value:
@@ -54,7 +60,9 @@ def corners(b: Builder, centres: Value, extents: Operand) -> Value:
     return b.concat([b.sub(centres, half), b.add(centres, half)], -1)
 
 
-def prior_boxes(b: Builder, centres: Value, extents: Operand, image: Value, clip: bool, variances: Sequence[float]) -> Value:
+def prior_boxes(
+    b: Builder, centres: Value, extents: Operand, image: Value, clip: bool, variances: Sequence[float]
+) -> Value:
     """(2, 4 * priors): boxes as shares of the image, above their variances."""
     boxes = b.reshape(b.div(corners(b, centres, extents), b.concat([image, image], 0)), (-1, 4))
     rows = [b.clip(boxes, 0, 1) if clip else boxes, b.expand(b.const(variances, "float32"), boxes.shape)]
@@ -100,9 +108,21 @@ def expand_detection_output(b: Builder, node: Node) -> Value:
     return select_detections(b, boxes, scores, background=0, **node.attrs)
 
 
-def select_detections(b: Builder, boxes: Value, scores: Value, *, background: int, top_k: int | None, keep_top_k: int | None, overlap: float, least_score: float) -> Value:
+def select_detections(
+    b: Builder,
+    boxes: Value,
+    scores: Value,
+    *,
+    background: int,
+    top_k: int | None,
+    keep_top_k: int | None,
+    overlap: float,
+    least_score: float,
+) -> Value:
     """Per-class suppression of boxes (priors, 4) or (classes, priors, 4) with scores (priors, classes)."""
-    labels = np.array([label for label in range(static(scores.shape[1], "the number of classes")) if label != background])
+    labels = np.array(
+        [label for label in range(static(scores.shape[1], "the number of classes")) if label != background]
+    )
     ranked, order = best(b, b.transpose(b.gather(scores, labels, 1), (1, 0)), top_k)
     if boxes.rank == 2:
         candidates = b.gather(boxes, order, 0)

@@ -97,7 +97,9 @@ def _scatter_nd(node: Node, x: Array, indices: Array, updates: Array) -> Array:
     if node.reduction == "none":
         result[where] = updates
     else:
-        {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}[node.reduction].at(result, where, updates)
+        {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}[node.reduction].at(
+            result, where, updates
+        )
     return result
 
 

@@ -101,7 +101,9 @@ def _contract(b: Builder, left: tuple[Value, str], right: tuple[Value, str], wan
         x = b.transpose(operand[0], map(operand[1].index, order))
         x = b.expand(x, [inner.get(letter, 1) for letter in order])
         cut = len(batch) + len(first)
-        return b.reshape(x, (*x.shape[: len(batch)], dims.product(x.shape[len(batch) : cut]), dims.product(x.shape[cut:])))
+        return b.reshape(
+            x, (*x.shape[: len(batch)], dims.product(x.shape[len(batch) : cut]), dims.product(x.shape[cut:]))
+        )
 
     y = b.op("MatMul", matrices(left, rows, summed), matrices(right, summed, columns))
     return b.reshape(y, (*y.shape[:-2], *sizes(left, rows), *sizes(right, columns))), "".join(batch + rows + columns)

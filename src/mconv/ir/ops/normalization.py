@@ -85,11 +85,15 @@ def expand_group_norm(b: Builder, node: Node) -> Value:
 def group_norm_by_rows(b: Builder, node: Node) -> Value:
     """A GroupNormalization as a LayerNormalization with one row per group."""
     x, scale, bias = node.inputs
-    grouped = b.op("LayerNormalization", b.reshape(x, (x.shape[0], node.groups, -1)), None, None, axis=2, epsilon=node.epsilon)
+    grouped = b.op(
+        "LayerNormalization", b.reshape(x, (x.shape[0], node.groups, -1)), None, None, axis=2, epsilon=node.epsilon
+    )
     return affine(b, b.reshape(grouped, x.shape), scale, bias, axis=1)
 
 
-def window_lrn(b: Builder, x: Value, axes: list[int], before: int, after: int, alpha: float, beta: float, bias: float) -> Value:
+def window_lrn(
+    b: Builder, x: Value, axes: list[int], before: int, after: int, alpha: float, beta: float, bias: float
+) -> Value:
     """Local response normalisation over any window. `alpha` multiplies the sum of squares as it is."""
     total = b.mul(x, x)
     for axis in axes:
@@ -102,4 +106,6 @@ def window_lrn(b: Builder, x: Value, axes: list[int], before: int, after: int, a
 
 @expands("LRN")
 def expand_lrn(b: Builder, node: Node) -> Value:
-    return window_lrn(b, node.x, [1], (node.size - 1) // 2, node.size // 2, node.alpha / node.size, node.beta, node.bias)
+    return window_lrn(
+        b, node.x, [1], (node.size - 1) // 2, node.size // 2, node.alpha / node.size, node.beta, node.bias
+    )

@@ -46,11 +46,21 @@ def infer_recurrent(b: Builder, node: Node) -> list[Type]:
     return [((x.shape[0], *state), x.dtype)] + [(state, x.dtype)] * (2 if node.op == "LSTM" else 1)
 
 
-def step(b: Builder, op: str, attrs: dict[str, Any], fed: Value, recurrence: Value, extra_bias: Value | None, states: list[Value]) -> list[Value]:
+def step(
+    b: Builder,
+    op: str,
+    attrs: dict[str, Any],
+    fed: Value,
+    recurrence: Value,
+    extra_bias: Value | None,
+    states: list[Value],
+) -> list[Value]:
     """The next states, from the input's share of the gates (`fed`, bias included) and the last states."""
 
     def activate(index: int, value: Value) -> Value:
-        return b.op(attrs["activations"][index], b.clip(value, -attrs["clip"], attrs["clip"]) if attrs["clip"] else value)
+        return b.op(
+            attrs["activations"][index], b.clip(value, -attrs["clip"], attrs["clip"]) if attrs["clip"] else value
+        )
 
     hidden = states[0]
     if op == "GRU":
@@ -76,7 +86,9 @@ def step(b: Builder, op: str, attrs: dict[str, Any], fed: Value, recurrence: Val
 def unroll(b: Builder, node: Node) -> list[Value]:
     steps = static(node.x.shape[0], "the length of a sequence whose steps are written out one by one")
     if steps > MOST_UNROLLED_STEPS:
-        raise Unsupported(f"its {steps} steps would have to be written out one by one; the limit is {MOST_UNROLLED_STEPS}")
+        raise Unsupported(
+            f"its {steps} steps would have to be written out one by one; the limit is {MOST_UNROLLED_STEPS}"
+        )
     passes = [_unroll_direction(b, node, index, steps) for index in range(node.inputs[1].shape[0])]
     sequences, *states = zip(*passes)
     return [b.stack(sequences, 1), *(b.stack(state, 0) for state in states)]

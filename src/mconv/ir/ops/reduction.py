@@ -31,7 +31,9 @@ _FOLDED: dict[str, tuple[Callable[..., Any], str | None]] = {
     "Mean": (np.mean, None),
 }  # fmt: skip
 for _kind, (_function, _pairwise) in _FOLDED.items():
-    OPS[f"Reduce{_kind}"] = Op(infer_reduce, partial(_reduce, _function), OPS[_pairwise].on_sizes if _pairwise else None)
+    OPS[f"Reduce{_kind}"] = Op(
+        infer_reduce, partial(_reduce, _function), OPS[_pairwise].on_sizes if _pairwise else None
+    )
 
 
 @expands("ReduceLogSumExp")

@@ -34,7 +34,9 @@ class Op:
 OPS: dict[str, Op] = {}
 
 
-def defines(*names: str, evaluate: Callable[..., Any] | None = None, moves: bool = False) -> Callable[[_Function], _Function]:
+def defines(
+    *names: str, evaluate: Callable[..., Any] | None = None, moves: bool = False
+) -> Callable[[_Function], _Function]:
     def register(infer: _Function) -> _Function:
         OPS.update({name: Op(infer, evaluate, moves=moves) for name in names})
         return infer

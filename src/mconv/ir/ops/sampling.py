@@ -22,7 +22,13 @@ if TYPE_CHECKING:
 
 def resize(b: Builder, x: Value, sizes: Sequence[Dim], mode: str, coordinates: str, **options: Any) -> Value:
     """ONNX's Resize to `sizes`, one per axis. `scales`, if given, replace out/in in the coordinates."""
-    defaults: dict[str, Any] = {"scales": None, "rounding": "floor", "cubic_a": -0.75, "antialias": False, "exclude_outside": False}
+    defaults: dict[str, Any] = {
+        "scales": None,
+        "rounding": "floor",
+        "cubic_a": -0.75,
+        "antialias": False,
+        "exclude_outside": False,
+    }
     attrs = defaults | options
     scales = attrs["scales"]
     if scales and all(size * scale == new for size, scale, new in zip(x.shape, scales, sizes) if isinstance(size, int)):
@@ -79,7 +85,12 @@ def source_positions(b: Builder, coordinates: str, size: Dim, new: Dim, scale: f
 
 
 def nearest_indices(b: Builder, positions: Value, rounding: str, size: Dim) -> Value:
-    op, shift = {"floor": ("Floor", 0), "ceil": ("Ceil", 0), "round_prefer_floor": ("Ceil", -0.5), "round_prefer_ceil": ("Floor", 0.5)}[rounding]
+    op, shift = {
+        "floor": ("Floor", 0),
+        "ceil": ("Ceil", 0),
+        "round_prefer_floor": ("Ceil", -0.5),
+        "round_prefer_ceil": ("Floor", 0.5),
+    }[rounding]
     return b.cast(_inside(b, b.op(op, b.add(positions, shift)), size), "int64")
 
 
@@ -102,7 +113,13 @@ def expand_resize(b: Builder, node: Node) -> Value:
             shrink = b.apply("Min", b.const(scale, "float32") if scale else b.div(b.value(new, "float32"), size), 1)
             matrix = _widened_taps(b, node, positions, size, shrink)
         else:
-            matrix = reduce(b.add, (_tap(b, node, positions, size, offset) for offset in ((0, 1) if node.mode == "linear" else (-1, 0, 1, 2))))
+            matrix = reduce(
+                b.add,
+                (
+                    _tap(b, node, positions, size, offset)
+                    for offset in ((0, 1) if node.mode == "linear" else (-1, 0, 1, 2))
+                ),
+            )
         matrix = b.div(matrix, b.reduce("Sum", matrix, [0])) if node.exclude_outside or node.antialias else matrix
         rows = b.move_axis(x, axis, -1)
         y = b.op("MatMul", b.reshape(rows, (-1, size)), matrix)
@@ -115,7 +132,11 @@ def _widened_taps(b: Builder, node: Node, positions: Value, size: Dim, shrink: V
     margin = 0 if node.exclude_outside else int(2 / shrink.array("the scale of an antialiased axis")) + 1
     pixels = b.sub(b.iota(size + 2 * margin), margin)
     shares = _filter(b, node, b.op("Abs", b.mul(b.sub(b.unsqueeze(pixels, 1), positions), shrink)))
-    return b.op("MatMul", b.cast(b.op("Equal", b.unsqueeze(b.iota(size), 1), _inside(b, pixels, size)), "float32"), shares) if margin else shares
+    return (
+        b.op("MatMul", b.cast(b.op("Equal", b.unsqueeze(b.iota(size), 1), _inside(b, pixels, size)), "float32"), shares)
+        if margin
+        else shares
+    )
 
 
 def _tap(b: Builder, node: Node, positions: Value, size: Dim, offset: int) -> Value:

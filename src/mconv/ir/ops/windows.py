@@ -44,9 +44,13 @@ def same_pads(sizes: Shape, spans: Sequence[int], strides: Sequence[int], upper:
 
 
 def same_mode(node: Node) -> str | None:
-    """"upper" or "lower" if the node's pads are those of `same_pads`."""
+    """ "upper" or "lower" if the node's pads are those of `same_pads`."""
     spans = extents(kernel_of(node), node.dilations)
-    modes = [mode for mode in ("upper", "lower") if node.pads == same_pads(node.x.shape[2:], spans, node.strides, mode == "upper")]
+    modes = [
+        mode
+        for mode in ("upper", "lower")
+        if node.pads == same_pads(node.x.shape[2:], spans, node.strides, mode == "upper")
+    ]
     return modes[0] if modes else None
 
 
@@ -65,7 +69,10 @@ def ceil_pads(sizes: Shape, spans: Sequence[int], strides: Sequence[int], pads: 
 
 def ceil_pads_within(sizes: Shape, spans: Sequence[int], strides: Sequence[int], pads: Pads) -> Pads:
     """Like `ceil_pads`, but as in ONNX and PyTorch no window starts in the padding at the end."""
-    return tuple((before, dims.minimum(after, span - 1)) for (before, after), span in zip(ceil_pads(sizes, spans, strides, pads), spans))
+    return tuple(
+        (before, dims.minimum(after, span - 1))
+        for (before, after), span in zip(ceil_pads(sizes, spans, strides, pads), spans)
+    )
 
 
 def window_counts(sizes: Shape, spans: Sequence[int], strides: Sequence[int], pads: Pads) -> Shape:
@@ -75,7 +82,9 @@ def window_counts(sizes: Shape, spans: Sequence[int], strides: Sequence[int], pa
         raise Unsupported("its kernel, stride and dilation must be positive")
     counts = []
     for axis, (size, span, stride, pair) in enumerate(zip(sizes, spans, strides, pads)):
-        if not dims.is_static(pair) and any(pair in same_pads((size,), [span], [stride], upper) for upper in (True, False)):
+        if not dims.is_static(pair) and any(
+            pair in same_pads((size,), [span], [stride], upper) for upper in (True, False)
+        ):
             counts.append(dims.ceil_divide(size, stride))
         else:
             counts.append((size + pair[0] + pair[1] - span) // stride + 1)
@@ -167,7 +176,9 @@ def expand_pool(b: Builder, node: Node) -> Value:
     return b.reshape(y, node.y.shape)
 
 
-def pool(b: Builder, op: str, x: Value, kernel: Sequence[int], strides: Sequence[int], pads: Pads, **attrs: Any) -> Value:
+def pool(
+    b: Builder, op: str, x: Value, kernel: Sequence[int], strides: Sequence[int], pads: Pads, **attrs: Any
+) -> Value:
     defaults = {"dilations": (1,) * len(kernel)} | ({"count_pads": False} if op == "AveragePool" else {})
     return b.op(op, x, kernel=tuple(kernel), strides=tuple(strides), pads=pads, **defaults | attrs)
 
@@ -196,11 +207,22 @@ def unfold(b: Builder, x: Value, kernel: Sequence[int], strides: Sequence[int], 
 
 def max_pool_indices(b: Builder, x: Value, places: Value, kernel: Sequence[int], pads: Pads, **steps: Any) -> Value:
     """For each window, the entry of `places` at its first largest element."""
-    values, places = (unfold(b, b.pad(value, pads, value=fill), kernel, **steps) for value, fill in ((x, LOWEST), (b.expand(places, x.shape), 0)))
+    values, places = (
+        unfold(b, b.pad(value, pads, value=fill), kernel, **steps)
+        for value, fill in ((x, LOWEST), (b.expand(places, x.shape), 0))
+    )
     return b.squeeze(b.op("GatherElements", places, b.op("ArgMax", values, axis=2), axis=2), 2)
 
 
-def fold(b: Builder, columns: Value, sizes: Shape, kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int], pads: Pads) -> Value:
+def fold(
+    b: Builder,
+    columns: Value,
+    sizes: Shape,
+    kernel: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    pads: Pads,
+) -> Value:
     """col2im: adds (batch, channels * kernel positions, windows) up into (batch, channels, *sizes)."""
     counts = window_counts(sizes, extents(kernel, dilations), strides, pads)
     cells = math.prod(kernel)

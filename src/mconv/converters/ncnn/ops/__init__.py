@@ -20,4 +20,22 @@ from mconv.converters.ncnn.ops import (
     spectra,
 )
 
-__all__ = ["activations", "arithmetic", "attention", "convolution", "detection", "indexing", "int8", "linear", "movement", "normalization", "pooling", "recurrent", "reduction", "regions", "sampling", "shapes", "spectra"]
+__all__ = [
+    "activations",
+    "arithmetic",
+    "attention",
+    "convolution",
+    "detection",
+    "indexing",
+    "int8",
+    "linear",
+    "movement",
+    "normalization",
+    "pooling",
+    "recurrent",
+    "reduction",
+    "regions",
+    "sampling",
+    "shapes",
+    "spectra",
+]

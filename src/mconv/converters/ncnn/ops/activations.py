@@ -81,7 +81,9 @@ def write_relu(w: Writer, node: Node) -> None:
 def read_clip(b: Builder, layer: Layer, x: Value) -> Value:
     if x.dtype == "int8":
         raise Unsupported("it would read int8 data as floats")
-    return b.clip(x, -math.inf if layer.low <= -FLOAT_MAX else layer.low, math.inf if layer.high >= FLOAT_MAX else layer.high)
+    return b.clip(
+        x, -math.inf if layer.low <= -FLOAT_MAX else layer.low, math.inf if layer.high >= FLOAT_MAX else layer.high
+    )
 
 
 @writes("Clip")

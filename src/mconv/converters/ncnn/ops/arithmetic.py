@@ -52,9 +52,13 @@ def write_unary(w: Writer, node: Node) -> Rewritten:
     if node.op == "Round" and (division := node.x.made_by("Div")):
         # One step of refinement lets a tie be a tie.
         rest = w.b.sub(division.x, w.b.mul(node.x, division.inputs[1]))
-        return w.in_place(node, "UnaryOp", w.b.add(node.x, w.b.div(rest, division.inputs[1])), operation=_UNARY.index("Round"))
+        return w.in_place(
+            node, "UnaryOp", w.b.add(node.x, w.b.div(rest, division.inputs[1])), operation=_UNARY.index("Round")
+        )
     if node.op in ("Floor", "Ceil", "Trunc") and _is_inexact_position(node.x):
-        raise NeedsShape("it rounds numbers that come from sizes and may be whole, where ncnn's approximate functions fall just short")
+        raise NeedsShape(
+            "it rounds numbers that come from sizes and may be whole, where ncnn's approximate functions fall just short"
+        )
     return w.in_place(node, "UnaryOp", operation=_UNARY.index(node.op))
 
 
@@ -105,7 +109,13 @@ def write_binary(w: Writer, node: Node) -> Rewritten:
     shapes = [(1,) * (node.y.rank - value.rank) + value.shape for value in node.inputs] + [node.y.shape]
     if shapes[0] == shapes[1]:
         first = w.blob(x if x.const is None else y)
-        return w.finish(node, "BinaryOp", [w.blob(x, first.shape), w.blob(y, first.shape)], first.shape, operation=_BINARY.index(node.op))
+        return w.finish(
+            node,
+            "BinaryOp",
+            [w.blob(x, first.shape), w.blob(y, first.shape)],
+            first.shape,
+            operation=_BINARY.index(node.op),
+        )
     fitting = layout.arrange(shapes)
     if fitting is None:
         return w.b.op(node.op, w.b.expand(x, node.y.shape), w.b.expand(y, node.y.shape))
@@ -170,7 +180,9 @@ def read_exp(b: Builder, layer: Layer, x: Value) -> Value:
 
 @reads("Log")
 def read_log(b: Builder, layer: Layer, x: Value) -> Value:
-    return b.div(b.op("Log", b.add(b.mul(x, layer.scale), layer.shift)), 1 if layer.base == -1 else math.log(layer.base))
+    return b.div(
+        b.op("Log", b.add(b.mul(x, layer.scale), layer.shift)), 1 if layer.base == -1 else math.log(layer.base)
+    )
 
 
 @reads("Dropout")
@@ -184,7 +196,10 @@ def read_eltwise(b: Builder, layer: Layer, x: Value, y: Value, *others: Value) -
     for part in parts[1:]:
         if part.rank != x.rank:
             raise Unsupported(f"its inputs have the shapes {list(x.shape[1:])} and {list(part.shape[1:])}")
-    shape = [reduce(lambda a, size: b.same_size(a, size, "the sizes of its inputs"), sizes) for sizes in zip(*(part.shape for part in parts))]
+    shape = [
+        reduce(lambda a, size: b.same_size(a, size, "the sizes of its inputs"), sizes)
+        for sizes in zip(*(part.shape for part in parts))
+    ]
     if op == "Add" and layer.factors:
         parts = [b.mul(part, layer.factors[index]) for index, part in enumerate(parts)]
     result = reduce(lambda total, part: b.op(op, total, part), parts)
@@ -262,7 +277,9 @@ def write_where(w: Writer, node: Node) -> Value:
             # 0 times infinity would be NaN.
             terms.append(b.mul(share, option if is_finite else b.clip(option, -FLOAT_MAX, FLOAT_MAX)))
             if option.const and not is_finite:  # an overflow brings the infinities back
-                terms.append(b.mul(b.mul(share, np.where(np.isinf(option.array()), np.sign(option.array()) * FLOAT_MAX, 0)), 2))
+                terms.append(
+                    b.mul(b.mul(share, np.where(np.isinf(option.array()), np.sign(option.array()) * FLOAT_MAX, 0)), 2)
+                )
     return b.expand(reduce(b.add, terms) if terms else b.mul(chosen, 0), node.y.shape)
 
 
@@ -275,5 +292,7 @@ def write_cast(w: Writer, node: Node) -> Rewritten:
     if "int" in node.x.dtype and "int" in node.to and bits(node.to) < 32 and not np.can_cast(node.x.dtype, node.to):
         limits, clip = np.iinfo(node.to), node.x.made_by("Clip")
         if not clip or clip.low < limits.min or clip.high > limits.max:
-            return w.b.add(w.b.apply("Mod", w.b.sub(w.b.cast(node.x, "float32"), limits.min), 2**limits.bits), limits.min)
+            return w.b.add(
+                w.b.apply("Mod", w.b.sub(w.b.cast(node.x, "float32"), limits.min), 2**limits.bits), limits.min
+            )
     return node.x

@@ -16,13 +16,19 @@ from mconv.ir.graph import Node, Value, static
 from mconv.ir.ops.attention import join_heads, split_heads
 
 
-def _sort_inputs(b: Builder, layer: Layer, inputs: tuple[Value, ...], counts: tuple[int, ...]) -> tuple[list[Value], Value | None, list[Value]]:
+def _sort_inputs(
+    b: Builder, layer: Layer, inputs: tuple[Value, ...], counts: tuple[int, ...]
+) -> tuple[list[Value], Value | None, list[Value]]:
     """The inputs proper, the mask and the cached keys and values."""
     count = len(inputs) - bool(layer.has_mask) - 2 * bool(layer.has_cache)
     if count not in counts:
         raise Unsupported(f"it cannot work with {len(inputs)} inputs")
     int8.note_dynamic_quantization(b, layer)
-    return list(inputs[:count]), with_rank(b, inputs[count], 3) if layer.has_mask else None, list(inputs[-2:]) if layer.has_cache else []
+    return (
+        list(inputs[:count]),
+        with_rank(b, inputs[count], 3) if layer.has_mask else None,
+        list(inputs[-2:]) if layer.has_cache else [],
+    )
 
 
 @reads("MultiHeadAttention")
@@ -52,7 +58,9 @@ def read_sdpa(b: Builder, layer: Layer, *inputs: Value) -> list[Value]:
     keys, values = k, v
     if q.shape[1] != k.shape[1]:
         sharing = static(q.shape[1], "the number of heads") // static(k.shape[1], "the number of heads")
-        keys, values = (b.reshape(b.expand(b.unsqueeze(x, 2), (sharing, 1, 1)), (1, q.shape[1], *x.shape[2:])) for x in (k, v))
+        keys, values = (
+            b.reshape(b.expand(b.unsqueeze(x, 2), (sharing, 1, 1)), (1, q.shape[1], *x.shape[2:])) for x in (k, v)
+        )
     scale = layer.scale or static(q.shape[3], "the size of a head") ** -0.5
     return [b.op("Attention", q, keys, values, mask, scale=scale), k, v]
 
@@ -68,7 +76,9 @@ def write_attention(w: Writer, node: Node) -> Rewritten:
         is_shared = dims.product(mask.shape[:-2]) == 1
         mask = w.b.expand(mask, (*(() if is_shared else q.shape[:-2]), q.shape[-2], k.shape[-2]))
         blobs.append(w.blob(mask, mask.shape[-2:] if is_shared else layout.planes(mask.shape, 2)))
-    return w.finish(node, "SDPA", blobs, layout.planes(node.y.shape, 2), has_mask=int(mask is not None), scale=node.scale)
+    return w.finish(
+        node, "SDPA", blobs, layout.planes(node.y.shape, 2), has_mask=int(mask is not None), scale=node.scale
+    )
 
 
 @reads("RotaryEmbed")
@@ -77,7 +87,13 @@ def read_rotary(b: Builder, layer: Layer, x: Value, cos: Value, sin: Value) -> V
     tokens, width = x.shape[-2:]
     half = width // 2
     cos, sin = (b.slice(b.reshape(table, table.shape[-2:]), 0, 0, tokens) for table in (cos, sin))
-    tables = [[b.slice(table, 1, start, start + half) for table in (cos, sin)] for start in (0, 0 if layer.interleaved else half * dims.is_equal(cos.shape[1], width))]
+    tables = [
+        [b.slice(table, 1, start, start + half) for table in (cos, sin)]
+        for start in (0, 0 if layer.interleaved else half * dims.is_equal(cos.shape[1], width))
+    ]
     first, second = (b.slice(x, -1, start, width, 2) for start in (0, 1)) if layer.interleaved else b.split(x, 2, -1)
-    turned = [b.sub(b.mul(first, tables[0][0]), b.mul(second, tables[0][1])), b.add(b.mul(first, tables[1][1]), b.mul(second, tables[1][0]))]
+    turned = [
+        b.sub(b.mul(first, tables[0][0]), b.mul(second, tables[0][1])),
+        b.add(b.mul(first, tables[1][1]), b.mul(second, tables[1][0])),
+    ]
     return b.reshape(b.stack(turned, -1), x.shape) if layer.interleaved else b.concat(turned, -1)

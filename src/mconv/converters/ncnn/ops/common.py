@@ -23,7 +23,9 @@ def axis_of(x: Value, axis: int, extra: int = 0) -> int:
 
 def require_rank(x: Value, *ranks: int) -> None:
     if x.rank - 1 not in ranks:
-        raise Unsupported(f"it needs a blob of rank {' or '.join(map(str, ranks))}, but gets the shape {list(x.shape[1:])}")
+        raise Unsupported(
+            f"it needs a blob of rank {' or '.join(map(str, ranks))}, but gets the shape {list(x.shape[1:])}"
+        )
 
 
 def with_rank(b: Builder, x: Value, rank: int) -> Value:

@@ -34,18 +34,25 @@ def stated_pads(layer: Layer) -> Pads:
 
 def per_axis(count: int, **settings: Any) -> dict[str, Any]:
     """Params such as kernel_h and kernel_w, from one sequence for each of kernel, stride and so on."""
-    return {f"{name}_{axis}": item for name, items in settings.items() for axis, item in zip(SPATIAL_AXES[count], items)}
+    return {
+        f"{name}_{axis}": item for name, items in settings.items() for axis, item in zip(SPATIAL_AXES[count], items)
+    }
 
 
 def _steps(layer: Layer) -> dict[str, Any]:
-    return {"strides": layer.per_axis("stride", axes_of(layer)), "dilations": layer.per_axis("dilation", axes_of(layer))}
+    return {
+        "strides": layer.per_axis("stride", axes_of(layer)),
+        "dilations": layer.per_axis("dilation", axes_of(layer)),
+    }
 
 
 def _pads(layer: Layer, x: Value, kernel: dims.Shape) -> Pads:
     pads, steps = stated_pads(layer), _steps(layer)
     amounts = {amount for pair in pads for amount in pair}
     if amounts in ({-233}, {-234}):
-        return windows.same_pads(x.shape[2:], windows.extents(kernel, steps["dilations"]), steps["strides"], amounts == {-233})
+        return windows.same_pads(
+            x.shape[2:], windows.extents(kernel, steps["dilations"]), steps["strides"], amounts == {-233}
+        )
     if min(amounts) < 0 < max(amounts):  # type: ignore[type-var,operator]
         raise Unsupported("it mixes negative and positive pads")
     return pads if min(amounts) >= 0 else windows.no_pads(len(pads))  # type: ignore[type-var,operator]
@@ -99,7 +106,16 @@ def read_deconvolution(b: Builder, layer: Layer, x: Value, *extras: Value) -> Va
         if max(amounts) > 0:
             raise Unsupported("it mixes negative and positive pads")
         pads = windows.no_pads(len(axes))
-    y = b.op("ConvTranspose", x, filters, bias, pads=pads, output_padding=layer.per_axis("extra", axes), group=groups, **steps)
+    y = b.op(
+        "ConvTranspose",
+        x,
+        filters,
+        bias,
+        pads=pads,
+        output_padding=layer.per_axis("extra", axes),
+        group=groups,
+        **steps,
+    )
     return read_fused(b, layer, y)
 
 
@@ -137,7 +153,9 @@ def write_convolution(w: Writer, node: Node) -> Rewritten:
 def read_deformable(b: Builder, layer: Layer, x: Value, offsets: Value, mask: Value | None = None) -> Value:
     require_rank(x, 3)
     inputs = x, weight(b, layer, "weight"), offsets, optional_weight(b, layer, "bias"), mask
-    return read_fused(b, layer, b.op("DeformConv", *inputs, pads=stated_pads(layer), group=1, offset_group=1, **_steps(layer)))
+    return read_fused(
+        b, layer, b.op("DeformConv", *inputs, pads=stated_pads(layer), group=1, offset_group=1, **_steps(layer))
+    )
 
 
 @reads("Unfold")
@@ -150,4 +168,6 @@ def read_unfold(b: Builder, layer: Layer, x: Value) -> Value:
 @reads("Fold")
 def read_fold(b: Builder, layer: Layer, x: Value) -> Value:
     require_rank(x, 2)
-    return windows.fold(b, x, layer.per_axis("output", "hw"), layer.per_axis("kernel", "hw"), pads=stated_pads(layer), **_steps(layer))
+    return windows.fold(
+        b, x, layer.per_axis("output", "hw"), layer.per_axis("kernel", "hw"), pads=stated_pads(layer), **_steps(layer)
+    )

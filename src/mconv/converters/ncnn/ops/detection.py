@@ -33,7 +33,13 @@ def read_prior_box(b: Builder, layer: Layer, features: Value, image: Value | Non
         return _mxnet_priors(b, layer, cells, points)
     if image is None and UNSET in (layer.image_w, layer.image_h):
         raise Unsupported("it takes the image size from a second input, which is missing")
-    whole = detection.pair(b, *(image.shape[axis] if image and stated == UNSET else stated for stated, axis in ((layer.image_w, -1), (layer.image_h, -2))))
+    whole = detection.pair(
+        b,
+        *(
+            image.shape[axis] if image and stated == UNSET else stated
+            for stated, axis in ((layer.image_w, -1), (layer.image_h, -2))
+        ),
+    )
     derived = b.op("Ceil", b.div(whole, cells)) if layer.whole_steps else b.div(whole, cells)
     steps = _stated_or(b, layer, derived)
     centres = b.add(b.mul(points, steps), b.mul(b.sub(steps, 1 if layer.centre_in_step else 0), layer.offset))
@@ -53,7 +59,9 @@ def _stated_or(b: Builder, layer: Layer, derived: Value) -> Value:
 def _mxnet_priors(b: Builder, layer: Layer, cells: Value, points: Value) -> Value:
     centres = b.mul(b.add(points, layer.offset), _stated_or(b, layer, b.div(1, cells)))
     first = layer.min_sizes[0]
-    extents = [(size, size) for size in layer.min_sizes] + [(first * root, first / root) for root in map(math.sqrt, layer.ratios[1:])]
+    extents = [(size, size) for size in layer.min_sizes] + [
+        (first * root, first / root) for root in map(math.sqrt, layer.ratios[1:])
+    ]
     aspect = b.div(b.slice(cells, 0, 1, 2), cells)  # (height / width, 1)
     boxes = b.reshape(detection.corners(b, centres, b.mul(aspect, np.array(extents))), (1, -1))
     return b.clip(boxes, 0, 1) if layer.clip else boxes
@@ -68,7 +76,9 @@ def read_detection_output(b: Builder, layer: Layer, offsets: Value, scores: Valu
     else:
         priors, scores = b.reshape(priors, (2, -1, 4)), b.reshape(scores, (-1, layer.classes))
     limits = {name: layer.params[name] for name in ("top_k", "keep_top_k", "overlap", "least_score")}
-    return b.op("Detections", b.unsqueeze(b.op("DetectionOutput", b.reshape(offsets, (-1, 4)), scores, priors, **limits), 0))
+    return b.op(
+        "Detections", b.unsqueeze(b.op("DetectionOutput", b.reshape(offsets, (-1, 4)), scores, priors, **limits), 0)
+    )
 
 
 @writes("DetectionOutput")
@@ -80,9 +90,13 @@ def write_detection_output(w: Writer, node: Node) -> None:
     if not ((softmax := source.made_by("Softmax")) and source.shape[softmax.axis :] == scores.shape[1:]):
         # ncnn does not decode a box with a high background score, which is only safe after a softmax.
         scores = b.pad(b.slice(scores, 1, 1, scores.shape[1]), [(1, 0)])
-    blobs = [w.blob(value, (dims.product(value.shape),)) for value in (offsets, scores)] + [w.blob(priors, (2, 4 * priors.shape[1]))]
+    blobs = [w.blob(value, (dims.product(value.shape),)) for value in (offsets, scores)] + [
+        w.blob(priors, (2, 4 * priors.shape[1]))
+    ]
     limits = {name: _NO_LIMIT if limit is None else limit for name, limit in node.attrs.items()}
-    w.finish(node, "DetectionOutput", blobs, node.y.shape, classes=static(scores.shape[1], "the number of classes"), **limits)
+    w.finish(
+        node, "DetectionOutput", blobs, node.y.shape, classes=static(scores.shape[1], "the number of classes"), **limits
+    )
     w.final[node.y] = w.blob(node.y)
 
 
@@ -118,8 +132,12 @@ def _yolo_candidates(b: Builder, layer: Layer, level: int, x: Value) -> Value:
         chosen = [int(index) for index in layer.mask[level * layer.anchors :][: layer.anchors]]
         anchors = b.div(sizes[chosen], b.op("Floor", b.mul(cells, layer.strides[level])))
         # Not quite a product of two sigmoids, but it is what ncnn computes.
-        doubt = b.mul(b.op("Exp", b.op("Neg", presence)), b.add(b.op("Exp", b.op("Neg", b.reduce("Max", classes, [3]))), 1))
+        doubt = b.mul(
+            b.op("Exp", b.op("Neg", presence)), b.add(b.op("Exp", b.op("Neg", b.reduce("Max", classes, [3]))), 1)
+        )
         score = b.op("Reciprocal", b.add(doubt, 1))
     centres = b.div(b.add(detection.grid_points(b, height, width), b.op("Sigmoid", shift)), cells)
     label = b.add(b.cast(b.op("ArgMax", classes, axis=3), "float32"), 1)
-    return b.reshape(b.concat([label, score, detection.corners(b, centres, b.mul(b.op("Exp", growth), anchors))], -1), (-1, 6))
+    return b.reshape(
+        b.concat([label, score, detection.corners(b, centres, b.mul(b.op("Exp", growth), anchors))], -1), (-1, 6)
+    )

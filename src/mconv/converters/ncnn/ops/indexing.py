@@ -37,7 +37,9 @@ def write_gather(w: Writer, node: Node) -> Rewritten:
     if x.const and node.axis == 0 and (numbers := w.row_numbers(indices)):
         width = x.const.size // x.const.shape[0]
         params = {"num_output": width, "rows": size, "weight_count": x.const.size}
-        return w.finish(node, "Embed", [numbers], (*numbers.shape, width), constants(weight=b.cast(x, "float32")), **params)
+        return w.finish(
+            node, "Embed", [numbers], (*numbers.shape, width), constants(weight=b.cast(x, "float32")), **params
+        )
     if indices.const and indices.const.size and not node.attrs.get("zero_outside"):
         places = indices.array().ravel().astype("int64")
         steps = set(np.diff(places).tolist())
@@ -46,7 +48,11 @@ def write_gather(w: Writer, node: Node) -> Rewritten:
         runs = np.split(places, np.flatnonzero((np.diff(places) != 1) | (places[1:] == 0)) + 1)
         if len(runs) <= _MOST_PIECES:
             starts = [int(run[0]) + (size if run[0] < 0 else 0) for run in runs]
-            return b.concat([b.slice(x, node.axis, start, start + len(run)) for start, run in zip(starts, runs)], node.axis)
+            return b.concat(
+                [b.slice(x, node.axis, start, start + len(run)) for start, run in zip(starts, runs)], node.axis
+            )
     if dims.at_most(_LARGEST_SELECTOR, size * dims.product(indices.shape)):
-        raise Unsupported(f"ncnn can only pick {dims.product(indices.shape)} of {size} entries by a matrix product, which would be too large")
+        raise Unsupported(
+            f"ncnn can only pick {dims.product(indices.shape)} of {size} entries by a matrix product, which would be too large"
+        )
     return w.expand(node)

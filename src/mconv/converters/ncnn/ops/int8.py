@@ -76,7 +76,9 @@ def _codes(scaled: Array) -> Array:
 def note_dynamic_quantization(b: Builder, layer: Layer) -> None:
     if layer.int8:
         b.graph.arithmetic = "int8"
-        b.graph.note(f"ncnn rounds the activations of int8 {layer.kind} layers as it runs; the result keeps them in float32")
+        b.graph.note(
+            f"ncnn rounds the activations of int8 {layer.kind} layers as it runs; the result keeps them in float32"
+        )
 
 
 def _scaled(b: Builder, x: Value, scale: Value | None, bias: Value | None = None) -> Value:
@@ -100,7 +102,11 @@ def read_dequantize(b: Builder, layer: Layer, x: Value) -> Value:
     if x.dtype != "int32":
         raise Unsupported(f"it would read {x.dtype} data as int32")
     y = _scaled(b, x, weight(b, layer, "scale"), optional_weight(b, layer, "bias"))
-    return y if layer.kind == "Dequantize" else _to_codes(b, _scaled(b, read_fused(b, layer, y), weight(b, layer, "output_scale")))
+    return (
+        y
+        if layer.kind == "Dequantize"
+        else _to_codes(b, _scaled(b, read_fused(b, layer, y), weight(b, layer, "output_scale")))
+    )
 
 
 @reads("Cast")
@@ -112,4 +118,6 @@ def read_cast(b: Builder, layer: Layer, x: Value) -> Value:
         return b.cast(x, "float32")
     if (layer.type_from, layer.type_to, x.dtype) == (1, 2, "float32"):
         return b.cast(b.cast(x, "float16"), "float32")
-    raise Unsupported(f"it casts {x.dtype} data from type {layer.type_from} to type {layer.type_to}, which ncnn's CPUs do in different ways")
+    raise Unsupported(
+        f"it casts {x.dtype} data from type {layer.type_from} to type {layer.type_to}, which ncnn's CPUs do in different ways"
+    )

@@ -48,8 +48,17 @@ def write_linear(w: Writer, node: Node) -> Rewritten:
         return w.expand(node)
     (outputs, inputs), count = weights.shape, dims.product(x.shape[:-1])
     if count != 1:
-        params = {"trans_b": 1, "constant_b": 1, "constant_c": 1, "n": outputs, "k": inputs, "c_form": _C_AS_ROW if bias else _NO_C}
-        return w.finish(node, "Gemm", [w.blob(x, (count, x.shape[-1]))], (count, outputs), constants(b=weights, c=bias), **params)
+        params = {
+            "trans_b": 1,
+            "constant_b": 1,
+            "constant_c": 1,
+            "n": outputs,
+            "k": inputs,
+            "c_form": _C_AS_ROW if bias else _NO_C,
+        }
+        return w.finish(
+            node, "Gemm", [w.blob(x, (count, x.shape[-1]))], (count, outputs), constants(b=weights, c=bias), **params
+        )
     blob = w.blob(x) if len(w.blob(x).shape) != 2 else w.blob(x, (x.shape[-1],))
     params = {"num_output": outputs, "has_bias": int(bias is not None), "weight_count": outputs * inputs}
     w.finish(node, "InnerProduct", [blob], (outputs,), constants(weight=weights, bias=bias), **params)
@@ -96,7 +105,9 @@ def read_matmul(b: Builder, layer: Layer, left: Value, right: Value) -> Value:
 def write_matmul(w: Writer, node: Node) -> Rewritten:
     left, right = node.inputs
     rank, turn = node.y.rank, right.made_by("Transpose")
-    is_turned = turn is not None and turn.perm == (*range(right.rank - 2), right.rank - 1, right.rank - 2) and not right.const
+    is_turned = (
+        turn is not None and turn.perm == (*range(right.rank - 2), right.rank - 1, right.rank - 2) and not right.const
+    )
     operands = [left, turn.x if turn and is_turned else right]
     shapes = [(1,) * (rank - value.rank) + value.shape for value in operands] + [node.y.shape]
     fitting = layout.arrange(shapes, apart=(rank - 2, rank - 1))

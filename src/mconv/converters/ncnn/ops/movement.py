@@ -57,7 +57,14 @@ def write_split(w: Writer, node: Node) -> Rewritten:
         return w.expand(node)
     fitting = layout.around(node.x.shape, node.axis)
     blob = w.blob(node.x, fitting.shape(node.x.shape))
-    w.finish(node, "Slice", [blob], fitting.shape(node.y.shape), sizes=(*node.sizes[:-1], UNSET), axis=fitting.axis(node.axis))
+    w.finish(
+        node,
+        "Slice",
+        [blob],
+        fitting.shape(node.y.shape),
+        sizes=(*node.sizes[:-1], UNSET),
+        axis=fitting.axis(node.axis),
+    )
     for part in node.outputs[1:]:
         w.bind(part, w.further_output(fitting.shape(part.shape)))
     return None
@@ -78,12 +85,20 @@ def read_crop(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
     starts, ends, axes = layer.starts, layer.ends, layer.axes
     if layer.start_formula and layer.end_formula:
         shapes = [value.shape[1:] for value in (x, *others)]
-        starts, ends, axes = (formulas.evaluate(layer.params[f"{name}_formula"], shapes) for name in ("start", "end", "axis"))
+        starts, ends, axes = (
+            formulas.evaluate(layer.params[f"{name}_formula"], shapes) for name in ("start", "end", "axis")
+        )
     if not starts or not ends:
         return _crop_by_offsets(b, layer, x, others)
     for axis, start, end in zip(_listed_axes(x, axes, len(starts)), starts, ends):
         size = x.shape[axis]
-        stop = size if end == UNSET or (isinstance(end, int) and end >= 2**31 - 1) else size + end if isinstance(end, int) and end <= 0 else dims.minimum(end, size)
+        stop = (
+            size
+            if end == UNSET or (isinstance(end, int) and end >= 2**31 - 1)
+            else size + end
+            if isinstance(end, int) and end <= 0
+            else dims.minimum(end, size)
+        )
         x = b.slice(x, axis, _start(start, size), stop)
     return x
 
@@ -92,12 +107,20 @@ def _crop_by_offsets(b: Builder, layer: Layer, x: Value, others: Sequence[Value]
     letters = formulas.AXIS_LETTERS[x.rank - 1]
     by_reference = not any(layer.per_axis("size", "whdc") + layer.per_axis("cut", "whdc"))
     if by_reference and (not others or layer.offset_w == UNSET):
-        raise Unsupported("it takes its region from the data of a second input" if others else "it has neither sizes nor a second input")
+        raise Unsupported(
+            "it takes its region from the data of a second input"
+            if others
+            else "it has neither sizes nor a second input"
+        )
     for axis, letter in enumerate(letters, 1):
         start, wanted = layer.params[f"offset_{letter}"], layer.params[f"size_{letter}"]
         length = x.shape[axis] - start - layer.params[f"cut_{letter}"]
         if by_reference:
-            length = x.shape[1] if letter == "c" and others[0].rank != x.rank else formulas.named_sizes(others[0].shape[1:])[letter]
+            length = (
+                x.shape[1]
+                if letter == "c" and others[0].rank != x.rank
+                else formulas.named_sizes(others[0].shape[1:])[letter]
+            )
         elif wanted != UNSET:
             length = dims.minimum(wanted, length)
         if length == 0:
@@ -121,31 +144,50 @@ def write_slice(w: Writer, node: Node) -> Rewritten:
     if count == 1 and node.step != 1:
         return b.slice(x, axis, node.start, node.start + 1)
     if (node.start, node.stop, node.step) == (size - 1, -1, -1):
-        return w.finish(node, "Flip", [w.blob(x, fitting.shape(x.shape))], fitting.shape(x.shape), axes=(fitting.axis(axis),))
+        return w.finish(
+            node, "Flip", [w.blob(x, fitting.shape(x.shape))], fitting.shape(x.shape), axes=(fitting.axis(axis),)
+        )
     if node.step < 0:
         return b.slice(b.flip(x, axis), axis, size - 1 - node.start, size - 1 - node.stop, -node.step)
     if node.step > 1:
         end = node.start + count * node.step
-        x = x if dims.at_most(end, size) else b.pad(x, [(0, node.step - 1 if other == axis else 0) for other in range(x.rank)])
+        x = (
+            x
+            if dims.at_most(end, size)
+            else b.pad(x, [(0, node.step - 1 if other == axis else 0) for other in range(x.rank)])
+        )
         phases = b.reshape(b.slice(x, axis, node.start, end), with_axis(x.shape, axis, count, node.step))
         return b.slice(phases, axis + 1, 0, 1)
     blob, shape = w.blob(x, fitting.shape(x.shape)), fitting.shape(node.y.shape)
     # Bounds below 0 count from the end, but -233 means something else.
-    start, end = (bound - size if isinstance(bound - size, int) and not isinstance(bound, int) and bound - size != UNSET else bound for bound in (node.start, node.stop))
+    start, end = (
+        bound - size
+        if isinstance(bound - size, int) and not isinstance(bound, int) and bound - size != UNSET
+        else bound
+        for bound in (node.start, node.stop)
+    )
     if dims.is_static([start, end]):
         return w.finish(node, "Crop", [blob], shape, starts=(start,), ends=(end or UNSET,), axes=(fitting.axis(axis),))
     formula = w.formula(blob)
     # Each is said twice, since older releases misread a string without a comma.
-    texts = {f"{name}_formula": formula.spell([size] * 2) for name, size in (("start", start), ("end", end), ("axis", fitting.axis(axis)))}
+    texts = {
+        f"{name}_formula": formula.spell([size] * 2)
+        for name, size in (("start", start), ("end", end), ("axis", fitting.axis(axis)))
+    }
     return w.finish(node, "Crop", formula.blobs, shape, **texts)
 
 
 @reads("CopyTo")
 def read_copy_to(b: Builder, layer: Layer, x: Value, patch: Value) -> Value:
-    patch = b.reshape(patch, (1, *(formulas.named_sizes(patch.shape[1:])[letter] for letter in formulas.AXIS_LETTERS[x.rank - 1])))
+    patch = b.reshape(
+        patch, (1, *(formulas.named_sizes(patch.shape[1:])[letter] for letter in formulas.AXIS_LETTERS[x.rank - 1]))
+    )
     starts = dict(enumerate(layer.per_axis("offset", formulas.AXIS_LETTERS[x.rank - 1]), 1))
     if layer.starts:
-        starts = {axis: _start(start, x.shape[axis]) for axis, start in zip(_listed_axes(x, layer.axes, len(layer.starts)), layer.starts)}
+        starts = {
+            axis: _start(start, x.shape[axis])
+            for axis, start in zip(_listed_axes(x, layer.axes, len(layer.starts)), layer.starts)
+        }
 
     def paste(outer: Value, axis: int) -> Value:
         if axis == x.rank or outer.shape == patch.shape:
@@ -160,7 +202,9 @@ def read_copy_to(b: Builder, layer: Layer, x: Value, patch: Value) -> Value:
 
 @reads("Padding")
 def read_padding(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
-    pairs = [(layer.front, layer.behind), (layer.before_h, layer.after_h), (layer.before_w, layer.after_w)][-min(x.rank - 1, 3) :]
+    pairs = [(layer.front, layer.behind), (layer.before_h, layer.after_h), (layer.before_w, layer.after_w)][
+        -min(x.rank - 1, 3) :
+    ]
     if min(map(min, pairs)) < 0:
         raise Unsupported("it has negative pads, with which old releases of ncnn took the pads from a second input")
     if others:
@@ -189,13 +233,18 @@ def write_pad(w: Writer, node: Node) -> Rewritten:
         first = b.pad(x, with_axis(((0, 0),) * x.rank, axes[0], node.pads[axes[0]]), node.mode, node.value)
         return b.pad(first, with_axis(node.pads, axes[0], (0, 0)), node.mode, node.value)
     params = dict(zip(("before_h", "after_h", "before_w", "after_w"), pairs[0] + pairs[1]))
-    return w.finish(node, "Padding", [w.blob(x, shapes[0])], shapes[1], mode=_PAD_MODES.index(node.mode), value=node.value, **params)
+    return w.finish(
+        node, "Padding", [w.blob(x, shapes[0])], shapes[1], mode=_PAD_MODES.index(node.mode), value=node.value, **params
+    )
 
 
 def _pad_generously_and_cut(b: Builder, node: Node) -> Rewritten:
     """Padding takes fixed amounts only, but Crop takes formulas."""
     most = [[dims.bounds(amount)[1] for amount in pair] for pair in node.pads]
-    most = [[_most_of_periodic(amount) if math.isinf(high) else int(high) for amount, high in zip(pair, highs)] for pair, highs in zip(node.pads, most)]
+    most = [
+        [_most_of_periodic(amount) if math.isinf(high) else int(high) for amount, high in zip(pair, highs)]
+        for pair, highs in zip(node.pads, most)
+    ]
     y = b.pad(node.x, [(int(before), int(after)) for before, after in most], node.mode, node.value)
     for axis, ((before, _), (room, _)) in enumerate(zip(node.pads, most)):
         y = b.slice(y, axis, int(room) - before, int(room) - before + node.y.shape[axis])

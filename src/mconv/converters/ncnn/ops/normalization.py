@@ -29,7 +29,9 @@ def write_batch_norm(w: Writer, node: Node) -> Rewritten:
         return w.expand(node)
     weights = constants(scale=scale, mean=mean, variance=variance, bias=bias)
     shape = layout.by_channel(x.shape[1:])
-    return w.finish(node, "BatchNorm", [w.blob(x, shape)], shape, weights, channels=scale.shape[0], epsilon=node.epsilon)
+    return w.finish(
+        node, "BatchNorm", [w.blob(x, shape)], shape, weights, channels=scale.shape[0], epsilon=node.epsilon
+    )
 
 
 def _affine_weights(b: Builder, layer: Layer) -> list[Value | None]:
@@ -41,12 +43,17 @@ def read_instance_norm(b: Builder, layer: Layer, x: Value) -> Value:
     images = with_rank(b, x, max(x.rank - 1, 3))
     if not layer.affine:
         return b.reshape(b.op("LayerNormalization", images, None, None, axis=2, epsilon=layer.epsilon), x.shape)
-    return b.reshape(b.op("GroupNormalization", images, *_affine_weights(b, layer), groups=layer.channels, epsilon=layer.epsilon), x.shape)
+    return b.reshape(
+        b.op("GroupNormalization", images, *_affine_weights(b, layer), groups=layer.channels, epsilon=layer.epsilon),
+        x.shape,
+    )
 
 
 @reads("GroupNorm")
 def read_group_norm(b: Builder, layer: Layer, x: Value) -> Value:
-    b.same_size(x.shape[1], layer.channels // layer.groups * layer.groups, "the channels of its input and of its groups")
+    b.same_size(
+        x.shape[1], layer.channels // layer.groups * layer.groups, "the channels of its input and of its groups"
+    )
     return b.op("GroupNormalization", x, *_affine_weights(b, layer), groups=layer.groups, epsilon=layer.epsilon)
 
 
@@ -67,12 +74,17 @@ def read_layer_norm(b: Builder, layer: Layer, x: Value) -> Value:
     """The block is the shortest run of last axes that has the stated size. It never spans the channels."""
     longest = max(x.rank - 2, 1)
     count = 1
-    while count < longest and not (layer.size and static(dims.product(x.shape[-count:]), "the size that decides what it normalises") == layer.size):
+    while count < longest and not (
+        layer.size and static(dims.product(x.shape[-count:]), "the size that decides what it normalises") == layer.size
+    ):
         count += 1
     axis = x.rank - count
     if layer.affine:
         b.same_size(dims.product(x.shape[axis:]), layer.size, "the sizes of its input and of its weights")
-    weights = [vector and b.reshape(vector, (layer.size,) if axis == x.rank - 1 else x.shape[axis:]) for vector in _affine_weights(b, layer)]
+    weights = [
+        vector and b.reshape(vector, (layer.size,) if axis == x.rank - 1 else x.shape[axis:])
+        for vector in _affine_weights(b, layer)
+    ]
     if layer.kind == "RMSNorm":
         return b.op("RMSNormalization", x, weights[0], axis=axis, epsilon=layer.epsilon)
     return b.op("LayerNormalization", x, *weights, axis=axis, epsilon=layer.epsilon)
@@ -85,18 +97,33 @@ def write_layer_norm(w: Writer, node: Node) -> Rewritten:
         return affine(b, b.op(node.op, x, *[None] * len(node.inputs[1:]), **node.attrs), scale, bias)
     shape = layout.rows(x.shape, node.axis)
     size, natural = shape[1], layout.natural(x.shape)
-    if isinstance(size, int) and len(natural) < 4 and (natural[-1] == size or (len(natural) == 3 and natural[0] == shape[0])):
+    if (
+        isinstance(size, int)
+        and len(natural) < 4
+        and (natural[-1] == size or (len(natural) == 3 and natural[0] == shape[0]))
+    ):
         shape = natural
     weights = constants(scale=scale or b.full((size,), 1), bias=bias or b.full((size,), 0)) if scale or bias else {}
     params = {"size": size if isinstance(size, int) else 0, "epsilon": node.epsilon, "affine": int(bool(weights))}
-    return w.finish(node, "LayerNorm" if node.op == "LayerNormalization" else "RMSNorm", [w.blob(x, shape)], shape, weights, **params)
+    return w.finish(
+        node,
+        "LayerNorm" if node.op == "LayerNormalization" else "RMSNorm",
+        [w.blob(x, shape)],
+        shape,
+        weights,
+        **params,
+    )
 
 
 @reads("MVN")
 def read_mvn(b: Builder, layer: Layer, x: Value) -> Value:
     x = with_rank(b, x, max(x.rank - 1, 3))
     axes = range(1 if layer.across_channels else 2, x.rank)
-    return standardize(b, x, axes, layer.epsilon, inside_root=False) if layer.divide else b.sub(x, b.reduce("Mean", x, axes))
+    return (
+        standardize(b, x, axes, layer.epsilon, inside_root=False)
+        if layer.divide
+        else b.sub(x, b.reduce("Mean", x, axes))
+    )
 
 
 @reads("Normalize")
@@ -104,9 +131,14 @@ def read_normalize(b: Builder, layer: Layer, x: Value) -> Value:
     if not layer.across_space and not layer.across_channels:
         return x
     images = with_rank(b, x, max(x.rank - 1, 3))
-    power = b.reduce("SumSquare", images, [1] * bool(layer.across_channels) + [*range(2, images.rank)] * bool(layer.across_space))
+    power = b.reduce(
+        "SumSquare", images, [1] * bool(layer.across_channels) + [*range(2, images.rank)] * bool(layer.across_space)
+    )
     mode = choose(("added", "length", "power"), layer.epsilon_mode, "way to use epsilon")
-    length = b.op("Sqrt", b.add(power, layer.epsilon) if mode == "added" else b.clip(power, layer.epsilon) if mode == "power" else power)
+    length = b.op(
+        "Sqrt",
+        b.add(power, layer.epsilon) if mode == "added" else b.clip(power, layer.epsilon) if mode == "power" else power,
+    )
     scale = b.slice(weight(b, layer, "scale"), 0, 0, 1 if layer.shared_scale or x.rank < 4 else layer.count)
     y = b.div(images, b.clip(length, layer.epsilon) if mode == "length" else length)
     return b.reshape(affine(b, y, scale, None, axis=1), x.shape)
@@ -118,7 +150,16 @@ def read_lrn(b: Builder, layer: Layer, x: Value) -> Value:
     if layer.size % 2 and not layer.within_channel:
         return b.op("LRN", x, size=layer.size, alpha=layer.alpha, beta=layer.beta, bias=layer.bias)
     axes = choose(([1], [2, 3]), layer.within_channel, "kind of region")
-    return window_lrn(b, x, axes, layer.size // 2, (layer.size - 1) // 2, layer.alpha / layer.size ** len(axes), layer.beta, layer.bias)
+    return window_lrn(
+        b,
+        x,
+        axes,
+        layer.size // 2,
+        (layer.size - 1) // 2,
+        layer.alpha / layer.size ** len(axes),
+        layer.beta,
+        layer.bias,
+    )
 
 
 @writes("LRN")

@@ -26,7 +26,12 @@ def read_pooling(b: Builder, layer: Layer, x: Value) -> Value:
     if layer.is_global:
         return b.reshape(b.reduce("Mean" if layer.average else "Max", x, range(2, x.rank)), x.shape[:2])
     if layer.adaptive:
-        return windows.adaptive_pool(b, op, x, [size if count == UNSET else count for size, count in zip(x.shape[2:], layer.per_axis("output", axes))])
+        return windows.adaptive_pool(
+            b,
+            op,
+            x,
+            [size if count == UNSET else count for size, count in zip(x.shape[2:], layer.per_axis("output", axes))],
+        )
     kernel, strides, pads = layer.per_axis("kernel", axes), layer.per_axis("stride", axes), stated_pads(layer)
     mode, count_pads = choose(_PAD_MODES, layer.pad_mode, "pad mode"), bool(layer.count_pads)
     if min(*kernel, *strides) < 1 or (mode in ("ceil", "floor") and min(map(min, pads)) < 0):  # type: ignore[arg-type,operator]
@@ -49,7 +54,11 @@ def write_pooling(w: Writer, node: Node) -> Rewritten:
         return w.expand(node)
     before, after = zip(*node.pads if mode == "floor" else windows.no_pads(count))
     params = per_axis(count, kernel=node.kernel, stride=node.strides, before=before, after=after)
-    params |= {"average": _OPS.index(node.op), "pad_mode": _PAD_MODES.index(mode), "count_pads": int(node.attrs.get("count_pads", 0))}
+    params |= {
+        "average": _OPS.index(node.op),
+        "pad_mode": _PAD_MODES.index(mode),
+        "count_pads": int(node.attrs.get("count_pads", 0)),
+    }
     blob = w.blob(node.x, layout.planes(node.x.shape, count))
     return w.finish(node, f"Pooling{SUFFIXES[count]}", [blob], layout.planes(node.y.shape, count), **params)
 

@@ -23,7 +23,11 @@ _BIAS_ROWS = _GATES | {"GRU": [1, 0, 2, 3]}
 
 
 def _reordered(b: Builder, kind: str, weights: Value, recurrence: Value, bias: Value) -> list[Value]:
-    return [reorder_gates(b, weights, _GATES[kind]), reorder_gates(b, recurrence, _GATES[kind]), reorder_gates(b, bias, _BIAS_ROWS[kind])]
+    return [
+        reorder_gates(b, weights, _GATES[kind]),
+        reorder_gates(b, recurrence, _GATES[kind]),
+        reorder_gates(b, bias, _BIAS_ROWS[kind]),
+    ]
 
 
 @reads("LSTM", "GRU", "RNN")
@@ -36,13 +40,20 @@ def read_recurrent(b: Builder, layer: Layer, x: Value, *given: Value) -> list[Va
     weights = _reordered(b, layer.kind, *stored)
     directions, x = weights[0].shape[0], b.transpose(with_rank(b, x, 2), (1, 0, 2))
     widths = (layer.num_output, layer.params.get("hidden", 0))[:count]
-    states: list[Value | None] = [b.reshape(state, (directions, 1, width)) for state, width in zip(given, widths)] or [None] * count
+    states: list[Value | None] = [b.reshape(state, (directions, 1, width)) for state, width in zip(given, widths)] or [
+        None
+    ] * count
     if "projection" in layer.weights:
         initial = [state or b.full((directions, 1, width), 0) for state, width in zip(states, widths)]
         y, *last = _projected(b, x, [*weights, weight(b, layer, "projection")], initial, direction)
     else:
-        y, *last = recurrent(b, layer.kind, x, *weights, None, *states, direction=direction, linear_before_reset=layer.kind == "GRU")
-    return [b.reshape(y, (1, x.shape[0], directions * layer.num_output)), *(b.reshape(state, (1, directions, -1)) for state in last)]
+        y, *last = recurrent(
+            b, layer.kind, x, *weights, None, *states, direction=direction, linear_before_reset=layer.kind == "GRU"
+        )
+    return [
+        b.reshape(y, (1, x.shape[0], directions * layer.num_output)),
+        *(b.reshape(state, (1, directions, -1)) for state in last),
+    ]
 
 
 def _projected(b: Builder, x: Value, weights: list[Value], states: list[Value], direction: str) -> list[Value]:
@@ -68,7 +79,11 @@ def _projected(b: Builder, x: Value, weights: list[Value], states: list[Value], 
 @writes("LSTM", "GRU", "RNN")
 def write_recurrent(w: Writer, node: Node) -> Rewritten:
     b, (x, weights, recurrence, bias, lengths, *states) = w.b, node.inputs
-    is_usual = tuple(node.activations) == USUAL_ACTIVATIONS[node.op] and not node.clip and node.linear_before_reset == (node.op == "GRU")
+    is_usual = (
+        tuple(node.activations) == USUAL_ACTIVATIONS[node.op]
+        and not node.clip
+        and node.linear_before_reset == (node.op == "GRU")
+    )
     if not is_usual or lengths or x.shape[1] != 1 or not are_constants([weights, recurrence, bias]):
         return w.expand(node)
     steps, directions, _, hidden = node.y.shape
@@ -76,7 +91,11 @@ def write_recurrent(w: Writer, node: Node) -> Rewritten:
     if any(state and (state.const is None or np.any(state.array())) for state in states):
         blobs += [w.blob(state or b.full((directions, hidden), 0), (directions, hidden)) for state in states]
     arrays = constants(**dict(zip(("weight", "recurrence", "bias"), _reordered(b, node.op, weights, recurrence, bias))))
-    params = {"num_output": hidden, "weight_count": arrays["weight"].size, "direction": _DIRECTIONS.index(node.direction)}
+    params = {
+        "num_output": hidden,
+        "weight_count": arrays["weight"].size,
+        "direction": _DIRECTIONS.index(node.direction),
+    }
     w.finish(node, node.op, blobs, (steps, directions * hidden), arrays, **params)
     for state in node.outputs[1:] if any(w.uses[state] for state in node.outputs[1:]) else ():
         w.bind(state, w.further_output((directions, hidden)))

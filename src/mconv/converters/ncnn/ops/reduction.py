@@ -25,7 +25,9 @@ def read_reduction(b: Builder, layer: Layer, x: Value) -> Value:
     if stated and not layer.axes_fixed:
         if 0 in stated:
             raise Unsupported("it is from before ncnn's fix of Reduction, and names the batch axis")
-        b.graph.note("a Reduction lacks 5=1, so ncnn no longer loads the file; its axes count the batch, as they did then")
+        b.graph.note(
+            "a Reduction lacks 5=1, so ncnn no longer loads the file; its axes count the batch, as they did then"
+        )
         stated = [axis - (axis > 0) for axis in stated]
     if not stated and not layer.all_axes:
         raise Unsupported("it has no axes to reduce")
@@ -38,7 +40,9 @@ def read_reduction(b: Builder, layer: Layer, x: Value) -> Value:
 def write_reduction(w: Writer, node: Node) -> Rewritten:
     x, kind = node.x, node.op.removeprefix("Reduce")
     if kind == "Mean" and not is_float(x.dtype):
-        return w.b.div(w.b.reduce("Sum", x, node.axes, node.keepdims), dims.product(x.shape[axis] for axis in node.axes))
+        return w.b.div(
+            w.b.reduce("Sum", x, node.axes, node.keepdims), dims.product(x.shape[axis] for axis in node.axes)
+        )
     if kind in ("Mean", "Max") and x.rank == 4 and node.axes == (2, 3):
         planes = layout.planes(x.shape, 2)
         return w.finish(node, "Pooling", [w.blob(x, planes)], planes[:1], average=int(kind == "Mean"), is_global=1)
@@ -47,15 +51,25 @@ def write_reduction(w: Writer, node: Node) -> Rewritten:
         first = w.b.reduce("Sum" if kind == "LogSum" else kind, x, node.axes[:1])
         return w.b.reshape(w.b.reduce(_SUMMED_FURTHER.get(kind, kind), first, node.axes[1:]), node.y.shape)
     blob, axes = w.blob(x, fitting.shape(x.shape)), tuple(map(fitting.axis, node.axes))
-    shape = tuple(1 if axis in axes else size for axis, size in enumerate(blob.shape) if node.keepdims or axis not in axes)
-    params = {"operation": _KINDS.index(kind), "all_axes": 0, "axes": axes, "keepdims": int(node.keepdims), "axes_fixed": 1}
+    shape = tuple(
+        1 if axis in axes else size for axis, size in enumerate(blob.shape) if node.keepdims or axis not in axes
+    )
+    params = {
+        "operation": _KINDS.index(kind),
+        "all_axes": 0,
+        "axes": axes,
+        "keepdims": int(node.keepdims),
+        "axes_fixed": 1,
+    }
     return w.finish(node, "Reduction", [blob], shape or (1,), **params)
 
 
 @reads("Softmax")
 def read_softmax(b: Builder, layer: Layer, x: Value) -> Value:
     if layer.axis and not layer.axis_fixed:
-        raise Unsupported("it lacks 1=1, so it is from before ncnn's fix of Softmax, when its axis meant something else")
+        raise Unsupported(
+            "it lacks 1=1, so it is from before ncnn's fix of Softmax, when its axis meant something else"
+        )
     return b.op("Softmax", x, axis=1 if x.rank == 2 else axis_of(x, layer.axis))
 
 

@@ -23,7 +23,11 @@ _ANCHOR_RATIOS, _ANCHOR_SCALES = (0.5, 1, 2), (8, 16, 32)
 
 def _anchor_extents(base: int) -> list[tuple[float, float]]:
     widths = [math.floor(base / math.sqrt(ratio) + 0.5) for ratio in _ANCHOR_RATIOS]
-    return [(width * scale, math.floor(width * ratio + 0.5) * scale) for width, ratio in zip(widths, _ANCHOR_RATIOS) for scale in _ANCHOR_SCALES]
+    return [
+        (width * scale, math.floor(width * ratio + 0.5) * scale)
+        for width, ratio in zip(widths, _ANCHOR_RATIOS)
+        for scale in _ANCHOR_SCALES
+    ]
 
 
 @reads("Proposal")
@@ -37,11 +41,17 @@ def read_proposal(b: Builder, layer: Layer, scores: Value, deltas: Value, image_
     info = b.reshape(image_info, (3,))
     boxes = b.apply("Max", b.op("Min", boxes, b.sub(b.gather(info, [1, 0, 1, 0], 0), 1)), 0)
     near, far = b.split(boxes, 2, 1)
-    is_large = b.op("GreaterOrEqual", b.reduce("Min", b.add(b.sub(far, near), 1), [1], False), b.mul(b.take(info, 0, 2), layer.min_size))
+    is_large = b.op(
+        "GreaterOrEqual",
+        b.reduce("Min", b.add(b.sub(far, near), 1), [1], False),
+        b.mul(b.take(info, 0, 2), layer.min_size),
+    )
     rows = compress(b, b.concat([boxes, b.unsqueeze(scores, 1)], 1), is_large)
     ranked, order = detection.best(b, b.take(rows, 1, 4), layer.top_k if layer.top_k > 0 else None)
     rows = b.gather(rows, order, 0)
-    kept = detection.suppress(b, b.unsqueeze(b.slice(rows, 1, 0, 4), 0), b.unsqueeze(ranked, 0), layer.keep_top_k, layer.overlap, None)
+    kept = detection.suppress(
+        b, b.unsqueeze(b.slice(rows, 1, 0, 4), 0), b.unsqueeze(ranked, 0), layer.keep_top_k, layer.overlap, None
+    )
     return b.split(b.unsqueeze(b.gather(rows, b.take(kept, 1, 1), 0), 0, 2), [4, 1], 3)
 
 
@@ -52,14 +62,21 @@ def _region(b: Builder, x: Value, regions: Value) -> Value:
 
 @reads("ROIPooling")
 def read_roi_pooling(b: Builder, layer: Layer, x: Value, regions: Value) -> Value:
-    return b.op("MaxRoiPool", x, b.pad(_region(b, x, regions), [(1, 0)]), size=layer.per_axis("output", "hw"), scale=layer.scale)
+    return b.op(
+        "MaxRoiPool", x, b.pad(_region(b, x, regions), [(1, 0)]), size=layer.per_axis("output", "hw"), scale=layer.scale
+    )
 
 
 @reads("ROIAlign")
 def read_roi_align(b: Builder, layer: Layer, x: Value, regions: Value) -> Value:
     if layer.version != 1:
         raise Unsupported("only its version 1 (5=1) has a counterpart: version 0 reads outside the image")
-    attrs = {"size": layer.per_axis("output", "hw"), "scale": layer.scale, "samples": max(layer.samples, 0), "aligned": bool(layer.aligned)}
+    attrs = {
+        "size": layer.per_axis("output", "hw"),
+        "scale": layer.scale,
+        "samples": max(layer.samples, 0),
+        "aligned": bool(layer.aligned),
+    }
     return b.op("RoiAlign", x, _region(b, x, regions), b.const([0], "int64"), mode="avg", **attrs)
 
 
@@ -76,20 +93,26 @@ def write_regions(w: Writer, node: Node) -> Rewritten:
     params = {"output_h": node.size[0], "output_w": node.size[1], "scale": node.scale}
     if node.op == "MaxRoiPool":
         return w.finish(node, "ROIPooling", blobs, node.y.shape[1:], **params)
-    return w.finish(node, "ROIAlign", blobs, node.y.shape[1:], samples=node.samples, aligned=int(node.aligned), version=1, **params)
+    return w.finish(
+        node, "ROIAlign", blobs, node.y.shape[1:], samples=node.samples, aligned=int(node.aligned), version=1, **params
+    )
 
 
 @reads("PSROIPooling")
 def read_position_sensitive_pooling(b: Builder, layer: Layer, x: Value, regions: Value) -> Value:
     """Each cell of the result is the mean of its own channel over its own part of the region."""
-    corners = b.mul(round_half_away(b, b.add(b.squeeze(_region(b, x, regions), 0), np.array([0, 0, 1, 1]))), layer.scale)
+    corners = b.mul(
+        round_half_away(b, b.add(b.squeeze(_region(b, x, regions), 0), np.array([0, 0, 1, 1]))), layer.scale
+    )
     masks = []
     for axis, count in ((1, layer.output_h), (0, layer.output_w)):
         start = b.take(corners, 0, axis)
         step = b.div(b.apply("Max", b.sub(b.take(corners, 0, axis + 2), start), 0.1), count)
         edges, pixels = b.unsqueeze(b.add(start, b.mul(b.iota(count + 1), step)), 1), b.iota(x.shape[3 - axis])
         after_start = b.op("GreaterOrEqual", pixels, b.op("Floor", b.slice(edges, 0, 0, count)))
-        inside = b.cast(b.op("And", after_start, b.op("Less", pixels, b.op("Ceil", b.slice(edges, 0, 1, count + 1)))), "float32")
+        inside = b.cast(
+            b.op("And", after_start, b.op("Less", pixels, b.op("Ceil", b.slice(edges, 0, 1, count + 1)))), "float32"
+        )
         masks.append(b.div(inside, b.apply("Max", b.reduce("Sum", inside, [1]), 1)))
     cells = b.reshape(x, (layer.num_output, layer.output_h, layer.output_w, *x.shape[2:]))
     means = b.op("MatMul", b.unsqueeze(masks[0], 1, 2), b.op("MatMul", cells, b.unsqueeze(masks[1], 2)))

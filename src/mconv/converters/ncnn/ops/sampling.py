@@ -35,7 +35,11 @@ def _ncnn_picks(b: Builder, size: Dim, new: Dim, scale: float | None) -> Value:
 def _picks_alike(b: Builder, size: Dim, new: Dim, scale: float | None, coordinates: str, rounding: str) -> bool:
     if not dims.is_static([size, new]):
         factor = sampling.whole_factor(size, new)
-        return factor is not None and _picks_alike(b, _PROBE, _PROBE * factor, scale, coordinates, rounding) and coordinates != "align_corners"
+        return (
+            factor is not None
+            and _picks_alike(b, _PROBE, _PROBE * factor, scale, coordinates, rounding)
+            and coordinates != "align_corners"
+        )
     picks = sampling.nearest_indices(b, sampling.source_positions(b, coordinates, size, new, scale), rounding, size)
     return np.array_equal(picks.array(), _ncnn_picks(b, size, new, scale).array())
 
@@ -43,7 +47,10 @@ def _picks_alike(b: Builder, size: Dim, new: Dim, scale: float | None, coordinat
 @reads("Interp")
 def read_interp(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
     require_rank(x, 1, 2, 3)
-    mode, images = choose(_MODES, layer.mode, "kind of resizing", first=1), b.unsqueeze(x, 2, 3) if x.rank == 2 else with_rank(b, x, 3)
+    mode, images = (
+        choose(_MODES, layer.mode, "kind of resizing", first=1),
+        b.unsqueeze(x, 2, 3) if x.rank == 2 else with_rank(b, x, 3),
+    )
     scales: list[float | None] = [None, None]
     if layer.formula:
         sizes = formulas.evaluate(layer.formula, [value.shape[1:] for value in (x, *others)])[::-1]
@@ -55,13 +62,22 @@ def read_interp(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
     elif layer.output_h and layer.output_w:
         sizes = [layer.output_h, layer.output_w]
     else:
-        sizes = [sampling.scaled_size(size, scale) for size, scale in zip(images.shape[2:], layer.per_axis("scale", "hw"))]
-        scales = [None if stated else scale for stated, scale in zip(layer.per_axis("output", "hw"), layer.per_axis("scale", "hw"))]
+        sizes = [
+            sampling.scaled_size(size, scale) for size, scale in zip(images.shape[2:], layer.per_axis("scale", "hw"))
+        ]
+        scales = [
+            None if stated else scale
+            for stated, scale in zip(layer.per_axis("output", "hw"), layer.per_axis("scale", "hw"))
+        ]
     if x.rank == 2:
         return b.expand(images, sizes)
     if x.rank == 3:
         sizes[0], scales[0] = images.shape[2], 1.0
-    y = _resize(b, layer, images, mode, sizes, scales) if tuple(sizes) != images.shape[2:] or mode == "cubic" else images
+    y = (
+        _resize(b, layer, images, mode, sizes, scales)
+        if tuple(sizes) != images.shape[2:] or mode == "cubic"
+        else images
+    )
     return b.squeeze(y, 1) if x.rank == 3 else y
 
 
@@ -83,12 +99,16 @@ def _is_interp(w: Writer, node: Node, axes: list[int]) -> bool:
     if node.mode != "nearest":
         is_centred = node.coordinates == "pytorch_half_pixel" and all(new != 1 for _, new in pairs)
         is_aligned = node.coordinates == "align_corners" and all(new != 1 for _, new in pairs)
-        return (is_centred or is_aligned or node.coordinates == "half_pixel") and (node.mode == "linear" or node.cubic_a == -0.75)
+        return (is_centred or is_aligned or node.coordinates == "half_pixel") and (
+            node.mode == "linear" or node.cubic_a == -0.75
+        )
     if all(_picks_alike(w.b, *pair, None, node.coordinates, node.rounding) for pair in pairs):
         return True
     if (node.coordinates, node.rounding) != ("asymmetric", "floor") or all(map(dims.is_static, pairs)):
         return False
-    w.graph.note(f"{node.origins[-1]} resizes between dynamic sizes; at a few of them, rounding makes ncnn pick the next pixel")
+    w.graph.note(
+        f"{node.origins[-1]} resizes between dynamic sizes; at a few of them, rounding makes ncnn pick the next pixel"
+    )
     return True
 
 
@@ -97,8 +117,12 @@ def write_resize(w: Writer, node: Node) -> Rewritten:
     x, axes = node.x, sampling.resized_axes(node)
     if not axes or not _is_interp(w, node, axes):
         pairs = [(x.shape[axis], node.sizes[axis]) for axis in axes]
-        if node.mode == "nearest" and not all(dims.is_static(pair) or sampling.whole_factor(*pair) in (2, 4, 8, 16) for pair in pairs):
-            raise NeedsShape("it picks pixels in another way than Interp, and ncnn's division is too coarse to work them out as it runs")
+        if node.mode == "nearest" and not all(
+            dims.is_static(pair) or sampling.whole_factor(*pair) in (2, 4, 8, 16) for pair in pairs
+        ):
+            raise NeedsShape(
+                "it picks pixels in another way than Interp, and ncnn's division is too coarse to work them out as it runs"
+            )
         return w.expand(node)
     if axes[0] >= x.rank - 2 >= 0:
         source, shape = (layout.planes(value.shape, 2) for value in (x, node.y))
@@ -108,7 +132,10 @@ def write_resize(w: Writer, node: Node) -> Rewritten:
         first = w.b.op("Resize", x, **node.attrs | {"sizes": with_axis(x.shape, axes[0], node.sizes[axes[0]])})
         return w.b.op("Resize", first, **node.attrs)
     blob, factors = w.blob(x, source), [sampling.whole_factor(*pair) for pair in zip(source[1:], shape[1:])]
-    params = {"mode": _MODES.index(node.mode) + 1, "align_corners": int(node.coordinates == "align_corners" and node.mode != "nearest")}
+    params = {
+        "mode": _MODES.index(node.mode) + 1,
+        "align_corners": int(node.coordinates == "align_corners" and node.mode != "nearest"),
+    }
     if dims.is_static(shape[1:]):
         return w.finish(node, "Interp", [blob], shape, output_h=shape[1], output_w=shape[2], **params)
     if None not in factors:
@@ -128,7 +155,10 @@ def _on_pixels(b: Builder, x: Value, grid: Value, is_aligned: bool, rounded: Cal
 @reads("GridSample")
 def read_grid_sample(b: Builder, layer: Layer, x: Value, grid: Value) -> Value:
     require_rank(x, 3, 4)
-    mode, padding = choose(_GRID_MODES, layer.mode, "kind of sampling", first=1), choose(_GRID_PADDINGS, layer.padding, "pad mode", first=1)
+    mode, padding = (
+        choose(_GRID_MODES, layer.mode, "kind of sampling", first=1),
+        choose(_GRID_PADDINGS, layer.padding, "pad mode", first=1),
+    )
     if (mode, x.rank) == ("cubic", 5):
         raise Unsupported("ncnn has no cubic sampling of volumes")
     grid = b.move_axis(grid, 1, -1) if layer.coordinates_first else grid
@@ -146,8 +176,14 @@ def write_grid_sample(w: Writer, node: Node) -> Rewritten:
         grid = b.sub(1, b.op("Abs", b.sub(b.apply("Mod", b.add(grid, 1), 4), 2)))
     if node.mode == "nearest":
         grid = _on_pixels(b, x, grid, node.align_corners, lambda position: b.op("Round", position))
-    params = {"mode": _GRID_MODES.index(node.mode) + 1, "padding": _GRID_PADDINGS.index(node.padding) + 1, "align_corners": int(node.align_corners)}
-    return w.finish(node, "GridSample", [w.blob(value, value.shape[1:]) for value in (x, grid)], node.y.shape[1:], **params)
+    params = {
+        "mode": _GRID_MODES.index(node.mode) + 1,
+        "padding": _GRID_PADDINGS.index(node.padding) + 1,
+        "align_corners": int(node.align_corners),
+    }
+    return w.finish(
+        node, "GridSample", [w.blob(value, value.shape[1:]) for value in (x, grid)], node.y.shape[1:], **params
+    )
 
 
 @reads("rife.Warp")
@@ -155,6 +191,8 @@ def read_warp(b: Builder, layer: Layer, x: Value, flow: Value) -> Value:
     """The custom layer of RIFE: each pixel comes from where the flow points, and the edges repeat."""
     require_rank(x, 3)
     require_rank(flow, 3)
-    height, width = (b.same_size(*pair, "the sizes of the image and of the flow") for pair in zip(x.shape[2:], flow.shape[2:]))
+    height, width = (
+        b.same_size(*pair, "the sizes of the image and of the flow") for pair in zip(x.shape[2:], flow.shape[2:])
+    )
     columns, rows = b.add(b.take(flow, 1, 0), b.iota(width)), b.add(b.take(flow, 1, 1), b.unsqueeze(b.iota(height), 1))
     return sampling.sample_pixels(b, x, columns, rows, "border")

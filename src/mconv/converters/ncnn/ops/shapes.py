@@ -60,7 +60,9 @@ def read_reshape(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
     if len(sizes) not in formulas.AXIS_LETTERS:
         raise Unsupported(f"it asks for a shape with {len(sizes)} axes")
     own = formulas.named_sizes(x.shape[1:])
-    return b.reshape(x, (1, *(own[letter] if size == 0 else size for letter, size in zip(formulas.AXIS_LETTERS[len(sizes)], sizes))))
+    return b.reshape(
+        x, (1, *(own[letter] if size == 0 else size for letter, size in zip(formulas.AXIS_LETTERS[len(sizes)], sizes)))
+    )
 
 
 @writes("Reshape")
@@ -82,7 +84,9 @@ def read_squeeze(b: Builder, layer: Layer, x: Value) -> Value:
 @reads("ExpandDims")
 def read_expand_dims(b: Builder, layer: Layer, x: Value) -> Value:
     if not layer.axes and any(layer.params[letter] for letter in "whdc"):
-        raise Unsupported("it names its axes with flags, which ncnn once followed and now ignores; write them as -23303=")
+        raise Unsupported(
+            "it names its axes with flags, which ncnn once followed and now ignores; write them as -23303="
+        )
     return b.unsqueeze(x, *(axis_of(x, axis, len(layer.axes)) for axis in layer.axes))
 
 
@@ -142,7 +146,9 @@ def read_focus(b: Builder, layer: Layer, x: Value) -> Value:
     """The custom layer of ncnn's YOLOv5 example: the four phases of a stride of 2, rows first."""
     require_rank(x, 3)
     height, width = (size // 2 * 2 for size in x.shape[2:])
-    return b.concat([b.slice(b.slice(x, 2, row, height, 2), 3, column, width, 2) for column in (0, 1) for row in (0, 1)], 1)
+    return b.concat(
+        [b.slice(b.slice(x, 2, row, height, 2), 3, column, width, 2) for column in (0, 1) for row in (0, 1)], 1
+    )
 
 
 @writes("Iota")
@@ -168,6 +174,12 @@ def _as_data(w: Writer, size: Dim) -> Value:
     if atom := core.atom:
         if not atom.args:
             static(size, "a size that depends on the data")
-        return b.add(b.op({"div": "FloorDiv", "min": "Min", "max": "Max"}[atom.kind], *(_as_data(w, arg) for arg in atom.args)), offset)
-    terms = [b.mul(reduce(b.mul, [_as_data(w, dims.from_atom(atom)) for atom in monomial]), int(factor)) for monomial, factor in core.terms.items()]
+        return b.add(
+            b.op({"div": "FloorDiv", "min": "Min", "max": "Max"}[atom.kind], *(_as_data(w, arg) for arg in atom.args)),
+            offset,
+        )
+    terms = [
+        b.mul(reduce(b.mul, [_as_data(w, dims.from_atom(atom)) for atom in monomial]), int(factor))
+        for monomial, factor in core.terms.items()
+    ]
     return b.add(reduce(b.add, terms), offset)

@@ -17,7 +17,9 @@ def _window(layer: Layer) -> tuple[Array, float]:
     level = choose((1, 0.5, 0.54), layer.window, "window")
     curve = level - (1 - level) * np.cos(2 * np.pi * np.arange(layer.window_length) / layer.window_length)
     spare = layer.n_fft - layer.window_length
-    return np.pad(curve, (spare // 2, spare - spare // 2)), choose((1, layer.n_fft, np.sum(curve**2)), layer.normalized, "normalisation") ** 0.5
+    return np.pad(curve, (spare // 2, spare - spare // 2)), choose(
+        (1, layer.n_fft, np.sum(curve**2)), layer.normalized, "normalisation"
+    ) ** 0.5
 
 
 def _waves(layer: Layer, count: int) -> Array:
@@ -36,7 +38,9 @@ def read_spectrogram(b: Builder, layer: Layer, x: Value) -> Value:
     filters = b.const(np.stack([waves.real, waves.imag], 1).reshape(2 * count, 1, layer.n_fft), "float32")
     if layer.center == 1:
         x = b.pad(x, [(layer.n_fft // 2,) * 2], choose(("constant", "edge", "reflect"), layer.pad_mode, "pad mode"))
-    parts = b.reshape(b.op("Conv", b.unsqueeze(x, 1), filters, None, pads=((0, 0),), **_steps(layer)), (1, count, 2, -1))
+    parts = b.reshape(
+        b.op("Conv", b.unsqueeze(x, 1), filters, None, pads=((0, 0),), **_steps(layer)), (1, count, 2, -1)
+    )
     kind = choose((None, "L2", "SumSquare"), layer.power, "power")
     return b.reduce(kind, parts, [2], keepdims=False) if kind else b.move_axis(parts, 2, 3)
 
@@ -53,10 +57,16 @@ def read_inverse_spectrogram(b: Builder, layer: Layer, x: Value) -> Value:
         shares[mirrored] = 2 * shares[mirrored].real
     else:
         b.same_size(count, layer.n_fft, "the frequencies of its input and its n_fft")
-    filters = np.stack(choose(([shares.real, shares.imag], [shares.real], [shares.imag]), layer.returns, "kind of result"), 2)
+    filters = np.stack(
+        choose(([shares.real, shares.imag], [shares.real], [shares.imag]), layer.returns, "kind of result"), 2
+    )
     attrs = _steps(layer) | {"pads": ((layer.n_fft // 2 if layer.center else 0,) * 2,), "output_padding": (0,)}
     columns = b.reshape(b.move_axis(x, 3, 2), (1, 2 * count, -1))
-    signal = b.op("ConvTranspose", columns, b.const(filters.reshape(2 * count, -1, layer.n_fft), "float32"), None, **attrs)
-    overlap = b.op("ConvTranspose", b.full((1, 1, x.shape[2]), 1), b.const(window.reshape(1, 1, -1) ** 2, "float32"), None, **attrs)
+    signal = b.op(
+        "ConvTranspose", columns, b.const(filters.reshape(2 * count, -1, layer.n_fft), "float32"), None, **attrs
+    )
+    overlap = b.op(
+        "ConvTranspose", b.full((1, 1, x.shape[2]), 1), b.const(window.reshape(1, 1, -1) ** 2, "float32"), None, **attrs
+    )
     y = b.div(signal, b.where(b.apply("Equal", overlap, 0), 1, overlap))
     return b.move_axis(y, 1, 2) if layer.returns == 0 else b.squeeze(y, 1)

@@ -73,13 +73,17 @@ def read_if(b: Reader, op: Op, condition: Value) -> list[Value]:
 
 
 @reads("Loop")
-def read_loop(b: Reader, op: Op, count: Value | None = None, condition: Value | None = None, *carried: Value) -> list[Value]:
+def read_loop(
+    b: Reader, op: Op, count: Value | None = None, condition: Value | None = None, *carried: Value
+) -> list[Value]:
     captured = _captured(b, graph := op.get("body"))
     _require_tensors(carried)
 
     def build(values: list[Value]) -> list[Value]:
         step, *rest = values
-        goes_on, *results = b.lower_graph(op, graph, [step, b.const(True), *rest[: len(carried)]], dict(zip(captured, rest[len(carried) :])))
+        goes_on, *results = b.lower_graph(
+            op, graph, [step, b.const(True), *rest[: len(carried)]], dict(zip(captured, rest[len(carried) :]))
+        )
         _require_tensors(results)
         return [b.reshape(goes_on, ()) if condition else b.const(True), *results]
 
@@ -99,11 +103,20 @@ def read_scan(b: Reader, op: Op, *inputs: Value) -> list[Value]:
     def build(values: list[Value]) -> list[Value]:
         step, *rest = values
         items = [b.gather(stack, step, 0) for stack in rest[count : len(inputs)]]
-        return [b.const(True), *b.lower_graph(op, graph, rest[:count] + items, dict(zip(captured, rest[len(inputs) :])))]
+        return [
+            b.const(True),
+            *b.lower_graph(op, graph, rest[:count] + items, dict(zip(captured, rest[len(inputs) :]))),
+        ]
 
-    stacks = [b.move_axis(b.flip(x, axis) if backwards else x, axis, 0) for x, (axis, backwards) in zip(inputs[count:], settings("input"))]
+    stacks = [
+        b.move_axis(b.flip(x, axis) if backwards else x, axis, 0)
+        for x, (axis, backwards) in zip(inputs[count:], settings("input"))
+    ]
     results = loop(b, stacks[0].shape[0], None, inputs[:count], [*stacks, *captured.values()], build)
-    return results[:count] + [b.move_axis(b.flip(y, 0) if backwards else y, 0, axis) for y, (axis, backwards) in zip(results[count:], settings("output"))]
+    return results[:count] + [
+        b.move_axis(b.flip(y, 0) if backwards else y, 0, axis)
+        for y, (axis, backwards) in zip(results[count:], settings("output"))
+    ]
 
 
 @reads("SequenceConstruct", "SequenceEmpty")
@@ -133,7 +146,10 @@ def read_split_to_sequence(b: Reader, op: Op, x: Value, lengths: Value | None = 
     axis, keepdims = b.axis(x, op.get("axis", 0)), op.get("keepdims", 1)
     if lengths and lengths.rank:
         return Sequenced(b.split(x, b.as_sizes(lengths, low=0), axis))
-    size, step = static(x.shape[axis], "the size of an axis that becomes a sequence"), lengths.integers("its length")[0] if lengths else 1
+    size, step = (
+        static(x.shape[axis], "the size of an axis that becomes a sequence"),
+        lengths.integers("its length")[0] if lengths else 1,
+    )
     parts = b.split(x, [min(step, size - start) for start in range(0, size, step)], axis)
     return Sequenced(parts if lengths or keepdims else [b.squeeze(part, axis) for part in parts])
 

@@ -18,7 +18,19 @@ from mconv.ir.idioms import integer_unary, shrink, widened, wrapping_cast
 from mconv.ir.ops.elementwise import BINARY, COMPARISONS, UNARY, is_standard_hard_swish
 from mconv.ir.tensors import bits, is_float
 
-_UNCHANGED = {*UNARY, *BINARY, *COMPARISONS, "LeakyRelu", "Elu", "Selu", "Celu", "HardSigmoid", "Softplus", "IsNaN", "IsInf"}
+_UNCHANGED = {
+    *UNARY,
+    *BINARY,
+    *COMPARISONS,
+    "LeakyRelu",
+    "Elu",
+    "Selu",
+    "Celu",
+    "HardSigmoid",
+    "Softplus",
+    "IsNaN",
+    "IsInf",
+}
 
 
 @writes(*_UNCHANGED - {"Trunc", "FloorDiv", "Atan2", "Expm1", "Log1p"})
@@ -49,12 +61,21 @@ def write_hard_swish(w: Writer, node: Node) -> Rewritten:
 
 @writes("Gelu", "Mish")
 def write_recent_activation(w: Writer, node: Node) -> Rewritten:
-    return w.finish(node, node.op, node.x, **node.attrs) if w.opset >= {"Gelu": 20, "Mish": 18}[node.op] else w.expand(node)
+    return (
+        w.finish(node, node.op, node.x, **node.attrs)
+        if w.opset >= {"Gelu": 20, "Mish": 18}[node.op]
+        else w.expand(node)
+    )
 
 
 @writes("Clip")
 def write_clip(w: Writer, node: Node) -> None:
-    w.finish(node, "Clip", node.x, *(w.b.const(limit, node.x.dtype) if math.isfinite(limit) else None for limit in (node.low, node.high)))
+    w.finish(
+        node,
+        "Clip",
+        node.x,
+        *(w.b.const(limit, node.x.dtype) if math.isfinite(limit) else None for limit in (node.low, node.high)),
+    )
 
 
 @writes("Cast")
@@ -173,7 +194,11 @@ def read_where(b: Reader, op: Op, condition: Value, x: Value, y: Value) -> Value
 def read_arithmetic(b: Reader, op: Op, x: Value, *others: Value) -> Value:
     kind = "FMod" if op.type == "Mod" and op.get("fmod", 0) else {"Sum": "Add", "Mean": "Add"}.get(op.type, op.type)
     result = reduce(lambda total, other: b.op(kind, total, widened(b, other)), others, widened(b, x))
-    return result if op.type in COMPARISONS else b.cast(b.div(result, len(others) + 1 if op.type == "Mean" else 1), x.dtype)
+    return (
+        result
+        if op.type in COMPARISONS
+        else b.cast(b.div(result, len(others) + 1 if op.type == "Mean" else 1), x.dtype)
+    )
 
 
 @reads("Pow")
@@ -189,7 +214,9 @@ def read_bit_shift(b: Reader, op: Op, x: Value, places: Value) -> Value:
     is_modest = places.const is not None and bool(((places.array() >= 0) & (places.array() < 16)).all())
     if x.dtype not in ("uint8", "uint16") and not (is_modest and op.get("direction") == "RIGHT"):
         raise Unsupported("mconv shifts wide or signed integers only to the right, by a constant below 16")
-    factor = b.gather(b.const(2 ** np.arange(31), "int64"), b.clip(b.cast(places, "int64"), 0, min(bits(x.dtype), 30)), 0)
+    factor = b.gather(
+        b.const(2 ** np.arange(31), "int64"), b.clip(b.cast(places, "int64"), 0, min(bits(x.dtype), 30)), 0
+    )
     is_left = op.choice("direction", ("LEFT", "RIGHT"), None) == "LEFT"
     return wrapping_cast(b, b.op("Mul" if is_left else "FloorDiv", b.cast(x, "int64"), factor), x.dtype)
 
@@ -198,7 +225,10 @@ def read_bit_shift(b: Reader, op: Op, x: Value, places: Value) -> Value:
 def read_clip(b: Reader, op: Op, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
     y = widened(b, x)
     if all(limit is None or limit.const is not None for limit in (low, high)):
-        least, most = (limit.array().item() if limit else op.get(name, default) for limit, name, default in ((low, "min", -math.inf), (high, "max", math.inf)))
+        least, most = (
+            limit.array().item() if limit else op.get(name, default)
+            for limit, name, default in ((low, "min", -math.inf), (high, "max", math.inf))
+        )
         return b.cast(b.clip(y, min(least, most), most), x.dtype)
     for kind, limit in (("Max", low), ("Min", high)):
         y = b.op(kind, y, widened(b, limit)) if limit else y

@@ -22,9 +22,17 @@ def write_unchanged(w: Writer, node: Node) -> None:
     w.finish(node, node.op, *node.inputs, **node.attrs)
 
 
-@writes(*(f"Reduce{kind}" for kind in ("Sum", "Prod", "Max", "Min", "Mean", "L1", "L2", "SumSquare", "LogSum", "LogSumExp")))
+@writes(
+    *(f"Reduce{kind}" for kind in ("Sum", "Prod", "Max", "Min", "Mean", "L1", "L2", "SumSquare", "LogSum", "LogSumExp"))
+)
 def write_reduce(w: Writer, node: Node) -> None:
-    if node.op in ("ReduceMean", "ReduceMax") and node.keepdims and node.x.dtype == "float32" and node.x.rank == 4 and node.axes == (2, 3):
+    if (
+        node.op in ("ReduceMean", "ReduceMax")
+        and node.keepdims
+        and node.x.dtype == "float32"
+        and node.x.rank == 4
+        and node.axes == (2, 3)
+    ):
         w.finish(node, "GlobalAveragePool" if node.op == "ReduceMean" else "GlobalMaxPool", node.x)
     elif node.op == "ReduceSum" or w.opset >= 18:
         w.finish(node, node.op, node.x, w.numbers(node.axes), keepdims=int(node.keepdims))
@@ -54,7 +62,11 @@ def write_nms(w: Writer, node: Node) -> None:
 
 @writes("Linear")
 def write_linear(w: Writer, node: Node) -> Rewritten:
-    return w.finish(node, "Gemm", *node.inputs, transB=1) if node.x.rank == 2 and node.x.dtype == "float32" else w.expand(node)
+    return (
+        w.finish(node, "Gemm", *node.inputs, transB=1)
+        if node.x.rank == 2 and node.x.dtype == "float32"
+        else w.expand(node)
+    )
 
 
 @writes("BatchNormalization")
@@ -69,7 +81,9 @@ def write_layer_norm(w: Writer, node: Node) -> Rewritten:
         return w.b.op("GroupNormalization", x, None, None, groups=x.shape[1], epsilon=node.epsilon)
     if w.opset < 17 or not dims.is_static(x.shape[node.axis :]):
         return w.expand(node)
-    return w.finish(node, node.op, x, scale or w.b.full(x.shape[node.axis :], 1), bias, axis=node.axis, epsilon=float(node.epsilon))
+    return w.finish(
+        node, node.op, x, scale or w.b.full(x.shape[node.axis :], 1), bias, axis=node.axis, epsilon=float(node.epsilon)
+    )
 
 
 @writes("GroupNormalization")
@@ -135,14 +149,20 @@ def read_softmax(b: Reader, op: Op, x: Value) -> Value:
 
 @reads("CumSum")
 def read_cum_sum(b: Reader, op: Op, x: Value, axis: Value) -> Value:
-    return idioms.running_sum(b, x, axis.integers("its axis")[0], bool(op.get("exclusive", 0)), bool(op.get("reverse", 0)))
+    return idioms.running_sum(
+        b, x, axis.integers("its axis")[0], bool(op.get("exclusive", 0)), bool(op.get("reverse", 0))
+    )
 
 
 @reads("ArgMax", "ArgMin")
 def read_arg_max(b: Reader, op: Op, x: Value) -> Value:
     axis, takes_last, x = b.axis(x, op.get("axis", 0)), op.get("select_last_index", 0), idioms.widened(b, x)
     x = b.op("Neg", x) if op.type == "ArgMin" else x
-    y = b.sub(x.shape[axis] - 1, b.op("ArgMax", b.flip(x, axis), axis=axis)) if takes_last else b.op("ArgMax", x, axis=axis)
+    y = (
+        b.sub(x.shape[axis] - 1, b.op("ArgMax", b.flip(x, axis), axis=axis))
+        if takes_last
+        else b.op("ArgMax", x, axis=axis)
+    )
     return y if op.get("keepdims", 1) else b.squeeze(y, axis)
 
 
@@ -150,13 +170,26 @@ def read_arg_max(b: Reader, op: Op, x: Value) -> Value:
 def read_top_k(b: Reader, op: Op, x: Value, k: Value | None = None) -> list[Value]:
     op.ignore("sorted")  # a sorted result serves either way
     count = b.as_sizes(k, low=0)[0] if k else op.get("k")
-    values, indices = b.node("TopK", idioms.widened(b, x), k=count, axis=b.axis(x, op.get("axis", -1)), largest=bool(op.get("largest", 1)))
+    values, indices = b.node(
+        "TopK", idioms.widened(b, x), k=count, axis=b.axis(x, op.get("axis", -1)), largest=bool(op.get("largest", 1))
+    )
     return [b.cast(values, x.dtype), indices]
 
 
 @reads("NonMaxSuppression")
-def read_nms(b: Reader, op: Op, boxes: Value, scores: Value, most: Value | None = None, overlap: Value | None = None, least: Value | None = None) -> Value:
-    limits = [limit and b.reshape(limit, (1,)) for limit in (most or b.const(0, "int64"), overlap or b.const(0, "float32"), least)]
+def read_nms(
+    b: Reader,
+    op: Op,
+    boxes: Value,
+    scores: Value,
+    most: Value | None = None,
+    overlap: Value | None = None,
+    least: Value | None = None,
+) -> Value:
+    limits = [
+        limit and b.reshape(limit, (1,))
+        for limit in (most or b.const(0, "int64"), overlap or b.const(0, "float32"), least)
+    ]
     return b.op("NonMaxSuppression", boxes, scores, *limits, centered=bool(op.get("center_point_box", 0)))
 
 
@@ -192,9 +225,13 @@ def read_group_norm(b: Reader, op: Op, x: Value, scale: Value, bias: Value) -> V
     op.ignore("stash_type")
     groups, vectors = op.get("num_groups", scale.shape[0]), [scale, bias]
     if op.type == "GroupNormalization" and op.version < 21:  # one entry per group
-        vectors = [b.reshape(b.expand(b.unsqueeze(vector, 1), (groups, x.shape[1] // groups)), (-1,)) for vector in vectors]
+        vectors = [
+            b.reshape(b.expand(b.unsqueeze(vector, 1), (groups, x.shape[1] // groups)), (-1,)) for vector in vectors
+        ]
     plain = scale.uniform() == 1 and bias.uniform() == 0
-    return b.op("GroupNormalization", x, *[None, None] if plain else vectors, groups=groups, epsilon=op.get("epsilon", 1e-5))
+    return b.op(
+        "GroupNormalization", x, *[None, None] if plain else vectors, groups=groups, epsilon=op.get("epsilon", 1e-5)
+    )
 
 
 @reads("LayerNormalization", "RMSNormalization")
@@ -205,7 +242,9 @@ def read_layer_norm(b: Reader, op: Op, x: Value, scale: Value, bias: Value | Non
         return [affine(b, b.op(op.type, x, None, axis=axis, epsilon=epsilon), scale, None)]
     mean = b.reduce("Mean", x, range(axis, x.rank))
     centred = b.sub(x, mean)
-    sharpness = b.op("Reciprocal", b.op("Sqrt", b.add(b.reduce("Mean", b.mul(centred, centred), range(axis, x.rank)), epsilon)))
+    sharpness = b.op(
+        "Reciprocal", b.op("Sqrt", b.add(b.reduce("Mean", b.mul(centred, centred), range(axis, x.rank)), epsilon))
+    )
     return [affine(b, b.op(op.type, x, None, None, axis=axis, epsilon=epsilon), scale, bias), mean, sharpness]
 
 
@@ -217,11 +256,22 @@ def read_lp_norm(b: Reader, op: Op, x: Value) -> Value:
 
 @reads("LRN")
 def read_lrn(b: Reader, op: Op, x: Value) -> Value:
-    return b.op("LRN", x, size=op.get("size"), alpha=op.get("alpha", 1e-4), beta=op.get("beta", 0.75), bias=op.get("bias", 1.0))
+    return b.op(
+        "LRN", x, size=op.get("size"), alpha=op.get("alpha", 1e-4), beta=op.get("beta", 0.75), bias=op.get("bias", 1.0)
+    )
 
 
 @reads("LSTM", "GRU", "RNN")
-def read_recurrent(b: Reader, op: Op, x: Value, weights: Value, recurrence: Value, bias: Value | None = None, lengths: Value | None = None, *others: Value | None) -> list[Value]:
+def read_recurrent(
+    b: Reader,
+    op: Op,
+    x: Value,
+    weights: Value,
+    recurrence: Value,
+    bias: Value | None = None,
+    lengths: Value | None = None,
+    *others: Value | None,
+) -> list[Value]:
     op.ignore("hidden_size")
     usual, (directions, rows, _) = USUAL_ACTIVATIONS[op.type], static_shape(weights.shape, "the shape of its weights")
     activations, is_batch_first = op.get("activations", usual * directions), op.get("layout", 0)
@@ -233,13 +283,34 @@ def read_recurrent(b: Reader, op: Op, x: Value, weights: Value, recurrence: Valu
     states = [*others, None, None][: 2 if op.type == "LSTM" else 1]
     x, *states = (value and (b.transpose(value, (1, 0, 2)) if is_batch_first else value) for value in (x, *states))  # type: ignore[assignment]
     fed, recalled = b.split(bias or b.full((directions, 2 * rows), 0), 2, 1)
-    settings = {"activations": first, "clip": op.get("clip", 0.0), "linear_before_reset": bool(op.get("linear_before_reset", 0))}
+    settings = {
+        "activations": first,
+        "clip": op.get("clip", 0.0),
+        "linear_before_reset": bool(op.get("linear_before_reset", 0)),
+    }
     # Only the candidate's two biases must stay apart.
     summed = rows // 3 * 2 if settings["linear_before_reset"] else rows
-    joined = b.concat([b.slice(b.add(fed, recalled), 1, 0, summed), *(b.slice(part, 1, summed, rows) for part in (fed, recalled))], 1)
+    joined = b.concat(
+        [b.slice(b.add(fed, recalled), 1, 0, summed), *(b.slice(part, 1, summed, rows) for part in (fed, recalled))], 1
+    )
     direction = op.choice("direction", ("forward", "reverse", "bidirectional"), "forward")
-    y, *last = recurrent(b, op.type, x, weights, recurrence, joined, unless_whole(lengths, x.shape[0]), *states, direction=direction, **settings)
-    return [b.transpose(y, (2, 0, 1, 3)), *(b.transpose(state, (1, 0, 2)) for state in last)] if is_batch_first else [y, *last]
+    y, *last = recurrent(
+        b,
+        op.type,
+        x,
+        weights,
+        recurrence,
+        joined,
+        unless_whole(lengths, x.shape[0]),
+        *states,
+        direction=direction,
+        **settings,
+    )
+    return (
+        [b.transpose(y, (2, 0, 1, 3)), *(b.transpose(state, (1, 0, 2)) for state in last)]
+        if is_batch_first
+        else [y, *last]
+    )
 
 
 @reads("DFT")
@@ -251,10 +322,14 @@ def read_dft(b: Reader, op: Op, x: Value, length: Value | None = None, axis: Val
 
 
 @reads("STFT")
-def read_stft(b: Reader, op: Op, x: Value, step: Value, window: Value | None = None, length: Value | None = None) -> Value:
+def read_stft(
+    b: Reader, op: Op, x: Value, step: Value, window: Value | None = None, length: Value | None = None
+) -> Value:
     if window is None and length is None:
         raise Unsupported("it has neither a window nor a frame length")
     window = window or b.full(listed(op, "frame length", length), 1)
     size = static(window.shape[0], "the length of a frame")
     signal = b.squeeze(x, 2) if x.rank == 3 else x
-    return fourier.short_time_transform(b, signal, window, step.integers("its step")[0], size // 2 + 1 if op.get("onesided", 1) else size)
+    return fourier.short_time_transform(
+        b, signal, window, step.integers("its step")[0], size // 2 + 1 if op.get("onesided", 1) else size
+    )

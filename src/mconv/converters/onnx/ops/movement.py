@@ -52,7 +52,14 @@ def write_split(w: Writer, node: Node) -> None:
 
 @writes("Slice")
 def write_slice(w: Writer, node: Node) -> None:
-    w.finish(node, "Slice", w.get(node.x), *(w.sizes([bound]) for bound in w.slice_bounds(node, _END)), w.numbers([node.axis]), w.numbers([node.step]))
+    w.finish(
+        node,
+        "Slice",
+        w.get(node.x),
+        *(w.sizes([bound]) for bound in w.slice_bounds(node, _END)),
+        w.numbers([node.axis]),
+        w.numbers([node.step]),
+    )
 
 
 @writes("Pad")
@@ -66,7 +73,9 @@ def write_pad(w: Writer, node: Node) -> Rewritten:
 
 @writes("Expand")
 def write_expand(w: Writer, node: Node) -> None:
-    w.finish(node, "Expand", w.get(node.x), w.sizes([1 if new == old else new for new, old in zip(node.shape, node.x.shape)]))
+    w.finish(
+        node, "Expand", w.get(node.x), w.sizes([1 if new == old else new for new, old in zip(node.shape, node.x.shape)])
+    )
 
 
 @writes("Tile")
@@ -168,27 +177,51 @@ def read_split(b: Reader, op: Op, x: Value, lengths: Value | None = None) -> lis
     axis, count = b.axis(x, op.get("axis", 0)), op.get("num_outputs", len(op.proto.output))
     part = dims.ceil_divide(x.shape[axis], count) if op.version >= 18 else x.shape[axis] // count
     stated = b.as_sizes(lengths, low=0) if lengths else op.get("split", ())
-    return b.split(x, stated or [*[part] * (count - 1), x.shape[axis] - part * (count - 1) if op.version >= 18 else part], axis)
+    return b.split(
+        x, stated or [*[part] * (count - 1), x.shape[axis] - part * (count - 1) if op.version >= 18 else part], axis
+    )
 
 
 @reads("Slice")
-def read_slice(b: Reader, op: Op, x: Value, starts: Value | None = None, ends: Value | None = None, axes: Value | None = None, steps: Value | None = None) -> Value:
+def read_slice(
+    b: Reader,
+    op: Op,
+    x: Value,
+    starts: Value | None = None,
+    ends: Value | None = None,
+    axes: Value | None = None,
+    steps: Value | None = None,
+) -> Value:
     bounds = [b.as_sizes(value) if value else op.get(name) for value, name in ((starts, "starts"), (ends, "ends"))]
-    for axis, start, stop, step in zip(listed(op, "axes", axes) or range(x.rank), *bounds, listed(op, "steps", steps) or [1] * x.rank):
+    for axis, start, stop, step in zip(
+        listed(op, "axes", axes) or range(x.rank), *bounds, listed(op, "steps", steps) or [1] * x.rank
+    ):
         x = python_slice(b, x, axis, start, stop, step)
     return x
 
 
 @reads("Pad")
-def read_pad(b: Reader, op: Op, x: Value, pads: Value | None = None, value: Value | None = None, axes: Value | None = None) -> Value:
-    amounts, chosen = b.as_sizes(pads) if pads else op.get("pads"), [b.axis(x, axis) for axis in listed(op, "axes", axes) or range(x.rank)]
+def read_pad(
+    b: Reader, op: Op, x: Value, pads: Value | None = None, value: Value | None = None, axes: Value | None = None
+) -> Value:
+    amounts, chosen = (
+        b.as_sizes(pads) if pads else op.get("pads"),
+        [b.axis(x, axis) for axis in listed(op, "axes", axes) or range(x.rank)],
+    )
     stated = dict(zip(chosen, zip(amounts, amounts[len(chosen) :]), strict=True))
-    pairs, mode = [stated.get(axis, (0, 0)) for axis in range(x.rank)], op.choice("mode", ("constant", "edge", "reflect", "wrap"), "constant")
+    pairs, mode = (
+        [stated.get(axis, (0, 0)) for axis in range(x.rank)],
+        op.choice("mode", ("constant", "edge", "reflect", "wrap"), "constant"),
+    )
     if mode == "wrap":
         x = b.pad(x, [(dims.minimum(before, 0), dims.minimum(after, 0)) for before, after in pairs])
         pairs = [(dims.maximum(before, 0), dims.maximum(after, 0)) for before, after in pairs]
         for axis, ((before, after), size) in enumerate(zip(pairs, x.shape)):
-            x = x if before == after == 0 else b.gather(x, b.apply("Mod", b.sub(b.iota(size + before + after, "int64"), before), size), axis)
+            x = (
+                x
+                if before == after == 0
+                else b.gather(x, b.apply("Mod", b.sub(b.iota(size + before + after, "int64"), before), size), axis)
+            )
         return x
     if value and value.const is None and mode == "constant":
         return b.where(b.cast(b.pad(b.full(x.shape, 1), pairs), "bool"), b.pad(x, pairs), b.reshape(value, ()))
@@ -241,7 +274,11 @@ def read_non_zero(b: Reader, op: Op, x: Value) -> Value:
 @reads("Compress")
 def read_compress(b: Reader, op: Op, x: Value, keep: Value) -> Value:
     axis = op.get("axis", None)
-    return compress(b, b.reshape(x, (-1,)), keep) if axis is None else b.move_axis(compress(b, b.move_axis(x, axis, 0), keep), 0, axis)
+    return (
+        compress(b, b.reshape(x, (-1,)), keep)
+        if axis is None
+        else b.move_axis(compress(b, b.move_axis(x, axis, 0), keep), 0, axis)
+    )
 
 
 @reads("OneHot")

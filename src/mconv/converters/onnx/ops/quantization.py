@@ -60,7 +60,12 @@ def _spread(b: Reader, op: Op, x: Value, settings: Value) -> Value:
 
 
 def _is_plain(op: Op, scale: Value, zero: Value) -> bool:
-    return not op.get("block_size", 0) and zero.dtype in ("int8", "uint8") and scale.const is not None and zero.const is not None
+    return (
+        not op.get("block_size", 0)
+        and zero.dtype in ("int8", "uint8")
+        and scale.const is not None
+        and zero.const is not None
+    )
 
 
 def _plain_settings(b: Reader, op: Op, x: Value, scale: Value, zero: Value) -> tuple[list[Value], int]:
@@ -101,23 +106,56 @@ def _real(b: Reader, codes: Value, scale: Value, zero: Value | None, axis: int =
 
 
 @reads("QLinearConv")
-def read_qlinear_conv(b: Reader, op: Op, x: Value, x_scale: Value, x_zero: Value, filters: Value, scale: Value, zero: Value, y_scale: Value, y_zero: Value, bias: Value | None = None) -> Value:
+def read_qlinear_conv(
+    b: Reader,
+    op: Op,
+    x: Value,
+    x_scale: Value,
+    x_zero: Value,
+    filters: Value,
+    scale: Value,
+    zero: Value,
+    y_scale: Value,
+    y_zero: Value,
+    bias: Value | None = None,
+) -> Value:
     real_bias = bias and b.mul(b.cast(bias, "float32"), b.mul(x_scale, scale))
-    return read_quantize(b, _plain_op(), read_conv(b, op, _real(b, x, x_scale, x_zero), _real(b, filters, scale, zero), real_bias), y_scale, y_zero)
+    return read_quantize(
+        b,
+        _plain_op(),
+        read_conv(b, op, _real(b, x, x_scale, x_zero), _real(b, filters, scale, zero), real_bias),
+        y_scale,
+        y_zero,
+    )
 
 
 @reads("QLinearMatMul", "com.microsoft.QLinearAdd", "com.microsoft.QLinearMul")
-def read_qlinear_binary(b: Reader, op: Op, x: Value, x_scale: Value, x_zero: Value | None, y: Value, y_scale: Value, y_zero: Value | None, scale: Value, zero: Value | None = None) -> Value:
+def read_qlinear_binary(
+    b: Reader,
+    op: Op,
+    x: Value,
+    x_scale: Value,
+    x_zero: Value | None,
+    y: Value,
+    y_scale: Value,
+    y_zero: Value | None,
+    scale: Value,
+    zero: Value | None = None,
+) -> Value:
     left, right = _real(b, x, x_scale, x_zero, -2), _real(b, y, y_scale, y_zero, -1)
     result = matmul(b, left, right) if op.type == "QLinearMatMul" else b.op(op.type[-3:], left, right)
     return read_quantize(b, _plain_op(), result, scale, zero or b.const(0, x.dtype))
 
 
 @reads(*(f"com.microsoft.QLinear{name}" for name in ("Sigmoid", "LeakyRelu", "GlobalAveragePool", "AveragePool")))
-def read_qlinear_unary(b: Reader, op: Op, x: Value, x_scale: Value, x_zero: Value | None, scale: Value, zero: Value | None = None) -> Value:
+def read_qlinear_unary(
+    b: Reader, op: Op, x: Value, x_scale: Value, x_zero: Value | None, scale: Value, zero: Value | None = None
+) -> Value:
     op.choice("channels_last", (0,), 0)
     op.type = op.type.removeprefix("com.microsoft.QLinear")
-    return read_quantize(b, _plain_op(), READERS[op.type](b, op, _real(b, x, x_scale, x_zero)), scale, zero or b.const(0, x.dtype))
+    return read_quantize(
+        b, _plain_op(), READERS[op.type](b, op, _real(b, x, x_scale, x_zero)), scale, zero or b.const(0, x.dtype)
+    )
 
 
 @reads("com.microsoft.QLinearConcat")
@@ -127,15 +165,36 @@ def read_qlinear_concat(b: Reader, op: Op, scale: Value, zero: Value, *parts: Va
 
 
 @reads("com.microsoft.QGemm")
-def read_qgemm(b: Reader, op: Op, x: Value, x_scale: Value, x_zero: Value, weights: Value, scale: Value, zero: Value, bias: Value | None = None, y_scale: Value | None = None, y_zero: Value | None = None) -> Value:
+def read_qgemm(
+    b: Reader,
+    op: Op,
+    x: Value,
+    x_scale: Value,
+    x_zero: Value,
+    weights: Value,
+    scale: Value,
+    zero: Value,
+    bias: Value | None = None,
+    y_scale: Value | None = None,
+    y_zero: Value | None = None,
+) -> Value:
     real_bias = bias and b.mul(b.mul(b.cast(bias, "float32"), b.mul(x_scale, scale)), op.get("alpha", 1))
-    y = READERS["Gemm"](b, op, _real(b, x, x_scale, x_zero), _real(b, weights, scale, zero, 0 if op.get("transB", 0) else 1), real_bias)
+    y = READERS["Gemm"](
+        b, op, _real(b, x, x_scale, x_zero), _real(b, weights, scale, zero, 0 if op.get("transB", 0) else 1), real_bias
+    )
     return read_quantize(b, _plain_op(), y, y_scale, y_zero) if y_scale else y
 
 
 @reads("MatMulInteger", "ConvInteger")
-def read_integer_product(b: Reader, op: Op, x: Value, weights: Value, x_zero: Value | None = None, zero: Value | None = None) -> Value:
+def read_integer_product(
+    b: Reader, op: Op, x: Value, weights: Value, x_zero: Value | None = None, zero: Value | None = None
+) -> Value:
     """In float32, which holds the sums of all but the largest layers exactly."""
     axes = (-2, -1) if op.type == "MatMulInteger" else (0, 0)
-    left, right = (_real(b, codes, b.full(offset.shape if offset else (), 1), offset, axis) for codes, offset, axis in zip((x, weights), (x_zero, zero), axes))
-    return b.cast(b.op("Round", matmul(b, left, right) if op.type == "MatMulInteger" else read_conv(b, op, left, right)), "int32")
+    left, right = (
+        _real(b, codes, b.full(offset.shape if offset else (), 1), offset, axis)
+        for codes, offset, axis in zip((x, weights), (x_zero, zero), axes)
+    )
+    return b.cast(
+        b.op("Round", matmul(b, left, right) if op.type == "MatMulInteger" else read_conv(b, op, left, right)), "int32"
+    )

@@ -54,7 +54,11 @@ def write_pool(w: Writer, node: Node) -> Rewritten:
         return w.expand(node)
     if node.op == "MaxPool":
         return w.finish(node, node.op, node.x, **window)
-    return w.expand(node) if "dilations" in window else w.finish(node, node.op, node.x, count_include_pad=int(node.count_pads), **window)
+    return (
+        w.expand(node)
+        if "dilations" in window
+        else w.finish(node, node.op, node.x, count_include_pad=int(node.count_pads), **window)
+    )
 
 
 def _runs_resize(node: Node) -> bool:
@@ -70,7 +74,10 @@ def _runs_resize(node: Node) -> bool:
 def write_resize(w: Writer, node: Node) -> Rewritten:
     pairs = list(zip(node.x.shape, node.sizes))
     scales = node.scales or [whole_factor(size, new) for size, new in pairs]
-    gives_sizes = None not in scales and all(not isinstance(size, int) or int(np.float32(size) * np.float32(scale)) == new for (size, new), scale in zip(pairs, scales))
+    gives_sizes = None not in scales and all(
+        not isinstance(size, int) or int(np.float32(size) * np.float32(scale)) == new
+        for (size, new), scale in zip(pairs, scales)
+    )
     # onnxruntime copies the input whenever the shape stays.
     if not _runs_resize(node) or (node.scales and (not gives_sizes or node.sizes == node.x.shape)):
         return w.expand(node)
@@ -82,7 +89,14 @@ def write_resize(w: Writer, node: Node) -> Rewritten:
         w.need(18)
         attrs["antialias"] = 1
     x = w.get(node.x)
-    return w.finish(node, "Resize", x, None, *([w.numbers(scales, "float32")] if gives_sizes else [None, w.sizes(node.sizes)]), **attrs)
+    return w.finish(
+        node,
+        "Resize",
+        x,
+        None,
+        *([w.numbers(scales, "float32")] if gives_sizes else [None, w.sizes(node.sizes)]),
+        **attrs,
+    )
 
 
 @writes("GridSample")
@@ -94,7 +108,12 @@ def write_grid_sample(w: Writer, node: Node) -> None:
 
 @writes("RoiAlign")
 def write_roi_align(w: Writer, node: Node) -> None:
-    attrs = {"output_height": node.size[0], "output_width": node.size[1], "sampling_ratio": node.samples, "mode": node.mode}
+    attrs = {
+        "output_height": node.size[0],
+        "output_width": node.size[1],
+        "sampling_ratio": node.samples,
+        "mode": node.mode,
+    }
     if node.aligned or w.opset >= 16:
         w.need(16)
         attrs["coordinate_transformation_mode"] = "half_pixel" if node.aligned else "output_half_pixel"
@@ -119,13 +138,19 @@ def _auto_pad(op: Op) -> str:
 
 def _stated_pads(op: Op, count: int) -> Pads:
     amounts = op.get("pads", ()) or (0,) * 2 * count
-    return windows.no_pads(count) if _auto_pad(op) == "VALID" else tuple(zip(amounts[:count], amounts[count:], strict=True))
+    return (
+        windows.no_pads(count)
+        if _auto_pad(op) == "VALID"
+        else tuple(zip(amounts[:count], amounts[count:], strict=True))
+    )
 
 
 def _pads(op: Op, x: Value, kernel: Sequence[Any], steps: dict[str, Any]) -> Pads:
     stated = _stated_pads(op, len(kernel))
     if _auto_pad(op).startswith("SAME"):
-        return windows.same_pads(x.shape[2:], windows.extents(kernel, steps["dilations"]), steps["strides"], _auto_pad(op) == "SAME_UPPER")
+        return windows.same_pads(
+            x.shape[2:], windows.extents(kernel, steps["dilations"]), steps["strides"], _auto_pad(op) == "SAME_UPPER"
+        )
     return stated
 
 
@@ -141,17 +166,24 @@ def read_conv_transpose(b: Reader, op: Op, x: Value, filters: Value, bias: Value
     op.ignore("kernel_shape")
     count = x.rank - 2
     steps, pads, extras = _steps(op, count), _stated_pads(op, count), op.get("output_padding", ()) or (0,) * count
-    full = windows.spread_sizes(x.shape[2:], windows.extents(filters.shape[2:], steps["dilations"]), steps["strides"], extras)
+    full = windows.spread_sizes(
+        x.shape[2:], windows.extents(filters.shape[2:], steps["dilations"]), steps["strides"], extras
+    )
     wanted = op.get("output_shape", ())[-count:]
     if wanted or _auto_pad(op).startswith("SAME"):
-        cuts = [size - new for size, new in zip(full, wanted or [size * stride for size, stride in zip(x.shape[2:], steps["strides"])])]
+        cuts = [
+            size - new
+            for size, new in zip(full, wanted or [size * stride for size, stride in zip(x.shape[2:], steps["strides"])])
+        ]
         starts = [dims.maximum(cut + (_auto_pad(op) != "SAME_UPPER"), 0) // 2 for cut in cuts]
         pads = tuple((start, cut - start) for start, cut in zip(starts, cuts))
     return b.op("ConvTranspose", x, filters, bias, pads=pads, output_padding=extras, group=op.get("group", 1), **steps)
 
 
 @reads("DeformConv")
-def read_deform_conv(b: Reader, op: Op, x: Value, filters: Value, offsets: Value, bias: Value | None = None, mask: Value | None = None) -> Value:
+def read_deform_conv(
+    b: Reader, op: Op, x: Value, filters: Value, offsets: Value, bias: Value | None = None, mask: Value | None = None
+) -> Value:
     op.ignore("kernel_shape")
     if x.rank != 4:
         raise Unsupported("mconv handles it for images only")
@@ -165,7 +197,9 @@ def _pool_window(op: Op, x: Value) -> tuple[Pads, dict[str, Any]]:
     steps = _steps(op, len(kernel))
     pads = stated = _pads(op, x, kernel, steps)
     if op.get("ceil_mode", 0) and not _auto_pad(op).startswith("SAME"):
-        pads = windows.ceil_pads_within(x.shape[2:], windows.extents(kernel, steps["dilations"]), steps["strides"], stated)
+        pads = windows.ceil_pads_within(
+            x.shape[2:], windows.extents(kernel, steps["dilations"]), steps["strides"], stated
+        )
     return stated, {"kernel": kernel, "pads": pads, **steps}
 
 
@@ -176,7 +210,9 @@ def read_max_pool(b: Reader, op: Op, x: Value) -> list[Value]:
     results = [b.cast(b.op("MaxPool", floats, **window), x.dtype)]
     if op.wants(1):
         order = [0, 1, *range(x.rank - 1, 1, -1)] if is_column_major else list(range(x.rank))
-        places = b.transpose(b.reshape(b.iota(dims.product(x.shape), "int64"), [x.shape[axis] for axis in order]), order)
+        places = b.transpose(
+            b.reshape(b.iota(dims.product(x.shape), "int64"), [x.shape[axis] for axis in order]), order
+        )
         results.append(windows.max_pool_indices(b, floats, places, **window))
     return results
 
@@ -207,10 +243,14 @@ def read_global_pool(b: Reader, op: Op, x: Value) -> Value:
 @reads("Col2Im")
 def read_col2im(b: Reader, op: Op, x: Value, sizes: Value, kernel: Value) -> Value:
     block = kernel.integers("its block shape")
-    return windows.fold(b, x, tuple(b.as_sizes(sizes, low=1)), block, pads=_stated_pads(op, len(block)), **_steps(op, len(block)))
+    return windows.fold(
+        b, x, tuple(b.as_sizes(sizes, low=1)), block, pads=_stated_pads(op, len(block)), **_steps(op, len(block))
+    )
 
 
-def _new_sizes(b: Reader, op: Op, x: Value, scales: Value | None, sizes: Value | None) -> tuple[list[Dim], tuple[float, ...] | None]:
+def _new_sizes(
+    b: Reader, op: Op, x: Value, scales: Value | None, sizes: Value | None
+) -> tuple[list[Dim], tuple[float, ...] | None]:
     axes, new, factors = [b.axis(x, axis) for axis in op.get("axes", range(x.rank))], list(x.shape), [1.0] * x.rank
     policy = op.choice("keep_aspect_ratio_policy", ("stretch", "not_larger", "not_smaller"), "stretch")
     if sizes and sizes.shape != (0,):
@@ -218,7 +258,9 @@ def _new_sizes(b: Reader, op: Op, x: Value, scales: Value | None, sizes: Value |
         if policy == "stretch":
             return [stated.get(axis, size) for axis, size in enumerate(x.shape)], None
         old = {axis: static(x.shape[axis], "a size whose aspect ratio is kept") for axis in axes}
-        factor = (min if policy == "not_larger" else max)(static(stated[axis], "the size to fit") / old[axis] for axis in axes)
+        factor = (min if policy == "not_larger" else max)(
+            static(stated[axis], "the size to fit") / old[axis] for axis in axes
+        )
         for axis in axes:
             new[axis], factors[axis] = int(old[axis] * factor + 0.5), factor
         return new, tuple(factors)
@@ -235,15 +277,30 @@ def read_resize(b: Reader, op: Op, x: Value, *others: Value | None) -> Value:
     is_old = op.type == "Upsample" or op.version < 11
     scales, sizes, *_ = (*others[0 if is_old else 1 :], None, None)
     new, factors = _new_sizes(b, op, x, scales, sizes)
-    known = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_half_pixel_for_nn")
+    known = (
+        "half_pixel",
+        "half_pixel_symmetric",
+        "pytorch_half_pixel",
+        "align_corners",
+        "asymmetric",
+        "tf_half_pixel_for_nn",
+    )
     coordinates = op.choice("coordinate_transformation_mode", known, "asymmetric" if is_old else "half_pixel")
     mode = op.choice("mode", ("nearest", "linear", "bilinear", "cubic"), "nearest").removeprefix("bi")
-    rounding = op.choice("nearest_mode", ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"), "floor" if is_old else "round_prefer_floor")
+    rounding = op.choice(
+        "nearest_mode",
+        ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"),
+        "floor" if is_old else "round_prefer_floor",
+    )
     if is_old and mode == "nearest" and factors and min(factors) < 1:
         if max(factors) > 1:
             raise Unsupported("in its opset, runtimes differ on shrinking one axis while enlarging another")
         rounding = "ceil"
-    options = {"cubic_a": op.get("cubic_coeff_a", -0.75), "antialias": bool(op.get("antialias", 0)), "exclude_outside": bool(op.get("exclude_outside", 0))}
+    options = {
+        "cubic_a": op.get("cubic_coeff_a", -0.75),
+        "antialias": bool(op.get("antialias", 0)),
+        "exclude_outside": bool(op.get("exclude_outside", 0)),
+    }
     y = resize(b, b.cast(x, "float32"), new, mode, coordinates, scales=factors, rounding=rounding, **options)
     return b.cast(y, x.dtype)
 
@@ -257,9 +314,25 @@ def read_grid_sample(b: Reader, op: Op, x: Value, grid: Value) -> Value:
 
 @reads("RoiAlign")
 def read_roi_align(b: Reader, op: Op, x: Value, regions: Value, images: Value) -> Value:
-    coordinates = op.choice("coordinate_transformation_mode", ("half_pixel", "output_half_pixel"), "half_pixel" if op.version >= 16 else "output_half_pixel")
-    attrs = {"size": (op.get("output_height", 1), op.get("output_width", 1)), "samples": op.get("sampling_ratio", 0), "scale": op.get("spatial_scale", 1.0)}
-    return b.op("RoiAlign", x, regions, images, mode=op.choice("mode", ("avg", "max"), "avg"), aligned=coordinates == "half_pixel", **attrs)
+    coordinates = op.choice(
+        "coordinate_transformation_mode",
+        ("half_pixel", "output_half_pixel"),
+        "half_pixel" if op.version >= 16 else "output_half_pixel",
+    )
+    attrs = {
+        "size": (op.get("output_height", 1), op.get("output_width", 1)),
+        "samples": op.get("sampling_ratio", 0),
+        "scale": op.get("spatial_scale", 1.0),
+    }
+    return b.op(
+        "RoiAlign",
+        x,
+        regions,
+        images,
+        mode=op.choice("mode", ("avg", "max"), "avg"),
+        aligned=coordinates == "half_pixel",
+        **attrs,
+    )
 
 
 @reads("MaxRoiPool")

@@ -17,4 +17,19 @@ from mconv.converters.openvino.ops import (
     windows,
 )
 
-__all__ = ["control", "detection", "elementwise", "indexing", "linear", "movement", "normalization", "recurrent", "reduction", "regions", "sampling", "shapes", "signals", "windows"]
+__all__ = [
+    "control",
+    "detection",
+    "elementwise",
+    "indexing",
+    "linear",
+    "movement",
+    "normalization",
+    "recurrent",
+    "reduction",
+    "regions",
+    "sampling",
+    "shapes",
+    "signals",
+    "windows",
+]

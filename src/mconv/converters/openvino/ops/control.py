@@ -40,7 +40,9 @@ def _by_output(layer: Layer, rules: Sequence[Element]) -> list[Element | None]:
 def _pieces(b: Reader, rule: Element, x: Value) -> Value:
     """The parts that the steps get, stacked along a new first axis."""
     axis, stride = b.axis(x, int(rule.get("axis", ""))), int(rule.get("stride", "1"))
-    start, end = (bound + (x.shape[axis] + 1) * (bound < 0) for bound in (int(rule.get("start", "0")), int(rule.get("end", "-1"))))
+    start, end = (
+        bound + (x.shape[axis] + 1) * (bound < 0) for bound in (int(rule.get("start", "0")), int(rule.get("end", "-1")))
+    )
     if int(rule.get("part_size", abs(stride))) != abs(stride):
         raise Unsupported("the parts that it takes from an input overlap or leave gaps")
     x = b.slice(x, axis, *((start, end) if stride > 0 else (end, start)))
@@ -62,13 +64,17 @@ def read_loop(b: Reader, layer: Layer, *inputs: Value) -> list[Value]:
     special = {rule.get("purpose"): _inner(rule) for rule in rules if rule.get("purpose")}
     feeding = [rule for rule in rules if rule.tag == "input" and not rule.get("purpose")]
     back = {edge.get("to-layer", ""): edge.get("from-layer", "") for edge in layer.element.iterfind("back_edges/edge")}
-    sliced = {_inner(rule): _pieces(b, rule, _outer(layer, rule, inputs)) for rule in feeding if rule.get("axis") is not None}
+    sliced = {
+        _inner(rule): _pieces(b, rule, _outer(layer, rule, inputs)) for rule in feeding if rule.get("axis") is not None
+    }
     whole = {_inner(rule): _outer(layer, rule, inputs) for rule in feeding if rule.get("axis") is None}
     carried = {key: value for key, value in whole.items() if key in back}
     shared = {key: value for key, value in whole.items() if key not in back} | sliced
     leaving = _by_output(layer, [rule for rule in rules if rule.tag == "output" and not rule.get("purpose")])
     last_of = {back[key]: index for index, key in enumerate(carried)}
-    collected = [rule for rule in leaving if rule is not None and (rule.get("axis") is not None or _inner(rule) not in last_of)]
+    collected = [
+        rule for rule in leaving if rule is not None and (rule.get("axis") is not None or _inner(rule) not in last_of)
+    ]
 
     def build(values: list[Value]) -> list[Value]:
         step, *rest = values
@@ -76,9 +82,15 @@ def read_loop(b: Reader, layer: Layer, *inputs: Value) -> list[Value]:
         arguments |= {key: b.gather(arguments[key], step, 0) for key in sliced}
         if key := special.get("current_iteration"):
             counter = body.by_id[key]
-            arguments[key] = b.reshape(b.cast(step, elements.element_type(counter, "element_type")), counter.ints("shape"))
+            arguments[key] = b.reshape(
+                b.cast(step, elements.element_type(counter, "element_type")), counter.ints("shape")
+            )
         results = b.lower_body(body, arguments)
-        goes_on = b.reshape(results[special["execution_condition"]], ()) if "execution_condition" in special else b.const(True)
+        goes_on = (
+            b.reshape(results[special["execution_condition"]], ())
+            if "execution_condition" in special
+            else b.const(True)
+        )
         return [goes_on, *(results[back[key]] for key in carried), *(results[_inner(rule)] for rule in collected)]
 
     trips, condition = (trip_count(b, inputs[0]), b.reshape(inputs[1], ())) if layer.kind == "loop" else (None, None)
@@ -86,7 +98,10 @@ def read_loop(b: Reader, layer: Layer, *inputs: Value) -> list[Value]:
         trips = stack.shape[0] if trips is None else dims.minimum(trips, stack.shape[0])
     results = loop(b, trips, condition, list(carried.values()), list(shared.values()), build)
     stacks = dict(zip(collected, results[len(carried) :]))
-    return [_joined(b, rule, stacks[rule]) if rule in stacks else results[last_of[_inner(rule)]] for rule in _all_given(leaving)]
+    return [
+        _joined(b, rule, stacks[rule]) if rule in stacks else results[last_of[_inner(rule)]]
+        for rule in _all_given(leaving)
+    ]
 
 
 def _all_given(rules: Sequence[Element | None]) -> list[Element]:
@@ -101,12 +116,20 @@ def read_if(b: Reader, layer: Layer, condition: Value, *others: Value) -> list[V
 
     def branch(side: str, values: Sequence[Value]) -> list[Value]:
         body: Body = layer.body(f"{side}_body")
-        results = b.lower_body(body, {_inner(rule): _outer(layer, rule, values) for rule in layer.element.iterfind(f"{side}_port_map/input")})
-        return [results[_inner(rule)] for rule in _all_given(_by_output(layer, layer.element.findall(f"{side}_port_map/output")))]
+        results = b.lower_body(
+            body,
+            {_inner(rule): _outer(layer, rule, values) for rule in layer.element.iterfind(f"{side}_port_map/input")},
+        )
+        return [
+            results[_inner(rule)]
+            for rule in _all_given(_by_output(layer, layer.element.findall(f"{side}_port_map/output")))
+        ]
 
     if condition.const is not None:
         return branch("then" if condition.uniform() else "else", inputs)
-    then_body, else_body = (make_body(b, inputs, lambda values, side=side: branch(side, values)) for side in ("then", "else"))  # type: ignore[misc]
+    then_body, else_body = (
+        make_body(b, inputs, lambda values, side=side: branch(side, values)) for side in ("then", "else")
+    )  # type: ignore[misc]
     return b.node("If", b.reshape(condition, ()), *inputs, then_body=then_body, else_body=else_body)
 
 
@@ -129,7 +152,9 @@ def read_value(b: Reader, layer: Layer, initial: Value | None = None) -> Value:
         initial = b.full([*map(int, stated)], 0, computed_as(elements.element_type(layer, "variable_type", "f32")))
     # An axis that starts empty grows from call to call.
     growing = dims.substitute(dims.symbol(f"past{len(b.states)}", low=0), b.known_sizes)
-    state = b.states.setdefault(variable, Value(tuple(growing if size == 0 else size for size in initial.shape), initial.dtype, variable))
+    state = b.states.setdefault(
+        variable, Value(tuple(growing if size == 0 else size for size in initial.shape), initial.dtype, variable)
+    )
     if _is_zero(initial) or 0 in initial.shape:
         return state
     started = b.states.setdefault("", Value((1,), "float32", "started"))
@@ -158,17 +183,33 @@ def write_loop(w: Writer, node: Node) -> list[Value]:
         counter, *parameters = map(w.parameter, node.body.inputs)
         goes_on, *results = w.write_body(node.body)
         # What is collected gains the axis along which the steps are joined.
-        results[node.carried :] = [w.layer("Unsqueeze", [item, w.numbers([0])], [((1, *item.shape), item.dtype)]).outputs[0] for item in results[node.carried :]]
+        results[node.carried :] = [
+            w.layer("Unsqueeze", [item, w.numbers([0])], [((1, *item.shape), item.dtype)]).outputs[0]
+            for item in results[node.carried :]
+        ]
         condition, *exits = map(w.result, [goes_on, *results])
     layer = w.layer("Loop", inputs, [(value.shape, value.dtype) for value in node.outputs])
     layer.bodies["body"] = body
     layer.rules = [_input_rule("port_map", port, parameter) for port, parameter in enumerate(parameters, 2)]
-    layer.rules.append(("port_map", "input", {"external_port_id": -1, "internal_layer_id": counter, "purpose": "current_iteration"}))
+    layer.rules.append(
+        ("port_map", "input", {"external_port_id": -1, "internal_layer_id": counter, "purpose": "current_iteration"})
+    )
     for index, result in enumerate(exits):
         joining = {"axis": 0, "start": 0, "end": -1, "stride": 1, "part_size": 1} if index >= node.carried else {}
-        layer.rules.append(("port_map", "output", {"external_port_id": len(inputs) + index, "internal_layer_id": result, **joining}))
-    layer.rules.append(("port_map", "output", {"external_port_id": -1, "internal_layer_id": condition, "purpose": "execution_condition"}))
-    layer.rules += [("back_edges", "edge", {"from-layer": result, "to-layer": parameter}) for result, parameter in zip(exits[: node.carried], parameters)]
+        layer.rules.append(
+            ("port_map", "output", {"external_port_id": len(inputs) + index, "internal_layer_id": result, **joining})
+        )
+    layer.rules.append(
+        (
+            "port_map",
+            "output",
+            {"external_port_id": -1, "internal_layer_id": condition, "purpose": "execution_condition"},
+        )
+    )
+    layer.rules += [
+        ("back_edges", "edge", {"from-layer": result, "to-layer": parameter})
+        for result, parameter in zip(exits[: node.carried], parameters)
+    ]
     return w.values_of(layer)
 
 
@@ -177,7 +218,11 @@ def write_if(w: Writer, node: Node) -> list[Value]:
     layer = w.layer("If", node.inputs, [(value.shape, value.dtype) for value in node.outputs])
     for side, graph in (("then", node.then_body), ("else", node.else_body)):
         with w.nested() as layer.bodies[f"{side}_body"]:
-            layer.rules += [_input_rule(f"{side}_port_map", port, w.parameter(value)) for port, value in enumerate(graph.inputs, 1)]
+            layer.rules += [
+                _input_rule(f"{side}_port_map", port, w.parameter(value)) for port, value in enumerate(graph.inputs, 1)
+            ]
             for port, held in enumerate(w.write_body(graph), len(node.inputs)):
-                layer.rules.append((f"{side}_port_map", "output", {"external_port_id": port, "internal_layer_id": w.result(held)}))
+                layer.rules.append(
+                    (f"{side}_port_map", "output", {"external_port_id": port, "internal_layer_id": w.result(held)})
+                )
     return w.values_of(layer)

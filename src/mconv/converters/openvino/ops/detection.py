@@ -24,7 +24,11 @@ _CENTER_SIZE, _CORNER = "caffe.priorboxparameter.center_size", "caffe.priorboxpa
 def _grid(b: Builder, layer_size: Value, image_size: Value) -> tuple[Value, Value, Value]:
     """The cells' coordinates, and the width and height of the grid and of the image."""
     (height, width), (image_height, image_width) = b.as_sizes(layer_size, low=1), b.as_sizes(image_size, low=1)
-    return detection.grid_points(b, height, width), detection.pair(b, width, height), detection.pair(b, image_width, image_height)
+    return (
+        detection.grid_points(b, height, width),
+        detection.pair(b, width, height),
+        detection.pair(b, image_width, image_height),
+    )
 
 
 def _variances(layer: Layer) -> tuple[float, ...]:
@@ -48,12 +52,17 @@ def _stretched(size: float, ratios: list[float]) -> list[tuple[float, float]]:
 def _dense_priors(layer: Layer) -> list[tuple[float, ...]]:
     """Shift in x and y, width and height of the priors that are spread over each cell."""
     if len(layer.floats("fixed_ratio", "")) not in (0, len(_ratios(layer)) + 1):
-        raise Unsupported("its fixed and its other ratios differ in number, so OpenVINO leaves part of its output unset")
+        raise Unsupported(
+            "its fixed and its other ratios differ in number, so OpenVINO leaves part of its output unset"
+        )
     priors: list[tuple[float, ...]] = []
     for size, density in zip(layer.floats("fixed_size", ""), layer.ints("density", ""), strict=True):
         step = int(size / density)
         shifts = [step / 2 + index * step - int(size) // 2 for index in range(density)]
-        extents = _stretched(size, list(layer.floats("fixed_ratio", ""))) or [(int(size), int(size)), *_stretched(size, _ratios(layer))]
+        extents = _stretched(size, list(layer.floats("fixed_ratio", ""))) or [
+            (int(size), int(size)),
+            *_stretched(size, _ratios(layer)),
+        ]
         priors += [(x, y, *extent) for extent in extents for y in shifts for x in shifts]
     return priors
 
@@ -65,22 +74,38 @@ def read_prior_box(b: Builder, layer: Layer, layer_size: Value, image_size: Valu
     is_absolute = layer.flag("scale_all_sizes", True)
     if not is_absolute:  # MXNet's form measures by the image's height
         height = float(b.take(image, 0, 1).array("the image size"))
-        sizes, step = tuple(size * height for size in sizes), height / float(b.take(cells, 0, 1).array("the grid size")) if step == -1 else step * height
-    centres = b.mul(b.add(points, layer.number("offset")), step) if step else b.mul(b.add(points, 0.5), b.div(image, cells))
+        sizes, step = (
+            tuple(size * height for size in sizes),
+            height / float(b.take(cells, 0, 1).array("the grid size")) if step == -1 else step * height,
+        )
+    centres = (
+        b.mul(b.add(points, layer.number("offset")), step) if step else b.mul(b.add(points, 0.5), b.div(image, cells))
+    )
     extents: list[tuple[float, ...]] = []
     for index, size in enumerate(sizes):
         square = [(math.sqrt(size * other),) * 2 for other in larger[index : index + 1]]
-        others = _stretched(size if is_absolute else sizes[0], _ratios(layer)) if is_absolute or index == len(sizes) - 1 else []
-        extents += [(size, size), *([*square, *others] if layer.flag("min_max_aspect_ratios_order", True) else [*others, *square])]
+        others = (
+            _stretched(size if is_absolute else sizes[0], _ratios(layer))
+            if is_absolute or index == len(sizes) - 1
+            else []
+        )
+        extents += [
+            (size, size),
+            *([*square, *others] if layer.flag("min_max_aspect_ratios_order", True) else [*others, *square]),
+        ]
     dense = _dense_priors(layer)
     priors = np.array(dense + [(0, 0, *extent) for extent in extents])
-    result = detection.prior_boxes(b, b.add(centres, priors[:, :2]), priors[:, 2:], image, layer.flag("clip", False), _variances(layer))
+    result = detection.prior_boxes(
+        b, b.add(centres, priors[:, :2]), priors[:, 2:], image, layer.flag("clip", False), _variances(layer)
+    )
     if not dense:
         return result
     # The spread priors never reach outside the image.
     is_dense, is_near = np.arange(len(priors))[:, None] < len(dense), np.array([True, True, False, False])
     boxes, variances = b.split(b.reshape(result, (2, -1, len(priors), 4)), 2, 0)
-    boxes = b.apply("Min", b.apply("Max", boxes, np.where(is_dense & is_near, 0, -np.inf)), np.where(is_dense & ~is_near, 1, np.inf))
+    boxes = b.apply(
+        "Min", b.apply("Max", boxes, np.where(is_dense & is_near, 0, -np.inf)), np.where(is_dense & ~is_near, 1, np.inf)
+    )
     return b.reshape(b.concat([boxes, variances], 0), result.shape)
 
 
@@ -98,14 +123,24 @@ def _limit(layer: Layer, key: str) -> int | None:
     return first if first >= 0 else None
 
 
-@reads("DetectionOutput", limits="three inputs. ncnn: one image, shared boxes, background 0, no clip_after_nms and no decrease_label_id")
+@reads(
+    "DetectionOutput",
+    limits="three inputs. ncnn: one image, shared boxes, background 0, no clip_after_nms and no decrease_label_id",
+)
 def read_detection_output(b: Builder, layer: Layer, offsets: Value, scores: Value, priors: Value) -> Value:
     batch, width = static(offsets.shape[0], "the batch"), 4 if layer.flag("normalized", False) else 5
-    priors = b.slice(b.reshape(priors, (*priors.shape[:2], -1, width)), 3, width - 4, width) if width == 4 else _normalized(b, layer, priors)
+    priors = (
+        b.slice(b.reshape(priors, (*priors.shape[:2], -1, width)), 3, width - 4, width)
+        if width == 4
+        else _normalized(b, layer, priors)
+    )
     count = static(priors.shape[2], "the number of priors")
     offsets, scores = b.reshape(offsets, (batch, count, -1, 4)), b.reshape(scores, (batch, count, -1))
     top_k, keep_top_k = _limit(layer, "top_k"), _limit(layer, "keep_top_k")
-    images = [_detect(b, layer, *(b.take(value, 0, index % value.shape[0]) for value in (offsets, scores, priors))) for index in range(batch)]
+    images = [
+        _detect(b, layer, *(b.take(value, 0, index % value.shape[0]) for value in (offsets, scores, priors)))
+        for index in range(batch)
+    ]
     return b.op("PadDetections", *images, rows=batch * (keep_top_k or (top_k or count) * scores.shape[2]))
 
 
@@ -120,15 +155,25 @@ def _normalized(b: Builder, layer: Layer, priors: Value) -> Value:
 def _detect(b: Builder, layer: Layer, offsets: Value, scores: Value, priors: Value) -> Value:
     """For one image: offsets (priors, 1 or classes, 4), scores (priors, classes), priors (1 or 2, priors, 4)."""
     limits = {key: _limit(layer, key) for key in ("top_k", "keep_top_k")}
-    settings = {"overlap": layer.number("nms_threshold"), "least_score": layer.number("confidence_threshold", 0), **limits}
+    settings = {
+        "overlap": layer.number("nms_threshold"),
+        "least_score": layer.number("confidence_threshold", 0),
+        **limits,
+    }
     is_centred = layer.choice("code_type", (_CENTER_SIZE, _CORNER), _CORNER) == _CENTER_SIZE
     anchors, background = b.take(priors, 0, 0), layer.integer("background_label_id", 0)
     variances = b.full(anchors.shape, 1) if layer.flag("variance_encoded_in_target", False) else b.take(priors, 0, 1)
     offsets = b.squeeze(offsets, 1) if layer.flag("share_location", True) else b.transpose(offsets, (1, 0, 2))
-    boxes = detection.shift_boxes(b, anchors, b.mul(offsets, variances)) if is_centred else b.add(anchors, b.mul(offsets, variances))
+    boxes = (
+        detection.shift_boxes(b, anchors, b.mul(offsets, variances))
+        if is_centred
+        else b.add(anchors, b.mul(offsets, variances))
+    )
     boxes = b.clip(boxes, 0, 1) if layer.flag("clip_before_nms", False) else boxes
     if layer.flag("decrease_label_id", False):
-        rows = detection.select_detections(b, boxes, _best_classes(b, scores, limits["top_k"]), background=0, **settings)  # type: ignore[arg-type]
+        rows = detection.select_detections(
+            b, boxes, _best_classes(b, scores, limits["top_k"]), background=0, **settings
+        )  # type: ignore[arg-type]
         rows = b.sub(rows, np.array([1, 0, 0, 0, 0, 0]))
     elif boxes.rank == 3 or background != 0:
         rows = detection.select_detections(b, boxes, scores, background=background, **settings)  # type: ignore[arg-type]
@@ -155,7 +200,9 @@ def read_nms(b: Builder, layer: Layer, boxes: Value, scores: Value, *options: Va
     if any(sigma.uniform() != 0 for sigma in options[3:]):
         raise Unsupported("it is soft NMS, which ONNX lacks")
     given = [*options[:3], *[b.const(0, "float32")] * (3 - len(options))]
-    most, overlap, least = (b.reshape(b.cast(value, dtype), (1,)) for value, dtype in zip(given, ("int64", "float32", "float32")))
+    most, overlap, least = (
+        b.reshape(b.cast(value, dtype), (1,)) for value, dtype in zip(given, ("int64", "float32", "float32"))
+    )
     centered = layer.choice("box_encoding", ("corner", "center"), "corner") == "center"
     kept = b.op("NonMaxSuppression", boxes, scores, most, overlap, least, centered=centered)
     confidence = b.op("GatherND", scores, kept, batch_dims=0)
@@ -186,7 +233,11 @@ def write_nms(w: Writer, node: Node) -> Value:
     # OpenVINO also suppresses a box whose overlap equals the limit, and ONNX does not.
     limits = [w.b.reshape(limit, ()) for limit in (most, w.b.add(overlap, 1e-7), least or w.b.const(LOWEST, "float32"))]
     types = [(node.y.shape, "int64"), (node.y.shape, "float32"), ((1,), "int64")]
-    attrs = {"box_encoding": "center" if node.centered else "corner", "sort_result_descending": False, "output_type": "i64"}
+    attrs = {
+        "box_encoding": "center" if node.centered else "corner",
+        "sort_result_descending": False,
+        "output_type": "i64",
+    }
     return w.emit("NonMaxSuppression", [boxes, scores, *limits], types, **attrs)[0]
 
 
@@ -196,8 +247,26 @@ def write_detection_output(w: Writer, node: Node) -> Rewritten:
     if len(node.inputs) > 1 or not head:
         return w.expand(node)
     offsets, scores, priors = head.inputs
-    attrs = {"background_label_id": 0, "top_k": head.top_k or -1, "keep_top_k": head.keep_top_k or -1, "nms_threshold": head.overlap}
-    attrs |= {"confidence_threshold": head.least_score, "code_type": "caffe.PriorBoxParameter.CENTER_SIZE", "objectness_score": 0}
+    attrs = {
+        "background_label_id": 0,
+        "top_k": head.top_k or -1,
+        "keep_top_k": head.keep_top_k or -1,
+        "nms_threshold": head.overlap,
+    }
+    attrs |= {
+        "confidence_threshold": head.least_score,
+        "code_type": "caffe.PriorBoxParameter.CENTER_SIZE",
+        "objectness_score": 0,
+    }
     attrs |= {"share_location": True, "normalized": True, "input_height": 1, "input_width": 1}
-    attrs |= dict.fromkeys(("variance_encoded_in_target", "clip_after_nms", "clip_before_nms", "decrease_label_id"), False)
-    return w.finish(node, "DetectionOutput", w.b.reshape(offsets, (1, -1)), w.b.reshape(scores, (1, -1)), w.b.reshape(priors, (1, 2, -1)), **attrs)
+    attrs |= dict.fromkeys(
+        ("variance_encoded_in_target", "clip_after_nms", "clip_before_nms", "decrease_label_id"), False
+    )
+    return w.finish(
+        node,
+        "DetectionOutput",
+        w.b.reshape(offsets, (1, -1)),
+        w.b.reshape(scores, (1, -1)),
+        w.b.reshape(priors, (1, 2, -1)),
+        **attrs,
+    )

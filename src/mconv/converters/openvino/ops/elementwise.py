@@ -21,7 +21,12 @@ from mconv.ir.ops.quantization import expand_fake_quantize
 from mconv.ir.tensors import bits, is_float, numpy_type
 
 _SAME_NAME = "Abs Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Floor Log Mish Sigmoid Sign Sin Sinh Sqrt Tan Tanh"
-_UNARY = {name: name for name in _SAME_NAME.split()} | {"Ceiling": "Ceil", "Negative": "Neg", "ReLU": "Relu", "SoftPlus": "Softplus"}
+_UNARY = {name: name for name in _SAME_NAME.split()} | {
+    "Ceiling": "Ceil",
+    "Negative": "Neg",
+    "ReLU": "Relu",
+    "SoftPlus": "Softplus",
+}
 _BINARY = {
     "Add": "Add", "Subtract": "Sub", "Multiply": "Mul", "Divide": "Div", "Maximum": "Max", "Minimum": "Min",
     "Power": "Pow", "Mod": "FMod", "FloorMod": "Mod", "Equal": "Equal", "NotEqual": "Equal", "Greater": "Greater",
@@ -68,14 +73,18 @@ def read_convert_like(b: Builder, layer: Layer, x: Value, like: Value) -> Value:
 @reads("ConvertPromoteTypes", limits="two tensors of one signedness, or with a float among them")
 def read_promote_types(b: Builder, layer: Layer, x: Value, y: Value) -> list[Value]:
     kinds = {numpy_type(value.dtype).kind for value in (x, y)}
-    if kinds == {"i", "u"} or (layer.flag("pytorch_scalar_promotion", False) and "f" not in kinds and (x.rank == 0) != (y.rank == 0)):
+    if kinds == {"i", "u"} or (
+        layer.flag("pytorch_scalar_promotion", False) and "f" not in kinds and (x.rank == 0) != (y.rank == 0)
+    ):
         raise Unsupported(f"mconv does not promote {x.dtype} and {y.dtype} under these rules")
     return [b.cast(value, "float32" if "f" in kinds else np.promote_types(x.dtype, y.dtype).name) for value in (x, y)]
 
 
 @reads(*_UNARY)
 def read_unary(b: Builder, layer: Layer, x: Value) -> Value:
-    return b.op(_OPS[layer.kind], x) if is_float(x.dtype) else saturate(b, integer_unary(b, _OPS[layer.kind], x), x.dtype)
+    return (
+        b.op(_OPS[layer.kind], x) if is_float(x.dtype) else saturate(b, integer_unary(b, _OPS[layer.kind], x), x.dtype)
+    )
 
 
 def _require_numpy_broadcast(layer: Layer) -> None:
@@ -85,7 +94,11 @@ def _require_numpy_broadcast(layer: Layer) -> None:
 @reads(*_BINARY, limits="not auto_broadcast=pdpd")
 def read_binary(b: Builder, layer: Layer, x: Value, y: Value) -> Value:
     _require_numpy_broadcast(layer)
-    op = "FloorDiv" if layer.kind == "divide" and not is_float(x.dtype) and layer.flag("m_pythondiv", True) else _OPS[layer.kind]
+    op = (
+        "FloorDiv"
+        if layer.kind == "divide" and not is_float(x.dtype) and layer.flag("m_pythondiv", True)
+        else _OPS[layer.kind]
+    )
     result = b.op(op, widened(b, x), widened(b, y))
     if result.dtype == "bool":
         return b.op("Not", result) if layer.kind == "notequal" else result
@@ -179,13 +192,21 @@ def read_soft_sign(b: Builder, layer: Layer, x: Value) -> Value:
 @reads("PReLU")
 def read_prelu(b: Builder, layer: Layer, x: Value, slope: Value) -> Value:
     """A vector as long as axis 1 goes along that axis. Anything else broadcasts from the last."""
-    if slope.rank == 1 and x.rank > 1 and slope.shape[0] != 1 and not isinstance(x.shape[1], int) and slope.shape[0] != x.shape[-1]:
+    if (
+        slope.rank == 1
+        and x.rank > 1
+        and slope.shape[0] != 1
+        and not isinstance(x.shape[1], int)
+        and slope.shape[0] != x.shape[-1]
+    ):
         b.same_size(x.shape[1], slope.shape[0])
     return b.op("PRelu", x, b.along(slope, 1, x.rank) if slope.rank == 1 and x.shape[1:2] == slope.shape else slope)
 
 
 @reads("FakeQuantize")
-def read_fake_quantize(b: Builder, layer: Layer, x: Value, low: Value, high: Value, out_low: Value, out_high: Value) -> Value:
+def read_fake_quantize(
+    b: Builder, layer: Layer, x: Value, low: Value, high: Value, out_low: Value, out_high: Value
+) -> Value:
     _require_numpy_broadcast(layer)
     inputs, levels = [b.cast(value, "float32") for value in (x, low, high, out_low, out_high)], layer.integer("levels")
     if levels < 2:
@@ -223,7 +244,9 @@ def write_round(w: Writer, node: Node) -> Rewritten:
 
 @writes("Elu", "IsInf")
 def write_with_attributes(w: Writer, node: Node) -> Rewritten:
-    return w.finish(node, node.op, node.x, **{key: attr if key == "alpha" else bool(attr) for key, attr in node.attrs.items()})
+    return w.finish(
+        node, node.op, node.x, **{key: attr if key == "alpha" else bool(attr) for key, attr in node.attrs.items()}
+    )
 
 
 @writes("Selu", "HardSigmoid")

@@ -25,11 +25,17 @@ def _as_indices(b: Builder, indices: Value) -> Value:
 
 @reads("Gather")
 def read_gather(b: Builder, layer: Layer, x: Value, indices: Value, axis: Value) -> Value:
-    at, batch_dims, indices = b.axis(x, axis.integers("its axis")[0]), layer.integer("batch_dims", 0), _as_indices(b, indices)
+    at, batch_dims, indices = (
+        b.axis(x, axis.integers("its axis")[0]),
+        layer.integer("batch_dims", 0),
+        _as_indices(b, indices),
+    )
     batch_dims += indices.rank * (batch_dims < 0)
     size = x.shape[at]
     if batch_dims:
-        picked = b.op("GatherND", b.move_axis(x, at, batch_dims), b.cast(b.unsqueeze(indices, -1), "int64"), batch_dims=batch_dims)
+        picked = b.op(
+            "GatherND", b.move_axis(x, at, batch_dims), b.cast(b.unsqueeze(indices, -1), "int64"), batch_dims=batch_dims
+        )
         new, between = range(batch_dims, indices.rank), range(indices.rank, indices.rank + at - batch_dims)
         return b.transpose(picked, [*range(batch_dims), *between, *new, *range(between.stop, picked.rank)])
     if indices.const is None:
@@ -48,14 +54,22 @@ def read_gather_nd(b: Builder, layer: Layer, x: Value, indices: Value) -> Value:
     batch_dims = layer.integer("batch_dims", 0)
     y = b.op("GatherND", x, b.cast(indices, "int64"), batch_dims=batch_dims)
     # Before opset 8, the batch axes come out as one.
-    return b.reshape(y, (dims.product(y.shape[:batch_dims]), *y.shape[batch_dims:])) if layer.opset < 8 and batch_dims else y
+    return (
+        b.reshape(y, (dims.product(y.shape[:batch_dims]), *y.shape[batch_dims:]))
+        if layer.opset < 8 and batch_dims
+        else y
+    )
 
 
 @reads("ScatterUpdate", limits="ncnn: constant indices")
 def read_scatter_update(b: Builder, layer: Layer, x: Value, indices: Value, updates: Value, axis: Value) -> Value:
     at = b.axis(x, axis.integers("its axis")[0])
     rows = b.move_axis(b.reshape(updates, (*x.shape[:at], -1, *x.shape[at + 1 :])), at, 0)
-    return b.move_axis(b.op("ScatterND", b.move_axis(x, at, 0), b.reshape(b.cast(indices, "int64"), (-1, 1)), rows, reduction="none"), 0, at)
+    return b.move_axis(
+        b.op("ScatterND", b.move_axis(x, at, 0), b.reshape(b.cast(indices, "int64"), (-1, 1)), rows, reduction="none"),
+        0,
+        at,
+    )
 
 
 @reads("ScatterNDUpdate", limits="ncnn: constant indices and no reduction")
@@ -67,7 +81,10 @@ def read_scatter_nd(b: Builder, layer: Layer, x: Value, indices: Value, updates:
 
 @reads("ScatterElementsUpdate", not_in_ncnn=_DATA_PLACES, limits="reduction=mean only for floats")
 def read_scatter_elements(b: Builder, layer: Layer, x: Value, indices: Value, updates: Value, axis: Value) -> Value:
-    at, reduction = b.axis(x, axis.integers("its axis")[0]), layer.choice("reduction", [*_REDUCTIONS, "mean"][: None if is_float(x.dtype) else -1], "none")
+    at, reduction = (
+        b.axis(x, axis.integers("its axis")[0]),
+        layer.choice("reduction", [*_REDUCTIONS, "mean"][: None if is_float(x.dtype) else -1], "none"),
+    )
 
     def scatter(into: Value, values: Value, how: str) -> Value:
         return b.op("ScatterElements", into, _as_indices(b, indices), values, axis=at, reduction=how)
@@ -75,10 +92,16 @@ def read_scatter_elements(b: Builder, layer: Layer, x: Value, indices: Value, up
     def reduced(into: Value, values: Value) -> Value:
         how = _REDUCTIONS.get(reduction, "add")
         if how != "none" and not layer.flag("use_init_val", True):  # a neutral number replaces what was there
-            into = scatter(into, b.full(values.shape, int(how == "mul"), x.dtype) if how in ("add", "mul") else values, "none")
+            into = scatter(
+                into, b.full(values.shape, int(how == "mul"), x.dtype) if how in ("add", "mul") else values, "none"
+            )
         return scatter(into, values, how)
 
-    return b.div(reduced(x, updates), reduced(b.full(x.shape, 1), b.full(updates.shape, 1))) if reduction == "mean" else reduced(x, updates)
+    return (
+        b.div(reduced(x, updates), reduced(b.full(x.shape, 1), b.full(updates.shape, 1)))
+        if reduction == "mean"
+        else reduced(x, updates)
+    )
 
 
 @reads("NonZero", not_in_ncnn="its output size depends on the data")
@@ -100,7 +123,11 @@ def read_reverse_sequence(b: Builder, layer: Layer, x: Value, lengths: Value) ->
 
 
 def _count_below(b: Builder, bounds: Value, values: Value, or_equal: bool) -> Value:
-    passed = b.op("LessOrEqual" if or_equal else "Less", b.unsqueeze(bounds, -2) if bounds.rank > 1 else bounds, b.unsqueeze(values, -1))
+    passed = b.op(
+        "LessOrEqual" if or_equal else "Less",
+        b.unsqueeze(bounds, -2) if bounds.rank > 1 else bounds,
+        b.unsqueeze(values, -1),
+    )
     return b.reduce("Sum", b.cast(passed, "int64"), [-1], keepdims=False)
 
 
@@ -141,14 +168,31 @@ def _sum_bags(b: Builder, layer: Layer, table: Value, rows: Value, membership: V
 
 
 @reads("EmbeddingBagOffsets", "EmbeddingBagOffsetsSum")
-def read_offset_bags(b: Builder, layer: Layer, table: Value, indices: Value, offsets: Value, default: Value | None = None, weights: Value | None = None) -> Value:
+def read_offset_bags(
+    b: Builder,
+    layer: Layer,
+    table: Value,
+    indices: Value,
+    offsets: Value,
+    default: Value | None = None,
+    weights: Value | None = None,
+) -> Value:
     begun = _count_below(b, b.cast(offsets, "int64"), b.iota(indices.shape[0], "int64"), or_equal=True)
     membership = b.transpose(one_hot(b, b.sub(begun, 1), offsets.shape[0]), (1, 0))
     return _sum_bags(b, layer, table, _weighted_rows(b, table, indices, weights), membership, default)
 
 
 @reads("EmbeddingSegmentsSum")
-def read_segment_bags(b: Builder, layer: Layer, table: Value, indices: Value, segments: Value, count: Value, default: Value | None = None, weights: Value | None = None) -> Value:
+def read_segment_bags(
+    b: Builder,
+    layer: Layer,
+    table: Value,
+    indices: Value,
+    segments: Value,
+    count: Value,
+    default: Value | None = None,
+    weights: Value | None = None,
+) -> Value:
     membership = b.transpose(one_hot(b, segments, b.as_sizes(count, low=0)[0]), (1, 0))
     return _sum_bags(b, layer, table, _weighted_rows(b, table, indices, weights), membership, default)
 
@@ -189,7 +233,14 @@ def write_scatter_nd(w: Writer, node: Node) -> Rewritten:
 
 @writes("ScatterElements")
 def write_scatter_elements(w: Writer, node: Node) -> Rewritten:
-    return w.finish(node, "ScatterElementsUpdate", *node.inputs, w.numbers(node.axis), reduction=_WRITTEN_REDUCTIONS[node.reduction], use_init_val=True)
+    return w.finish(
+        node,
+        "ScatterElementsUpdate",
+        *node.inputs,
+        w.numbers(node.axis),
+        reduction=_WRITTEN_REDUCTIONS[node.reduction],
+        use_init_val=True,
+    )
 
 
 @writes("NonZero")

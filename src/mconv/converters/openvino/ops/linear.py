@@ -30,7 +30,9 @@ def read_einsum(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
 
 
 @reads("ScaledDotProductAttention", limits="no sink input")
-def read_attention(b: Builder, layer: Layer, q: Value, k: Value, v: Value, mask: Value | None = None, scale: Value | None = None) -> Value:
+def read_attention(
+    b: Builder, layer: Layer, q: Value, k: Value, v: Value, mask: Value | None = None, scale: Value | None = None
+) -> Value:
     if layer.flag("causal", False):
         mask = b.op("GreaterOrEqual", b.unsqueeze(b.iota(q.shape[-2]), 1), b.iota(k.shape[-2]))
     if mask and mask.rank == 0:  # a placeholder in front of the scale
@@ -40,7 +42,14 @@ def read_attention(b: Builder, layer: Layer, q: Value, k: Value, v: Value, mask:
     if scale is None:
         scale = b.op("Reciprocal", b.op("Sqrt", b.value(q.shape[-1], "float32")))
     factor = scale.uniform()
-    return b.op("Attention", b.mul(q, b.reshape(scale, ())) if factor is None else q, k, v, mask, scale=1.0 if factor is None else factor)
+    return b.op(
+        "Attention",
+        b.mul(q, b.reshape(scale, ())) if factor is None else q,
+        k,
+        v,
+        mask,
+        scale=1.0 if factor is None else factor,
+    )
 
 
 # Writing

@@ -34,7 +34,9 @@ def read_variadic_split(b: Builder, layer: Layer, x: Value, axis: Value, lengths
 
 
 @reads("Slice")
-def read_slice(b: Builder, layer: Layer, x: Value, starts: Value, stops: Value, steps: Value, axes: Value | None = None) -> Value:
+def read_slice(
+    b: Builder, layer: Layer, x: Value, starts: Value, stops: Value, steps: Value, axes: Value | None = None
+) -> Value:
     ranges = zip(b.as_sizes(starts), b.as_sizes(stops), steps.integers("its steps"))
     for axis, bounds in zip(axes.integers("its axes") if axes else range(x.rank), ranges):
         x = python_slice(b, x, axis, *bounds)
@@ -42,19 +44,37 @@ def read_slice(b: Builder, layer: Layer, x: Value, starts: Value, stops: Value, 
 
 
 @reads("SliceScatter")
-def read_slice_scatter(b: Builder, layer: Layer, x: Value, updates: Value, starts: Value, stops: Value, steps: Value, axes: Value | None = None) -> Value:
+def read_slice_scatter(
+    b: Builder,
+    layer: Layer,
+    x: Value,
+    updates: Value,
+    starts: Value,
+    stops: Value,
+    steps: Value,
+    axes: Value | None = None,
+) -> Value:
     count = dims.product(x.shape)
     places = read_slice(b, layer, b.reshape(b.iota(count, "int64"), x.shape), starts, stops, steps, axes)
-    return b.reshape(b.op("ScatterND", b.reshape(x, (count,)), b.reshape(places, (-1, 1)), b.reshape(updates, (-1,)), reduction="none"), x.shape)
+    return b.reshape(
+        b.op(
+            "ScatterND", b.reshape(x, (count,)), b.reshape(places, (-1, 1)), b.reshape(updates, (-1,)), reduction="none"
+        ),
+        x.shape,
+    )
 
 
 @reads("StridedSlice")
-def read_strided_slice(b: Builder, layer: Layer, x: Value, begins: Value, ends: Value, strides: Value | None = None) -> Value:
+def read_strided_slice(
+    b: Builder, layer: Layer, x: Value, begins: Value, ends: Value, strides: Value | None = None
+) -> Value:
     """Each entry cuts one axis, adds one, picks from one, or stands for all axes that no other entry names."""
     starts, stops = b.as_sizes(begins), b.as_sizes(ends)
     steps = strides.integers("its strides") if strides else [1] * len(starts)
     masks = ("begin", "end", "new_axis", "shrink_axis", "ellipsis")
-    open_start, open_end, new, shrink, ellipsis = ([*layer.ints(f"{name}_mask", ""), *[0] * len(starts)] for name in masks)
+    open_start, open_end, new, shrink, ellipsis = (
+        [*layer.ints(f"{name}_mask", ""), *[0] * len(starts)] for name in masks
+    )
     axis = 0
     for entry, (start, stop, step) in enumerate(zip(starts, stops, steps)):
         if ellipsis[entry]:
@@ -65,14 +85,19 @@ def read_strided_slice(b: Builder, layer: Layer, x: Value, begins: Value, ends: 
             index = 0 if open_start[entry] else start
             x = b.take(x, axis, index + dims.is_less(index, 0) * x.shape[axis])
         else:
-            x, axis = python_slice(b, x, axis, None if open_start[entry] else start, None if open_end[entry] else stop, step), axis + 1
+            x, axis = (
+                python_slice(b, x, axis, None if open_start[entry] else start, None if open_end[entry] else stop, step),
+                axis + 1,
+            )
     return x
 
 
 @reads("Reverse")
 def read_reverse(b: Builder, layer: Layer, x: Value, axes: Value) -> Value:
     listed = axes.integers("its axes")
-    for axis in set(listed) if layer.choice("mode", ("index", "mask")) == "index" else itertools.compress(range(x.rank), listed):
+    for axis in (
+        set(listed) if layer.choice("mode", ("index", "mask")) == "index" else itertools.compress(range(x.rank), listed)
+    ):
         x = b.flip(x, axis)
     return x
 
@@ -98,7 +123,12 @@ def read_pad(b: Builder, layer: Layer, x: Value, before: Value, after: Value, va
 @reads("DepthToSpace", "SpaceToDepth")
 def read_block_move(b: Builder, layer: Layer, x: Value) -> Value:
     mode = "DCR" if layer.choice("mode", ("blocks_first", "depth_first")) == "blocks_first" else "CRD"
-    return b.op("DepthToSpace" if layer.kind == "depthtospace" else "SpaceToDepth", x, blocksize=layer.integer("block_size", 1), mode=mode)
+    return b.op(
+        "DepthToSpace" if layer.kind == "depthtospace" else "SpaceToDepth",
+        x,
+        blocksize=layer.integer("block_size", 1),
+        mode=mode,
+    )
 
 
 @reads("SpaceToBatch")
@@ -114,7 +144,10 @@ def read_space_to_batch(b: Builder, layer: Layer, x: Value, block_shape: Value, 
 def read_batch_to_space(b: Builder, layer: Layer, x: Value, block_shape: Value, before: Value, after: Value) -> Value:
     blocks = block_shape.integers("its block shape")[1:]
     count = len(blocks)
-    cells = b.transpose(b.reshape(x, (*blocks, -1, *x.shape[1:])), [count, *itertools.chain(*zip(range(count + 1, 2 * count + 1), range(count)))])
+    cells = b.transpose(
+        b.reshape(x, (*blocks, -1, *x.shape[1:])),
+        [count, *itertools.chain(*zip(range(count + 1, 2 * count + 1), range(count)))],
+    )
     y = b.reshape(cells, (cells.shape[0], *(size * block for size, block in zip(x.shape[1:], blocks, strict=True))))
     for axis, (first, last) in enumerate(zip(b.as_sizes(before, low=0), b.as_sizes(after, low=0))):
         y = b.slice(y, axis, first, y.shape[axis] - last)
@@ -134,7 +167,9 @@ def read_reorg_yolo(b: Builder, layer: Layer, x: Value) -> Value:
     stride, (batch, channels, height, width) = layer.ints("stride")[0], x.shape
     if static(channels, "the number of channels") % stride**2:
         raise Unsupported(f"its {channels} channels are no multiple of {stride**2}")
-    split = b.op("SpaceToDepth", b.reshape(x, (batch, -1, height * stride, width * stride)), blocksize=stride, mode="DCR")
+    split = b.op(
+        "SpaceToDepth", b.reshape(x, (batch, -1, height * stride, width * stride)), blocksize=stride, mode="DCR"
+    )
     return b.reshape(split, (batch, channels * stride**2, height // stride, width // stride))
 
 
@@ -155,16 +190,25 @@ def write_split(w: Writer, node: Node) -> Rewritten:
 def write_slice(w: Writer, node: Node) -> Rewritten:
     x, (start, stop) = w.get(node.x), w.slice_bounds(node, 2**31 - 1)  # the CPU plugin computes with 32 bits
     if isinstance(start, int) and (isinstance(stop, int) or (start >= 0 and node.step > 0)):
-        return w.finish(node, "Slice", x, w.sizes([start]), w.sizes([stop]), w.numbers([node.step]), w.numbers([node.axis]))
+        return w.finish(
+            node, "Slice", x, w.sizes([start]), w.sizes([stop]), w.numbers([node.step]), w.numbers([node.axis])
+        )
     # From other computed bounds, OpenVINO may infer that the result is empty.
-    return w.b.gather(node.x, w.b.add(w.b.mul(w.b.iota(node.y.shape[node.axis], "int64"), node.step), node.start), node.axis)
+    return w.b.gather(
+        node.x, w.b.add(w.b.mul(w.b.iota(node.y.shape[node.axis], "int64"), node.step), node.start), node.axis
+    )
 
 
 @writes("Pad")
 def write_pad(w: Writer, node: Node) -> Rewritten:
     x, (before, after) = w.get(node.x), zip(*node.pads)
     if not all(dims.at_most(0, amount) for amount in before + after):  # the CPU plugin crashes where it cuts too much
-        y = w.b.pad(node.x, [(dims.maximum(first, 0), dims.maximum(last, 0)) for first, last in node.pads], node.mode, node.value)
+        y = w.b.pad(
+            node.x,
+            [(dims.maximum(first, 0), dims.maximum(last, 0)) for first, last in node.pads],
+            node.mode,
+            node.value,
+        )
         for axis, start in enumerate(dims.maximum(-first, 0) for first in before):
             y = w.b.slice(y, axis, start, start + node.y.shape[axis])
         return y
@@ -174,4 +218,6 @@ def write_pad(w: Writer, node: Node) -> Rewritten:
 
 @writes("DepthToSpace", "SpaceToDepth")
 def write_block_move(w: Writer, node: Node) -> Rewritten:
-    return w.finish(node, node.op, node.x, block_size=node.blocksize, mode="blocks_first" if node.mode == "DCR" else "depth_first")
+    return w.finish(
+        node, node.op, node.x, block_size=node.blocksize, mode="blocks_first" if node.mode == "DCR" else "depth_first"
+    )

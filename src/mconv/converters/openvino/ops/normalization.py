@@ -13,14 +13,18 @@ from mconv.ir.ops.normalization import affine, group_norm_by_rows, standardize, 
 
 
 @reads("BatchNormInference")
-def read_batch_norm(b: Builder, layer: Layer, first: Value, second: Value, third: Value, mean: Value, variance: Value) -> Value:
+def read_batch_norm(
+    b: Builder, layer: Layer, first: Value, second: Value, third: Value, mean: Value, variance: Value
+) -> Value:
     x, scale, bias = (first, second, third) if layer.opset >= 5 else (third, first, second)
     return b.op("BatchNormalization", x, scale, bias, mean, variance, epsilon=layer.number("epsilon"))
 
 
 @reads("GroupNormalization")
 def read_group_norm(b: Builder, layer: Layer, x: Value, scale: Value, bias: Value) -> Value:
-    return b.op("GroupNormalization", x, scale, bias, groups=layer.integer("num_groups"), epsilon=layer.number("epsilon"))
+    return b.op(
+        "GroupNormalization", x, scale, bias, groups=layer.integer("num_groups"), epsilon=layer.number("epsilon")
+    )
 
 
 @reads("MVN")
@@ -56,7 +60,9 @@ def read_lrn(b: Builder, layer: Layer, x: Value, axes: Value) -> Value:
     named, size = sorted(b.axis(x, axis) for axis in axes.integers("its axes")), layer.integer("size")
     alpha, beta, bias = map(layer.number, ("alpha", "beta", "bias"))
     if size % 2 == 0 or not bias.is_integer():
-        raise Unsupported("with an even size or a fractional bias, OpenVINO's CPU plugin departs from the specification")
+        raise Unsupported(
+            "with an even size or a fractional bias, OpenVINO's CPU plugin departs from the specification"
+        )
     if named == [1]:
         return b.op("LRN", x, size=size, alpha=alpha, beta=beta, bias=bias)
     return window_lrn(b, x, named, size // 2, size // 2, alpha / size ** len(named), beta, bias)
@@ -68,7 +74,15 @@ def read_lrn(b: Builder, layer: Layer, x: Value, axes: Value) -> Value:
 @writes("LayerNormalization")
 def write_layer_norm(w: Writer, node: Node) -> Value:
     x, scale, bias = node.inputs
-    (y,) = w.finish(node, "MVN", x, w.numbers(range(node.axis, x.rank)), eps=node.epsilon, normalize_variance=True, eps_mode="INSIDE_SQRT")
+    (y,) = w.finish(
+        node,
+        "MVN",
+        x,
+        w.numbers(range(node.axis, x.rank)),
+        eps=node.epsilon,
+        normalize_variance=True,
+        eps_mode="INSIDE_SQRT",
+    )
     return affine(w.b, y, scale, bias)
 
 

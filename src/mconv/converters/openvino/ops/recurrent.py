@@ -19,7 +19,9 @@ _LIMITS = "ncnn: a fixed length, unless it has one sequence, the usual activatio
 
 
 def _settings(layer: Layer, op: str) -> dict[str, Any]:
-    activations = tuple(name.strip().capitalize() for name in layer.string("activations", "").split(",") if name.strip())
+    activations = tuple(
+        name.strip().capitalize() for name in layer.string("activations", "").split(",") if name.strip()
+    )
     if not set(activations) <= {"Sigmoid", "Tanh", "Relu"} or len(activations) not in (0, len(USUAL_ACTIVATIONS[op])):
         raise Unsupported(f'mconv does not handle its activations="{layer.string("activations")}"')
     if layer.flag("input_forget", False):
@@ -32,7 +34,9 @@ def _settings(layer: Layer, op: str) -> dict[str, Any]:
     }
 
 
-def _run(b: Builder, layer: Layer, x: Value, states: list[Value], lengths: Value | None, weights: list[Value]) -> list[Value]:
+def _run(
+    b: Builder, layer: Layer, x: Value, states: list[Value], lengths: Value | None, weights: list[Value]
+) -> list[Value]:
     op = "LSTM" if layer.kind.startswith("lstm") else layer.kind[:3].upper()
     if len(weights) < 3:
         raise Unsupported("it lacks some of its inputs")
@@ -54,7 +58,9 @@ def read_cell(b: Builder, layer: Layer, x: Value, *others: Value) -> list[Value]
 def read_sequence(b: Builder, layer: Layer, x: Value, *others: Value) -> list[Value]:
     count = 2 if layer.kind == "lstmsequence" else 1
     states, lengths = [b.transpose(state, (1, 0, 2)) for state in others[:count]], others[count]
-    y, *last = _run(b, layer, b.transpose(x, (1, 0, 2)), states, unless_whole(lengths, x.shape[1]), list(others[count + 1 :]))
+    y, *last = _run(
+        b, layer, b.transpose(x, (1, 0, 2)), states, unless_whole(lengths, x.shape[1]), list(others[count + 1 :])
+    )
     return [b.transpose(y, (2, 1, 0, 3)), *(b.transpose(state, (1, 0, 2)) for state in last)]
 
 
@@ -69,7 +75,19 @@ def write_sequence(w: Writer, node: Node) -> list[Value]:
     if node.op == "LSTM":
         weights = [reorder_gates(b, value, [*map("iofc".index, "fico")]) for value in weights]
     inputs = [b.transpose(x, (1, 0, 2)), *states, lengths or b.expand(b.sizes([steps]), (batch,)), *weights]
-    attrs = {"hidden_size": hidden, "direction": node.direction, "activations": [name.lower() for name in node.activations], "clip": node.clip}
-    attrs |= {"activations_alpha": "", "activations_beta": ""} | ({"linear_before_reset": node.linear_before_reset} if node.op == "GRU" else {})
-    y, *last = w.emit(f"{node.op}Sequence", inputs, [((batch, directions, steps, hidden), x.dtype), *[(state, x.dtype)] * len(states)], **attrs)
+    attrs = {
+        "hidden_size": hidden,
+        "direction": node.direction,
+        "activations": [name.lower() for name in node.activations],
+        "clip": node.clip,
+    }
+    attrs |= {"activations_alpha": "", "activations_beta": ""} | (
+        {"linear_before_reset": node.linear_before_reset} if node.op == "GRU" else {}
+    )
+    y, *last = w.emit(
+        f"{node.op}Sequence",
+        inputs,
+        [((batch, directions, steps, hidden), x.dtype), *[(state, x.dtype)] * len(states)],
+        **attrs,
+    )
     return [b.transpose(y, (2, 1, 0, 3)), *(b.transpose(value, (1, 0, 2)) for value in last)]

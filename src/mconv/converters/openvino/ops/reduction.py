@@ -14,13 +14,18 @@ from mconv.ir.graph import Node, Value
 from mconv.ir.idioms import running_sum, widened
 from mconv.ir.ops.indexing import one_hot
 
-_KINDS = {f"Reduce{kind}": kind for kind in ("Sum", "Prod", "Max", "Min", "Mean", "L1", "L2")} | {"ReduceLogicalAnd": "Min", "ReduceLogicalOr": "Max"}
+_KINDS = {f"Reduce{kind}": kind for kind in ("Sum", "Prod", "Max", "Min", "Mean", "L1", "L2")} | {
+    "ReduceLogicalAnd": "Min",
+    "ReduceLogicalOr": "Max",
+}
 
 
 @reads(*_KINDS)
 def read_reduce(b: Builder, layer: Layer, x: Value, axes: Value) -> Value:
     kind = next(kind for name, kind in _KINDS.items() if name.lower() == layer.kind)
-    return saturate(b, b.reduce(kind, widened(b, x), axes.integers("its axes"), layer.flag("keep_dims", False)), x.dtype)
+    return saturate(
+        b, b.reduce(kind, widened(b, x), axes.integers("its axes"), layer.flag("keep_dims", False)), x.dtype
+    )
 
 
 @reads("SoftMax", "LogSoftmax")
@@ -31,7 +36,9 @@ def read_softmax(b: Builder, layer: Layer, x: Value) -> Value:
 @reads("CumSum")
 def read_cum_sum(b: Builder, layer: Layer, x: Value, axis: Value | None = None) -> Value:
     at = axis.integers("its axis")[0] if axis else 0
-    return saturate(b, running_sum(b, widened(b, x), at, layer.flag("exclusive", False), layer.flag("reverse", False)), x.dtype)
+    return saturate(
+        b, running_sum(b, widened(b, x), at, layer.flag("exclusive", False), layer.flag("reverse", False)), x.dtype
+    )
 
 
 @reads("TopK", limits="ncnn: k = 1")
@@ -63,16 +70,23 @@ def read_ctc_decoder(b: Builder, layer: Layer, scores: Value, mask: Value) -> Va
     """A sequence ends at the first 0 of its mask."""
     stops = b.op("CumSum", b.cast(b.apply("Equal", b.transpose(mask, (1, 0)), 0), "float32"), axis=1)
     blank = b.value(scores.shape[2] - 1, "float32")
-    classes, _ = _decode(b, b.transpose(scores, (1, 0, 2)), b.apply("Less", stops, 0.5), blank, layer.flag("ctc_merge_repeated", True))
+    classes, _ = _decode(
+        b, b.transpose(scores, (1, 0, 2)), b.apply("Less", stops, 0.5), blank, layer.flag("ctc_merge_repeated", True)
+    )
     return b.unsqueeze(classes, 2, 3)
 
 
 @reads("CTCGreedyDecoderSeqLen")
-def read_ctc_decoder_with_lengths(b: Builder, layer: Layer, scores: Value, lengths: Value, blank: Value | None = None) -> list[Value]:
+def read_ctc_decoder_with_lengths(
+    b: Builder, layer: Layer, scores: Value, lengths: Value, blank: Value | None = None
+) -> list[Value]:
     running = b.op("Less", b.iota(scores.shape[1]), b.unsqueeze(b.cast(lengths, "float32"), 1))
     blank = b.reshape(b.cast(blank, "float32"), ()) if blank else b.value(scores.shape[2] - 1, "float32")
     results = _decode(b, scores, running, blank, layer.flag("merge_repeated", True))
-    return [b.cast(value, index_type(layer, key, "i32")) for value, key in zip(results, ("classes_index_type", "sequence_length_type"))]
+    return [
+        b.cast(value, index_type(layer, key, "i32"))
+        for value, key in zip(results, ("classes_index_type", "sequence_length_type"))
+    ]
 
 
 # Writing
@@ -80,7 +94,12 @@ def read_ctc_decoder_with_lengths(b: Builder, layer: Layer, scores: Value, lengt
 
 @writes(*(name for name in _KINDS if "Logical" not in name))
 def write_reduce(w: Writer, node: Node) -> Rewritten:
-    if node.op == "ReduceSum" and (count := node.x.made_by("Cast")) and count.x.dtype == "bool" and node.x.dtype != "float32":
+    if (
+        node.op == "ReduceSum"
+        and (count := node.x.made_by("Cast"))
+        and count.x.dtype == "bool"
+        and node.x.dtype != "float32"
+    ):
         # Counting in integers, the CPU plugin misses part of the tensor.
         return w.b.cast(w.b.reduce("Sum", w.b.cast(count.x, "float32"), node.axes, node.keepdims), node.y.dtype)
     return w.finish(node, node.op, node.x, w.numbers(node.axes), keep_dims=node.keepdims)
@@ -88,7 +107,9 @@ def write_reduce(w: Writer, node: Node) -> Rewritten:
 
 @writes("ReduceSumSquare", "ReduceLogSum")
 def write_composed_reduce(w: Writer, node: Node) -> Value:
-    total = w.b.reduce("Sum", node.x if node.op == "ReduceLogSum" else w.b.mul(node.x, node.x), node.axes, node.keepdims)
+    total = w.b.reduce(
+        "Sum", node.x if node.op == "ReduceLogSum" else w.b.mul(node.x, node.x), node.axes, node.keepdims
+    )
     return w.b.op("Log", total) if node.op == "ReduceLogSum" else total
 
 
@@ -109,5 +130,11 @@ def write_arg_max(w: Writer, node: Node) -> Value:
 
 @writes("TopK")
 def write_top_k(w: Writer, node: Node) -> Rewritten:
-    attrs = {"axis": node.axis, "mode": "max" if node.largest else "min", "sort": "value", "index_element_type": "i64", "stable": True}
+    attrs = {
+        "axis": node.axis,
+        "mode": "max" if node.largest else "min",
+        "sort": "value",
+        "index_element_type": "i64",
+        "stable": True,
+    }
     return w.finish(node, "TopK", w.get(node.x), w.scalar(node.k), **attrs)

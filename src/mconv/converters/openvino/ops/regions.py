@@ -21,10 +21,19 @@ _CANONICAL_SIZE, _CANONICAL_LEVEL = 224, 2  # a region of this size is pooled fr
 
 @reads("ROIAlign", limits=f"mode=avg. {_FIXED_REGIONS}")
 def read_roi_align(b: Builder, layer: Layer, x: Value, regions: Value, images: Value) -> Value:
-    scale, alignment = layer.number("spatial_scale"), layer.choice("aligned_mode", ("asymmetric", "half_pixel_for_nn", "half_pixel"), "asymmetric")
-    attrs = {"size": (layer.integer("pooled_h"), layer.integer("pooled_w")), "samples": layer.integer("sampling_ratio"), "mode": layer.choice("mode", ("avg",))}
+    scale, alignment = (
+        layer.number("spatial_scale"),
+        layer.choice("aligned_mode", ("asymmetric", "half_pixel_for_nn", "half_pixel"), "asymmetric"),
+    )
+    attrs = {
+        "size": (layer.integer("pooled_h"), layer.integer("pooled_w")),
+        "samples": layer.integer("sampling_ratio"),
+        "mode": layer.choice("mode", ("avg",)),
+    }
     regions = b.add(regions, 0.5) if alignment == "half_pixel" else regions
-    return b.op("RoiAlign", x, regions, b.cast(images, "int64"), scale=scale, aligned=alignment != "asymmetric", **attrs)
+    return b.op(
+        "RoiAlign", x, regions, b.cast(images, "int64"), scale=scale, aligned=alignment != "asymmetric", **attrs
+    )
 
 
 @reads("ROIPooling", limits=f"method=max. {_FIXED_REGIONS}")
@@ -39,8 +48,15 @@ def read_pyramid_features(b: Builder, layer: Layer, regions: Value, *levels: Val
     near, far = b.split(regions, 2, 1)
     area = b.reduce("Prod", b.add(b.sub(far, near), 1), [1])
     octaves = b.div(b.op("Log", b.add(b.div(b.op("Sqrt", b.op("Relu", area)), _CANONICAL_SIZE), 1e-6)), math.log(2))
-    chosen = b.where(b.apply("Greater", area, 0), b.clip(b.op("Floor", b.add(octaves, _CANONICAL_LEVEL)), 0, len(levels) - 1), -1)
-    attrs = {"size": (layer.integer("output_size"),) * 2, "samples": layer.integer("sampling_ratio"), "aligned": layer.flag("aligned", False), "mode": "avg"}
+    chosen = b.where(
+        b.apply("Greater", area, 0), b.clip(b.op("Floor", b.add(octaves, _CANONICAL_LEVEL)), 0, len(levels) - 1), -1
+    )
+    attrs = {
+        "size": (layer.integer("output_size"),) * 2,
+        "samples": layer.integer("sampling_ratio"),
+        "aligned": layer.flag("aligned", False),
+        "mode": "avg",
+    }
     features = b.const(0, "float32")
     for index, (x, stride) in enumerate(zip(levels, layer.ints("pyramid_scales"))):
         pooled = b.op("RoiAlign", x, regions, b.full(regions.shape[:1], 0, "int64"), scale=1 / stride, **attrs)
@@ -49,22 +65,41 @@ def read_pyramid_features(b: Builder, layer: Layer, regions: Value, *levels: Val
 
 
 @reads("ExperimentalDetectronDetectionOutput", not_in_ncnn="ncnn cannot sort")
-def read_detectron_output(b: Builder, layer: Layer, regions: Value, deltas: Value, scores: Value, image_info: Value) -> list[Value]:
+def read_detectron_output(
+    b: Builder, layer: Layer, regions: Value, deltas: Value, scores: Value, image_info: Value
+) -> list[Value]:
     """Boxes include their last pixel here, so they are 1 larger than their corners say."""
-    classes, most, last_pixel = layer.integer("num_classes"), layer.integer("max_detections_per_image"), np.array([0, 0, 1, 1])
-    deltas = b.div(b.transpose(b.reshape(deltas, (-1, classes, 4)), (1, 0, 2)), np.array(layer.floats("deltas_weights")))
+    classes, most, last_pixel = (
+        layer.integer("num_classes"),
+        layer.integer("max_detections_per_image"),
+        np.array([0, 0, 1, 1]),
+    )
+    deltas = b.div(
+        b.transpose(b.reshape(deltas, (-1, classes, 4)), (1, 0, 2)), np.array(layer.floats("deltas_weights"))
+    )
     deltas = b.apply("Min", deltas, np.array([np.inf, np.inf, *[layer.number("max_delta_log_wh")] * 2]))
-    boxes = b.slice(b.op("Relu", b.sub(detection.shift_boxes(b, b.add(regions, last_pixel), deltas), last_pixel)), 0, 1, classes)
+    boxes = b.slice(
+        b.op("Relu", b.sub(detection.shift_boxes(b, b.add(regions, last_pixel), deltas), last_pixel)), 0, 1, classes
+    )
     near, far = b.split(regions, 2, 1)
     scores = b.where(b.apply("Greater", b.reduce("Min", b.sub(far, near), [1]), 0), scores, 0)
     scores = b.transpose(b.slice(scores, 1, 1, classes), (1, 0))
-    kept = detection.suppress(b, b.add(boxes, last_pixel), scores, layer.integer("post_nms_count"), layer.number("nms_threshold"), layer.number("score_threshold"))
+    kept = detection.suppress(
+        b,
+        b.add(boxes, last_pixel),
+        scores,
+        layer.integer("post_nms_count"),
+        layer.number("nms_threshold"),
+        layer.number("score_threshold"),
+    )
     confidence, count = b.op("GatherND", scores, kept, batch_dims=0), kept.shape[0]
     # They stay in the order of their classes, unless there are too many.
     rank = b.where(b.apply("Greater", b.value(count, "float32"), most), confidence, b.op("Neg", b.iota(count)))
     _, order = detection.best(b, rank, most)
     columns = b.op("GatherND", boxes, kept, batch_dims=0), b.cast(b.add(b.take(kept, 1, 0), 1), "int32"), confidence
-    return [b.slice(b.pad(b.gather(column, order, 0), [(0, most), (0, 0)][: column.rank]), 0, 0, most) for column in columns]
+    return [
+        b.slice(b.pad(b.gather(column, order, 0), [(0, most), (0, 0)][: column.rank]), 0, 0, most) for column in columns
+    ]
 
 
 # Writing
@@ -74,10 +109,27 @@ def read_detectron_output(b: Builder, layer: Layer, regions: Value, deltas: Valu
 def write_roi_align(w: Writer, node: Node) -> Rewritten:
     if node.mode != "avg":
         raise Unsupported("ONNX and OpenVINO take the maximum of a region in different ways")
-    attrs = {"pooled_h": node.size[0], "pooled_w": node.size[1], "sampling_ratio": node.samples, "spatial_scale": node.scale, "mode": "avg"}
-    return w.finish(node, "ROIAlign", *node.inputs, aligned_mode="half_pixel_for_nn" if node.aligned else "asymmetric", **attrs)
+    attrs = {
+        "pooled_h": node.size[0],
+        "pooled_w": node.size[1],
+        "sampling_ratio": node.samples,
+        "spatial_scale": node.scale,
+        "mode": "avg",
+    }
+    return w.finish(
+        node, "ROIAlign", *node.inputs, aligned_mode="half_pixel_for_nn" if node.aligned else "asymmetric", **attrs
+    )
 
 
 @writes("MaxRoiPool")
 def write_roi_pooling(w: Writer, node: Node) -> Rewritten:
-    return w.finish(node, "ROIPooling", *node.inputs, output_size=node.size, pooled_h=node.size[0], pooled_w=node.size[1], spatial_scale=node.scale, method="max")
+    return w.finish(
+        node,
+        "ROIPooling",
+        *node.inputs,
+        output_size=node.size,
+        pooled_h=node.size[0],
+        pooled_w=node.size[1],
+        spatial_scale=node.scale,
+        method="max",
+    )

@@ -23,7 +23,14 @@ from mconv.ir.ops.registry import with_axis
 from mconv.ir.ops.sampling import resize, resized_axes, whole_factor
 from mconv.ir.tensors import is_float
 
-_MODES = {"nearest": "nearest", "linear": "linear", "linear_onnx": "linear", "cubic": "cubic", "bilinear_pillow": "linear", "bicubic_pillow": "cubic"}
+_MODES = {
+    "nearest": "nearest",
+    "linear": "linear",
+    "linear_onnx": "linear",
+    "cubic": "cubic",
+    "bilinear_pillow": "linear",
+    "bicubic_pillow": "cubic",
+}
 _COORDINATES = ("half_pixel", "pytorch_half_pixel", "asymmetric", "tf_half_pixel_for_nn", "align_corners")
 _ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "simple")
 _PILLOW_CUBIC = -0.5  # the CPU plugin takes this whatever cube_coeff says
@@ -59,7 +66,9 @@ def read_interpolate(b: Builder, layer: Layer, x: Value, target: Value, *others:
     return y if is_float(x.dtype) else saturate(b, b.op("Round", y), x.dtype)
 
 
-def _resize(b: Builder, layer: Layer, x: Value, sizes: Sequence[Dim], scales: tuple[float, ...] | None, axes: list[int]) -> Value:
+def _resize(
+    b: Builder, layer: Layer, x: Value, sizes: Sequence[Dim], scales: tuple[float, ...] | None, axes: list[int]
+) -> Value:
     stated = layer.choice("mode", _MODES)
     options: dict[str, Any] = {"scales": scales, "cubic_a": layer.number("cube_coeff", -0.75)}
     if layer.opset < 4:
@@ -68,10 +77,25 @@ def _resize(b: Builder, layer: Layer, x: Value, sizes: Sequence[Dim], scales: tu
         coordinates = layer.choice("coordinate_transformation_mode", _COORDINATES, "half_pixel")
         rounding = layer.choice("nearest_mode", _ROUNDINGS, "round_prefer_floor")
     if stated.endswith("pillow"):
-        return resize(b, x, sizes, _MODES[stated], "half_pixel", scales=scales, cubic_a=_PILLOW_CUBIC, antialias=True, exclude_outside=True)
+        return resize(
+            b,
+            x,
+            sizes,
+            _MODES[stated],
+            "half_pixel",
+            scales=scales,
+            cubic_a=_PILLOW_CUBIC,
+            antialias=True,
+            exclude_outside=True,
+        )
     # On the height and width of an image, the CPU plugin ignores antialias. Elsewhere it has a filter of its own.
     changed = {axis for axis in axes if x.shape[axis] != sizes[axis]}
-    if stated == "linear" and layer.flag("antialias", False) and (x.rank != 4 or not changed <= {2, 3}) and any(_shrinks(x.shape[axis], sizes[axis]) for axis in changed):
+    if (
+        stated == "linear"
+        and layer.flag("antialias", False)
+        and (x.rank != 4 or not changed <= {2, 3})
+        and any(_shrinks(x.shape[axis], sizes[axis]) for axis in changed)
+    ):
         raise Unsupported("it shrinks with antialias along axes other than height and width")
     if stated != "nearest" or rounding != "simple":
         return resize(b, x, sizes, _MODES[stated], coordinates, **options, rounding=rounding)
@@ -105,8 +129,12 @@ def read_yuv(b: Builder, layer: Layer, image: Value, *planes: Value) -> Value:
         luma, rest = b.split(luma, [height, luma.shape[1] - height], 1)
         chroma = [rest] if layer.kind.startswith("nv12") else b.split(b.reshape(rest, (batch, 2, -1)), 2, 1)
     colour = b.concat([b.reshape(plane, (batch, height // 2, 1, width // 2, 1, -1)) for plane in chroma], -1)
-    yuv = b.concat([b.sub(luma, 16), b.sub(b.reshape(b.expand(colour, (2, 1, 2, 1)), (batch, height, width, 2)), 128)], -1)
-    rgb = b.clip(b.op("Linear", yuv, b.const(_YUV_TO_RGB[:: 1 if layer.kind.endswith("rgb") else -1], "float32"), None), 0, 255)
+    yuv = b.concat(
+        [b.sub(luma, 16), b.sub(b.reshape(b.expand(colour, (2, 1, 2, 1)), (batch, height, width, 2)), 128)], -1
+    )
+    rgb = b.clip(
+        b.op("Linear", yuv, b.const(_YUV_TO_RGB[:: 1 if layer.kind.endswith("rgb") else -1], "float32"), None), 0, 255
+    )
     return rgb if is_float(image.dtype) else b.cast(b.op("Round", rgb), image.dtype)
 
 
@@ -118,15 +146,28 @@ def write_resize(w: Writer, node: Node) -> Rewritten:
     x, axes = node.x, resized_axes(node)
     is_planar = x.rank == 4 and set(axes) <= {2, 3}
     factors = node.scales or [whole_factor(*pair) for pair in zip(x.shape, node.sizes)]
-    by_scales = None not in factors and all(not isinstance(size, int) or _scaled_size(size, factor) == new for size, new, factor in zip(x.shape, node.sizes, factors))
+    by_scales = None not in factors and all(
+        not isinstance(size, int) or _scaled_size(size, factor) == new
+        for size, new, factor in zip(x.shape, node.sizes, factors)
+    )
     is_plain = not node.antialias and not node.exclude_outside and node.coordinates in _COORDINATES
     if not axes or not is_plain or not is_planar or (node.scales and not by_scales) or node.sizes == x.shape:
         return w.expand(node)
-    attrs = {"mode": "linear_onnx" if node.mode == "linear" else node.mode, "shape_calculation_mode": "scales" if by_scales else "sizes"}
-    attrs |= {"coordinate_transformation_mode": node.coordinates, "nearest_mode": node.rounding, "antialias": False, "cube_coeff": node.cubic_a}
+    attrs = {
+        "mode": "linear_onnx" if node.mode == "linear" else node.mode,
+        "shape_calculation_mode": "scales" if by_scales else "sizes",
+    }
+    attrs |= {
+        "coordinate_transformation_mode": node.coordinates,
+        "nearest_mode": node.rounding,
+        "antialias": False,
+        "cube_coeff": node.cubic_a,
+    }
     image = w.get(x)
     target = w.numbers(factors[2:], "float32") if by_scales else w.sizes(node.sizes[2:])
-    return w.finish(node, "Interpolate", image, target, w.numbers([2, 3]), pads_begin=[0] * 4, pads_end=[0] * 4, **attrs)
+    return w.finish(
+        node, "Interpolate", image, target, w.numbers([2, 3]), pads_begin=[0] * 4, pads_end=[0] * 4, **attrs
+    )
 
 
 @writes("GridSample")
@@ -134,4 +175,6 @@ def write_grid_sample(w: Writer, node: Node) -> Rewritten:
     if node.x.rank != 4:
         raise Unsupported("OpenVINO samples images only, not volumes")
     mode = node.mode if node.mode == "nearest" else f"bi{node.mode}"
-    return w.finish(node, "GridSample", *node.inputs, mode=mode, padding_mode=node.padding, align_corners=node.align_corners)
+    return w.finish(
+        node, "GridSample", *node.inputs, mode=mode, padding_mode=node.padding, align_corners=node.align_corners
+    )

@@ -45,7 +45,10 @@ def read_transpose(b: Builder, layer: Layer, x: Value, order: Value) -> Value:
 
 @reads("Broadcast", limits="not mode=pdpd")
 def read_broadcast(b: Builder, layer: Layer, x: Value, target: Value, mapping: Value | None = None) -> Value:
-    mode, shape = layer.choice("mode", ("numpy", "bidirectional", "explicit", "none"), "numpy"), b.as_sizes(target, low=0)
+    mode, shape = (
+        layer.choice("mode", ("numpy", "bidirectional", "explicit", "none"), "numpy"),
+        b.as_sizes(target, low=0),
+    )
     if mapping and mode in ("explicit", "none"):
         own = dict(zip(mapping.integers("its axes"), x.shape))
         x = b.reshape(x, [own.get(axis, 1) for axis in range(len(shape))])
@@ -94,7 +97,13 @@ def write_iota(w: Writer, node: Node) -> Rewritten:
 @writes("Reshape")
 def write_reshape(w: Writer, node: Node) -> Rewritten:
     x, may_be_empty = w.get(node.x), w.may_be_empty(node.y)
-    return w.finish(node, "Reshape", x, w.sizes(node.shape if may_be_empty else w.reshape_pattern(node)), special_zero=not may_be_empty)
+    return w.finish(
+        node,
+        "Reshape",
+        x,
+        w.sizes(node.shape if may_be_empty else w.reshape_pattern(node)),
+        special_zero=not may_be_empty,
+    )
 
 
 @writes("Transpose")

@@ -17,7 +17,9 @@ def read_fourier(b: Builder, layer: Layer, x: Value, stated_axes: Value, sizes: 
     axes = [axis % (x.rank - 1) for axis in stated_axes.integers("its axes")]
     lengths = sizes.integers("its signal size") if sizes else [-1] * len(axes)
     for axis, stated in zip(axes, lengths):
-        x = transform(b, x, axis, None if stated == -1 else stated, layer.kind[0] == "i", "r" in layer.kind and axis == axes[-1])
+        x = transform(
+            b, x, axis, None if stated == -1 else stated, layer.kind[0] == "i", "r" in layer.kind and axis == axes[-1]
+        )
     return b.take(x, -1, 0) if layer.kind == "irdft" else x
 
 

@@ -34,7 +34,9 @@ def _stated_pads(layer: Layer, count: int) -> Pads:
 
 def _pads(layer: Layer, x: Value, kernel: Sequence[Any], steps: dict[str, Any]) -> Pads:
     if _auto_pad(layer).startswith("same"):
-        return windows.same_pads(x.shape[2:], windows.extents(kernel, steps["dilations"]), steps["strides"], _auto_pad(layer) == "same_upper")
+        return windows.same_pads(
+            x.shape[2:], windows.extents(kernel, steps["dilations"]), steps["strides"], _auto_pad(layer) == "same_upper"
+        )
     return _stated_pads(layer, len(kernel))
 
 
@@ -59,21 +61,33 @@ def read_backprop(b: Builder, layer: Layer, x: Value, filters: Value, output_sha
     (filters, groups), steps, pads = _ungrouped(b, layer, filters), _steps(layer, count), _stated_pads(layer, count)
     extras = layer.ints("output_padding", "") or (0,) * count
     if output_shape:
-        full = windows.spread_sizes(x.shape[2:], windows.extents(filters.shape[2:], steps["dilations"]), steps["strides"], extras)
+        full = windows.spread_sizes(
+            x.shape[2:], windows.extents(filters.shape[2:], steps["dilations"]), steps["strides"], extras
+        )
         cuts = [size - wanted for size, wanted in zip(full, b.as_sizes(output_shape, low=1), strict=True)]
         # With same_upper the odd element is cut at the start, the reverse of ONNX.
         mode = _auto_pad(layer)
-        starts = [dims.maximum(cut + (mode == "same_upper"), 0) // 2 if mode.startswith("same") else before for cut, (before, _) in zip(cuts, pads)]
+        starts = [
+            dims.maximum(cut + (mode == "same_upper"), 0) // 2 if mode.startswith("same") else before
+            for cut, (before, _) in zip(cuts, pads)
+        ]
         pads = tuple((start, cut - start) for start, cut in zip(starts, cuts))
     return b.op("ConvTranspose", x, filters, None, pads=pads, output_padding=extras, group=groups, **steps)
 
 
 @reads("DeformableConvolution", limits="bilinear_interpolation_pad=true")
-def read_deformable(b: Builder, layer: Layer, x: Value, offsets: Value, filters: Value, mask: Value | None = None) -> Value:
+def read_deformable(
+    b: Builder, layer: Layer, x: Value, offsets: Value, filters: Value, mask: Value | None = None
+) -> Value:
     if not layer.flag("bilinear_interpolation_pad", False):
         raise Unsupported("without bilinear_interpolation_pad it treats the border in a way of its own")
-    steps, groups = _steps(layer, 2), {"group": layer.integer("group", 1), "offset_group": layer.integer("deformable_group", 1)}
-    return b.op("DeformConv", x, filters, offsets, None, mask, pads=_pads(layer, x, filters.shape[2:], steps), **groups, **steps)
+    steps, groups = (
+        _steps(layer, 2),
+        {"group": layer.integer("group", 1), "offset_group": layer.integer("deformable_group", 1)},
+    )
+    return b.op(
+        "DeformConv", x, filters, offsets, None, mask, pads=_pads(layer, x, filters.shape[2:], steps), **groups, **steps
+    )
 
 
 def _rounded_pads(layer: Layer, x: Value, kernel: Sequence[int], steps: dict[str, Any], pads: Pads) -> Pads:
@@ -81,7 +95,9 @@ def _rounded_pads(layer: Layer, x: Value, kernel: Sequence[int], steps: dict[str
     if rounding == "floor" or _auto_pad(layer).startswith("same"):
         return pads
     spans = windows.extents(kernel, steps["dilations"])
-    return (windows.ceil_pads if rounding == "ceil" else windows.ceil_pads_within)(x.shape[2:], spans, steps["strides"], pads)
+    return (windows.ceil_pads if rounding == "ceil" else windows.ceil_pads_within)(
+        x.shape[2:], spans, steps["strides"], pads
+    )
 
 
 @reads("MaxPool")
@@ -94,7 +110,9 @@ def read_max_pool(b: Builder, layer: Layer, x: Value) -> list[Value]:
     if len(layer.outputs) < 2 or not layer.outputs[1].is_used:
         return [y]
     counted = x.shape[b.axis(x, layer.integer("axis", 0)) :]
-    indices = windows.max_pool_indices(b, floats, b.reshape(b.iota(dims.product(counted), "int64"), counted), kernel, pads, **steps)
+    indices = windows.max_pool_indices(
+        b, floats, b.reshape(b.iota(dims.product(counted), "int64"), counted), kernel, pads, **steps
+    )
     return [y, b.cast(indices, index_type(layer, "index_element_type"))]
 
 
@@ -105,12 +123,21 @@ def read_avg_pool(b: Builder, layer: Layer, x: Value) -> Value:
     stated = _pads(layer, x, kernel, steps)
     # Without any pads, the CPU plugin does not count what rounding up adds either.
     count_pads = not layer.flag("exclude-pad", True) and stated != windows.no_pads(len(kernel))
-    return b.op("AveragePool", x, kernel=kernel, pads=_rounded_pads(layer, x, kernel, steps, stated), count_pads=count_pads, **steps)
+    return b.op(
+        "AveragePool",
+        x,
+        kernel=kernel,
+        pads=_rounded_pads(layer, x, kernel, steps, stated),
+        count_pads=count_pads,
+        **steps,
+    )
 
 
 @reads("AdaptiveAvgPool", "AdaptiveMaxPool", limits="no indices")
 def read_adaptive_pool(b: Builder, layer: Layer, x: Value, sizes: Value) -> Value:
-    return windows.adaptive_pool(b, "MaxPool" if layer.kind == "adaptivemaxpool" else "AveragePool", x, b.as_sizes(sizes, low=1))
+    return windows.adaptive_pool(
+        b, "MaxPool" if layer.kind == "adaptivemaxpool" else "AveragePool", x, b.as_sizes(sizes, low=1)
+    )
 
 
 @reads("ExtractImagePatches")
@@ -122,7 +149,14 @@ def read_image_patches(b: Builder, layer: Layer, x: Value) -> Value:
 @reads("Col2Im")
 def read_col2im(b: Builder, layer: Layer, x: Value, sizes: Value, kernel: Value) -> Value:
     columns = b.reshape(x, (-1, *x.shape[-2:]))
-    y = windows.fold(b, columns, tuple(b.as_sizes(sizes, low=1)), kernel.integers("its kernel"), pads=_stated_pads(layer, 2), **_steps(layer, 2))
+    y = windows.fold(
+        b,
+        columns,
+        tuple(b.as_sizes(sizes, low=1)),
+        kernel.integers("its kernel"),
+        pads=_stated_pads(layer, 2),
+        **_steps(layer, 2),
+    )
     return b.reshape(y, (*x.shape[:-2], *y.shape[1:]))
 
 
@@ -136,7 +170,12 @@ def _window(node: Node) -> dict[str, Any] | None:
     if not is_fixed and not mode:
         return None
     before, after = zip(*node.pads if is_fixed else windows.no_pads(len(node.pads)))
-    return {"strides": node.strides, "pads_begin": before, "pads_end": after, "auto_pad": f"same_{mode}" if mode else "explicit"}
+    return {
+        "strides": node.strides,
+        "pads_begin": before,
+        "pads_end": after,
+        "auto_pad": f"same_{mode}" if mode else "explicit",
+    }
 
 
 @writes("Conv", "ConvTranspose")
@@ -147,14 +186,22 @@ def write_convolution(w: Writer, node: Node) -> Rewritten:
         return w.expand(node)
     kind = "Group" * (node.group > 1) + ("Convolution" if node.op == "Conv" else "ConvolutionBackpropData")
     filters = w.b.reshape(filters, (node.group, -1, *filters.shape[1:])) if node.group > 1 else filters
-    (y,) = w.finish(node, kind, x, filters, dilations=node.dilations, **window, **{"output_padding": extras} if extras else {})
+    (y,) = w.finish(
+        node, kind, x, filters, dilations=node.dilations, **window, **{"output_padding": extras} if extras else {}
+    )
     return w.b.add(y, w.b.unsqueeze(w.b.along(bias, 1, y.rank), 0)) if bias else y
 
 
 @writes("MaxPool", "AveragePool")
 def write_pool(w: Writer, node: Node) -> Rewritten:
     window = _window(node)
-    if not window or set(node.dilations) != {1} or any(pad >= size for pad, size in zip(window["pads_begin"] + window["pads_end"], node.kernel * 2)):
+    if (
+        not window
+        or set(node.dilations) != {1}
+        or any(pad >= size for pad, size in zip(window["pads_begin"] + window["pads_end"], node.kernel * 2))
+    ):
         return w.expand(node)
     attrs = {"exclude-pad": not node.count_pads} if node.op == "AveragePool" else {}
-    return w.finish(node, "AvgPool" if attrs else "MaxPool", node.x, kernel=node.kernel, rounding_type="floor", **window, **attrs)
+    return w.finish(
+        node, "AvgPool" if attrs else "MaxPool", node.x, kernel=node.kernel, rounding_type="floor", **window, **attrs
+    )
