@@ -105,7 +105,8 @@ def show_inspection(inspection: Inspection, with_layers: bool, file: TextIO) -> 
     _notes(inspection.notes)
     stored = "no weights file" if inspection.weight_bytes is None else f"{inspection.weight_bytes:,} bytes"
     print(
-        f"{FORMAT_NAMES[inspection.format]}, {len(inspection.layers)} layers, {inspection.weight_count:,} weights, {stored}",
+        f"{FORMAT_NAMES[inspection.format]}, {len(inspection.layers)} layers, "
+        f"{inspection.weight_count:,} weights, {stored}",
         file=file,
     )
     _ports(inspection.inputs, inspection.outputs, file)

@@ -138,7 +138,8 @@ def mend_param(path: Path, data: bytes) -> Mended:
     if at < len(tokens):
         if layers < expected:
             raise ModelError(
-                f'{path}, line {tokens[at][0]}: layer {layers + 1} of {expected} cannot be read at "{tokens[at][1][:40]}"',
+                f"{path}, line {tokens[at][0]}: "
+                f'layer {layers + 1} of {expected} cannot be read at "{tokens[at][1][:40]}"',
                 "a layer is `Type name input-count output-count inputs outputs id=value`; check this line and the one "
                 "above, and whether the file is cut off",
             )

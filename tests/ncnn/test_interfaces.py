@@ -95,9 +95,12 @@ def test_synth_is_seeded_and_writes_the_size_hint(tmp_path):
 
 def test_ncnn_to_ncnn_fuses_and_keeps_the_rest(tmp_path):
     lines = [
-        *one_layer("ConvolutionDepthWise 0=16 1=3 5=1 6=144 7=16", 1), "BatchNorm n 1 1 out0 a 0=16", "Scale s 1 1 a b 0=16 1=1",
-        "Dropout d 1 1 b c", "ReLU r 1 1 c e", "ShuffleChannel shuffle 1 1 e f 0=2", "Convolution exact 1 1 f g 0=16 1=1 6=256 31=3",
-        "Yolov3DetectionOutput head 1 1 g boxes 0=3 1=2 2=0.3 -23304=4,9.0,14.0,23.0,27.0 -23305=2,0.0,1.0 -23306=1,8.0",
+        *one_layer("ConvolutionDepthWise 0=16 1=3 5=1 6=144 7=16", 1), "BatchNorm n 1 1 out0 a 0=16",
+        "Scale s 1 1 a b 0=16 1=1",
+        "Dropout d 1 1 b c", "ReLU r 1 1 c e", "ShuffleChannel shuffle 1 1 e f 0=2",
+        "Convolution exact 1 1 f g 0=16 1=1 6=256 31=3",
+        "Yolov3DetectionOutput head 1 1 g boxes 0=3 1=2 2=0.3 -23304=4,9.0,14.0,23.0,27.0 -23305=2,0.0,1.0 "
+        "-23306=1,8.0",
     ]  # fmt: skip
     conversion = mconv.convert(with_weights(tmp_path, lines), tmp_path / "small.param", input_shapes="1,16,7,9")
     written = conversion.files[0].read_text().splitlines()[2:]

@@ -23,7 +23,8 @@ def floats(*values):
 # A batch axis that moves, and ranks above 4
 graph(
     "attention moves axis 0",
-    "a = Reshape(x, s) t = Transpose<perm=[2,0,3,1,4]>(a) q = Gather(t, i) k = Gather(t, j) v = Gather(t, l) kt = Transpose<perm=[0,1,3,2]>(k) p = MatMul(q, kt) w = Softmax(p) y = MatMul(w, v)",
+    "a = Reshape(x, s) t = Transpose<perm=[2,0,3,1,4]>(a) q = Gather(t, i) k = Gather(t, j) v = Gather(t, l) "
+    "kt = Transpose<perm=[0,1,3,2]>(k) p = MatMul(q, kt) w = Softmax(p) y = MatMul(w, v)",
     x=(1, 5, 24),
     s=[1, 5, 3, 2, 4],
     i=0,
@@ -95,7 +96,8 @@ graph(
 for side in ("UPPER", "LOWER"):
     graph(
         f"SAME_{side}",
-        f'a = MaxPool<kernel_shape=[2,2], auto_pad="SAME_{side}">(x) y = AveragePool<kernel_shape=[3,2], strides=[2,2], auto_pad="SAME_{side}">(a)',
+        f'a = MaxPool<kernel_shape=[2,2], auto_pad="SAME_{side}">(x) y = AveragePool<kernel_shape=[3,2], '
+        f'strides=[2,2], auto_pad="SAME_{side}">(a)',
         "1,2,?,?",
         x=(1, 2, 13, 12),
     )
@@ -154,7 +156,8 @@ graph(
 )
 graph(
     "shape arithmetic",
-    "s = Shape(x) a = Slice(s, i, j) b = Cast<to=6>(a) c = Cast<to=7>(b) t = Concat<axis=0>(k, c) r = Reshape(x, t) y = Transpose<perm=[0,2,1]>(r)",
+    "s = Shape(x) a = Slice(s, i, j) b = Cast<to=6>(a) c = Cast<to=7>(b) t = Concat<axis=0>(k, c) r = Reshape(x, "
+    "t) y = Transpose<perm=[0,2,1]>(r)",
     "1,8,1,?",
     x=(1, 8, 1, 23),
     i=[3],
@@ -182,7 +185,8 @@ for linear in (0, 1):
     )
 graph(
     "bidirectional LSTM",
-    't = Transpose<perm=[1,0,2]>(x) l = LSTM<hidden_size=5, direction="bidirectional">(t, w, r, b) u = Transpose<perm=[0,2,1,3]>(l) v = Reshape(u, s) y = Transpose<perm=[1,0,2]>(v)',
+    't = Transpose<perm=[1,0,2]>(x) l = LSTM<hidden_size=5, direction="bidirectional">(t, w, r, b) '
+    "u = Transpose<perm=[0,2,1,3]>(l) v = Reshape(u, s) y = Transpose<perm=[1,0,2]>(v)",
     "1,?,10",
     x=(1, 3, 10),
     w=(2, 20, 10),
@@ -192,7 +196,8 @@ graph(
 )
 graph(
     "Gemm in every form",
-    "c = Constant<value_floats=[1.0,-2.0,3.0]>() a = Gemm<alpha=0.5, beta=2.0>(x, w, c) y = Gemm<transA=1, transB=1>(a, x2)",
+    "c = Constant<value_floats=[1.0,-2.0,3.0]>() a = Gemm<alpha=0.5, beta=2.0>(x, w, c) y = Gemm<transA=1, "
+    "transB=1>(a, x2)",
     x=(2, 8),
     x2=(4, 2),
     w=(8, 3),
@@ -231,24 +236,30 @@ graph(
     "a local function",
     "y = local.Twice<slope=0.3>(x)",
     x=(2, 3),
-    functions='<domain: "local", opset_import: ["" : 17]> Twice<slope>(a) => (c) { b = LeakyRelu<alpha: float = @slope>(a) c = Add(b, a) }',
+    functions=(
+        '<domain: "local", opset_import: ["" : 17]> Twice<slope>(a) => (c) { b = LeakyRelu<alpha: '
+        "float = @slope>(a) c = Add(b, a) }"
+    ),
 )
 graph(
     "a branch that sees outer values",
-    "a = Relu(x) y = If(xc) <then_branch = t () => (float[2,3] p) { p = Mul(a, w) }, else_branch = e () => (float[2,3] q) { q = Neg(x) }>",
+    "a = Relu(x) y = If(xc) <then_branch = t () => (float[2,3] p) { p = Mul(a, w) }, "
+    "else_branch = e () => (float[2,3] q) { q = Neg(x) }>",
     x=(2, 3),
     xc=np.array(True),
     w=(3,),
 )
 graph(
     "a sequence",
-    "s = SplitToSequence<axis=1, keepdims=0>(x) a = SequenceAt(s, i) t = SequenceInsert(s, a) y = ConcatFromSequence<axis=0, new_axis=1>(t)",
+    "s = SplitToSequence<axis=1, keepdims=0>(x) a = SequenceAt(s, i) t = SequenceInsert(s, a) "
+    "y = ConcatFromSequence<axis=0, new_axis=1>(t)",
     x=(2, 3, 4),
     i=-2,
 )
 graph(
     "opset 7",
-    "a = Slice<starts=[1], ends=[9], axes=[2]>(x) b = Pad<pads=[0,0,1,0,0,2], value=0.5>(a) c = Clip<min=-1.0>(b) y = Unsqueeze<axes=[0]>(c)",
+    "a = Slice<starts=[1], ends=[9], axes=[2]>(x) b = Pad<pads=[0,0,1,0,0,2], value=0.5>(a) "
+    "c = Clip<min=-1.0>(b) y = Unsqueeze<axes=[0]>(c)",
     x=(2, 3, 4),
     opset=7,
 )
@@ -265,7 +276,9 @@ graph(
 )
 graph(
     "QLinear ops",
-    "q = QuantizeLinear(x, s, z) c = QLinearConv(q, s, z, w, t, o, s, z, b) a = com.microsoft.QLinearAdd(c, s, z, c, s, z, u, z) p = com.microsoft.QLinearSigmoid(a, u, z, t, z) f = Flatten(p) y = com.microsoft.QGemm(f, t, z, v, t, o)",
+    "q = QuantizeLinear(x, s, z) c = QLinearConv(q, s, z, w, t, o, s, z, b) a = com.microsoft.QLinearAdd(c, s, "
+    "z, c, s, z, u, z) p = com.microsoft.QLinearSigmoid(a, u, z, t, z) f = Flatten(p) y = com.microsoft.QGemm(f, "
+    "t, z, v, t, o)",
     x=(1, 2, 3, 3),
     s=STEP,
     z=ZERO,

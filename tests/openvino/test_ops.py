@@ -1,4 +1,4 @@
-"""Every OpenVINO op against OpenVINO itself, on every route from IR and from ONNX, with fixed and with dynamic sizes."""
+"""Every OpenVINO op against OpenVINO itself, on every route from IR and ONNX, with fixed and dynamic sizes."""
 
 import numpy as np
 import pytest

@@ -60,7 +60,32 @@ POSITIVE, INTEGERS, DIVISORS = (
 TRUTHS = signed(IMAGE, 2) > 0, signed((5, 7), 3) > 0
 
 # Element-wise
-for kind in "Abs Atan Ceiling Cos Cosh Erf Exp Floor Negative Relu Sigmoid Sign Sin Sinh Tanh Asinh HSigmoid HSwish Mish SoftPlus SoftSign Swish Gelu Identity".split():  # noqa: SIM905
+for kind in [
+    "Abs",
+    "Atan",
+    "Ceiling",
+    "Cos",
+    "Cosh",
+    "Erf",
+    "Exp",
+    "Floor",
+    "Negative",
+    "Relu",
+    "Sigmoid",
+    "Sign",
+    "Sin",
+    "Sinh",
+    "Tanh",
+    "Asinh",
+    "HSigmoid",
+    "HSwish",
+    "Mish",
+    "SoftPlus",
+    "SoftSign",
+    "Swish",
+    "Gelu",
+    "Identity",
+]:
     op(16, kind, signed(IMAGE, 0, -4, 4))
 for kind in ("Abs", "Erf", "Gelu", "HSigmoid", "HSwish", "Mish", "Relu", "Sigmoid", "SoftPlus", "Swish", "Tanh"):
     op(16, kind, BATCH)
@@ -93,7 +118,23 @@ for shape, slope in [
     (IMAGE, (5, 7)),
 ]:
     case(f"PReLU {shape} {slope}", lambda x, slope=slope: ops.prelu(x, weights(*slope)), shape)
-for kind in "Add Subtract Multiply Divide Maximum Minimum SquaredDifference Mod FloorMod Equal NotEqual Greater GreaterEqual Less LessEqual".split():  # noqa: SIM905
+for kind in [
+    "Add",
+    "Subtract",
+    "Multiply",
+    "Divide",
+    "Maximum",
+    "Minimum",
+    "SquaredDifference",
+    "Mod",
+    "FloorMod",
+    "Equal",
+    "NotEqual",
+    "Greater",
+    "GreaterEqual",
+    "Less",
+    "LessEqual",
+]:
     op(1, kind, IMAGE, signed((4, 1, 7), 1, 0.3, 2) * np.float32([1, -1, 1, 1, -1, 1, -1]))
     op(1, kind, INTEGERS, DIVISORS)
     op(1, kind, IMAGE, given=[0.7])
@@ -509,7 +550,8 @@ case(
 EDGE = {"kernel": [2, 2], "strides": [2, 2], "pads_begin": [1, 1], "pads_end": [1, 1]}
 POOLS = [
     {"kernel": [2, 2], "strides": [2, 2]}, {"kernel": [2, 2], "strides": [2, 2], "rounding_type": "ceil"},
-    {"kernel": [3, 3], **ODD}, {"kernel": [3, 4], "strides": [2, 3], "pads_begin": [1, 1], "pads_end": [0, 1], "rounding_type": "ceil"},
+    {"kernel": [3, 3], **ODD},
+    {"kernel": [3, 4], "strides": [2, 3], "pads_begin": [1, 1], "pads_end": [0, 1], "rounding_type": "ceil"},
     {"kernel": [2, 2], "strides": [2, 2], "auto_pad": "valid", "rounding_type": "ceil"},
     {"kernel": [2, 3], "strides": [2, 2], "auto_pad": "same_upper"}, {"kernel": [2, 2], "auto_pad": "same_lower"},
 ]  # fmt: skip
@@ -804,9 +846,11 @@ PRIOR = {
     "fixed_size": [],
 }
 for opset, changes in [
-    (1, {}), (1, {"step": 9.0, "offset": 0.3, "clip": True, "flip": False, "variance": [0.3]}), (8, {"min_max_aspect_ratios_order": False}),
+    (1, {}), (1, {"step": 9.0, "offset": 0.3, "clip": True, "flip": False, "variance": [0.3]}),
+    (8, {"min_max_aspect_ratios_order": False}),
     (1, {"scale_all_sizes": False, "min_size": [0.2, 0.3], "max_size": [], "step": -1.0}),
-    (1, {"min_size": [], "max_size": [], "fixed_size": [32.0, 15.0], "density": [2.0, 1.0], "fixed_ratio": [2.0], "aspect_ratio": [], "step": 8.0}),
+    (1, {"min_size": [], "max_size": [], "fixed_size": [32.0, 15.0], "density": [2.0, 1.0], "fixed_ratio": [2.0],
+        "aspect_ratio": [], "step": 8.0}),
 ]:  # fmt: skip
     case(
         f"PriorBox-{opset} {changes}",
@@ -837,14 +881,20 @@ CORNERS = signed((30, 2), 3, 0, 0.7)
 BOXES = np.concatenate([CORNERS, CORNERS + signed((30, 2), 4, 0.1, 0.4)], 1)
 PRIORS = np.stack([BOXES.ravel(), np.tile(np.float32([0.1, 0.1, 0.2, 0.2]), 30)])[None]
 HEAD = {
-    "num_classes": 4, "background_label_id": 0, "top_k": 8, "keep_top_k": [15], "code_type": "caffe.PriorBoxParameter.CENTER_SIZE",
-    "share_location": True, "nms_threshold": 0.3, "confidence_threshold": 0.2, "variance_encoded_in_target": False, "normalized": True,
-    "clip_after_nms": False, "clip_before_nms": False, "decrease_label_id": False, "input_height": 1, "input_width": 1, "objectness_score": 0.0,
+    "num_classes": 4, "background_label_id": 0, "top_k": 8, "keep_top_k": [15],
+    "code_type": "caffe.PriorBoxParameter.CENTER_SIZE",
+    "share_location": True, "nms_threshold": 0.3, "confidence_threshold": 0.2, "variance_encoded_in_target": False,
+    "normalized": True,
+    "clip_after_nms": False, "clip_before_nms": False, "decrease_label_id": False, "input_height": 1, "input_width": 1,
+    "objectness_score": 0.0,
 }  # fmt: skip
 for opset, changes, fits in [
-    (1, {}, True), (8, {"top_k": -1, "keep_top_k": [-1]}, True), (8, {"code_type": "caffe.PriorBoxParameter.CORNER"}, True),
-    (1, {"clip_before_nms": True}, True), (1, {"variance_encoded_in_target": True}, True), (1, {"clip_after_nms": True}, False),
-    (1, {"background_label_id": 2}, False), (1, {"background_label_id": -1}, False), (1, {"share_location": False}, False),
+    (1, {}, True), (8, {"top_k": -1, "keep_top_k": [-1]}, True),
+    (8, {"code_type": "caffe.PriorBoxParameter.CORNER"}, True),
+    (1, {"clip_before_nms": True}, True), (1, {"variance_encoded_in_target": True}, True),
+    (1, {"clip_after_nms": True}, False),
+    (1, {"background_label_id": 2}, False), (1, {"background_label_id": -1}, False),
+    (1, {"share_location": False}, False),
     (1, {"decrease_label_id": True}, False),
 ]:  # fmt: skip
     settings, priors = HEAD | changes, PRIORS[:, :1] if "variance_encoded_in_target" in changes else PRIORS

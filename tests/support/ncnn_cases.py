@@ -45,7 +45,8 @@ def each_axis(text, **options):
 for (
     text
 ) in """AbsVal|BNLL|Sigmoid|TanH|Erf|Mish|Swish|Softplus|ELU|ELU 0=0.7|CELU 0=0.6|SELU|SELU 0=1.2 1=0.9|HardSigmoid
-HardSigmoid 0=0.3 1=0.4|HardSwish|HardSwish 0=0.16666667 1=0.5|ReLU|ReLU 0=0.2|Clip 0=-0.5 1=1.0|Clip 0=0.0|GELU|GELU 0=1
+HardSigmoid 0=0.3 1=0.4|HardSwish|HardSwish 0=0.16666667 1=0.5|ReLU|ReLU 0=0.2|Clip 0=-0.5 1=1.0
+Clip 0=0.0|GELU|GELU 0=1
 Threshold 0=0.3|Shrink 0=0.2 1=0.7|Dropout|Dropout 0=0.6|Exp|Exp 0=2.0 1=0.5 2=0.3|Power 0=2.0 1=1.5 2=0.2|Power 0=3.0
 PReLU 0=1|PReLU 0=8|Scale 0=8|Scale 0=8 1=1|Bias 0=8|BatchNorm 0=8 1=0.01|Noop|DeepCopy|Packing 0=4|Flatten|Cast 0=1 1=1
 GroupNorm 0=2 1=8|GroupNorm 0=4 1=8 2=0.1 3=0|StatisticsPooling|StatisticsPooling 0=1|InstanceNorm 2=0|MVN
@@ -246,8 +247,10 @@ case("rife.Warp", IMAGE, signed((2, 5, 7), 1, -3, 3))
 for shape, inputs in ((VECTOR, 8), (MATRIX, 5), ((1, 5), 5), (MATRIX, 40), (IMAGE, 280), (VOLUME, 840)):
     case(f"InnerProduct 0=6 1=1 2={6 * inputs} 9=2 -23310=1,0.1", shape)
 for settings, shapes in {
-    "": [(3, 5), (5, 4)], "0=0.5 1=2.0": [(3, 5), (5, 4), (3, 4)], "2=1 3=1": [(5, 3), (4, 5), (4,)], "14=1": [(3, 5), (5, 4), (3,)],
-    "11=1": [(3, 1, 5), (5, 1, 4), (3, 1)], "11=1 14=1": [(3, 5), (5, 4), (1,)], "4=1 7=3 9=5": [(5, 4)], "4=1 2=1 7=3 9=5": [(5, 4), (1, 4)],
+    "": [(3, 5), (5, 4)], "0=0.5 1=2.0": [(3, 5), (5, 4), (3, 4)], "2=1 3=1": [(5, 3), (4, 5), (4,)],
+    "14=1": [(3, 5), (5, 4), (3,)],
+    "11=1": [(3, 1, 5), (5, 1, 4), (3, 1)], "11=1 14=1": [(3, 5), (5, 4), (1,)], "4=1 7=3 9=5": [(5, 4)],
+    "4=1 2=1 7=3 9=5": [(5, 4), (1, 4)],
     "5=1 8=4 9=5": [(3, 5)], "4=1 5=1 7=3 8=4 9=5": [(3, 4)],
     **{f"0=0.5 1=3.0 3=1 5=1 6=1 7=3 8=4 9=5 10={form}": [(3, 5)] for form in range(-1, 5)},
 }.items():  # fmt: skip

@@ -57,7 +57,8 @@ def convert(
     progress(f"writing {destination.name}")
     writer = formats.prepare_target(graph, target_format, opset)
     if obstacles := writer.obstacles:
-        summary = f"{len(obstacles.found)} of {len(model.origins())} layers {'has' if len(obstacles.found) == 1 else 'have'} no counterpart"
+        count = len(obstacles.found)
+        summary = f"{count} of {len(model.origins())} layers {'has' if count == 1 else 'have'} no counterpart"
         raise obstacles.error(f"{path.name} cannot be written as {text.FORMAT_NAMES[target_format]}: {summary}")
     result = Conversion("ok", [], writer.inputs, writer.outputs, graph.states, graph.notes)
 

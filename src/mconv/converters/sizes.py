@@ -79,7 +79,7 @@ class SizeComputingTarget(Target, Generic[Handle]):
         )
 
     def reshape_pattern(self, node: Node) -> list[Dim]:
-        """The shape of a Reshape with 0 for a size that stays and -1 for the hardest other, which spares computing them."""
+        """A shape with 0 for a size that stays and -1 for the hardest other, which spares computing them."""
         pattern = [
             0 if not isinstance(dim, int) and node.x.shape[axis : axis + 1] == (dim,) else dim
             for axis, dim in enumerate(node.shape)

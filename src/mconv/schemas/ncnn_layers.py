@@ -53,8 +53,14 @@ def layer_type(name: str, params: str = "", layout: weights.Layout = weights.non
 
 
 _WINDOW_1D = "1:kernel_w 2:dilation_w=1 3:stride_w=1 4:before_w 15:after_w=before_w"
-_WINDOW_2D = f"{_WINDOW_1D} 11:kernel_h=kernel_w 12:dilation_h=dilation_w 13:stride_h=stride_w 14:before_h=before_w 16:after_h=before_h"
-_WINDOW_3D = f"{_WINDOW_2D} 21:kernel_d=kernel_w 22:dilation_d=dilation_w 23:stride_d=stride_w 24:before_d=before_w 17:after_d=before_d"
+_WINDOW_2D = (
+    f"{_WINDOW_1D} 11:kernel_h=kernel_w 12:dilation_h=dilation_w 13:stride_h=stride_w 14:before_h=before_w "
+    "16:after_h=before_h"
+)
+_WINDOW_3D = (
+    f"{_WINDOW_2D} 21:kernel_d=kernel_w 22:dilation_d=dilation_w 23:stride_d=stride_w 24:before_d=before_w "
+    "17:after_d=before_d"
+)
 _ACTIVATION = "9:activation 10:activation_params=[float]"
 _FILTERS = f"0:num_output 5:has_bias 6:weight_count {_ACTIVATION}"
 _GROUPS = "7:groups=1"
@@ -63,13 +69,28 @@ _CONV_2D = f"{_FILTERS} {_WINDOW_2D} 18:pad_value=0. 19:dynamic_weight 8:int8"
 _CONV_3D = f"{_FILTERS} {_WINDOW_3D} 18:pad_value=0."
 _DECONV_1D = f"{_FILTERS} {_WINDOW_1D} 18:extra_w 20:output_w 28:dynamic_weight"
 _DECONV_2D = f"{_FILTERS} {_WINDOW_2D} 18:extra_w 19:extra_h=extra_w 20:output_w 21:output_h=output_w 28:dynamic_weight"
-_DECONV_3D = f"{_FILTERS} {_WINDOW_3D} 18:extra_w 19:extra_h=extra_w 20:extra_d=extra_w 25:output_w 26:output_h=output_w 27:output_d=output_w"
-_POOL_1D = "0:average 1:kernel_w 2:stride_w=1 3:before_w 14:after_w=before_w 4:is_global 5:pad_mode 6:count_pads 7:adaptive 8:output_w"
-_POOL_2D = f"{_POOL_1D} 11:kernel_h=kernel_w 12:stride_h=stride_w 13:before_h=before_w 15:after_h=before_h 18:output_h=output_w"
-_POOL_3D = f"{_POOL_2D} 21:kernel_d=kernel_w 22:stride_d=stride_w 23:before_d=before_w 16:after_d=before_d 28:output_d=output_w"
+_DECONV_3D = (
+    f"{_FILTERS} {_WINDOW_3D} 18:extra_w 19:extra_h=extra_w 20:extra_d=extra_w 25:output_w 26:output_h=output_w "
+    "27:output_d=output_w"
+)
+_POOL_1D = (
+    "0:average 1:kernel_w 2:stride_w=1 3:before_w 14:after_w=before_w 4:is_global 5:pad_mode 6:count_pads "
+    "7:adaptive 8:output_w"
+)
+_POOL_2D = (
+    f"{_POOL_1D} 11:kernel_h=kernel_w 12:stride_h=stride_w 13:before_h=before_w 15:after_h=before_h "
+    "18:output_h=output_w"
+)
+_POOL_3D = (
+    f"{_POOL_2D} 21:kernel_d=kernel_w 22:stride_d=stride_w 23:before_d=before_w 16:after_d=before_d "
+    "28:output_d=output_w"
+)
 _SIZES = "0:w 1:h 11:d 2:c"
 _OFFSETS = "0:offset_w 1:offset_h 13:offset_d 2:offset_c 9:starts=[int] 11:axes=[int]"
-_CROP = f"{_OFFSETS} 3:size_w 4:size_h 14:size_d 5:size_c 6:cut_w 7:cut_h 15:cut_d 8:cut_c 10:ends=[int] 19:start_formula=text 20:end_formula=text 21:axis_formula=text"
+_CROP = (
+    f"{_OFFSETS} 3:size_w 4:size_h 14:size_d 5:size_c 6:cut_w 7:cut_h 15:cut_d 8:cut_c 10:ends=[int] "
+    "19:start_formula=text 20:end_formula=text 21:axis_formula=text"
+)
 _RECURRENT = "0:num_output 1:weight_count 2:direction 8:int8"
 _ROI = "0:output_w 1:output_h 2:scale=1."
 _YOLO = "0:classes=20 1:anchors=5 2:least_score=0.01 3:overlap=0.45 4:anchor_sizes=[float]"

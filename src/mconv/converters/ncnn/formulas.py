@@ -52,9 +52,11 @@ _SYMBOLIC: dict[str, tuple[int, Callable[..., Any]]] = {
     "ceil": (1, lambda a: -math.floor(-a)), "round": (1, lambda a: math.floor(a + Fraction(1, 2))),
 }  # fmt: skip
 _NUMERIC: dict[str, tuple[int, Callable[..., Any]]] = {
-    **{name: (1, getattr(math, name)) for name in ("acos", "acosh", "asin", "asinh", "atan", "atanh", "cos", "cosh", "erf", "exp", "log", "log10", "sin", "sinh", "sqrt", "tan", "tanh")},
+    **{name: (1, getattr(math, name)) for name in ("acos", "acosh", "asin", "asinh", "atan", "atanh", "cos", "cosh",
+        "erf", "exp", "log", "log10", "sin", "sinh", "sqrt", "tan", "tanh")},
     "rsqrt": (1, lambda a: a**-0.5), "reciprocal": (1, lambda a: 1 / a), "sign": (1, np.sign), "atan2": (2, math.atan2),
-    "fmod": (2, math.fmod), "pow": (2, math.pow), "remainder": (2, operator.mod), "logaddexp": (2, lambda a, b: np.logaddexp(float(a), float(b))),
+    "fmod": (2, math.fmod), "pow": (2, math.pow), "remainder": (2, operator.mod),
+    "logaddexp": (2, lambda a, b: np.logaddexp(float(a), float(b))),
     "and": (2, operator.and_), "or": (2, operator.or_), "xor": (2, operator.xor), "lshift": (2, operator.lshift),
     "rshift": (2, operator.rshift),
 }  # fmt: skip

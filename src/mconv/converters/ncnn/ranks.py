@@ -8,18 +8,21 @@ from mconv.converters.ncnn.param import Layer
 from mconv.schemas.ncnn_layers import UNSET
 from mconv.schemas.ncnn_weights import blob_shape
 
-_KEEP_RANK = """AbsVal BatchNorm Bias BNLL Cast CELU Clip Concat CumulativeSum DeepCopy Dropout Eltwise ELU Erf Exp Flip GELU
-GLU GroupNorm HardSigmoid HardSwish LayerNorm Log Mish Noop Packing Permute Power PReLU Quantize ReLU RMSNorm Scale SELU
-Shrink Sigmoid Slice Softmax Softplus Split Swish TanH Threshold UnaryOp Crop CopyTo Padding Normalize""".split()  # noqa: SIM905
+_KEEP_RANK = """AbsVal BatchNorm Bias BNLL Cast CELU Clip Concat CumulativeSum DeepCopy Dropout Eltwise ELU
+Erf Exp Flip GELU GLU GroupNorm HardSigmoid HardSwish LayerNorm Log Mish Noop Packing Permute Power PReLU
+Quantize ReLU RMSNorm Scale SELU Shrink Sigmoid Slice Softmax Softplus Split Swish TanH Threshold UnaryOp
+Crop CopyTo Padding Normalize""".split()  # noqa: SIM905
 _JOIN_ALL_INPUTS = ("Concat", "Eltwise", "CopyTo", "Noop")
-_IMAGE_LAYERS = """Convolution ConvolutionDepthWise Deconvolution DeconvolutionDepthWise DeformableConv2D Pooling Interp LRN
-InstanceNorm MVN PixelShuffle Reorg ShuffleChannel Unfold PriorBox ROIPooling ROIAlign PSROIPooling YoloV5Focus
-YoloDetectionOutput Yolov3DetectionOutput SDPA RotaryEmbed InverseSpectrogram rife.Warp Proposal""".split()  # noqa: SIM905
+_IMAGE_LAYERS = """Convolution ConvolutionDepthWise Deconvolution DeconvolutionDepthWise DeformableConv2D
+Pooling Interp LRN InstanceNorm MVN PixelShuffle Reorg ShuffleChannel Unfold PriorBox ROIPooling ROIAlign
+PSROIPooling YoloV5Focus YoloDetectionOutput Yolov3DetectionOutput SDPA RotaryEmbed InverseSpectrogram
+rife.Warp Proposal""".split()  # noqa: SIM905
 # The ranks of a layer's inputs, where they are not all alike. The last one repeats.
 _INPUT_RANKS = {
     "Embed": [1], "Spectrogram": [1], "Fold": [2], "LSTM": [2], "GRU": [2], "RNN": [2], "Proposal": [3, 3, 1],
     "ROIPooling": [3, 1], "ROIAlign": [3, 1], "PSROIPooling": [3, 1], "RotaryEmbed": [3, 2], "Gemm": [2, 2, 0],
-    "rife.Warp": [3], "DeformableConv2D": [3], "Yolov3DetectionOutput": [3], "YoloDetectionOutput": [3], "PriorBox": [3],
+    "rife.Warp": [3], "DeformableConv2D": [3], "Yolov3DetectionOutput": [3], "YoloDetectionOutput": [3],
+    "PriorBox": [3],
 }  # fmt: skip
 
 

@@ -64,7 +64,8 @@ class NcnnSource(Source):
         self.caches = {blob for layer in caching for blob in layer.inputs[-2:] + layer.outputs[1:]}
         if caching:
             self.notes.append(
-                "caches are (heads, tokens, size) and start with 0 tokens; ncnn keeps them in a layout of its own, so they are not compared"
+                "caches are (heads, tokens, size) and start with 0 tokens; "
+                "ncnn keeps them in a layout of its own, so they are not compared"
             )
         self.stated = selection.shapes_of(self.input_names)
         if weightless:

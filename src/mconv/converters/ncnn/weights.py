@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -42,9 +43,7 @@ def attach_placeholders(net: Net) -> None:
     """For looking at a graph whose weights are not at hand."""
     for layer in net.layers:
         for weight in layout(layer) or ():
-            layer.weights[weight.name] = Computed(
-                weight.shape, "float32", lambda shape=weight.shape: np.ones(shape, "float32")
-            )  # type: ignore[misc]
+            layer.weights[weight.name] = Computed(weight.shape, "float32", partial(np.ones, weight.shape, "float32"))
 
 
 def attach(net: Net, path: Path) -> Layer | None:
@@ -79,7 +78,10 @@ def _attach_from(file: BinaryIO, path: Path, offset: int, layouts: Sequence[tupl
         for weight in arrays or ():
             layer.weights[weight.name], offset = _locate(file, path, offset, weight)
             if offset > size:
-                message = f'{path} does not fit the graph: its {size:,} bytes run out in the array "{weight.name}" of {layer.origin}'
+                message = (
+                    f"{path} does not fit the graph: "
+                    f'its {size:,} bytes run out in the array "{weight.name}" of {layer.origin}'
+                )
                 raise ModelError(message, _OTHER_MODEL)
     return offset
 

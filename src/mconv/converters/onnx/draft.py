@@ -38,7 +38,9 @@ class DraftGraph(Scope[str]):
 
 
 def _node_proto(node: DraftNode, renamed: Mapping[str, str]) -> NodeProto:
-    attrs = {key: attr.proto(renamed) if isinstance(attr, DraftGraph) else attr for key, attr in node.attrs.items()}
+    attrs: dict[str, Any] = {
+        key: attr.proto(renamed) if isinstance(attr, DraftGraph) else attr for key, attr in node.attrs.items()
+    }
     inputs, outputs = ([renamed.get(name, name) for name in names] for names in (node.inputs, node.outputs))
     return helper.make_node(node.op, inputs, outputs, node.name, **attrs)
 

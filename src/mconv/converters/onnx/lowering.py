@@ -99,9 +99,8 @@ def opsets_of(proto: ModelProto | FunctionProto) -> dict[str, int]:
 
 def captured_names(graph: GraphProto) -> list[str]:
     """What a nested graph takes from the graphs around it."""
-    own = {item.name for item in (*graph.input, *graph.initializer)} | {
-        name for node in graph.node for name in node.output
-    }
+    own = {info.name for info in graph.input} | {tensor.name for tensor in graph.initializer}
+    own |= {name for node in graph.node for name in node.output}
     used = [*(name for node in graph.node for name in used_names(node)), *(output.name for output in graph.output)]
     return [name for name in dict.fromkeys(used) if name not in own]
 

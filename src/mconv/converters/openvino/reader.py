@@ -139,7 +139,10 @@ class IrSource(Source):
             )
         size = self.weights.stat().st_size
         if beyond := [layer for end, layer in ends if end > size]:
-            message = f"{self.weights} has {size:,} bytes, but the model needs {max(end for end, _ in ends):,}; they run out in {beyond[0].origin}"
+            message = (
+                f"{self.weights} has {size:,} bytes, but the model needs {max(end for end, _ in ends):,}; "
+                f"they run out in {beyond[0].origin}"
+            )
             raise ModelError(
                 message, "the file is cut off or belongs to another model; name the right one with --weights"
             )
@@ -262,5 +265,6 @@ def _expose_states(b: Reader) -> None:
     graph.states = len(b.states)
     if b.states:
         graph.note(
-            f"the model keeps state: feed its last {graph.states} inputs zeros at first, and then its last {graph.states} outputs"
+            f"the model keeps state: feed its last {graph.states} inputs zeros at first, "
+            f"and then its last {graph.states} outputs"
         )

@@ -24,7 +24,8 @@ _TINY = 16  # elements; a Convert layer would take more room than 16-bit storage
 # The first opset that has the form of an op which mconv writes, where it is not opset1.
 _OPSETS = {
     **dict.fromkeys(("ShapeOf", "Broadcast", "CumSum", "NonZero"), 3),
-    **dict.fromkeys(("Acosh", "Asinh", "Atanh", "HSwish", "Mish", "Swish", "SoftPlus", "Range", "ReduceL1", "ReduceL2"), 4),
+    **dict.fromkeys(("Acosh", "Asinh", "Atanh", "HSwish", "Mish", "Swish", "SoftPlus", "Range", "ReduceL1",
+        "ReduceL2"), 4),
     **dict.fromkeys(("Round", "LogSoftmax", "Loop", "LSTMSequence", "GRUSequence", "RNNSequence"), 5),
     **dict.fromkeys(("Gather", "GatherND", "Slice", "SoftMax", "If", "DetectionOutput"), 8),
     **dict.fromkeys(("GridSample", "NonMaxSuppression", "ROIAlign"), 9),

@@ -135,9 +135,8 @@ class Body:
 
     def link(self) -> None:
         if len(self.by_id) < len(self.layers):
-            raise Unsupported(
-                f"{next(layer for layer in self.layers if self.by_id[layer.id] is not layer).origin} shares its id with another layer"
-            )
+            twin = next(layer for layer in self.layers if self.by_id[layer.id] is not layer)
+            raise Unsupported(f"{twin.origin} shares its id with another layer")
         ports = {(layer.id, port.id): port for layer in self.layers for port in layer.outputs}
         feeds = {
             (edge.get("to-layer"), edge.get("to-port")): (edge.get("from-layer", ""), edge.get("from-port", ""))

@@ -23,8 +23,8 @@ from mconv.ir.tensors import bits, is_float
 from mconv.schemas.ncnn_layers import FLOAT_MAX, UNSET
 
 # In the order of their numbers. Lower case marks what is no single op.
-_UNARY = """Abs Neg Floor Ceil square Sqrt rsqrt Exp Log Sin Cos Tan Asin Acos Atan Reciprocal Tanh log10 Round Trunc Sign Expm1
-Sinh Asinh Cosh Acosh Atanh Log1p""".split()  # noqa: SIM905
+_UNARY = """Abs Neg Floor Ceil square Sqrt rsqrt Exp Log Sin Cos Tan Asin Acos Atan Reciprocal Tanh log10
+Round Trunc Sign Expm1 Sinh Asinh Cosh Acosh Atanh Log1p""".split()  # noqa: SIM905
 _COMPOSED_UNARY: dict[str, Callable[[Builder, Value], Value]] = {
     "square": lambda b, x: b.mul(x, x),
     "rsqrt": lambda b, x: b.op("Reciprocal", b.op("Sqrt", x)),
@@ -57,7 +57,8 @@ def write_unary(w: Writer, node: Node) -> Rewritten:
         )
     if node.op in ("Floor", "Ceil", "Trunc") and _is_inexact_position(node.x):
         raise NeedsShape(
-            "it rounds numbers that come from sizes and may be whole, where ncnn's approximate functions fall just short"
+            "it rounds numbers that come from sizes and may be whole, "
+            "where ncnn's approximate functions fall just short"
         )
     return w.in_place(node, "UnaryOp", operation=_UNARY.index(node.op))
 

@@ -53,6 +53,7 @@ def write_gather(w: Writer, node: Node) -> Rewritten:
             )
     if dims.at_most(_LARGEST_SELECTOR, size * dims.product(indices.shape)):
         raise Unsupported(
-            f"ncnn can only pick {dims.product(indices.shape)} of {size} entries by a matrix product, which would be too large"
+            f"ncnn can only pick {dims.product(indices.shape)} of {size} entries by a matrix product, "
+            "which would be too large"
         )
     return w.expand(node)

@@ -119,5 +119,6 @@ def read_cast(b: Builder, layer: Layer, x: Value) -> Value:
     if (layer.type_from, layer.type_to, x.dtype) == (1, 2, "float32"):
         return b.cast(b.cast(x, "float16"), "float32")
     raise Unsupported(
-        f"it casts {x.dtype} data from type {layer.type_from} to type {layer.type_to}, which ncnn's CPUs do in different ways"
+        f"it casts {x.dtype} data from type {layer.type_from} to type {layer.type_to}, "
+        "which ncnn's CPUs do in different ways"
     )

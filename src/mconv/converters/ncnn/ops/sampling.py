@@ -121,7 +121,8 @@ def write_resize(w: Writer, node: Node) -> Rewritten:
             dims.is_static(pair) or sampling.whole_factor(*pair) in (2, 4, 8, 16) for pair in pairs
         ):
             raise NeedsShape(
-                "it picks pixels in another way than Interp, and ncnn's division is too coarse to work them out as it runs"
+                "it picks pixels in another way than Interp, "
+                "and ncnn's division is too coarse to work them out as it runs"
             )
         return w.expand(node)
     if axes[0] >= x.rank - 2 >= 0:

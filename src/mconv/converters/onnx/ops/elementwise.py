@@ -102,7 +102,8 @@ def write_where(w: Writer, node: Node) -> Rewritten:
 
 _FLOAT_UNARY = {*UNARY, "Softplus", "Mish", "IsNaN"} - {"Trunc", "Not", "BitwiseNot"}
 _ACTIVATION_DEFAULTS: dict[str, dict[str, object]] = {
-    "LeakyRelu": {"alpha": 0.01}, "Elu": {"alpha": 1.0}, "Celu": {"alpha": 1.0}, "HardSigmoid": {"alpha": 0.2, "beta": 0.5},
+    "LeakyRelu": {"alpha": 0.01}, "Elu": {"alpha": 1.0}, "Celu": {"alpha": 1.0},
+    "HardSigmoid": {"alpha": 0.2, "beta": 0.5},
     "Selu": {"alpha": 1.6732632423543772, "gamma": 1.0507009873554805}, "Gelu": {"approximate": "none"},
     "IsInf": {"detect_negative": 1, "detect_positive": 1},
 }  # fmt: skip

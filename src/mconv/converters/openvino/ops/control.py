@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -127,9 +128,7 @@ def read_if(b: Reader, layer: Layer, condition: Value, *others: Value) -> list[V
 
     if condition.const is not None:
         return branch("then" if condition.uniform() else "else", inputs)
-    then_body, else_body = (
-        make_body(b, inputs, lambda values, side=side: branch(side, values)) for side in ("then", "else")
-    )  # type: ignore[misc]
+    then_body, else_body = (make_body(b, inputs, partial(branch, side)) for side in ("then", "else"))
     return b.node("If", b.reshape(condition, ()), *inputs, then_body=then_body, else_body=else_body)
 
 

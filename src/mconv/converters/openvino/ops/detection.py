@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -155,7 +156,7 @@ def _normalized(b: Builder, layer: Layer, priors: Value) -> Value:
 def _detect(b: Builder, layer: Layer, offsets: Value, scores: Value, priors: Value) -> Value:
     """For one image: offsets (priors, 1 or classes, 4), scores (priors, classes), priors (1 or 2, priors, 4)."""
     limits = {key: _limit(layer, key) for key in ("top_k", "keep_top_k")}
-    settings = {
+    settings: dict[str, Any] = {
         "overlap": layer.number("nms_threshold"),
         "least_score": layer.number("confidence_threshold", 0),
         **limits,
@@ -173,10 +174,10 @@ def _detect(b: Builder, layer: Layer, offsets: Value, scores: Value, priors: Val
     if layer.flag("decrease_label_id", False):
         rows = detection.select_detections(
             b, boxes, _best_classes(b, scores, limits["top_k"]), background=0, **settings
-        )  # type: ignore[arg-type]
+        )
         rows = b.sub(rows, np.array([1, 0, 0, 0, 0, 0]))
     elif boxes.rank == 3 or background != 0:
-        rows = detection.select_detections(b, boxes, scores, background=background, **settings)  # type: ignore[arg-type]
+        rows = detection.select_detections(b, boxes, scores, background=background, **settings)
     else:
         if not is_centred or layer.flag("clip_before_nms", False):  # boxes that are done need no further shift
             anchors, offsets = boxes, b.full(boxes.shape, 0)

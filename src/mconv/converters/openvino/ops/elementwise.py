@@ -19,6 +19,7 @@ from mconv.ir.idioms import integer_unary, overflows, widened, wrapping_cast
 from mconv.ir.ops.elementwise import is_standard_hard_swish, round_half_away
 from mconv.ir.ops.quantization import expand_fake_quantize
 from mconv.ir.tensors import bits, is_float, numpy_type
+from mconv.passes.fuse_weights import per_channel
 
 _SAME_NAME = "Abs Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Floor Log Mish Sigmoid Sign Sin Sinh Sqrt Tan Tanh"
 _UNARY = {name: name for name in _SAME_NAME.split()} | {
@@ -269,7 +270,8 @@ def write_gelu(w: Writer, node: Node) -> Rewritten:
 def write_prelu(w: Writer, node: Node) -> Rewritten:
     x, slope = node.inputs
     # The CPU plugin fuses it into a matrix product as if the slope went along the last axis, and then fails.
-    may_be_misread = slope.rank > 1 and not x.made_by("Conv", "ConvTranspose", "BatchNormalization")
+    by_channel = x.made_by("Conv", "ConvTranspose", "BatchNormalization") and per_channel(w.b, slope, x, 1)
+    may_be_misread = slope.rank > 1 and not by_channel
     if x.shape != node.y.shape or slope.const is None or may_be_misread:
         return w.expand(node)
     # With its full rank, a slope cannot be taken for one per channel.

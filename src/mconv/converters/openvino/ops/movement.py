@@ -189,14 +189,11 @@ def write_split(w: Writer, node: Node) -> Rewritten:
 @writes("Slice")
 def write_slice(w: Writer, node: Node) -> Rewritten:
     x, (start, stop) = w.get(node.x), w.slice_bounds(node, 2**31 - 1)  # the CPU plugin computes with 32 bits
-    if isinstance(start, int) and (isinstance(stop, int) or (start >= 0 and node.step > 0)):
-        return w.finish(
-            node, "Slice", x, w.sizes([start]), w.sizes([stop]), w.numbers([node.step]), w.numbers([node.axis])
-        )
-    # From other computed bounds, OpenVINO may infer that the result is empty.
-    return w.b.gather(
-        node.x, w.b.add(w.b.mul(w.b.iota(node.y.shape[node.axis], "int64"), node.step), node.start), node.axis
-    )
+    bounds = [w.sizes([start]), w.sizes([stop])]
+    if not isinstance(start, int) or not (isinstance(stop, int) or (start >= 0 and node.step > 0)):
+        # From the ranges of such bounds, OpenVINO may infer that the result is empty. A sum of one number hides them.
+        bounds = [w.layer("CumSum", [bound, w.numbers(0)], [((1,), "int64")]).outputs[0] for bound in bounds]
+    return w.finish(node, "Slice", x, *bounds, w.numbers([node.step]), w.numbers([node.axis]))
 
 
 @writes("Pad")

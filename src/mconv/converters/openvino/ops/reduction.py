@@ -53,7 +53,7 @@ def read_top_k(b: Builder, layer: Layer, x: Value, k: Value) -> list[Value]:
 
 
 def _decode(b: Builder, scores: Value, running: Value, blank: Value, merge: bool) -> tuple[Value, Value]:
-    """For scores (batch, steps, classes): the best classes without blanks and repeats, filled up with -1, and their count."""
+    """For scores (batch, steps, classes): the best classes but blanks and repeats, padded with -1, and their count."""
     best = b.cast(b.squeeze(b.op("ArgMax", scores, axis=2), 2), "float32")
     kept = b.op("And", running, b.op("Not", b.op("Equal", best, blank)))
     if merge:
