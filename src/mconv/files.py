@@ -87,3 +87,9 @@ def publish(staged: Sequence[Path], folder: Path) -> list[Path]:
     for path in reversed(staged):
         path.replace(folder / path.name)
     return [folder / path.name for path in staged]
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    with staging(path) as folder:
+        (folder / path.name).write_bytes(data)
+        publish([folder / path.name], path.parent)

@@ -74,6 +74,11 @@ def encode(text: str) -> bytes:
     return text.encode("utf-8", "surrogateescape")
 
 
+def printable(name: str) -> str:
+    """With escapes in the place of what would steer a terminal or break XML."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in name)
+
+
 def detect_format(path: Path) -> str:
     """One of the keys of FORMAT_NAMES."""
     data = read_bytes(path, _SNIFFED_BYTES)

@@ -1,0 +1,48 @@
+"""JUnit XML, which CI servers show as a list of tests."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from lxml import etree
+
+from mconv import files, text
+
+# A check that cannot decide fails a CI job by its exit code, so it must not show as skipped.
+_ELEMENTS = {"different": "failure", "undecided": "error", "error": "error"}
+
+
+@dataclass(frozen=True)
+class JunitCase:
+    """`status` is "ok", "different", "undecided" or "error"."""
+
+    name: str
+    status: str
+    message: str = ""
+    seconds: float = 0
+
+
+def write_junit(path: Path, suite: str, cases: Sequence[JunitCase]) -> None:
+    counts = Counter(_ELEMENTS.get(case.status) for case in cases)
+    totals = {"tests": str(len(cases)), "failures": str(counts["failure"]), "errors": str(counts["error"])}
+    root = etree.Element("testsuites", totals)
+    holder = etree.SubElement(root, "testsuite", totals, name=text.printable(suite))
+    for case in cases:
+        element = etree.SubElement(
+            holder,
+            "testcase",
+            classname=text.printable(suite),
+            name=text.printable(case.name),
+            time=f"{case.seconds:.3f}",
+        )
+        lines = [*map(text.printable, case.message.split("\n"))]
+        if case.status in _ELEMENTS:
+            etree.SubElement(element, _ELEMENTS[case.status], message=lines[0], type=case.status).text = "\n".join(
+                lines
+            )
+        elif case.message:
+            etree.SubElement(element, "system-out").text = "\n".join(lines)
+    files.write_whole(path, etree.tostring(root, xml_declaration=True, encoding="UTF-8", pretty_print=True))
