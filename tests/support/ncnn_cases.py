@@ -296,8 +296,8 @@ for settings, frequencies in [("", 9), ("1=1 2=3 4=2 5=0 7=1", 9), ("1=2 3=12 4=
 # int8. Where ncnn also rounds activations as it runs, which the result does not, they agree to about 1%.
 case("Convolution 0=6 1=3 11=2 4=1 5=1 6=288 8=2 9=1", IMAGE)
 case("Convolution 0=6 1=3 11=2 5=1 6=288 8=102", IMAGE)
-for term in (1, 2, 101):
-    case(f"ConvolutionDepthWise 0=8 1=3 4=1 5=1 6=72 7=8 8={term}", IMAGE)
+for term in (1, 2, 101):  # with a multiple of 8 channels, ncnn's x86 kernel is itself off by a factor of 1.0002
+    case(f"ConvolutionDepthWise 0=6 1=3 4=1 5=1 6=54 7=6 8={term}", (6, 5, 7))
 case("ConvolutionDepthWise 0=6 1=3 6=216 7=2 8=1", IMAGE)
 case("InnerProduct 0=6 1=1 2=1680 8=2", IMAGE)
 case("InnerProduct 0=6 2=30 8=2", MATRIX)

@@ -189,10 +189,10 @@ def write_split(w: Writer, node: Node) -> Rewritten:
 @writes("Slice")
 def write_slice(w: Writer, node: Node) -> Rewritten:
     x, (start, stop) = w.get(node.x), w.slice_bounds(node, 2**31 - 1)  # the CPU plugin computes with 32 bits
-    bounds = [w.sizes([start]), w.sizes([stop])]
-    if not isinstance(start, int) or not (isinstance(stop, int) or (start >= 0 and node.step > 0)):
-        # From the ranges of such bounds, OpenVINO may infer that the result is empty. A sum of one number hides them.
-        bounds = [w.layer("CumSum", [bound, w.numbers(0)], [((1,), "int64")]).outputs[0] for bound in bounds]
+    if node.step < 0 and not dims.is_static([start, stop]):  # the CPU plugin may take these for an empty range
+        last = node.x.shape[node.axis] - 1
+        return w.b.slice(w.b.flip(node.x, node.axis), node.axis, last - node.start, last - node.stop, -node.step)
+    bounds = w.sizes([start]), w.sizes([stop])
     return w.finish(node, "Slice", x, *bounds, w.numbers([node.step]), w.numbers([node.axis]))
 
 
