@@ -23,3 +23,9 @@ def every_onnx_file_is_valid(monkeypatch):
         return files
 
     monkeypatch.setattr(payloads, "save", save_and_validate)
+
+
+@pytest.fixture
+def as_users_run_it(monkeypatch, tmp_path):
+    monkeypatch.delenv("MCONV_DEBUG")
+    monkeypatch.chdir(tmp_path)

@@ -2,37 +2,22 @@
 
 import json
 import os
-import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 
 import mconv
-from mconv.cli import group
 from mconv.converters.ncnn.writer import Writer
 from openvino import opset13 as ops
+from support.commands import mconv_command, names_in
 from support.ir_models import const, save, small_net
 from support.ncnn_models import SMALL_NET, one_layer, with_weights
 
 ROOT = Path(__file__).parents[1]
-
-
-@pytest.fixture(autouse=True)
-def as_users_run_it(monkeypatch, tmp_path):
-    monkeypatch.delenv("MCONV_DEBUG")
-    monkeypatch.chdir(tmp_path)
-
-
-def mconv_command(line):
-    return CliRunner().invoke(group, shlex.split(line), catch_exceptions=False)
-
-
-def names_in(folder):
-    return sorted(path.name for path in folder.iterdir())
+pytestmark = pytest.mark.usefixtures("as_users_run_it")
 
 
 @pytest.fixture

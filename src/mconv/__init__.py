@@ -7,15 +7,19 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mconv.api import check, convert, inspect, synth
+    from mconv.api.checking import check
+    from mconv.api.conversion import convert
+    from mconv.api.inspection import inspect
+    from mconv.api.synthesis import synth
     from mconv.converters.ncnn.custom import CustomLayer, ncnn_layer
     from mconv.errors import MconvError, ModelError, NotEquivalentError, Obstacle, UsageError
-    from mconv.results import Check, Conversion, Inspection, LayerSummary, OutputCheck, Port
+    from mconv.results import Check, Conversion, FirstDifference, Inspection, LayerSummary, OutputCheck, Port, Ranking
 
 __all__ = [
     "Check",
     "Conversion",
     "CustomLayer",
+    "FirstDifference",
     "Inspection",
     "LayerSummary",
     "MconvError",
@@ -24,6 +28,7 @@ __all__ = [
     "Obstacle",
     "OutputCheck",
     "Port",
+    "Ranking",
     "UsageError",
     "check",
     "convert",
@@ -33,12 +38,18 @@ __all__ = [
 ]
 
 
-_HOMES = ("errors", "results", "api", "converters.ncnn.custom")  # the lightest first
+_HOMES = {
+    "check": "api.checking",
+    "convert": "api.conversion",
+    "inspect": "api.inspection",
+    "synth": "api.synthesis",
+    **dict.fromkeys(("CustomLayer", "ncnn_layer"), "converters.ncnn.custom"),
+    **dict.fromkeys(("MconvError", "ModelError", "NotEquivalentError", "Obstacle", "UsageError"), "errors"),
+}
 
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that `mconv --help` and the checker's child processes start quickly.
     if name not in __all__:
         raise AttributeError(f"module 'mconv' has no attribute {name!r}")
-    modules = (importlib.import_module(f"mconv.{home}") for home in _HOMES)
-    return next(getattr(module, name) for module in modules if hasattr(module, name))
+    return getattr(importlib.import_module(f"mconv.{_HOMES.get(name, 'results')}"), name)

@@ -30,15 +30,36 @@ _selection = [
 _writing = [
     click.option(
         "--precision",
-        type=click.Choice(["keep", "fp32", "fp16"]),
+        type=click.Choice(["keep", "fp32", "fp16", "int8"]),
         default="keep",
         show_default=True,
-        help="How weights are stored.",
+        help="How weights are stored. int8 also rounds activations.",
     ),
     _option("--opset", "N", "ONNX opset.  [default: 17, or what the model needs]", type=int),
     click.option("--check/--no-check", default=True, show_default=True, help="Run source and target, and compare."),
 ]
-_conversion = [*_selection, *_writing]
+_checking = [
+    _repeatable("--input", "inputs", "NAME=FILE", "Test on a .npy or .npz file, a picture, or a folder of them."),
+    _option("--samples", "N", "How many inputs to test on.  [default: 2, or all that are given]", type=int),
+    _option("--seed", "N", "Picks the made-up inputs.", type=int, default=0),
+    _option("--tolerance", "LIMIT", "fp32, fp16, int8, or the largest error as a share of an output's spread."),
+    _option("--min-cosine", "X", "Judge outputs by their cosine instead.", type=float),
+    _option("--top-k", "K", "How many of the best classes to compare.", type=int, default=5, show_default=True),
+    _option("--timeout", "SECONDS", "For each run of a model.  [default: 900]", type=float),
+    _repeatable("--mean", "mean", "NAME=R,G,B", "The target subtracts this from its input."),
+    _repeatable("--scale", "scale", "NAME=R,G,B", "The target then divides by this."),
+    click.option("--reverse-channels", is_flag=True, help="The target first swaps RGB and BGR."),
+    _option("--report", "FILE.html", "Write the check as a web page."),
+    _option("--junit", "FILE.xml", "Write the check for a CI server."),
+    _option("--save-reference", "FILE.npz", "Keep the source's inputs and outputs, for checks without it."),
+]
+_conversion = [
+    *_selection,
+    *_writing,
+    _repeatable("--calibrate", "calibrate", "NAME=FOLDER", "Samples from which int8 takes its ranges."),
+    _repeatable("--keep-float", "keep_float", "LAYER", "Exempt a layer from fp16 and int8."),
+    *_checking,
+]
 _common = [
     _repeatable("--plugin", "plugins", "FILE.py", "Describes custom ncnn layers."),
     click.option("--json", "as_json", is_flag=True, help="Print one JSON object; all else goes to stderr."),
@@ -100,12 +121,12 @@ for _source, _target in ((a, b) for a in _FORMATS for b in _FORMATS if a != b):
     )
 _command(
     "check",
-    "Tell whether two models compute the same. The options are about FIRST.",
+    "Tell whether two models compute the same. FIRST may be a saved reference.",
     "check model.onnx model.param",
     click.argument("first"),
-    click.argument("second"),
+    click.argument("second", required=False),
     *_selection,
-    _option("--tolerance", "LIMIT", "fp32, fp16 or int8.", default="fp32"),
+    *_checking,
 )
 _command(
     "inspect",
@@ -113,7 +134,8 @@ _command(
     "inspect model.xml --layers",
     click.argument("source"),
     *_selection,
-    click.option("--layers", "with_layers", is_flag=True, help="List every layer, not a count per type."),
+    click.option("--layers", "with_layers", is_flag=True, help="List every layer with its shapes."),
+    click.option("--snippet", type=click.Choice(["python", "cpp"]), help="Print only the code that runs the model."),
 )
 _command(
     "synth",

@@ -19,7 +19,7 @@ from mconv.errors import MconvError, ModelError, NotEquivalentError, UsageError
 
 Report: TypeAlias = dict[str, Any]
 _EXIT_CODES = {"ok": 0, "different": 1, "error": 3, "undecided": 4}
-_INTERRUPTED = 130
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
 def run(action: Callable[..., Report], as_json: bool, plugins: tuple[str, ...], **arguments: Any) -> int:
@@ -34,14 +34,23 @@ def run(action: Callable[..., Report], as_json: bool, plugins: tuple[str, ...], 
             for plugin in plugins:
                 _load_plugin(plugin)
             report = action(out, **arguments)
+            out.flush()
         code = _EXIT_CODES[report["status"]]
     except KeyboardInterrupt:
         return _INTERRUPTED
+    except BrokenPipeError:
+        return _reader_gone()
     except Exception as error:
         report, code = _failure(error)
     if as_json:
         print(json.dumps(report, default=str))
     return code
+
+
+def _reader_gone() -> int:
+    """As after `| head`. Python would complain once more when it flushes at its exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return _PIPE_CLOSED
 
 
 def _failure(error: Exception) -> tuple[Report, int]:

@@ -9,11 +9,10 @@ from contextlib import contextmanager
 from typing import TextIO
 
 from mconv.errors import MconvError, Obstacle
-from mconv.results import Check, Conversion, Inspection, Port
-from mconv.text import FORMAT_NAMES
+from mconv.results import VERDICT_WORDS, Check, Conversion, Inspection, OutputCheck, Port
+from mconv.text import FORMAT_NAMES, printable
 
 _MOST_OF_A_KIND = 3
-_VERDICTS = {"equivalent": "equivalent", "different": "NOT equivalent", "undecided": "could not decide"}
 
 
 @contextmanager
@@ -25,13 +24,18 @@ def progress() -> Iterator[Callable[[str], None]]:
     from rich.markup import escape
 
     with Console(stderr=True).status("starting") as status:
-        yield lambda step: status.update(escape(step))
+        yield lambda step: status.update(escape(printable(step)))
 
 
-def _table(rows: Sequence[Sequence[str]], file: TextIO) -> None:
+def say(line: object, file: TextIO) -> None:
+    """Names come from model files, and must not steer the terminal."""
+    print(printable(str(line)), file=file)
+
+
+def table(rows: Sequence[Sequence[str]], file: TextIO) -> None:
     widths = [max(map(len, column)) for column in zip(*rows)]
     for row in rows:
-        print("  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip(), file=file)
+        say("  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip(), file)
 
 
 def _shape(shape: Sequence[int | str] | None) -> str:
@@ -39,7 +43,7 @@ def _shape(shape: Sequence[int | str] | None) -> str:
 
 
 def _ports(inputs: Sequence[Port], outputs: Sequence[Port], file: TextIO) -> None:
-    _table(
+    table(
         [
             (side, port.name, port.dtype, _shape(port.shape))
             for side, ports in (("input", inputs), ("output", outputs))
@@ -51,7 +55,7 @@ def _ports(inputs: Sequence[Port], outputs: Sequence[Port], file: TextIO) -> Non
 
 def _notes(notes: Sequence[str]) -> None:
     for note in notes:
-        print(f"warning: {note}", file=sys.stderr)
+        say(f"warning: {note}", sys.stderr)
 
 
 def _obstacles(obstacles: Sequence[Obstacle], file: TextIO) -> None:
@@ -59,43 +63,40 @@ def _obstacles(obstacles: Sequence[Obstacle], file: TextIO) -> None:
     for obstacle in obstacles:
         seen[obstacle.reason] += 1
         if seen[obstacle.reason] <= _MOST_OF_A_KIND:
-            print(f"  {obstacle}", file=file)
+            say(f"  {obstacle}", file)
         if seen[obstacle.reason] == _MOST_OF_A_KIND < totals[obstacle.reason]:
-            print(
+            say(
                 f"  and {totals[obstacle.reason] - _MOST_OF_A_KIND} more for the same reason (--json lists all)",
                 file=file,
             )
 
 
 def show_error(error: MconvError) -> None:
-    print(f"error: {error.message}", file=sys.stderr)
+    say(f"error: {error.message}", sys.stderr)
     _obstacles(error.obstacles, sys.stderr)
     if error.hint:
-        print(f"hint: {error.hint}", file=sys.stderr)
+        say(f"hint: {error.hint}", sys.stderr)
 
 
 def show_check(check: Check, file: TextIO) -> None:
+    _notes(check.warnings)
     if check.outputs:
         trials = [" ".join(map(_shape, shapes.values())) or "no inputs" for shapes in check.input_shapes]
-        print(f"checked at {' and '.join(trials)}", file=file)
-        rows = [
-            (
-                out.name,
-                out.measure,
-                "-" if out.error is None else f"{out.error:.1e}",
-                f"{out.limit:.0e}",
-                out.verdict,
-                out.detail,
-            )
-            for out in check.outputs
-        ]
-        _table([("output", "measure", "error", "limit", "verdict", ""), *rows], file)
-    print(_VERDICTS[check.verdict] + (f": {check.reason}" if check.reason else ""), file=file)
+        more = " and other sizes" * (len(trials) > _MOST_OF_A_KIND)
+        say(
+            f"checked {check.samples} sample{'s' * (check.samples != 1)} at "
+            f"{' and '.join(trials[:_MOST_OF_A_KIND])}{more}",
+            file,
+        )
+        table([OutputCheck.HEADINGS, *(output.cells() for output in check.outputs)], file)
+    say(VERDICT_WORDS[check.verdict] + (f": {check.reason}" if check.reason else ""), file)
+    if check.first_difference:
+        say(check.first_difference, file)
 
 
 def show_conversion(conversion: Conversion, file: TextIO) -> None:
     _notes(conversion.notes)
-    print(f"wrote {' and '.join(map(str, conversion.files))}", file=file)
+    say(f"wrote {' and '.join(map(str, conversion.files))}", file)
     _ports(conversion.inputs, conversion.outputs, file)
     if conversion.check:
         show_check(conversion.check, file)
@@ -103,21 +104,34 @@ def show_conversion(conversion: Conversion, file: TextIO) -> None:
 
 def show_inspection(inspection: Inspection, with_layers: bool, file: TextIO) -> None:
     _notes(inspection.notes)
+    if inspection.snippet:
+        file.write(inspection.snippet)
+        return
     stored = "no weights file" if inspection.weight_bytes is None else f"{inspection.weight_bytes:,} bytes"
-    print(
-        f"{FORMAT_NAMES[inspection.format]}, {len(inspection.layers)} layers, "
-        f"{inspection.weight_count:,} weights, {stored}",
-        file=file,
-    )
+    counts = f"{len(inspection.layers)} layers, {inspection.weight_count:,} parameters"
+    say(f"{FORMAT_NAMES[inspection.format]}, {counts}, {stored}", file)
+    if inspection.flops is not None:
+        say(f"{inspection.flops:,} FLOPs at {' '.join(map(_shape, inspection.flops_shapes.values()))}", file)
     _ports(inspection.inputs, inspection.outputs, file)
-    print("layers", file=file)
+    say("layers", file)
     if with_layers:
-        _table([(layer.number, layer.type, layer.name) for layer in inspection.layers], file)
+        table(
+            [
+                (
+                    layer.number,
+                    layer.type,
+                    layer.name,
+                    ", ".join(f"{port.name} {_shape(port.shape)}" for port in layer.outputs),
+                )
+                for layer in inspection.layers
+            ],
+            file,
+        )
     else:
-        _table(
+        table(
             [(kind, str(count)) for kind, count in Counter(layer.type for layer in inspection.layers).most_common()],
             file,
         )
     for target, obstacles in inspection.obstacles.items():
-        print(f"to {FORMAT_NAMES[target]}: {'blocked' if obstacles else 'open'}", file=file)
+        say(f"to {FORMAT_NAMES[target]}: {'blocked' if obstacles else 'open'}", file)
         _obstacles(obstacles, file)

@@ -39,11 +39,12 @@ def companion(graph: Path) -> Path:
     return graph.with_name(f"{graph.name}.data") if graph.suffix.lower() == ".onnx" else graph.with_suffix(".bin")
 
 
-def _clash(target: Path, sources: Iterable[Path]) -> Path | None:
-    def same(a: Path, b: Path) -> bool:
-        return a.samefile(b) if a.exists() and b.exists() else a.resolve() == b.resolve()
+def is_same(a: Path, b: Path) -> bool:
+    return a.samefile(b) if a.exists() and b.exists() else a.resolve() == b.resolve()
 
-    return next((source for source in sources for path in (target, companion(target)) if same(path, source)), None)
+
+def _clash(target: Path, sources: Iterable[Path]) -> Path | None:
+    return next((source for source in sources for path in (target, companion(target)) if is_same(path, source)), None)
 
 
 def default_target(source_files: Sequence[Path], target_format: str) -> Path:

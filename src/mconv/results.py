@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
 from mconv.errors import Obstacle
 
 Verdict: TypeAlias = Literal["equivalent", "different", "undecided"]
+VERDICT_WORDS = {"equivalent": "equivalent", "different": "NOT equivalent", "undecided": "could not decide"}
 
 
 @dataclass(frozen=True)
@@ -21,8 +22,20 @@ class Port:
 
 
 @dataclass(frozen=True)
+class Ranking:
+    """For class scores: the share of samples with the same best class, and the mean overlap of the best `k`."""
+
+    k: int
+    top_1: float
+    top_k: float
+
+    def __str__(self) -> str:
+        return f"top-1 agrees {self.top_1:.0%}, top-{self.k} {self.top_k:.0%}"
+
+
+@dataclass(frozen=True)
 class OutputCheck:
-    """The worst `error` of one output over all trials. `measure` says what it counts."""
+    """The worst `error` and `cosine` of one output over all samples. `measure` says what the error counts."""
 
     name: str
     verdict: Verdict
@@ -30,6 +43,48 @@ class OutputCheck:
     error: float | None
     limit: float
     detail: str = ""
+    cosine: float | None = None
+    ranking: Ranking | None = None
+
+    HEADINGS: ClassVar = ("output", "measure", "error", "limit", "cosine", "verdict", "")
+
+    def cells(self) -> tuple[str, ...]:
+        error, cosine = (
+            "-" if number is None else format(number, style)
+            for number, style in ((self.error, ".1e"), (self.cosine, ".6f"))
+        )
+        remark = "; ".join(str(part) for part in (self.detail, self.ranking) if part)
+        return self.name, self.measure, error, f"{self.limit:.2g}", cosine, self.verdict, remark
+
+    def __str__(self) -> str:
+        name, measure, error, limit, _, verdict, remark = self.cells()
+        return f'"{name}" is {verdict}: {measure} {error}, limit {limit}' + f" ({remark})" * bool(remark)
+
+
+@dataclass(frozen=True)
+class FirstDifference:
+    """The first tensor that is off, and the layers of each file that lead to it from tensors that match.
+
+    At a "break" the error jumps from `error_before`, and in a "drift" it has grown a little at each layer.
+    """
+
+    kind: Literal["break", "drift"]
+    source_layers: list[str]
+    target_layers: list[str]
+    source_tensor: str
+    target_tensor: str
+    error: float | None
+    error_before: float
+    paired_by: Literal["name", "value", "position"]
+
+    def __str__(self) -> str:
+        source, target = (", ".join(f'"{name}"' for name in side) for side in (self.source_layers, self.target_layers))
+        place = f"at {target} in the target, {source} in the source"
+        if self.kind == "drift":
+            return f"no one layer is at fault: rounding errors grow to {self.error:.1e} {place}"
+        if self.error is None:
+            return f"they part {place}, from where on no tensor has a counterpart"
+        return f"they part {place}: the error jumps from {self.error_before:.1e} to {self.error:.1e}"
 
 
 @dataclass(frozen=True)
@@ -40,6 +95,9 @@ class Check:
     reason: str = ""
     outputs: list[OutputCheck] = field(default_factory=list)
     input_shapes: list[dict[str, tuple[int, ...]]] = field(default_factory=list)
+    samples: int = 0
+    first_difference: FirstDifference | None = None
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -60,11 +118,15 @@ class LayerSummary:
     number: str
     name: str
     type: str
+    outputs: list[Port] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Inspection:
-    """`obstacles` has a list for each target format, which is empty if the way is open."""
+    """`obstacles` has a list for each target format, which is empty if the way is open.
+
+    `flops` counts the multiplications and additions of convolutions and matrix products, at `flops_shapes`.
+    """
 
     format: str
     inputs: list[Port]
@@ -74,3 +136,6 @@ class Inspection:
     weight_bytes: int | None
     obstacles: dict[str, list[Obstacle]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    flops: int | None = None
+    flops_shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    snippet: str | None = None

@@ -38,6 +38,22 @@ class Selection:
         return shapes
 
 
+@dataclass(frozen=True)
+class Preprocessing:
+    """The channels along `axis` are reversed if asked, and then each becomes (x - mean) / scale."""
+
+    axis: int
+    mean: tuple[float, ...]
+    scale: tuple[float, ...]
+    reverse: bool
+
+
+def channel_axis(shape: Sequence[object]) -> int | None:
+    """The axis of a picture that holds its 1, 3 or 4 channels."""
+    axes = (len(shape) - 3, len(shape) - 1) if len(shape) in (3, 4) else ()
+    return next((axis for count in (3, 4, 1) for axis in axes if shape[axis] == count), None)
+
+
 def require_name(name: str, known: Collection[str], what: str) -> None:
     if name not in known:
         close = difflib.get_close_matches(name, known, cutoff=0.5)

@@ -1,8 +1,1 @@
-"""The functions behind the commands."""
-
-from mconv.api.checking import check
-from mconv.api.conversion import convert
-from mconv.api.inspection import inspect
-from mconv.api.synthesis import synth
-
-__all__ = ["check", "convert", "inspect", "synth"]
+"""The functions behind the commands, one module each, so that a command imports only what it uses."""

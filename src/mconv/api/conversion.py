@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Unpack
 
 from mconv import files, text
-from mconv.api import formats
+from mconv.api import formats, options
 from mconv.api.formats import PathLike, Progress
-from mconv.api.planning import make_plan, own_ports
-from mconv.checker import ModelFile, run_check
+from mconv.api.options import CheckOptions, Inputs
+from mconv.converters.source import Source, own_ports
 from mconv.errors import ModelError, NotEquivalentError, UsageError
+from mconv.ir.graph import Graph
 from mconv.passes import optimize
 from mconv.passes.precision import PRECISIONS, set_precision
+from mconv.passes.preprocessing import add_preprocessing
 from mconv.results import Conversion
-from mconv.selection import ShapeOption
+from mconv.selection import ShapeOption, require_name
+
+if TYPE_CHECKING:
+    from mconv.checker import Plan
 
 OPSETS = range(13, 22)
 
@@ -30,9 +36,12 @@ def convert(
     output_tensors: Sequence[str] = (),
     weights: PathLike | None = None,
     precision: str = "keep",
+    calibrate: Inputs = None,
+    keep_float: Sequence[str] = (),
     opset: int | None = None,
     check: bool = True,
     progress: Progress = formats.quietly,
+    **checking: Unpack[CheckOptions],
 ) -> Conversion:
     """Converts `source` to the format that the suffix of `target` names, or to `to` beside the source.
 
@@ -40,57 +49,135 @@ def convert(
     NotEquivalentError if the result computes something else, and ModelError if there is none.
     """
     path, selection = Path(source), formats.select(input_shapes, input_tensors, output_tensors, weights)
-    target_format = _target_format(target, to)
-    _require_options(target_format, precision, opset)
-    source_format = text.detect_format(path)
-    progress(f"reading {path.name}")
-    model = formats.open_source(path, source_format, selection)
-    destination = files.default_target(model.files(), target_format) if target is None else Path(target)
-    files.require_free(destination, model.files())
-    graph = model.read(target_format)
-    if source_format == "onnx" and precision == "keep" and any(value.dtype == "float64" for value in graph.inputs):
-        raise ModelError(
-            f"{path.name} computes in float64, and mconv computes in float32", "accept that with --precision fp32"
+    target_format = target_format_of(target, to)
+    require_options(target_format, precision, opset)
+    options.validate(checking)
+    if calibrate and precision != "int8":
+        raise UsageError("--calibrate is for int8", "add --precision int8")
+    if not check and options.result_files(checking):
+        raise UsageError("without a check there is nothing to report or save", "leave out --no-check")
+    options.protect(checking, [path, formats.weights_of(path, selection)])
+    with options.refusals_in_junit(checking, path.name):
+        progress(f"reading {path.name}")
+        model = formats.open_source(path, text.detect_format(path), selection)
+        destination = files.default_target(model.files(), target_format) if target is None else Path(target)
+        files.require_free(destination, model.files())
+        options.protect(checking, [*model.files(), destination, files.companion(destination)])
+        graph = _prepared(
+            model, target_format, precision, [keep_float] if isinstance(keep_float, str) else keep_float, checking
         )
+        plan = _plan(model, graph, precision, checking) if check or calibrate else None
+        if precision == "int8":
+            plan = _quantize(graph, target_format, plan, calibrate, progress)
+        set_precision(graph, precision)
+        subject = f"{path.name} cannot be written as {text.FORMAT_NAMES[target_format]}"
+        return deliver(
+            graph,
+            destination,
+            opset,
+            plan if check else None,
+            checking,
+            progress,
+            subject,
+            lambda: len(model.origins()),
+        )
+
+
+def _prepared(
+    model: Source, target_format: str, precision: str, keep_float: Sequence[str], checking: CheckOptions
+) -> Graph:
+    graph = model.read(target_format)
+    if model.format == "onnx" and precision == "keep" and any(value.dtype == "float64" for value in graph.inputs):
+        message = f"{model.path.name} computes in float64, and mconv computes in float32"
+        raise ModelError(message, "accept that with --precision fp32")
+    for name in keep_float:
+        require_name(name, {origin.name for origin in model.origins()}, "layer")
+    graph.float_layers = frozenset(keep_float)
+    add_preprocessing(graph, options.preprocessing(checking, graph.inputs))
     optimize(graph)
-    set_precision(graph, precision)
+    return graph
+
+
+def _plan(model: Source, graph: Graph, precision: str, checking: CheckOptions) -> Plan:
+    from mconv.api.planning import make_plan
+    from mconv.checker import ModelFile
+
+    selection = model.selection
+    is_cut, may_resize = bool(selection.inputs or selection.outputs), bool(selection.shapes)
+    ports = own_ports(graph, model.format)
+    before = ModelFile(model.format, model.path, model.weights, *ports, is_cut=is_cut, may_resize=may_resize)
+    return make_plan(graph, before, "fp32" if precision == "keep" else precision, checking)
+
+
+def _quantize(
+    graph: Graph, target_format: str, plan: Plan | None, calibrate: Inputs, progress: Progress
+) -> Plan | None:
+    """Returns the plan for the check. Made-up inputs would lie outside the calibrated ranges."""
+    from mconv.api import planning, quantizing
+
+    calibration = planning.with_samples(plan, graph.inputs, calibrate) if plan and calibrate else None
+    if plan and calibration and not plan.given:
+        spared = quantizing.held_out(len(calibration.given))
+        if not spared:
+            graph.note("the check runs on the samples of the calibration; give others with --input")
+        plan = replace(calibration, given=[calibration.given[at] for at in spared] or calibration.given)
+        calibration = replace(
+            calibration, given=[case for at, case in enumerate(calibration.given) if at not in spared]
+        )
+    quantizing.quantize(graph, target_format, calibration, progress)
+    return plan
+
+
+def deliver(
+    graph: Graph,
+    destination: Path,
+    opset: int | None,
+    plan: Plan | None,
+    checking: CheckOptions,
+    progress: Progress,
+    refusal: str,
+    count_layers: Callable[[], int],
+) -> Conversion:
+    """Writes the graph out of sight, checks it by `plan`, and then publishes it."""
+    target_format = files.format_of_target(destination)
     progress(f"writing {destination.name}")
     writer = formats.prepare_target(graph, target_format, opset)
-    if obstacles := writer.obstacles:
-        count = len(obstacles.found)
-        summary = f"{count} of {len(model.origins())} layers {'has' if count == 1 else 'have'} no counterpart"
-        raise obstacles.error(f"{path.name} cannot be written as {text.FORMAT_NAMES[target_format]}: {summary}")
+    if count := len(writer.obstacles.found):
+        raise writer.obstacles.error(
+            f"{refusal}: {count} of {count_layers()} layers {'has' if count == 1 else 'have'} no counterpart"
+        )
     result = Conversion("ok", [], writer.inputs, writer.outputs, graph.states, graph.notes)
-
     with files.staging(destination) as folder:
         staged = writer.save(folder / destination.name)
-        if check:
-            is_cut = bool(selection.inputs or selection.outputs)
-            inputs, outputs = own_ports(graph, source_format)
-            before = ModelFile(
-                source_format, path, model.weights, inputs, outputs, is_cut=is_cut, may_resize=bool(selection.shapes)
+        if plan:
+            from mconv.api.judging import judge
+            from mconv.api.planning import with_target
+            from mconv.checker import ModelFile
+
+            names = [port.name for port in writer.outputs]
+            after = ModelFile(target_format, staged[0], staged[-1], writer.inputs, names, graph.states)
+            check = judge(
+                with_target(plan, graph, after),
+                checking,
+                progress,
+                f"{plan.source.path.name} against {destination.name}",
             )
-            after = ModelFile(
-                target_format,
-                staged[0],
-                staged[-1],
-                writer.inputs,
-                [port.name for port in writer.outputs],
-                graph.states,
-            )
-            result = replace(result, check=run_check(make_plan(graph, before, after, precision), progress))
-        if result.check and result.check.verdict == "different":
-            kept = files.publish(writer.save(folder / files.failed_name(destination).name), destination.parent)
-            hint = f"it is kept as {kept[0]} for study; --output-tensor narrows down where the two part"
-            message = f"the converted model is not equivalent to {path.name}: {result.check.reason}"
-            raise NotEquivalentError(message, hint, replace(result, status="different", files=kept))
-        is_undecided = result.check is not None and result.check.verdict == "undecided"
-        return replace(
-            result, status="undecided" if is_undecided else "ok", files=files.publish(staged, destination.parent)
-        )
+            result = replace(result, check=check, status="ok" if check.verdict == "equivalent" else check.verdict)
+            if check.verdict == "different":
+                kept = files.publish(writer.save(folder / files.failed_name(destination).name), destination.parent)
+                way = (
+                    "--keep-float LAYER exempts a layer from rounding"
+                    if plan.tolerance.arithmetic != "fp32"
+                    else "--report FILE.html shows more"
+                )
+                message = f"the converted model is not equivalent to {plan.source.path.name}: {check.reason}"
+                raise NotEquivalentError(
+                    message, f"it is kept as {kept[0]} for study; {way}", replace(result, files=kept)
+                )
+        return replace(result, files=files.publish(staged, destination.parent))
 
 
-def _target_format(target: PathLike | None, to: str | None) -> str:
+def target_format_of(target: PathLike | None, to: str | None) -> str:
     if to is not None and to not in files.SUFFIXES:
         raise UsageError(f'"{to}" is no format', f"choose one of {', '.join(files.SUFFIXES)}")
     chosen = to if target is None else files.format_of_target(Path(target))
@@ -101,7 +188,7 @@ def _target_format(target: PathLike | None, to: str | None) -> str:
     return chosen
 
 
-def _require_options(target_format: str, precision: str, opset: int | None) -> None:
+def require_options(target_format: str, precision: str, opset: int | None) -> None:
     if precision not in PRECISIONS:
         raise UsageError(f'"{precision}" is no precision', f"choose one of {', '.join(PRECISIONS)}")
     if opset is not None and target_format != "onnx":

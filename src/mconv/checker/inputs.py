@@ -2,18 +2,67 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from mconv.checker.plan import Array, Case, InputSpec
+from mconv.checker.plan import Array, Case, InputSpec, Plan
 
 # Tried in turn until the source responds. The first is signed; the others suit raw and scaled pixels.
 RANGES = ((-1.0, 1.0), (0.0, 255.0), (0.0, 1.0), (-4.0, 4.0))
+_STEPS_WITH_STATE = 3
 
 
-def make_case(specs: Sequence[InputSpec], seed: int, value_range: tuple[float, float]) -> Case:
-    rng = np.random.default_rng(seed)
+def attempts(plan: Plan) -> Iterator[list[list[Case]]]:
+    """Sequences of inputs for the target, in one range of values after another."""
+    first = plan.trials[0]
+    is_free = any("float" in spec.dtype and not (plan.given and at in plan.given[0]) for at, spec in enumerate(first))
+    for value_range in RANGES if is_free else RANGES[:1]:
+
+        def made(specs: Sequence[InputSpec], number: int, value_range: tuple[float, float] = value_range) -> Case:
+            return for_target(plan, make_case(specs, (plan.seed, number), value_range))
+
+        if plan.given:
+            cases = [
+                [given.get(at, array) for at, array in enumerate(made(first, number))]
+                for number, given in enumerate(plan.given)
+            ]
+            yield [cases] if plan.initial_states else [[case] for case in cases]
+        elif plan.initial_states:
+            yield [[made(trial, step) for step in range(max(plan.samples, _STEPS_WITH_STATE))] for trial in plan.trials]
+        else:  # several at the first sizes, which show whether the outputs follow the inputs, and one at the others
+            yield [[made(trial, number)] for number, trial in enumerate([first] * plan.samples + [*plan.trials[1:]])]
+
+
+def initial_states(plan: Plan) -> Case:
+    return [np.zeros(spec.shape, spec.dtype) for spec in plan.initial_states]
+
+
+def for_source(plan: Plan, case: Case) -> Case:
+    """Does to the target's inputs what the target is meant to do itself."""
+    prepared = list(case)
+    for at, steps in plan.preprocessing.items():
+        ordered = np.flip(case[at], steps.axis) if steps.reverse else case[at]
+        mean, scale = (_along(numbers, steps.axis, ordered) for numbers in (steps.mean, steps.scale))
+        prepared[at] = (ordered - mean) / scale
+    return prepared
+
+
+def for_target(plan: Plan, case: Case) -> Case:
+    """The inverse of `for_source`."""
+    raw = list(case)
+    for at, steps in plan.preprocessing.items():
+        mean, scale = (_along(numbers, steps.axis, case[at]) for numbers in (steps.mean, steps.scale))
+        raw[at] = np.flip(case[at] * scale + mean, steps.axis) if steps.reverse else case[at] * scale + mean
+    return raw
+
+
+def _along(numbers: Sequence[float], axis: int, like: Array) -> Array:
+    return np.array(numbers, like.dtype).reshape(-1, *[1] * (like.ndim - axis - 1))
+
+
+def make_case(specs: Sequence[InputSpec], seed: tuple[int, int], value_range: tuple[float, float]) -> Case:
+    rng = np.random.default_rng(seed[::-1])
     return [np.asarray(_values(spec, rng, value_range)).astype(spec.dtype) for spec in specs]
 
 

@@ -8,15 +8,15 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from mconv.checker.plan import Case, ModelFile
-from mconv.results import Port
+from mconv.checker.plan import ModelFile
 
-TIME_LIMIT_S = 900
-RUNTIME_NAMES = {"ir": "OpenVINO", "ncnn": "ncnn", "onnx": "onnxruntime"}
+RUNTIME_NAMES = {"ir": "OpenVINO", "ncnn": "ncnn", "onnx": "onnxruntime", "chain": "a stage's runtime"}
 MISSING_RUNTIME = 10  # the exit code of a child
 
 
@@ -28,39 +28,50 @@ class RunFailed(Exception):
         self.is_models_fault = is_models_fault
 
 
-def run(model: ModelFile, sequences: Sequence[Sequence[Case]], initial_states: Case) -> list[Case]:
-    """The outputs for every case. A model's state lasts through one sequence."""
-    return _in_child(model, ("run", model, sequences, initial_states))
-
-
-def describe(model: ModelFile) -> tuple[list[Port], list[Port]]:
-    """Inputs and outputs, as the runtime sees them."""
-    return _in_child(model, ("describe", model))
-
-
-def _in_child(model: ModelFile, job: tuple[Any, ...]) -> Any:
-    runtime = RUNTIME_NAMES[model.format]
+@contextmanager
+def started(model: ModelFile, time_limit: float, method: str, *arguments: Any) -> Iterator[Callable[[], Any]]:
+    """Calls a method of the model's Runner in the background. Gives a function that waits for the result."""
     search_path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[2])]))
     with tempfile.TemporaryDirectory(prefix="mconv-") as name:
-        folder = Path(name)
-        (folder / "job").write_bytes(pickle.dumps(job))
-        command = [sys.executable, "-P", "-m", "mconv.checker.runners", name]
-        try:
-            done = subprocess.run(
-                command,
-                capture_output=True,
-                stdin=subprocess.DEVNULL,
-                timeout=TIME_LIMIT_S,
-                env=os.environ | {"PYTHONPATH": search_path},
-            )
-        except subprocess.TimeoutExpired:
-            raise RunFailed(f"{runtime} took more than {TIME_LIMIT_S} s for {model.path.name}", False) from None
-        if done.returncode == 0:
+        folder, deadline = Path(name), time.monotonic() + time_limit
+        (folder / "job").write_bytes(pickle.dumps((method, model, *arguments)))
+
+        def result() -> Any:
+            try:
+                code = child.wait(max(deadline - time.monotonic(), 0))
+            except subprocess.TimeoutExpired:
+                slow = f"{RUNTIME_NAMES[model.format]} took more than {time_limit:g} s for {model.path.name}"
+                raise RunFailed(f"{slow}; --timeout gives it longer", False) from None
+            if code:
+                raise _failure(model, code, (folder / "log").read_text(errors="replace"))
             return pickle.loads((folder / "result").read_bytes())
-    if done.returncode == MISSING_RUNTIME:
-        raise RunFailed(f"{runtime} is not installed; run `pip install {runtime.lower()}`", False)
-    if done.returncode < 0:
-        cause = signal.Signals(-done.returncode).name
-        raise RunFailed(f"{runtime} ended with {cause} on {model.path.name}", cause != "SIGKILL")
-    lines = [line.strip() for line in done.stderr.decode(errors="replace").splitlines() if line.strip()]
-    raise RunFailed(f"{runtime} refuses {model.path.name}: {'; '.join(lines[-2:])[-400:]}", True)
+
+        with (
+            (folder / "log").open("wb") as log,
+            subprocess.Popen(
+                [sys.executable, "-P", "-m", "mconv.checker.runners", name],
+                stdin=subprocess.PIPE,  # its end tells the child that the parent is gone
+                stdout=subprocess.DEVNULL,
+                stderr=log,
+                env=os.environ | {"PYTHONPATH": search_path},
+            ) as child,
+        ):
+            try:
+                yield result
+            finally:
+                child.kill()
+
+
+def call(model: ModelFile, time_limit: float, method: str, *arguments: Any) -> Any:
+    with started(model, time_limit, method, *arguments) as result:
+        return result()
+
+
+def _failure(model: ModelFile, code: int, log: str) -> RunFailed:
+    runtime, lines = RUNTIME_NAMES[model.format], [line.strip() for line in log.splitlines() if line.strip()]
+    if code == MISSING_RUNTIME:
+        return RunFailed(f"{runtime} is not installed; run `pip install {lines[-1]}`", False)
+    if code < 0:
+        cause = signal.Signals(-code).name
+        return RunFailed(f"{runtime} ended with {cause} on {model.path.name}", cause != "SIGKILL")
+    return RunFailed(f"{runtime} refuses {model.path.name}: {'; '.join(lines[-2:])[-400:]}", True)

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 
-import numpy as np
-
-from mconv.checker import compare
+from mconv.checker import compare, inputs
 from mconv.checker.compare import Difference
-from mconv.checker.inputs import RANGES, make_case, nudged
-from mconv.checker.plan import Array, Case, Plan
-from mconv.checker.process import RUNTIME_NAMES, RunFailed, run
+from mconv.checker.plan import Array, Case, Plan, Round
+from mconv.checker.process import RunFailed, call, started
 from mconv.results import Check, OutputCheck
 
-_STEPS_WITH_STATE = 3
 # A change of the inputs that is like another runtime's rounding. For int8 it must tip a few of the first codes.
 _NUDGES = {"fp32": 1e-6, "fp16": 1e-6, "int8": 1e-4}
 # A mismatch tells nothing if a nudge moves the source's own output by this share of it.
@@ -23,157 +20,173 @@ _UNSTEADY_SHARE = 1 / 3
 _NUDGED_RUNS = 3
 
 
-@dataclass
-class _Round:
-    """One range of input values. `doubts` says for each output why the comparison proves nothing, if so."""
+@dataclass(frozen=True)
+class Example:
+    """The inputs on which the two sides lay furthest apart, and their outputs."""
 
-    sequences: list[list[Case]]
-    wanted: list[Case]
-    doubts: list[str]
+    case: Case
+    wanted: Case
+    got: Case
 
 
-def run_check(plan: Plan, progress: Callable[[str], None]) -> Check:
+@dataclass(frozen=True)
+class Outcome:
+    check: Check
+    rounds: list[Round] = field(default_factory=list)
+    example: Example | None = None
+
+
+class _TargetFailed(Exception):
+    def __init__(self, failure: RunFailed) -> None:
+        self.check = Check("different" if failure.is_models_fault else "undecided", str(failure))
+
+
+def run_check(plan: Plan, progress: Callable[[str], None]) -> Outcome:
     if not plan.trials:
-        return Check("undecided", "no input size was found that fits the model; state one with --input-shape")
-    states = [np.zeros(spec.shape, spec.dtype) for spec in plan.initial_states]
-    has_floats = any("float" in spec.dtype for spec in plan.trials[0])
-    checks, refusals = [], []
-    for value_range in RANGES if has_floats else RANGES[:1]:
-        sequences = _sequences(plan, value_range)
-        progress(f"running {plan.source.path.name} in {RUNTIME_NAMES[plan.source.format]}")
+        return Outcome(Check("undecided", "no input size was found that fits the model; state one with --input-shape"))
+    outcomes, refusals = [], []
+    try:
+        for current in plan.stored or (Round(sequences, []) for sequences in inputs.attempts(plan)):
+            progress(f"running {' and '.join(model.path.name for model in (plan.source, plan.target) if model)}")
+            try:
+                results = _run_both(plan, current)
+            except RunFailed as failure:
+                refusals.append(str(failure))
+                if failure.is_models_fault:  # it may be these values that it cannot take
+                    continue
+                break
+            outcomes.append(_judge(plan, current, results))
+            if outcomes[-1].check.verdict != "undecided":
+                return outcomes[-1]
+        if not outcomes:
+            _require_loadable(plan)
+            return Outcome(Check("undecided", refusals[0]))
+    except _TargetFailed as failure:
+        return Outcome(failure.check)
+    # Each output needs only one range of inputs in which it is telling.
+    columns = zip(*(outcome.check.outputs for outcome in outcomes))
+    best = [min(column, key=lambda output: output.verdict == "undecided") for column in columns]
+    rounds = [outcome.rounds[0] for outcome in outcomes]
+    return replace(outcomes[0], check=_summary(plan, rounds[0], best), rounds=rounds)
+
+
+def _run_both(plan: Plan, current: Round) -> list[Case]:
+    """Side by side. Fills in the source's outputs, and returns the target's."""
+    states = inputs.initial_states(plan)
+    with ExitStack() as stack:
+        target = plan.target and stack.enter_context(
+            started(plan.target, plan.time_limit, "run", current.sequences, states)
+        )
+        if not plan.stored:
+            current.wanted = _run_source(plan, current.sequences)
         try:
-            wanted = run(plan.source, sequences, states)
+            return target() if target else current.wanted
         except RunFailed as failure:
-            refusals.append(str(failure))
-            if failure.is_models_fault:  # it may be these values that it cannot take
-                continue
-            break
-        progress(f"running {plan.target.path.name} in {RUNTIME_NAMES[plan.target.format]}")
-        try:
-            results = run(plan.target, sequences, states)
-        except RunFailed as failure:
-            return Check(
-                "different" if failure.is_models_fault else "undecided", str(failure), input_shapes=_shapes(plan)
-            )
-        checks.append(_judge(plan, _Round(sequences, wanted, _doubts(plan, wanted)), results, states))
-        if checks[-1].verdict != "undecided":
-            return checks[-1]
-    if not checks:
-        return _without_reference(plan, refusals[0], states)
-    # Each output needs only one range in which it is telling.
-    return _summary(
-        plan,
-        [
-            min(column, key=lambda output: output.verdict == "undecided")
-            for column in zip(*(check.outputs for check in checks))
-        ],
-    )
+            raise _TargetFailed(failure) from None
 
 
-def _shapes(plan: Plan) -> list[dict[str, tuple[int, ...]]]:
-    return [{spec.name: spec.shape for spec in trial} for trial in plan.trials]
+def _run_source(plan: Plan, sequences: list[list[Case]]) -> list[Case]:
+    prepared = [[inputs.for_source(plan, case) for case in sequence] for sequence in sequences]
+    return call(plan.source, plan.time_limit, "run", prepared, inputs.initial_states(plan))
 
 
-def _without_reference(plan: Plan, reason: str, states: Case) -> Check:
+def _require_loadable(plan: Plan) -> None:
     """A target that cannot even be loaded is wrong, whatever the source does."""
     try:
-        run(plan.target, [], states)
+        if plan.target:
+            call(plan.target, plan.time_limit, "run", [], [])
     except RunFailed as failure:
         if failure.is_models_fault:
-            return Check("different", str(failure))
-    return Check("undecided", reason)
+            raise _TargetFailed(failure) from None
 
 
-def _sequences(plan: Plan, value_range: tuple[float, float]) -> list[list[Case]]:
-    """Two cases at the first sizes, which show whether the outputs follow the inputs, and one at the others."""
-    if plan.initial_states:
-        return [[make_case(trial, seed, value_range) for seed in range(_STEPS_WITH_STATE)] for trial in plan.trials]
-    return [[make_case(trial, seed, value_range)] for seed, trial in enumerate([plan.trials[0], *plan.trials])]
+def echoes(plan: Plan, current: Round) -> list[list[Case]]:
+    """What the source gives for nudged inputs, several times over."""
+    if current.echoes is None:
+        amount, count = _NUDGES[plan.tolerance.arithmetic], len(current.wanted)
+        sequences = [
+            [inputs.nudged(case, amount, seed) for case in sequence]
+            for seed in range(_NUDGED_RUNS)
+            for sequence in current.sequences
+        ]
+        try:
+            results = _run_source(plan, sequences)
+        except RunFailed:
+            results = []
+        current.echoes = [results[start : start + count] for start in range(0, len(results), count)]
+    return current.echoes
 
 
-def _doubts(plan: Plan, results: list[Case]) -> list[str]:
-    columns = [list(column) for column in zip(*results)]
+def wobble(plan: Plan, current: Round, index: int) -> float:
+    """How far rounding alone moves an output of the source, in units of the limit."""
+    pairs = (pair for echo in echoes(plan, current) for pair in zip(current.wanted, echo))
+    return max((_difference(plan, index, want[index], moved[index]).excess for want, moved in pairs), default=0)
+
+
+def _doubts(plan: Plan, current: Round) -> list[str]:
+    """For each output, why a match would prove nothing, if so."""
+    columns = [list(column) for column in zip(*current.wanted)]
     varying = [index for index in range(len(columns)) if index not in plan.constants]
-    doubts = [
-        compare.why_uninformative(column, index in plan.detections, plan.arithmetic) if index in varying else ""
+    is_deaf = len(current.wanted) > 1 and not any(
+        compare.compare_tensors(columns[index][0], other).is_too_large
+        for index in varying
+        for other in columns[index][1 : None if plan.given else 2]
+    )
+    return [
+        compare.why_uninformative(column, index in plan.detections, plan.tolerance)
+        or "the same for different inputs" * is_deaf
+        if index in varying
+        else ""
         for index, column in enumerate(columns)
     ]
-    if not any(compare.compare_tensors(*columns[index][:2]).is_too_large for index in varying):
-        return [
-            doubt or ("the same for different inputs" if index in varying else "") for index, doubt in enumerate(doubts)
-        ]
-    return doubts
 
 
 def _difference(plan: Plan, index: int, want: Array, got: Array) -> Difference:
-    return (compare.compare_detections if index in plan.detections else compare.compare_tensors)(
-        want, got, plan.arithmetic
-    )
+    measure = compare.compare_detections if index in plan.detections else compare.compare_tensors
+    return measure(want, got, plan.tolerance)
 
 
-def _judge(plan: Plan, current: _Round, results: list[Case], states: Case) -> Check:
-    echoes: list[list[Case]] | None = None
-    outputs = []
-    for index, (name, doubt) in enumerate(zip(plan.source.outputs, current.doubts)):
-        differences = [
-            _difference(plan, index, want[index], got[index]) for want, got in zip(current.wanted, results, strict=True)
-        ]
+def _judge(plan: Plan, current: Round, results: list[Case]) -> Outcome:
+    outputs, excesses = [], [0.0] * len(results)
+    for index, (name, doubt) in enumerate(zip(plan.source.outputs, _doubts(plan, current))):
+        pairs = [(want[index], got[index]) for want, got in zip(current.wanted, results, strict=True)]
+        differences = [_difference(plan, index, *pair) for pair in pairs]
+        excesses = [max(excess, difference.excess) for excess, difference in zip(excesses, differences)]
         failures = [difference for difference in differences if difference.is_too_large]
-        if failures:
-            echoes = _echoes(plan, current, states) if echoes is None else echoes
-        wobbles = [
-            _difference(plan, index, want[index], moved[index]).excess
-            for echo in echoes or ()
-            for want, moved in zip(current.wanted, echo)
-        ]
-        certain = [
-            failure
-            for failure in failures
-            if not failure.has_ties and max(wobbles, default=0) < _UNSTEADY_SHARE * failure.excess
-        ]
+        noise = wobble(plan, current, index) if failures else 0
+        certain = [failure for failure in failures if not failure.has_ties and noise < _UNSTEADY_SHARE * failure.excess]
         worst = max(certain or differences, key=lambda difference: difference.excess)
         doubt = "" if certain else "unsteady under rounding" if failures else doubt
-        error = worst.error if math.isfinite(worst.error) else None
         outputs.append(
             OutputCheck(
                 name,
                 "different" if certain else "undecided" if doubt else "equivalent",
                 worst.measure,
-                error,
+                worst.error if math.isfinite(worst.error) else None,
                 worst.limit,
                 doubt or worst.detail,
+                None if index in plan.detections else compare.least_cosine(pairs),
+                compare.ranking_agreement(pairs, plan.top_k),
             )
         )
-    return _summary(plan, outputs)
+    at = excesses.index(max(excesses))
+    return Outcome(
+        _summary(plan, current, outputs), [current], Example(current.cases[at], current.wanted[at], results[at])
+    )
 
 
-def _echoes(plan: Plan, current: _Round, states: Case) -> list[list[Case]]:
-    """What the source gives for nudged inputs, several times over."""
-    amount, count = _NUDGES[plan.arithmetic], len(current.wanted)
-    sequences = [
-        [nudged(case, amount, seed) for case in sequence]
-        for seed in range(_NUDGED_RUNS)
-        for sequence in current.sequences
-    ]
-    try:
-        results = run(plan.source, sequences, states)
-    except RunFailed:
-        return []
-    return [results[start : start + count] for start in range(0, len(results), count)]
-
-
-def _summary(plan: Plan, outputs: list[OutputCheck]) -> Check:
+def _summary(plan: Plan, current: Round, outputs: list[OutputCheck]) -> Check:
+    sizes = dict.fromkeys(tuple(array.shape for array in case) for case in current.cases)
+    shapes = [{spec.name: shape for spec, shape in zip(plan.trials[0], case)} for case in sizes]
+    check = Check("equivalent", "", outputs, shapes, len(current.cases))
     if wrong := [output.name for output in outputs if output.verdict == "different"]:
-        return Check(
-            "different", f"{_listed(wrong)} {'differs' if len(wrong) == 1 else 'differ'}", outputs, _shapes(plan)
-        )
+        return replace(check, verdict="different", reason=f"{_listed(wrong)} differ{'s' * (len(wrong) == 1)}")
     if unsure := [output for output in outputs if output.verdict == "undecided"]:
         reason = f"on all test inputs, the source left {_listed([output.name for output in unsure])} {unsure[0].detail}"
-        return Check("undecided", reason, outputs, _shapes(plan))
-    return Check("equivalent", "", outputs, _shapes(plan))
+        return replace(check, verdict="undecided", reason=f"{reason}; give real ones with --input")
+    return check
 
 
 def _listed(names: list[str]) -> str:
-    return (
-        f"output{'s' * (len(names) > 1)} " + ", ".join(f'"{name}"' for name in names[:4]) + ", ..." * (len(names) > 4)
-    )
+    shown = ", ".join(f'"{name}"' for name in names[:4]) + ", ..." * (len(names) > 4)
+    return f"output{'s' * (len(names) > 1)} {shown}"

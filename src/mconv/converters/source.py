@@ -25,6 +25,7 @@ _AXIS_NAMES = {1: "L", 2: "NL", 3: "NLC", 4: "NCHW", 5: "NCDHW"}
 class Source(ABC):
     """A parsed model file, which can be lowered into the shared IR."""
 
+    format: ClassVar[str]
     is_one_sample: ClassVar[bool] = False
 
     def __init__(self, path: Path, weights: Path, selection: Selection) -> None:
@@ -35,6 +36,10 @@ class Source(ABC):
     @abstractmethod
     def origins(self) -> list[Origin]:
         """All its layers."""
+
+    @abstractmethod
+    def layer_outputs(self) -> list[list[Port]]:
+        """For each of its layers, what the latest lowering found out, or else what the file states."""
 
     @abstractmethod
     def weight_count(self) -> int: ...
@@ -127,3 +132,10 @@ def port(name: str, shape: Sequence[Dim], dtype: str) -> Port:
         return dim if isinstance(dim, int) else "?" if "#" in str(dim) else str(dim)
 
     return Port(name, tuple(map(shown, shape)), dtype)
+
+
+def own_ports(graph: Graph, source_format: str) -> tuple[list[Port], list[str]]:
+    """The inputs and outputs of the file that `graph` was read from, where states are not among them."""
+    first, inputs = int(source_format == "ncnn"), graph.inputs[: len(graph.inputs) - graph.states]
+    ports = [port(value.name, value.shape[first:], value.dtype) for value in inputs]
+    return ports, [output.name for output in graph.outputs[: len(graph.outputs) - graph.states]]

@@ -13,11 +13,12 @@ import numpy as np
 from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.dims import Dim, Shape, Sym
+from mconv.ir.elements import Array, numpy_type
 from mconv.ir.folding import fold, sizes_of
 from mconv.ir.graph import Graph, Node, Origin, Value, static
 from mconv.ir.ops import OPS
 from mconv.ir.ops.registry import with_axis
-from mconv.ir.tensors import Array, Held, Tensor, numpy_type
+from mconv.ir.tensors import Held, Tensor
 
 Operand: TypeAlias = "Value | Array | float | Sym"
 

@@ -6,7 +6,7 @@ import math
 import zlib
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 from weakref import WeakValueDictionary
 
 # Coefficients are fractions only while a size passes through float arithmetic, before its floor.
@@ -216,6 +216,11 @@ def substitute(dim: Dim, sizes: Mapping[str, Dim], memo: dict[Atom, Dim] | None 
                 known[atom] = _APPLY[atom.kind](*args) if args else sizes.get(atom.name, from_atom(atom))
         result = result + product(known[atom] for atom in monomial) * factor
     return result
+
+
+def evaluate(shape: Shape, sizes: Mapping[str, int]) -> tuple[int, ...]:
+    """`sizes` must hold all the symbols of the shape."""
+    return tuple(cast(int, substitute(dim, sizes)) for dim in shape)
 
 
 def bounds(dim: Dim) -> tuple[float, float]:

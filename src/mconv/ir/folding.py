@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from fractions import Fraction
 from functools import partial
 from typing import Any
@@ -9,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from mconv.ir.dims import Sym, is_static, is_whole
+from mconv.ir.elements import Array, bits, is_float, numpy_type
 from mconv.ir.graph import Node, Value, static_shape
 from mconv.ir.ops.registry import OPS
-from mconv.ir.tensors import SMALL, Array, Computed, Held, Tensor, bits, is_float, numpy_type
+from mconv.ir.tensors import SMALL, Computed, Held, Mapped, Sliced, Tensor, transposed
 
 _MOST_SIZES = 64  # longer integer tensors are data, not shapes
 _LARGEST_FOLDED = 1 << 28  # elements
+_DEEPEST_FOLDED = 48  # lazy tensors call each other
 
 
 def fold(node: Node) -> bool:
@@ -49,8 +52,10 @@ def _fold_constants(node: Node) -> bool:
     operands = list(node.operands())
     shapes = [static_shape(value.shape, "a constant") for value in node.outputs]
     largest_input = max((value.const.size for value in operands if value.const), default=0)
-    largest_output = max((int(np.prod(shape, dtype=object)) for shape in shapes), default=0)
+    largest_output = max((math.prod(shape) for shape in shapes), default=0)
     if op.evaluate is None or largest_output > max(_LARGEST_FOLDED, largest_input):
+        return False
+    if any(value.const and value.const.depth > _DEEPEST_FOLDED for value in operands):
         return False
     for index, (value, shape) in enumerate(zip(node.outputs, shapes)):
         value.const = _lazy_result(node, index, shape)
@@ -75,11 +80,25 @@ def _lazy_result(node: Node, index: int, shape: tuple[int, ...]) -> Tensor:
         return tensors[0].reshaped(shape)
     if node.op == "Cast":
         return tensors[0].astype(dtype)
+    if node.op == "Transpose":
+        return transposed(tensors[0], node.perm)
+    if node.op == "Split" or (node.op == "Slice" and node.step == 1 and node.start <= node.stop):
+        start = node.start if node.op == "Slice" else sum(node.sizes[:index])
+        return Sliced(tensors[0].compact, shape, node.axis, start).astype(dtype)
+    op: Any = OPS[node.op]
+    if op.is_pointwise:
+        return Mapped(shape, dtype, tensors, partial(op.evaluate, node))
+    if node.op == "DequantizeLinear":
+        grid = [
+            tensor.reshaped(tensor.shape + (1,) * (len(shape) - node.axis - 1)) if tensor.shape else tensor
+            for tensor in tensors[1:]
+        ]
+        return Mapped(shape, dtype, [tensors[0], *grid], partial(op.evaluate, node))
     storage = {tensor.compact.dtype for tensor in tensors if tensor and tensor.dtype == dtype}
-    if OPS[node.op].moves and len(storage) == 1:
-        compact = [tensor and tensor.compact for tensor in tensors]
-        return Computed(shape, storage.pop(), partial(_evaluate, node, compact, index)).astype(dtype)
-    return Computed(shape, dtype, partial(_evaluate, node, tensors, index))
+    if is_compact := op.moves and len(storage) == 1:
+        tensors = [tensor and tensor.compact for tensor in tensors]
+    compute = partial(_evaluate, node, tensors, index)
+    return Computed(shape, storage.pop() if is_compact else dtype, compute, *filter(None, tensors)).astype(dtype)
 
 
 def _evaluate(node: Node, tensors: list[Any], index: int) -> Any:
@@ -91,7 +110,7 @@ def _evaluate(node: Node, tensors: list[Any], index: int) -> Any:
 def _track_sizes(node: Node) -> bool:
     arrays = [sizes_of(value) for value in node.operands()]
     shapes = [static_shape(value.shape, "a size") for value in node.outputs]
-    if any(array is None for array in arrays) or any(np.prod(shape) > _MOST_SIZES for shape in shapes):
+    if any(array is None for array in arrays) or any(math.prod(shape) > _MOST_SIZES for shape in shapes):
         return False
     results = _symbolic_results(node, arrays)
     if results is None:

@@ -8,7 +8,8 @@ from typing import Any
 
 from mconv.errors import NeedsShape, Unsupported
 from mconv.ir.dims import Dim, Shape, symbols_in
-from mconv.ir.tensors import SMALL, Array, Tensor
+from mconv.ir.elements import Array
+from mconv.ir.tensors import SMALL, Tensor
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,13 @@ class Node:
     def y(self) -> Value:
         return self.outputs[0]
 
+    @property
+    def name(self) -> str:
+        """Of fused layers, the one with the weights gives the name, or else the last."""
+        return (
+            self.origins[0 if self.op in ("Conv", "ConvTranspose", "Linear") else -1].name if self.origins else self.op
+        )
+
     def operands(self) -> Iterator[Value]:
         return (value for value in self.inputs if value is not None)
 
@@ -135,6 +143,8 @@ class Graph:
     arithmetic: str = "fp32"
     # For integer inputs, how many rows the table has that they pick from, where the nodes do not show it.
     table_rows: dict[str, int] = field(default_factory=dict)
+    # Layers of the source that a lower precision must spare.
+    float_layers: frozenset[str] = frozenset()
     metadata: dict[str, str] = field(default_factory=dict)
     # What the user should hear about this model.
     notes: list[str] = field(default_factory=list)
@@ -142,6 +152,9 @@ class Graph:
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
+
+    def keeps_float(self, node: Node) -> bool:
+        return any(origin.name in self.float_layers for origin in node.origins)
 
     def walk(self) -> Iterator[Node]:
         """All nodes, those of nested graphs too."""

@@ -13,9 +13,9 @@ from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import dims
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim
+from mconv.ir.elements import bits, computed_as, is_float, numpy_type
 from mconv.ir.folding import sizes_of
 from mconv.ir.graph import Value
-from mconv.ir.tensors import bits, computed_as, is_float, numpy_type
 
 
 def widened(b: Builder, x: Value) -> Value:

@@ -8,7 +8,7 @@ from fractions import Fraction
 
 from mconv.ir import dims
 from mconv.ir.dims import Atom, Dim, Sym
-from mconv.ir.graph import Graph
+from mconv.ir.graph import Graph, Node
 
 _LARGEST_TRIED = 2048
 _MOST_ATTEMPTS = 12_000
@@ -66,11 +66,21 @@ def pinned_symbols(graph: Graph) -> set[frozenset[str]]:
     return {names for pair in pinned if (names := dims.symbols_in(pair)) and names <= known}
 
 
-def _work(graph: Graph) -> Dim:
-    """The multiplications of its convolutions."""
-    return dims.total(
-        dims.product(node.y.shape + node.inputs[1].shape[1:]) for node in graph.nodes if node.op == "Conv"
-    )
+def multiplications(graph: Graph) -> Dim:
+    """Those of its convolutions and matrix products, in one run."""
+    return dims.total(map(_multiplications, graph.nodes))
+
+
+def _multiplications(node: Node) -> Dim:
+    if node.op in ("Conv", "DeformConv", "Linear", "ConvTranspose"):
+        return dims.product((node.x if node.op == "ConvTranspose" else node.y).shape + node.inputs[1].shape[1:])
+    if node.op == "MatMul":
+        return dims.product(node.y.shape) * node.x.shape[-1]
+    if node.op == "Attention":
+        return dims.product(node.y.shape[:-1]) * node.inputs[1].shape[-2] * (node.x.shape[-1] + node.y.shape[-1])
+    if node.op in ("LSTM", "GRU", "RNN"):
+        return dims.product(node.x.shape[:-1]) * dims.total(dims.product(weights.shape) for weights in node.inputs[1:3])
+    return 0
 
 
 class SizeFinder:
@@ -98,7 +108,9 @@ class SizeFinder:
         self.pinned = frozenset().union(*(group for group in pinned_symbols(graph) if len(group) > 1))
         self.attempts = 0
         batches = dict.fromkeys(dims.symbols_in([value.shape[:1] for value in graph.inputs]), 1)
-        is_heavy = dims.at_most(_MOST_WORK, dims.substitute(_work(graph), dict.fromkeys(self.names, 64) | batches))
+        is_heavy = dims.at_most(
+            _MOST_WORK, dims.substitute(multiplications(graph), dict.fromkeys(self.names, 64) | batches)
+        )
         self.image_sizes = _LATENT_SIZES if is_heavy else _IMAGE_SIZES
 
     def trials(self, count: int = 2) -> list[dict[str, int]]:

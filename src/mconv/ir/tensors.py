@@ -2,69 +2,37 @@
 
 from __future__ import annotations
 
+import io
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
+from mconv.ir.elements import Array, bits, byte_count, decode, encode, numpy_type
+
+Window: TypeAlias = tuple[slice, ...]
 
 SMALL = 1024  # elements; up to here a tensor is cheap to compute and to keep
-CHUNK = 1 << 20  # elements moved at a time; a multiple of 8, so packed types split at whole bytes
-
-# Types that numpy lacks: bits per element, and the numpy type that holds their values.
-_FOREIGN = {"bfloat16": (16, "float32"), "int4": (4, "int8"), "uint4": (4, "uint8")}
-_WIDENED = {"float16": "float32", "bfloat16": "float32", "float64": "float32", "uint32": "int64", "uint64": "int64"}
-
-
-def numpy_type(dtype: str) -> np.dtype[Any]:
-    return np.dtype(_FOREIGN[dtype][1] if dtype in _FOREIGN else dtype)
-
-
-def bits(dtype: str) -> int:
-    return _FOREIGN[dtype][0] if dtype in _FOREIGN else np.dtype(dtype).itemsize * 8
-
-
-def byte_count(count: int, dtype: str) -> int:
-    return (count * bits(dtype) + 7) // 8
-
-
-def is_float(dtype: str) -> bool:
-    return "float" in dtype
-
-
-def computed_as(dtype: str) -> str:
-    """The type that arithmetic is done in. Like the CPU runtimes, mconv computes all floats in float32."""
-    return _WIDENED.get(dtype, dtype)
-
-
-def decode(data: bytes, dtype: str, count: int) -> Array:
-    if dtype == "bfloat16":
-        return (np.frombuffer(data, "<u2").astype("uint32") << 16).view("float32")
-    if bits(dtype) == 4:
-        pairs = np.frombuffer(data, numpy_type(dtype))
-        return np.stack([(pairs << 4) >> 4, pairs >> 4], axis=1).ravel()[:count]
-    return np.frombuffer(data, np.dtype(dtype).newbyteorder("<"))
-
-
-def encode(values: Array, dtype: str) -> bytes:
-    if dtype == "bfloat16":
-        return (values.astype("float32").view("uint32") >> 16).astype("<u2").tobytes()
-    if bits(dtype) == 4:
-        nibbles = np.pad(values.astype("uint8") & 15, (0, values.size % 2))
-        return (nibbles[0::2] | nibbles[1::2] << 4).tobytes()
-    return values.astype(np.dtype(dtype).newbyteorder("<"), copy=False).tobytes()
+CHUNK = 1 << 20  # elements moved at a time
+_TRANSPOSED_CHUNK = 1 << 23  # larger, as each takes one read for every row of its source
+_SHORTEST_READ, _CACHE_LINE, _STRIP = 512, 64, 32
 
 
 class Tensor:
-    """A row-major constant of known shape and type, whose values may not be in memory."""
+    """A row-major constant of known shape and type, whose values may not be in memory.
 
-    def __init__(self, shape: tuple[int, ...], dtype: str) -> None:
+    A subclass defines `run` or `window`, and each of the two falls back on the other.
+    """
+
+    def __init__(self, shape: tuple[int, ...], dtype: str, *sources: Tensor) -> None:
         self.shape, self.dtype, self.size = shape, dtype, math.prod(shape)
+        self.depth: int = 1 + max((source.depth for source in sources), default=0)
+        # Whether a part costs less than the whole, and how many elements are best fetched at a time.
+        self.streams: bool = all(source.streams or source.size <= CHUNK for source in sources)
+        self.chunk: int = max((source.chunk for source in sources), default=CHUNK)
         self._kept: Array | None = None
 
     @property
@@ -79,29 +47,73 @@ class Tensor:
     def array(self) -> Array:
         if self._kept is not None:
             return self._kept
-        values = self._load().reshape(self.shape)
+        values = self.window(tuple(slice(0, size) for size in self.shape))
         if self.size <= SMALL:
             self._kept = values
         return values
 
-    def _load(self) -> Array:
-        raise NotImplementedError
+    def run(self, start: int, stop: int) -> Array:
+        """These elements of the flattened tensor."""
+        parts = [_flattened(self.window(index)) for index in _windows_of_run(self.shape, start, stop)]
+        return parts[0] if len(parts) == 1 else np.concatenate([np.zeros(0, numpy_type(self.dtype)), *parts])
 
-    def chunks(self) -> Iterator[Array]:
-        flat = self.array().ravel()
-        return (flat[start : start + CHUNK] for start in range(0, self.size, CHUNK))
+    def window(self, index: Window) -> Array:
+        """A box of elements, by one slice for each axis."""
+        sizes = tuple(cut.stop - cut.start for cut in index)
+        if sizes == self.shape:
+            return self.run(0, self.size).reshape(sizes)
+        first, row = index[0].start, math.prod(self.shape[1:])
+        if sizes[1:] == self.shape[1:]:
+            return self.run(first * row, index[0].stop * row).reshape(sizes)
+        result, step = np.empty(sizes, numpy_type(self.dtype)), max(self.chunk // row, 1)
+        for at in range(0, sizes[0], step):
+            rows = self.run((first + at) * row, min(first + at + step, index[0].stop) * row)
+            result[at : at + step] = rows.reshape(-1, *self.shape[1:])[:, *index[1:]]
+        return result
+
+    def chunks(self, multiple: int = 8) -> Iterator[Array]:
+        """Flat parts, each of a multiple of that many elements. With 8, packed types split at whole bytes."""
+        step = max(self.chunk // multiple, 1) * multiple
+        source = self if self.streams else Held(np.ascontiguousarray(self.array()), self.dtype)
+        return (source.run(start, min(start + step, self.size)) for start in range(0, self.size, step))
 
     def write(self, file: BinaryIO) -> None:
         for chunk in self.chunks():
             file.write(encode(chunk, self.dtype))
 
     def reshaped(self, shape: tuple[int, ...]) -> Tensor:
-        return Computed(shape, self.dtype, self.array)
+        return Reshaped(self, shape)
 
     def astype(self, dtype: str) -> Tensor:
         if dtype == self.compact.dtype:
             return self.compact
         return self if dtype == self.dtype else Converted(self, dtype)
+
+
+def _windows_of_run(shape: tuple[int, ...], start: int, stop: int) -> Iterator[Window]:
+    if not shape:
+        yield ()
+        return
+    row = math.prod(shape[1:])
+    while start < stop:
+        at, skipped = divmod(start, row)
+        if not skipped and stop - start >= row:
+            yield slice(at, stop // row), *(slice(0, size) for size in shape[1:])
+            start = stop // row * row
+        else:
+            end = min(stop, (at + 1) * row)
+            yield from ((slice(at, at + 1), *rest) for rest in _windows_of_run(shape[1:], skipped, end - at * row))
+            start = end
+
+
+def _flattened(values: Array) -> Array:
+    """Copies a transposed matrix in strips that fit the cache, which is several times as fast."""
+    if values.ndim < 2 or values.size < _STRIP**2 or abs(values.strides[-1]) < _CACHE_LINE:
+        return values.ravel()
+    result = np.empty(values.shape, values.dtype)
+    for start in range(0, values.shape[-1], _STRIP):
+        result[..., start : start + _STRIP] = values[..., start : start + _STRIP]
+    return result.ravel()
 
 
 class Held(Tensor):
@@ -110,6 +122,9 @@ class Held(Tensor):
     def __init__(self, values: Array, dtype: str | None = None) -> None:
         super().__init__(values.shape, dtype or values.dtype.name)
         self._kept = values
+
+    def window(self, index: Window) -> Array:
+        return np.asarray(self.array()[index])
 
     def reshaped(self, shape: tuple[int, ...]) -> Tensor:
         return Held(self.array().reshape(shape), self.dtype)
@@ -122,20 +137,37 @@ class Stored(Tensor):
         super().__init__(shape, dtype)
         self.path, self.offset = path, offset
 
-    def _read(self, start: int, count: int) -> Array:
-        length = byte_count(count, self.dtype)
-        with self.path.open("rb") as file:
-            file.seek(self.offset + byte_count(start, self.dtype))
-            data = file.read(length)
-        if len(data) < length:
-            raise OSError(f"{self.path} became shorter while it was being read")
-        return decode(data, self.dtype, count)
+    def _read_into(self, file: io.FileIO, start: int, buffer: Array) -> None:
+        file.seek(self.offset + start * bits(self.dtype) // 8)
+        done = 0
+        while done < buffer.size:
+            if not (step := file.readinto(buffer[done:].data)):
+                raise OSError(f"{self.path} became shorter while it was being read")
+            done += step
 
-    def _load(self) -> Array:
-        return self._read(0, self.size)
+    def run(self, start: int, stop: int) -> Array:
+        skipped = start % 2 if bits(self.dtype) == 4 else 0
+        data = np.empty(byte_count(stop - start + skipped, self.dtype), "uint8")
+        with io.FileIO(self.path) as file:
+            self._read_into(file, start, data)
+        return decode(data.data, self.dtype, stop - start + skipped)[skipped:]
 
-    def chunks(self) -> Iterator[Array]:
-        return (self._read(start, min(CHUNK, self.size - start)) for start in range(0, self.size, CHUNK))
+    def window(self, index: Window) -> Array:
+        """Skips what lies between the rows of the box, where they are long enough for that to pay."""
+        sizes = [cut.stop - cut.start for cut in index]
+        split = max((axis for axis, size in enumerate(sizes) if size != self.shape[axis]), default=0)
+        length = byte_count(math.prod(sizes[split:]), self.dtype)
+        if not split or length < _SHORTEST_READ or bits(self.dtype) == 4:
+            return super().window(index)
+        corners = np.ix_(
+            *(range(cut.start, cut.stop) for cut in index[:split]), *([cut.start] for cut in index[split:])
+        )
+        starts = np.ravel_multi_index(corners, self.shape).ravel().tolist()
+        data = np.empty((len(starts), length), "uint8")
+        with io.FileIO(self.path) as file:
+            for start, row in zip(starts, data):
+                self._read_into(file, start, row)
+        return decode(data.ravel().data, self.dtype, math.prod(sizes)).reshape(sizes)
 
     def write(self, file: BinaryIO) -> None:
         if self.size <= SMALL or not self._copy_in_kernel(file):
@@ -144,7 +176,7 @@ class Stored(Tensor):
     def _copy_in_kernel(self, file: BinaryIO) -> bool:
         file.flush()
         start, done = file.tell(), 0
-        with self.path.open("rb") as source:
+        with io.FileIO(self.path) as source:
             while done < self.nbytes:
                 try:
                     step = os.copy_file_range(
@@ -162,11 +194,69 @@ class Stored(Tensor):
         return Stored(self.path, self.offset, shape, self.dtype)
 
 
-class Converted(Tensor):
+class Reshaped(Tensor):
+    def __init__(self, source: Tensor, shape: tuple[int, ...]) -> None:
+        super().__init__(shape, source.dtype, source)
+        self.source = source
+
+    def run(self, start: int, stop: int) -> Array:
+        return self.source.run(start, stop)
+
+    def reshaped(self, shape: tuple[int, ...]) -> Tensor:
+        return self.source if shape == self.source.shape else Reshaped(self.source, shape)
+
+
+class Transposed(Tensor):
+    def __init__(self, source: Tensor, perm: tuple[int, ...]) -> None:
+        super().__init__(tuple(source.shape[axis] for axis in perm), source.dtype, source)
+        self.source, self.perm, self.chunk = source, perm, _TRANSPOSED_CHUNK
+
+    def window(self, index: Window) -> Array:
+        return self.source.window(tuple(index[self.perm.index(axis)] for axis in range(len(index)))).transpose(
+            self.perm
+        )
+
+
+class Sliced(Tensor):
+    """A range of one axis."""
+
+    def __init__(self, source: Tensor, shape: tuple[int, ...], axis: int, start: int) -> None:
+        super().__init__(shape, source.dtype, source)
+        self.source, self.axis, self.start = source, axis, start
+
+    def window(self, index: Window) -> Array:
+        shifted = slice(index[self.axis].start + self.start, index[self.axis].stop + self.start)
+        return self.source.window((*index[: self.axis], shifted, *index[self.axis + 1 :]))
+
+
+class Mapped(Tensor):
+    """A function of single elements of other tensors, which broadcast."""
+
+    def __init__(
+        self, shape: tuple[int, ...], dtype: str, operands: Sequence[Tensor], function: Callable[..., Any]
+    ) -> None:
+        super().__init__(shape, dtype, *operands)
+        self.operands, self.function = operands, function
+
+    def window(self, index: Window) -> Array:
+        parts = [
+            operand.window(
+                tuple(
+                    slice(0, 1) if size == 1 else cut
+                    for size, cut in zip(operand.shape, index[len(index) - len(operand.shape) :])
+                )
+            )
+            for operand in self.operands
+        ]
+        with np.errstate(all="ignore"):
+            return np.asarray(self.function(*parts)).astype(numpy_type(self.dtype), copy=False)
+
+
+class Converted(Mapped):
     """Another tensor in another type."""
 
     def __init__(self, source: Tensor, dtype: str) -> None:
-        super().__init__(source.shape, dtype)
+        super().__init__(source.shape, dtype, [source], np.asarray)
         self.source = source
 
     @property
@@ -174,34 +264,27 @@ class Converted(Tensor):
         widened = self.dtype == "float32" and self.source.dtype in ("float16", "bfloat16")
         return self.source if widened else self
 
-    def _convert(self, values: Array) -> Array:
-        with np.errstate(all="ignore"):
-            return values.astype(numpy_type(self.dtype))
-
-    def _load(self) -> Array:
-        return self._convert(self.source.array())
-
-    def chunks(self) -> Iterator[Array]:
-        return map(self._convert, self.source.chunks())
-
     def reshaped(self, shape: tuple[int, ...]) -> Tensor:
         return Converted(self.source.reshaped(shape), self.dtype)
 
 
 class Computed(Tensor):
-    """The result of a function, which runs when the values are needed and is not remembered."""
+    """The result of a function, which runs whenever any of the values are needed."""
 
-    def __init__(self, shape: tuple[int, ...], dtype: str, compute: Callable[[], Any]) -> None:
-        super().__init__(shape, dtype)
-        self._compute = compute
+    def __init__(self, shape: tuple[int, ...], dtype: str, compute: Callable[[], Any], *sources: Tensor) -> None:
+        super().__init__(shape, dtype, *sources)
+        self._compute, self.streams = compute, False
 
-    def _load(self) -> Array:
+    def window(self, index: Window) -> Array:
         with np.errstate(all="ignore"):
-            return np.asarray(self._compute()).astype(numpy_type(self.dtype), copy=False)
+            whole = np.asarray(self._compute()).astype(numpy_type(self.dtype), copy=False)
+        return np.asarray(whole.reshape(self.shape)[index])
 
 
 def transposed(tensor: Tensor, perm: tuple[int, ...]) -> Tensor:
-    """Reorders the axes, and keeps 16-bit storage."""
+    """Reorders the axes, and keeps 16-bit storage. Turning a matrix back gives the original, which can be copied."""
     source = tensor.compact
-    shape = tuple(source.shape[axis] for axis in perm)
-    return Computed(shape, source.dtype, lambda: source.array().transpose(perm)).astype(tensor.dtype)
+    if isinstance(source, Transposed):
+        perm = tuple(source.perm[axis] for axis in perm)
+        source = source.source
+    return (source if list(perm) == sorted(perm) else Transposed(source, perm)).astype(tensor.dtype)

@@ -5,25 +5,28 @@ from __future__ import annotations
 import numpy as np
 
 from mconv.ir.graph import Graph, Node
-from mconv.ir.tensors import Computed, Tensor
+from mconv.ir.tensors import Mapped, Tensor, Transposed
 
-PRECISIONS = ("keep", "fp32", "fp16")
+PRECISIONS = ("keep", "fp32", "fp16", "int8")
 
 # Only these operands are rounded: a bias, an epsilon or a table of angles does not survive it.
 _WEIGHT_SLOTS = {
     "Conv": [1], "ConvTranspose": [1], "DeformConv": [1], "Linear": [1], "Gather": [0], "LSTM": [1, 2], "GRU": [1, 2],
     "RNN": [1, 2],
 }  # fmt: skip
-_FLOAT16_RANGE = (1e-3, 65504)  # of a tensor's peak; below it too many values would be subnormal
+_FLOAT16_RANGE = (2**-14, 65504)  # of a tensor's peak; below it even the largest values would be subnormal
 
 
 def set_precision(graph: Graph, precision: str) -> None:
+    """With int8, the weights that are still float become fp16."""
     for node in graph.walk() if precision != "keep" else ():
         for slot, value in enumerate(node.inputs):
             if value is None or value.const is None or value.dtype != "float32":
                 continue
-            if precision == "fp32":
-                value.const, value.producer = Computed(value.const.shape, "float32", value.const.array), None
+            if precision == "int8" and (value.producer or "int8" in node.attrs):
+                continue
+            if precision == "fp32" or graph.keeps_float(node):
+                value.const, value.producer = _widened(value.const), None
             elif (
                 slot in (node.kept.rounded if node.op == "Native" else _WEIGHT_SLOTS.get(node.op, ()))
                 and value.const.compact.dtype != "float16"
@@ -31,8 +34,14 @@ def set_precision(graph: Graph, precision: str) -> None:
                 value.const, value.producer = _halved(graph, node, value.const), None
 
 
+def _widened(weights: Tensor) -> Tensor:
+    """Hides the 16-bit form, which writers would prefer."""
+    return weights if weights.compact is weights else Mapped(weights.shape, "float32", [weights], np.asarray)
+
+
 def _halved(graph: Graph, node: Node, weights: Tensor) -> Tensor:
-    peak = max((float(np.abs(chunk).max()) for chunk in weights.chunks()), default=0)
+    unordered = weights.source if isinstance(weights, Transposed) else weights
+    peak = max((float(max(chunk.max(), -chunk.min())) for chunk in unordered.chunks()), default=0)
     if peak and not _FLOAT16_RANGE[0] <= peak <= _FLOAT16_RANGE[1]:
         graph.note(f"{node.origins[0]} keeps its weights as they are: their peak of {peak:.3g} does not suit fp16")
         return weights

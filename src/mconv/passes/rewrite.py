@@ -53,34 +53,36 @@ def both_orders(node: Node) -> Iterator[tuple[Value, Value]]:
 def rewrite(graph: Graph) -> None:
     drop_dead_nodes(graph)
     for _ in range(_MOST_SWEEPS):
-        changed = _sweep(graph)
-        drop_dead_nodes(graph)
-        if not changed:
+        if not sweep(graph, _first_match):
             return
 
 
-def _sweep(graph: Graph) -> bool:
+def sweep(graph: Graph, replacement: Rule) -> bool:
+    """Offers each node to `replacement` once. True if it took any."""
     b = Rewriter(graph)
     nodes, graph.nodes = graph.nodes, []
     replaced: dict[Value, Value] = {}
     for node in nodes:
         node.inputs = [replaced.get(value, value) for value in node.inputs]
-        result = _first_match(b, node) if node.op in _RULES and node.y.const is None else None
+        b.origins, known = node.origins, len(graph.nodes)
+        result = replacement(b, node) if node.outputs and node.y.const is None else None
         if result is None:
             graph.nodes.append(node)
             continue
+        b.uses.update(value for new in graph.nodes[known:] for value in new.operands())
         replaced[node.y] = result
         result.name = result.name or node.y.name
         b.uses[result] += b.uses[node.y]
     for output in graph.outputs:
         output.value = replaced.get(output.value, output.value)
+    if replaced:
+        drop_dead_nodes(graph)
     return bool(replaced)
 
 
 def _first_match(b: Rewriter, node: Node) -> Value | None:
-    for function in _RULES[node.op]:
-        b.origins, known = node.origins, len(b.graph.nodes)
+    for function in _RULES.get(node.op, ()):
+        b.origins = node.origins
         if (result := function(b, node)) is not None:
-            b.uses.update(value for new in b.graph.nodes[known:] for value in new.operands())
             return result
     return None

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from mconv.ir import dims
+from mconv.ir.elements import is_float, numpy_type
 from mconv.ir.graph import Node, Value
 from mconv.ir.ops.windows import LOWEST
-from mconv.ir.tensors import is_float, numpy_type
 from mconv.passes.rewrite import Rewriter, both_orders, rule
 
 
@@ -39,6 +39,15 @@ def drop_neutral_operand(b: Rewriter, node: Node) -> Value | None:
         if x.shape == node.y.shape and other.uniform() == (node.op in ("Mul", "Div")):
             return x
     return None
+
+
+@rule("Clip")
+def join_clips(b: Rewriter, node: Node) -> Value | None:
+    first = b.absorb(node.x, "Relu", "Clip")
+    if not first or node.x.dtype != "float32":
+        return None
+    low, high = max(first.attrs.get("low", 0.0), node.low), min(first.attrs.get("high", np.inf), node.high)
+    return b.clip(first.x, low, high) if low <= high else None
 
 
 @rule("Pow")

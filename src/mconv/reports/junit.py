@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lxml import etree
 
 from mconv import files, text
+from mconv.results import Check
 
 # A check that cannot decide fails a CI job by its exit code, so it must not show as skipped.
 _ELEMENTS = {"different": "failure", "undecided": "error", "error": "error"}
@@ -17,7 +18,7 @@ _ELEMENTS = {"different": "failure", "undecided": "error", "error": "error"}
 
 @dataclass(frozen=True)
 class JunitCase:
-    """`status` is "ok", "different", "undecided" or "error"."""
+    """It passes, unless `status` is "different", "undecided" or "error"."""
 
     name: str
     status: str
@@ -46,3 +47,22 @@ def write_junit(path: Path, suite: str, cases: Sequence[JunitCase]) -> None:
         elif case.message:
             etree.SubElement(element, "system-out").text = "\n".join(lines)
     files.write_whole(path, etree.tostring(root, xml_declaration=True, encoding="UTF-8", pretty_print=True))
+
+
+def cases_of(check: Check, seconds: float) -> list[JunitCase]:
+    """One for each output, or one for a model that gave none."""
+    cases = [
+        JunitCase(
+            output.name,
+            output.verdict,
+            "\n".join(
+                [
+                    str(output),
+                    *[str(check.first_difference)]
+                    * (output.verdict == "different" and check.first_difference is not None),
+                ]
+            ),
+        )
+        for output in check.outputs
+    ] or [JunitCase("model", check.verdict, check.reason)]
+    return [replace(case, seconds=seconds / len(cases)) for case in cases]

@@ -5,12 +5,14 @@ from __future__ import annotations
 import importlib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from mconv.checker.plan import Array, Case, ModelFile
+from mconv.checker.sketches import Sketch, histogram, sketch
 from mconv.results import Port
 
 # These must be set before the runtimes are imported.
@@ -22,14 +24,29 @@ class Refused(Exception):
     pass
 
 
+class InnerTensor(NamedTuple):
+    """`key` is how the `sources` of later tensors refer to it."""
+
+    key: Hashable
+    names: Sequence[str]
+    layer: str
+    kind: str
+    sources: Sequence[Hashable]
+    values: Array
+
+
 class Runner(ABC):
     """`scratch` is a folder for mended copies of the model."""
 
     def __init__(self, model: ModelFile, scratch: Path) -> None:
         self.model = model
 
-    @abstractmethod
-    def ports(self) -> tuple[list[Port], list[Port]]: ...
+    def ports(self) -> tuple[list[Port], list[Port]]:
+        return list(self.model.inputs), [Port(name, None, "float32") for name in self.model.outputs]
+
+    def inner_tensors(self, inputs: Case) -> Iterator[InnerTensor]:
+        """The inputs and all that is computed from them, in an order in which it can be."""
+        yield from ()
 
     @abstractmethod
     def infer(self, inputs: Case) -> Case: ...
@@ -42,15 +59,33 @@ class Runner(ABC):
         results = []
         for sequence in sequences:
             self.reset()
-            states = initial_states if self.model.states else []
+            states = initial_states
             for case in sequence:
-                outputs = self.infer(
-                    [_fit(array, port) for array, port in zip(case + states, self.model.inputs, strict=True)]
-                )
+                outputs = self.infer(self._fitted(case, states))
                 visible = len(outputs) - self.model.states
                 results.append(outputs[:visible])
                 states = outputs[visible:]
         return results
+
+    def trace(self, case: Case, initial_states: Case) -> list[Sketch]:
+        sketches: list[Sketch] = []
+        places: dict[Hashable, int] = {}
+        for key, names, layer, kind, sources, values in self.inner_tensors(self._fitted(case, initial_states)):
+            sketches.append(sketch(names, layer, kind, [places[other] for other in sources if other in places], values))
+            places[key] = len(sketches) - 1
+        return sketches
+
+    def histograms(self, cases: Sequence[Case], initial_states: Case) -> list[Array]:
+        """Of each output, over all cases."""
+        totals = [histogram(np.zeros(0)) for _ in self.model.outputs]
+        for case in cases:
+            for total, values in zip(totals, self.infer(self._fitted(case, initial_states))):
+                total += histogram(values)
+        return totals
+
+    def _fitted(self, case: Case, states: Case) -> Case:
+        arrays = case + states if self.model.states else case
+        return [_fit(array, port) for array, port in zip(arrays, self.model.inputs, strict=True)]
 
 
 def _fit(array: Array, port: Port) -> Array:
@@ -66,5 +101,5 @@ def _fit(array: Array, port: Port) -> Array:
 
 
 def open_runner(model: ModelFile, scratch: Path) -> Runner:
-    module = {"ir": "openvino_runner", "ncnn": "ncnn_runner", "onnx": "onnx_runner"}[model.format]
-    return importlib.import_module(f"{__name__}.{module}").load(model, scratch)
+    module = "openvino" if model.format == "ir" else model.format
+    return importlib.import_module(f"{__name__}.{module}_runner").load(model, scratch)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import ncnn
 from mconv import text
 from mconv.checker.plan import Case, ModelFile
-from mconv.checker.runners import Refused, Runner
+from mconv.checker.runners import InnerTensor, Refused, Runner
 from mconv.checker.runners.ncnn_custom import register_custom_layers
 from mconv.results import Port
 
@@ -47,14 +49,38 @@ class NcnnRunner(Runner):
         inputs, outputs = ([Port(str(name), None, "float32") for name in side] for side in names)
         return inputs, outputs
 
-    def infer(self, inputs: Case) -> Case:
-        key = int if self.is_binary else str
-        extractor = self.net.create_extractor()
-        # Light mode frees a blob after its use, and a cut may ask for it afterwards.
-        extractor.set_light_mode(not self.model.is_cut)
+    def _fed_extractor(self, inputs: Case, is_light: bool) -> Any:
+        key, extractor = int if self.is_binary else str, self.net.create_extractor()
+        extractor.set_light_mode(is_light)
         for port, array in zip(self.model.inputs, inputs):
             if array.size and extractor.input(key(port.name), ncnn.Mat(array).clone()):  # an empty cache stays unset
                 raise Refused(f'it has no blob "{port.name}"')
+        return extractor
+
+    def inner_tensors(self, inputs: Case) -> Iterator[InnerTensor]:
+        extractor, layers = self._fed_extractor(inputs, is_light=False), self.net.layers()
+        names = [str(at) if self.is_binary else blob.name for at, blob in enumerate(self.net.blobs())]
+        fed = {port.name: array for port, array in zip(self.model.inputs, inputs)}
+        wanted, needed = set(self.model.outputs), []
+        for number, layer in reversed(list(enumerate(layers))):
+            if any(names[top] in wanted and names[top] not in fed for top in layer.tops):
+                needed.append((number, layer))
+                wanted.update(names[bottom] for bottom in layer.bottoms)
+        yield from (InnerTensor(name, [name], name, "Input", [], array) for name, array in fed.items())
+        varying = set(fed)
+        for number, layer in reversed(needed):
+            sources = [names[bottom] for bottom in layer.bottoms]
+            for top in layer.tops if not varying.isdisjoint(sources) else ():
+                code, mat = extractor.extract(top)
+                if not code and not mat.empty():
+                    varying.add(names[top])
+                    yield InnerTensor(
+                        names[top], [names[top]], layer.name or f"layer{number}", layer.type, sources, np.array(mat)
+                    )
+
+    def infer(self, inputs: Case) -> Case:
+        # Light mode frees a blob after its use, and a cut may ask for it afterwards.
+        key, extractor = int if self.is_binary else str, self._fed_extractor(inputs, not self.model.is_cut)
         outputs = []
         for name in self.model.outputs:
             code, mat = extractor.extract(key(name))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 import onnxruntime
 
 from mconv.checker.plan import Case, ModelFile
-from mconv.checker.runners import Runner
+from mconv.checker.runners import InnerTensor, Runner
 from mconv.results import Port
 
 _PROVIDERS = ["CPUExecutionProvider"]
@@ -38,10 +39,12 @@ class OnnxRunner(Runner):
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         self.options = options
         self.session = (
-            self._open_edited() if model.is_cut else onnxruntime.InferenceSession(model.path, options, _PROVIDERS)
+            self._open(self._edited())
+            if model.is_cut
+            else onnxruntime.InferenceSession(model.path, options, _PROVIDERS)
         )
 
-    def _open_edited(self) -> Any:
+    def _edited(self) -> Any:
         """The model between the tensors that the plan names, and for inputs of any size."""
         import onnx
 
@@ -66,6 +69,9 @@ class OnnxRunner(Runner):
             )
         )
         proto.ir_version = max(proto.ir_version, 4)  # from here on, weights need not be listed as inputs
+        return proto
+
+    def _open(self, proto: Any) -> Any:
         self.options.add_session_config_entry(
             "session.model_external_initializers_file_folder_path", str(self.model.path.parent)
         )
@@ -73,6 +79,20 @@ class OnnxRunner(Runner):
 
     def ports(self) -> tuple[list[Port], list[Port]]:
         return [*map(_port, self.session.get_inputs())], [*map(_port, self.session.get_outputs())]
+
+    def inner_tensors(self, inputs: Case) -> Iterator[InnerTensor]:
+        proto, fed = self._edited(), {port.name: array for port, array in zip(self.model.inputs, inputs)}
+        makers: dict[str, Any] = {}
+        for node in proto.graph.node:
+            if any(name in fed or name in makers for name in _names_used(node)):
+                makers |= {name: node for name in node.output if name}
+        del proto.graph.output[:]
+        for name in makers:
+            proto.graph.output.add(name=name)
+        yield from (InnerTensor(name, [name], name, "Input", [], array) for name, array in fed.items())
+        for (name, node), values in zip(makers.items(), self._open(proto).run(list(makers), fed)):
+            if isinstance(values, np.ndarray):
+                yield InnerTensor(name, [name], node.name or name, node.op_type, _names_used(node), values)
 
     def infer(self, inputs: Case) -> Case:
         declared = {node.name: node.shape for node in self.session.get_inputs()}
@@ -82,7 +102,7 @@ class OnnxRunner(Runner):
             for pair in zip(declared.get(port.name, ()), array.shape)
         ]
         if self.model.may_resize and any(isinstance(size, int) and size != actual for size, actual in pairs):
-            self.session = self._open_edited()
+            self.session = self._open(self._edited())
         return self.session.run(
             list(self.model.outputs), {port.name: array for port, array in zip(self.model.inputs, inputs)}
         )

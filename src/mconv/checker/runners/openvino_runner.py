@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 import openvino
 from mconv import text
 from mconv.checker.plan import Case, ModelFile
-from mconv.checker.runners import Refused, Runner
+from mconv.checker.runners import InnerTensor, Refused, Runner
 from mconv.results import Port
 
 _EXACT = {
@@ -77,6 +78,28 @@ class OpenVinoRunner(Runner):
     def reset(self) -> None:
         if self.request is not None:
             self.request.reset_state()
+
+    def inner_tensors(self, inputs: Case) -> Iterator[InnerTensor]:
+        def key(port: Any) -> tuple[int, int]:
+            return port.get_node().get_instance_id(), port.get_index()
+
+        varying = {key(port): port for port in self.net.inputs}
+        for layer in self.net.get_ordered_ops():
+            is_fetched = layer.get_type_name() not in ("Result", "Assign")
+            if is_fetched and any(key(port) in varying for port in layer.input_values()):
+                varying |= {key(port): port for port in layer.outputs()}
+        described = []
+        for port in varying.values():
+            layer = port.get_node()
+            label = layer.friendly_name + (f".{port.get_index()}" if len(layer.outputs()) > 1 else "")
+            sources = [*map(key, layer.input_values())]
+            described.append(
+                (key(port), [*sorted(port.get_names()), label], layer.friendly_name, layer.get_type_name(), sources)
+            )
+        results = [openvino.op.Result(port) for port in varying.values()]
+        self.net, self.request = openvino.Model(results, self.net.get_sinks(), self.net.get_parameters()), None
+        for description, values in zip(described, self.infer(inputs)):
+            yield InnerTensor(*description, values)
 
     def infer(self, inputs: Case) -> Case:
         shapes = [openvino.PartialShape(list(array.shape)) for array in inputs]

@@ -9,9 +9,9 @@ from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.writer import Writer, writes
 from mconv.errors import Unsupported
 from mconv.ir.builder import Builder
+from mconv.ir.elements import is_float
 from mconv.ir.graph import Node, Value
 from mconv.ir.ops.native import Kept
-from mconv.ir.tensors import is_float
 
 # Layers that may fuse or vanish, or that may be in a form which ncnn no longer loads.
 _REWRITTEN = (

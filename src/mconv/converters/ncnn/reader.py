@@ -12,7 +12,7 @@ from mconv.converters.ncnn.native import keep_as_is
 from mconv.converters.ncnn.param import KNOWN_TYPES, Layer, Net, read_net
 from mconv.converters.ncnn.ranks import infer_ranks
 from mconv.converters.obstacles import Obstacles
-from mconv.converters.source import Source, input_shape, require_inputs
+from mconv.converters.source import Source, input_shape, port, require_inputs
 from mconv.converters.target import registrar
 from mconv.errors import ModelError, Unsupported, UsageError
 from mconv.ir import dims
@@ -48,12 +48,14 @@ _TAKE_INT32 = ("Embed", "Dequantize", "Requantize")
 
 
 class NcnnSource(Source):
+    format = "ncnn"
     is_one_sample = True
 
     def __init__(self, path: Path, weights_path: Path, selection: Selection, weightless: bool = False) -> None:
         super().__init__(path, weights_path, selection)
         self.net = read_net(path)
         self.notes = list(self.net.notes)
+        self.values: dict[str, Value] = {}
         self.producers = {blob: layer for layer in reversed(self.net.layers) for blob in layer.outputs}
         for name in (*selection.inputs, *selection.outputs):
             require_name(name, self.producers, "blob")
@@ -114,6 +116,13 @@ class NcnnSource(Source):
 
     def origins(self) -> list[Origin]:
         return [layer.origin for layer in self.net.layers]
+
+    def layer_outputs(self) -> list[list[Port]]:
+        def described(blob: str) -> Port:
+            value = self.values.get(blob)
+            return port(blob, value.shape[1:], value.dtype) if value else Port(blob, None, "float32")
+
+        return [[*map(described, layer.outputs)] for layer in self.net.layers]
 
     def weight_count(self) -> int:
         return sum(math.prod(weight.shape) for layer in self.net.layers for weight in weights.layout(layer) or ())
@@ -180,6 +189,7 @@ class NcnnSource(Source):
         self._make_inputs(graph, sizes, obstacles)
         has_inputs = not obstacles
         b, values = Builder(graph), {value.name: value for value in graph.inputs}
+        self.values = values
         for layer in self.layers:
             if layer.kind == "Input":
                 continue

@@ -20,7 +20,8 @@ from mconv.converters.ncnn.param import KNOWN_TYPES, Layer, Net, format_net, rea
 from mconv.converters.obstacles import Obstacles
 from mconv.errors import UsageError
 from mconv.files import companion
-from mconv.ir.tensors import Array, Computed, Held, Tensor
+from mconv.ir.elements import Array
+from mconv.ir.tensors import Computed, Held, Tensor
 from mconv.schemas.ncnn_weights import Weight
 from mconv.selection import Selection
 
@@ -28,10 +29,11 @@ _SAMPLES = 2048
 _INPUT_SIZE = 0.3  # of pixels between 0 and 1; a larger input does less harm than a smaller one
 _BIAS_SPREAD = 0.05  # more would drown the part of the signal that comes from the input
 _GATED_SPREAD = 3.0  # where Swish and its kin act like ReLU, which passes every size on alike
+_GATE_SPREAD = 0.01  # such a gate opens up to 6, so a signal that grows would grow ever faster
 _NARROW_LOSS = 2.0
 _LOGIT_SPREAD = 0.25  # keeps a softmax or sigmoid from saturating
 _PEAK_OVER_SPREAD = 4.0  # where int8 clips
-_SQUASHING = ("Softmax", "Sigmoid", "TanH", "DetectionOutput")
+_SQUASHING = ("Softmax", "Sigmoid", "HardSigmoid", "TanH", "DetectionOutput")
 _PASSING = (
     "Split",
     "Permute",
@@ -84,7 +86,15 @@ class _Synthesizer:
         self.samples: dict[str, Array] = {}
         self.logits: set[str] = set()
         self.gated: set[str] = set()
+        # What goes into a hard sigmoid that is spelled out: a Clip whose result multiplies something.
+        self.gates: set[str] = set()
+        factors: set[str] = set()
         for layer in reversed(layers):
+            is_factor = not factors.isdisjoint(layer.outputs)
+            if layer.kind == "BinaryOp" and (is_factor or layer.params.get("operation") == 2):
+                factors.update(layer.inputs)
+            if (layer.kind == "Clip" and is_factor) or (layer.kind == "BinaryOp" and self.gates & {*layer.outputs}):
+                self.gates.update(layer.inputs)
             if layer.kind in _GATED or (
                 layer.kind in ("Split", "BinaryOp", "BatchNorm", "Scale") and not self.gated.isdisjoint(layer.outputs)
             ):
@@ -101,6 +111,7 @@ class _Synthesizer:
         is_logit = not self.logits.isdisjoint(layer.outputs) or fused == "Sigmoid"
         is_gated = not self.gated.isdisjoint(layer.outputs) or fused in _GATED
         spread, size = _LOGIT_SPREAD if is_logit else _GATED_SPREAD if is_gated else 1.0, _size(inputs[0])
+        spread = spread if self.gates.isdisjoint(layer.outputs) else _GATE_SPREAD
         output = self._output(layer, arrays, inputs, spread) if layer.params else inputs[0]
         self.samples.update(dict.fromkeys(layer.outputs, output))
         by_name = {weight.name: weight for weight in arrays}

@@ -16,7 +16,8 @@ import numpy as np
 
 from mconv.converters.ncnn.param import KNOWN_TYPES, Layer, Net
 from mconv.errors import ModelError
-from mconv.ir.tensors import Computed, Stored, Tensor, byte_count
+from mconv.ir.elements import byte_count
+from mconv.ir.tensors import Computed, Mapped, Stored, Tensor
 from mconv.schemas.ncnn_weights import Weight
 
 _TAGS = {"float32": 0, "float16": 0x01306B47, "bfloat16": 0x01348B83, "int8": 0x000D4B38}
@@ -99,7 +100,7 @@ def _locate(file: BinaryIO, path: Path, offset: int, weight: Weight) -> tuple[Te
         table = Stored(path, offset, (_TABLE_ENTRIES,), "float32")
         offset += table.nbytes
         indices = Stored(path, offset, weight.shape, "uint8")
-        tensor = Computed(weight.shape, "float32", lambda: table.array()[indices.array()])
+        tensor = Mapped(weight.shape, "float32", [indices], lambda codes: table.array()[codes])
     return tensor, offset + -(-byte_count(math.prod(weight.shape), dtype or "uint8") // 4) * 4
 
 

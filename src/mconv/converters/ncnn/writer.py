@@ -29,6 +29,7 @@ from mconv.ir.ops.indexing import table_sizes
 from mconv.ir.tensors import Computed, Tensor
 
 _MOST_SAMPLES = 64
+_NO_16_BIT_FEATURES = 7  # as a feature mask: fp16 arithmetic, fp16 storage and bf16 are off
 # In older releases, the other element-wise layers see only the first slice of a blob with four axes.
 _KNOW_VOLUMES = ("UnaryOp", "BinaryOp", "ReLU", "Clip", "Sigmoid", "TanH", "Swish")
 # What came after this release is named in the report.
@@ -130,10 +131,13 @@ class Writer(Target):
         return [path, companion(path)]
 
     def write(self, node: Node) -> None:
-        self._stem = node.origins[-1].name if node.origins else node.op
+        self._stem, first = node.name, len(self.drafts)
         if node.op != "PadDetections" and not self.final.keys().isdisjoint(node.operands()):
             raise Unsupported("it works on detections, of which there may be none, and ncnn has no empty tensors")
         super().write(node)
+        if self.graph.arithmetic != "int8" and self.graph.keeps_float(node):
+            for draft in self.drafts[first:] or self.drafts[-1:]:  # an activation may have joined the latest layer
+                draft.params["_feature_mask"] = draft.params.get("_feature_mask", 0) | _NO_16_BIT_FEATURES
 
     # Layers
 

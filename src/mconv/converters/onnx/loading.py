@@ -12,7 +12,8 @@ from onnx import ModelProto, TensorProto, numpy_helper
 
 from mconv.converters.onnx.payloads import ELEMENT_TYPES, field_header
 from mconv.errors import ModelError, Unsupported
-from mconv.ir.tensors import Held, Stored, Tensor, decode
+from mconv.ir.elements import decode
+from mconv.ir.tensors import Held, Stored, Tensor
 
 DTYPES: dict[int, str] = {number: name for name, number in ELEMENT_TYPES.items()}
 _SMALL_MESSAGE = 4096  # bytes; up to here a message is simply parsed

@@ -19,8 +19,8 @@ from mconv.converters.source import require_inputs
 from mconv.converters.target import registrar
 from mconv.errors import Unsupported
 from mconv.ir.builder import Builder
+from mconv.ir.elements import computed_as
 from mconv.ir.graph import Graph, Value
-from mconv.ir.tensors import computed_as
 
 # A handler is called with the builder, the op and its inputs, of which an omitted one is None.
 READERS: dict[str, Callable[..., Any]] = {}

@@ -14,11 +14,11 @@ from mconv.converters.obstacles import Obstacles
 from mconv.converters.onnx.loading import DTYPES, data_file, dtype_of, load_model
 from mconv.converters.onnx.lowering import Op, Reader, opsets_of, used_names
 from mconv.converters.onnx.writer import DOC_STRING
-from mconv.converters.source import Source, axis_names, input_shape
+from mconv.converters.source import Source, axis_names, input_shape, port
 from mconv.errors import ModelError, NeedsShape, Unsupported, UsageError
 from mconv.ir.dims import Dim
+from mconv.ir.elements import bits, computed_as
 from mconv.ir.graph import Graph, Origin, Output, Value, coarsest
-from mconv.ir.tensors import bits, computed_as
 from mconv.results import Port
 from mconv.selection import Selection, StatedShape, require_name
 
@@ -40,6 +40,8 @@ def _shape(info: ValueInfoProto) -> StatedShape | None:
 
 
 class OnnxSource(Source):
+    format = "onnx"
+
     def __init__(self, path: Path, selection: Selection) -> None:
         super().__init__(path, path, selection)
         if selection.weights:
@@ -47,6 +49,7 @@ class OnnxSource(Source):
                 "an ONNX file names its weights itself", "leave out --weights, and put the data file beside the model"
             )
         self.model = load_model(path)
+        self.values: Mapping[str, object] = {}
         graph, self.opsets = self.model.graph, opsets_of(self.model)
         if not OLDEST_OPSET <= self.opsets.get("", OLDEST_OPSET) <= defs.onnx_opset_version():
             hint = (
@@ -130,12 +133,19 @@ class OnnxSource(Source):
     def weight_count(self) -> int:
         return sum(math.prod(proto.dims) for proto in self._tensors())
 
-    def stated_ports(self) -> tuple[list[Port], list[Port]]:
-        def described(name: str) -> Port:
-            info = self.infos.get(name, ValueInfoProto())
-            return Port(name, _shape(info), DTYPES.get(info.type.tensor_type.elem_type, "?"))
+    def _stated_port(self, name: str) -> Port:
+        info = self.infos.get(name, ValueInfoProto())
+        return Port(name, _shape(info), DTYPES.get(info.type.tensor_type.elem_type, "?"))
 
-        return [*map(described, self.input_names)], [*map(described, self.output_names)]
+    def stated_ports(self) -> tuple[list[Port], list[Port]]:
+        return [*map(self._stated_port, self.input_names)], [*map(self._stated_port, self.output_names)]
+
+    def layer_outputs(self) -> list[list[Port]]:
+        def described(name: str) -> Port:
+            value = self.values.get(name)
+            return port(name, value.shape, value.dtype) if isinstance(value, Value) else self._stated_port(name)
+
+        return [[described(name) for name in node.output if name] for node in self.model.graph.node]
 
     def _make_input(self, index: int, name: str, sizes: Mapping[str, Dim]) -> Value:
         info = self.infos.get(name, ValueInfoProto())
@@ -155,6 +165,7 @@ class OnnxSource(Source):
         )
         graph, obstacles = Graph(metadata=metadata), Obstacles()
         b = Reader(graph, self.model, self.path)
+        self.values = b.visible
         for index, name in enumerate(self.input_names):
             b.origins = (Origin("input", name, "Input"),)
             with obstacles.at(f'input "{name}"'):

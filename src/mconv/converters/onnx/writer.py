@@ -16,8 +16,9 @@ from mconv.converters.sizes import SizeComputingTarget
 from mconv.converters.source import port
 from mconv.converters.target import Names, Rewritten, registrar
 from mconv.errors import Unsupported
+from mconv.ir.elements import bits
 from mconv.ir.graph import Graph, Node, Value
-from mconv.ir.tensors import Held, Tensor, bits
+from mconv.ir.tensors import Held, Tensor
 
 DEFAULT_OPSET = 17
 DOC_STRING = "doc_string"  # its key among the metadata
@@ -86,7 +87,7 @@ class Writer(SizeComputingTarget[str]):
     # Tensors
 
     def write(self, node: Node) -> None:
-        self._stem = _legal(node.origins[-1].name) if node.origins else node.op
+        self._stem = _legal(node.name)
         super().write(node)
 
     def constant(self, value: Value) -> str:

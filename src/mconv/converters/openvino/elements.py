@@ -10,8 +10,9 @@ import numpy as np
 from mconv.converters.openvino.xml import Layer
 from mconv.errors import Unsupported
 from mconv.ir.builder import Builder
+from mconv.ir.elements import Array, bits, computed_as
 from mconv.ir.graph import Value
-from mconv.ir.tensors import Array, Computed, Stored, bits, computed_as
+from mconv.ir.tensors import Computed, Stored
 
 STORED_TYPES = {
     "f32": "float32", "f16": "float16", "bf16": "bfloat16", "f64": "float64", "boolean": "bool", "i4": "int4",

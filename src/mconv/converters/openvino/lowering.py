@@ -12,8 +12,8 @@ from mconv.converters.source import require_inputs
 from mconv.errors import Unsupported
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim
+from mconv.ir.elements import bits, numpy_type
 from mconv.ir.graph import Graph, Value
-from mconv.ir.tensors import bits, numpy_type
 
 _Handler = TypeVar("_Handler", bound=Callable[..., Any])
 NEWEST_OPSET = 17

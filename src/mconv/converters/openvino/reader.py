@@ -14,11 +14,12 @@ from mconv.converters.openvino import elements
 from mconv.converters.openvino.lowering import Reader, entry_of
 from mconv.converters.openvino.xml import Layer, OutPort, read_document, split_names
 from mconv.converters.source import Source, axis_names
+from mconv.converters.source import port as port_of
 from mconv.errors import ModelError, NeedsShape, Obstacle, Unsupported
 from mconv.ir import dims
 from mconv.ir.dims import Dim
+from mconv.ir.elements import computed_as
 from mconv.ir.graph import Graph, Origin, Output, Value
-from mconv.ir.tensors import computed_as
 from mconv.results import Port
 from mconv.selection import Selection, StatedShape, require_name
 
@@ -27,9 +28,12 @@ _V10_OUTPUTS = {"uint8": "float32", "bool": "float32", "int64": "int32"}
 
 
 class IrSource(Source):
+    format = "ir"
+
     def __init__(self, path: Path, weights: Path, selection: Selection, weightless: bool = False) -> None:
         super().__init__(path, weights, selection)
         document = read_document(path)
+        self.values: dict[OutPort, Value] = {}
         self.body, self.version, self.notes, self.damage = (
             document.body,
             document.version,
@@ -156,11 +160,16 @@ class IrSource(Source):
         return sum(math.prod(map(int, re.findall(r"\d+", layer.attrs.get("shape", "")))) for layer in self.constants)
 
     def stated_ports(self) -> tuple[list[Port], list[Port]]:
-        def described(name: str, port: OutPort) -> Port:
-            shape: StatedShape = tuple(int(dim) if dim.isdigit() else "?" for dim in port.dims)
-            return Port(name, shape, elements.port_type(port.precision) or port.precision.lower())
+        return [_stated_port(*pair) for pair in self.inputs], [_stated_port(*pair) for pair in self.outputs]
 
-        return [described(*pair) for pair in self.inputs], [described(*pair) for pair in self.outputs]
+    def layer_outputs(self) -> list[list[Port]]:
+        def described(port: OutPort) -> Port:
+            name, value = self._port_name(port), self.values.get(port)
+            return (
+                port_of(name, value.shape, value.dtype) if value and value.const is None else _stated_port(name, port)
+            )
+
+        return [[*map(described, layer.outputs)] for layer in self.body.layers]
 
     def screen(self, target: str) -> list[Obstacle] | None:
         if self.damage:
@@ -202,7 +211,8 @@ class IrSource(Source):
 
     def lower(self, sizes: Mapping[str, Dim]) -> tuple[Graph, Obstacles]:
         graph, obstacles = Graph(), Obstacles()
-        b, values = Reader(graph, self.weights, sizes), {}
+        b, self.values = Reader(graph, self.weights, sizes), {}
+        values = self.values
         for index, (name, port) in enumerate(self.inputs):
             b.origins = (port.layer.origin,)
             with obstacles.at(port.layer.origin):
@@ -232,6 +242,11 @@ class IrSource(Source):
             return _V10_OUTPUTS.get(value.dtype, value.dtype)
         stated = elements.port_type(port.precision)
         return stated if stated and stated != "bfloat16" and computed_as(stated) == value.dtype else value.dtype
+
+
+def _stated_port(name: str, port: OutPort) -> Port:
+    shape: StatedShape = tuple(int(dim) if dim.isdigit() else "?" for dim in port.dims)
+    return Port(name, shape, elements.port_type(port.precision) or port.precision.lower())
 
 
 def _ncnn_gap(layer: Layer) -> str:

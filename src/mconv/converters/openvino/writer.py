@@ -79,7 +79,7 @@ class Writer(SizeComputingTarget[DraftPort]):
         return [path, companion(path)]
 
     def write(self, node: Node) -> None:
-        self._stem = _legal(node.origins[-1].name) if node.origins else node.op
+        self._stem = _legal(node.name)
         super().write(node)
         for value in node.outputs:
             held = self.scope.tensors.get(value)

@@ -11,9 +11,9 @@ import numpy as np
 
 from mconv.errors import Unsupported
 from mconv.ir import dims
+from mconv.ir.elements import Array, is_float
 from mconv.ir.graph import Node, Value
 from mconv.ir.ops.registry import OPS, Op, Type, defines, expands, like_input
-from mconv.ir.tensors import Array, is_float
 
 if TYPE_CHECKING:
     from mconv.ir.builder import Builder
@@ -57,10 +57,15 @@ def _ignoring_node(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda node, *operands: function(*operands)
 
 
-OPS.update({name: Op(like_input, _ignoring_node(function)) for name, function in UNARY.items()})
-OPS.update({name: Op(infer_binary, _ignoring_node(function)) for name, function in (BINARY | COMPARISONS).items()})
+OPS.update({name: Op(like_input, _ignoring_node(function), is_pointwise=True) for name, function in UNARY.items()})
+OPS.update(
+    {
+        name: Op(infer_binary, _ignoring_node(function), is_pointwise=True)
+        for name, function in (BINARY | COMPARISONS).items()
+    }
+)
 defines("LeakyRelu", "Elu", "Selu", "Celu", "HardSigmoid", "HardSwish", "Gelu", "Mish", "Swish", "Softplus")(like_input)
-defines("Clip", evaluate=lambda node, x: np.clip(x, node.low, node.high))(like_input)
+OPS["Clip"] = Op(like_input, lambda node, x: np.clip(x, node.low, node.high), is_pointwise=True)
 
 
 @defines("IsNaN", "IsInf")

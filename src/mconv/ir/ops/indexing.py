@@ -8,9 +8,9 @@ import numpy as np
 
 from mconv.errors import Unsupported
 from mconv.ir import dims
+from mconv.ir.elements import Array
 from mconv.ir.graph import Graph, Node, Value, static
 from mconv.ir.ops.registry import Type, defines, expands, like_input, with_axis
-from mconv.ir.tensors import Array
 
 if TYPE_CHECKING:
     from mconv.ir.builder import Builder

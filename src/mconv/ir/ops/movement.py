@@ -10,9 +10,9 @@ import numpy as np
 from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.dims import Dim
+from mconv.ir.elements import Array
 from mconv.ir.graph import Node, Value, static
 from mconv.ir.ops.registry import Type, defines, expands, with_axis
-from mconv.ir.tensors import Array
 
 if TYPE_CHECKING:
     from mconv.ir.builder import Builder

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from mconv.ir.elements import Array
 from mconv.ir.graph import Node, Value
 from mconv.ir.ops.registry import Type, defines, expands
-from mconv.ir.tensors import Array
 
 if TYPE_CHECKING:
     from mconv.ir.builder import Builder
 
 
 def _dequantize(node: Node, codes: Array, scale: Array, zero: Array) -> Array:
-    shape = (-1,) + (1,) * (codes.ndim - node.axis - 1) if scale.ndim else ()
-    return (codes.astype("float32") - zero.reshape(shape)) * scale.reshape(shape)
+    """Folding has shaped the scale and the zero point to broadcast."""
+    return (codes.astype("float32") - zero) * scale
 
 
 @defines("QuantizeLinear")

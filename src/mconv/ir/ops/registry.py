@@ -29,6 +29,8 @@ class Op:
     moves: bool = False
     # The same computation in simpler ops, for a writer that lacks this one.
     expand: Expand | None = None
+    # `evaluate` may be given any part of the inputs, and then gives that part of the result.
+    is_pointwise: bool = False
 
 
 OPS: dict[str, Op] = {}

@@ -14,9 +14,9 @@ from mconv.converters.target import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.builder import Builder
+from mconv.ir.elements import is_float
 from mconv.ir.graph import Node, Value
 from mconv.ir.idioms import shrink
-from mconv.ir.tensors import is_float
 from mconv.schemas.ncnn_layers import FLOAT_MAX
 
 # Layers that are one op, with the names that their params and its attributes share.

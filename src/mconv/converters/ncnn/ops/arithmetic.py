@@ -17,9 +17,9 @@ from mconv.converters.target import Rewritten
 from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import dims
 from mconv.ir.builder import Builder
+from mconv.ir.elements import bits, is_float
 from mconv.ir.graph import Node, Value
 from mconv.ir.ops.normalization import affine
-from mconv.ir.tensors import bits, is_float
 from mconv.schemas.ncnn_layers import FLOAT_MAX, UNSET
 
 # In the order of their numbers. Lower case marks what is no single op.

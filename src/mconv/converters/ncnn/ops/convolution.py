@@ -140,6 +140,8 @@ def write_convolution(w: Writer, node: Node) -> Rewritten:
     blobs, weights = [w.blob(x, x.shape[1:])], {}
     if are_constants([filters, bias]) or count == 3:
         weights = constants(weight=filters if is_plain else _swap_channels(w.b, filters, node.group), bias=bias)
+        weights |= int8.written_weights(node)
+        params["int8"] = int("int8" in node.attrs)
     else:
         blobs += [w.blob(value, value.shape) for value in (filters, bias) if value]
         params["dynamic_weight"] = 1

@@ -10,10 +10,11 @@ from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
 from mconv.errors import Unsupported
 from mconv.ir.builder import Builder
-from mconv.ir.graph import Value
+from mconv.ir.elements import Array
+from mconv.ir.graph import Node, Value
 from mconv.ir.ops.elementwise import round_half_away
 from mconv.ir.ops.normalization import affine
-from mconv.ir.tensors import Array, Computed
+from mconv.ir.tensors import Computed, Held, Tensor
 
 _LARGEST_CODE = 127
 
@@ -122,3 +123,11 @@ def read_cast(b: Builder, layer: Layer, x: Value) -> Value:
         f"it casts {x.dtype} data from type {layer.type_from} to type {layer.type_to}, "
         "which ncnn's CPUs do in different ways"
     )
+
+
+def written_weights(node: Node) -> dict[str, Tensor]:
+    """What takes the place of a layer's float weights, if it is to be int8."""
+    if (rounding := node.attrs.get("int8")) is None:
+        return {}
+    scales = {"weight_scales": 1 / rounding.steps, "input_scale": [1 / rounding.input_step]}
+    return {"weight": rounding.codes} | {name: Held(np.array(values, "float32")) for name, values in scales.items()}

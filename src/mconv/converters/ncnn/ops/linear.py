@@ -47,7 +47,8 @@ def write_linear(w: Writer, node: Node) -> Rewritten:
     if not are_constants([weights, bias]):
         return w.expand(node)
     (outputs, inputs), count = weights.shape, dims.product(x.shape[:-1])
-    if count != 1:
+    rounded = int8.written_weights(node)
+    if count != 1 and not rounded:
         params = {
             "trans_b": 1,
             "constant_b": 1,
@@ -59,9 +60,11 @@ def write_linear(w: Writer, node: Node) -> Rewritten:
         return w.finish(
             node, "Gemm", [w.blob(x, (count, x.shape[-1]))], (count, outputs), constants(b=weights, c=bias), **params
         )
-    blob = w.blob(x) if len(w.blob(x).shape) != 2 else w.blob(x, (x.shape[-1],))
+    rows = () if count == 1 else (count,)
+    blob = w.blob(x) if len(w.blob(x).shape) != 2 and not rows else w.blob(x, (*rows, x.shape[-1]))
     params = {"num_output": outputs, "has_bias": int(bias is not None), "weight_count": outputs * inputs}
-    w.finish(node, "InnerProduct", [blob], (outputs,), constants(weight=weights, bias=bias), **params)
+    arrays = constants(weight=weights, bias=bias) | rounded
+    w.finish(node, "InnerProduct", [blob], (*rows, outputs), arrays, **params, int8=int(bool(rounded)))
     w.activatable[node.y] = w.drafts[-1]
     return None
 

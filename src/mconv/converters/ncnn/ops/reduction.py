@@ -11,8 +11,8 @@ from mconv.converters.target import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.builder import Builder
+from mconv.ir.elements import is_float
 from mconv.ir.graph import Node, Value
-from mconv.ir.tensors import is_float
 
 # In the order of their numbers. LogSumExp overflows in ncnn, so it is read but not written.
 _KINDS = ("Sum", "L1", "SumSquare", "Mean", "Max", "Min", "Prod", "L1", "L2", "LogSum", "LogSumExp")

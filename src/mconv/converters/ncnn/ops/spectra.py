@@ -8,8 +8,8 @@ from mconv.converters.ncnn.ops.common import choose, require_rank
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
 from mconv.ir.builder import Builder
+from mconv.ir.elements import Array
 from mconv.ir.graph import Value, static
-from mconv.ir.tensors import Array
 
 
 def _window(layer: Layer) -> tuple[Array, float]:

@@ -9,12 +9,12 @@ from mconv.converters.onnx.writer import Writer, writes
 from mconv.converters.target import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import dims, fourier, idioms
+from mconv.ir.elements import is_float
 from mconv.ir.graph import Node, Value, static, static_shape
 from mconv.ir.idioms import unless_whole
 from mconv.ir.ops.linear import matmul
 from mconv.ir.ops.normalization import affine
 from mconv.ir.ops.recurrent import USUAL_ACTIVATIONS, recurrent
-from mconv.ir.tensors import is_float
 
 
 @writes("Softmax", "LogSoftmax", "MatMul")

@@ -7,10 +7,10 @@ from mconv.converters.onnx.lowering import Op, Reader, listed, reads
 from mconv.converters.onnx.writer import Writer, writes
 from mconv.converters.target import Rewritten
 from mconv.ir import dims, idioms
+from mconv.ir.elements import computed_as
 from mconv.ir.graph import Node, Value
 from mconv.ir.ops.indexing import compress, from_the_start, gather_or_zero, one_hot
 from mconv.ir.ops.movement import python_slice
-from mconv.ir.tensors import computed_as
 
 _END = 2**63 - 1
 

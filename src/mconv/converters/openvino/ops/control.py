@@ -15,10 +15,10 @@ from mconv.converters.openvino.writer import Writer, writes
 from mconv.converters.openvino.xml import Body, Element, Layer
 from mconv.errors import Unsupported
 from mconv.ir import dims
+from mconv.ir.elements import computed_as
 from mconv.ir.graph import Node, Value
 from mconv.ir.ops.control import loop, make_body, trip_count
 from mconv.ir.ops.registry import with_axis
-from mconv.ir.tensors import computed_as
 
 _UNROLLED = "ncnn: a fixed number of steps, which are written out"
 

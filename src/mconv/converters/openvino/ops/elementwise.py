@@ -14,11 +14,11 @@ from mconv.converters.openvino.xml import Layer
 from mconv.converters.target import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir.builder import Builder
+from mconv.ir.elements import bits, is_float, numpy_type
 from mconv.ir.graph import Node, Value
 from mconv.ir.idioms import integer_unary, overflows, widened, wrapping_cast
 from mconv.ir.ops.elementwise import is_standard_hard_swish, round_half_away
 from mconv.ir.ops.quantization import expand_fake_quantize
-from mconv.ir.tensors import bits, is_float, numpy_type
 from mconv.passes.fuse_weights import per_channel
 
 _SAME_NAME = "Abs Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Floor Log Mish Sigmoid Sign Sin Sinh Sqrt Tan Tanh"

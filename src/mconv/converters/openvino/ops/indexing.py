@@ -10,10 +10,10 @@ from mconv.converters.target import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.builder import Builder
+from mconv.ir.elements import is_float
 from mconv.ir.graph import Node, Value
 from mconv.ir.idioms import reverse_sequences
 from mconv.ir.ops.indexing import from_the_start, gather_or_zero, one_hot
-from mconv.ir.tensors import is_float
 
 _REDUCTIONS = {"none": "none", "copy": "none", "sum": "add", "prod": "mul", "min": "min", "max": "max"}
 _DATA_PLACES = "ncnn cannot write to places that depend on the data"

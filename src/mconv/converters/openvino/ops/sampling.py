@@ -18,10 +18,10 @@ from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import dims
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim
+from mconv.ir.elements import is_float
 from mconv.ir.graph import Node, Value
 from mconv.ir.ops.registry import with_axis
 from mconv.ir.ops.sampling import resize, resized_axes, whole_factor
-from mconv.ir.tensors import is_float
 
 _MODES = {
     "nearest": "nearest",

@@ -9,9 +9,9 @@ from mconv.converters.openvino.xml import Layer
 from mconv.converters.target import Rewritten
 from mconv.ir import dims
 from mconv.ir.builder import Builder
+from mconv.ir.elements import computed_as
 from mconv.ir.graph import Node, Value
 from mconv.ir.idioms import arange, reshape_to, squeeze_ones
-from mconv.ir.tensors import computed_as
 
 
 def index_type(layer: Layer, key: str = "output_type", default: str = "i64") -> str:

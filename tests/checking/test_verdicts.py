@@ -1,15 +1,15 @@
 """The checker's measures, and its verdicts on models that are wrong in one way each."""
 
-import subprocess
-
 import numpy as np
 import pytest
 
 import mconv
+from mconv.checker import Tolerance
 from mconv.checker.compare import compare_detections, compare_tensors
 from openvino import opset13 as ops
 from support.ir_models import const, save
 from support.ncnn_models import one_layer, with_weights, write_graph
+from support.onnx_models import write_model
 from support.runtimes import signed
 
 X = signed((4, 50))
@@ -27,7 +27,7 @@ def test_errors_are_relative_to_the_output(scale):
     ids=["transposed", "short", "NaN", "inf"],
 )
 def test_what_never_matches(got):
-    assert all(compare_tensors(X, got, arithmetic).is_too_large for arithmetic in ("fp32", "int8"))
+    assert all(compare_tensors(X, got, Tolerance(arithmetic)).is_too_large for arithmetic in ("fp32", "int8"))
 
 
 def test_a_mask_value_hides_no_error():
@@ -86,12 +86,11 @@ def test_a_runtime_that_crashes_gives_a_verdict(tmp_path):
     assert mconv.check(good, without_split, input_shapes="1,3,4,5").verdict == "different"
 
 
-def test_a_runtime_that_hangs_decides_nothing(tmp_path, monkeypatch):
-    def hang(command, **options):
-        raise subprocess.TimeoutExpired(command, options["timeout"])
-
-    source = with_weights(tmp_path, one_layer("Sigmoid", 1))
-    monkeypatch.setattr(subprocess, "run", hang)
-    conversion = mconv.convert(source, to="onnx", input_shapes="1,4")
-    assert conversion.status == "undecided"
-    assert "took more than" in conversion.check.reason
+def test_a_runtime_that_hangs_decides_nothing(tmp_path):
+    body = (
+        "e = Identity(x) y = Loop(n, yes, e) <body = b (int64 i, bool c, float[1,4] v) => (bool d, "
+        "float[1,4] w) { d = Identity(c) w = Neg(v) }>"
+    )
+    source = write_model(tmp_path / "endless.onnx", {"x": signed((1, 4))}, body, n=np.int64(2**60), yes=True)
+    check = mconv.check(source, source, timeout=3)
+    assert check.verdict == "undecided" and "took more than 3 s" in check.reason

@@ -1,0 +1,26 @@
+# Converts a model on every push, and fails if the result computes something else.
+# Copy it to .github/workflows/, and set the repository variable MCONV_GIT_URL.
+name: models
+on: [push, pull_request]
+
+jobs:
+  convert:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          lfs: true
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+      - run: pip install "git+$MCONV_GIT_URL"
+        env:
+          MCONV_GIT_URL: ${{ vars.MCONV_GIT_URL }}
+      - run: >
+          mconv convert models/net.onnx build/net.param
+          --input tests/pictures --report build/check.html --junit build/check.xml
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: models
+          path: build

@@ -1,0 +1,191 @@
+"""Finds the first layer at which two models part, from their inner tensors on one input.
+
+Fetching inner tensors stops a runtime from fusing layers, so none of this bears on the verdict.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mconv.checker import inputs
+from mconv.checker.compare import HUGE
+from mconv.checker.plan import Array, Case, Plan
+from mconv.checker.process import started
+from mconv.checker.sketches import Sketch
+from mconv.results import FirstDifference
+
+# An error is a break if it is above what rounding explains, and this many times that of the layer's inputs.
+_BREAKS = {"fp32": (1e-4, 20), "fp16": (4e-3, 5), "int8": (0.15, 4)}
+_ALIKE = 0.8  # the correlation from which two tensors of different names may be meant to be the same
+_FEWEST_VALUES = 4  # fewer may agree by chance
+_MOST_LAYERS_NAMED = 8
+_FLOAT16_LARGEST = 65504
+_MOVERS = ("Split", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "ExpandDims", "Identity", "Noop")
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Positions in the two traces. `error` is the root mean square of the difference over that of the source."""
+
+    source: int
+    target: int
+    error: float
+    is_by_name: bool
+
+
+class Traces:
+    """All inner tensors of both models, and which of them stand for each other."""
+
+    def __init__(self, source: Sequence[Sketch], target: Sequence[Sketch], arithmetic: str) -> None:
+        self.source, self.target = source, target
+        self.noise, self.jump = _BREAKS[arithmetic]
+        self.pairs = dict(sorted(self._pair_up().items()))
+        self.before: list[float] = []  # the largest error that goes into each tensor of the target
+        for tensor in target:
+            errors = (self.pairs[at].error if at in self.pairs else self.before[at] for at in tensor.parents)
+            self.before.append(max(errors, default=0))
+
+    def _pair_up(self) -> dict[int, Pair]:
+        named = {(name, tensor.size): at for at, tensor in enumerate(self.source) for name in tensor.names}
+        groups: dict[int, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+        for side, trace in enumerate((self.source, self.target)):
+            for at, tensor in enumerate(trace):
+                if tensor.size and tensor.parents:
+                    groups[tensor.size][side].append(at)
+        pairs: dict[int, Pair] = {}
+        guesses: dict[int, Pair] = {}
+        for size, (own, other) in groups.items():
+            if not own or not other:
+                continue
+            errors, likeness = _distances([self.source[at] for at in own], [self.target[at] for at in other])
+            for column, at in enumerate(other):
+                namesake = next((named[name, size] for name in self.target[at].names if (name, size) in named), None)
+                nearest = int(errors[:, column].argmin())
+                is_alike = size >= _FEWEST_VALUES and likeness[nearest, column] > _ALIKE
+                # Two converters may well give the same number to different tensors as a name.
+                if namesake in own and not (
+                    is_alike and errors[nearest, column] < self.noise < errors[own.index(namesake), column]
+                ):
+                    pairs[at] = Pair(namesake, at, float(errors[own.index(namesake), column]), True)
+                elif is_alike:
+                    found = Pair(own[nearest], at, float(errors[nearest, column]), False)
+                    (pairs if found.error < self.noise else guesses)[at] = found
+        # Where names were kept, a tensor without a namesake is a step that the other file does not have.
+        computed = [
+            sum(bool(t.parents) and t.kind not in _MOVERS for t in trace) for trace in (self.source, self.target)
+        ]
+        return pairs if 2 * sum(pair.is_by_name for pair in pairs.values()) >= min(computed) else pairs | guesses
+
+    def first_difference(self) -> FirstDifference | None:
+        cleared = self._cleared()
+        breaks = [pair for at, pair in self.pairs.items() if pair.error > max(self.noise, self.jump * self.before[at])]
+        telling = [pair for pair in breaks if pair.target not in cleared] or [
+            pair for pair in breaks if pair.is_by_name
+        ]
+        if telling:
+            return self._describe("break", telling[0])
+        drifting = [pair for pair in self.pairs.values() if pair.error > self.noise and pair.target not in cleared]
+        if drifting:
+            return self._describe("drift", drifting[0])
+        if lost := self._first_without_counterpart(cleared):
+            return self._describe("break", lost)
+        worst = max(self.pairs.values(), key=lambda pair: pair.error, default=None)
+        return self._describe("drift", worst) if worst and worst.error else None
+
+    def _cleared(self) -> set[int]:
+        """The tensors of the target that match, or lead to one that does."""
+        cleared = {
+            at for at, pair in self.pairs.items() if pair.error < self.noise / 5 and np.ptp(self.target[at].sample) > 0
+        }
+        for at in reversed(range(len(self.target))):
+            if at in cleared:
+                cleared.update(self.target[at].parents)
+        return cleared
+
+    def _first_without_counterpart(self, cleared: Collection[int]) -> Pair | None:
+        """Past a gross fault nothing pairs up, so it lies right after the last tensors that do."""
+        matched = {pair.source for pair in self.pairs.values()}
+        for at in range(max(self.pairs, default=0), len(self.target)):
+            tensor = self.target[at]
+            if tensor.parents and at not in cleared and at not in self.pairs and tensor.kind not in _MOVERS:
+                later = [
+                    place
+                    for place in range(max(matched, default=0), len(self.source))
+                    if place not in matched and self.source[place].parents and self.source[place].kind not in _MOVERS
+                ]
+                later.sort(key=lambda place: self.source[place].size != tensor.size)
+                return Pair(later[0], at, math.inf, False) if later else None
+        return None
+
+    def _describe(self, kind: str, pair: Pair) -> FirstDifference:
+        known = {
+            other.source for other in self.pairs.values() if other.target < pair.target and other.source != pair.source
+        }
+        return FirstDifference(
+            "break" if kind == "break" else "drift",
+            _layers_since(self.source, pair.source, known),
+            _layers_since(self.target, pair.target, self.pairs),
+            self.source[pair.source].names[0],
+            self.target[pair.target].names[0],
+            pair.error if math.isfinite(pair.error) else None,
+            self.before[pair.target],
+            "name" if pair.is_by_name else "value" if math.isfinite(pair.error) else "position",
+        )
+
+
+def _distances(source: Sequence[Sketch], target: Sequence[Sketch]) -> tuple[Array, Array]:
+    """Relative error and correlation of each tensor of the source with each of the target."""
+    a, b = (np.stack([_comparable(tensor) for tensor in side]) for side in (source, target))
+    squares, products = [(side**2).sum(axis=1) for side in (a, b)], a @ b.T
+    errors = np.sqrt(np.maximum(squares[0][:, None] + squares[1] - 2 * products, 0) / (squares[0][:, None] + 1e-60))
+    a, b = (side - side.mean(axis=1, keepdims=True) for side in (a, b))
+    return errors, a @ b.T / (np.outer(np.linalg.norm(a, axis=1), np.linalg.norm(b, axis=1)) + 1e-300)
+
+
+def _comparable(tensor: Sketch) -> Array:
+    """The stand-ins for infinity in a mask would drown all else, while a NaN must stand out."""
+    values = tensor.sample.astype("float64")
+    return np.where(np.isnan(values), 10 * tensor.peak + 1, np.where(np.abs(values) < HUGE, values, 0))
+
+
+def _layers_since(trace: Sequence[Sketch], end: int, known: Collection[int]) -> list[str]:
+    """The layers that lead from tensors which were compared to this one, in order."""
+    found, waiting = set(), [end]
+    while waiting:
+        if (at := waiting.pop()) not in found and trace[at].parents:
+            found.add(at)
+            if at == end or trace[at].kind != "Split":
+                waiting += [parent for parent in trace[at].parents if parent not in known]
+    names = [trace[at].layer for at in sorted(found) if at == end or trace[at].kind != "Split"]
+    return list(dict.fromkeys(names))[-_MOST_LAYERS_NAMED:]
+
+
+def trace_both(plan: Plan, case: Case, with_source: bool) -> Traces:
+    assert plan.target
+    states = inputs.initial_states(plan)
+    with started(plan.target, plan.time_limit, "trace", case, states) as target:
+        if not with_source:
+            return Traces([], target(), plan.tolerance.arithmetic)
+        with started(plan.source, plan.time_limit, "trace", inputs.for_source(plan, case), states) as source:
+            return Traces(source(), target(), plan.tolerance.arithmetic)
+
+
+def float16_warnings(trace: Sequence[Sketch]) -> list[str]:
+    beyond = {
+        tensor.layer: tensor.peak
+        for tensor in trace
+        if tensor.peak > _FLOAT16_LARGEST and tensor.parents and tensor.kind not in _MOVERS
+    }
+    if not beyond:
+        return []
+    shown = ", ".join(f'"{layer}" ({peak:.3g})' for layer, peak in list(beyond.items())[:_MOST_LAYERS_NAMED])
+    more = f" and {len(beyond) - _MOST_LAYERS_NAMED} more" * (len(beyond) > _MOST_LAYERS_NAMED)
+    return [
+        f"activations pass fp16's limit of {_FLOAT16_LARGEST} in {shown}{more}, and will overflow on devices that "
+        "compute in fp16; in ncnn, --keep-float LAYER holds a layer to fp32"
+    ]

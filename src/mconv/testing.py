@@ -1,0 +1,23 @@
+"""For test suites."""
+
+from __future__ import annotations
+
+import io
+from typing import Any
+
+from mconv import display
+from mconv.api.checking import check
+from mconv.api.formats import PathLike
+from mconv.results import Check
+
+__all__ = ["assert_equivalent"]
+
+
+def assert_equivalent(first: PathLike, second: PathLike, **options: Any) -> Check:
+    """Fails unless `mconv.check`, whose options it takes, finds the two equivalent. Undecided is a failure."""
+    __tracebackhide__ = True  # pytest then points at the caller
+    result = check(first, second, **options)
+    if result.verdict != "equivalent":
+        display.show_check(result, shown := io.StringIO())
+        raise AssertionError(f"{first} against {second}\n{shown.getvalue()}")
+    return result
