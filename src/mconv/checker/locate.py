@@ -9,6 +9,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from mconv.results import FirstDifference
 # An error is a break if it is above what rounding explains, and this many times that of the layer's inputs.
 _BREAKS = {"fp32": (1e-4, 20), "fp16": (4e-3, 5), "int8": (0.15, 4)}
 _ALIKE = 0.8  # the correlation from which two tensors of different names may be meant to be the same
+_GROSS = 0.1
 _FEWEST_VALUES = 4  # fewer may agree by chance
 _MOST_LAYERS_NAMED = 8
 _FLOAT16_LARGEST = 65504
@@ -87,12 +89,22 @@ class Traces:
         telling = [pair for pair in breaks if pair.target not in cleared] or [
             pair for pair in breaks if pair.is_by_name
         ]
+        lost = self._first_without_counterpart(cleared)
+        # After a gross fault, a later tensor may resemble one of the source by chance.
+        if (
+            lost
+            and telling
+            and not telling[0].is_by_name
+            and telling[0].error > _GROSS
+            and lost.target < telling[0].target
+        ):
+            return self._describe("break", lost)
         if telling:
             return self._describe("break", telling[0])
         drifting = [pair for pair in self.pairs.values() if pair.error > self.noise and pair.target not in cleared]
         if drifting:
             return self._describe("drift", drifting[0])
-        if lost := self._first_without_counterpart(cleared):
+        if lost:
             return self._describe("break", lost)
         worst = max(self.pairs.values(), key=lambda pair: pair.error, default=None)
         return self._describe("drift", worst) if worst and worst.error else None
@@ -109,8 +121,8 @@ class Traces:
 
     def _first_without_counterpart(self, cleared: Collection[int]) -> Pair | None:
         """Past a gross fault nothing pairs up, so it lies right after the last tensors that do."""
-        matched = {pair.source for pair in self.pairs.values()}
-        for at in range(max(self.pairs, default=0), len(self.target)):
+        matched = {pair.source for at, pair in self.pairs.items() if at in cleared}
+        for at in range(max(cleared, default=0), len(self.target)):
             tensor = self.target[at]
             if tensor.parents and at not in cleared and at not in self.pairs and tensor.kind not in _MOVERS:
                 later = [
@@ -122,12 +134,12 @@ class Traces:
                 return Pair(later[0], at, math.inf, False) if later else None
         return None
 
-    def _describe(self, kind: str, pair: Pair) -> FirstDifference:
+    def _describe(self, kind: Literal["break", "drift"], pair: Pair) -> FirstDifference:
         known = {
             other.source for other in self.pairs.values() if other.target < pair.target and other.source != pair.source
         }
         return FirstDifference(
-            "break" if kind == "break" else "drift",
+            kind,
             _layers_since(self.source, pair.source, known),
             _layers_since(self.target, pair.target, self.pairs),
             self.source[pair.source].names[0],
