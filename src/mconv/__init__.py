@@ -7,19 +7,40 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mconv.api.batching import batch
     from mconv.api.checking import check
     from mconv.api.conversion import convert
     from mconv.api.inspection import inspect
+    from mconv.api.pipelines.converting import convert_pipeline
+    from mconv.api.pipelines.describing import export_pipeline, inspect_pipeline
+    from mconv.api.pipelines.fusing import fuse_pipeline
     from mconv.api.synthesis import synth
     from mconv.converters.ncnn.custom import CustomLayer, ncnn_layer
     from mconv.errors import MconvError, ModelError, NotEquivalentError, Obstacle, UsageError
-    from mconv.results import Check, Conversion, FirstDifference, Inspection, LayerSummary, OutputCheck, Port, Ranking
+    from mconv.results import (
+        Batch,
+        BatchItem,
+        Check,
+        Conversion,
+        FirstDifference,
+        GroupSummary,
+        Inspection,
+        LayerSummary,
+        OutputCheck,
+        PipelineInspection,
+        Port,
+        Ranking,
+        StageSummary,
+    )
 
 __all__ = [
+    "Batch",
+    "BatchItem",
     "Check",
     "Conversion",
     "CustomLayer",
     "FirstDifference",
+    "GroupSummary",
     "Inspection",
     "LayerSummary",
     "MconvError",
@@ -27,18 +48,30 @@ __all__ = [
     "NotEquivalentError",
     "Obstacle",
     "OutputCheck",
+    "PipelineInspection",
     "Port",
     "Ranking",
+    "StageSummary",
     "UsageError",
+    "batch",
     "check",
     "convert",
+    "convert_pipeline",
+    "export_pipeline",
+    "fuse_pipeline",
     "inspect",
+    "inspect_pipeline",
     "ncnn_layer",
     "synth",
 ]
 
 
 _HOMES = {
+    "batch": "api.batching",
+    "convert_pipeline": "api.pipelines.converting",
+    "export_pipeline": "api.pipelines.describing",
+    "inspect_pipeline": "api.pipelines.describing",
+    "fuse_pipeline": "api.pipelines.fusing",
     "check": "api.checking",
     "convert": "api.conversion",
     "inspect": "api.inspection",

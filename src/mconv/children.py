@@ -1,12 +1,15 @@
-"""Keeps child processes from outliving a parent that is killed."""
+"""Starts child processes that do not outlive their parent, even if that is killed."""
 
 from __future__ import annotations
 
 import os
 import signal
+import subprocess
 import sys
 import threading
 from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 _SET_PARENT_DEATH_SIGNAL = 1
 
@@ -23,3 +26,10 @@ def end_with_parent(wait_for_parent: Callable[[], object]) -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def start_module(module: str, *arguments: str, **settings: Any) -> subprocess.Popen[bytes]:
+    """The child's input is a pipe, whose end tells it that the parent is gone."""
+    search_path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[1])]))
+    command, environment = [sys.executable, "-P", "-m", module, *arguments], os.environ | {"PYTHONPATH": search_path}
+    return subprocess.Popen(command, stdin=subprocess.PIPE, env=environment, **settings)

@@ -60,6 +60,16 @@ _conversion = [
     _repeatable("--keep-float", "keep_float", "LAYER", "Exempt a layer from fp16 and int8."),
     *_checking,
 ]
+_resolving = [
+    _option("--models", "DIR", "Where a pipeline's models are.  [default: beside the descriptor]"),
+    _repeatable("--bind", "bind", "NAME=FILE", "The file for one of a pipeline's models."),
+]
+_many = [
+    click.option("--to", type=click.Choice(list(_FORMATS)), required=True, help="The format to write."),
+    click.option("--out", "folder", metavar="DIR", required=True, help="Where to write."),
+    _option("--jobs", "N", "How many models to convert at a time.  [default: half the cores]", type=int),
+    *_writing,
+]
 _common = [
     _repeatable("--plugin", "plugins", "FILE.py", "Describes custom ncnn layers."),
     click.option("--json", "as_json", is_flag=True, help="Print one JSON object; all else goes to stderr."),
@@ -130,12 +140,13 @@ _command(
 )
 _command(
     "inspect",
-    "Show a model's interface and layers, and what blocks each target.",
+    "Show a model and what blocks each target, or a pipeline's stages.",
     "inspect model.xml --layers",
     click.argument("source"),
     *_selection,
     click.option("--layers", "with_layers", is_flag=True, help="List every layer with its shapes."),
     click.option("--snippet", type=click.Choice(["python", "cpp"]), help="Print only the code that runs the model."),
+    *_resolving,
 )
 _command(
     "synth",
@@ -145,6 +156,68 @@ _command(
     click.argument("target"),
     _shapes,
     click.option("--seed", type=int, default=0, show_default=True, help="Picks the weights."),
+)
+_command(
+    "batch",
+    "Convert many files, or all models below folders.",
+    "batch models --to ncnn --out build --junit build/models.xml",
+    click.argument("sources", nargs=-1, required=True),
+    *_many,
+    _option("--options", "FILE.toml", "Options for single models."),
+    _option("--junit", "FILE.xml", "Write one test case for each model."),
+    _option("--scheduler", "ADDRESS", "Run on this Dask cluster."),
+    click.option("--force", is_flag=True, help="Also convert what has not changed."),
+)
+
+
+@group.command(epilog="\b\nExample, in a Makefile:\n  include $(shell mconv rules)")
+def rules() -> None:
+    """Print the path of the rules for make."""
+    from pathlib import Path
+
+    click.echo(Path(__file__).with_name("rules.mk"))
+
+
+@group.group(epilog="\b\nExample:\n  mconv pipeline export camera.txt camera.json")
+def pipeline() -> None:
+    """Export, convert or fuse the models of a pipeline descriptor."""
+
+
+_command(
+    "export",
+    "Write a descriptor as JSON (TARGET.json), or JSON as a descriptor.",
+    "pipeline export camera.txt camera.json",
+    click.argument("source"),
+    click.argument("target"),
+    *_resolving,
+    action="export_pipeline",
+    parent=pipeline,
+)
+_command(
+    "convert",
+    "Convert every model, copy the assets, and write a new descriptor.",
+    "pipeline convert camera.txt --models models --to ncnn --out build",
+    click.argument("source"),
+    *_resolving,
+    *_many,
+    click.option("--skip-missing", is_flag=True, help="Go on without the models that are not there."),
+    action="convert_pipeline",
+    parent=pipeline,
+)
+_command(
+    "fuse",
+    "Join the stages of a group into one model.",
+    "pipeline fuse camera.txt night.onnx --group night --wire encoder:output_0=unet:input_0",
+    click.argument("source"),
+    click.argument("target"),
+    _option("--group", "NAME", "As `mconv inspect` lists it. Needed if there are several."),
+    _repeatable("--wire", "wires", "STAGE:OUT=STAGE:IN", "Feed an input from an earlier stage."),
+    *_resolving,
+    _repeatable("--input-shape", "input_shapes", "STAGE:IN=1,3,H,W", "Without STAGE, an input of the first."),
+    *_writing,
+    *_checking,
+    action="fuse_pipeline",
+    parent=pipeline,
 )
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import runpy
 import signal
 import sys
 from collections.abc import Callable
@@ -15,7 +14,8 @@ from typing import Any, TextIO, TypeAlias
 
 import mconv
 from mconv import display, text
-from mconv.errors import MconvError, ModelError, NotEquivalentError, UsageError
+from mconv.api.formats import load_plugin
+from mconv.errors import MconvError, ModelError, NotEquivalentError, UsageError, as_mconv_error
 
 Report: TypeAlias = dict[str, Any]
 _EXIT_CODES = {"ok": 0, "different": 1, "error": 3, "undecided": 4}
@@ -32,7 +32,9 @@ def run(action: Callable[..., Report], as_json: bool, plugins: tuple[str, ...], 
     try:
         with redirect_stdout(sys.stderr):  # a plugin's prints must not get into the JSON
             for plugin in plugins:
-                _load_plugin(plugin)
+                load_plugin(plugin)
+            if action in (batch, convert_pipeline):  # their conversions run in other processes
+                arguments["plugins"] = plugins
             report = action(out, **arguments)
             out.flush()
         code = _EXIT_CODES[report["status"]]
@@ -58,24 +60,12 @@ def _failure(error: Exception) -> tuple[Report, int]:
         display.show_conversion(error.conversion, sys.stderr)
         display.show_error(error)
         return asdict(error.conversion), error.exit_code
-    if not isinstance(error, MconvError):
-        # Python's own exit code would be 1, which scripts take for "not equivalent".
-        if os.environ.get("MCONV_DEBUG"):
-            raise error
-        error = ModelError(
-            f"mconv failed unexpectedly: {error!r}", "this is a fault in mconv; MCONV_DEBUG=1 shows where"
-        )
+    if not isinstance(error, MconvError) and os.environ.get("MCONV_DEBUG"):
+        raise error
+    error = as_mconv_error(error)  # Python's own exit code would be 1, which scripts take for "not equivalent"
     display.show_error(error)
     obstacles = [asdict(obstacle) for obstacle in error.obstacles]
     return {"status": "error", "error": error.message, "hint": error.hint, "obstacles": obstacles}, error.exit_code
-
-
-def _load_plugin(path: str) -> None:
-    try:
-        runpy.run_path(path)
-    except Exception as error:
-        hint = "see docs/custom-layers.md for what it should hold"
-        raise UsageError(f"the plugin {path} failed: {error}", hint) from None
 
 
 def convert(out: TextIO, /, source: str, expected: str = "", **arguments: Any) -> Report:
@@ -95,10 +85,32 @@ def check(out: TextIO, /, **arguments: Any) -> Report:
     return {"status": "ok" if result.verdict == "equivalent" else result.verdict, **asdict(result)}
 
 
-def inspect(out: TextIO, /, with_layers: bool, **arguments: Any) -> Report:
-    inspection = mconv.inspect(**arguments)
+def inspect(
+    out: TextIO, /, source: str, with_layers: bool, models: str | None, bind: tuple[str, ...], **arguments: Any
+) -> Report:
+    if _is_pipeline(Path(source)):
+        if any(arguments.values()):
+            raise UsageError(
+                f"{source} is a pipeline, and these options are for one model", "inspect that model's file"
+            )
+        pipeline = mconv.inspect_pipeline(source, models=models, bind=bind)
+        display.show_pipeline(pipeline, out)
+        return {"status": "ok", **asdict(pipeline)}
+    if models or bind:
+        raise UsageError(f"{source} is no pipeline", "leave out --models and --bind")
+    inspection = mconv.inspect(source, **arguments)
     display.show_inspection(inspection, with_layers, out)
     return {"status": "ok", **asdict(inspection)}
+
+
+def _is_pipeline(path: Path) -> bool:
+    from mconv.converters.pipeline import is_pipeline
+
+    try:
+        text.detect_format(path)
+    except ModelError:
+        return is_pipeline(path)
+    return False
 
 
 def synth(out: TextIO, /, **arguments: Any) -> Report:
@@ -107,3 +119,31 @@ def synth(out: TextIO, /, **arguments: Any) -> Report:
         result = mconv.synth(**arguments)
     display.show_conversion(result, out)
     return asdict(result)
+
+
+def batch(out: TextIO, /, folder: str, **arguments: Any) -> Report:
+    with display.progress(lines=True) as progress:
+        result = mconv.batch(out=folder, **arguments, progress=progress)
+    display.show_batch(result, out)
+    return asdict(result)
+
+
+def convert_pipeline(out: TextIO, /, folder: str, **arguments: Any) -> Report:
+    with display.progress(lines=True) as progress:
+        result = mconv.convert_pipeline(out=folder, **arguments, progress=progress)
+    display.show_batch(result, out)
+    return asdict(result)
+
+
+def export_pipeline(out: TextIO, /, **arguments: Any) -> Report:
+    pipeline = mconv.export_pipeline(**arguments)
+    display.show_notes(pipeline.notes)
+    display.say(f"wrote {arguments['target']}: {len(pipeline.stages)} stages on {len(pipeline.models)} models", out)
+    return {"status": "ok", "files": [arguments["target"]], **asdict(pipeline)}
+
+
+def fuse_pipeline(out: TextIO, /, **arguments: Any) -> Report:
+    with display.progress() as progress:
+        conversion = mconv.fuse_pipeline(**arguments, progress=progress)
+    display.show_conversion(conversion, out)
+    return asdict(conversion)

@@ -9,16 +9,18 @@ from contextlib import contextmanager
 from typing import TextIO
 
 from mconv.errors import MconvError, Obstacle
-from mconv.results import VERDICT_WORDS, Check, Conversion, Inspection, OutputCheck, Port
+from mconv.results import VERDICT_WORDS, Batch, Check, Conversion, Inspection, OutputCheck, PipelineInspection, Port
 from mconv.text import FORMAT_NAMES, printable
 
 _MOST_OF_A_KIND = 3
+_STATUS_WORDS = {**VERDICT_WORDS, "ok": "ok", "error": "refused"}
 
 
 @contextmanager
-def progress() -> Iterator[Callable[[str], None]]:
+def progress(lines: bool = False) -> Iterator[Callable[[str], None]]:
+    """With `lines`, a log that is no terminal gets a line for each step."""
     if not sys.stderr.isatty():
-        yield lambda step: None
+        yield lambda step: say(step, sys.stderr) if lines else None
         return
     from rich.console import Console
     from rich.markup import escape
@@ -53,7 +55,7 @@ def _ports(inputs: Sequence[Port], outputs: Sequence[Port], file: TextIO) -> Non
     )
 
 
-def _notes(notes: Sequence[str]) -> None:
+def show_notes(notes: Sequence[str]) -> None:
     for note in notes:
         say(f"warning: {note}", sys.stderr)
 
@@ -79,7 +81,7 @@ def show_error(error: MconvError) -> None:
 
 
 def show_check(check: Check, file: TextIO) -> None:
-    _notes(check.warnings)
+    show_notes(check.warnings)
     if check.outputs:
         trials = [" ".join(map(_shape, shapes.values())) or "no inputs" for shapes in check.input_shapes]
         more = " and other sizes" * (len(trials) > _MOST_OF_A_KIND)
@@ -95,7 +97,7 @@ def show_check(check: Check, file: TextIO) -> None:
 
 
 def show_conversion(conversion: Conversion, file: TextIO) -> None:
-    _notes(conversion.notes)
+    show_notes(conversion.notes)
     say(f"wrote {' and '.join(map(str, conversion.files))}", file)
     _ports(conversion.inputs, conversion.outputs, file)
     if conversion.check:
@@ -103,7 +105,7 @@ def show_conversion(conversion: Conversion, file: TextIO) -> None:
 
 
 def show_inspection(inspection: Inspection, with_layers: bool, file: TextIO) -> None:
-    _notes(inspection.notes)
+    show_notes(inspection.notes)
     if inspection.snippet:
         file.write(inspection.snippet)
         return
@@ -135,3 +137,64 @@ def show_inspection(inspection: Inspection, with_layers: bool, file: TextIO) -> 
     for target, obstacles in inspection.obstacles.items():
         say(f"to {FORMAT_NAMES[target]}: {'blocked' if obstacles else 'open'}", file)
         _obstacles(obstacles, file)
+
+
+def show_batch(batch: Batch, file: TextIO) -> None:
+    show_notes(
+        [
+            *batch.notes,
+            *(f"{item.name}: {note}" for item in batch.models if not item.is_unchanged for note in item.notes),
+        ]
+    )
+    for item in (item for item in batch.models if "\n" in item.message):
+        for line in (
+            f"{item.name}: {item.message}".split("\n")[: _MOST_OF_A_KIND + 1]
+            + item.message.split("\n")[_MOST_OF_A_KIND + 1 :][-1:]
+        ):
+            say(line, sys.stderr)
+    rows = [
+        (
+            item.name,
+            _STATUS_WORDS[item.status],
+            "unchanged" if item.is_unchanged else f"{item.seconds:.1f} s",
+            item.message.partition("\n")[0],
+        )
+        for item in batch.models
+    ]
+    table([("model", "result", "time", ""), *rows], file)
+    counts = ", ".join(f"{count} {word}" for word, count in Counter(row[1] for row in rows).most_common())
+    say(f"{len(rows)} model{'s' * (len(rows) != 1)}: {counts or 'nothing to do'}", file)
+    if batch.files:
+        say(f"wrote {batch.files[0]}", file)
+
+
+def show_pipeline(pipeline: PipelineInspection, file: TextIO) -> None:
+    show_notes(pipeline.notes)
+    say(
+        f"pipeline, {len(pipeline.stages)} stages on {len(pipeline.models)} models, {len(pipeline.groups)} groups", file
+    )
+    table([("numbers", " ".join(pipeline.numbers)), ("assets", " ".join(pipeline.assets))], file)
+    if pipeline.groups:
+        say("groups", file)
+        table([(group.name, " ".join(group.numbers), f"{len(group.stages)} stages") for group in pipeline.groups], file)
+    say("stages", file)
+    rows = [
+        (
+            stage.name,
+            stage.group or "-",
+            stage.file.name if stage.file else "missing",
+            f"{' '.join(stage.inputs)} -> {' '.join(stage.outputs)}"
+            + " (a guess)" * stage.split_is_guess
+            + f", with {stage.asset}" * bool(stage.asset),
+        )
+        for stage in pipeline.stages
+    ]
+    table([("stage", "group", "file", "inputs -> outputs"), *rows], file)
+    findings = [f"{model} serves {count} stages" for model, count in pipeline.repeats.items()]
+    findings += [f"{stage.name} lacks {', '.join(stage.lacking)}" for stage in pipeline.stages if stage.lacking]
+    findings += [f"missing assets: {', '.join(pipeline.missing_assets)}"] * bool(pipeline.missing_assets)
+    findings += [f"{len(pipeline.missing_models)} models are missing; name their folder with --models"] * bool(
+        pipeline.missing_models
+    )
+    for finding in findings:
+        say(finding, file)

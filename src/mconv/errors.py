@@ -63,3 +63,13 @@ class Unsupported(Exception):
 
 class NeedsShape(Unsupported):
     """One layer cannot be handled while a size is dynamic."""
+
+
+def as_mconv_error(error: Exception) -> MconvError:
+    if isinstance(error, MconvError):
+        return error
+    if isinstance(error, MemoryError):
+        return ModelError(
+            "there is not enough memory for this model", "free some, or cut the model with --output-tensor"
+        )
+    return ModelError(f"mconv failed unexpectedly: {error!r}", "this is a fault in mconv; MCONV_DEBUG=1 shows where")

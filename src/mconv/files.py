@@ -5,8 +5,9 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
+from mconv import limits
 from mconv.errors import ModelError, UsageError
 
 SUFFIXES = {"ir": ".xml", "ncnn": ".param", "onnx": ".onnx"}
@@ -24,7 +25,14 @@ def stem(path: Path) -> str:
 
 
 def weights_beside(graph: Path) -> Path:
-    return graph.with_name(f"{stem(graph)}.bin")
+    """net.bin for net.param.txt too, but net.onnx.bin for net.onnx.param."""
+    usual = graph.with_name(f"{stem(graph)}.bin")
+    names = (
+        [graph.with_suffix(".bin"), usual, usual.with_suffix(".BIN")]
+        if graph.suffix.lower() in (".param", ".xml")
+        else []
+    )
+    return next((path for path in names if path.exists()), usual)
 
 
 def format_of_target(path: Path) -> str:
@@ -94,3 +102,14 @@ def write_whole(path: Path, data: bytes) -> None:
     with staging(path) as folder:
         (folder / path.name).write_bytes(data)
         publish([folder / path.name], path.parent)
+
+
+def stays_inside(entry: str) -> bool:
+    """Whether a path from a file leads nowhere but down, on every system."""
+    path = PureWindowsPath(entry)
+    return not path.anchor and ".." not in path.parts and "\0" not in entry and len(entry) <= limits.LONGEST_PATH
+
+
+def lies_in(path: Path, folder: Path) -> bool:
+    """With links followed."""
+    return path.resolve().is_relative_to(folder.resolve())

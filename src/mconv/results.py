@@ -139,3 +139,67 @@ class Inspection:
     flops: int | None = None
     flops_shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
     snippet: str | None = None
+
+
+@dataclass(frozen=True)
+class BatchItem:
+    """One model of many. With `is_unchanged`, this is the result of an earlier run."""
+
+    name: str
+    source: Path
+    status: Literal["ok", "different", "undecided", "error"]
+    message: str = ""
+    files: list[Path] = field(default_factory=list)
+    inputs: list[Port] = field(default_factory=list)
+    outputs: list[Port] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    seconds: float = 0
+    is_unchanged: bool = False
+
+
+@dataclass(frozen=True)
+class Batch:
+    """`status` is the gravest of the models'. `files` are those that were written besides them."""
+
+    status: Literal["ok", "different", "undecided", "error"]
+    models: list[BatchItem]
+    files: list[Path] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class StageSummary:
+    """`file` is the model in an open format, if it was found. `lacking` are declared tensors that it does not have."""
+
+    name: str
+    model: str
+    file: Path | None
+    asset: str | None
+    group: str | None
+    inputs: list[str]
+    outputs: list[str]
+    split_is_guess: bool
+    lacking: list[str]
+
+
+@dataclass(frozen=True)
+class GroupSummary:
+    name: str
+    numbers: list[str]
+    stages: list[str]
+
+
+@dataclass(frozen=True)
+class PipelineInspection:
+    """`models` are the distinct ones, and `repeats` counts those that serve several stages."""
+
+    numbers: list[str]
+    assets: list[str]
+    groups: list[GroupSummary]
+    stages: list[StageSummary]
+    models: list[str]
+    repeats: dict[str, int]
+    missing_models: list[str]
+    missing_assets: list[str]
+    notes: list[str]
+    format: str = "pipeline"

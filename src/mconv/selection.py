@@ -54,14 +54,18 @@ def channel_axis(shape: Sequence[object]) -> int | None:
     return next((axis for count in (3, 4, 1) for axis in axes if shape[axis] == count), None)
 
 
-def require_name(name: str, known: Collection[str], what: str) -> None:
+def require_name(name: str, known: Collection[str], what: str, owner: str = "model") -> None:
     if name not in known:
         close = difflib.get_close_matches(name, known, cutoff=0.5)
         if len(known) <= 8:
             hint = f"its {what}s are {_listed(known)}"
         else:
-            hint = f"did you mean {_listed(close)}?" if close else "`mconv inspect --layers` lists the layers"
-        raise ModelError(f'the model has no {what} named "{name}"', hint)
+            hint = (
+                f"did you mean {_listed(close)}?"
+                if close
+                else f"`mconv inspect{' --layers' * (owner == 'model')}` lists them"
+            )
+        raise ModelError(f'the {owner} has no {what} named "{name}"', hint)
 
 
 def _listed(names: Collection[str]) -> str:

@@ -11,6 +11,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from mconv import limits
 from mconv.errors import ModelError
 
 NCNN_MAGIC = 7767517
@@ -55,6 +56,17 @@ def read_bytes(path: Path, limit: int = -1) -> bytes:
     except OSError as error:
         hint = "name the model file itself" if path.is_dir() else "check the path and its permissions"
         raise ModelError(f"cannot read {path}: {error.strerror}", hint) from None
+
+
+def read_whole(path: Path) -> bytes:
+    """A graph or another file that has to fit into memory."""
+    if path.is_file():
+        limits.require(path.stat().st_size, limits.LARGEST_TEXT, f"{path} has", "bytes")
+    return read_bytes(path, limits.LARGEST_TEXT if not path.is_file() else -1)
+
+
+def read_text(path: Path) -> str:
+    return decode(read_whole(path))
 
 
 def is_binary_param(data: bytes) -> bool:
@@ -102,6 +114,8 @@ def _not_a_model(path: Path, text: str) -> ModelError:
         return ModelError(f"{path} is a Git LFS pointer, not the model", "run `git lfs pull`")
     if re.search(r"<html\b", text[:2000], re.IGNORECASE):
         return ModelError(f"{path} is a web page, not the model", "download the raw file")
+    if re.search(r"mconv-pipeline|\S\.(vdnn|xml|param|onnx)\s+\S", text) and "\0" not in text:
+        return ModelError(f"{path} is no model, but may be a pipeline", "see `mconv pipeline --help`")
     if path.suffix == ".bin":
         return ModelError(f"{path} holds no graph; it may hold weights", "name the .param or .xml file beside it")
     return ModelError(f"{path} is not an OpenVINO IR, ncnn or ONNX model", "name a .xml, .param or .onnx file")

@@ -51,11 +51,9 @@ def convert(
     path, selection = Path(source), formats.select(input_shapes, input_tensors, output_tensors, weights)
     target_format = target_format_of(target, to)
     require_options(target_format, precision, opset)
-    options.validate(checking)
+    options.validate(checking, check)
     if calibrate and precision != "int8":
         raise UsageError("--calibrate is for int8", "add --precision int8")
-    if not check and options.result_files(checking):
-        raise UsageError("without a check there is nothing to report or save", "leave out --no-check")
     options.protect(checking, [path, formats.weights_of(path, selection)])
     with options.refusals_in_junit(checking, path.name):
         progress(f"reading {path.name}")

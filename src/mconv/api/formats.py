@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import runpy
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
 from mconv.converters.source import Source
 from mconv.converters.target import Target
+from mconv.errors import UsageError
 from mconv.files import weights_beside
 from mconv.ir.graph import Graph
 from mconv.selection import Selection, ShapeOption, parse_shapes
@@ -60,3 +62,11 @@ def prepare_target(graph: Graph, target_format: str, opset: int | None = None) -
     from mconv.converters.onnx import prepare
 
     return prepare(graph, opset)
+
+
+def load_plugin(path: PathLike) -> None:
+    try:
+        runpy.run_path(os.fspath(path))
+    except Exception as error:
+        hint = "see docs/custom-layers.md for what it should hold"
+        raise UsageError(f"the plugin {path} failed: {error}", hint) from None

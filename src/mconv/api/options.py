@@ -42,7 +42,9 @@ class CheckOptions(TypedDict, total=False):
     save_reference: PathLike | None
 
 
-def validate(options: CheckOptions) -> None:
+def validate(options: CheckOptions, check: bool = True) -> None:
+    if not check and result_files(options):
+        raise UsageError("without a check there is nothing to report or save", "leave out --no-check")
     if unknown := sorted(options.keys() - CheckOptions.__optional_keys__):
         raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
     bounds = {

@@ -89,6 +89,9 @@ class Traces:
         telling = [pair for pair in breaks if pair.target not in cleared] or [
             pair for pair in breaks if pair.is_by_name
         ]
+        # A slight break that the tolerance allows is not the cause, where a far larger one follows.
+        least = min(max((pair.error for pair in telling), default=0) / 10, 10 * self.noise)
+        telling = [pair for pair in telling if pair.error >= least]
         lost = self._first_without_counterpart(cleared)
         # After a gross fault, a later tensor may resemble one of the source by chance.
         if (

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import pickle
 import signal
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -15,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from mconv.checker.plan import ModelFile
+from mconv.children import start_module
 
 RUNTIME_NAMES = {"ir": "OpenVINO", "ncnn": "ncnn", "onnx": "onnxruntime", "chain": "a stage's runtime"}
 MISSING_RUNTIME = 10  # the exit code of a child
@@ -31,7 +30,6 @@ class RunFailed(Exception):
 @contextmanager
 def started(model: ModelFile, time_limit: float, method: str, *arguments: Any) -> Iterator[Callable[[], Any]]:
     """Calls a method of the model's Runner in the background. Gives a function that waits for the result."""
-    search_path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[2])]))
     with tempfile.TemporaryDirectory(prefix="mconv-") as name:
         folder, deadline = Path(name), time.monotonic() + time_limit
         (folder / "job").write_bytes(pickle.dumps((method, model, *arguments)))
@@ -48,13 +46,7 @@ def started(model: ModelFile, time_limit: float, method: str, *arguments: Any) -
 
         with (
             (folder / "log").open("wb") as log,
-            subprocess.Popen(
-                [sys.executable, "-P", "-m", "mconv.checker.runners", name],
-                stdin=subprocess.PIPE,  # its end tells the child that the parent is gone
-                stdout=subprocess.DEVNULL,
-                stderr=log,
-                env=os.environ | {"PYTHONPATH": search_path},
-            ) as child,
+            start_module("mconv.checker.runners", name, stdout=subprocess.DEVNULL, stderr=log) as child,
         ):
             try:
                 yield result

@@ -66,10 +66,13 @@ class Source(ABC):
     def advice(self, obstacles: Obstacles) -> str:
         return ""
 
-    def read(self, target: str = "") -> Graph:
-        """For ncnn, a dynamic batch becomes 1, and input sizes that broadcast against each other become equal."""
+    def read(self, target: str = "", given: Mapping[str, Dim] | None = None) -> Graph:
+        """For ncnn, a dynamic batch becomes 1, and input sizes that broadcast against each other become equal.
+
+        `given` are sizes for some of the symbols of the inputs.
+        """
         self.target, one_sample = target, target == "ncnn" and not self.is_one_sample
-        sizes: dict[str, Dim] = {}
+        sizes = dict(given or {})
         assumed: list[str] = []
         graph, obstacles = self.lower(sizes)
         for _ in range(_MOST_ROUNDS):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -155,6 +155,13 @@ class Graph:
 
     def keeps_float(self, node: Node) -> bool:
         return any(origin.name in self.float_layers for origin in node.origins)
+
+    def substitute(self, values: Mapping[Value, Value]) -> None:
+        """Wherever a node or an output takes one of these values."""
+        for node in self.nodes:
+            node.inputs = [values.get(value, value) for value in node.inputs]
+        for output in self.outputs:
+            output.value = values.get(output.value, output.value)
 
     def walk(self) -> Iterator[Node]:
         """All nodes, those of nested graphs too."""

@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from mconv.ir.builder import Builder
-from mconv.ir.graph import Graph, Origin, Value
+from mconv.ir.graph import Graph, Origin
 from mconv.selection import Preprocessing
 
 
 def add_preprocessing(graph: Graph, preprocessing: Mapping[int, Preprocessing]) -> None:
     if not preprocessing:
         return
-    b, nodes, graph.nodes = Builder(graph), graph.nodes, []
-    prepared = {}
+    b, prepared = Builder(Graph()), {}
     for position, steps in preprocessing.items():
         x = given = graph.inputs[position]
         b.origins = (Origin("input", f"{given.name}/preprocessing", "Preprocessing"),)
@@ -22,12 +21,5 @@ def add_preprocessing(graph: Graph, preprocessing: Mapping[int, Preprocessing]) 
         for op, numbers in (("Sub", steps.mean), ("Div", steps.scale)):
             x = b.op(op, x, b.along(b.const(numbers, "float32"), steps.axis, x.rank))
         prepared[given] = x
-
-    def swapped(value: Value) -> Value:
-        return prepared.get(value, value)
-
-    for node in nodes:
-        node.inputs = [*map(swapped, node.inputs)]
-    for output in graph.outputs:
-        output.value = swapped(output.value)
-    graph.nodes += nodes
+    graph.substitute(prepared)
+    graph.nodes[:0] = b.graph.nodes

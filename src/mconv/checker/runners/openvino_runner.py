@@ -96,7 +96,12 @@ class OpenVinoRunner(Runner):
             described.append(
                 (key(port), [*sorted(port.get_names()), label], layer.friendly_name, layer.get_type_name(), sources)
             )
-        results = [openvino.op.Result(port) for port in varying.values()]
+        # As results, the tensors of a 16-bit model would be rounded, which they are not inside the CPU plugin.
+        widened = [
+            openvino.opset1.convert(port, "f32").output(0) if port.get_element_type().is_real() else port
+            for port in varying.values()
+        ]
+        results = [openvino.op.Result(port) for port in widened]
         self.net, self.request = openvino.Model(results, self.net.get_sinks(), self.net.get_parameters()), None
         for description, values in zip(described, self.infer(inputs)):
             yield InnerTensor(*description, values)

@@ -73,7 +73,7 @@ class Net:
 
 
 def read_net(path: Path) -> Net:
-    data = text.read_bytes(path)
+    data = text.read_whole(path)
     net = _parse_binary(path, data) if text.is_binary_param(data) else _parse_text(path, data)
     if not net.layers:
         raise ModelError(f"{path} has no layers", "check that the file is whole")

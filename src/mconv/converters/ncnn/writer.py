@@ -29,6 +29,7 @@ from mconv.ir.ops.indexing import table_sizes
 from mconv.ir.tensors import Computed, Tensor
 
 _MOST_SAMPLES = 64
+_HELPER_NAMES = {"MemoryData": "/constant", "Reshape": "/reshape"}  # they leave the plain name to the layer itself
 _NO_16_BIT_FEATURES = 7  # as a feature mask: fp16 arithmetic, fp16 storage and bf16 are off
 # In older releases, the other element-wise layers see only the first slice of a blob with four axes.
 _KNOW_VOLUMES = ("UnaryOp", "BinaryOp", "ReLU", "Clip", "Sigmoid", "TanH", "Swish")
@@ -150,7 +151,9 @@ class Writer(Target):
         /,
         **params: Any,
     ) -> Blob:
-        self.drafts.append(Draft(kind, self._stem, list(inputs), [], params, dict(weights or {})))
+        self.drafts.append(
+            Draft(kind, self._stem + _HELPER_NAMES.get(kind, ""), list(inputs), [], params, dict(weights or {}))
+        )
         return self.further_output(shape)
 
     def further_output(self, shape: Shape) -> Blob:

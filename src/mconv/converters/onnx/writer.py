@@ -113,18 +113,25 @@ class Writer(SizeComputingTarget[str]):
     # Nodes
 
     def emit_many(
-        self, op: str, inputs: Iterable[Value | str | None], wishes: Sequence[str], attrs: dict[str, Any]
+        self,
+        op: str,
+        inputs: Iterable[Value | str | None],
+        wishes: Sequence[str],
+        attrs: dict[str, Any],
+        is_helper: bool = False,
     ) -> list[str]:
         names = [self.get(value) if isinstance(value, Value) else value or "" for value in inputs]
         while names and not names[-1]:
             names.pop()
         outputs = [self._tensor_names.claim(_legal(wish) or f"{self._stem}/{op}") for wish in wishes]
-        self.scope.nodes.append(DraftNode(op, self._node_names.claim(self._stem), names, outputs, attrs))
+        self.scope.nodes.append(
+            DraftNode(op, self._node_names.claim(self._stem + f"/{op}" * is_helper), names, outputs, attrs)
+        )
         return outputs
 
     def emit(self, op: str, *inputs: Value | str | None, **attrs: Any) -> str:
         """A helper node with one result."""
-        return self.emit_many(op, inputs, [""], attrs)[0]
+        return self.emit_many(op, inputs, [""], attrs, is_helper=True)[0]
 
     def size_op(self, op: str, *operands: str) -> str:
         if op == "FloorDiv":  # Div rounds towards zero

@@ -177,7 +177,7 @@ class Document:
 
 
 def read_document(path: Path) -> Document:
-    mended = text.mend_xml(text.read_bytes(path))
+    mended = text.mend_xml(text.read_whole(path))
     data, damage = mended.text.encode(errors="replace"), None
     try:
         root = etree.fromstring(data, etree.XMLParser(resolve_entities=False))

@@ -1,0 +1,71 @@
+"""Lists a pipeline, and writes it in its other form."""
+
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+
+from mconv import files
+from mconv.api.formats import PathLike
+from mconv.api.pipelines.resolution import Bindings, Resolved
+from mconv.converters.pipeline import write_pipeline
+from mconv.errors import UsageError
+from mconv.results import GroupSummary, PipelineInspection, StageSummary
+
+
+def inspect_pipeline(source: PathLike, *, models: PathLike | None = None, bind: Bindings = ()) -> PipelineInspection:
+    """What a descriptor or its JSON form holds, and how that compares with the files at hand."""
+    return _summary(Resolved(source, models, bind))
+
+
+def export_pipeline(
+    source: PathLike, target: PathLike, *, models: PathLike | None = None, bind: Bindings = ()
+) -> PipelineInspection:
+    """Writes the JSON form if `target` ends in .json, and else the tokens."""
+    resolved, destination = Resolved(source, models, bind), Path(target)
+    pipeline, as_json = resolved.pipeline, destination.suffix.lower() == ".json"
+    if (
+        destination.is_dir()
+        or destination.suffix.lower() in (*files.SUFFIXES.values(), ".bin")
+        or files.is_same(destination, resolved.path)
+    ):
+        raise UsageError(
+            f"{destination} is the source, a folder or the name of a model", "name a new .json or .txt file"
+        )
+    if not as_json and (pipeline.wires or pipeline.feeds or any(stage.input_shapes for stage in pipeline.stages)):
+        pipeline.notes.append("tokens cannot state wires, feeds and shapes, so these are left out")
+    write_pipeline(pipeline, destination, as_json)
+    return _summary(resolved)
+
+
+def _summary(resolved: Resolved) -> PipelineInspection:
+    pipeline = resolved.pipeline
+    uses = Counter(stage.model for stage in pipeline.stages)
+    stages = [
+        StageSummary(
+            stage.name,
+            stage.model,
+            stage.path,
+            stage.asset,
+            stage.group,
+            stage.inputs,
+            stage.outputs,
+            stage.split_is_guess,
+            resolved.lacking(stage),
+        )
+        for stage in pipeline.stages
+    ]
+    return PipelineInspection(
+        numbers=pipeline.numbers,
+        assets=pipeline.assets,
+        groups=[
+            GroupSummary(name, numbers, [stage.name for stage in pipeline.members(name)])
+            for name, numbers in pipeline.groups.items()
+        ],
+        stages=stages,
+        models=list(uses),
+        repeats={model: count for model, count in uses.items() if count > 1},
+        missing_models=list(dict.fromkeys(stage.model for stage in pipeline.stages if not stage.path)),
+        missing_assets=[name for name in pipeline.all_assets() if not resolved.find_asset(name)],
+        notes=[*pipeline.notes, *resolved.problems.values()],
+    )

@@ -1,0 +1,31 @@
+"""The descriptor of a pipeline, as tokens and as JSON."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from mconv import files, text
+from mconv.converters.pipeline import descriptor, json_form
+from mconv.ir.pipeline import Pipeline
+
+_SNIFFED_BYTES = 1 << 16
+
+
+def is_json(content: str) -> bool:
+    return re.search(r'^\s*\{\s*"', content, re.MULTILINE) is not None
+
+
+def is_pipeline(path: Path) -> bool:
+    """To be asked of a file that is no model."""
+    content = text.decode(text.read_bytes(path, _SNIFFED_BYTES))
+    return json_form.FORMAT in content if is_json(content) else descriptor.first_line(content.split("\n")) is not None
+
+
+def read_pipeline(path: Path, tensors_of: descriptor.TensorLookup = lambda model: ()) -> Pipeline:
+    content = text.read_text(path)
+    return json_form.parse(path, content) if is_json(content) else descriptor.parse(path, content, tensors_of)
+
+
+def write_pipeline(pipeline: Pipeline, path: Path, as_json: bool) -> None:
+    files.write_whole(path, text.encode(json_form.spell(pipeline) if as_json else descriptor.spell(pipeline)))

@@ -1,0 +1,144 @@
+"""The token form: NUMBER* ASSET* (NUMBER* MODEL ASSET? TENSOR*)+, with any white space between."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from itertools import takewhile
+from pathlib import Path, PurePosixPath
+from typing import TypeAlias
+
+from mconv import files, limits
+from mconv.converters.target import Names
+from mconv.errors import ModelError
+from mconv.ir.pipeline import Pipeline, Stage
+
+# The tensors of the model that a token names, as far as it is at hand.
+TensorLookup: TypeAlias = Callable[[str], Collection[str]]
+_NUMBER = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?f?")
+_ASSET = re.compile(r".+(?<!\.param)\.(bin|npy|npz|raw|dat)", re.IGNORECASE)
+_FILE = re.compile(r".+?(\.param\.bin|\.(?!txt$|md$)[a-z][a-z0-9]{1,9})", re.IGNORECASE)
+_MODEL_SUFFIXES = (".vdnn", ".xml", ".param", ".param.bin", ".onnx", ".tflite", ".dlc", ".mnn", ".rknn", ".mlmodel")
+_INPUT_NAME = re.compile(r"(in|inp|input\w*|im|img|image\w*|data|x)([\W_\d].*)?", re.IGNORECASE)
+_MOST_TITLE_LINES = 200
+
+
+def model_stem(model: str) -> str:
+    match = _FILE.fullmatch(model)
+    return model[: match.start(1)] if match else model
+
+
+def _suffix(token: str) -> str:
+    return token[len(model_stem(token)) :].lower() if len(token) <= limits.LONGEST_PATH else ""
+
+
+def _header(tokens: Sequence[str]) -> tuple[list[str], list[str], int] | None:
+    """The leading numbers, the shared assets, and where the first model stands."""
+    numbers = list(takewhile(_NUMBER.fullmatch, tokens))
+    assets = list(takewhile(_ASSET.fullmatch, tokens[len(numbers) :]))
+    at = len(numbers) + len(assets)
+    at += len(list(takewhile(_NUMBER.fullmatch, tokens[at:])))
+    if at == len(tokens) or not _suffix(tokens[at]) or _ASSET.fullmatch(tokens[at]):
+        return None
+    # Prose may well begin with something that looks like a file.
+    return (
+        (numbers, assets, at)
+        if at or _suffix(tokens[at]) in _MODEL_SUFFIXES or _suffix(tokens[at]) in map(_suffix, tokens[1:])
+        else None
+    )
+
+
+def first_line(lines: Sequence[str]) -> int | None:
+    """Where the descriptor begins, below any title."""
+    tokens, start = " ".join(lines).split(), 0
+    for number, line in enumerate(lines[:_MOST_TITLE_LINES]):
+        if line.split() and _header(tokens[start:]):
+            return number
+        start += len(line.split())
+    return None
+
+
+def parse(path: Path, content: str, tensors_of: TensorLookup) -> Pipeline:
+    lines = [line for line in content.split("\n") if line.strip()]
+    first = first_line(lines)
+    tokens = " ".join(lines[first:]).split()
+    if first is None or not (header := _header(tokens)):
+        hint = "a descriptor is numbers, then .bin assets, then model files, each with the names of its tensors"
+        raise ModelError(f"{path} is no pipeline descriptor", hint)
+    pipeline = Pipeline(
+        *header[:2], notes=[f"{path.name}: skipped {first} line{'s' * (first > 1)} above the descriptor"] * bool(first)
+    )
+    suffixes = {*_MODEL_SUFFIXES, _suffix(tokens[header[2]])}
+    starts = [at for at in range(header[2], len(tokens)) if _suffix(tokens[at]) in suffixes]
+    limits.require(len(starts), limits.MOST_STAGES, f"{path} has", "stages")
+    leads, names = [tokens[len(header[0]) + len(header[1]) : header[2]]], Names()
+    for start, end in zip(starts, [*starts[1:], len(tokens)]):
+        model, *rest = tokens[start:end]
+        asset = rest.pop(0) if rest and _ASSET.fullmatch(rest[0]) else None
+        count = len(rest)
+        # Numbers before the next model lead its group, unless this model has tensors of such names.
+        while (
+            end < len(tokens)
+            and count
+            and _NUMBER.fullmatch(rest[count - 1])
+            and rest[count - 1] not in tensors_of(model)
+        ):
+            count -= 1
+        tensors = rest[:count]
+        leads.append(rest[count:])
+        split = _guess_split(tensors)
+        name = names.claim(PurePosixPath(model_stem(model)).name)
+        pipeline.stages.append(Stage(name, model, tensors[:split], tensors[split:], asset, split_is_guess=True))
+    _form_groups(pipeline, leads)
+    require_safe_entries(path, pipeline)
+    return pipeline
+
+
+def _guess_split(tensors: Sequence[str]) -> int:
+    first_output = next((at for at, name in enumerate(tensors) if at and name.lower().startswith("out")), None)
+    return first_output or max(min(len(list(takewhile(_INPUT_NAME.fullmatch, tensors))), len(tensors) - 1), 1)
+
+
+def _form_groups(pipeline: Pipeline, leads: Sequence[list[str]]) -> None:
+    """Nothing marks the end of a group. Its stages' names do where they begin alike, and else the next numbers."""
+    starts = [at for at, numbers in enumerate(leads) if numbers]
+    names, length = Names(), len(pipeline.stages)
+    for start, end in zip(starts, [*starts[1:], None]):
+        stages = pipeline.stages[start:end]
+        words = [re.split(r"[_\-.]", PurePosixPath(model_stem(stage.model)).name) for stage in stages]
+        alike = next((at for at, own in enumerate(words) if own[0] != words[0][0]), len(words))
+        length = alike if alike > 1 else len(stages) if end else length
+        shared = [column[0] for column in takewhile(lambda column: len(set(column)) == 1, zip(*words[:length]))]
+        name = names.claim("_".join(shared) or f"group{len(pipeline.groups) + 1}")
+        pipeline.groups[name] = leads[start]
+        for stage in stages[:length]:
+            stage.group = name
+
+
+def require_safe_entries(path: Path, pipeline: Pipeline) -> None:
+    for entry in (*(stage.model for stage in pipeline.stages), *pipeline.all_assets()):
+        if not files.stays_inside(entry):
+            raise ModelError(
+                f"{path} names {entry[:200]}, which lies outside its folder",
+                "name the file relative to that folder, or use --bind",
+            )
+
+
+def tokens_of(pipeline: Pipeline) -> list[list[str]]:
+    """One line for the header, for the numbers of each group and for each stage."""
+    lines, led = [pipeline.numbers, pipeline.assets], set()
+    for stage in pipeline.stages:
+        if stage.group and stage.group not in led:
+            led.add(stage.group)
+            lines.append(pipeline.groups[stage.group])
+        lines.append([stage.model, *filter(None, [stage.asset]), *stage.inputs, *stage.outputs])
+    return [line for line in lines if line]
+
+
+def spell(pipeline: Pipeline) -> str:
+    lines = tokens_of(pipeline)
+    if odd := [token for line in lines for token in line if token.split() != [token]]:
+        raise ModelError(
+            f'a descriptor cannot hold the name "{odd[0]}"', "keep the JSON form, or use a name without spaces"
+        )
+    return "".join(" ".join(line) + "\n" for line in lines)

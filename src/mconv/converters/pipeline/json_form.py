@@ -1,0 +1,82 @@
+"""The JSON form, which schemas/pipeline.schema.json describes. It can also hold wires and feeds."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from mconv import limits
+from mconv.converters.pipeline.descriptor import require_safe_entries
+from mconv.errors import ModelError
+from mconv.ir.pipeline import End, Feed, Pipeline, Stage
+from mconv.validation import require_valid
+
+FORMAT, VERSION = "mconv-pipeline", 1
+
+
+def parse(path: Path, content: str) -> Pipeline:
+    opening = re.search(r'^\s*\{\s*"', content, re.MULTILINE)
+    above = content[: opening.start() if opening else 0]
+    try:
+        document = json.loads("\n" * above.count("\n") + content[len(above) :])
+    except (ValueError, RecursionError) as error:
+        raise ModelError(f"{path} is broken JSON: {error}", "correct it, or export it again") from None
+    require_valid(path, document, "pipeline", VERSION)
+    limits.require(len(document["stages"]), limits.MOST_STAGES, f"{path} has", "stages")
+    pipeline = Pipeline(
+        document.get("numbers", []),
+        document.get("assets", []),
+        [Stage(**stage) for stage in document["stages"]],
+        {group["name"]: group.get("numbers", []) for group in document.get("groups", [])},
+        {End(**wire["to"]): End(**wire["from"]) for wire in document.get("wires", [])},
+        [Feed(End(**feed["to"]), feed.get("asset"), feed.get("constant")) for feed in document.get("feeds", [])],
+        [f"{path.name}: skipped the text above the JSON"] * bool(above.strip()),
+    )
+    if fault := _inconsistency(pipeline, document):
+        raise ModelError(f"{path} contradicts itself: {fault}", "correct that entry")
+    require_safe_entries(path, pipeline)
+    return pipeline
+
+
+def _inconsistency(pipeline: Pipeline, document: dict[str, Any]) -> str:
+    places = {stage.name: at for at, stage in enumerate(pipeline.stages)}
+    if len(places) < len(pipeline.stages) or len(pipeline.groups) < len(document.get("groups", [])):
+        return "two stages or two groups have the same name"
+    for stage in pipeline.stages:
+        if stage.group is not None and stage.group not in pipeline.groups:
+            return f'the group "{stage.group}" of "{stage.name}" is not among the groups'
+    fed = [End(**entry["to"]) for key in ("wires", "feeds") for entry in document.get(key, [])]
+    for end in (*fed, *pipeline.wires.values()):
+        if end.stage not in places:
+            return f'there is no stage "{end.stage}"'
+    if len(set(fed)) < len(fed):
+        return f"{next(end for end in fed if fed.count(end) > 1)} is fed twice"
+    backwards = (
+        f"{origin} feeds {end}, which does not come later"
+        for end, origin in pipeline.wires.items()
+        if places[origin.stage] >= places[end.stage]
+    )
+    return next(backwards, "")
+
+
+def spell(pipeline: Pipeline) -> str:
+    def stated(entries: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in entries.items() if value is not None and value != {} and key != "path"}
+
+    document = {
+        "format": FORMAT,
+        "version": VERSION,
+        "numbers": pipeline.numbers,
+        "assets": pipeline.assets,
+        "groups": [{"name": name, "numbers": numbers} for name, numbers in pipeline.groups.items()],
+        "stages": [stated(asdict(stage)) for stage in pipeline.stages],
+        "wires": [{"from": origin._asdict(), "to": end._asdict()} for end, origin in pipeline.wires.items()],
+        "feeds": [
+            stated({"to": feed.end._asdict(), "asset": feed.asset, "constant": feed.constant})
+            for feed in pipeline.feeds
+        ],
+    }
+    return json.dumps(document, indent=2, ensure_ascii=False) + "\n"
