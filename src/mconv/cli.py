@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 _Parameter = Callable[[Callable[..., Any]], Callable[..., Any]]
+_ALLOCATIONS_PER_COLLECTION = 1_000_000  # a graph only grows, so looking for garbage in it is wasted
 _FORMATS = {"ir": ("OpenVINO IR", ".xml"), "ncnn": ("ncnn", ".param"), "onnx": ("ONNX", ".onnx")}
 
 
@@ -222,4 +223,14 @@ _command(
 
 
 def main() -> None:
-    group(prog_name="mconv")
+    import gc
+    import os
+    import signal
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwinding removes the staged files
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would start threads that mconv has no work for
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    try:
+        group(prog_name="mconv")
+    finally:
+        gc.freeze()  # spares the exit a walk over the whole graph

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import signal
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
@@ -24,7 +23,6 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 def run(action: Callable[..., Report], as_json: bool, plugins: tuple[str, ...], **arguments: Any) -> int:
     """Returns the exit code."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwinding removes the staged files
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

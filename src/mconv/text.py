@@ -206,7 +206,12 @@ def mend_xml(data: bytes) -> Mended:
         else comments_blanked[start:end]
     )
     # Numbers between two tags are line numbers, unless they are the content of an element.
-    body, removed = re.subn(r"(<(/?)[^<>]*?(/?)>)(\s*\d[\d\s:|]*)(?=<(/?)|\Z)", _without_line_number, body)
+    has_numbers = re.search(r">\s*\d[\d\s:|]*(<(?!/dim>)|\Z)", body)  # a quick look first, as the rest is slow
+    body, removed = (
+        (body, 0)
+        if not has_numbers
+        else re.subn(r"(<(/?)[^<>]*?(/?)>)(\s*\d[\d\s:|]*)(?=<(/?)|\Z)", _without_line_number, body)
+    )
     if removed and len(body) != end - start:
         repairs.append("removed the line numbers")
     return Mended("\n" * text.count("\n", 0, start) + body, repairs)

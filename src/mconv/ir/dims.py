@@ -60,12 +60,16 @@ class Sym:
         return isinstance(other, Sym) and self._hash == other._hash and self.terms == other.terms
 
     def __add__(self, other: Dim | Fraction) -> Dim:
+        if other == 0:
+            return self
         terms = dict(self.terms)
         for monomial, factor in _terms(other).items():
             terms[monomial] = terms.get(monomial, 0) + factor
         return _polynomial(terms)
 
     def __mul__(self, other: Dim | Fraction) -> Dim:
+        if other == 1:
+            return self
         terms: dict[Monomial, Number] = {}
         for left, a in self.terms.items():
             for right, b in _terms(other).items():

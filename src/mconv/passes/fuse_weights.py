@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from mconv.ir import dims
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Node, Value
 from mconv.ir.ops.normalization import batch_norm_affine
 from mconv.ir.ops.windows import has_static_pads
 from mconv.passes.rewrite import Rewriter, both_orders, rule
+
+_LARGEST_MOVED_BIAS = 1e3  # it must not overflow where a device computes in fp16
 
 
 def per_channel(b: Builder, operand: Value, like: Value, axis: int) -> Value | None:
@@ -55,6 +59,20 @@ def fold_scale(b: Rewriter, node: Node) -> Value | None:
             if _may_change(b, weight):
                 scaled = b.mul(weight, b.along(scale, 0, weight.rank))
                 return b.op(layer.op, x, scaled, bias and b.mul(bias, scale), **layer.attrs)
+    return None
+
+
+@rule("Add")
+def fold_bias_past_scale(b: Rewriter, node: Node) -> Value | None:
+    """Where compressed weights could not take a scale, the bias after it can still go before it."""
+    for scaled, operand in both_orders(node):
+        product = b.absorb(scaled, "Mul") if operand.const and scaled.shape == node.y.shape else None
+        for y, factor in both_orders(product) if product else ():
+            layer = b.absorb(y, "Conv", "Linear") if y.shape == scaled.shape else None
+            shift, scale = (layer and per_channel(b, value, y, _channel_axis(layer)) for value in (operand, factor))
+            if layer and shift and scale and np.abs((bias := b.div(shift, scale)).array()).max() < _LARGEST_MOVED_BIAS:
+                x, weight, old = layer.inputs
+                return b.mul(b.op(layer.op, x, weight, b.add(old, bias) if old else bias, **layer.attrs), factor)
     return None
 
 

@@ -33,6 +33,7 @@ class Rewriter(Builder):
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
         self.uses = count_uses(graph.nodes, (output.value for output in graph.outputs))
+        self.seen: dict[tuple[object, ...], Value] = {}
 
     def absorb(self, value: Value, *ops: str) -> Node | None:
         """The producer of `value`, if it is one of `ops` and nothing else needs its result."""

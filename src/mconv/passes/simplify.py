@@ -25,6 +25,12 @@ def join_transposes(b: Rewriter, node: Node) -> Value | None:
     return b.transpose(first.x, [first.perm[axis] for axis in node.perm]) if first else None
 
 
+@rule("Transpose")
+def share_transposes(b: Rewriter, node: Node) -> Value | None:
+    first = b.seen.setdefault((node.x, node.perm), node.y)
+    return None if first is node.y else first
+
+
 @rule("Cast")
 def join_casts(b: Rewriter, node: Node) -> Value | None:
     first = node.x.made_by("Cast")

@@ -58,6 +58,8 @@ class Writer(Target):
         self.activatable: dict[Value, Draft] = {}
         # Results that may have no rows at all, which no ncnn layer can take.
         self.final: dict[Value, Blob] = {}
+        # Masks that have been broadcast, by value and shape, since every block of a transformer asks for the same.
+        self.expanded: dict[tuple[Value, Shape], Blob] = {}
         self.layers: list[Layer] = []
         self._stem = "input"
         tables = table_sizes(graph)

@@ -87,7 +87,7 @@ def window_counts(sizes: Shape, spans: Sequence[int], strides: Sequence[int], pa
         ):
             counts.append(dims.ceil_divide(size, stride))
         else:
-            counts.append((size + pair[0] + pair[1] - span) // stride + 1)
+            counts.append((size + (pair[0] + pair[1] - span + stride)) // stride)
         if dims.at_most(counts[axis], 0):
             raise Unsupported(f"its input of size {size} is smaller than its kernel of {span}")
     return tuple(counts)

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from mconv.converters.ncnn import layout
+from mconv.converters.ncnn.assembly import Blob
 from mconv.converters.ncnn.ops import int8
 from mconv.converters.ncnn.ops.common import require_rank, weight, with_rank
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
-from mconv.converters.ncnn.writer import Writer, writes
+from mconv.converters.ncnn.writer import Writer, are_constants, constants, writes
 from mconv.converters.target import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.builder import Builder
+from mconv.ir.dims import Dim
 from mconv.ir.graph import Node, Value, static
 from mconv.ir.ops.attention import join_heads, split_heads
+from mconv.ir.tensors import Tensor
 
 
 def _sort_inputs(
@@ -70,14 +73,99 @@ def write_attention(w: Writer, node: Node) -> Rewritten:
     q, k, v, mask = node.inputs
     if any(x.shape[:-2] != node.y.shape[:-2] for x in (q, k, v)) or not node.scale:
         return w.expand(node)
-    blobs = [w.blob(x, layout.planes(x.shape, 2)) for x in (q, k, v)]
-    if mask:
-        # SDPA does not broadcast a mask, except that one may serve all heads.
-        is_shared = dims.product(mask.shape[:-2]) == 1
-        mask = w.b.expand(mask, (*(() if is_shared else q.shape[:-2]), q.shape[-2], k.shape[-2]))
-        blobs.append(w.blob(mask, mask.shape[-2:] if is_shared else layout.planes(mask.shape, 2)))
+    blobs = [w.blob(x, layout.planes(x.shape, 2)) for x in (q, k, v)] + _mask_blobs(w, node)
     return w.finish(
         node, "SDPA", blobs, layout.planes(node.y.shape, 2), has_mask=int(mask is not None), scale=node.scale
+    )
+
+
+def _mask_blobs(w: Writer, node: Node) -> list[Blob]:
+    """ncnn does not broadcast a mask, except that one may serve all heads."""
+    q, k, _, mask = node.inputs
+    if not mask:
+        return []
+    is_shared = dims.product(mask.shape[:-2]) == 1
+    key = mask, (*(() if is_shared else q.shape[:-2]), q.shape[-2], k.shape[-2])
+    if key not in w.expanded:
+        full = w.b.expand(*key)
+        w.expanded[key] = w.blob(full, full.shape[-2:] if is_shared else layout.planes(full.shape, 2))
+    return [w.expanded[key]]
+
+
+def write_as_multi_head(w: Writer, node: Node) -> bool:
+    """Where a dense layer ends a block of attention, one layer replaces all that was written for the block."""
+    core, turned = _behind_heads(w, node.x, "Attention")
+    if not core or not core.scale or any(x.shape[:-2] != core.y.shape[:-2] for x in core.inputs[:3]):
+        return False
+    heads, tokens, size = layout.planes(core.y.shape, 2)
+    if not _regroups(turned, heads, tokens, size) or node.x.shape[-1] != heads * size:
+        return False
+    dense = {"out": node}
+    for name, value in zip("qkv", core.inputs):
+        layer, turned = _behind_heads(w, value, "Linear")
+        if (
+            not layer
+            or not _regroups(turned, value.shape[-2], heads, size)
+            or layer.y.shape[-1] != heads * size
+            or value.shape[-1] != size
+        ):
+            return False
+        dense[name] = layer
+    widths = {name: layer.inputs[1].shape[1] for name, layer in dense.items()}
+    if widths["q"] != node.y.shape[-1] or not all(
+        are_constants(layer.inputs[1:]) and not layer.attrs for layer in dense.values()
+    ):
+        return False
+    arrays: dict[str, Tensor] = {}
+    for name, layer in dense.items():
+        arrays |= constants(
+            **{name: layer.inputs[1], f"{name}_bias": layer.inputs[2] or w.b.full(layer.y.shape[-1:], 0)}
+        )
+    sources = [dense[name].x for name in "qkv"]
+    while len(sources) > 1 and sources[-1] is sources[-2]:
+        sources.pop()
+    blobs = [w.blob(x, layout.rows(x.shape, x.rank - 1)) for x in sources] + _mask_blobs(w, core)
+    params = {
+        "width": heads * size,
+        "heads": heads,
+        "weight_count": heads * size * widths["q"],
+        "k_width": widths["k"],
+        "v_width": widths["v"],
+    }
+    w.finish(
+        node,
+        "MultiHeadAttention",
+        blobs,
+        (tokens, widths["q"]),
+        arrays,
+        **params,
+        has_mask=int(len(blobs) > len(sources)),
+        scale=core.scale,
+    )
+    return True
+
+
+def _behind_heads(w: Writer, value: Value, op: str) -> tuple[Node | None, Node | None]:
+    """The node from which reshapes and at most one Transpose lead to `value`, with no use on the side."""
+    turned = None
+    while w.uses[value] == 1 and (step := value.producer):
+        if step.op == op:
+            return step, turned
+        if step.op != "Reshape" and (step.op != "Transpose" or turned):
+            break
+        value, turned = step.x, step if step.op == "Transpose" else turned
+    return None, None
+
+
+def _regroups(turned: Node | None, outer: Dim, middle: Dim, size: Dim) -> bool:
+    """Whether it swaps the first two axes of (outer, middle, size). That takes no step if one of them is 1."""
+    if turned is None or turned.x.rank < 3:
+        return turned is None and 1 in (outer, middle)
+    rank = turned.x.rank
+    return turned.x.shape == (*[1] * (rank - 3), outer, middle, size) and turned.perm[-3:] == (
+        rank - 2,
+        rank - 3,
+        rank - 1,
     )
 
 

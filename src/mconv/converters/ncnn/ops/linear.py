@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from mconv.converters.ncnn import layout
 from mconv.converters.ncnn.ops import int8
+from mconv.converters.ncnn.ops.attention import write_as_multi_head
 from mconv.converters.ncnn.ops.common import optional_weight, require_rank
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
@@ -46,6 +47,8 @@ def write_linear(w: Writer, node: Node) -> Rewritten:
     x, weights, bias = node.inputs
     if not are_constants([weights, bias]):
         return w.expand(node)
+    if write_as_multi_head(w, node):
+        return None
     (outputs, inputs), count = weights.shape, dims.product(x.shape[:-1])
     rounded = int8.written_weights(node)
     if count != 1 and not rounded:

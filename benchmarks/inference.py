@@ -1,0 +1,64 @@
+"""Runs models in their runtimes, with the settings that an application gets.
+
+Usage: python inference.py SHAPES.json SECONDS MODEL...
+
+Prints each model's best time for one run, as JSON. With 0 seconds, each is loaded and run once.
+"""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+os.environ["OPENVINO_TELEMETRY_OPTOUT"] = os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+
+def load(path: str, arrays: list[np.ndarray]) -> Callable[[], object]:
+    if path.endswith(".onnx"):
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # or an idle session would slow its rival
+        session = onnxruntime.InferenceSession(path, options)
+        return lambda: session.run(None, {port.name: array for port, array in zip(session.get_inputs(), arrays)})
+    if path.endswith(".xml"):
+        import openvino
+
+        compiled = openvino.Core().compile_model(path, "CPU")
+        return lambda: compiled(arrays)
+    import ncnn
+
+    net = ncnn.Net()
+    if net.load_param(path) or net.load_model(path.removesuffix(".param") + ".bin"):
+        sys.exit(f"{path} does not load")
+    blobs = [array[0].astype("int32" if is_index else "float32") for array, is_index in zip(arrays, INDEXES)]
+
+    def run() -> None:
+        extractor = net.create_extractor()
+        for name, blob in zip(net.input_names(), blobs):
+            extractor.input(name, ncnn.Mat(blob).clone())
+        if any(extractor.extract(name)[0] for name in net.output_names()):
+            sys.exit(f"{path} does not run")
+
+    return run
+
+
+def best_times(runs: list[Callable[[], object]], seconds: float) -> list[float]:
+    """The models take turns."""
+    times, end = [[] for _ in runs], time.perf_counter() + seconds
+    while not times[0] or time.perf_counter() < end or (seconds and len(times[0]) < 3):
+        for run, own in zip(runs, times):
+            began = time.perf_counter()
+            run()
+            own.append(time.perf_counter() - began)
+    return [*map(min, times)]
+
+
+if __name__ == "__main__":
+    PORTS = json.loads(sys.argv[1])
+    INDEXES = ["int" in port["dtype"] and "mask" not in port["name"] for port in PORTS]
+    inputs = [np.random.default_rng(0).uniform(1, 2, port["shape"]).astype(port["dtype"]) for port in PORTS]
+    print(json.dumps(best_times([load(path, inputs) for path in sys.argv[3:]], float(sys.argv[2]))))
