@@ -49,7 +49,7 @@ def load(path: str, arrays: list[np.ndarray]) -> Callable[[], object]:
 def best_times(runs: list[Callable[[], object]], seconds: float) -> list[float]:
     """The models take turns."""
     times, end = [[] for _ in runs], time.perf_counter() + seconds
-    while not times[0] or time.perf_counter() < end or (seconds and len(times[0]) < 3):
+    while not times[0] or time.perf_counter() < end or (seconds and len(times[0]) < 5):
         for run, own in zip(runs, times):
             began = time.perf_counter()
             run()

@@ -2,6 +2,9 @@ import os
 
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Tests run side by side, so a thread that spins while it waits takes the core of another.
+os.environ["OMP_WAIT_POLICY"] = "passive"
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 # A fault in a handler must fail its test, not pass for a refusal.
 os.environ["MCONV_DEBUG"] = "1"
 

@@ -1,15 +1,19 @@
 """The command as scripts see it: exit codes, JSON, and the files that it leaves."""
 
+import importlib.metadata
 import json
 import os
+import re
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import mconv
+from mconv.cli import group
 from mconv.converters.ncnn.writer import Writer
 from openvino import opset13 as ops
 from support.commands import mconv_command, names_in
@@ -57,7 +61,7 @@ def test_default_names_never_overwrite_the_source(ir, tmp_path):
         ("ir2onnx net.xml --input-shape 1,3,0,4", 2, '"0" in --input-shape'),
         ("ir2onnx net.xml --plugin missing.py", 2, "missing.py"),
         ("ir2onnx missing.xml", 3, "No such file"),
-        ("ir2onnx net.bin", 3, "name the .param or .xml"),
+        ("ir2onnx net.bin", 3, "name net.xml"),
         ("ir2onnx net.xml --weights missing.bin", 3, "missing.bin are missing"),
         ("ir2onnx net.xml --input-shape image=1,3,8,8", 3, 'its inputs are "in0"'),
         ("ir2onnx net.xml --input-shape 1,4,8,8", 3, "4 against 3"),
@@ -169,3 +173,47 @@ def test_the_checkout_shim_runs_and_imports_no_runtime_for_help():
 def test_examples(script, model, route):
     subprocess.run([sys.executable, ROOT / "examples" / script, model], check=True, env=os.environ)
     assert mconv_command(f"{route} {model}").exit_code == 0
+
+
+def commands_of(parent, path=()):
+    for name, command in parent.commands.items():
+        yield " ".join([*path, name])
+        yield from commands_of(command, (*path, name)) if hasattr(command, "commands") else ()
+
+
+@pytest.mark.parametrize("command", list(commands_of(group)))
+def test_help_has_an_example(command):
+    assert f"mconv {command}" in mconv_command(f"{command} --help").stdout.partition("Example")[2]
+
+
+def test_version():
+    assert importlib.metadata.version("mconv") in mconv_command("--version").stdout
+
+
+@pytest.mark.parametrize(
+    ("words", "offer"),
+    [
+        ("mconv ir2n", "plain,ir2ncnn"),
+        ("mconv convert a --precision fp1", "plain,fp16"),
+        ("mconv convert mod", "file,mod"),
+    ],
+)
+def test_shell_completion(words, offer):
+    asked = {"_MCONV_COMPLETE": "bash_complete", "COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
+    done = subprocess.run([sys.executable, "-m", "mconv"], env=os.environ | asked, capture_output=True, text=True)
+    assert done.stdout.split() == [offer]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
+@pytest.mark.parametrize("no_color", ["", "1"])
+def test_a_terminal_shows_progress_in_colour_unless_asked_not_to(no_color, ir):
+    screen, terminal = os.openpty()
+    environment = os.environ | {"TERM": "xterm-256color", "NO_COLOR": no_color}
+    with subprocess.Popen([sys.executable, "-m", "mconv", "ir2onnx", ir], stderr=terminal, env=environment):
+        os.close(terminal)
+        shown = b""
+        with suppress(OSError):
+            while chunk := os.read(screen, 4096):
+                shown += chunk
+    assert b"writing net.onnx" in shown
+    assert bool(re.search(rb"\x1b\[3\d", shown)) == (not no_color)

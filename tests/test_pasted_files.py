@@ -5,28 +5,10 @@ import re
 import pytest
 
 import mconv
+from mconv.api.batching.discovery import options_by_model
 from support.ir_models import save, small_net
 from support.ncnn_models import SMALL_NET, with_weights
-
-
-def numbered(text, separator, end="\n"):
-    return "".join(f"{number}{separator}{line}{end}" for number, line in enumerate(text.splitlines(), 1))
-
-
-FORMS = {
-    "title above": lambda text: f"models/net at main\n82 lines (82 loc) · 18.4 KB\n1\n2\n3\n{text}".encode(),
-    "footer": lambda text: f"{text}\n© 2026 Example, Inc.\nTerms Privacy\n".encode(),
-    "code fence": lambda text: f"```\n{text}```\n".encode(),
-    "one line": lambda text: " ".join(text.split()).encode(),
-    "line numbers": lambda text: numbered(text, "  ").encode(),
-    "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
-    "CR": lambda text: text.replace("\n", "\r").encode(),
-    "blank lines": lambda text: text.replace("\n", "\n\n").encode(),
-    "BOM": lambda text: text.encode("utf-8-sig"),
-    "UTF-16": lambda text: text.encode("utf-16"),
-    "UTF-16 without a BOM": lambda text: text.encode("utf-16-le"),
-    "hard spaces": lambda text: text.replace(" ", "\xa0").encode(),
-}
+from support.text_forms import FORMS, SAVED, numbered
 
 
 @pytest.fixture(params=["ncnn", "ir"])
@@ -71,21 +53,20 @@ def test_xml_with_glued_line_numbers_that_is_cut_off(tmp_path):
     assert [layer.number for layer in mconv.inspect(cut).layers] == ["0", "1", "2", "3", "4"]
 
 
-@pytest.mark.parametrize(
-    ("content", "words"),
-    [
-        (b"", "is empty"),
-        (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "git lfs pull"),
-        (b"<!DOCTYPE html><html><body>model</body></html>", "web page"),
-        (bytes(range(256)), "is not an OpenVINO IR, ncnn or ONNX model"),
-        (b"\x08\x08\x12\x04test\x3a\xff\x7f\x0a", "cut off or damaged"),
-        (b"7767517\n3 3\nInput a 0 1 a\nReLU b 1 1 a b\nReLU c 1", 'line 5: layer 3 of 3 cannot be read at "ReLU"'),
-        (b"7767517\n2 2\nInput a 0 1 a\nReLU b 1 1 a b 0=0,5.1.2\n", 'line 4, layer "ReLU b": "5.1.2"'),
-        (b'<net name="old" version="7"><layers><layer id="0" type="Input"/></layers></net>', "is IR v7"),
-    ],
-)
-def test_what_is_no_model(content, words, tmp_path):
-    (tmp_path / "file").write_bytes(content)
-    with pytest.raises(mconv.ModelError) as caught:
-        mconv.convert(tmp_path / "file", tmp_path / "out.onnx")
-    assert words in str(caught.value)
+@pytest.mark.parametrize("form", SAVED)
+@pytest.mark.parametrize("start", ["clean.txt", "clean.json"])
+def test_saved_pipeline(form, start, tmp_path):
+    (tmp_path / "clean.txt").write_text("7 0.5 a.bin\nseg.vdnn data out\n512 2\nday_a.xml in out\nday_b.onnx in out\n")
+    mconv.export_pipeline(tmp_path / "clean.txt", tmp_path / "clean.json")
+    # Numbers on the lines right above a descriptor are its own.
+    saved = FORMS[form]((tmp_path / start).read_text()).replace(b"\n1\n2\n3\n", b"\n")
+    (source := tmp_path / f"我的 {start}".upper()).write_bytes(saved)
+    mconv.export_pipeline(source, tmp_path / "again.JSON")
+    assert (tmp_path / "again.JSON").read_bytes() == (tmp_path / "clean.json").read_bytes()
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_saved_batch_options(form, tmp_path):
+    path = tmp_path / "我的 OPTIONS.TOML"
+    path.write_bytes(FORMS[form]('version = 1\n[models."*.xml"]\nprecision = "fp16"\n'))
+    assert options_by_model(path, ["a.xml", "b.onnx"])[0] == {"a.xml": {"precision": "fp16"}, "b.onnx": {}}

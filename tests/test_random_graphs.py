@@ -81,7 +81,7 @@ def test_random_chain(seed, tmp_path):
             shape, weights = after, weights | dict(zip(names, constants))
     source = write_model(tmp_path / "source.onnx", {"x": x}, " ".join(lines), outputs="t2 t5", **weights)
     wanted = run(source, [x], [mconv.Port("x", x.shape, "float32")], ["t2", "t5"])
-    for target in ("out.param", "out.xml", "out.onnx"):
+    for target in ("out.param", "out-ir.xml", "out.onnx"):
         for shapes in (None, {"x": (x.shape[0], *"?" * (x.ndim - 1))}):
             try:
                 conversion = mconv.convert(source, tmp_path / target, input_shapes=shapes, check=False)

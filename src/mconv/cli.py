@@ -10,15 +10,22 @@ import click
 
 _Parameter = Callable[[Callable[..., Any]], Callable[..., Any]]
 _ALLOCATIONS_PER_COLLECTION = 1_000_000  # a graph only grows, so looking for garbage in it is wasted
+_PATH = click.Path(readable=False)  # for shell completion; a missing file is exit 3, not wrong usage
 _FORMATS = {"ir": ("OpenVINO IR", ".xml"), "ncnn": ("ncnn", ".param"), "onnx": ("ONNX", ".onnx")}
 
 
-def _option(flag: str, metavar: str, text: str, **settings: Any) -> _Parameter:
-    return click.option(flag, metavar=metavar, help=text, **settings)
+def _path(name: str, **settings: Any) -> _Parameter:
+    return click.argument(name, type=_PATH, **settings)
+
+
+def _option(flag: str, metavar: str, text: str, *names: str, **settings: Any) -> _Parameter:
+    if metavar.startswith(("FILE", "DIR")):
+        settings["type"] = _PATH
+    return click.option(flag, *names, metavar=metavar, help=text, **settings)
 
 
 def _repeatable(flag: str, name: str, metavar: str, text: str) -> _Parameter:
-    return click.option(flag, name, multiple=True, metavar=metavar, help=text)
+    return _option(flag, metavar, text, name, multiple=True)
 
 
 _shapes = _repeatable("--input-shape", "input_shapes", "NAME=1,3,H,W", "Batch first. Letters and ? are dynamic.")
@@ -67,7 +74,7 @@ _resolving = [
 ]
 _many = [
     click.option("--to", type=click.Choice(list(_FORMATS)), required=True, help="The format to write."),
-    click.option("--out", "folder", metavar="DIR", required=True, help="Where to write."),
+    _option("--out", "DIR", "Where to write.", "folder", required=True),
     _option("--jobs", "N", "How many models to convert at a time.  [default: half the cores]", type=int),
     *_writing,
 ]
@@ -114,8 +121,8 @@ _command(
     "convert",
     "Convert SOURCE to the format of TARGET: .onnx, .param or .xml.",
     "convert model.xml model.onnx",
-    click.argument("source"),
-    click.argument("target"),
+    _path("source"),
+    _path("target"),
     *_conversion,
 )
 for _source, _target in ((a, b) for a in _FORMATS for b in _FORMATS if a != b):
@@ -123,8 +130,8 @@ for _source, _target in ((a, b) for a in _FORMATS for b in _FORMATS if a != b):
         f"{_source}2{_target}",
         f"Convert {_FORMATS[_source][0]} to {_FORMATS[_target][0]}. TARGET defaults to SOURCE with the new suffix.",
         f"{_source}2{_target} model{_FORMATS[_source][1]}",
-        click.argument("source"),
-        click.argument("target", required=False),
+        _path("source"),
+        _path("target", required=False),
         *_conversion,
         action="convert",
         expected=_source,
@@ -134,8 +141,8 @@ _command(
     "check",
     "Tell whether two models compute the same. FIRST may be a saved reference.",
     "check model.onnx model.param",
-    click.argument("first"),
-    click.argument("second", required=False),
+    _path("first"),
+    _path("second", required=False),
     *_selection,
     *_checking,
 )
@@ -143,7 +150,7 @@ _command(
     "inspect",
     "Show a model and what blocks each target, or a pipeline's stages.",
     "inspect model.xml --layers",
-    click.argument("source"),
+    _path("source"),
     *_selection,
     click.option("--layers", "with_layers", is_flag=True, help="List every layer with its shapes."),
     click.option("--snippet", type=click.Choice(["python", "cpp"]), help="Print only the code that runs the model."),
@@ -153,8 +160,8 @@ _command(
     "synth",
     "Copy an ncnn graph cleanly to TARGET.param, with random weights.",
     "synth graph.param filled.param",
-    click.argument("source"),
-    click.argument("target"),
+    _path("source"),
+    _path("target"),
     _shapes,
     click.option("--seed", type=int, default=0, show_default=True, help="Picks the weights."),
 )
@@ -162,7 +169,7 @@ _command(
     "batch",
     "Convert many files, or all models below folders.",
     "batch models --to ncnn --out build --junit build/models.xml",
-    click.argument("sources", nargs=-1, required=True),
+    _path("sources", nargs=-1, required=True),
     *_many,
     _option("--options", "FILE.toml", "Options for single models."),
     _option("--junit", "FILE.xml", "Write one test case for each model."),
@@ -188,8 +195,8 @@ _command(
     "export",
     "Write a descriptor as JSON (TARGET.json), or JSON as a descriptor.",
     "pipeline export camera.txt camera.json",
-    click.argument("source"),
-    click.argument("target"),
+    _path("source"),
+    _path("target"),
     *_resolving,
     action="export_pipeline",
     parent=pipeline,
@@ -198,7 +205,7 @@ _command(
     "convert",
     "Convert every model, copy the assets, and write a new descriptor.",
     "pipeline convert camera.txt --models models --to ncnn --out build",
-    click.argument("source"),
+    _path("source"),
     *_resolving,
     *_many,
     click.option("--skip-missing", is_flag=True, help="Go on without the models that are not there."),
@@ -209,8 +216,8 @@ _command(
     "fuse",
     "Join the stages of a group into one model.",
     "pipeline fuse camera.txt night.onnx --group night --wire encoder:output_0=unet:input_0",
-    click.argument("source"),
-    click.argument("target"),
+    _path("source"),
+    _path("target"),
     _option("--group", "NAME", "As `mconv inspect` lists it. Needed if there are several."),
     _repeatable("--wire", "wires", "STAGE:OUT=STAGE:IN", "Feed an input from an earlier stage."),
     *_resolving,
@@ -227,7 +234,9 @@ def main() -> None:
     import os
     import signal
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwinding removes the staged files
+    for name in ("SIGTERM", "SIGHUP"):  # unwinding removes the staged files
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
+            signal.signal(getattr(signal, name), signal.default_int_handler)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would start threads that mconv has no work for
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     try:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TextIO, TypeAlias
 
 import mconv
-from mconv import display, text
+from mconv import detection, display
 from mconv.api.formats import load_plugin
 from mconv.errors import MconvError, ModelError, NotEquivalentError, UsageError, as_mconv_error
 
@@ -67,8 +67,8 @@ def _failure(error: Exception) -> tuple[Report, int]:
 
 
 def convert(out: TextIO, /, source: str, expected: str = "", **arguments: Any) -> Report:
-    if expected and (found := text.detect_format(Path(source))) != expected:
-        names = text.FORMAT_NAMES
+    if expected and (found := detection.detect_format(Path(source))) != expected:
+        names = detection.FORMAT_NAMES
         raise UsageError(f"{source} is {names[found]}, not {names[expected]}", "`mconv convert` takes any format")
     with display.progress() as progress:
         conversion = mconv.convert(source, **arguments, progress=progress)
@@ -105,9 +105,9 @@ def _is_pipeline(path: Path) -> bool:
     from mconv.converters.pipeline import is_pipeline
 
     try:
-        text.detect_format(path)
+        detection.detect_format(path)
     except ModelError:
-        return is_pipeline(path)
+        return not detection.mistaken(path) and is_pipeline(path)
     return False
 
 

@@ -1,13 +1,13 @@
-"""Names of model files, and how new files take their place without ever being seen half-written."""
+"""Names of model files, and which of them may be written."""
 
 from __future__ import annotations
 
-import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 
 from mconv import limits
+from mconv.detection import detect_format
 from mconv.errors import ModelError, UsageError
 
 SUFFIXES = {"ir": ".xml", "ncnn": ".param", "onnx": ".onnx"}
@@ -26,13 +26,9 @@ def stem(path: Path) -> str:
 
 def weights_beside(graph: Path) -> Path:
     """net.bin for net.param.txt too, but net.onnx.bin for net.onnx.param."""
-    usual = graph.with_name(f"{stem(graph)}.bin")
-    names = (
-        [graph.with_suffix(".bin"), usual, usual.with_suffix(".BIN")]
-        if graph.suffix.lower() in (".param", ".xml")
-        else []
-    )
-    return next((path for path in names if path.exists()), usual)
+    names = [graph.stem] * (graph.suffix.lower() in (".param", ".xml")) + [stem(graph)]
+    paths = [graph.with_name(name + suffix) for name in names for suffix in (".bin", ".BIN", ".Bin")]
+    return next((path for path in paths if path != graph and path.exists()), graph.with_name(f"{stem(graph)}.bin"))
 
 
 def format_of_target(path: Path) -> str:
@@ -58,15 +54,32 @@ def _clash(target: Path, sources: Iterable[Path]) -> Path | None:
 def default_target(source_files: Sequence[Path], target_format: str) -> Path:
     source = source_files[0]
     plain = source.with_name(stem(source) + SUFFIXES[target_format])
-    return plain.with_suffix(_CLASH_MARKS[target_format] + plain.suffix) if _clash(plain, source_files) else plain
+    return _marked(plain) if _clash(plain, source_files) or _neighbour(plain) else plain
+
+
+def _marked(target: Path) -> Path:
+    return target.with_suffix(_CLASH_MARKS[format_of_target(target)] + target.suffix)
+
+
+def _neighbour(target: Path) -> Path | None:
+    """A graph of the other format, whose weights have the name that those of `target` would take."""
+    other = {"ir": "ncnn", "ncnn": "ir"}.get(format_of_target(target))
+    if other and companion(target).exists() and (graph := target.with_suffix(SUFFIXES[other])).is_file():
+        with suppress(ModelError):
+            return graph if detect_format(graph) == other else None
+    return None
 
 
 def require_free(target: Path, source_files: Sequence[Path]) -> None:
     if source := _clash(target, source_files):
-        other = target.with_suffix(_CLASH_MARKS[format_of_target(target)] + target.suffix)
         raise UsageError(
             f"writing {target} would overwrite {source}, which belongs to the source",
-            f"choose another name, such as {other}",
+            f"choose another name, such as {_marked(target)}",
+        )
+    if graph := _neighbour(target):
+        raise UsageError(
+            f"writing {target} would overwrite {companion(target)}, the weights of {graph}",
+            f"remove that model, or choose another name, such as {_marked(target)}",
         )
     if folder := next((path for path in (target, companion(target)) if path.is_dir()), None):
         raise UsageError(f"{folder} is a folder", "name a file to write")
@@ -74,34 +87,6 @@ def require_free(target: Path, source_files: Sequence[Path]) -> None:
 
 def failed_name(target: Path) -> Path:
     return target.with_suffix(f".failed{target.suffix}")
-
-
-@contextmanager
-def staging(target: Path) -> Iterator[Path]:
-    """A hidden folder on the file system of `target`, from which `publish` can move files."""
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".mconv-", dir=target.parent) as folder:
-            yield Path(folder)
-    except OSError as error:
-        raise ModelError(
-            f"cannot write {target}: {error.strerror or error}", "check the folder, its permissions and the free space"
-        ) from None
-
-
-def publish(staged: Sequence[Path], folder: Path) -> list[Path]:
-    """Moves a graph and its weights. A kill leaves the old pair, the new pair or no graph."""
-    if len(staged) > 1:
-        (folder / staged[0].name).unlink(missing_ok=True)
-    for path in reversed(staged):
-        path.replace(folder / path.name)
-    return [folder / path.name for path in staged]
-
-
-def write_whole(path: Path, data: bytes) -> None:
-    with staging(path) as folder:
-        (folder / path.name).write_bytes(data)
-        publish([folder / path.name], path.parent)
 
 
 def stays_inside(entry: str) -> bool:

@@ -2,18 +2,35 @@
 
 from __future__ import annotations
 
-from mconv.errors import ModelError
+from functools import partial
 
-MOST_LAYERS = 500_000
+from mconv.errors import ModelError, Unsupported
+
+MOST_LAYERS = 200_000  # with functions and loops written out
+MOST_STEPS = 10 * MOST_LAYERS  # ops that mconv may build for them
+MOST_PIECES = 1 << 14  # into which one layer is taken apart, such as one for each place in its kernel
 MOST_AXES = 16
 DEEPEST_NESTING = 32  # of sub-graphs, functions and shape expressions
 LARGEST_FOLDED = 1 << 26  # elements of a constant that is larger than those it is computed from
-LARGEST_TEXT = 1 << 28  # bytes of a graph, descriptor or options file
+LARGEST_TEXT = 1 << 27  # bytes of a graph without its weights, a descriptor or an options file
 MOST_STAGES = 10_000
 LONGEST_PATH = 1024
 
 
 def require(count: int, limit: int, subject: str, what: str) -> None:
     if count > limit:
-        message = f"{subject} {count:,} {what}, and mconv reads up to {limit:,}"
+        message = f"{subject} {count:,} {what}, and mconv takes up to {limit:,}"
         raise ModelError(message, "the file is probably damaged; if not, split the model")
+
+
+def _bounded(count: int, limit: int, what: str) -> int:
+    if count > limit:
+        raise Unsupported(f"it needs {count:,} {what}, and mconv takes up to {limit:,}")
+    return count
+
+
+# These are for one layer, whose place the caller knows. Each returns the count.
+axes = partial(_bounded, limit=MOST_AXES, what="axes in one tensor")
+entries = partial(_bounded, limit=MOST_LAYERS, what="entries in a list of sizes or axes")
+pieces = partial(_bounded, limit=MOST_PIECES, what="separate pieces")
+table = partial(_bounded, limit=LARGEST_FOLDED, what="numbers in a computed table")

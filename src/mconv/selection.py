@@ -57,14 +57,11 @@ def channel_axis(shape: Sequence[object]) -> int | None:
 def require_name(name: str, known: Collection[str], what: str, owner: str = "model") -> None:
     if name not in known:
         close = difflib.get_close_matches(name, known, cutoff=0.5)
-        if len(known) <= 8:
-            hint = f"its {what}s are {_listed(known)}"
-        else:
-            hint = (
-                f"did you mean {_listed(close)}?"
-                if close
-                else f"`mconv inspect{' --layers' * (owner == 'model')}` lists them"
-            )
+        close = [other for other in known if other.casefold() == name.casefold()] or close
+        listing = f"`mconv inspect{' --layers' * (owner == 'model')}` lists them"
+        hint = f"did you mean {_listed(close)}? " * bool(close) + (
+            f"its {what}s are {_listed(known)}" if len(known) <= 8 else listing
+        )
         raise ModelError(f'the {owner} has no {what} named "{name}"', hint)
 
 
@@ -84,9 +81,16 @@ def parse_shapes(option: ShapeOption) -> dict[str, StatedShape]:
         if name in shapes:
             raise UsageError(f'--input-shape is given twice for "{name or "the input"}"', "give each input one shape")
         if isinstance(sizes, str):
-            sizes = re.split(r",|(?<=\d)x(?=\d)", inner) if (inner := sizes.strip("[]() ")) else []
+            sizes = _split_sizes(sizes.strip("[]() ").removesuffix(","))
         shapes[name] = tuple(_parse_size(size) for size in sizes)
     return shapes
+
+
+def _split_sizes(text: str) -> list[str]:
+    """From 1,3,H,W or 1x3xHxW or 1 3 H W."""
+    if "," in text:
+        return text.split(",")
+    return re.split(r"\s*[xX*\xd7]\s*|\s+", text) if re.search(r"[\d?]\s*[xX*\xd7 ]", text) else [text] * bool(text)
 
 
 def _parse_size(size: int | str | None) -> int | str:

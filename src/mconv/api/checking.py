@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias, Unpack
 
-from mconv import files, text
+from mconv import detection, files
 from mconv.api import formats, options
 from mconv.api.formats import PathLike, Progress
 from mconv.api.judging import judge, report
@@ -66,9 +66,13 @@ def check(
 
 
 def _model_file(path: Path, selection: Selection) -> ModelFile:
-    model = ModelFile(text.detect_format(path), path, formats.weights_of(path, selection))
-    if model.format == "ncnn":  # its runtime would take the weights of another model in silence
-        formats.open_source(path, "ncnn", Selection(weights=model.weights))
+    model = ModelFile(detection.detect_format(path), path, formats.weights_of(path, selection))
+    if model.format == "onnx":  # its runtime might follow the file to data outside its folder
+        from mconv.converters.onnx.loading import data_files, load_model
+
+        data_files(load_model(path), path)
+    else:  # these would take the weights of another model in silence
+        formats.open_source(path, model.format, Selection(weights=model.weights))
     return model
 
 

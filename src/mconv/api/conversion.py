@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
-from mconv import files, text
+from mconv import detection, files, publishing
 from mconv.api import formats, options
 from mconv.api.formats import PathLike, Progress
 from mconv.api.options import CheckOptions, Inputs
@@ -57,7 +57,7 @@ def convert(
     options.protect(checking, [path, formats.weights_of(path, selection)])
     with options.refusals_in_junit(checking, path.name):
         progress(f"reading {path.name}")
-        model = formats.open_source(path, text.detect_format(path), selection)
+        model = formats.open_source(path, detection.detect_format(path), selection)
         destination = files.default_target(model.files(), target_format) if target is None else Path(target)
         files.require_free(destination, model.files())
         options.protect(checking, [*model.files(), destination, files.companion(destination)])
@@ -68,7 +68,7 @@ def convert(
         if precision == "int8":
             plan = _quantize(graph, target_format, plan, calibrate, progress)
         set_precision(graph, precision)
-        subject = f"{path.name} cannot be written as {text.FORMAT_NAMES[target_format]}"
+        subject = f"{path.name} cannot be written as {detection.FORMAT_NAMES[target_format]}"
         return deliver(
             graph,
             destination,
@@ -145,7 +145,7 @@ def deliver(
             f"{refusal}: {count} of {count_layers()} layers {'has' if count == 1 else 'have'} no counterpart"
         )
     result = Conversion("ok", [], writer.inputs, writer.outputs, graph.states, graph.notes)
-    with files.staging(destination) as folder:
+    with publishing.staging(destination) as folder:
         staged = writer.save(folder / destination.name)
         if plan:
             from mconv.api.judging import judge
@@ -162,7 +162,7 @@ def deliver(
             )
             result = replace(result, check=check, status="ok" if check.verdict == "equivalent" else check.verdict)
             if check.verdict == "different":
-                kept = files.publish(writer.save(folder / files.failed_name(destination).name), destination.parent)
+                kept = publishing.publish(writer.save(folder / files.failed_name(destination).name), destination.parent)
                 way = (
                     "--keep-float LAYER exempts a layer from rounding"
                     if plan.tolerance.arithmetic != "fp32"
@@ -172,7 +172,7 @@ def deliver(
                 raise NotEquivalentError(
                     message, f"it is kept as {kept[0]} for study; {way}", replace(result, files=kept)
                 )
-        return replace(result, files=files.publish(staged, destination.parent))
+        return replace(result, files=publishing.publish(staged, destination.parent))
 
 
 def target_format_of(target: PathLike | None, to: str | None) -> str:
@@ -182,7 +182,7 @@ def target_format_of(target: PathLike | None, to: str | None) -> str:
     if chosen is None:
         raise UsageError("there is no target", "give a target file, or a format with to=")
     if to and chosen != to:
-        raise UsageError(f"{target} is no name for {text.FORMAT_NAMES[to]}", f"end it in {files.SUFFIXES[to]}")
+        raise UsageError(f"{target} is no name for {detection.FORMAT_NAMES[to]}", f"end it in {files.SUFFIXES[to]}")
     return chosen
 
 

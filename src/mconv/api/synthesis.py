@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from mconv import files, text
+from mconv import detection, files, publishing
 from mconv.api import formats
 from mconv.api.formats import PathLike
 from mconv.errors import ModelError, UsageError
@@ -21,13 +21,13 @@ def synth(source: PathLike, target: PathLike, *, input_shapes: ShapeOption = Non
         raise UsageError(f"{destination} is no name for ncnn", "end it in .param")
     if seed < 0:
         raise UsageError(f"the seed {seed} is negative", "choose one from 0 up")
-    if (found := text.detect_format(path)) != "ncnn":
+    if (found := detection.detect_format(path)) != "ncnn":
         raise ModelError(
-            f"{path} is {text.FORMAT_NAMES[found]}, and weights can be made only for ncnn", "name a .param file"
+            f"{path} is {detection.FORMAT_NAMES[found]}, and weights can be made only for ncnn", "name a .param file"
         )
     # Real weights may lie beside the source. Where there are none, their name is free.
     files.require_free(destination, [path, *filter(Path.exists, [files.weights_beside(path)])])
-    with files.staging(destination) as folder:
+    with publishing.staging(destination) as folder:
         staged, notes = synthesize(path, folder / destination.name, selection, seed)
         inputs, outputs = formats.open_source(staged[0], "ncnn", Selection()).stated_ports()
-        return Conversion("ok", files.publish(staged, destination.parent), inputs, outputs, notes=notes)
+        return Conversion("ok", publishing.publish(staged, destination.parent), inputs, outputs, notes=notes)

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from mconv import files
+from mconv import publishing
 from mconv.checker.plan import Array, Case, InputSpec, ModelFile, Plan, Round, Tolerance
 from mconv.checker.verdict import echoes, wobble
 from mconv.errors import ModelError
@@ -57,7 +57,7 @@ def save_reference(path: Path, plan: Plan, rounds: list[Round]) -> None:
     }
     content = io.BytesIO()
     np.savez_compressed(content, manifest=json.dumps(manifest), **arrays)
-    files.write_whole(path, content.getvalue())
+    publishing.write_whole(path, content.getvalue())
 
 
 def load_reference(path: Path) -> Plan:

@@ -12,7 +12,7 @@ from mconv.ir.graph import Value
 
 _MOST_SUGGESTED = 16
 # What a handler raises when a file's numbers are absurd in a way that it did not foresee.
-_ABSURD = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+_ABSURD = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
 class Obstacles:

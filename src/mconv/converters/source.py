@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
 
+from mconv import limits
 from mconv.converters.obstacles import Obstacles
 from mconv.errors import Obstacle, Unsupported
 from mconv.ir import dims
@@ -114,6 +115,7 @@ def require_inputs(handler: Callable[..., Any], count: int) -> None:
 
 def axis_names(stated: Sequence[int | str], index: int) -> list[str]:
     """Names for the sizes of a model's input number `index`, where the file gives them none."""
+    limits.axes(len(stated))
     is_channels_last = len(stated) == 4 and str(stated[3]) in ("1", "3", "4") and not str(stated[1]).isdigit()
     letters = (
         "NHWC" if is_channels_last else _AXIS_NAMES.get(len(stated)) or [f"D{axis}_" for axis in range(len(stated))]

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from mconv import limits
 from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.dims import Dim, Shape, Sym
@@ -32,16 +33,19 @@ class Builder:
         self.graph = graph
         self.origins: tuple[Origin, ...] = ()
         self._new_symbols: list[str] = []
+        self._steps = 0
 
     # Nodes
 
     def node(self, op: str, *inputs: Value | None, **attrs: Any) -> list[Value]:
         node = Node(op, list(inputs), attrs, self.origins)
-        self._new_symbols = []
+        self._new_symbols, self._steps = [], self._steps + 1
+        limits.require(self._steps, limits.MOST_STEPS, "the model takes", "ops or more")
         types = OPS[op].infer(self, node)
         node.defines = tuple(self._new_symbols)
         node.outputs = [Value(tuple(shape), dtype) for shape, dtype in (types if isinstance(types, list) else [types])]
         for value in node.outputs:
+            limits.axes(value.rank)
             if any(isinstance(dim, int) and dim < 0 for dim in value.shape):
                 raise Unsupported(f"its input is too small: the result would have the shape {list(value.shape)}")
         if not fold(node):
@@ -57,6 +61,7 @@ class Builder:
         if not isinstance(content, Tensor):
             with np.errstate(over="ignore"):
                 content = Held(np.asarray(content, dtype and numpy_type(dtype)))
+        limits.axes(len(content.shape))
         return Value(content.shape, content.dtype, const=content)
 
     def value(self, operand: Operand, dtype: str) -> Value:
@@ -108,13 +113,14 @@ class Builder:
     def as_sizes(self, value: Value, low: float = -math.inf) -> list[Dim]:
         """The elements of a short integer tensor as sizes, none of which is below `low`."""
         if value.const is not None:
-            return [int(number) for number in value.array().ravel().tolist()]
+            return [*value.integers("a list of sizes")]
         known = sizes_of(self.cast(value, "int64"))
         if known is not None:
             return list(known.ravel().tolist())
         if (joined := value.made_by("Concat")) and value.rank == 1:
             return [size for part in joined.inputs for size in self.as_sizes(part, low)]
         count = static(dims.product(value.shape), "the length of a list of sizes")
+        limits.pieces(count)
         self.node("Measure", self.cast(self.reshape(value, (count,)), "int64"), low=low)
         return [dims.symbol(name, low) for name in self.graph.nodes[-1].defines]
 
@@ -218,7 +224,7 @@ class Builder:
     def split(self, x: Value, sizes: Sequence[Dim] | int, axis: int) -> list[Value]:
         """Into parts of the given sizes, or into that many equal parts."""
         axis = self.axis(x, axis)
-        parts = (x.shape[axis] // sizes,) * sizes if isinstance(sizes, int) else tuple(sizes)
+        parts = (x.shape[axis] // sizes,) * limits.pieces(sizes) if isinstance(sizes, int) else tuple(sizes)
         return [x] if parts == (x.shape[axis],) else self.node("Split", x, sizes=parts, axis=axis)
 
     def slice(self, x: Value, axis: int, start: Dim, stop: Dim, step: int = 1) -> Value:

@@ -14,9 +14,9 @@ from mconv.ir.elements import Array, bits, is_float, numpy_type
 from mconv.ir.graph import Node, Value, static_shape
 from mconv.ir.ops.registry import OPS
 from mconv.ir.tensors import SMALL, Computed, Held, Mapped, Sliced, Tensor, transposed
+from mconv.limits import LARGEST_FOLDED
 
 _MOST_SIZES = 64  # longer integer tensors are data, not shapes
-_LARGEST_FOLDED = 1 << 28  # elements
 _DEEPEST_FOLDED = 48  # lazy tensors call each other
 
 
@@ -53,7 +53,7 @@ def _fold_constants(node: Node) -> bool:
     shapes = [static_shape(value.shape, "a constant") for value in node.outputs]
     largest_input = max((value.const.size for value in operands if value.const), default=0)
     largest_output = max((math.prod(shape) for shape in shapes), default=0)
-    if op.evaluate is None or largest_output > max(_LARGEST_FOLDED, largest_input):
+    if op.evaluate is None or largest_output > max(LARGEST_FOLDED, largest_input):
         return False
     if any(value.const and value.const.depth > _DEEPEST_FOLDED for value in operands):
         return False

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from mconv import limits
 from mconv.errors import NeedsShape, Unsupported
 from mconv.ir.dims import Dim, Shape, symbols_in
 from mconv.ir.elements import Array
@@ -50,6 +51,7 @@ class Value:
         return self.const.array()
 
     def integers(self, what: str) -> list[int]:
+        limits.entries(self.const.size if self.const else 0)
         return [int(number) for number in self.array(what).ravel().tolist()]
 
     def uniform(self) -> float | None:

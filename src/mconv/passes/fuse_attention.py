@@ -39,11 +39,16 @@ def _without_nan_guard(b: Rewriter, shares: Value) -> Value | None:
 
 @rule("Attention")
 def fold_scales(b: Rewriter, node: Node) -> Value | None:
-    (q, q_factor), (k, k_factor) = map(scaled, node.inputs[:2])
-    if turn := k.made_by("Transpose"):
-        inner, inner_factor = scaled(turn.x)
-        if inner is not turn.x:
-            k, k_factor = b.transpose(inner, turn.perm), k_factor * inner_factor
+    (q, q_factor), (k, k_factor) = (_unscaled(b, value) for value in node.inputs[:2])
     if [q, k] == node.inputs[:2]:
         return None
     return b.op("Attention", q, k, *node.inputs[2:], scale=node.scale * q_factor * k_factor)
+
+
+def _unscaled(b: Rewriter, value: Value, reach: int = 3) -> tuple[Value, float]:
+    """The factor may also stand before the steps that split the heads."""
+    plain, factor = scaled(value)
+    if plain is value and reach and (move := value.made_by("Reshape", "Transpose")):
+        inner, factor = _unscaled(b, move.x, reach - 1)
+        plain = value if inner is move.x else b.op(move.op, inner, **move.attrs)
+    return plain, factor

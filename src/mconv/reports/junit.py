@@ -9,7 +9,7 @@ from pathlib import Path
 
 from lxml import etree
 
-from mconv import files, text
+from mconv import publishing, text
 from mconv.results import Check
 
 # A check that cannot decide fails a CI job by its exit code, so it must not show as skipped.
@@ -46,7 +46,7 @@ def write_junit(path: Path, suite: str, cases: Sequence[JunitCase]) -> None:
             )
         elif case.message:
             etree.SubElement(element, "system-out").text = "\n".join(lines)
-    files.write_whole(path, etree.tostring(root, xml_declaration=True, encoding="UTF-8", pretty_print=True))
+    publishing.write_whole(path, etree.tostring(root, xml_declaration=True, encoding="UTF-8", pretty_print=True))
 
 
 def cases_of(check: Check, seconds: float) -> list[JunitCase]:

@@ -15,7 +15,7 @@ from lxml import html
 from lxml.builder import E
 from PIL import Image
 
-from mconv import files
+from mconv import publishing
 from mconv.checker import Outcome
 from mconv.checker.locate import Traces
 from mconv.checker.plan import Array
@@ -58,7 +58,7 @@ def write_page(path: Path, title: str, outcome: Outcome, traces: Traces | None) 
         rows = zip(check.outputs, outcome.example.wanted, outcome.example.got)
         for section in [section for row in rows if (section := _pictures(*row)) is not None][:_MOST_PICTURED]:
             body.append(section)
-    files.write_whole(
+    publishing.write_whole(
         path, html.tostring(_tag("html", head, body, lang="en"), doctype="<!DOCTYPE html>", encoding="utf-8")
     )
 

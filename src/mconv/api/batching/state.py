@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from mconv import files
+from mconv import files, publishing
 from mconv.api.batching.job import Job
 from mconv.api.options import sample_sources
 from mconv.results import BatchItem, Port
@@ -84,7 +84,7 @@ def remember(job: Job, read: dict[str, Any], item: BatchItem) -> None:
         key: value for key, value in asdict(item).items() if key in ("status", "message", "inputs", "outputs", "notes")
     }
     record = {"version": VERSION, "settings": _settings(job), "read": read, "written": written, "result": result}
-    files.write_whole(_record_path(job), json.dumps(record, indent=1).encode())
+    publishing.write_whole(_record_path(job), json.dumps(record, indent=1).encode())
 
 
 def recall(job: Job) -> BatchItem | None:

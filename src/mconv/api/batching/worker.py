@@ -9,7 +9,7 @@ import sys
 import time
 from contextlib import redirect_stdout
 
-from mconv import text
+from mconv import detection
 from mconv.api import formats
 from mconv.api.batching import state
 from mconv.api.batching.job import Job
@@ -24,7 +24,7 @@ def _convert(job: Job) -> BatchItem:
     began, sources = time.monotonic(), state.named_inputs(job)
     for plugin in job.plugins:
         formats.load_plugin(plugin)
-    if text.detect_format(job.source) == "onnx":
+    if detection.detect_format(job.source) == "onnx":
         sources += formats.open_source(job.source, "onnx", Selection()).files()
     read = state.signatures(dict.fromkeys(sources), job)
     try:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mconv import files, text
+from mconv import files, publishing, text
 from mconv.api import formats
 from mconv.api.batching import run_jobs
 from mconv.api.batching.job import Job
@@ -70,8 +70,8 @@ def convert_pipeline(
     if result.status in ("different", "error"):
         return result
     for copy, original in copies.items():
-        with files.staging(copy) as hidden:
-            files.publish([Path(shutil.copyfile(original, hidden / copy.name))], copy.parent)
+        with publishing.staging(copy) as hidden:
+            publishing.publish([Path(shutil.copyfile(original, hidden / copy.name))], copy.parent)
     _rename(resolved, dict(zip(queue, result.models)))
     write_pipeline(pipeline, descriptor, is_json(text.read_text(resolved.path)))
     return replace(result, files=[descriptor, *copies])

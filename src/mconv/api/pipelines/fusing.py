@@ -9,7 +9,7 @@ from typing import Unpack
 
 import numpy as np
 
-from mconv import checker, files, text
+from mconv import checker, detection, files
 from mconv.api import formats, options
 from mconv.api.conversion import deliver, require_options
 from mconv.api.formats import PathLike, Progress
@@ -67,7 +67,7 @@ def fuse_pipeline(
     optimize(graph)
     set_precision(graph, precision)
     plan = make_plan(graph, chain, "fp32" if precision == "keep" else precision, checking) if check else None
-    refusal = f"the fused model cannot be written as {text.FORMAT_NAMES[target_format]}"
+    refusal = f"the fused model cannot be written as {detection.FORMAT_NAMES[target_format]}"
     return deliver(graph, destination, opset, plan, checking, progress, refusal, lambda: len(graph.nodes))
 
 
@@ -152,7 +152,7 @@ class _Fusion:
 
     def _open(self, stage: Stage) -> Source:
         assert stage.path
-        source_format, interface = text.detect_format(stage.path), self.resolved.interface(stage.path)
+        source_format, interface = detection.detect_format(stage.path), self.resolved.interface(stage.path)
         shapes: dict[str, StatedShape] = {}
         for end, origin in self.wires.items() if source_format == "ncnn" else ():  # it may not know even the rank
             if end.stage == stage.name and origin in self.outputs and interface and end.tensor in interface.inputs:

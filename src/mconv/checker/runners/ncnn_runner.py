@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import ncnn
-from mconv import text
+from mconv import detection, mending, text
 from mconv.checker.plan import Case, ModelFile
 from mconv.checker.runners import InnerTensor, Refused, Runner
 from mconv.checker.runners.ncnn_custom import register_custom_layers
@@ -29,8 +29,8 @@ class NcnnRunner(Runner):
             if hasattr(self.net.opt, option):
                 setattr(self.net.opt, option, False)
         data, graph, weights = model.path.read_bytes(), scratch / "model.param", model.weights
-        self.is_binary = text.is_binary_param(data)
-        graph.write_bytes(data if self.is_binary else text.encode(text.mend_param(model.path, data).text))
+        self.is_binary = detection.is_binary_param(data)
+        graph.write_bytes(data if self.is_binary else text.encode(mending.mend_param(model.path, data).text))
         register_custom_layers(self.net, b"" if self.is_binary else graph.read_bytes())
         if not weights.exists():
             weights = scratch / "empty.bin"

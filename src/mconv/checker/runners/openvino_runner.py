@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import openvino
-from mconv import text
+from mconv import mending, text
 from mconv.checker.plan import Case, ModelFile
 from mconv.checker.runners import InnerTensor, Refused, Runner
 from mconv.results import Port
@@ -22,6 +23,11 @@ _EXACT = {
 }
 # int8 kernels saturate on many CPUs. The key is not advertised, so a release may refuse it.
 _NO_INT8_KERNELS = {"LP_TRANSFORMS_MODE": "NO"}
+
+
+@cache
+def _core() -> Any:
+    return openvino.Core()
 
 
 def _port(output: Any, is_result: bool) -> Port:
@@ -39,9 +45,9 @@ def _port(output: Any, is_result: bool) -> Port:
 class OpenVinoRunner(Runner):
     def __init__(self, model: ModelFile, scratch: Path) -> None:
         super().__init__(model, scratch)
-        self.core = openvino.Core()
+        self.core = _core()
         clean = scratch / "model.xml"
-        clean.write_bytes(text.encode(text.mend_xml(model.path.read_bytes()).text.lstrip()))
+        clean.write_bytes(text.encode(mending.mend_xml(model.path, model.path.read_bytes()).text.lstrip()))
         self.net = self.core.read_model(clean, model.weights) if model.weights.exists() else self.core.read_model(clean)
         if model.is_cut:
             self._cut()

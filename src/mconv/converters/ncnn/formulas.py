@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from mconv import limits
 from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import dims
 from mconv.ir.dims import Dim, Shape, Sym
@@ -57,8 +58,8 @@ _NUMERIC: dict[str, tuple[int, Callable[..., Any]]] = {
     "rsqrt": (1, lambda a: a**-0.5), "reciprocal": (1, lambda a: 1 / a), "sign": (1, np.sign), "atan2": (2, math.atan2),
     "fmod": (2, math.fmod), "pow": (2, math.pow), "remainder": (2, operator.mod),
     "logaddexp": (2, lambda a, b: np.logaddexp(float(a), float(b))),
-    "and": (2, operator.and_), "or": (2, operator.or_), "xor": (2, operator.xor), "lshift": (2, operator.lshift),
-    "rshift": (2, operator.rshift),
+    "and": (2, operator.and_), "or": (2, operator.or_), "xor": (2, operator.xor),
+    "lshift": (2, lambda a, b: a << min(b, 32)), "rshift": (2, operator.rshift),
 }  # fmt: skip
 _ON_NUMBERS: dict[str, Callable[..., Any]] = {"min": min, "max": max, "abs": abs}
 
@@ -67,20 +68,24 @@ def evaluate(formula: str, shapes: Sequence[Shape]) -> list[Dim]:
     """The list of sizes that a formula gives for blobs of these shapes."""
     if " " in formula:
         raise Unsupported(f'its shape expression "{formula}" holds a space, which ncnn misreads')
+    if len(formula) > _LONGEST_FORMULA:
+        raise Unsupported(f"its shape expression is longer than the {_LONGEST_FORMULA} characters that ncnn reads")
     tokens = iter(re.findall(r"[^(),]+", formula))
     try:
         return [_truncate(_term(token, tokens, shapes)) for token in tokens]
-    except (StopIteration, ValueError, IndexError):
+    except (StopIteration, ArithmeticError, LookupError, TypeError, ValueError):
         raise Unsupported(f'its shape expression "{formula}" cannot be worked out') from None
 
 
-def _term(token: str, rest: Iterator[str], shapes: Sequence[Shape]) -> Any:
+def _term(token: str, rest: Iterator[str], shapes: Sequence[Shape], depth: int = 1) -> Any:
     if re.fullmatch(r"\d[whdcn]", token):
         return named_sizes(shapes[int(token[0])]).get(token[1], 1)
     if token not in _SYMBOLIC | _NUMERIC:
-        return _exact(Fraction(token))
+        return _exact(float(token))
+    if depth > limits.DEEPEST_NESTING:
+        raise Unsupported(f"its shape expression is nested more than {limits.DEEPEST_NESTING} deep")
     count, function = (_SYMBOLIC | _NUMERIC)[token]
-    args = [_term(next(rest), rest, shapes) for _ in range(count)]
+    args = [_term(next(rest), rest, shapes, depth + 1) for _ in range(count)]
     if not dims.is_static(args):
         if token in _NUMERIC:
             raise NeedsShape(f'its shape expression applies "{token}" to a dynamic size')
@@ -90,6 +95,8 @@ def _term(token: str, rest: Iterator[str], shapes: Sequence[Shape]) -> Any:
 
 def _exact(number: Any) -> int | Fraction:
     """ncnn computes whatever is not whole in float32."""
+    if not abs(number) < 2**32:
+        raise OverflowError
     return int(number) if number == int(number) else Fraction(float(np.float32(float(number))))
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from mconv import text
+from mconv import detection, limits, mending, text
 from mconv.errors import ModelError
 from mconv.ir.graph import Origin
 from mconv.ir.tensors import Tensor
@@ -74,7 +74,8 @@ class Net:
 
 def read_net(path: Path) -> Net:
     data = text.read_whole(path)
-    net = _parse_binary(path, data) if text.is_binary_param(data) else _parse_text(path, data)
+    net = _parse_binary(path, data) if detection.is_binary_param(data) else _parse_text(path, data)
+    limits.require(len(net.layers + net.uncounted), limits.MOST_LAYERS, f"{path} has", "layers")
     if not net.layers:
         raise ModelError(f"{path} has no layers", "check that the file is whole")
     for number, layer in enumerate(net.layers + net.uncounted):
@@ -138,8 +139,8 @@ def _typed(param: Param, value: Any) -> Any:
 
 
 def _parse_text(path: Path, data: bytes) -> Net:
-    mended = text.mend_param(path, data)
-    has_magic = mended.text.startswith(str(text.NCNN_MAGIC))
+    mended = mending.mend_param(path, data)
+    has_magic = mended.text.startswith(str(mending.NCNN_MAGIC))
     header, *rows = mended.rows
     layers = [_parse_row(path, row, has_magic) for row in rows]
     count, blob_count = map(int, header.tokens)
@@ -154,7 +155,7 @@ def _parse_text(path: Path, data: bytes) -> Net:
     return net
 
 
-def _parse_row(path: Path, row: text.Row, has_magic: bool) -> Layer:
+def _parse_row(path: Path, row: mending.Row, has_magic: bool) -> Layer:
     try:
         kind, name, inputs, outputs, *rest = row.tokens
         middle, end = int(inputs), int(inputs) + int(outputs)
@@ -194,10 +195,11 @@ def _parse_setting(token: str) -> tuple[int, Any]:
 
 
 def _parse_binary(path: Path, data: bytes) -> Net:
-    words = iter(np.frombuffer(data[: len(data) // 4 * 4], "<i4").tolist())
+    words = (word for (word,) in struct.iter_unpack("<i", data[: len(data) // 4 * 4]))
     layers: list[Layer] = []
     try:
         _, count, _ = _take(words, 3)
+        limits.require(count, limits.MOST_LAYERS, f"{path} counts", "layers")
         for number in range(count):
             index, inputs, outputs = _take(words, 3)
             kind = NAMES_BY_NUMBER[index] if 0 <= index < len(NAMES_BY_NUMBER) else f"Custom{index & ~_CUSTOM_BIT}"
@@ -224,7 +226,7 @@ def _take(words: Iterator[int], count: int) -> list[int]:
 
 def format_net(layers: Sequence[Layer], as_written: bool = False) -> bytes:
     """In the form that old and new releases of ncnn read alike. `as_written` keeps params that we do not use."""
-    lines = [str(text.NCNN_MAGIC), f"{len(layers)} {sum(len(layer.outputs) for layer in layers)}"]
+    lines = [str(mending.NCNN_MAGIC), f"{len(layers)} {sum(len(layer.outputs) for layer in layers)}"]
     for layer in layers:
         settings = _written_settings(layer) if as_written else _needed_settings(layer)
         counts = f"{len(layer.inputs)} {len(layer.outputs)}"

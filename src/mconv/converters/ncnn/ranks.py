@@ -29,8 +29,9 @@ _INPUT_RANKS = {
 def _input_ranks(layer: Layer) -> list[int]:
     """0 stands for a rank that the layer leaves open."""
     if layer.kind in ("MultiHeadAttention", "SDPA"):
-        plain = len(layer.inputs) - layer.has_mask - 2 * layer.has_cache
-        return [3 if layer.kind == "SDPA" else 2] * plain + [2] * layer.has_mask + [3]
+        masks = int(layer.has_mask != 0)
+        plain = len(layer.inputs) - masks - 2 * (layer.has_cache != 0)
+        return [3 if layer.kind == "SDPA" else 2] * plain + [2] * masks + [3]
     if layer.kind.endswith(("1D", "3D")):
         return [int(layer.kind[-2]) + 1, 0]
     if layer.kind == "Einsum":

@@ -15,6 +15,7 @@ from typing import BinaryIO
 import numpy as np
 
 from mconv.converters.ncnn.param import KNOWN_TYPES, Layer, Net
+from mconv.detection import mistaken
 from mconv.errors import ModelError
 from mconv.ir.elements import byte_count
 from mconv.ir.tensors import Computed, Mapped, Stored, Tensor
@@ -23,6 +24,7 @@ from mconv.schemas.ncnn_weights import Weight
 _TAGS = {"float32": 0, "float16": 0x01306B47, "bfloat16": 0x01348B83, "int8": 0x000D4B38}
 _TYPES_BY_TAG = {tag: dtype for dtype, tag in _TAGS.items()} | {0x0002C056: "float32"}
 _TABLE_ENTRIES = 256
+_ONE = np.float32(1)
 _OTHER_MODEL = "the weights belong to another model, or are damaged; name the right file with --weights"
 
 
@@ -44,7 +46,7 @@ def attach_placeholders(net: Net) -> None:
     """For looking at a graph whose weights are not at hand."""
     for layer in net.layers:
         for weight in layout(layer) or ():
-            layer.weights[weight.name] = Computed(weight.shape, "float32", partial(np.ones, weight.shape, "float32"))
+            layer.weights[weight.name] = Computed(weight.shape, "float32", partial(np.broadcast_to, _ONE, weight.shape))
 
 
 def attach(net: Net, path: Path) -> Layer | None:
@@ -53,6 +55,8 @@ def attach(net: Net, path: Path) -> Layer | None:
     if not path.exists() and not any(arrays for _, arrays in layouts):
         return None
     opaque = next((layer for layer, arrays in layouts if arrays is None), None)
+    if path.is_file() and (error := mistaken(path)):
+        raise error
     try:
         with path.open("rb") as file:
             size = file.seek(0, 2)

@@ -27,7 +27,6 @@ READERS: dict[str, Callable[..., Any]] = {}
 reads = registrar(READERS)
 
 _REQUIRED: Any = object()
-_DEEPEST_CALL = 32
 
 
 class Op:
@@ -177,8 +176,6 @@ class Reader(Builder):
         opsets: Mapping[str, int],
         attrs: Mapping[str, AttributeProto],
     ) -> list[Any]:
-        if self._depth > _DEEPEST_CALL:
-            raise Unsupported("its functions call each other without end")
         outer, self.visible, self._depth = self.visible, ChainMap({}, known), self._depth + 1
         try:
             for node in nodes:

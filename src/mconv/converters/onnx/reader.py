@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from onnx import TensorProto, ValueInfoProto, defs
 
 from mconv.converters.obstacles import Obstacles
-from mconv.converters.onnx.loading import DTYPES, data_file, dtype_of, load_model
+from mconv.converters.onnx.loading import DTYPES, data_files, dtype_of, load_model, tensors_in
 from mconv.converters.onnx.lowering import Op, Reader, opsets_of, used_names
 from mconv.converters.onnx.writer import DOC_STRING
 from mconv.converters.source import Source, axis_names, input_shape, port
@@ -64,6 +63,7 @@ class OnnxSource(Source):
                 f"{path} has {'sparse weights' if graph.output else 'no outputs'}",
                 "get or export the model again, with dense weights",
             )
+        self._files = data_files(self.model, path)
         self.initializers = {proto.name: proto for proto in graph.initializer}
         self.infos = {info.name: info for info in (*graph.value_info, *graph.output, *graph.input)}
         self.producers = {name: index for index, node in enumerate(graph.node) for name in node.output if name}
@@ -117,21 +117,11 @@ class OnnxSource(Source):
     def origins(self) -> list[Origin]:
         return [*map(self._origin, range(len(self.model.graph.node)))]
 
-    def _tensors(self) -> list[TensorProto]:
-        return [
-            *self.initializers.values(),
-            *(attr.t for node in self.model.graph.node for attr in node.attribute if attr.HasField("t")),
-        ]
-
     def files(self) -> list[Path]:
-        found = {self.path: True}
-        for proto in self._tensors():
-            with suppress(Unsupported):  # reading reports it
-                found[data_file(proto, self.path) or self.path] = True
-        return list(found)
+        return self._files
 
     def weight_count(self) -> int:
-        return sum(math.prod(proto.dims) for proto in self._tensors())
+        return sum(math.prod(proto.dims) for proto in tensors_in(self.model.graph))
 
     def _stated_port(self, name: str) -> Port:
         info = self.infos.get(name, ValueInfoProto())

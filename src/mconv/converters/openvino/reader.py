@@ -15,6 +15,7 @@ from mconv.converters.openvino.lowering import Reader, entry_of
 from mconv.converters.openvino.xml import Layer, OutPort, read_document, split_names
 from mconv.converters.source import Source, axis_names
 from mconv.converters.source import port as port_of
+from mconv.detection import mistaken
 from mconv.errors import ModelError, NeedsShape, Obstacle, Unsupported
 from mconv.ir import dims
 from mconv.ir.dims import Dim
@@ -25,6 +26,7 @@ from mconv.selection import Selection, StatedShape, require_name
 
 # When OpenVINO loads a v10 file, it changes the types of these outputs.
 _V10_OUTPUTS = {"uint8": "float32", "bool": "float32", "int64": "int32"}
+_MOST_PADDING = 64  # bytes
 
 
 class IrSource(Source):
@@ -34,6 +36,7 @@ class IrSource(Source):
         super().__init__(path, weights, selection)
         document = read_document(path)
         self.values: dict[OutPort, Value] = {}
+        self.doubt = ""
         self.body, self.version, self.notes, self.damage = (
             document.body,
             document.version,
@@ -141,7 +144,13 @@ class IrSource(Source):
                 f"the weights {self.weights} are missing",
                 "put the .bin file beside the .xml file, or name it with --weights",
             )
+        if error := mistaken(self.weights):
+            raise error
         size = self.weights.stat().st_size
+        # OpenVINO takes such a file, and an XML that was shortened by hand leaves one.
+        if (spare := size - max(end for end, _ in ends)) > _MOST_PADDING:
+            self.doubt = f"{spare:,} bytes of {self.weights.name} are left over, so it may belong to another model"
+            self.notes.append(self.doubt)
         if beyond := [layer for end, layer in ends if end > size]:
             message = (
                 f"{self.weights} has {size:,} bytes, but the model needs {max(end for end, _ in ends):,}; "
@@ -150,6 +159,9 @@ class IrSource(Source):
             raise ModelError(
                 message, "the file is cut off or belongs to another model; name the right one with --weights"
             )
+
+    def advice(self, obstacles: Obstacles) -> str:
+        return self.doubt and f"{self.doubt}; name the right one with --weights"
 
     # Description
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import graphlib
 import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from lxml import etree
 
-from mconv import text
+from mconv import limits, mending, text
 from mconv.errors import ModelError, Unsupported
 from mconv.ir.graph import Origin
 
@@ -176,18 +177,33 @@ class Document:
     damage: ModelError | None = None
 
 
+def _parser(recover: bool) -> etree.XMLParser:
+    return etree.XMLParser(resolve_entities=False, load_dtd=False, no_network=True, recover=recover)
+
+
 def read_document(path: Path) -> Document:
-    mended = text.mend_xml(text.read_whole(path))
+    mended = mending.mend_xml(path, text.read_whole(path))
     data, damage = mended.text.encode(errors="replace"), None
+    limits.require(
+        sum(data.count(b"<layer" + gap) for gap in (b" ", b"\t", b"\n", b"/", b">")),
+        limits.MOST_LAYERS,
+        f"{path} has",
+        "layers",
+    )
     try:
-        root = etree.fromstring(data, etree.XMLParser(resolve_entities=False))
+        root = etree.fromstring(data, _parser(recover=False))
     except etree.XMLSyntaxError as error:
-        root = etree.fromstring(data, etree.XMLParser(resolve_entities=False, recover=True))
+        root = None
+        with suppress(etree.XMLSyntaxError):
+            root = etree.fromstring(data, _parser(recover=True))
         damage = ModelError(
             f"{path}, line {error.lineno}: the XML is broken: {error.msg}", "correct the line, or get the file again"
         )
         if root is None:
             raise damage from None
+    assert root is not None
+    depth = max((len([*inner.iterancestors("layers")]) for inner in root.iter("layers")), default=0)
+    limits.require(depth, limits.DEEPEST_NESTING, f"{path} has", "levels of sub-graphs")
     body, version = Body(root), root.get("version", "").strip()
     if damage and not mended.text.rstrip().endswith("</net>"):
         damage = ModelError(f"{path} is cut off: it ends {_end_of(mended.text, body)}", _GET_AGAIN)

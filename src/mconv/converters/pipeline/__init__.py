@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from mconv import files, text
+from mconv import publishing, text
 from mconv.converters.pipeline import descriptor, json_form
 from mconv.ir.pipeline import Pipeline
 
@@ -13,7 +13,7 @@ _SNIFFED_BYTES = 1 << 16
 
 
 def is_json(content: str) -> bool:
-    return re.search(r'^\s*\{\s*"', content, re.MULTILINE) is not None
+    return re.search(r'^[ \t]*\{\s*"', content, re.MULTILINE) is not None
 
 
 def is_pipeline(path: Path) -> bool:
@@ -28,4 +28,4 @@ def read_pipeline(path: Path, tensors_of: descriptor.TensorLookup = lambda model
 
 
 def write_pipeline(pipeline: Pipeline, path: Path, as_json: bool) -> None:
-    files.write_whole(path, text.encode(json_form.spell(pipeline) if as_json else descriptor.spell(pipeline)))
+    publishing.write_whole(path, text.encode(json_form.spell(pipeline) if as_json else descriptor.spell(pipeline)))

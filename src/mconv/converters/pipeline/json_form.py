@@ -18,7 +18,7 @@ FORMAT, VERSION = "mconv-pipeline", 1
 
 
 def parse(path: Path, content: str) -> Pipeline:
-    opening = re.search(r'^\s*\{\s*"', content, re.MULTILINE)
+    opening = re.search(r'^[ \t]*\{\s*"', content, re.MULTILINE)
     above = content[: opening.start() if opening else 0]
     try:
         document = json.loads("\n" * above.count("\n") + content[len(above) :])

@@ -11,6 +11,7 @@ from mconv.ir.dims import Dim, Shape
 from mconv.ir.graph import Graph, Node, Output, Value, coarsest
 from mconv.ir.ops.recurrent import MOST_UNROLLED_STEPS
 from mconv.ir.ops.registry import Type, defines, expands
+from mconv.limits import MOST_LAYERS
 
 if TYPE_CHECKING:
     from mconv.ir.builder import Builder
@@ -112,12 +113,20 @@ def inline(b: Builder, body: Graph, arguments: Sequence[Value]) -> list[Value]:
     return [values.get(output.value, output.value) for output in body.outputs]
 
 
+def _written_out(node: Node) -> int:
+    bodies = [body for body in node.attrs.values() if isinstance(body, Graph)]
+    trips = node.trips if node.op == "Loop" and isinstance(node.trips, int) and _always_continues(node) else 1
+    return 1 + trips * sum(_written_out(inner) for body in bodies for inner in body.nodes)
+
+
 @expands("Loop")
 def unroll_loop(b: Builder, node: Node) -> list[Value]:
     carried, shared = node.inputs[1 : 1 + node.carried], node.inputs[1 + node.carried :]
     condition: Value = node.inputs[0] or b.const(True)
     if not isinstance(node.trips, int | None) or ((node.trips or 0) > MOST_UNROLLED_STEPS and _always_continues(node)):
         raise Unsupported(f"it must run a fixed number of times, at most {MOST_UNROLLED_STEPS}, to be written out")
+    if _written_out(node) > MOST_LAYERS:
+        raise Unsupported(f"written out, it would have more than {MOST_LAYERS:,} layers")
     steps: list[list[Value]] = []
     while len(steps) != node.trips and condition.uniform() != 0:
         if condition.const is None or len(steps) == MOST_UNROLLED_STEPS:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from mconv import limits
 from mconv.ir import dims
 from mconv.ir.dims import Dim
 from mconv.ir.graph import Node, Value, static
@@ -121,7 +122,11 @@ def select_detections(
 ) -> Value:
     """Per-class suppression of boxes (priors, 4) or (classes, priors, 4) with scores (priors, classes)."""
     labels = np.array(
-        [label for label in range(static(scores.shape[1], "the number of classes")) if label != background]
+        [
+            label
+            for label in range(limits.entries(static(scores.shape[1], "the number of classes")))
+            if label != background
+        ]
     )
     ranked, order = best(b, b.transpose(b.gather(scores, labels, 1), (1, 0)), top_k)
     if boxes.rank == 2:

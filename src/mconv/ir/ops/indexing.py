@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from mconv import limits
 from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.elements import Array
@@ -113,7 +115,7 @@ def expand_scatter_nd(b: Builder, node: Node) -> Value:
     if indices.const is None or node.reduction != "none":
         raise Unsupported("it writes to places that depend on the data, or combines values there")
     places = [static(size, "the size of a scattered axis") for size in x.shape[: indices.shape[-1]]]
-    sources = np.arange(np.prod(places)).reshape(places)
+    sources = np.arange(limits.table(math.prod(places))).reshape(places)
     count = static(dims.product(indices.shape[:-1]), "the number of updates")
     sources[tuple(indices.array().reshape(count, -1).T)] = sources.size + np.arange(count)
     rows = [b.reshape(part, (-1, *x.shape[len(places) :])) for part in (x, updates)]

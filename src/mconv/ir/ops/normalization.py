@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from mconv import limits
 from mconv.ir.graph import Node, Value
 from mconv.ir.ops.registry import Type, defines, expands, like_input
 
@@ -98,7 +99,8 @@ def window_lrn(
     total = b.mul(x, x)
     for axis in axes:
         padded = b.pad(total, [(before, after) if other == axis else (0, 0) for other in range(x.rank)])
-        total, *others = (b.slice(padded, axis, start, start + x.shape[axis]) for start in range(before + after + 1))
+        starts = range(limits.pieces(before + after + 1))
+        total, *others = (b.slice(padded, axis, start, start + x.shape[axis]) for start in starts)
         for shifted in others:
             total = b.add(total, shifted)
     return b.mul(x, b.apply("Pow", b.add(b.mul(total, alpha), bias), -beta))

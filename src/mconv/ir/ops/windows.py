@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from mconv import limits
 from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.dims import Dim, Shape
@@ -75,11 +76,15 @@ def ceil_pads_within(sizes: Shape, spans: Sequence[int], strides: Sequence[int],
     )
 
 
+def _require_positive(spans: Sequence[int], strides: Sequence[int]) -> None:
+    if min(*spans, *strides) < 1:
+        raise Unsupported("its kernel, stride and dilation must be positive")
+
+
 def window_counts(sizes: Shape, spans: Sequence[int], strides: Sequence[int], pads: Pads) -> Shape:
     if not len(sizes) == len(spans) == len(strides) == len(pads):
         raise Unsupported(f"it slides over {len(spans)} axes, but its input has {len(sizes)} beside batch and channels")
-    if min(*spans, *strides) < 1:
-        raise Unsupported("its kernel, stride and dilation must be positive")
+    _require_positive(spans, strides)
     counts = []
     for axis, (size, span, stride, pair) in enumerate(zip(sizes, spans, strides, pads)):
         if not dims.is_static(pair) and any(
@@ -120,6 +125,7 @@ def infer_conv_transpose(b: Builder, node: Node) -> Type:
 
 def spread_sizes(sizes: Shape, spans: Sequence[int], strides: Sequence[int], extras: Sequence[int]) -> Shape:
     """The sizes that a transposed convolution gives before anything is cut."""
+    _require_positive(spans, strides)
     return tuple((size - 1) * stride + span + extra for size, span, stride, extra in zip(sizes, spans, strides, extras))
 
 
@@ -149,6 +155,7 @@ def infer_pool(b: Builder, node: Node) -> Type:
 def taps(b: Builder, x: Value, kernel: Sequence[int], strides: Sequence[int], dilations: Sequence[int]) -> list[Value]:
     """For each kernel position, row by row, the element that every window has there."""
     counts = window_counts(x.shape[2:], extents(kernel, dilations), strides, no_pads(len(kernel)))
+    limits.pieces(math.prod(kernel))
     parts = [x]
     for axis, (size, stride, dilation, count) in enumerate(zip(kernel, strides, dilations, counts), 2):
         starts = range(0, size * dilation, dilation)
@@ -195,6 +202,7 @@ def adaptive_pool(b: Builder, op: str, x: Value, counts: Sequence[Dim]) -> Value
         if isinstance(size, int) and size % count == 0:
             x = b.reduce(kind, b.reshape(x, with_axis(x.shape, axis, count, size // count)), [axis + 1], False)
         else:
+            limits.pieces(count)
             cells = (b.slice(x, axis, size * i // count, dims.ceil_divide(size * (i + 1), count)) for i in range(count))
             x = b.concat([b.reduce(kind, cell, [axis]) for cell in cells], axis)
     return x

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from mconv import limits
 from mconv.converters.ncnn.ops.common import choose, require_rank
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
@@ -14,6 +15,7 @@ from mconv.ir.graph import Value, static
 
 def _window(layer: Layer) -> tuple[Array, float]:
     """The window, and the number that a normalised spectrum is divided by."""
+    limits.table(max(layer.n_fft, layer.window_length) ** 2)
     level = choose((1, 0.5, 0.54), layer.window, "window")
     curve = level - (1 - level) * np.cos(2 * np.pi * np.arange(layer.window_length) / layer.window_length)
     spare = layer.n_fft - layer.window_length
@@ -23,6 +25,7 @@ def _window(layer: Layer) -> tuple[Array, float]:
 
 
 def _waves(layer: Layer, count: int) -> Array:
+    limits.table(count * layer.n_fft)
     return np.exp(2j * np.pi * np.outer(np.arange(count), np.arange(layer.n_fft)) / layer.n_fft)
 
 

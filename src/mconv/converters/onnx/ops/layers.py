@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from mconv import limits
 from mconv.converters.onnx.lowering import Op, Reader, listed, reads
 from mconv.converters.onnx.writer import Writer, writes
 from mconv.converters.target import Rewritten
@@ -91,7 +92,7 @@ def write_group_norm(w: Writer, node: Node) -> Rewritten:
     x, scale, bias = node.inputs
     if x.shape[1] != node.groups or x.rank < 3:
         return w.expand(node)
-    ones, zeros = (w.b.const(np.full(node.groups, number, "float32")) for number in (1, 0))
+    ones, zeros = (w.b.const(np.full(limits.table(node.groups), number, "float32")) for number in (1, 0))
     return w.finish(node, "InstanceNormalization", x, scale or ones, bias or zeros, epsilon=float(node.epsilon))
 
 

@@ -1,0 +1,84 @@
+"""How new files take their place without ever being seen half-written, or mixed with those of another run."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from mconv.errors import ModelError
+from mconv.locks import release, try_lock
+
+_STAGING_PREFIX, _LOCK = ".mconv-staged-", ".mconv-lock"
+_PATIENCE_S, _POLL_S = 60, 0.01
+
+
+@contextmanager
+def _exclusive(folder: Path) -> Iterator[None]:
+    deadline = time.monotonic() + _PATIENCE_S
+    while (lock := try_lock(folder / _LOCK)) is None:
+        if time.monotonic() > deadline:
+            raise ModelError(f"another mconv keeps {folder} locked", f"end it, or else remove {folder / _LOCK}")
+        time.sleep(_POLL_S)
+    try:
+        yield
+    finally:
+        release(folder / _LOCK, lock)
+
+
+@contextmanager
+def staging(target: Path) -> Iterator[Path]:
+    """A hidden folder on the file system of `target`, from which `publish` can move files."""
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as stack:
+            with _exclusive(target.parent):
+                _remove_abandoned(target.parent)
+                folder = Path(tempfile.mkdtemp(prefix=_STAGING_PREFIX, dir=target.parent))
+                stack.callback(shutil.rmtree, folder, ignore_errors=True)
+                if (lock := try_lock(folder / _LOCK)) is not None:
+                    stack.callback(os.close, lock)
+            yield folder
+    except OSError as error:
+        raise ModelError(
+            f"cannot write {target}: {error.strerror or error}", "check the folder, its permissions and the free space"
+        ) from None
+
+
+def _remove_abandoned(parent: Path) -> None:
+    """A run that was killed leaves its folder, but its lock dies with it."""
+    for folder in parent.glob(f"{_STAGING_PREFIX}*"):
+        with suppress(OSError):  # it may be another user's, or be just about to go
+            if not folder.is_symlink() and (lock := try_lock(folder / _LOCK, needs_proof=True)) is not None:
+                os.close(lock)
+                shutil.rmtree(folder)
+
+
+def publish(staged: Sequence[Path], folder: Path) -> list[Path]:
+    """Moves a graph and its weights. A kill leaves the old pair, the new pair or no graph; an error, the old pair."""
+    paths = [folder / path.name for path in staged]
+    with _exclusive(folder):
+        if len(staged) == 1:
+            staged[0].replace(paths[0])
+            return paths
+        aside = [(path, staged[0].with_name(f".old{at}")) for at, path in enumerate(paths) if os.path.lexists(path)]
+        moves = [*aside, *zip(staged[::-1], paths[::-1])]
+        try:
+            for origin, destination in moves:
+                origin.replace(destination)
+        except BaseException:
+            for origin, destination in reversed(moves):
+                if not os.path.lexists(origin):
+                    destination.replace(origin)
+            raise
+    return paths
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    with staging(path) as folder:
+        (folder / path.name).write_bytes(data)
+        publish([folder / path.name], path.parent)
