@@ -2,10 +2,14 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 DEMO := build/demo
+PEERS := build/peers
+# onnxifier does not install on later versions.
+PEERS_PYTHON ?= python3.12
+SECONDS ?= 600
 
 export OPENVINO_TELEMETRY_OPTOUT := 1
 
-.PHONY: demo test lint conformance docs clean
+.PHONY: demo test lint conformance bench fuzz docs clean
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/image_encoder.py $(DEMO)/encoder.xml
@@ -19,6 +23,7 @@ demo: $(VENV)/installed
 	$(BIN)/mconv pipeline fuse $(DEMO)/camera/camera.txt $(DEMO)/night.param --group night
 
 test: $(VENV)/installed
+	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m pytest -q -n auto
 
 lint: $(VENV)/installed
@@ -30,6 +35,16 @@ lint: $(VENV)/installed
 conformance: $(VENV)/installed
 	$(BIN)/python tests/conformance.py
 
+bench: $(VENV)/installed $(PEERS)/installed
+	$(if $(MODELS),,$(error set MODELS to a folder with ir/NAME/model.xml and onnx/NAME/model.onnx))
+	$(BIN)/python benchmarks/run.py '$(MODELS)' --peers $(PEERS)
+
+fuzz: $(VENV)/installed
+	$(BIN)/python -m pip install --quiet --editable '.[fuzz]'
+	for parser in param binary-param weights formula ir onnx descriptor; do \
+		$(BIN)/python tests/fuzz.py $$parser $(SECONDS) build/fuzz || exit; \
+	done
+
 docs: $(VENV)/installed
 	$(BIN)/python docs/generate_tables.py
 
@@ -39,6 +54,13 @@ clean:
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable '.[test,lint]'
+	touch $@
+
+# pnnx's binary runs without the PyTorch that its package asks for.
+$(PEERS)/installed:
+	$(PEERS_PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/python -m pip install --quiet onnxifier==2.2.2 openvino
+	$(PEERS)/bin/python -m pip install --quiet --no-deps pnnx
 	touch $@
 
 MCONV := $(BIN)/mconv

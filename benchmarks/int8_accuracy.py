@@ -2,7 +2,7 @@
 
 Usage: python int8_accuracy.py MODEL
 
-The pictures are crops of the sample photographs that come with scikit-image.
+The pictures are crops of the sample photographs that come with scikit-image, which the extra `bench` installs.
 """
 
 import sys

@@ -114,9 +114,8 @@ def inline(b: Builder, body: Graph, arguments: Sequence[Value]) -> list[Value]:
 
 
 def _written_out(node: Node) -> int:
-    bodies = [body for body in node.attrs.values() if isinstance(body, Graph)]
     trips = node.trips if node.op == "Loop" and isinstance(node.trips, int) and _always_continues(node) else 1
-    return 1 + trips * sum(_written_out(inner) for body in bodies for inner in body.nodes)
+    return 1 + trips * sum(_written_out(inner) for body in node.bodies() for inner in body.nodes)
 
 
 @expands("Loop")

@@ -17,7 +17,6 @@ from mconv.ir.ops.registry import Type, defines, expands
 if TYPE_CHECKING:
     from mconv.ir.builder import Builder
 
-GATES = {"LSTM": 4, "GRU": 3, "RNN": 1}
 USUAL_ACTIVATIONS = {"LSTM": ("Sigmoid", "Tanh", "Tanh"), "GRU": ("Sigmoid", "Tanh"), "RNN": ("Tanh",)}
 MOST_UNROLLED_STEPS = 512
 

@@ -1,0 +1,126 @@
+"""Runs what the README and the pages in docs/ show, and holds their tables against the code."""
+
+import dataclasses
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import click
+import numpy as np
+import pytest
+from PIL import Image
+
+import mconv
+from mconv.cli import group
+from mconv.converters.ncnn.param import KNOWN_TYPES
+from mconv.converters.ncnn.reader import READERS
+from support.commands import mconv_command
+
+ROOT = Path(__file__).parent.parent
+PAGES = {path.name: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
+
+
+def text_of(name):
+    return PAGES[name].read_text(encoding="utf-8")
+
+
+def blocks_of(name, indent=""):
+    """Language, the file that the block stands for, and content."""
+    return re.findall(rf"^{indent}```(\w+)(?: file=(\S+))?\n(.*?)^{indent}```", text_of(name), re.MULTILINE | re.DOTALL)
+
+
+@pytest.fixture(scope="module")
+def examples(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("examples")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(ROOT / "examples")
+        for script, model in (
+            ("image_encoder", "models/encoder.xml"),
+            ("pose_network", "models/pose.param"),
+            ("diffusion_pipeline", "camera/camera.txt"),
+        ):
+            runpy.run_path(str(ROOT / "examples" / f"{script}.py"))["main"](folder / model)
+    shutil.copytree(folder / "models", folder, dirs_exist_ok=True)
+    (folder / "pictures").mkdir()
+    for seed in range(8):
+        pixels = np.random.default_rng(seed).integers(0, 256, (6, 8, 3), "uint8")
+        Image.fromarray(pixels).resize((80, 60)).save(folder / "pictures" / f"{seed}.png")
+    return folder
+
+
+@pytest.fixture
+def forgets_plugins():
+    before = [(table, dict(table)) for table in (KNOWN_TYPES, READERS)]
+    yield
+    for table, entries in before:
+        table.clear()
+        table.update(entries)
+
+
+def run_line(line):
+    command, _, remark = line.partition(" #")
+    program, _, arguments = command.strip().partition(" ")
+    if program == "mconv":
+        result, stated = mconv_command(arguments), re.search(r"exits (\d)", remark)
+        assert result.exit_code == (int(stated[1]) if stated else 0), f"{line}\n{result.output}"
+    elif program == "make":  # without a Makefile on the page it is the checkout's, which would install and test
+        place = [] if Path("Makefile").exists() else ["--dry-run", "-C", ROOT]
+        subprocess.run(["make", *place, *arguments.split()], check=True)
+    else:
+        assert command == "pip install ."
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in PAGES if any(block[0] in ("sh", "python") for block in blocks_of(name))]
+)
+def test_the_examples_of_a_page_work(name, examples, tmp_path, monkeypatch, forgets_plugins):
+    monkeypatch.chdir(shutil.copytree(examples, tmp_path / "work"))
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
+    for language, file, content in blocks_of(name):
+        if file:
+            Path(file).write_text(content)
+        elif language == "python":
+            exec(content, {})
+        elif language == "sh":
+            for line in content.splitlines():
+                run_line(line)
+
+
+def test_the_table_of_ops_is_current():
+    generator = runpy.run_path(str(ROOT / "docs" / "generate_tables.py"))
+    assert text_of("supported-ops.md") == generator["render"](), "run `make docs`"
+
+
+def test_the_code_that_the_architecture_quotes_is_there():
+    ((_, _, quoted),) = blocks_of("architecture.md", indent="   ")
+    assert textwrap.dedent(quoted) in (ROOT / "src/mconv/converters/ncnn/ops/shapes.py").read_text()
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_links_lead_somewhere(name):
+    for link, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", text_of(name)):
+        assert (target := PAGES[name].parent / link).exists()
+        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text(encoding="utf-8").lower()
+    assert name == "README.md" or f"(docs/{name})" in text_of("README.md")
+
+
+def test_every_flag_is_in_the_manual():
+    manual = "".join(map(text_of, PAGES))
+    commands = [*group.commands.values(), *group.commands["pipeline"].commands.values()]
+    options = [option for command in commands for option in command.params if isinstance(option, click.Option)]
+    flags = {(option.secondary_opts or option.opts)[0] for option in options}
+    assert {flag for flag in flags if not re.search(rf"{flag}(?![\w-])", manual)} == set()
+
+
+@pytest.mark.parametrize("name", mconv.__all__)
+def test_every_public_name_is_in_the_manual_with_its_fields(name):
+    rows = [line for line in text_of("python.md").splitlines() if re.search(rf"`{name}\b", line)]
+    assert rows
+    if dataclasses.is_dataclass(public := getattr(mconv, name)):
+        (row,) = (row for row in rows if row.startswith(f"| `{name}`"))
+        shown = re.findall(r"`(\w+)`", re.sub(r"\(.*?\)", "", row))[1:]
+        assert shown == [field.name for field in dataclasses.fields(public)]
