@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any, Generic, TypeVar
@@ -151,3 +151,9 @@ class SizeComputingTarget(Target, Generic[Handle]):
             return self.scope.computed["symbol", atom.name]
         may_be_negative = atom.kind == "div" and not all(dims.at_most(0, arg) for arg in atom.args)
         return self._shared("FloorDiv" if may_be_negative else atom.kind.capitalize(), *map(self._size, atom.args))
+
+
+SIZE_HANDLERS: dict[str, Callable[[Any, Node], None]] = {
+    "Sizes": lambda w, node: w.bind(node.y, w.sizes(node.sizes)),
+    "Measure": lambda w, node: w.define_sizes(node),
+}

@@ -12,7 +12,7 @@ from onnx import helper
 
 from mconv.converters.onnx import payloads
 from mconv.converters.onnx.draft import DraftGraph, DraftNode
-from mconv.converters.sizes import SizeComputingTarget
+from mconv.converters.sizes import SIZE_HANDLERS, SizeComputingTarget
 from mconv.converters.source import port
 from mconv.converters.target import Names, Rewritten, registrar
 from mconv.errors import Unsupported
@@ -31,7 +31,7 @@ class HigherOpsetNeeded(Exception):
 
 
 class Writer(SizeComputingTarget[str]):
-    handlers: ClassVar[dict[str, Callable[[Any, Node], Rewritten]]] = {}
+    handlers: ClassVar[dict[str, Callable[[Any, Node], Rewritten]]] = dict(SIZE_HANDLERS)
     scope: DraftGraph
 
     def __init__(self, graph: Graph, opset: int, may_raise: bool) -> None:

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mconv.converters.openvino.serializing import TYPE_NAMES, DraftBody, DraftLayer, DraftPort, Serializer, shape_text
-from mconv.converters.sizes import SizeComputingTarget
+from mconv.converters.sizes import SIZE_HANDLERS, SizeComputingTarget
 from mconv.converters.source import port
 from mconv.converters.target import Names, Rewritten, registrar
 from mconv.files import companion
@@ -41,7 +41,7 @@ def _legal(name: str) -> str:
 
 
 class Writer(SizeComputingTarget[DraftPort]):
-    handlers: ClassVar[dict[str, Callable[[Any, Node], Rewritten]]] = {}
+    handlers: ClassVar[dict[str, Callable[[Any, Node], Rewritten]]] = dict(SIZE_HANDLERS)
     scope: DraftBody
 
     def __init__(self, graph: Graph) -> None:

@@ -20,16 +20,6 @@ def write_unchanged(w: Writer, node: Node) -> None:
     w.finish(node, node.op, *node.inputs, **node.attrs)
 
 
-@writes("Sizes")
-def write_sizes(w: Writer, node: Node) -> None:
-    w.bind(node.y, w.sizes(node.sizes))
-
-
-@writes("Measure")
-def write_measure(w: Writer, node: Node) -> None:
-    w.define_sizes(node)
-
-
 @writes("Iota")
 def write_iota(w: Writer, node: Node) -> None:
     w.finish(node, "Range", w.scalar(0), w.scalar(node.count), w.scalar(1))

@@ -79,16 +79,6 @@ def read_eye(b: Builder, layer: Layer, rows: Value, columns: Value, shift: Value
 # Writing
 
 
-@writes("Sizes")
-def write_sizes(w: Writer, node: Node) -> None:
-    w.bind(node.y, w.sizes(node.sizes))
-
-
-@writes("Measure")
-def write_measure(w: Writer, node: Node) -> None:
-    w.define_sizes(node)
-
-
 @writes("Iota")
 def write_iota(w: Writer, node: Node) -> Rewritten:
     return w.finish(node, "Range", w.scalar(0), w.scalar(node.count), w.scalar(1), output_type="i64")
