@@ -67,7 +67,7 @@ def step(rng, shape):
     return rng.choice(options)
 
 
-@pytest.mark.parametrize("seed", [*range(150), 182, 601])
+@pytest.mark.parametrize("seed", [*range(150), 182, 193, 343, 601, 1050])
 def test_random_chain(seed, tmp_path):
     rng = random.Random(seed)
     x = signed([rng.choice([1, 1, 2]), *(rng.choice([1, 2, 3, 4, 6, 8]) for _ in range(rng.randint(1, 4)))], seed)

@@ -30,7 +30,7 @@ def test_external_data_must_lie_beside_the_model(tmp_path):
     assert mconv.convert(tmp_path / "source.onnx", to="ncnn").files[1].name == "source.ncnn.bin"
     model.graph.initializer[0].external_data[0].value = "../source.bin"
     (tmp_path / "source.onnx").write_bytes(model.SerializeToString())
-    with pytest.raises(mconv.ModelError, match="outside the folder"):
+    with pytest.raises(mconv.ModelError, match="outside its folder"):
         mconv.convert(tmp_path / "source.onnx", to="ncnn")
 
 

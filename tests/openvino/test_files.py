@@ -14,6 +14,7 @@ import openvino as ov
 from mconv.converters.onnx import payloads
 from openvino import opset13 as ops
 from support.ir_models import const, parameter, save, small_net, weights
+from support.onnx_models import write_model
 from support.runtimes import assert_close, run, run_converted, signed, whole
 
 TARGETS = ["out.onnx", "out.param", "out.xml"]
@@ -322,3 +323,15 @@ def test_large_weights_go_to_an_external_file_and_come_back(tmp_path, monkeypatc
     conversion.files[1].unlink()
     with pytest.raises(mconv.ModelError, match=r"big\.onnx\.data, which is missing"):
         mconv.convert(conversion.files[0], tmp_path / "back.param")
+
+
+def test_a_size_that_may_be_negative_on_the_way_is_computed_right_and_read_back(tmp_path):
+    """OpenVINO would take L - 5 for 0 or more, and drop the minimum."""
+    bounds = {name: np.array([number]) for name, number in {"a": 2, "z": -6, "axis": 1, "step": -1}.items()}
+    source = write_model(tmp_path / "source.onnx", {"x": signed((2, 4))}, "y = Slice(x, a, z, axis, step)", **bounds)
+    as_ir = mconv.convert(source, tmp_path / "model.xml", input_shapes="2,L", check=False)
+    back = mconv.convert(tmp_path / "model.xml", tmp_path / "back.onnx", check=False)
+    assert back.outputs == as_ir.outputs
+    for x in (signed((2, length)) for length in (1, 4, 7)):
+        for conversion in (as_ir, back):
+            np.testing.assert_array_equal(run_converted(conversion, [x])[0], x[:, 2:-6:-1])

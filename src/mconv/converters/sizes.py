@@ -46,7 +46,10 @@ class SizeComputingTarget(Target, Generic[Handle]):
 
     @abstractmethod
     def size_op(self, op: str, *operands: Handle) -> Handle:
-        """Shape, Gather, Concat, Squeeze, Add, Mul, Min, Max, Div or FloorDiv on int64 vectors."""
+        """Shape, Gather, Concat, Squeeze, Add, Mul, Min, Max, Div or FloorDiv on int64 vectors.
+
+        Signed returns its operand, which may be negative.
+        """
 
     def bind(self, value: Value, handle: Handle) -> None:
         self.scope.tensors[value] = handle
@@ -149,8 +152,14 @@ class SizeComputingTarget(Target, Generic[Handle]):
             if ("symbol", atom.name) not in self.scope.computed:
                 raise Unsupported(f"it needs the size {atom.name}, which no tensor before it has")
             return self.scope.computed["symbol", atom.name]
-        may_be_negative = atom.kind == "div" and not all(dims.at_most(0, arg) for arg in atom.args)
-        return self._shared("FloorDiv" if may_be_negative else atom.kind.capitalize(), *map(self._size, atom.args))
+        if atom.kind != "div":
+            return self._shared(atom.kind.capitalize(), *map(self._signed_size, atom.args))
+        may_be_negative = not all(dims.at_most(0, arg) for arg in atom.args)
+        return self._shared("FloorDiv" if may_be_negative else "Div", *map(self._size, atom.args))
+
+    def _signed_size(self, size: Dim) -> Handle:
+        is_plain = isinstance(size, int) or dims.at_most(0, size)
+        return self._size(size) if is_plain else self._shared("Signed", self._size(size))
 
 
 SIZE_HANDLERS: dict[str, Callable[[Any, Node], None]] = {

@@ -131,7 +131,7 @@ def running_sum(b: Builder, x: Value, axis: int, exclusive: bool, backwards: boo
     y = b.flip(x, axis) if backwards else x
     if exclusive:
         y = b.slice(b.pad(y, [(int(other == axis), 0) for other in range(x.rank)]), axis, 0, x.shape[axis])
-    y = b.op("CumSum", y, axis=axis)
+    y = y if x.shape[axis] == 1 else b.op("CumSum", y, axis=axis)
     return b.flip(y, axis) if backwards else y
 
 

@@ -134,6 +134,8 @@ class Writer(SizeComputingTarget[str]):
         return self.emit_many(op, inputs, [""], attrs, is_helper=True)[0]
 
     def size_op(self, op: str, *operands: str) -> str:
+        if op == "Signed":
+            return operands[0]
         if op == "FloorDiv":  # Div rounds towards zero
             return self.emit("Div", self.emit("Sub", operands[0], self.emit("Mod", *operands)), operands[1])
         return self.emit(op, *operands, **{"axis": 0} if op == "Concat" else {})

@@ -171,6 +171,8 @@ class Writer(SizeComputingTarget[DraftPort]):
             return made("Concat", operands, (len(operands),), axis=0)
         if op == "Squeeze":
             return made("Squeeze", [*operands, self.numbers([0])], ())
+        if op == "Signed":  # OpenVINO takes whatever comes from a size for 0 or more, but cannot see through a sum
+            return made("CumSum", [*operands, self.numbers(0)], exclusive=False, reverse=False)
         if "Div" in op:  # without a remainder, as for every integer division
             operands = made("Subtract", [operands[0], made("FloorMod", operands)]), operands[1]
         return made(_SIZE_OPS[op], operands, auto_broadcast="numpy")

@@ -189,9 +189,6 @@ def write_split(w: Writer, node: Node) -> Rewritten:
 @writes("Slice")
 def write_slice(w: Writer, node: Node) -> Rewritten:
     x, (start, stop) = w.get(node.x), w.slice_bounds(node, 2**31 - 1)  # the CPU plugin computes with 32 bits
-    if node.step < 0 and not dims.is_static([start, stop]):  # the CPU plugin may take these for an empty range
-        last = node.x.shape[node.axis] - 1
-        return w.b.slice(w.b.flip(node.x, node.axis), node.axis, last - node.start, last - node.stop, -node.step)
     bounds = w.sizes([start]), w.sizes([stop])
     return w.finish(node, "Slice", x, *bounds, w.numbers([node.step]), w.numbers([node.axis]))
 
