@@ -76,6 +76,19 @@ def test_a_source_that_is_unsteady_itself_decides_nothing(tmp_path):
     assert (check.verdict, check.outputs[0].detail) == ("undecided", "unsteady under rounding")
 
 
+def test_int8_inputs_are_nudged_until_a_code_tips(tmp_path):
+    def build(x, factor):
+        return ops.sin(ops.multiply(ops.round(x, "half_to_even"), const(factor)))
+
+    first, second = (
+        save(tmp_path / f"{index}.xml", lambda x, factor=factor: build(x, factor), [(1, 40)])
+        for index, factor in enumerate((1e7, 1.0000001e7))
+    )
+    between_the_steps = np.arange(80, dtype="float32").reshape(2, 1, 40)
+    check = mconv.check(first, second, tolerance="int8", inputs={"in0": between_the_steps})
+    assert (check.verdict, check.outputs[0].detail) == ("undecided", "unsteady under rounding")
+
+
 def test_a_runtime_that_crashes_gives_a_verdict(tmp_path):
     good = with_weights(
         tmp_path, [*one_layer("Sigmoid", 1), "Split s 1 2 out0 a b", "TanH t 1 1 a y", "AbsVal u 1 1 b z"]

@@ -7,14 +7,17 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from mconv.checker import compare, inputs
 from mconv.checker.compare import Difference
 from mconv.checker.plan import Array, Case, Plan, Round
 from mconv.checker.process import RunFailed, call, started
 from mconv.results import Check, OutputCheck
 
-# A change of the inputs that is like another runtime's rounding. For int8 it must tip a few of the first codes.
-_NUDGES = {"fp32": 1e-6, "fp16": 1e-6, "int8": 1e-4}
+# A change of the inputs that is like another runtime's rounding. For int8 it must tip a few of the first codes,
+# which takes more where most inputs lie outside the quantised range.
+_NUDGES = {"fp32": (1e-6,), "fp16": (1e-6,), "int8": (1e-4, 1e-3, 1e-2, 1e-1)}
 # A mismatch tells nothing if a nudge moves the source's own output by this share of it.
 _UNSTEADY_SHARE = 1 / 3
 _NUDGED_RUNS = 3
@@ -103,18 +106,26 @@ def _require_loadable(plan: Plan) -> None:
 def echoes(plan: Plan, current: Round) -> list[list[Case]]:
     """What the source gives for nudged inputs, several times over."""
     if current.echoes is None:
-        amount, count = _NUDGES[plan.tolerance.arithmetic], len(current.wanted)
-        sequences = [
-            [inputs.nudged(case, amount, seed) for case in sequence]
-            for seed in range(_NUDGED_RUNS)
-            for sequence in current.sequences
-        ]
-        try:
-            results = _run_source(plan, sequences)
-        except RunFailed:
-            results = []
-        current.echoes = [results[start : start + count] for start in range(0, len(results), count)]
+        current.echoes = []
+        for amount in _NUDGES[plan.tolerance.arithmetic]:
+            current.echoes = _run_nudged(plan, current, amount)
+            pairs = (pair for echo in current.echoes for cases in zip(current.wanted, echo) for pair in zip(*cases))
+            if not current.echoes or not all(np.array_equal(want, moved, equal_nan=True) for want, moved in pairs):
+                break
     return current.echoes
+
+
+def _run_nudged(plan: Plan, current: Round, amount: float) -> list[list[Case]]:
+    sequences = [
+        [inputs.nudged(case, amount, seed) for case in sequence]
+        for seed in range(_NUDGED_RUNS)
+        for sequence in current.sequences
+    ]
+    try:
+        results, count = _run_source(plan, sequences), len(current.wanted)
+    except RunFailed:
+        return []
+    return [results[start : start + count] for start in range(0, len(results), count)]
 
 
 def wobble(plan: Plan, current: Round, index: int) -> float:
