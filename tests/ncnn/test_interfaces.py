@@ -113,3 +113,26 @@ def test_ncnn_to_ncnn_fuses_and_keeps_the_rest(tmp_path):
         "Yolov3DetectionOutput",
     ]
     assert written[3].endswith("31=3")
+
+
+@pytest.mark.parametrize("pooling", ["ROIPooling", "ROIAlign 5=1"])
+@pytest.mark.parametrize("target", ["m.xml", "m.onnx"])
+def test_the_first_of_a_varying_number_of_proposals_is_pooled(pooling, target, tmp_path):
+    kind, _, version = pooling.partition(" ")
+    lines = [
+        "Input image 0 1 image",
+        *one_layer("Proposal 2=100 3=12", 3),
+        f"{kind} pool 2 1 image out0 y 0=3 1=5 2=0.0625 {version}",
+    ]
+    arrays = {
+        "image": signed((4, 5, 7)),
+        "in0": signed((18, 5, 7), 2),
+        "in1": signed((36, 5, 7), 1, -0.3, 0.3),
+        "in2": np.float32([80, 112, 1]),
+    }
+    shapes = {name: (1, *array.shape) for name, array in arrays.items()}
+    inputs = arrays | {"image": signed((2, 4, 5, 7))}
+    assert (
+        mconv.convert(with_weights(tmp_path, lines), tmp_path / target, input_shapes=shapes, inputs=inputs).status
+        == "ok"
+    )

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from mconv.converters.openvino.lowering import reads
+from mconv.converters.openvino.serializing import DraftPort
 from mconv.converters.openvino.writer import Writer, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.target import Rewritten
@@ -116,9 +117,16 @@ def write_roi_align(w: Writer, node: Node) -> Rewritten:
         "spatial_scale": node.scale,
         "mode": "avg",
     }
+    inputs = node.x, _in_rows_of(w, node.inputs[1], 4), node.inputs[2]
     return w.finish(
-        node, "ROIAlign", *node.inputs, aligned_mode="half_pixel_for_nn" if node.aligned else "asymmetric", **attrs
+        node, "ROIAlign", *inputs, aligned_mode="half_pixel_for_nn" if node.aligned else "asymmetric", **attrs
     )
+
+
+def _in_rows_of(w: Writer, regions: Value, width: int) -> DraftPort:
+    """The CPU plugin must know the width before it runs, and cannot infer it behind a varying number of regions."""
+    inputs, result = [w.get(regions), w.numbers([-1, width])], (regions.shape, regions.dtype)
+    return w.layer("Reshape", inputs, [result], special_zero=False).outputs[0] if regions.producer else inputs[0]
 
 
 @writes("MaxRoiPool")
@@ -126,7 +134,8 @@ def write_roi_pooling(w: Writer, node: Node) -> Rewritten:
     return w.finish(
         node,
         "ROIPooling",
-        *node.inputs,
+        node.x,
+        _in_rows_of(w, node.inputs[1], 5),
         output_size=node.size,
         pooled_h=node.size[0],
         pooled_w=node.size[1],
