@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 
 from mconv import publishing, text
@@ -13,7 +12,7 @@ _SNIFFED_BYTES = 1 << 16
 
 
 def is_json(content: str) -> bool:
-    return re.search(r'^[ \t]*\{\s*"', content, re.MULTILINE) is not None
+    return json_form.OPENING.search(content) is not None
 
 
 def is_pipeline(path: Path) -> bool:

@@ -15,10 +15,11 @@ from mconv.ir.pipeline import End, Feed, Pipeline, Stage
 from mconv.validation import require_valid
 
 FORMAT, VERSION = "mconv-pipeline", 1
+OPENING = re.compile(r'^[ \t]*\{\s*"', re.MULTILINE)
 
 
 def parse(path: Path, content: str) -> Pipeline:
-    opening = re.search(r'^[ \t]*\{\s*"', content, re.MULTILINE)
+    opening = OPENING.search(content)
     above = content[: opening.start() if opening else 0]
     try:
         document = json.loads("\n" * above.count("\n") + content[len(above) :])
