@@ -27,8 +27,11 @@ def input_symbols(graph: Graph) -> list[str]:
 
 
 def growing_symbols(graph: Graph) -> frozenset[str]:
-    """The lengths of caches, which are 0 on the first call."""
-    return dims.symbols_in([dim for value in graph.inputs for dim in value.shape if dims.bounds(dim)[0] == 0])
+    """The lengths of caches, which are 0 on the first call. Other sizes may be 0 too, but need not be."""
+    # A cache is a state, or else comes back as an output in the runtime's own layout.
+    visible = [] if graph.opaque_outputs else graph.inputs[: len(graph.inputs) - graph.states]
+    empty = dims.symbols_in([dim for value in graph.inputs for dim in value.shape if dims.bounds(dim)[0] == 0])
+    return empty - dims.symbols_in([value.shape for value in visible])
 
 
 def forced_sizes(graph: Graph, unify_broadcasts: bool = False) -> dict[str, Dim]:
