@@ -17,15 +17,11 @@ from mconv.detection import mistaken
 from mconv.errors import ModelError, Unsupported
 from mconv.ir.elements import byte_count, decode
 from mconv.ir.tensors import Held, Stored, Tensor
+from mconv.onnx_wire import TENSOR_PATHS, fields
 
 DTYPES: dict[int, str] = {number: name for name, number in ELEMENT_TYPES.items()}
 _SMALL_MESSAGE = 4096  # bytes; up to here a message is simply parsed
 _OWN_FILE = "."  # the location of data that lies in the model's file
-# The fields that lead from a model to its tensors, by the kind of message that holds them.
-_PATHS = {
-    "model": {7: "graph", 25: "function"}, "graph": {1: "node", 5: "tensor"}, "function": {7: "node"},
-    "node": {5: "attribute"}, "attribute": {5: "tensor", 6: "graph"}, "tensor": {},
-}  # fmt: skip
 _PAYLOADS = (4, 9)  # float_data and raw_data
 
 
@@ -71,27 +67,6 @@ def tensors_in(graph: GraphProto | FunctionProto) -> Iterator[TensorProto]:
             yield from tensors_in(attr.g)
 
 
-def _varint(data: mmap.mmap, at: int) -> tuple[int, int]:
-    number = shift = 0
-    while data[at] & 128:
-        if shift > 63:
-            raise DecodeError
-        number, shift, at = number | (data[at] & 127) << shift, shift + 7, at + 1
-    return number | data[at] << shift, at + 1
-
-
-def _fields(data: mmap.mmap, at: int, end: int) -> Iterator[tuple[int, int, int, int]]:
-    """Number, start, start of the content and end of each field."""
-    while at < end:
-        key, content = _varint(data, at)
-        number, after = _varint(data, content) if key & 7 in (0, 2) else (0, content)
-        content, stop = (after, after + number) if key & 7 == 2 else (content, after + {1: 8, 5: 4}.get(key & 7, 0))
-        if stop > end or key < 8:
-            raise DecodeError
-        yield key >> 3, at, content, stop
-        at = stop
-
-
 @dataclass
 class _Scan:
     path: Path
@@ -99,30 +74,39 @@ class _Scan:
 
     def without_payloads(self, start: int, end: int, kind: str, depth: int = 0) -> bytes:
         limits.require(depth // 3, limits.DEEPEST_NESTING, f"{self.path} has", "or more levels of sub-graphs")
+        if kind == "tensor":
+            return self._tensor(start, end)
         pieces, nodes = [], 0
-        for number, at, content, stop in _fields(self.data, start, end):
-            if (nodes := nodes + (_PATHS[kind].get(number) == "node")) > limits.MOST_LAYERS:
+        for number, at, content, stop in fields(self.data, start, end):
+            if (nodes := nodes + (TENSOR_PATHS[kind].get(number) == "node")) > limits.MOST_LAYERS:
                 limits.require(nodes, limits.MOST_LAYERS, f"{self.path} has", "layers or more")
-            if stop - content > _SMALL_MESSAGE and number in _PATHS[kind]:
-                inner = self.without_payloads(content, stop, _PATHS[kind][number], depth + 1)
+            if stop - content > _SMALL_MESSAGE and number in TENSOR_PATHS[kind]:
+                inner = self.without_payloads(content, stop, TENSOR_PATHS[kind][number], depth + 1)
                 pieces += [field_header(number, len(inner)), inner]
-            elif (
-                stop - content > _SMALL_MESSAGE
-                and kind == "tensor"
-                and number in _PAYLOADS
-                and self._is_plain(start, end)
-            ):
-                reference = TensorProto(data_location=TensorProto.EXTERNAL)
-                for key, value in {"location": _OWN_FILE, "offset": content, "length": stop - content}.items():
-                    reference.external_data.add(key=key, value=str(value))
-                pieces.append(reference.SerializeToString())
             else:
                 pieces.append(self.data[at:stop])
         return b"".join(pieces)
 
-    def _is_plain(self, start: int, end: int) -> bool:
+    def _tensor(self, start: int, end: int) -> bytes:
         """Packed floats lie in the file like raw data, unless they come in several parts."""
-        return sum(number in _PAYLOADS for number, *_ in _fields(self.data, start, end)) == 1
+        payloads: list[dict[str, object]] = []
+        others = bytearray()
+        for number, at, content, stop in fields(self.data, start, end):
+            if number not in _PAYLOADS:
+                others += self.data[at:stop]
+            elif payloads:
+                return self.data[start:end]
+            else:
+                payloads.append({"location": _OWN_FILE, "offset": content, "length": stop - content})
+        tensor = TensorProto.FromString(bytes(others))
+        if not payloads or tensor.data_location == TensorProto.EXTERNAL:
+            return self.data[start:end]
+        # A tensor whose data was external once may still have these fields.
+        tensor.data_location = TensorProto.EXTERNAL
+        del tensor.external_data[:]
+        for key, value in payloads[0].items():
+            tensor.external_data.add(key=key, value=str(value))
+        return tensor.SerializeToString()
 
 
 def dtype_of(number: int) -> str:
