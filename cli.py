@@ -1,3 +1,6 @@
-from mconv.cli import main
+try:
+    from mconv.cli import main
+except KeyboardInterrupt:
+    raise SystemExit(130) from None
 
 main()

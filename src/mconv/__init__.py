@@ -3,10 +3,11 @@
 The names in `__all__` are the public interface. Everything else may change.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+TYPE_CHECKING = False  # importing typing takes time, in which the command could not yet handle Ctrl-C
 
 if TYPE_CHECKING:
+    from typing import Any
+
     from mconv.api.batching import batch
     from mconv.api.checking import check
     from mconv.api.conversion import convert
@@ -81,8 +82,10 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
     # Imported on first use, so that `mconv --help` and the checker's child processes start quickly.
     if name not in __all__:
         raise AttributeError(f"module 'mconv' has no attribute {name!r}")
+    import importlib
+
     return getattr(importlib.import_module(f"mconv.{_HOMES.get(name, 'results')}"), name)

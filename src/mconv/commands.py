@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any, TextIO, TypeAlias
 
 import mconv
-from mconv import detection, display
+from mconv import detection, display, interrupts
 from mconv.api.formats import load_plugin
 from mconv.errors import MconvError, ModelError, NotEquivalentError, UsageError, as_mconv_error
 
 Report: TypeAlias = dict[str, Any]
 _EXIT_CODES = {"ok": 0, "different": 1, "error": 3, "undecided": 4}
-_INTERRUPTED, _PIPE_CLOSED = 130, 141
+_PIPE_CLOSED = 141
 
 
 def run(action: Callable[..., Report], as_json: bool, plugins: tuple[str, ...], **arguments: Any) -> int:
@@ -28,7 +28,7 @@ def run(action: Callable[..., Report], as_json: bool, plugins: tuple[str, ...], 
             stream.reconfigure(errors="backslashreplace")
     out = sys.stderr if as_json else sys.stdout
     try:
-        with redirect_stdout(sys.stderr):  # a plugin's prints must not get into the JSON
+        with interrupts.unwinding(), redirect_stdout(sys.stderr):  # a plugin's prints must not get into the JSON
             for plugin in plugins:
                 load_plugin(plugin)
             if action in (batch, convert_pipeline):  # their conversions run in other processes
@@ -37,7 +37,7 @@ def run(action: Callable[..., Report], as_json: bool, plugins: tuple[str, ...], 
             out.flush()
         code = _EXIT_CODES[report["status"]]
     except KeyboardInterrupt:
-        return _INTERRUPTED
+        return interrupts.EXIT_CODE
     except BrokenPipeError:
         return _reader_gone()
     except Exception as error:

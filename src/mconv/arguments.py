@@ -1,0 +1,228 @@
+"""The arguments and the help of the `mconv` command. It imports click alone, so that `--help` is quick."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+_Parameter = Callable[[Callable[..., Any]], Callable[..., Any]]
+_PATH = click.Path(readable=False)  # for shell completion; a missing file is exit 3, not wrong usage
+_FORMATS = {"ir": ("OpenVINO IR", ".xml"), "ncnn": ("ncnn", ".param"), "onnx": ("ONNX", ".onnx")}
+
+
+def _path(name: str, **settings: Any) -> _Parameter:
+    return click.argument(name, type=_PATH, **settings)
+
+
+def _option(flag: str, metavar: str, text: str, *names: str, **settings: Any) -> _Parameter:
+    if metavar.startswith(("FILE", "DIR")):
+        settings["type"] = _PATH
+    return click.option(flag, *names, metavar=metavar, help=text, **settings)
+
+
+def _repeatable(flag: str, name: str, metavar: str, text: str) -> _Parameter:
+    return _option(flag, metavar, text, name, multiple=True)
+
+
+_shapes = _repeatable("--input-shape", "input_shapes", "NAME=1,3,H,W", "Batch first. Letters and ? are dynamic.")
+_selection = [
+    _shapes,
+    _repeatable("--input-tensor", "input_tensors", "NAME", "Start at this tensor."),
+    _repeatable("--output-tensor", "output_tensors", "NAME", "Stop at this tensor."),
+    _option("--weights", "FILE", "The weights, if they are not beside the graph."),
+]
+_writing = [
+    click.option(
+        "--precision",
+        type=click.Choice(["keep", "fp32", "fp16", "int8"]),
+        default="keep",
+        show_default=True,
+        help="How weights are stored. int8 also rounds activations.",
+    ),
+    _option("--opset", "N", "ONNX opset.  [default: 17, or what the model needs]", type=int),
+    click.option("--check/--no-check", default=True, show_default=True, help="Run source and target, and compare."),
+]
+_checking = [
+    _repeatable("--input", "inputs", "NAME=FILE", "Test on a .npy or .npz file, a picture, or a folder of them."),
+    _option("--samples", "N", "How many inputs to test on.  [default: 2, or all that are given]", type=int),
+    _option("--seed", "N", "Picks the made-up inputs.", type=int, default=0),
+    _option("--tolerance", "LIMIT", "fp32, fp16, int8, or the largest error as a share of an output's spread."),
+    _option("--min-cosine", "X", "Judge outputs by their cosine instead.", type=float),
+    _option("--top-k", "K", "How many of the best classes to compare.", type=int, default=5, show_default=True),
+    _option("--timeout", "SECONDS", "For each run of a model.  [default: 900]", type=float),
+    _repeatable("--mean", "mean", "NAME=R,G,B", "The target subtracts this from its input."),
+    _repeatable("--scale", "scale", "NAME=R,G,B", "The target then divides by this."),
+    click.option("--reverse-channels", is_flag=True, help="The target first swaps RGB and BGR."),
+    _option("--report", "FILE.html", "Write the check as a web page."),
+    _option("--junit", "FILE.xml", "Write the check for a CI server."),
+    _option("--save-reference", "FILE.npz", "Keep the source's inputs and outputs, for checks without it."),
+]
+_conversion = [
+    *_selection,
+    *_writing,
+    _repeatable("--calibrate", "calibrate", "NAME=FOLDER", "Samples from which int8 takes its ranges."),
+    _repeatable("--keep-float", "keep_float", "LAYER", "Exempt a layer from fp16 and int8."),
+    *_checking,
+]
+_resolving = [
+    _option("--models", "DIR", "Where a pipeline's models are.  [default: beside the descriptor]"),
+    _repeatable("--bind", "bind", "NAME=FILE", "The file for one of a pipeline's models."),
+]
+_many = [
+    click.option("--to", type=click.Choice(list(_FORMATS)), required=True, help="The format to write."),
+    _option("--out", "DIR", "Where to write.", "folder", required=True),
+    _option("--jobs", "N", "How many models to convert at a time.  [default: half the cores]", type=int),
+    *_writing,
+]
+_common = [
+    _repeatable("--plugin", "plugins", "FILE.py", "Describes custom ncnn layers."),
+    click.option("--json", "as_json", is_flag=True, help="Print one JSON object; all else goes to stderr."),
+]
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="mconv")
+def group() -> None:
+    """Convert models between OpenVINO IR, ncnn and ONNX, and check the result in the real runtimes.
+
+    \b
+    Exit codes: 0 done and equivalent, 1 not equivalent, 2 wrong usage,
+    3 cannot read, convert or write, 4 the check could not decide.
+    """
+
+
+def _command(
+    name: str,
+    summary: str,
+    example: str,
+    *parameters: _Parameter,
+    action: str = "",
+    parent: click.Group = group,
+    **fixed: Any,
+) -> None:
+    """`action`, or else `name`, is the function in `mconv.commands` that does the work."""
+
+    def run(**arguments: Any) -> None:
+        from mconv import commands
+
+        sys.exit(commands.run(getattr(commands, action or name), **arguments, **fixed))
+
+    command: Callable[..., Any] = run
+    for parameter in reversed([*parameters, *_common]):
+        command = parameter(command)
+    parent.command(name, help=summary, epilog=f"\b\nExample:\n  mconv {example}")(command)
+
+
+_command(
+    "convert",
+    "Convert SOURCE to the format of TARGET: .onnx, .param or .xml.",
+    "convert model.xml model.onnx",
+    _path("source"),
+    _path("target"),
+    *_conversion,
+)
+for _source, _target in ((a, b) for a in _FORMATS for b in _FORMATS if a != b):
+    _command(
+        f"{_source}2{_target}",
+        f"Convert {_FORMATS[_source][0]} to {_FORMATS[_target][0]}. TARGET defaults to SOURCE with the new suffix.",
+        f"{_source}2{_target} model{_FORMATS[_source][1]}",
+        _path("source"),
+        _path("target", required=False),
+        *_conversion,
+        action="convert",
+        expected=_source,
+        to=_target,
+    )
+_command(
+    "check",
+    "Tell whether two models compute the same. FIRST may be a saved reference.",
+    "check model.onnx model.param",
+    _path("first"),
+    _path("second", required=False),
+    *_selection,
+    *_checking,
+)
+_command(
+    "inspect",
+    "Show a model and what blocks each target, or a pipeline's stages.",
+    "inspect model.xml --layers",
+    _path("source"),
+    *_selection,
+    click.option("--layers", "with_layers", is_flag=True, help="List every layer with its shapes."),
+    click.option("--snippet", type=click.Choice(["python", "cpp"]), help="Print only the code that runs the model."),
+    *_resolving,
+)
+_command(
+    "synth",
+    "Copy an ncnn graph cleanly to TARGET.param, with random weights.",
+    "synth graph.param filled.param",
+    _path("source"),
+    _path("target"),
+    _shapes,
+    click.option("--seed", type=int, default=0, show_default=True, help="Picks the weights."),
+)
+_command(
+    "batch",
+    "Convert many files, or all models below folders.",
+    "batch models --to ncnn --out build --junit build/models.xml",
+    _path("sources", nargs=-1, required=True),
+    *_many,
+    _option("--options", "FILE.toml", "Options for single models."),
+    _option("--junit", "FILE.xml", "Write one test case for each model."),
+    _option("--scheduler", "ADDRESS", "Run on this Dask cluster."),
+    click.option("--force", is_flag=True, help="Also convert what has not changed."),
+)
+
+
+@group.command(epilog="\b\nExample, in a Makefile:\n  include $(shell mconv rules)")
+def rules() -> None:
+    """Print the path of the rules for make."""
+    from pathlib import Path
+
+    click.echo(Path(__file__).with_name("rules.mk"))
+
+
+@group.group(epilog="\b\nExample:\n  mconv pipeline export camera.txt camera.json")
+def pipeline() -> None:
+    """Export, convert or fuse the models of a pipeline descriptor."""
+
+
+_command(
+    "export",
+    "Write a descriptor as JSON (TARGET.json), or JSON as a descriptor.",
+    "pipeline export camera.txt camera.json",
+    _path("source"),
+    _path("target"),
+    *_resolving,
+    action="export_pipeline",
+    parent=pipeline,
+)
+_command(
+    "convert",
+    "Convert every model, copy the assets, and write a new descriptor.",
+    "pipeline convert camera.txt --models models --to ncnn --out build",
+    _path("source"),
+    *_resolving,
+    *_many,
+    click.option("--skip-missing", is_flag=True, help="Go on without the models that are not there."),
+    action="convert_pipeline",
+    parent=pipeline,
+)
+_command(
+    "fuse",
+    "Join the stages of a group into one model.",
+    "pipeline fuse camera.txt night.onnx --group night --wire encoder:output_0=unet:input_0",
+    _path("source"),
+    _path("target"),
+    _option("--group", "NAME", "As `mconv inspect` lists it. Needed if there are several."),
+    _repeatable("--wire", "wires", "STAGE:OUT=STAGE:IN", "Feed an input from an earlier stage."),
+    *_resolving,
+    _repeatable("--input-shape", "input_shapes", "STAGE:IN=1,3,H,W", "Without STAGE, an input of the first."),
+    *_writing,
+    *_checking,
+    action="fuse_pipeline",
+    parent=pipeline,
+)

@@ -1,0 +1,51 @@
+"""What Ctrl-C and the signals like it do to the command: it exits 130, and leaves nothing behind."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+EXIT_CODE = 130
+_RETRY_S = 0.01
+_is_working = _was_interrupted = False
+
+
+def install() -> None:
+    """Takes over the signals that the caller has not set to be ignored."""
+    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
+            signal.signal(getattr(signal, name), _interrupt)
+    sys.unraisablehook = _report_unraisable
+
+
+def _interrupt(*_: object) -> None:
+    global _was_interrupted
+    if not _is_working:  # there is nothing to clean up, and click would turn an exception into exit 1
+        os._exit(EXIT_CODE)
+    _was_interrupted = True
+    raise KeyboardInterrupt
+
+
+def _report_unraisable(event: sys.UnraisableHookArgs) -> None:
+    """Python drops an exception that is raised inside a finalizer, so an interrupt has to come again."""
+    if event.exc_type is KeyboardInterrupt:
+        threading.Timer(_RETRY_S, os.kill, (os.getpid(), signal.SIGTERM)).start()
+    else:
+        sys.__unraisablehook__(event)
+
+
+@contextmanager
+def unwinding() -> Iterator[None]:
+    """A block that an interrupt leaves by KeyboardInterrupt, so that staged files and child processes go."""
+    global _is_working
+    try:
+        _is_working = True
+        yield
+    finally:
+        _is_working = False
+        if _was_interrupted:  # an extension module that is being imported makes an ImportError of it
+            raise KeyboardInterrupt
