@@ -18,6 +18,7 @@ _PARAM_HEADER = re.compile(rf"{NCNN_MAGIC}\s+([0-9]{{1,10}})\s+[0-9]{{1,10}}(?!\
 _HEADER_OF_2017 = re.compile(r"\s*[0-9]{1,7}[ \t]+[0-9]{1,7}[ \t]*\n\s*Input\s")
 _TOKEN = re.compile(r'-?\d+="[^"\n]*"|\S+')
 _SETTING = re.compile(r"-?\d+=")
+_BROKEN_SETTING = re.compile(r"[-+.\d\s]*=|,|[-+]?\d*[.,]\d\S*( |$)(?![^\W\d])")
 _NET = re.compile(r"<net\s")
 
 
@@ -93,9 +94,29 @@ def mend_param(path: Path, data: bytes) -> Mended:
                 "a layer is `Type name input-count output-count inputs outputs id=value`; check this line and the one "
                 "above, and whether the file is cut off",
             )
+        if layers == expected > 0:
+            _require_no_stray_params(path, tokens[at - 1][0], tokens[at:], mended)
         mended.repairs.append(f"skipped {_count(tokens[-1][0] - tokens[at][0] + 1, 'line')} after the last layer")
     mended.text = "\n".join([str(NCNN_MAGIC), *(" ".join(row.tokens) for row in mended.rows), ""])
     return mended
+
+
+def _require_no_stray_params(path: Path, last_line: int, rest: list[tuple[int, str]], mended: Mended) -> None:
+    """Text after the last layer is clutter only if it cannot be meant as a part of that layer."""
+    line = rest[0][0]
+    words = [token for number, token in rest[:8] if number == line]
+    shown = " ".join(words)
+    if line != last_line:
+        is_stray = bool(_BROKEN_SETTING.match(shown))
+    elif mended.rows[0].line == last_line:  # with the line breaks gone, the foot of a page follows on the same line
+        is_stray = not shown[0].isalpha() or "=" in shown
+    else:
+        is_stray = True
+    if is_stray:
+        raise ModelError(
+            f'{path}, line {line}, layer "{" ".join(mended.rows[-1].tokens[:2])}": "{shown[:40]}" is no param',
+            "write each param as id=value, with no spaces in it, and remove any other text from the line",
+        )
 
 
 def _take_layers(tokens: list[tuple[int, str]], mended: Mended) -> int:

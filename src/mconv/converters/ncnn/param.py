@@ -48,12 +48,18 @@ class Layer:
     params: dict[str, Any] = field(default_factory=dict)
     weights: dict[str, Tensor] = field(default_factory=dict)
     problem: str = ""
+    repeated: list[int] = field(default_factory=list)  # ids that the file gives several values
 
     def __getattr__(self, name: str) -> Any:
         try:
             return self.__dict__["params"][name]
         except KeyError:
             raise AttributeError(name) from None
+
+    def set_written(self, number: int, value: Any) -> None:
+        if self.written.get(number, value) != value:
+            self.repeated.append(number)
+        self.written[number] = value
 
     @property
     def origin(self) -> Origin:
@@ -87,7 +93,20 @@ def read_net(path: Path) -> Net:
                 layer.problem = layer.problem or str(error)
         elif not layer.problem:
             layer.problem = "it is a custom layer, which is no part of ncnn"
+    net.notes += [f"{path.name}: {doubt}" for doubt in _doubts(net.layers)]
     return net
+
+
+def _doubts(layers: Sequence[Layer]) -> Iterator[str]:
+    """What ncnn takes without a word, although it loses a param. Of each kind, the first."""
+    if layer := next((layer for layer in layers if layer.repeated), None):
+        yield f"{layer.origin} gives its param {layer.repeated[0]} twice; like ncnn, mconv takes the last"
+    if layer := next((layer for layer in layers if layer.kind == "Input" and layer.problem), None):
+        yield f"the size on {layer.origin} is ignored, as {layer.problem}"
+    for layer in layers:
+        if layer.outputs and re.fullmatch(r"-?\d+=[-+.,\deE]+", layer.outputs[-1]):
+            yield f'by the counts of {layer.origin}, "{layer.outputs[-1]}" is the name of a blob, and no param'
+            break
 
 
 def with_defaults(kind: LayerType, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -159,9 +178,12 @@ def _parse_row(path: Path, row: mending.Row, has_magic: bool) -> Layer:
     try:
         kind, name, inputs, outputs, *rest = row.tokens
         middle, end = int(inputs), int(inputs) + int(outputs)
+        if not 0 <= middle <= end <= len(rest):
+            raise ValueError(f"it counts {inputs} inputs and {outputs} outputs, but names {len(rest)} blobs")
         layer = Layer(kind, name, rest[:middle], rest[middle:end])
         if all("=" in token for token in rest[end:]):
-            layer.written = dict(map(_parse_setting, rest[end:]))
+            for token in rest[end:]:
+                layer.set_written(*_parse_setting(token))
         elif not has_magic and len(rest) - end <= _POSITIONAL.get(kind, 0):
             numbers = [_parse_number(token) for token in rest[end:]]
             layer.written = dict(enumerate(numbers[::-1] if kind == "Input" else numbers))
@@ -185,7 +207,11 @@ def _parse_number(token: str) -> int | float:
 def _parse_setting(token: str) -> tuple[int, Any]:
     key, _, value = token.partition("=")
     if re.match(r'[A-Za-z"]', value):
+        if '"' in value and not re.fullmatch(r'"[^"]*"', value):
+            raise ValueError(f"the quotes in {token[:40]} do not enclose its value")
         return int(key), value.strip('"')
+    if not value:
+        raise ValueError(f"its param {key} has no value; no space may follow the =")
     numbers = [_parse_number(item) for item in value.removesuffix(",").split(",")]
     if int(key) > _ARRAY_IDS:
         return int(key), numbers if "," in value else numbers[0]
@@ -207,20 +233,26 @@ def _parse_binary(path: Path, data: bytes) -> Net:
             while (key := next(words)) != _END_OF_PARAMS:
                 if key <= _STRING_IDS:
                     length = next(words)
-                    layer.written[_STRING_IDS - key] = (
-                        np.array(_take(words, (length + 3) // 4), "<i4").tobytes()[:length].decode(errors="replace")
-                    )
+                    letters = np.array(_take(words, (length + 3) // 4), "<i4").tobytes()[:length]
+                    layer.set_written(_STRING_IDS - key, letters.decode(errors="replace"))
                 elif key <= _ARRAY_IDS:
-                    layer.written[_ARRAY_IDS - key] = [*map(Bits, _take(words, next(words)))]
+                    layer.set_written(_ARRAY_IDS - key, [*map(Bits, _take(words, next(words)))])
                 else:
-                    layer.written[key] = Bits(next(words))
+                    layer.set_written(key, Bits(next(words)))
             layers.append(layer)
     except StopIteration:
         raise ModelError(f"{path} ends inside layer {len(layers)}", "the file is cut off; get it again") from None
-    return Net(layers)
+    except ValueError as error:
+        raise ModelError(f"{path} is damaged in layer {len(layers)}: {error}", "get the file again") from None
+    net = Net(layers)
+    if any(words):
+        net.notes.append(f"{path.name}: the header counts {count} layers; like ncnn, mconv ignores what follows them")
+    return net
 
 
 def _take(words: Iterator[int], count: int) -> list[int]:
+    if count < 0:
+        raise ValueError(f"it has a count of {count}")
     return [next(words) for _ in range(count)]
 
 
