@@ -14,6 +14,10 @@ from mconv.ir.dims import Shape
 from mconv.ir.tensors import Tensor
 
 _LONGEST_NAME, _ROOM_FOR_SUFFIX = 255, 24  # bytes
+# Readers do not take what these layers leave unused for an output.
+_NO_RESULTS = ("Input", "MemoryData", "Split")
+# No layer may follow detections, which can be empty, or caches, which have a layout of their own.
+_DETECTORS = ("DetectionOutput", "YoloDetectionOutput", "Yolov3DetectionOutput", "Proposal")
 
 
 @dataclass(eq=False)
@@ -42,7 +46,11 @@ def legal_name(wish: str, longest: int = _LONGEST_NAME - _ROOM_FOR_SUFFIX) -> st
 
 
 def assemble(drafts: Sequence[Draft], outputs: Sequence[tuple[str, Blob]]) -> tuple[list[Layer], list[str]]:
-    """The layers, and the names that the inputs and then the outputs got."""
+    """The layers, and the names that the inputs and then the outputs got.
+
+    A param does not list its outputs: they are the unused blobs in the order of the file, but for the branches
+    of a Split. So an output that is such a branch, or that would come too early, passes through a Noop.
+    """
     drafts = _needed(drafts, [blob for _, blob in outputs])
     blob_names, layer_names = Names(), Names()
     names = {
@@ -60,7 +68,20 @@ def assemble(drafts: Sequence[Draft], outputs: Sequence[tuple[str, Blob]]) -> tu
         port_names.append(wish if is_input_itself else blob_names.claim(legal_name(wish, _LONGEST_NAME)))
         exits.setdefault(blob, []).append(port_names[-1])
 
+    output_names = port_names[len(names) :]
+    direct = {
+        blob
+        for draft in drafts
+        for blob in draft.outputs
+        if len(exits.get(blob, ())) == 1
+        and not readers[blob]
+        and (draft.kind not in _NO_RESULTS or names.get(blob) == exits[blob][0])
+    }
+    late = _out_of_order(drafts, [(name, blob) for name, (_, blob) in zip(output_names, outputs)], direct)
+    direct = {blob for blob in direct if exits[blob][0] not in late}
+
     layers: list[Layer] = []
+    feeds: dict[str, str] = {}
     branches: dict[Blob, list[str]] = {}
 
     def add(kind: str, wish: str, inputs: list[str], made: list[str], params: dict[str, Any]) -> Layer:
@@ -75,18 +96,47 @@ def assemble(drafts: Sequence[Draft], outputs: Sequence[tuple[str, Blob]]) -> tu
         layer = add(draft.kind, draft.wish, [branches[blob].pop(0) for blob in draft.inputs], [], draft.params)
         layer.weights = draft.weights
         for blob in draft.outputs:
-            leaving = exits.get(blob, [])
-            is_only_output = len(leaving) == 1 and not readers[blob]
             name = names.get(blob) or (
-                leaving[0] if is_only_output else blob_names.claim(legal_name(blob.wish or draft.wish))
+                exits[blob][0] if blob in direct else blob_names.claim(legal_name(blob.wish or draft.wish))
             )
             layer.outputs.append(name)
-            branches[blob] = [name]
-            # A blob may feed one layer only, and is gone afterwards.
-            if readers[blob] > 1 or (leaving and leaving != [name]):
-                branches[blob] = [blob_names.claim(f"{legal_name(name)}_{index}") for index in range(readers[blob])]
-                add("Split", f"split_{name}", [name], branches[blob] + leaving, {})
+            if blob in direct:
+                continue
+            leaving = exits.get(blob, [])
+            uses, branches[blob] = readers[blob] + len(leaving), [name]
+            # A blob may feed one layer only, and is gone afterwards. One that feeds none would pass for an output.
+            if uses > 1 or (uses == 0 and draft.kind != "Input" and not _must_be_last(draft, blob)):
+                branches[blob] = [blob_names.claim(f"{legal_name(name)}_{index}") for index in range(max(uses, 1))]
+                add("Split", f"split_{name}", [name], list(branches[blob]), {})
+            for output in leaving:
+                feeds[output] = branches[blob].pop()
+                if output not in late:
+                    add("Noop", f"output_{output}", [feeds[output]], [output], {})
+    for output in late:
+        add("Noop", f"output_{output}", [feeds[output]], [output], {})
     return layers, port_names
+
+
+def _must_be_last(draft: Draft, blob: Blob) -> bool:
+    return draft.kind in _DETECTORS or (bool(draft.params.get("has_cache")) and blob is not draft.outputs[0])
+
+
+def _out_of_order(drafts: Sequence[Draft], outputs: Sequence[tuple[str, Blob]], direct: set[Blob]) -> list[str]:
+    """The outputs that have to move to the end of the file. `direct` blobs need no Noop otherwise."""
+    places = {
+        blob: (number, blob not in direct, slot)
+        for number, draft in enumerate(drafts)
+        for slot, blob in enumerate(draft.outputs)
+    }
+    late: list[str] = []
+    reached = (0, False, 0)
+    for name, blob in outputs:
+        draft = drafts[places[blob][0]]
+        is_fixed = blob in direct and (draft.kind == "Input" or _must_be_last(draft, blob))
+        if not is_fixed and (late or places[blob] < reached):
+            late.append(name)
+        reached = max(reached, places[blob])
+    return late
 
 
 def _needed(drafts: Sequence[Draft], results: Sequence[Blob]) -> list[Draft]:
