@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from mconv import files
 from mconv.errors import ModelError
 from mconv.locks import release, try_lock
 
@@ -62,6 +63,7 @@ def publish(staged: Sequence[Path], folder: Path) -> list[Path]:
     """Moves a graph and its weights. A kill leaves the old pair, the new pair or no graph; an error, the old pair."""
     paths = [folder / path.name for path in staged]
     with _exclusive(folder):
+        files.require_unowned(paths)  # another run may have published a model in the meantime
         if len(staged) == 1:
             staged[0].replace(paths[0])
             return paths

@@ -67,7 +67,7 @@ def run_jobs(
 ) -> Batch:
     if workers is not None and workers < 1:
         raise UsageError(f"--jobs cannot be {workers}", "choose a number from 1 up")
-    sources = {path.resolve(): job.source for job in queue for path in job.named_files()}
+    sources = {path.resolve(): job.source for job in queue for path in job.all_files()}
     done = {job.name: item for job in queue if (item := _settled(job, sources, force))}
 
     def record(item: BatchItem) -> None:

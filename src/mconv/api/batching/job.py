@@ -28,5 +28,8 @@ class Job:
             return [self.source]
         return [self.source, Path(self.options.get("weights") or files.weights_beside(self.source))]
 
+    def all_files(self) -> list[Path]:
+        return [*self.named_files(), *(files.external_data(self.source) if self.source.is_file() else ())]
+
     def failed(self, message: str) -> BatchItem:
         return BatchItem(self.name, self.source, "error", message)

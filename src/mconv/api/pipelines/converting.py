@@ -99,7 +99,7 @@ def _selection(resolved: Resolved, stage: Stage) -> dict[str, Any]:
 
 def _require_no_clash(queue: Sequence[Job], copies: Mapping[Path, Path], descriptor: Path, source: Path) -> None:
     taken = {
-        path.resolve() for path in (source, *copies.values(), *(path for job in queue for path in job.named_files()))
+        path.resolve() for path in (source, *copies.values(), *(path for job in queue for path in job.all_files()))
     }
     for path in (descriptor, *copies, *(path for job in queue for path in (job.target, files.companion(job.target)))):
         if path.resolve() in taken:
