@@ -144,6 +144,8 @@ def deliver(
         raise writer.obstacles.error(
             f"{refusal}: {count} of {count_layers()} layers {'has' if count == 1 else 'have'} no counterpart"
         )
+    if target_format == "ncnn":
+        graph.note_lost_description("ncnn has no place for this, so it is left out")
     result = Conversion("ok", [], writer.inputs, writer.outputs, graph.states, graph.notes)
     with publishing.staging(destination) as folder:
         staged = writer.save(folder / destination.name)

@@ -8,6 +8,7 @@ from typing import Any
 
 from mconv import limits
 from mconv.errors import NeedsShape, Unsupported
+from mconv.ir.description import Description
 from mconv.ir.dims import Dim, Shape, symbols_in
 from mconv.ir.elements import Array
 from mconv.ir.tensors import SMALL, Tensor
@@ -147,13 +148,21 @@ class Graph:
     table_rows: dict[str, int] = field(default_factory=dict)
     # Layers of the source that a lower precision must spare.
     float_layers: frozenset[str] = frozenset()
-    metadata: dict[str, str] = field(default_factory=dict)
+    # Inputs that a caller may leave out, with the value that they then have. They are not among `inputs`.
+    defaults: dict[Value, Tensor] = field(default_factory=dict)
+    description: Description = field(default_factory=Description)
     # What the user should hear about this model.
     notes: list[str] = field(default_factory=list)
 
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
+
+    def note_lost_description(self, reason: str) -> None:
+        shapes = {value.name: value.shape for value in self.inputs}
+        shapes |= {output.name: output.value.shape for output in self.outputs}
+        if summary := self.description.summary(shapes):
+            self.note(f"{reason}: {summary}")
 
     def keeps_float(self, node: Node) -> bool:
         return any(origin.name in self.float_layers for origin in node.origins)

@@ -21,6 +21,7 @@ from mconv.converters.source import Source, own_ports, port
 from mconv.errors import ModelError, Unsupported, UsageError
 from mconv.ir import dims
 from mconv.ir.builder import Builder
+from mconv.ir.description import Description
 from mconv.ir.elements import Array
 from mconv.ir.graph import Graph, Output, Value
 from mconv.ir.pipeline import End, Feed, Stage
@@ -101,6 +102,8 @@ class _Fusion:
         self.constants: dict[End, Array] = {}
         self.models: dict[str, checker.ModelFile] = {}
         self.table_rows: dict[End, int] = {}
+        self.optional: dict[End, Value] = {}
+        self.descriptions: dict[str, Description] = {}
 
     def _parse_end(self, spelled: str) -> End | None:
         """A stage goes by its name, or by an end of its model's name that no other in the group has."""
@@ -139,6 +142,9 @@ class _Fusion:
         except Unsupported as error:
             raise ModelError(f"{stage.name} cannot be joined: {error}", "check the wires and --input-shape") from None
         self.outputs |= {End(stage.name, output.name): output.value for output in part.outputs}
+        self.optional |= {End(stage.name, value.name): value for value in part.defaults}
+        self.graph.defaults |= part.defaults
+        self.descriptions[stage.name] = part.description
         self.files += model.files()
         is_cut, may_resize = bool(model.selection.outputs), bool(model.selection.shapes)
         self.models[stage.name] = checker.ModelFile(
@@ -209,11 +215,24 @@ class _Fusion:
             )
             raise ModelError(message, "give it that many values, or fix the input's sizes with --input-shape") from None
 
+    def _description(self, names: dict[End, str]) -> Description:
+        """A key on whose value the stages disagree gets the name of each stage in front."""
+        whole = Description()
+        for stage, part in self.descriptions.items():
+            for key, value in part.metadata.items():
+                is_agreed = all(other.metadata.get(key, value) == value for other in self.descriptions.values())
+                whole.metadata[key if is_agreed else f"{stage}/{key}"] = value
+        for end, name in names.items():
+            if info := self.descriptions[end.stage].ports.get(end.tensor):
+                whole.ports[name] = info
+        return whole
+
     def finish(self) -> tuple[Graph, checker.ModelFile]:
         graph, exits = self.graph, [end for end in self.outputs if end not in self.wires.values()]
-        names = joining.plain_names([*self.inputs, *exits])
-        for end, value in self.inputs.items():
+        names = joining.plain_names([*self.inputs, *self.optional, *exits])
+        for end, value in (self.inputs | self.optional).items():
             value.name = names[end]
+        graph.description = self._description(names)
         graph.table_rows = {names[end]: rows for end, rows in self.table_rows.items() if end in self.inputs}
         graph.outputs = [Output(names[end], self.outputs[end]) for end in exits]
         links = []

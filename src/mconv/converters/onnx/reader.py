@@ -10,11 +10,14 @@ from pathlib import Path
 from onnx import TensorProto, ValueInfoProto, defs
 
 from mconv.converters.obstacles import Obstacles
-from mconv.converters.onnx.loading import DTYPES, data_files, dtype_of, load_model, tensors_in
+from mconv.converters.onnx.defaults import has_shape_of, inputs_with_defaults
+from mconv.converters.onnx.loading import DTYPES, data_files, dtype_of, load_model, tensor_of, tensors_in
 from mconv.converters.onnx.lowering import Op, Reader, opsets_of, used_names
-from mconv.converters.onnx.writer import DOC_STRING
+from mconv.converters.onnx.metadata import read_description
 from mconv.converters.source import Source, axis_names, input_shape, port
 from mconv.errors import ModelError, NeedsShape, Unsupported, UsageError
+from mconv.ir import dims
+from mconv.ir.description import listed
 from mconv.ir.dims import Dim
 from mconv.ir.elements import bits, computed_as
 from mconv.ir.graph import Graph, Origin, Output, Value, coarsest
@@ -22,6 +25,7 @@ from mconv.results import Port
 from mconv.selection import Selection, StatedShape, require_name
 
 OLDEST_OPSET = 7
+_MAX_DEFAULTS_TRIED = 8  # each costs a pass over the model
 _PLACEHOLDERS = ("", "?", "-1", "none", "null", "unk", "unknown", "dynamic")  # names that do not make two sizes equal
 
 
@@ -78,6 +82,15 @@ class OnnxSource(Source):
         ]
         self.input_names = list(dict.fromkeys([*selection.inputs, *own]))
         self.stated = selection.shapes_of(self.input_names)
+        is_cut = bool(selection.inputs or selection.outputs)
+        self.optional_names = [
+            name
+            for name in inputs_with_defaults(self.model)
+            if name not in self.input_names and (name in used or not is_cut)
+        ]
+        self.description = read_description(self.model)
+        for name in self.stated.keys() & self.description.ports.keys():
+            self.description.ports[name].bounds = []
 
     def _needed_nodes(self) -> tuple[list[int], set[str]]:
         """In an order in which they can run, which is that of the file wherever it allows."""
@@ -147,13 +160,36 @@ class OnnxSource(Source):
         )
         if stated is None:
             raise NeedsShape("the file does not state its rank")
-        return Value(input_shape(stated, axis_names(stated, index), sizes), _portable(dtype), name)
+        shape = input_shape(stated, axis_names(stated, index), {})
+        shape = self.description.port(name, shape).bounded(shape)
+        return Value(tuple(dims.substitute(size, sizes) for size in shape), _portable(dtype), name)
 
     def lower(self, sizes: Mapping[str, Dim]) -> tuple[Graph, Obstacles]:
-        metadata = {entry.key: entry.value for entry in self.model.metadata_props} | (
-            {DOC_STRING: self.model.doc_string} if self.model.doc_string else {}
-        )
-        graph, obstacles = Graph(metadata=metadata), Obstacles()
+        """An input with a default stays one in ONNX, unless an op needs it to be a constant."""
+        kept = [
+            name
+            for name in self.optional_names
+            if self.target == "onnx"
+            and name not in self.output_names
+            and has_shape_of(self.infos[name], self.initializers[name])
+        ]
+        graph, obstacles = self._lower(sizes, kept)
+        if obstacles and kept:
+            tried, kept = kept[:_MAX_DEFAULTS_TRIED], []
+            for name in tried:
+                if not self._lower(sizes, [*kept, name])[1]:
+                    kept.append(name)
+            graph, obstacles = self._lower(sizes, kept)
+        if self.target and (fixed := [name for name in self.optional_names if name not in kept]):
+            reason = "mconv needs a fixed shape or value there" if self.target == "onnx" else "only ONNX has defaults"
+            graph.note(
+                f"an input with a default becomes that constant, as {reason}: {listed(fixed)}; "
+                "--input-tensor NAME makes it an input that must be fed"
+            )
+        return graph, obstacles
+
+    def _lower(self, sizes: Mapping[str, Dim], optional_names: list[str]) -> tuple[Graph, Obstacles]:
+        graph, obstacles = Graph(description=self.description), Obstacles()
         b = Reader(graph, self.model, self.path)
         self.values = b.visible
         for index, name in enumerate(self.input_names):
@@ -162,6 +198,12 @@ class OnnxSource(Source):
                 graph.inputs.append(value := self._make_input(index, name, sizes))
                 b.visible[name] = b.cast(value, computed_as(value.dtype))
                 graph.arithmetic = coarsest(graph.arithmetic, "fp16" if value.dtype == "float16" else "fp32")
+        for name in optional_names:
+            b.origins = (Origin("input", name, "Input"),)
+            with obstacles.at(f'input "{name}"'):
+                default = tensor_of(self.initializers[name], self.path)
+                graph.defaults[value := Value(default.shape, _portable(default.dtype), name)] = default
+                b.visible[name] = b.cast(value, computed_as(value.dtype))
         for index in self.order:
             node, b.origins = self.model.graph.node[index], (self._origin(index),)
             op, names = Op(node, self.opsets, {}), used_names(node)

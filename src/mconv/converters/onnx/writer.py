@@ -12,6 +12,7 @@ from onnx import helper
 
 from mconv.converters.onnx import payloads
 from mconv.converters.onnx.draft import DraftGraph, DraftNode
+from mconv.converters.onnx.metadata import write_description
 from mconv.converters.sizes import SIZE_HANDLERS, SizeComputingTarget
 from mconv.converters.source import port
 from mconv.converters.target import Names, Rewritten, registrar
@@ -21,7 +22,6 @@ from mconv.ir.graph import Graph, Node, Value
 from mconv.ir.tensors import Held, Tensor
 
 DEFAULT_OPSET = 17
-DOC_STRING = "doc_string"  # its key among the metadata
 _TINY = 16  # elements; a Cast node would take more room than 16-bit storage saves
 
 
@@ -46,6 +46,11 @@ class Writer(SizeComputingTarget[str]):
         for value in graph.inputs:
             self.bind(value, self._port_name(value.name))
             self.inputs.append(port(self.scope.tensors[value], value.shape, value.dtype))
+        optional = []
+        for value, default in graph.defaults.items():
+            self.bind(value, name := self._port_name(value.name))
+            self._weights[name] = default
+            optional.append(port(name, value.shape, value.dtype))
         # ONNX lets an input be an output as it is.
         names = [
             out.name if self.scope.tensors.get(out.value) == out.name else self._port_name(out.name)
@@ -55,7 +60,7 @@ class Writer(SizeComputingTarget[str]):
         if not self.obstacles:
             for name, output in zip(names, graph.outputs):
                 self._name_output(output.value, name)
-        self.scope.inputs, self.scope.outputs = self.inputs, self.outputs
+        self.scope.inputs, self.scope.outputs = self.inputs + optional, self.outputs
 
     def _port_name(self, wish: str) -> str:
         name = self._tensor_names.claim(_legal(wish))
@@ -76,8 +81,14 @@ class Writer(SizeComputingTarget[str]):
         model = helper.make_model(
             self.scope.proto(self._renamed), opset_imports=opsets, ir_version=version, producer_name="mconv"
         )
-        helper.set_model_props(model, {key: value for key, value in self.graph.metadata.items() if key != DOC_STRING})
-        model.doc_string = self.graph.metadata.get(DOC_STRING, "")
+        graph = self.graph
+        named = [(value.name, value) for value in (*graph.inputs, *graph.defaults)]
+        named += [(output.name, output.value) for output in graph.outputs]
+        ports = {
+            written.name: graph.description.port(name, value.shape)
+            for written, (name, value) in zip(self.scope.inputs + self.outputs, named, strict=True)
+        }
+        write_description(model, graph.description, ports)
         return payloads.save(model, self._weights, path)
 
     def need(self, opset: int) -> None:

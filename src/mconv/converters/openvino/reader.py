@@ -12,12 +12,15 @@ from pathlib import Path
 from mconv.converters.obstacles import Obstacles
 from mconv.converters.openvino import elements
 from mconv.converters.openvino.lowering import Reader, entry_of
+from mconv.converters.openvino.means import Means
+from mconv.converters.openvino.metadata import read_layout, read_metadata
 from mconv.converters.openvino.xml import Layer, OutPort, read_document, split_names
 from mconv.converters.source import Source, axis_names
 from mconv.converters.source import port as port_of
 from mconv.detection import mistaken
 from mconv.errors import ModelError, NeedsShape, Obstacle, Unsupported
 from mconv.ir import dims
+from mconv.ir.description import Description, PortInfo
 from mconv.ir.dims import Dim
 from mconv.ir.elements import computed_as
 from mconv.ir.graph import Graph, Origin, Output, Value
@@ -45,7 +48,10 @@ class IrSource(Source):
         )
         self.all_layers = [inner for layer in self.body.layers for inner in (layer, *layer.nested_layers())]
         self.constants = [layer for layer in self.all_layers if layer.kind == "const"]
-        self.is_weightless = weightless and bool(self.constants)
+        self.means = Means(self.body)
+        if self.means.has_scales:
+            self.notes.append("like OpenVINO, mconv ignores the scales in the pre-process section")
+        self.is_weightless = weightless and bool(self.constants or self.means.ends())
         self.inputs = [
             (self._input_name(layer), layer.outputs[0]) for layer in self.body.of_kind("parameter") if layer.outputs
         ]
@@ -133,10 +139,11 @@ class IrSource(Source):
 
     def _require_weights(self) -> None:
         ends = [
-            (sum(int(layer.attrs[key]) for key in ("offset", "size")), layer)
+            (sum(int(layer.attrs[key]) for key in ("offset", "size")), layer.origin)
             for layer in self.constants
             if all(layer.attrs.get(key, "").isdigit() for key in ("offset", "size"))
         ]
+        ends += [(end, self.means.origin) for end in self.means.ends()]
         if not ends:
             return
         if not self.weights.is_file():
@@ -151,10 +158,10 @@ class IrSource(Source):
         if (spare := size - max(end for end, _ in ends)) > _MOST_PADDING:
             self.doubt = f"{spare:,} bytes of {self.weights.name} are left over, so it may belong to another model"
             self.notes.append(self.doubt)
-        if beyond := [layer for end, layer in ends if end > size]:
+        if beyond := [origin for end, origin in ends if end > size]:
             message = (
                 f"{self.weights} has {size:,} bytes, but the model needs {max(end for end, _ in ends):,}; "
-                f"they run out in {beyond[0].origin}"
+                f"they run out in {beyond[0]}"
             )
             raise ModelError(
                 message, "the file is cut off or belongs to another model; name the right one with --weights"
@@ -182,6 +189,22 @@ class IrSource(Source):
             )
 
         return [[*map(described, layer.outputs)] for layer in self.body.layers]
+
+    def _description(self) -> Description:
+        net = self.body.element
+        description = Description.from_metadata(net.get("name", ""), read_metadata(net))
+        results = {self._output_name(layer): layer for layer in self.body.of_kind("result") if layer.inputs}
+        for name, port in (*self.outputs, *self.inputs):
+            info = description.ports.setdefault(name, PortInfo())
+            names, info.layout = port.names, read_layout(port.element)
+            if result := results.get(name):
+                names = split_names(result.element.get("output_names", "")) or names
+                info.layout = read_layout(result.element.find("input/port")) or info.layout
+            info.aliases = [other for other in names if other != name]
+            if port.layer.kind == "parameter" and name not in self.stated:
+                sizes = [size.strip() for size in port.layer.attrs.get("shape", "").strip("[] ").split(",")]
+                info.bounds = [size if size != ".." else "" for size in sizes]
+        return description
 
     def screen(self, target: str) -> list[Obstacle] | None:
         if self.damage:
@@ -222,7 +245,7 @@ class IrSource(Source):
         )
 
     def lower(self, sizes: Mapping[str, Dim]) -> tuple[Graph, Obstacles]:
-        graph, obstacles = Graph(), Obstacles()
+        graph, obstacles = Graph(description=self._description()), Obstacles()
         b, self.values = Reader(graph, self.weights, sizes), {}
         values = self.values
         for index, (name, port) in enumerate(self.inputs):
@@ -230,6 +253,11 @@ class IrSource(Source):
             with obstacles.at(port.layer.origin):
                 graph.inputs.append(self._make_input(index, name, port, sizes))
                 values[port] = b.cast(graph.inputs[-1], computed_as(graph.inputs[-1].dtype))
+        if self.means.means:
+            b.origins = (self.means.origin,)
+            with obstacles.at(self.means.origin):
+                if (port := self.means.parameter().outputs[0]) in values:
+                    values[port] = self.means.subtract(b, values[port], self.weights)
         for layer in (layer for layer in self.layers if layer.kind != "parameter"):
             b.origins = (layer.origin,)
             with obstacles.at(layer.origin):

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any, BinaryIO
 
 from lxml import etree
 
 from mconv.converters.openvino.elements import STORED_TYPES
+from mconv.converters.openvino.metadata import write_layout, write_metadata
 from mconv.converters.openvino.xml import Element
 from mconv.converters.sizes import Scope
 from mconv.ir.dims import Shape
@@ -24,6 +26,7 @@ class DraftPort:
     shape: Shape
     dtype: str
     names: list[str] = field(default_factory=list)
+    layout: str = ""
 
 
 @dataclass(eq=False)
@@ -53,8 +56,9 @@ class DraftBody(Scope[DraftPort]):
         return [layer for layer in self.layers if layer in wanted]
 
 
-def shape_text(shape: Shape) -> str:
-    return ",".join(str(size) if isinstance(size, int) else "?" for size in shape)
+def shape_text(shape: Shape, bounds: Sequence[str] = ()) -> str:
+    pairs = zip_longest(shape, bounds)
+    return ",".join(str(size) if isinstance(size, int) else bound or "?" for size, bound in pairs)
 
 
 def _text(value: Any) -> str:
@@ -78,10 +82,7 @@ class Serializer:
     def net(self, body: DraftBody, name: str, metadata: dict[str, str]) -> bytes:
         root = etree.Element("net", name=name, version="11")
         self._body(root, body)
-        if metadata:
-            section = etree.SubElement(etree.SubElement(root, "rt_info"), "framework")
-            for key, value in metadata.items():
-                etree.SubElement(section, "info", name=key, value=value)
+        write_metadata(root, metadata)
         etree.indent(root, "\t")
         return etree.tostring(root, xml_declaration=True, encoding="UTF-8") + b"\n"
 
@@ -144,3 +145,5 @@ def _ports(parent: Element, ports: list[DraftPort], numbers: Iterator[int]) -> N
             element.set("names", _names(port.names))
         for size in port.shape:
             etree.SubElement(element, "dim").text = str(size if isinstance(size, int) else -1)
+        if port.layout and parent.tag == "output":
+            write_layout(element, port.layout)

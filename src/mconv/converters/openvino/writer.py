@@ -16,6 +16,7 @@ from mconv.converters.source import port
 from mconv.converters.target import Names, Rewritten, registrar
 from mconv.files import companion
 from mconv.ir import dims
+from mconv.ir.description import PortInfo
 from mconv.ir.graph import Graph, Node, Value
 from mconv.ir.ops.registry import Type
 from mconv.ir.tensors import Held, Tensor
@@ -40,6 +41,11 @@ def _legal(name: str) -> str:
     return re.sub("[\x00-\x1f\ud800-\udfff\ufffe\uffff]", "_", name)
 
 
+def _legal_text(text: str) -> str:
+    """Unlike a name, metadata keeps its tabs and line breaks."""
+    return "".join(part if part in "\t\n\r" else _legal(part) for part in re.split("([\t\n\r])", text))
+
+
 class Writer(SizeComputingTarget[DraftPort]):
     handlers: ClassVar[dict[str, Callable[[Any, Node], Rewritten]]] = dict(SIZE_HANDLERS)
     scope: DraftBody
@@ -49,22 +55,41 @@ class Writer(SizeComputingTarget[DraftPort]):
         self.scope = DraftBody()
         self._layer_names, self._tensor_names = Names(), Names()
         self._stem = "size"
+        self._ports: dict[str, PortInfo] = {}
+        parameters = []
         for value in graph.inputs:
             name = self._port_name(value.name)
-            self.parameter(value, name).outputs[0].names.append(name)
+            parameters.append(self.parameter(value, name))
             self.inputs.append(port(name, value.shape, value.dtype))
         given = dict(zip(graph.inputs, self.inputs))
         names = [
             out.name if out.value in given and given[out.value].name == out.name else self._port_name(out.name)
             for out in graph.outputs
         ]
+        # Other names come after all the first ones, and before those of inner tensors.
+        for value, entry, layer in zip(graph.inputs, self.inputs, parameters):
+            info = self._describe(entry.name, value.name, value)
+            layer.attrs["shape"] = shape_text(value.shape, info.bounds)
+            layer.outputs[0].names, layer.outputs[0].layout = [entry.name, *info.aliases], info.layout
+        for name, output in zip(names, graph.outputs):
+            self._describe(name, output.name, output.value)
         self.write_all()
         self.refuse_wide_ports("OpenVINO's CPU plugin computes with signed 32-bit integers")
         for name, output in zip(names, graph.outputs if not self.obstacles else ()):
-            held = self.get(output.value)
-            held.names = [name, *(other for other in held.names if other != name)]
-            self.result(held, f"{name}/sink_port_0").attrs["output_names"] = [name]
+            held, info = self.get(output.value), self._ports[name]
+            held.names = list(dict.fromkeys([name, *info.aliases, *held.names]))
+            held.layout = held.layout or info.layout
+            self.result(held, f"{name}/sink_port_0").attrs["output_names"] = [name, *info.aliases]
             self.outputs.append(port(name, output.value.shape, output.value.dtype))
+
+    def _describe(self, name: str, source_name: str, value: Value) -> PortInfo:
+        if name not in self._ports:
+            info = self._ports[name] = self.graph.description.port(source_name, value.shape)
+            aliases = dict.fromkeys(map(_legal, filter(None, info.aliases)))
+            info.aliases = [
+                self._tensor_names.claim(alias) for alias in aliases if not self._tensor_names.is_taken(alias)
+            ]
+        return self._ports[name]
 
     def _port_name(self, wish: str) -> str:
         name = self._tensor_names.claim(_legal(wish))
@@ -73,9 +98,11 @@ class Writer(SizeComputingTarget[DraftPort]):
         return name
 
     def save(self, path: Path) -> list[Path]:
+        description = self.graph.description
+        metadata = description.metadata_with(self._ports, "doc_string", "denotation", "axis_denotations")
+        metadata = {_legal(key): _legal_text(value) for key, value in metadata.items()}
         with companion(path).open("wb") as weights:
-            metadata = {_legal(key): _legal(value) for key, value in self.graph.metadata.items()}
-            path.write_bytes(Serializer(weights).net(self.scope, _legal(path.stem), metadata))
+            path.write_bytes(Serializer(weights).net(self.scope, _legal(description.name or path.stem), metadata))
         return [path, companion(path)]
 
     def write(self, node: Node) -> None:

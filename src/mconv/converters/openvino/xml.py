@@ -30,6 +30,7 @@ class OutPort:
     names: list[str]
     dims: list[str]
     precision: str
+    element: Element = field(repr=False)
     is_used: bool = False
 
     @property
@@ -59,6 +60,7 @@ class Layer:
                 split_names(port.get("names", "")),
                 [(dim.text or "").strip() for dim in port.iterfind("dim")],
                 port.get("precision", ""),
+                port,
             )
             for port in element.iterfind("output/port")
         ]

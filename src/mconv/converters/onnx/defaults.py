@@ -1,0 +1,47 @@
+"""Tells inputs that have a default value from weights that an exporter listed among the inputs."""
+
+from __future__ import annotations
+
+import math
+
+from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto
+
+_FIRST_WITH_DEFAULTS = 4  # the IR version; before it, every weight had to be listed as an input
+# The operands that are learned, by op.
+_WEIGHT_SLOTS = {
+    "Conv": (1, 2), "ConvTranspose": (1, 2), "Gemm": (1, 2), "MatMul": (1,), "Gather": (0,), "PRelu": (1,),
+    "LSTM": (1, 2, 3), "GRU": (1, 2, 3), "RNN": (1, 2, 3), "BatchNormalization": (1, 2, 3, 4),
+    "InstanceNormalization": (1, 2), "LayerNormalization": (1, 2), "GroupNormalization": (1, 2),
+    "QLinearConv": (3, 8), "QLinearMatMul": (3,), "ConvInteger": (1,), "MatMulInteger": (1,),
+}  # fmt: skip
+_PASS_WEIGHTS_ON = ("Identity", "Cast", "Transpose", "Reshape", "Unsqueeze", "QuantizeLinear", "DequantizeLinear")
+
+
+def inputs_with_defaults(model: ModelProto) -> list[str]:
+    """Both kinds look alike. A file that lists most of its layers' weights is taken to list nothing but weights."""
+    graph = model.graph
+    stored = {tensor.name: tensor for tensor in graph.initializer}
+    listed = {info.name: info for info in graph.input if info.name in stored}
+    if model.ir_version < _FIRST_WITH_DEFAULTS or not listed:
+        return []
+    sizes = {name: math.prod(stored[name].dims) for name in _weight_names(graph) if name in stored}
+    if 2 * sum(size for name, size in sizes.items() if name in listed) > sum(sizes.values()):
+        return []
+    return list(listed)
+
+
+def _weight_names(graph: GraphProto) -> set[str]:
+    names: set[str] = set()
+    for node in reversed(graph.node):
+        names.update(node.input[slot] for slot in _WEIGHT_SLOTS.get(node.op_type, ()) if slot < len(node.input))
+        if node.op_type in _PASS_WEIGHTS_ON and not names.isdisjoint(node.output):
+            names.update(node.input[:1])
+        names.update(*(_weight_names(attr.g) for attr in node.attribute if attr.HasField("g")))
+    return names
+
+
+def has_shape_of(info: ValueInfoProto, default: TensorProto) -> bool:
+    """Whether a caller can only feed what has the shape of the default."""
+    stated = info.type.tensor_type
+    sizes = [dim.dim_value if dim.HasField("dim_value") else None for dim in stated.shape.dim]
+    return stated.HasField("shape") and sizes == list(default.dims)

@@ -1,0 +1,130 @@
+"""What a file says about a model besides what it computes: metadata, and facts about its inputs and outputs."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from mconv.ir import dims
+from mconv.ir.dims import Shape
+
+# The metadata entry in which a format keeps those facts about ports that it has no place for.
+PORTS_KEY = "mconv.ports"
+# Metadata that exporters and quantisers leave about themselves. It is carried along, but nobody misses it.
+_BOOKKEEPING = re.compile(
+    r"rt_info (nncf|optimum|runtime_options) |onnx\.(infer|quant\.|domain$|model_version$)|(onnx\.graph\.)?pkg\."
+    r"|onnx\.graph\.doc_string$"
+)
+_BOUNDS = re.compile(r"([0-9]{0,18})\.\.([0-9]{0,18})")
+_LAYOUT_AXIS = re.compile(r"[A-Za-z_]\w*|\?|\.\.\.", re.ASCII)
+_MAX_NAMED = 3
+
+
+@dataclass
+class PortInfo:
+    """Facts about one input or output. `bounds` and `axis_denotations` have an entry for each axis, or none."""
+
+    aliases: list[str] = field(default_factory=list)
+    layout: str = ""  # as in "[N,C,H,W]"
+    bounds: list[str] = field(default_factory=list)  # as in "32..64", and empty for an axis without
+    doc_string: str = ""
+    denotation: str = ""
+    axis_denotations: list[str] = field(default_factory=list)
+
+    def fitted(self, shape: Shape) -> PortInfo:
+        """Without what no longer holds for a port of this shape."""
+        bounds = [
+            bound if _BOUNDS.fullmatch(bound) and not isinstance(size, int) else ""
+            for bound, size in zip(self.bounds, shape)
+        ]
+        return replace(
+            self,
+            layout=self.layout if _layout_fits(self.layout, len(shape)) else "",
+            bounds=bounds if len(self.bounds) == len(shape) and any(bounds) else [],
+            axis_denotations=self.axis_denotations if len(self.axis_denotations) == len(shape) else [],
+        )
+
+    def bounded(self, shape: Shape) -> Shape:
+        """`shape`, whose symbols know the bounds."""
+        sizes = list(shape)
+        for axis, bound in enumerate(self.fitted(shape).bounds):
+            if bound and (name := dims.name_of(shape[axis])):
+                low, _, high = bound.partition("..")
+                sizes[axis] = dims.symbol(name, max(int(low or 1), 1), int(high) if high else math.inf)
+        return tuple(sizes)
+
+
+def _layout_fits(layout: str, rank: int) -> bool:
+    axes = layout[1:-1].upper().split(",")
+    named = [axis for axis in axes if axis != "?"]
+    if layout[:1] + layout[-1:] != "[]" or not all(map(_LAYOUT_AXIS.fullmatch, axes)) or len(set(named)) < len(named):
+        return False
+    return len(axes) - 1 <= rank if "..." in axes else len(axes) == rank
+
+
+@dataclass
+class Description:
+    """`metadata` has the flat keys of ONNX. `ports` go by the names of the graph's inputs and outputs."""
+
+    name: str = ""
+    metadata: dict[str, str] = field(default_factory=dict)
+    ports: dict[str, PortInfo] = field(default_factory=dict)
+
+    @classmethod
+    def from_metadata(cls, name: str, metadata: Mapping[str, str]) -> Description:
+        """Takes the entry that `metadata_with` wrote apart again. A damaged one stays plain metadata."""
+        try:
+            ports = {port: _port_info(facts) for port, facts in json.loads(metadata[PORTS_KEY]).items()}
+        except (KeyError, ValueError, TypeError, AttributeError, RecursionError):
+            return cls(name, dict(metadata))
+        return cls(name, {key: value for key, value in metadata.items() if key != PORTS_KEY}, ports)
+
+    def port(self, name: str, shape: Shape) -> PortInfo:
+        return self.ports.get(name, PortInfo()).fitted(shape)
+
+    def metadata_with(self, ports: Mapping[str, PortInfo], *facts: str) -> dict[str, str]:
+        """The metadata, and in one more entry these fields of the ports."""
+        kept = {
+            name: {fact: value for fact, value in asdict(info).items() if value and fact in facts}
+            for name, info in ports.items()
+        }
+        kept = {name: known for name, known in kept.items() if known}
+        return self.metadata | ({PORTS_KEY: json.dumps(kept)} if kept else {})
+
+    def summary(self, shapes: Mapping[str, Shape]) -> str:
+        """A few words on all that a user would miss, for ports of these shapes."""
+        keys = [key.removeprefix("onnx.") for key in self.metadata if not _BOOKKEEPING.match(key)]
+        parts = [f"metadata ({listed(keys)})"] if keys else []
+        ports = {name: self.port(name, shape) for name, shape in shapes.items()}
+        kinds = {
+            "layout": [name for name, info in ports.items() if info.layout],
+            "size bounds": [name for name, info in ports.items() if info.bounds],
+            # Exporters number their tensors.
+            "other names": [name for name, info in ports.items() if not all(map(str.isdigit, info.aliases))],
+            "description": [
+                name for name, info in ports.items() if info.doc_string or info.denotation or info.axis_denotations
+            ],
+        }
+        return "; ".join(parts + [f"the {kind} of {listed(names)}" for kind, names in kinds.items() if names])
+
+
+def _port_info(facts: dict[str, Any]) -> PortInfo:
+    info = PortInfo(**facts)
+    for fact, empty in asdict(PortInfo()).items():
+        value = getattr(info, fact)
+        if type(value) is not type(empty) or not all(isinstance(item, str) for item in value):
+            raise TypeError(fact)
+    for match in filter(None, map(_BOUNDS.fullmatch, info.bounds)):
+        if match[2] and int(match[2]) < max(int(match[1] or 1), 1):
+            raise ValueError(match[0])
+    return info
+
+
+def listed(names: list[str]) -> str:
+    """The first few, in quotes."""
+    shown = ", ".join(f'"{name[:60]}"' for name in names[:_MAX_NAMED])
+    return f"{shown} and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else shown
