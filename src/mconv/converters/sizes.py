@@ -13,7 +13,6 @@ from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.dims import Atom, Dim, Sym
 from mconv.ir.graph import Graph, Node, Value
-from mconv.ir.sizing import growing_symbols
 from mconv.passes.liveness import count_uses, needed_nodes
 
 Handle = TypeVar("Handle")
@@ -33,10 +32,6 @@ class Scope(Generic[Handle]):
 class SizeComputingTarget(Target, Generic[Handle]):
     unpacks = True
     scope: Scope[Handle]
-
-    def __init__(self, graph: Graph) -> None:
-        super().__init__(graph)
-        self._may_be_zero = growing_symbols(graph)
 
     @abstractmethod
     def numbers(self, content: Any, dtype: str = "int64") -> Handle: ...
@@ -76,19 +71,21 @@ class SizeComputingTarget(Target, Generic[Handle]):
             self.write(node)
         return [*map(self.get, results)]
 
-    def may_be_empty(self, value: Value) -> bool:
-        return 0 in value.shape or any(
-            name[0] == "#" or name in self._may_be_zero for name in dims.symbols_in(value.shape)
-        )
+    def reshape_pattern(self, node: Node) -> list[Dim] | None:
+        """A shape with 0 for a size that stays and -1 for the hardest other, which spares computing them.
 
-    def reshape_pattern(self, node: Node) -> list[Dim]:
-        """A shape with 0 for a size that stays and -1 for the hardest other, which spares computing them."""
+        None where an empty tensor would be misread: a computed 0 as a copy, or -1 as any size at all.
+        """
         pattern = [
             0 if not isinstance(dim, int) and node.x.shape[axis : axis + 1] == (dim,) else dim
             for axis, dim in enumerate(node.shape)
         ]
-        if dynamic := [axis for axis, dim in enumerate(pattern) if not isinstance(dim, int)]:
-            pattern[max(dynamic, key=lambda axis: dims.weight(pattern[axis]))] = -1
+        empty = [axis for axis, dim in enumerate(node.shape) if dims.may_be_zero(dim)]
+        computed = [axis for axis, dim in enumerate(pattern) if not isinstance(dim, int)]
+        if free := [axis for axis in computed if empty in ([], [axis])]:
+            pattern[max(free, key=lambda axis: dims.weight(pattern[axis]))] = -1
+        if 0 in node.shape or any(not isinstance(pattern[axis], int) for axis in empty):
+            return None
         return pattern
 
     def slice_bounds(self, node: Node, end: int) -> tuple[Dim, Dim]:
@@ -152,6 +149,8 @@ class SizeComputingTarget(Target, Generic[Handle]):
             if ("symbol", atom.name) not in self.scope.computed:
                 raise Unsupported(f"it needs the size {atom.name}, which no tensor before it has")
             return self.scope.computed["symbol", atom.name]
+        if atom.kind == "broadcast":
+            return self._size(dims.broadcast_formula(atom))
         if atom.kind != "div":
             return self._shared(atom.kind.capitalize(), *map(self._signed_size, atom.args))
         may_be_negative = not all(dims.at_most(0, arg) for arg in atom.args)

@@ -104,7 +104,7 @@ class Builder:
             raise Unsupported
         self.graph.broadcasts.append((a, b))
         never_one = [dim for dim in (a, b) if isinstance(dim, int) or dims.at_most(2, dim)]
-        return min(never_one, key=dims.weight) if never_one else dims.maximum(a, b)
+        return min(never_one, key=dims.weight) if never_one else dims.broadcast(a, b)
 
     def sizes(self, sizes: Iterable[Dim]) -> Value:
         """Sizes as an int64 vector."""

@@ -20,7 +20,7 @@ _PROOF_DEPTH = 8
 
 
 class Atom:
-    """What a polynomial cannot take apart: a name, `div`, `min` or `max`. Equal atoms are one object."""
+    """What a polynomial cannot take apart: a name, `div`, `min`, `max` or `broadcast`. Equal atoms are one object."""
 
     __slots__ = ("__weakref__", "args", "high", "key", "kind", "low", "name", "symbols", "weight")
 
@@ -163,6 +163,41 @@ def maximum(a: Dim, b: Dim) -> Dim:
     return b if at_most(a, b) else a if at_most(b, a) else _extreme("max", a, b)
 
 
+def broadcast(a: Dim, b: Dim) -> Dim:
+    """The size that two broadcast to. That is the greater, except that 0 wins against 1."""
+    if a == 0 or b == 0:
+        return 0
+    if a == 1 or b == 1:
+        return b if a == 1 else a
+    zeros = [{atom.name: 0} for atom in symbol_atoms((a, b)) if atom.low < 1]
+    if not (may_be_zero(a) or may_be_zero(b)) or all(_agree_at(a, b, zero) for zero in zeros):
+        return maximum(a, b)
+    parts = {*_broadcast_parts(a), *_broadcast_parts(b)}
+    result, *others = sorted(parts, key=hash)
+    for other in others:
+        result = _atom("broadcast", "", (result, other), 0, max(bounds(result)[1], bounds(other)[1]))
+    return result
+
+
+def _agree_at(a: Dim, b: Dim, sizes: Mapping[str, Dim]) -> bool:
+    try:
+        return substitute(a, sizes) == substitute(b, sizes)
+    except ZeroDivisionError:
+        return False
+
+
+def _broadcast_parts(size: Dim) -> list[Dim]:
+    atom = size.atom if isinstance(size, Sym) else None
+    if atom and atom.kind == "broadcast":
+        return [part for arg in atom.args for part in _broadcast_parts(arg)]
+    return [size]
+
+
+def broadcast_formula(atom: Atom) -> Dim:
+    """A `broadcast` in terms of minimum and maximum."""
+    return maximum(*atom.args) * minimum(minimum(*atom.args), 1)
+
+
 def is_less(a: Dim, b: Dim) -> Dim:
     """1 where a < b, else 0."""
     return 1 if at_most(a + 1, b) else 0 if at_most(b, a) else -maximum(minimum(a - b, 0), -1)
@@ -206,6 +241,26 @@ def symbols_in(item: object) -> frozenset[str]:
     if isinstance(item, tuple | list):
         return frozenset().union(*(symbols_in(part) for part in item if not isinstance(part, int)))
     return frozenset()
+
+
+def symbol_atoms(item: object) -> set[Atom]:
+    """The symbols of a size, or of nested sequences of sizes, with their bounds."""
+    found: set[Atom] = set()
+    waiting = [item]
+    while waiting:
+        part = waiting.pop()
+        if isinstance(part, tuple | list):
+            waiting += part
+        elif isinstance(part, Sym):
+            new = {atom for monomial in part.terms for atom in monomial} - found
+            found |= new
+            waiting += [atom.args for atom in new]
+    return {atom for atom in found if not atom.args}
+
+
+def may_be_zero(size: Dim) -> bool:
+    """Whether a size can be 0 through an empty input, or through the data."""
+    return size == 0 or (not at_most(1, size) and any(atom.low < 1 for atom in symbol_atoms(size)))
 
 
 def substitute(dim: Dim, sizes: Mapping[str, Dim], memo: dict[Atom, Dim] | None = None) -> Dim:
@@ -276,6 +331,8 @@ def _never_negative(dim: Any, depth: int) -> bool:
     rest = dim - from_atom(atom) * factor
     a: Any
     a, b = atom.args
+    if atom.kind == "broadcast":  # it equals one of the two
+        return all(_never_negative(rest + arg * factor, depth - 2) for arg in (a, b))
     if atom.kind == "div":
         if not isinstance(b, int):
             return False
@@ -326,4 +383,4 @@ def _graded(term: tuple[Monomial, Number]) -> tuple[int, list[int]]:
     return len(term[0]), [atom.key for atom in term[0]]
 
 
-_APPLY = {"div": _floor_divide, "min": minimum, "max": maximum}
+_APPLY = {"div": _floor_divide, "min": minimum, "max": maximum, "broadcast": broadcast}

@@ -27,12 +27,12 @@ def write_iota(w: Writer, node: Node) -> None:
 
 @writes("Reshape")
 def write_reshape(w: Writer, node: Node) -> Rewritten:
-    x = w.get(node.x)
-    if w.may_be_empty(node.y):
+    x, pattern = w.get(node.x), w.reshape_pattern(node)
+    if pattern is None:
         if 0 in node.shape or w.may_raise:
             w.need(14)
         return w.finish(node, "Reshape", x, w.sizes(node.shape), **{"allowzero": 1} if w.opset >= 14 else {})
-    return w.finish(node, "Reshape", x, w.sizes(w.reshape_pattern(node)))
+    return w.finish(node, "Reshape", x, w.sizes(pattern))
 
 
 @writes("Split")

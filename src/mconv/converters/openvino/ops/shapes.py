@@ -86,14 +86,10 @@ def write_iota(w: Writer, node: Node) -> Rewritten:
 
 @writes("Reshape")
 def write_reshape(w: Writer, node: Node) -> Rewritten:
-    x, may_be_empty = w.get(node.x), w.may_be_empty(node.y)
-    return w.finish(
-        node,
-        "Reshape",
-        x,
-        w.sizes(node.shape if may_be_empty else w.reshape_pattern(node)),
-        special_zero=not may_be_empty,
-    )
+    x, pattern = w.get(node.x), w.reshape_pattern(node)
+    if pattern is None:
+        return w.finish(node, "Reshape", x, w.sizes(node.shape), special_zero=False)
+    return w.finish(node, "Reshape", x, w.sizes(pattern), special_zero=True)
 
 
 @writes("Transpose")
