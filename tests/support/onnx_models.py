@@ -4,7 +4,8 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from support.runtimes import signed
+import mconv
+from support.runtimes import run, signed
 
 
 def write_model(path, inputs, body, opset=17, outputs="y", functions="", **weights):
@@ -41,3 +42,9 @@ def classifier(path, **changed):
         )
     onnx.save(model, path)
     return path
+
+
+def first_result(path, inputs, body, **weights):
+    """What onnxruntime makes of such a model, for inputs of just these sizes."""
+    ports = [mconv.Port(name, array.shape, array.dtype.name) for name, array in inputs.items()]
+    return run(write_model(path, inputs, body, **weights), [*inputs.values()], ports)[0]

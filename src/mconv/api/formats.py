@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
+from mconv.converters import integers
 from mconv.converters.source import Source
 from mconv.converters.target import Target
 from mconv.errors import UsageError
@@ -54,10 +55,12 @@ def prepare_target(graph: Graph, target_format: str, opset: int | None = None) -
     if target_format == "ncnn":
         from mconv.converters.ncnn import Writer
 
+        integers.warn_of_large_integers(graph, integers.NCNN)
         return Writer(graph)
     if target_format == "ir":
         from mconv.converters.openvino import IrWriter
 
+        integers.warn_of_large_integers(graph, integers.OPENVINO)
         return IrWriter(graph)
     from mconv.converters.onnx import prepare
 

@@ -1,0 +1,120 @@
+"""Warns of integers that may grow beyond what a target computes exactly."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from mconv.ir.graph import Graph, Node, Value
+from mconv.ir.ops.elementwise import COMPARISONS
+from mconv.ir.ranges import Range, Ranges, type_range
+from mconv.passes.liveness import needed_nodes
+
+# Nothing bounds an input, and a warning for every model would tell nothing. So inputs are taken to be ordinary.
+_ORDINARY = Range(-(2**16), 2**16)
+_MASK, _FLOATS = Range(0, 1), Range(-1, 1)
+_ORDINARY_SIZE = 128
+_MIN_HASH_BUCKETS = 256
+_WIDE = ("int32", "int64")
+_NEED_EVERY_DIGIT = ("Mod", "FMod", "Div", "FloorDiv", "BitwiseAnd", "BitwiseOr", "BitwiseXor")
+_OPEN_BOUNDS = (2**31 - 1, 2**31, 2**63 - 1, 2**63)  # what exporters write for "no limit"
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """How a target computes integers. Beyond `limit` it wraps around, or else rounds."""
+
+    description: str
+    limit: int
+    wraps: bool
+
+
+OPENVINO = Arithmetic("OpenVINO's CPU plugin computes integers in 32 bits, up to 2^31", 2**31, wraps=True)
+NCNN = Arithmetic("ncnn computes integers in float32, exactly only up to 2^24", 2**24, wraps=False)
+
+
+def warn_of_large_integers(graph: Graph, target: Arithmetic) -> None:
+    nodes = list(_live_nodes(graph))
+    outputs = [output.value for output in graph.outputs if output.value.dtype in _WIDE]
+    if not outputs and not any(value.dtype in _WIDE for node in nodes for value in node.operands()):
+        return
+    exact = [*outputs, *(value for node in nodes if node.op in _NEED_EVERY_DIGIT for value in node.operands())]
+    ranges = Ranges(graph, _input_ranges(graph, nodes, exact), _ORDINARY_SIZE, _ORDINARY)
+    for node in nodes:
+        if node.op in COMPARISONS or (node.op == "Cast" and target.wraps):
+            exact += node.operands()
+    needed = _sources(nodes, exact)
+
+    def is_too_large(value: Value) -> bool:
+        return value in needed and ranges[value].magnitude > target.limit
+
+    def suspects() -> Iterator[tuple[object, Value]]:
+        for node in nodes:
+            place = node.origins[-1] if node.origins else node.op
+            yield from ((place, value) for value in node.outputs)
+            if node.op in COMPARISONS or node.op in _NEED_EVERY_DIGIT:
+                for value in node.operands():
+                    if value.const is None or ranges[value].magnitude not in _OPEN_BOUNDS:
+                        yield place, value
+        yield from ((f'output "{output.name}"', output.value) for output in graph.outputs)
+
+    for place, value in suspects():
+        if is_too_large(value):
+            graph.note(
+                f"at {place}, integers may reach {ranges[value].magnitude:.2g}, but {target.description}; "
+                "check the model on your largest inputs, with --input"
+            )
+            return
+
+
+def _live_nodes(graph: Graph) -> Iterator[Node]:
+    for node in needed_nodes(graph.nodes, [output.value for output in graph.outputs]):
+        for body in node.bodies():
+            yield from _live_nodes(body)
+        yield node
+
+
+def _sources(nodes: list[Node], values: Iterable[Value]) -> set[Value]:
+    """The wide integers among `values`, and those that they are computed from."""
+    feeding: dict[Value, list[Value]] = {}
+    for node in nodes:
+        results = [output.value for body in node.bodies() for output in body.outputs]
+        operands = [node.x] if node.op.startswith("Gather") else list(node.operands())
+        feeding |= dict.fromkeys(node.outputs, operands + results)
+        for body in node.bodies():
+            feeding |= {inner: [outer] for inner, outer in zip(body.inputs[::-1], node.inputs[:0:-1])}
+    found: set[Value] = set()
+    waiting = list(values)
+    while waiting:
+        if (value := waiting.pop()) not in found and value.dtype in _WIDE:
+            found.add(value)
+            waiting += feeding.get(value, ())
+    return found
+
+
+def _unmoved(value: Value) -> Value:
+    while step := value.made_by("Reshape", "Transpose", "Slice", "Expand", "Cast"):
+        value = step.x
+    return value
+
+
+def _input_ranges(graph: Graph, nodes: list[Node], exact: list[Value]) -> dict[Value, Range]:
+    """An integer input is an index, a key to be hashed, a number or a mask, by what the graph does with it."""
+    scaled = [
+        value
+        for node in nodes
+        if node.op in ("Mul", "Pow") and any(abs(factor.uniform() or 0) > 1 for factor in node.operands())
+        for value in node.operands()
+    ]
+    counted = {_unmoved(node.x) for node in nodes if node.op in ("ReduceSum", "CumSum")}
+    numbers = (_sources(nodes, exact) - counted) | _sources(nodes, scaled)
+    ranges = {value: _ORDINARY if value in numbers else _MASK for value in graph.inputs if value.dtype in _WIDE}
+    for node in nodes:
+        if node.op in ("Mod", "FMod") and (key := _unmoved(node.x)) in ranges:
+            if (node.inputs[1].uniform() or 0) >= _MIN_HASH_BUCKETS:
+                ranges[key] = type_range(key.dtype)
+        elif node.op == "Gather" and (index := _unmoved(node.inputs[1])) in ranges:
+            rows = node.x.shape[node.axis]
+            if isinstance(rows, int):
+                ranges[index] = Range(-rows, rows)
+    return ranges | {value: _FLOATS for value in graph.inputs if value.dtype == "float32"}
