@@ -15,6 +15,8 @@ from mconv.converters.ncnn.param import read_net
 from mconv.converters.pipeline import json_form, read_pipeline, write_pipeline
 from mconv.errors import Unsupported
 from mconv.ir import dims
+from mconv.ir.builder import Builder
+from mconv.ir.graph import Graph
 from mconv.passes import optimize
 from mconv.schemas.ncnn_layers import NAMES_BY_NUMBER
 from mconv.selection import Selection
@@ -148,7 +150,7 @@ def _read_descriptor(folder, data):
 
 def _read_formula(folder, data):
     with suppress(Unsupported):
-        evaluate(data.decode(errors="replace"), [(3, dims.symbol("H"), dims.symbol("W")), (4, 5, 6)])
+        evaluate(Builder(Graph()), data.decode(errors="replace"), [(3, dims.symbol("H"), dims.symbol("W")), (4, 5, 6)])
 
 
 PARSERS = {

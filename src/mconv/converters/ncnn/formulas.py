@@ -6,15 +6,19 @@ import math
 import operator
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
 from mconv import limits
 from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import dims
+from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim, Shape, Sym
+from mconv.ir.graph import Value
+from mconv.ir.ranges import Ranges
 
 AXIS_LETTERS = {1: "w", 2: "hw", 3: "chw", 4: "cdhw"}
 _LONGEST_FORMULA, _MOST_BLOBS = 255, 10
@@ -26,45 +30,69 @@ def named_sizes(shape: Shape) -> dict[str, Dim]:
     return {"w": 1, "h": 1, "d": 1, "c": 1} | dict(zip(AXIS_LETTERS[len(shape)], shape))
 
 
+@dataclass(frozen=True)
+class _Float:
+    """A dynamic float32, and the `value` that computes it as ncnn does.
+
+    `ideal` is the same in exact arithmetic, where that is known to round to the same integers.
+    """
+
+    value: Value
+    ideal: Any = None
+    is_exact: bool = False
+
+
+# As in ncnn, a term is an int32 (a Dim) or a float32 (a Fraction where it is constant).
+_Term: TypeAlias = "Dim | Fraction | _Float"
+
+
 def _truncate(size: Any) -> Any:
-    return math.floor(size) if isinstance(size, Sym) else math.trunc(size)
+    if not isinstance(size, Sym):
+        return math.trunc(size)
+    return dims.maximum(math.floor(size), 0) + dims.minimum(-math.floor(-size), 0)
 
 
-def _divide(a: Any, b: Any) -> Any:
-    if not isinstance(b, Sym):
-        return a * (1 / Fraction(b))
-    if a // b * b != a:
-        raise NeedsShape(f"its shape expression divides by the dynamic size {b}")
-    return a // b
+def _round(size: Any) -> Any:
+    """Halves go away from 0."""
+    half = Fraction(1, 2)
+    return dims.maximum(math.floor(size + half), 0) - dims.maximum(math.floor(half - size), 0)
 
 
-def _floor_divide(a: Any, b: Any) -> Any:
-    return (
-        a // b
-        if isinstance(b, Sym)
-        else (_truncate if isinstance(a, int) and isinstance(b, int) else math.floor)(_divide(a, b))
-    )
+def _divide_integers(a: Dim, b: Dim) -> Dim:
+    return _truncate(a * Fraction(1, b)) if isinstance(b, int) else a // b
 
 
-_SYMBOLIC: dict[str, tuple[int, Callable[..., Any]]] = {
-    "+": (2, operator.add), "-": (2, operator.sub), "*": (2, operator.mul), "/": (2, _divide), "//": (2, _floor_divide),
-    "min": (2, dims.minimum), "max": (2, dims.maximum), "neg": (1, operator.neg), "square": (1, lambda a: a * a),
-    "abs": (1, lambda a: dims.maximum(a, -a)), "trunc": (1, _truncate), "floor": (1, math.floor),
-    "ceil": (1, lambda a: -math.floor(-a)), "round": (1, lambda a: math.floor(a + Fraction(1, 2))),
+_ROUNDING: dict[str, Callable[[Any], Any]] = {
+    "trunc": _truncate, "floor": math.floor, "ceil": lambda a: -math.floor(-a), "round": _round,
 }  # fmt: skip
-_NUMERIC: dict[str, tuple[int, Callable[..., Any]]] = {
-    **{name: (1, getattr(math, name)) for name in ("acos", "acosh", "asin", "asinh", "atan", "atanh", "cos", "cosh",
-        "erf", "exp", "log", "log10", "sin", "sinh", "sqrt", "tan", "tanh")},
-    "rsqrt": (1, lambda a: a**-0.5), "reciprocal": (1, lambda a: 1 / a), "sign": (1, np.sign), "atan2": (2, math.atan2),
-    "fmod": (2, math.fmod), "pow": (2, math.pow), "remainder": (2, operator.mod),
-    "logaddexp": (2, lambda a, b: np.logaddexp(float(a), float(b))),
-    "and": (2, operator.and_), "or": (2, operator.or_), "xor": (2, operator.xor),
-    "lshift": (2, lambda a, b: a << min(b, 32)), "rshift": (2, operator.rshift),
+# These keep integers integers. Each has its count of arguments, its function on sizes, and its op.
+_ARITHMETIC: dict[str, tuple[int, Callable[..., Any], str]] = {
+    "+": (2, operator.add, "Add"), "-": (2, operator.sub, "Sub"), "*": (2, operator.mul, "Mul"),
+    "min": (2, dims.minimum, "Min"), "max": (2, dims.maximum, "Max"), "neg": (1, operator.neg, "Neg"),
+    "abs": (1, lambda a: dims.maximum(a, -a), "Abs"),
 }  # fmt: skip
 _ON_NUMBERS: dict[str, Callable[..., Any]] = {"min": min, "max": max, "abs": abs}
+_ON_INTEGERS: dict[str, Callable[..., Any]] = {
+    "and": operator.and_, "or": operator.or_, "xor": operator.xor, "lshift": lambda a, b: a << min(b, 32),
+    "rshift": operator.rshift,
+}  # fmt: skip
+_ON_FLOATS: dict[str, tuple[int, Callable[..., Any]]] = {
+    **{name: (1, getattr(math, name)) for name in ("acos", "acosh", "asin", "asinh", "atan", "atanh", "cos", "cosh",
+        "erf", "exp", "log", "log10", "sin", "sinh", "sqrt", "tan", "tanh")},
+    "rsqrt": (1, lambda a: 1 / _float32(math.sqrt(a))), "reciprocal": (1, lambda a: 1 / a), "atan2": (2, math.atan2),
+    "fmod": (2, math.fmod), "pow": (2, math.pow),
+    "remainder": (2, lambda a, b: math.fmod(a, b) + (b if a * b < 0 else 0)),
+    "logaddexp": (2, lambda a, b: np.logaddexp(float(a), float(b))),
+}  # fmt: skip
+_ARGUMENTS = {
+    **{name: count for name, (count, _, _) in _ARITHMETIC.items()},
+    **{name: count for name, (count, _) in _ON_FLOATS.items()},
+    **dict.fromkeys((*_ROUNDING, "square", "sign"), 1),
+    **dict.fromkeys((*_ON_INTEGERS, "/", "//"), 2),
+}
 
 
-def evaluate(formula: str, shapes: Sequence[Shape]) -> list[Dim]:
+def evaluate(b: Builder, formula: str, shapes: Sequence[Shape]) -> list[Dim]:
     """The list of sizes that a formula gives for blobs of these shapes."""
     if " " in formula:
         raise Unsupported(f'its shape expression "{formula}" holds a space, which ncnn misreads')
@@ -72,32 +100,113 @@ def evaluate(formula: str, shapes: Sequence[Shape]) -> list[Dim]:
         raise Unsupported(f"its shape expression is longer than the {_LONGEST_FORMULA} characters that ncnn reads")
     tokens = iter(re.findall(r"[^(),]+", formula))
     try:
-        return [_truncate(_term(token, tokens, shapes)) for token in tokens]
+        return [_to_integer(b, "trunc", _term(b, token, tokens, shapes)) for token in tokens]
     except (StopIteration, ArithmeticError, LookupError, TypeError, ValueError):
         raise Unsupported(f'its shape expression "{formula}" cannot be worked out') from None
 
 
-def _term(token: str, rest: Iterator[str], shapes: Sequence[Shape], depth: int = 1) -> Any:
+def _term(b: Builder, token: str, rest: Iterator[str], shapes: Sequence[Shape], depth: int = 1) -> _Term:
     if re.fullmatch(r"\d[whdcn]", token):
         return named_sizes(shapes[int(token[0])]).get(token[1], 1)
-    if token not in _SYMBOLIC | _NUMERIC:
-        return _exact(float(token))
+    if token not in _ARGUMENTS:
+        number = _float32(float(token))
+        return int(float(token)) if float(token).is_integer() else number
     if depth > limits.DEEPEST_NESTING:
         raise Unsupported(f"its shape expression is nested more than {limits.DEEPEST_NESTING} deep")
-    count, function = (_SYMBOLIC | _NUMERIC)[token]
-    args = [_term(next(rest), rest, shapes, depth + 1) for _ in range(count)]
-    if not dims.is_static(args):
-        if token in _NUMERIC:
-            raise NeedsShape(f'its shape expression applies "{token}" to a dynamic size')
-        return function(*args)
-    return _exact(_ON_NUMBERS.get(token, function)(*args))
+    result = _apply(b, token, *[_term(b, next(rest), rest, shapes, depth + 1) for _ in range(_ARGUMENTS[token])])
+    if isinstance(result, int) and abs(result) >= 2**32:
+        raise OverflowError
+    return result
 
 
-def _exact(number: Any) -> int | Fraction:
-    """ncnn computes whatever is not whole in float32."""
+def _apply(b: Builder, name: str, *args: Any) -> Any:
+    are_integers = all(isinstance(arg, int | Sym) for arg in args)
+    are_constant = all(isinstance(arg, int | Fraction) for arg in args)
+    if name in _ROUNDING:
+        return _to_integer(b, name, *args)
+    if name == "square":
+        return _apply(b, "*", *args, *args)
+    if name == "//":
+        return _divide_integers(*args) if are_integers else _as_float(b, _apply(b, "floor", _apply(b, "/", *args)))
+    if name == "/":
+        return _float32(_float32(args[0]) / _float32(args[1])) if are_constant else _quotient(b, *args)
+    if name in _ARITHMETIC and are_integers:
+        return _ARITHMETIC[name][1](*args)
+    if name in _ARITHMETIC and are_constant:
+        return _float32(_ON_NUMBERS.get(name, _ARITHMETIC[name][1])(*map(_float32, args)))
+    if name in _ARITHMETIC:
+        return _float_arithmetic(b, name, args)
+    if not are_constant:
+        raise NeedsShape(f'its shape expression applies "{name}" to a dynamic size')
+    if name == "sign":
+        return type(args[0])((args[0] > 0) - (args[0] < 0))
+    return _ON_INTEGERS[name](*args) if name in _ON_INTEGERS else _float32(_ON_FLOATS[name][1](*map(_float32, args)))
+
+
+def _float32(number: Any) -> Fraction:
     if not abs(number) < 2**32:
         raise OverflowError
-    return int(number) if number == int(number) else Fraction(float(np.float32(float(number))))
+    return Fraction(float(np.float32(float(number))))
+
+
+def _is_short(number: Any) -> bool:
+    """Whether it has so few binary places that float32 holds it times any ordinary size."""
+    return dims.is_whole(number * 256)
+
+
+def _as_float(b: Builder, term: _Term) -> _Float:
+    if isinstance(term, _Float):
+        return term
+    return _Float(b.value(term if isinstance(term, Sym) else float(term), "float32"), term, _is_short(term))
+
+
+def _float_arithmetic(b: Builder, name: str, args: Sequence[_Term]) -> _Float:
+    _, function, op = _ARITHMETIC[name]
+    floats = [_as_float(b, arg) for arg in args]
+    value = b.op(op, *(number.value for number in floats))
+    if name == "neg" and floats[0].ideal is not None:
+        return _Float(value, -floats[0].ideal, floats[0].is_exact)
+    # The algebra compares whole sizes only.
+    if all(number.is_exact and (name not in _ON_NUMBERS or dims.is_whole(number.ideal)) for number in floats):
+        ideal = function(*(number.ideal for number in floats))
+        if _is_short(ideal):
+            return _Float(value, ideal, is_exact=True)
+    return _Float(value)
+
+
+def _quotient(b: Builder, *args: _Term) -> _Float:
+    """One division of exact numbers is never rounded across an integer, but what is computed from it may be."""
+    dividend, divisor = (_as_float(b, arg) for arg in args)
+    # OpenVINO would multiply by the reciprocal of a constant, which rounds twice. It cannot see through this 1.
+    one = b.op("Sign", b.add(b.op("Abs", dividend.value), 1))
+    value = b.op("Div", dividend.value, b.mul(one, divisor.value))
+    if not (dividend.is_exact and divisor.is_exact):
+        return _Float(value)
+    if not isinstance(divisor.ideal, Sym):
+        ideal = dividend.ideal * (1 / Fraction(divisor.ideal))
+        return _Float(value, ideal, _is_short(ideal))
+    if dims.is_whole(dividend.ideal) and dims.is_whole(divisor.ideal):
+        ideal = math.floor(dividend.ideal) // divisor.ideal
+        if ideal * divisor.ideal == dividend.ideal:
+            return _Float(value, ideal, is_exact=True)
+    return _Float(value)
+
+
+def _to_integer(b: Builder, rounding: str, term: _Term) -> Dim:
+    ideal = term.ideal if isinstance(term, _Float) else term
+    if ideal is not None:
+        return math.floor(ideal) if dims.is_whole(ideal) else _ROUNDING[rounding](ideal)
+    assert isinstance(term, _Float)
+    # The size depends on float rounding, so the converted model has to repeat the computation.
+    value = term.value
+    if rounding == "round":
+        size = b.op("Abs", value)
+        whole = b.op("Floor", size)
+        is_raised = b.apply("GreaterOrEqual", b.sub(size, whole), 0.5)
+        value = b.mul(b.op("Sign", value), b.add(whole, b.cast(is_raised, "float32")))
+    elif rounding != "trunc":
+        value = b.op(rounding.capitalize(), value)
+    return b.as_sizes(b.cast(value, "int64"), 0 if Ranges(b.graph)[term.value].low >= 0 else -math.inf)[0]
 
 
 class Formula(Generic[_Blob]):
@@ -143,6 +252,8 @@ class Formula(Generic[_Blob]):
     def _atom(self, atom: dims.Atom) -> str:
         if atom.kind == "symbol":
             raise Unsupported("one of its sizes depends on the data")
+        if atom.kind == "broadcast":
+            return self._size(dims.broadcast_formula(atom))
         a, b = map(self._size, atom.args)
         if atom.kind != "div":
             return f"{atom.kind}({a},{b})"

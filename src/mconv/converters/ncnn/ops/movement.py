@@ -71,7 +71,19 @@ def write_split(w: Writer, node: Node) -> Rewritten:
 
 
 def _start(start: Dim, size: Dim) -> Dim:
-    return 0 if start == UNSET else start + size if isinstance(start, int) and start < 0 else start
+    if start == UNSET:
+        return 0
+    return start + size * dims.is_less(start, 0) if _may_count_from_end(start) else start
+
+
+def _stop(end: Dim, size: Dim) -> Dim:
+    if end == UNSET or (isinstance(end, int) and end >= 2**31 - 1):
+        return size
+    return dims.minimum(end + size * dims.is_less(end, 1) if _may_count_from_end(end) else end, size)
+
+
+def _may_count_from_end(bound: Dim) -> bool:
+    return dims.at_most(bound, 0) or any(atom.low < 0 for atom in dims.symbol_atoms(bound))
 
 
 def _listed_axes(x: Value, axes: Sequence[Dim], count: int) -> list[int]:
@@ -86,20 +98,13 @@ def read_crop(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
     if layer.start_formula and layer.end_formula:
         shapes = [value.shape[1:] for value in (x, *others)]
         starts, ends, axes = (
-            formulas.evaluate(layer.params[f"{name}_formula"], shapes) for name in ("start", "end", "axis")
+            formulas.evaluate(b, layer.params[f"{name}_formula"], shapes) for name in ("start", "end", "axis")
         )
     if not starts or not ends:
         return _crop_by_offsets(b, layer, x, others)
     for axis, start, end in zip(_listed_axes(x, axes, len(starts)), starts, ends):
         size = x.shape[axis]
-        stop = (
-            size
-            if end == UNSET or (isinstance(end, int) and end >= 2**31 - 1)
-            else size + end
-            if isinstance(end, int) and end <= 0
-            else dims.minimum(end, size)
-        )
-        x = b.slice(x, axis, _start(start, size), stop)
+        x = b.slice(x, axis, _start(start, size), _stop(end, size))
     return x
 
 

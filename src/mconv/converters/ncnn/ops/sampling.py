@@ -53,7 +53,7 @@ def read_interp(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
     )
     scales: list[float | None] = [None, None]
     if layer.formula:
-        sizes = formulas.evaluate(layer.formula, [value.shape[1:] for value in (x, *others)])[::-1]
+        sizes = formulas.evaluate(b, layer.formula, [value.shape[1:] for value in (x, *others)])[::-1]
         sizes = [images.shape[2], *sizes][-2:]
     elif layer.like_second:
         if not others:

@@ -53,7 +53,7 @@ def read_reshape(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
     if layer.params["_permute"]:
         b.graph.note("a Reshape has the old param 3 (permute); like today's ncnn, mconv ignores it")
     if layer.formula:
-        sizes = formulas.evaluate(layer.formula, [value.shape[1:] for value in (x, *others)])[::-1]
+        sizes = formulas.evaluate(b, layer.formula, [value.shape[1:] for value in (x, *others)])[::-1]
     else:
         rank = [layer.w, layer.h, layer.c, layer.d, UNSET].index(UNSET)
         sizes = [layer.params[letter] for letter in formulas.AXIS_LETTERS.get(rank, "")]
@@ -174,6 +174,8 @@ def _as_data(w: Writer, size: Dim) -> Value:
     if atom := core.atom:
         if not atom.args:
             static(size, "a size that depends on the data")
+        if atom.kind == "broadcast":
+            return _as_data(w, dims.broadcast_formula(atom) + offset)
         return b.add(
             b.op({"div": "FloorDiv", "min": "Min", "max": "Max"}[atom.kind], *(_as_data(w, arg) for arg in atom.args)),
             offset,
