@@ -30,6 +30,23 @@ def make_body(b: Builder, like: Sequence[Value], build: Callable[[list[Value]], 
     return body
 
 
+def branch(
+    b: Builder,
+    condition: Value,
+    shared: Sequence[Value],
+    builds: Sequence[Callable[[list[Value]], Sequence[Value]]],
+) -> list[Value]:
+    """An If. `builds` make its two bodies from the shared values."""
+    demands = b.graph.equalities, b.graph.broadcasts
+    counts = [len(pairs) for pairs in demands]
+    then_body, else_body = (make_body(b, shared, build) for build in builds)
+    # What a branch demands of the sizes that choose it does not hold for the whole model.
+    deciding = dims.symbols_in([] if condition.sizes is None else condition.sizes.ravel().tolist())
+    for pairs, count in zip(demands, counts):
+        pairs[count:] = [pair for pair in pairs[count:] if deciding.isdisjoint(dims.symbols_in(pair))]
+    return b.node("If", b.reshape(condition, ()), *shared, then_body=then_body, else_body=else_body)
+
+
 def loop(
     b: Builder,
     trips: Dim | None,

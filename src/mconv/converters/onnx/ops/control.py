@@ -13,7 +13,7 @@ from mconv.converters.onnx.writer import Writer, writes
 from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.graph import Node, Value, static
-from mconv.ir.ops.control import loop, make_body
+from mconv.ir.ops.control import branch, loop
 
 
 @writes("Loop")
@@ -64,12 +64,11 @@ def read_if(b: Reader, op: Op, condition: Value) -> list[Value]:
         return b.lower_graph(op, chosen, [], {name: b.visible[name] for name in captured_names(chosen)})
     captured = _captured(b, *graphs)
 
-    def branch(graph: GraphProto, values: list[Value]) -> list[Value]:
+    def build(graph: GraphProto, values: list[Value]) -> list[Value]:
         _require_tensors(results := b.lower_graph(op, graph, [], dict(zip(captured, values))))
         return results
 
-    then_body, else_body = (make_body(b, list(captured.values()), partial(branch, graph)) for graph in graphs)
-    return b.node("If", b.reshape(condition, ()), *captured.values(), then_body=then_body, else_body=else_body)
+    return branch(b, condition, list(captured.values()), [partial(build, graph) for graph in graphs])
 
 
 @reads("Loop")

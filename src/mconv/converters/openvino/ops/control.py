@@ -17,7 +17,7 @@ from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.elements import computed_as
 from mconv.ir.graph import Node, Value
-from mconv.ir.ops.control import loop, make_body, trip_count
+from mconv.ir.ops.control import branch, loop, trip_count
 from mconv.ir.ops.registry import with_axis
 
 _UNROLLED = "ncnn: a fixed number of steps, which are written out"
@@ -115,7 +115,7 @@ def _all_given(rules: Sequence[Element | None]) -> list[Element]:
 def read_if(b: Reader, layer: Layer, condition: Value, *others: Value) -> list[Value]:
     inputs = [condition, *others]
 
-    def branch(side: str, values: Sequence[Value]) -> list[Value]:
+    def build(side: str, values: Sequence[Value]) -> list[Value]:
         body: Body = layer.body(f"{side}_body")
         results = b.lower_body(
             body,
@@ -127,9 +127,8 @@ def read_if(b: Reader, layer: Layer, condition: Value, *others: Value) -> list[V
         ]
 
     if condition.const is not None:
-        return branch("then" if condition.uniform() else "else", inputs)
-    then_body, else_body = (make_body(b, inputs, partial(branch, side)) for side in ("then", "else"))
-    return b.node("If", b.reshape(condition, ()), *inputs, then_body=then_body, else_body=else_body)
+        return build("then" if condition.uniform() else "else", inputs)
+    return branch(b, condition, inputs, [partial(build, side) for side in ("then", "else")])
 
 
 def _is_zero(value: Value) -> bool:
