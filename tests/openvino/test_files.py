@@ -331,7 +331,7 @@ def test_a_size_that_may_be_negative_on_the_way_is_computed_right_and_read_back(
     source = write_model(tmp_path / "source.onnx", {"x": signed((2, 4))}, "y = Slice(x, a, z, axis, step)", **bounds)
     as_ir = mconv.convert(source, tmp_path / "model.xml", input_shapes="2,L", check=False)
     back = mconv.convert(tmp_path / "model.xml", tmp_path / "back.onnx", check=False)
-    assert back.outputs == as_ir.outputs
-    for x in (signed((2, length)) for length in (1, 4, 7)):
+    for x in (signed((2, length)) for length in (0, 1, 4, 7)):
         for conversion in (as_ir, back):
+            assert eval(conversion.outputs[0].shape[1], {"L": x.shape[1]}) == x[:, 2:-6:-1].shape[1]
             np.testing.assert_array_equal(run_converted(conversion, [x])[0], x[:, 2:-6:-1])

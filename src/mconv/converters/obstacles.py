@@ -19,7 +19,7 @@ class Obstacles:
     def __init__(self) -> None:
         self.found: list[Obstacle] = []
         self.need_shapes = False
-        self._frontier: dict[Value, None] = {}
+        self.frontier: dict[Value, None] = {}
 
     def __bool__(self) -> bool:
         return bool(self.found)
@@ -42,7 +42,7 @@ class Obstacles:
 
     def stop_at(self, values: Iterable[Value | None]) -> None:
         """Records values that were computed, but whose use cannot be."""
-        self._frontier.update(dict.fromkeys(value for value in values if value is not None))
+        self.frontier.update(dict.fromkeys(value for value in values if value is not None))
 
     def error(self, message: str, hint: str = "") -> ModelError:
         ways = [hint] if hint else []
@@ -58,7 +58,7 @@ class Obstacles:
 
     def _cut_options(self) -> str:
         names: dict[str, None] = {}
-        waiting, seen = list(self._frontier)[::-1], set()
+        waiting, seen = list(self.frontier)[::-1], set()
         while waiting:
             value = waiting.pop()
             if value in seen or value.const is not None or value.sizes is not None or value.producer is None:

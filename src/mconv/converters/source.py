@@ -10,16 +10,15 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from mconv import limits
+from mconv.converters.input_sizes import Lowering
 from mconv.converters.obstacles import Obstacles
 from mconv.errors import Obstacle, Unsupported
 from mconv.ir import dims
 from mconv.ir.dims import Dim, Shape
 from mconv.ir.graph import Graph, Origin
-from mconv.ir.sizing import forced_sizes, growing_symbols
 from mconv.results import Port
 from mconv.selection import Selection
 
-_MOST_ROUNDS = 8
 _AXIS_NAMES = {1: "L", 2: "NL", 3: "NLC", 4: "NCHW", 5: "NCDHW"}
 
 
@@ -68,40 +67,22 @@ class Source(ABC):
         return ""
 
     def read(self, target: str = "", given: Mapping[str, Dim] | None = None) -> Graph:
-        """For ncnn, a dynamic batch becomes 1, and input sizes that broadcast against each other become equal.
-
-        `given` are sizes for some of the symbols of the inputs.
-        """
-        self.target, one_sample = target, target == "ncnn" and not self.is_one_sample
-        sizes = dict(given or {})
-        assumed: list[str] = []
-        graph, obstacles = self.lower(sizes)
-        for _ in range(_MOST_ROUNDS):
-            more = (
-                (_unit_batches(graph) if one_sample else {})
-                or forced_sizes(graph, one_sample)
-                or self.fallback_sizes(graph, obstacles)
-            )
-            if not more:
-                break
-            for name, size in more.items() if one_sample and more != forced_sizes(graph) else ():
-                if not isinstance(size, int):
-                    assumed.append(
-                        f"the input size {name} is taken to equal {size}; the source would also let one of them be 1"
-                    )
-            sizes = {name: dims.substitute(size, more) for name, size in sizes.items()} | more
-            graph, obstacles = self.lower(sizes)
+        """The graph for a target format. `given` are sizes for the symbols of the inputs."""
+        self.target = target
+        lowering = Lowering(self, given or {})
+        if target == "ncnn" and not self.is_one_sample:
+            lowering.fit_to_ncnn()
+        else:
+            lowering.fix_forced_sizes()
+            if not self.is_one_sample and given is None:
+                lowering.allow_empty()
+        graph, obstacles = lowering.graph, lowering.obstacles
         if obstacles:
             count = len(obstacles.found)
             summary = f"{count} of {len(self.origins())} layers {'stands' if count == 1 else 'stand'} in the way"
             raise obstacles.error(f"{self.path.name} cannot be converted: {summary}", self.advice(obstacles))
-        graph.notes[:0] = self.notes + assumed
+        graph.notes[:0] = self.notes + lowering.notes
         return graph
-
-
-def _unit_batches(graph: Graph) -> dict[str, Dim]:
-    names = [dims.name_of(value.shape[0]) for value in graph.inputs if value.rank > 1]
-    return {name: 1 for name in names if name and name not in growing_symbols(graph)}
 
 
 @cache

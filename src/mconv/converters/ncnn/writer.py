@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
+from mconv.converters.input_sizes import first_axes, no_batch
 from mconv.converters.ncnn import layout
 from mconv.converters.ncnn.assembly import Blob, Draft, assemble
 from mconv.converters.ncnn.formulas import AXIS_LETTERS, Formula, named_sizes
@@ -23,6 +25,7 @@ from mconv.converters.target import Rewritten, Target, registrar
 from mconv.errors import Unsupported
 from mconv.files import companion
 from mconv.ir import dims
+from mconv.ir.batch_axis import mixing_node
 from mconv.ir.dims import Dim, Shape, Sym
 from mconv.ir.graph import Graph, Node, Value, static, static_shape
 from mconv.ir.ops.indexing import table_sizes
@@ -86,6 +89,16 @@ class Writer(Target):
                 )
         if not self.obstacles:
             self._describe_ports(entries, exits)
+        else:
+            self._blame_first_axes()
+
+    def _blame_first_axes(self) -> None:
+        """A dynamic first axis that is no batch has stayed, and few layers can take one."""
+        for name in first_axes(self.graph):
+            if node := mixing_node(self.graph, name):
+                first = self.obstacles.found[0]
+                self.obstacles.found[0] = replace(first, reason=f"{first.reason}; {no_batch(name, node)}")
+                self.obstacles.need_shapes = True
 
     def _write_input(self, value: Value, table_rows: int) -> Blob:
         shape = layout.entry(value.shape)

@@ -1,0 +1,152 @@
+"""Settles what a model's dynamic input sizes may be, by lowering it again under each new insight."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from mconv.ir import dims
+from mconv.ir.batch_axis import mixing_node
+from mconv.ir.dims import Atom, Dim
+from mconv.ir.empty_sizes import never_empty
+from mconv.ir.graph import Graph, Node
+from mconv.ir.sizing import forced_sizes, growing_symbols
+
+if TYPE_CHECKING:
+    from mconv.converters.source import Source
+
+_MAX_ROUNDS = 12
+_MAX_BATCH = 2**24
+# ncnn refuses these at any batch size, and its refusal names the tensors at which to cut the model.
+_NEVER_IN_NCNN = ("NonMaxSuppression", "NonZero", "Measure")
+
+
+class Lowering:
+    """The latest graph of a source, and the `sizes` that stand in it for symbols of the inputs."""
+
+    def __init__(self, source: Source, sizes: Mapping[str, Dim]) -> None:
+        self.source, self.sizes = source, dict(sizes)
+        self.graph, self.obstacles = source.lower(self.sizes)
+        self.notes: list[str] = []
+
+    def _with(self, more: Mapping[str, Dim]) -> dict[str, Dim]:
+        return {**more, **{name: dims.substitute(size, more) for name, size in self.sizes.items()}}
+
+    def _apply(self, more: Mapping[str, Dim]) -> None:
+        self.sizes = self._with(more)
+        self.graph, self.obstacles = self.source.lower(self.sizes)
+
+    def _input_symbols(self) -> list[Atom]:
+        atoms = dims.symbol_atoms([value.shape for value in self.graph.inputs])
+        caches = growing_symbols(self.graph)
+        return sorted((atom for atom in atoms if atom.name not in caches), key=lambda atom: atom.name)
+
+    def fix_forced_sizes(self) -> None:
+        for _ in range(_MAX_ROUNDS):
+            if not (more := forced_sizes(self.graph) or self.source.fallback_sizes(self.graph, self.obstacles)):
+                break
+            self._apply(more)
+
+    def allow_empty(self) -> None:
+        """Readers take every size for 1 or more. This lets it be 0, unless the model cannot run then."""
+        names = {atom.name for atom in self._input_symbols() if (atom.low, atom.high) == (1, math.inf)}
+        if not names or self.obstacles:
+            return
+        trial = self._lowered_with_empty(names)
+        if trial.obstacles:  # some of the sizes may still do
+            possible = {name for name in names if not self._lowered_with_empty({name}).obstacles}
+            trial = self._lowered_with_empty(possible)
+            if trial.obstacles:
+                possible, trial = set(), self
+            for name in sorted(names - possible - never_empty(self.graph, names)):
+                self.notes.append(f"the input size {name} is taken to be 1 or more; do not feed an empty tensor there")
+            names = possible
+        if needed := never_empty(trial.graph, names):
+            trial = self._lowered_with_empty(names - needed)
+        self.graph, self.obstacles, self.sizes = trial.graph, trial.obstacles, trial.sizes
+
+    def _lowered_with_empty(self, names: set[str]) -> Lowering:
+        if not names:
+            return self
+        return self._trial({name: dims.symbol(name, low=0) for name in names})
+
+    def _trial(self, more: Mapping[str, Dim]) -> Lowering:
+        # On a copy, as a source remembers the shapes of its latest lowering.
+        return Lowering(copy.copy(self.source), self._with(more))
+
+    def fit_to_ncnn(self) -> None:
+        """A batch becomes 1, sizes that broadcast against each other become equal, and none is 0."""
+        if raised := {
+            atom.name: dims.symbol(atom.name, 1, atom.high) for atom in self._input_symbols() if atom.low < 1
+        }:
+            self._apply(raised)
+        assumed: list[str] = []
+        for _ in range(_MAX_ROUNDS):
+            forced = forced_sizes(self.graph, unify_broadcasts=True)
+            # Sizes that are tied to each other must be followed as one.
+            if not (more := forced or self._batches()):
+                break
+            assumed += forced.keys() - forced_sizes(self.graph).keys()
+            self._apply(more)
+        self.notes += [
+            f"the input size {name} is taken to equal {size}; the source would also let one of them be 1"
+            for name, size in self.sizes.items()
+            if name in assumed and not isinstance(size, int)
+        ]
+        if not self.obstacles:
+            for name in first_axes(self.graph):
+                if node := mixing_node(self.graph, name):
+                    self.notes.append(f"{no_batch(name, node)}, so the axis stays")
+            self._note_dropped_branches()
+
+    def _batches(self) -> dict[str, Dim]:
+        """The first axes that ncnn can run entry by entry, each as 1."""
+        names = first_axes(self.graph)
+        batches = [name for name in names if self._is_batch(name)]
+        if names and not batches:
+            # Some exporters end an open slice at a billion, and a Squeeze without axes has no one rank around 1.
+            low = 2 if self.obstacles else 1
+            trial = self._trial({name: dims.symbol(name, low, _MAX_BATCH) for name in names})
+            batches = [name for name in names if trial._is_batch(name)]
+        return dict.fromkeys(batches or filter(self._shares_only_statistics, names), 1)
+
+    def _is_batch(self, name: str) -> bool:
+        # What follows an obstacle is unknown. DetectionOutput only wants a fixed batch: it takes image by image.
+        if not all(obstacle.place.endswith("(DetectionOutput)") for obstacle in self.obstacles.found):
+            return False
+        results = [*(output.value for output in self.graph.outputs), *self.obstacles.frontier]
+        node = mixing_node(self.graph, name, results)
+        return node is None or node.op in _NEVER_IN_NCNN
+
+    def _shares_only_statistics(self, name: str) -> bool:
+        """For the batch of a convolution, which cannot stay, whose samples meet only in a number such as their peak."""
+        is_convolved = any(node.op == "Conv" and dims.name_of(node.x.shape[0]) == name for node in self.graph.walk())
+        if self.obstacles or not is_convolved or mixing_node(self.graph, name, ignore_statistics=True):
+            return False
+        if node := mixing_node(self.graph, name):
+            self.notes.append(
+                f"the batch {name} becomes 1, so {node.origins[-1]} reduces over one sample; "
+                "the source reduces over all samples of a batch together"
+            )
+        return True
+
+    def _note_dropped_branches(self) -> None:
+        if not any(origin.kind == "If" for origin in self.source.origins()):
+            return
+        kept = {node.origins for node in self.graph.walk() if node.op == "If"}
+        trial = self._lowered_with_empty({atom.name for atom in self._input_symbols() if atom.low == 1})
+        for node in trial.graph.walk():
+            if node.op == "If" and node.origins not in kept:
+                self.notes.append(f"{node.origins[-1]} loses its branch for an empty input, which ncnn cannot be fed")
+
+
+def first_axes(graph: Graph) -> list[str]:
+    """The dynamic sizes that come first in an input of several axes."""
+    names = [dims.name_of(value.shape[0]) for value in graph.inputs if value.rank > 1]
+    return [name for name in dict.fromkeys(names) if name and name not in growing_symbols(graph)]
+
+
+def no_batch(name: str, node: Node) -> str:
+    return f"the first axis {name} is not known to be a batch: {node.origins[-1]} may relate its entries to each other"

@@ -1,0 +1,283 @@
+"""Data-flow analysis that proves a dynamic size to be a batch: each sample's results are those it would have alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeAlias
+
+from mconv.ir import dims
+from mconv.ir.dims import Dim
+from mconv.ir.folding import sizes_of
+from mconv.ir.graph import Graph, Node, Value
+from mconv.ir.ops.axes import result_axis
+from mconv.ir.ranges import Ranges
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Where the samples lie in a value: `axis` is `outer` runs of the whole batch, merged with any inner axes.
+
+    `outer` is None where the value is the same all along the axis. A value that counts samples, to serve as
+    an index, is `step` higher for each sample; if `column` is set, only at that place of its last axis.
+    """
+
+    axis: int
+    outer: Dim | None = 1
+    step: Dim = 0
+    column: int | None = None
+
+
+# None for a value that all samples share, and a node for one in which that node has mixed them.
+State: TypeAlias = "Samples | Node | None"
+
+
+class _Mixed(Exception):
+    """The node at hand cannot be shown to keep the samples apart."""
+
+
+def mixing_node(
+    graph: Graph, name: str, results: Iterable[Value] | None = None, ignore_statistics: bool = False
+) -> Node | None:
+    """A node that may mix the entries along the input size `name` on their way to the outputs. None for a batch.
+
+    A statistic is the reduction of a whole tensor to one number.
+    """
+    analysis = _Analysis(graph, name, ignore_statistics)
+    states = map(analysis.state, [output.value for output in graph.outputs] if results is None else results)
+    return next((state for state in states if isinstance(state, Node)), None)
+
+
+def _require(holds: object) -> None:
+    if not holds:
+        raise _Mixed
+
+
+def _quotient(a: Dim, b: Dim) -> Dim:
+    _require(b != 0 and a // b * b == a)
+    return a // b
+
+
+class _Analysis:
+    def __init__(self, graph: Graph, name: str, ignore_statistics: bool) -> None:
+        self.graph, self.name, self.ignore_statistics = graph, name, ignore_statistics
+        self.states: dict[Value, State] = {}
+        # Sizes that were taken from the data of the whole batch, and the node to blame.
+        self.mixed_sizes: dict[str, Node] = {}
+        # A value with the size on two axes, such as a matrix of distances, relates samples to each other.
+        self.related = {value for value in graph.inputs if len(self.axes_of(value)) > 1}
+        for value in graph.inputs:
+            if axes := self.axes_of(value):
+                self.states[value] = Samples(axes[0])
+        self.visit(graph)
+
+    @cached_property
+    def ranges(self) -> Ranges:
+        return Ranges(self.graph)
+
+    def state(self, value: Value | None) -> State:
+        return self.states.get(value) if value else None
+
+    def samples(self, value: Value | None) -> Samples | None:
+        state = self.state(value)
+        return state if isinstance(state, Samples) else None
+
+    def axes_of(self, value: Value) -> list[int]:
+        return [axis for axis, size in enumerate(value.shape) if self.name in dims.symbols_in(size)]
+
+    def for_one(self, size: Dim) -> Dim:
+        return dims.substitute(size, {self.name: 1})
+
+    def inner(self, value: Value, samples: Samples) -> Dim:
+        """How many neighbours along the axis belong to one sample."""
+        return _quotient(self.for_one(value.shape[samples.axis]), samples.outer or 1)
+
+    def visit(self, graph: Graph) -> None:
+        for node in graph.nodes:
+            states: Sequence[State]
+            try:
+                states = self.results(node)
+            except _Mixed:
+                states = _all(node, node)
+            if blamed := next((state for state in states if isinstance(state, Node)), None):
+                self.mixed_sizes |= dict.fromkeys(node.defines, blamed)
+            for value, state in zip(node.outputs, states):
+                self.states[value] = self.verified(node, value, state)
+
+    def verified(self, node: Node, value: Value, state: State) -> State:
+        """The shape must agree: the size of the batch shows on the axis of the samples, and nowhere else."""
+        if value.sizes is not None:  # its content is known, whatever else the shape held that it was taken from
+            names = dims.symbols_in(value.sizes.ravel().tolist())
+            if self.name not in names and names.isdisjoint(self.mixed_sizes):
+                return None
+        if isinstance(state, Node):
+            return state
+        return state if self.axes_of(value) == ([state.axis] if state else []) else node
+
+    def results(self, node: Node) -> Sequence[State]:
+        if node.op == "If":
+            return self.branch(node)
+        if node.op == "Loop":
+            return self.loop(node)
+        symbols = node.symbols()
+        earlier = [*map(self.state, node.operands()), *map(self.mixed_sizes.get, sorted(symbols))]
+        if blamed := next((state for state in earlier if isinstance(state, Node)), None):
+            return _all(node, blamed)
+        if self.name not in symbols and not any(earlier):
+            return _all(node, None)
+        if self.ignore_statistics and node.op.startswith("Reduce") and len(node.axes) == node.x.rank > 1:
+            return [None]
+        _require(not node.defines and self.related.isdisjoint(node.operands()))
+        if (special := self.along_the_batch(node)) is not None:
+            return special
+        _require(self.name not in symbols or node.op in ("Resize", "Expand"))
+        return [self.counting(node, self.passed_on(node, index)) for index in range(len(node.outputs))]
+
+    def passed_on(self, node: Node, index: int) -> Samples:
+        """For an op that works on other axes."""
+        given = [(slot, samples) for slot, value in enumerate(node.inputs) if (samples := self.samples(value))]
+        axes = {result_axis(node, slot, samples.axis, index) for slot, samples in given}
+        outers = {samples.outer for _, samples in given} - {None}
+        _require(len(axes) == 1 and len(outers) <= 1)
+        axis = axes.pop()
+        if axis is None:
+            raise _Mixed
+        for slot, value in enumerate(node.inputs):
+            for own, size in enumerate(value.shape if value else ()):
+                if result_axis(node, slot, own, index) == axis:
+                    # What the samples share must be the same for each of them.
+                    _require(size == 1 or size == node.outputs[index].shape[axis])
+                    _require(size == 1 or self.samples(value))
+        return Samples(axis, outers.pop() if outers else None)
+
+    def counting(self, node: Node, result: Samples) -> Samples:
+        """Adds what becomes of operands that count the samples."""
+        counters = [
+            (slot, found)
+            for slot, value in enumerate(node.inputs)
+            if (found := self.samples(value)) and found.step != 0
+        ]
+        if not counters:
+            return result
+        _require(len(counters) == 1)
+        ((slot, counter),) = counters
+        if node.op == "Cast" and node.to in ("int32", "int64"):
+            return counter
+        _require(counter.column is None)
+        if node.op in ("Add", "Expand", "Transpose") or (node.op, slot) == ("Sub", 0):
+            return replace(result, step=counter.step)
+        if node.op == "Mul" and (factors := sizes_of(node.inputs[1 - slot])) is not None and factors.size == 1:
+            return replace(result, step=counter.step * factors.item())
+        _require(node.op == "Concat" and node.axis == node.y.rank - 1)
+        _require(all(value.shape[-1] == 1 for value in node.inputs))
+        return replace(result, step=counter.step, column=slot)
+
+    def along_the_batch(self, node: Node) -> list[State] | None:
+        """For ops that make, move or cut the axis of the samples itself. None for all others."""
+        first = self.samples(node.inputs[0]) if node.inputs else None
+        if node.op == "Iota":
+            _require(dims.name_of(node.count) == self.name)
+            return [Samples(0, step=1)]
+        if node.op == "Reshape" and first:
+            return [self.reshaped(node, first)]
+        if node.op in ("Expand", "Tile") and not first:
+            axis = self.axes_of(node.y)[0] if self.axes_of(node.y) else 0
+            if node.x.shape[axis] == 1:
+                return [Samples(axis, None)]
+            _require(node.op == "Tile" and dims.name_of(node.repeats[axis]) == self.name)
+            return [Samples(axis)]
+        if node.op == "Tile" and first and first.step == 0 and self.name not in node.symbols():
+            return [Samples(first.axis, first.outer and first.outer * node.repeats[first.axis])]
+        if node.op in ("Concat", "Split", "Slice") and first and first.axis == node.axis:
+            return self.runs(node, first)
+        if node.op in ("Gather", "GatherND", "ScatterND") and first:
+            indices = self.samples(node.inputs[1])
+            if indices and indices.step != 0:
+                return [self.own_rows(node, first, indices)]
+        return None
+
+    def reshaped(self, node: Node, samples: Samples) -> Samples:
+        axes = self.axes_of(node.y)
+        _require(len(axes) == 1 and (samples.column is None or node.x.shape[-1] == node.y.shape[-1]))
+        before = dims.product(node.x.shape[: samples.axis]) * (samples.outer or 1)
+        result = replace(samples, axis=axes[0], outer=_quotient(before, dims.product(node.y.shape[: axes[0]])))
+        self.inner(node.y, result)
+        return result
+
+    def runs(self, node: Node, first: Samples) -> list[State]:
+        """Whole runs of the batch may be joined and parted, as by a model that runs two inputs through one net."""
+        inner = self.inner(node.x, first)
+        for value in node.inputs:
+            samples = self.samples(value)
+            _require(samples and (samples.axis, samples.step) == (node.axis, 0) and self.inner(value, samples) == inner)
+        run = _quotient(node.x.shape[node.axis], first.outer or 1)
+        if node.op == "Slice":
+            _require(node.step == 1 and self.name not in dims.symbols_in(_quotient(node.start, run)))
+        counts = [_quotient(value.shape[node.axis], run) for value in node.outputs]
+        _require(self.name not in dims.symbols_in(counts))
+        return [Samples(node.axis, count) for count in counts]
+
+    def own_rows(self, node: Node, data: Samples, indices: Samples) -> Samples:
+        """For x[arange(N), i], and for its flat form x[arange(N) * T + i], where each sample finds its own entries."""
+        _require(data.step == 0 and data.outer in (1, None) and indices.step == self.inner(node.x, data))
+        # A negative index would count from the end of the whole batch.
+        _require(self.never_negative(node.inputs[1], indices.column))
+        if node.op == "Gather":
+            _require(data.axis == node.axis and indices.column is None)
+            return Samples(node.axis + indices.axis, indices.outer)
+        column = 0 if node.inputs[1].shape[-1] == 1 else indices.column
+        _require(column == data.axis and not node.attrs.get("batch_dims"))
+        if node.op == "GatherND":
+            return Samples(indices.axis, indices.outer)
+        updates = self.samples(node.inputs[2])
+        _require(
+            updates and (updates.axis, updates.step) == (indices.axis, 0) and updates.outer in (indices.outer, None)
+        )
+        return Samples(data.axis)
+
+    def never_negative(self, indices: Value, column: int | None) -> bool:
+        if column is not None and (joined := indices.made_by("Concat")):
+            indices = joined.inputs[column]
+        return self.ranges[indices].low >= 0
+
+    def body(self, body: Graph, states: Iterable[State]) -> list[State]:
+        self.states.update(zip(body.inputs, states))
+        self.visit(body)
+        return [self.state(output.value) for output in body.outputs]
+
+    def branch(self, node: Node) -> list[State]:
+        condition, *arguments = map(self.state, node.inputs)
+        _require(condition is None and self.related.isdisjoint(node.operands()))
+        return [_either(node, *pair) for pair in zip(*(self.body(body, arguments) for body in node.bodies()))]
+
+    def loop(self, node: Node) -> list[State]:
+        condition, *arguments = map(self.state, node.inputs)
+        _require(condition is None and self.related.isdisjoint(node.operands()))
+        _require(dims.symbols_in(node.trips).isdisjoint([self.name, *self.mixed_sizes]))
+        carried, shared = arguments[: node.carried], arguments[node.carried :]
+        while True:
+            goes_on, *results = self.body(node.body, [None, *carried, *shared])
+            _require(goes_on is None)
+            settled = [_either(node, *pair) for pair in zip(carried, results)]
+            if settled == carried:
+                break
+            carried = settled
+        collected = results[node.carried :]
+        return carried + [replace(one, axis=one.axis + 1) if isinstance(one, Samples) else one for one in collected]
+
+
+def _all(node: Node, state: State) -> list[State]:
+    """Also for a node without results, which may define sizes."""
+    return [state] * max(len(node.outputs), 1)
+
+
+def _either(node: Node, a: State, b: State) -> State:
+    """The state of a value that is one of two."""
+    if isinstance(a, Node) or a == b:
+        return a
+    if isinstance(b, Node):
+        return b
+    if a and b and None in (a.outer, b.outer) and replace(a, outer=None) == replace(b, outer=None):
+        return replace(a, outer=a.outer or b.outer)
+    return node
