@@ -18,16 +18,16 @@ _PASS_WEIGHTS_ON = ("Identity", "Cast", "Transpose", "Reshape", "Unsqueeze", "Qu
 
 
 def inputs_with_defaults(model: ModelProto) -> list[str]:
+    stored = {tensor.name for tensor in model.graph.initializer}
+    names = [info.name for info in model.graph.input if info.name in stored]
+    return names if model.ir_version >= _FIRST_WITH_DEFAULTS else []
+
+
+def lists_weights_as_inputs(graph: GraphProto) -> bool:
     """Both kinds look alike. A file that lists most of its layers' weights is taken to list nothing but weights."""
-    graph = model.graph
-    stored = {tensor.name: tensor for tensor in graph.initializer}
-    listed = {info.name: info for info in graph.input if info.name in stored}
-    if model.ir_version < _FIRST_WITH_DEFAULTS or not listed:
-        return []
-    sizes = {name: math.prod(stored[name].dims) for name in _weight_names(graph) if name in stored}
-    if 2 * sum(size for name, size in sizes.items() if name in listed) > sum(sizes.values()):
-        return []
-    return list(listed)
+    listed, weights = {info.name for info in graph.input}, _weight_names(graph)
+    sizes = {tensor.name: math.prod(tensor.dims) for tensor in graph.initializer if tensor.name in weights}
+    return 2 * sum(size for name, size in sizes.items() if name in listed) > sum(sizes.values())
 
 
 def _weight_names(graph: GraphProto) -> set[str]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from onnx import TensorProto, ValueInfoProto, defs
 
 from mconv.converters.obstacles import Obstacles
-from mconv.converters.onnx.defaults import has_shape_of, inputs_with_defaults
+from mconv.converters.onnx.defaults import has_shape_of, inputs_with_defaults, lists_weights_as_inputs
 from mconv.converters.onnx.loading import DTYPES, data_files, dtype_of, load_model, tensor_of, tensors_in
 from mconv.converters.onnx.lowering import Op, Reader, opsets_of, used_names
 from mconv.converters.onnx.metadata import read_description
@@ -166,12 +166,16 @@ class OnnxSource(Source):
 
     def lower(self, sizes: Mapping[str, Dim]) -> tuple[Graph, Obstacles]:
         """An input with a default stays one in ONNX, unless an op needs it to be a constant."""
+        if self.optional_names and lists_weights_as_inputs(self.model.graph):
+            candidates, reason = [], "the file lists its weights as inputs"
+        elif self.target == "onnx":
+            candidates, reason = self.optional_names, "mconv needs a fixed shape or value there"
+        else:
+            candidates, reason = [], "only ONNX has defaults"
         kept = [
             name
-            for name in self.optional_names
-            if self.target == "onnx"
-            and name not in self.output_names
-            and has_shape_of(self.infos[name], self.initializers[name])
+            for name in candidates
+            if name not in self.output_names and has_shape_of(self.infos[name], self.initializers[name])
         ]
         graph, obstacles = self._lower(sizes, kept)
         if obstacles and kept:
@@ -181,7 +185,6 @@ class OnnxSource(Source):
                     kept.append(name)
             graph, obstacles = self._lower(sizes, kept)
         if self.target and (fixed := [name for name in self.optional_names if name not in kept]):
-            reason = "mconv needs a fixed shape or value there" if self.target == "onnx" else "only ONNX has defaults"
             graph.note(
                 f"an input with a default becomes that constant, as {reason}: {listed(fixed)}; "
                 "--input-tensor NAME makes it an input that must be fed"
