@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -95,10 +95,9 @@ class Description:
         kept = {name: known for name, known in kept.items() if known}
         return self.metadata | ({PORTS_KEY: json.dumps(kept)} if kept else {})
 
-    def summary(self, shapes: Mapping[str, Shape]) -> str:
-        """A few words on all that a user would miss, for ports of these shapes."""
+    def summary(self, shapes: Mapping[str, Shape], only: Collection[str] = ()) -> str:
+        """A few words on all that a user would miss, or on `only` these kinds, for ports of these shapes."""
         keys = [key.removeprefix("onnx.") for key in self.metadata if not _BOOKKEEPING.match(key)]
-        parts = [f"metadata ({listed(keys)})"] if keys else []
         ports = {name: self.port(name, shape) for name, shape in shapes.items()}
         kinds = {
             "layout": [name for name, info in ports.items() if info.layout],
@@ -109,7 +108,9 @@ class Description:
                 name for name, info in ports.items() if info.doc_string or info.denotation or info.axis_denotations
             ],
         }
-        return "; ".join(parts + [f"the {kind} of {listed(names)}" for kind, names in kinds.items() if names])
+        parts = {"metadata": f"metadata ({listed(keys)})"} if keys else {}
+        parts |= {kind: f"the {kind} of {listed(names)}" for kind, names in kinds.items() if names}
+        return "; ".join(words for kind, words in parts.items() if kind in only or not only)
 
 
 def _port_info(facts: dict[str, Any]) -> PortInfo:

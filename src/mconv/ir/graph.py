@@ -158,10 +158,10 @@ class Graph:
         if text not in self.notes:
             self.notes.append(text)
 
-    def note_lost_description(self, reason: str) -> None:
+    def note_lost_description(self, reason: str, only: tuple[str, ...] = ()) -> None:
         shapes = {value.name: value.shape for value in self.inputs}
         shapes |= {output.name: output.value.shape for output in self.outputs}
-        if summary := self.description.summary(shapes):
+        if summary := self.description.summary(shapes, only):
             self.note(f"{reason}: {summary}")
 
     def keeps_float(self, node: Node) -> bool:

@@ -17,6 +17,7 @@ from mconv.converters.sizes import SIZE_HANDLERS, SizeComputingTarget
 from mconv.converters.source import port
 from mconv.converters.target import Names, Rewritten, registrar
 from mconv.errors import Unsupported
+from mconv.ir.description import PORTS_KEY
 from mconv.ir.elements import bits
 from mconv.ir.graph import Graph, Node, Value
 from mconv.ir.tensors import Held, Tensor
@@ -61,6 +62,9 @@ class Writer(SizeComputingTarget[str]):
             for name, output in zip(names, graph.outputs):
                 self._name_output(output.value, name)
         self.scope.inputs, self.scope.outputs = self.inputs + optional, self.outputs
+        graph.note_lost_description(
+            f'ONNX has no place for this, so it is kept only as the metadata "{PORTS_KEY}"', ("layout", "size bounds")
+        )
 
     def _port_name(self, wish: str) -> str:
         name = self._tensor_names.claim(_legal(wish))
