@@ -8,7 +8,7 @@ import mconv
 from conformance import SUFFIXES, is_all_float32, judge, load_cases
 from mconv.converters.onnx.loading import load_model
 from support.onnx_models import write_model
-from support.runtimes import signed
+from support.runtimes import assert_close, run_converted, signed
 
 X = {"x": signed((2, 300))}
 
@@ -32,6 +32,25 @@ def test_external_data_must_lie_beside_the_model(tmp_path):
     (tmp_path / "source.onnx").write_bytes(model.SerializeToString())
     with pytest.raises(mconv.ModelError, match="outside its folder"):
         mconv.convert(tmp_path / "source.onnx", to="ncnn")
+
+
+@pytest.mark.parametrize("is_constant_node", [False, True])
+@pytest.mark.parametrize("keeps_old_location", [False, True])
+def test_a_file_whose_external_data_onnx_has_taken_in(is_constant_node, keeps_old_location, tmp_path):
+    source, w = tmp_path / "source.onnx", signed((300, 20), 1)
+    model = onnx.load(write_model(source, X, "y = MatMul(x, w)", w=w))
+    if is_constant_node:
+        model.graph.node.insert(0, onnx.helper.make_node("Constant", [], ["w"], value=model.graph.initializer.pop()))
+    onnx.save(model, source, save_as_external_data=True, location="old.data", convert_attribute=True)
+    model = onnx.load(source)
+    (tmp_path / "old.data").unlink()
+    tensor = model.graph.node[0].attribute[0].t if is_constant_node else model.graph.initializer[0]
+    assert tensor.HasField("data_location")
+    if keeps_old_location:
+        tensor.external_data.add(key="location", value="old.data")
+    onnx.save(model, source)
+    assert load_model(source).ByteSize() < 1000
+    assert_close(run_converted(mconv.convert(source, to="ir", check=False), [X["x"]])[0], X["x"] @ w)
 
 
 @pytest.mark.parametrize("opset", range(13, 22))
