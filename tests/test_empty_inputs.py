@@ -44,8 +44,11 @@ def test_nothing_is_folded_as_if_a_size_were_above_0(body, name, tmp_path):
         assert_close(run_converted(conversion, [*case.values()])[0], expected(tmp_path, body, case))
 
 
-def test_a_branch_survives_the_way_back_from_openvino(tmp_path):
-    converted(tmp_path, BODIES["equal"], "model.xml")
+@pytest.mark.parametrize("size", ["?", "0..8", "..8"])
+def test_a_branch_survives_the_way_back_from_openvino(size, tmp_path):
+    path = converted(tmp_path, BODIES["equal"], "model.xml").files[0]
+    assert 'shape="1,?,4"' in path.read_text()
+    path.write_text(path.read_text().replace('shape="1,?,4"', f'shape="1,{size},4"'))
     back, case = mconv.convert(tmp_path / "model.xml", tmp_path / "back.onnx", check=False), inputs(0)
     assert_close(run_converted(back, [*case.values()])[0], -case["x"])
 

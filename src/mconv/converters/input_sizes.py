@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -51,7 +50,7 @@ class Lowering:
 
     def allow_empty(self) -> None:
         """Readers take every size for 1 or more. This lets it be 0, unless the model cannot run then."""
-        names = {atom.name for atom in self._input_symbols() if (atom.low, atom.high) == (1, math.inf)}
+        names = {atom.name for atom in self._input_symbols() if atom.low == 1}
         if not names or self.obstacles:
             return
         trial = self._lowered_with_empty(names)
@@ -70,7 +69,8 @@ class Lowering:
     def _lowered_with_empty(self, names: set[str]) -> Lowering:
         if not names:
             return self
-        return self._trial({name: dims.symbol(name, low=0) for name in names})
+        atoms = [atom for atom in self._input_symbols() if atom.name in names]
+        return self._trial({atom.name: dims.symbol(atom.name, 0, atom.high) for atom in atoms})
 
     def _trial(self, more: Mapping[str, Dim]) -> Lowering:
         # On a copy, as a source remembers the shapes of its latest lowering.
