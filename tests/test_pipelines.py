@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import mconv
@@ -195,6 +196,24 @@ def test_wires_and_feeds_of_the_json_form(feed):
 )
 def test_bad_wires(options, code, words):
     assert words in refusal(f"pipeline fuse camera.txt fused.onnx {options}", code)
+
+
+def test_fusing_keeps_metadata_and_defaults():
+    level = np.float32([0.5])
+    models = {
+        "one": write_model(Path("one.onnx"), {"x": X, "level": level}, "a = Sub(x, level)", outputs="a", level=level),
+        "two": write_model(Path("two.onnx"), {"a": X}, "y = Tanh(a)"),
+    }
+    for name, path in models.items():
+        model = onnx.load(path)
+        onnx.helper.set_model_props(model, {"licence": "MIT", "role": name})
+        onnx.save(model, path)
+    json_of(f"pipeline fuse {written('one.vdnn x a two.vdnn a y')} out.onnx --no-check")
+    session = onnxruntime.InferenceSession("out.onnx")
+    metadata = session.get_modelmeta().custom_metadata_map
+    assert metadata == {"licence": "MIT", "one/role": "one", "two/role": "two"}
+    assert_close(session.run(None, {"x": X})[0], np.tanh(X - 0.5))
+    assert_close(session.run(None, {"x": X, "level": np.float32([-1])})[0], np.tanh(X + 1))
 
 
 def test_the_example_fuses_three_formats(monkeypatch):
