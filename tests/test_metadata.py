@@ -80,6 +80,15 @@ def test_onnx_runtime_finds_the_labels_and_a_note_tells_of_the_rest(ir):
     assert all(words in note for words in ("mconv.ports", "the layout of", "the size bounds of"))
 
 
+@pytest.mark.parametrize("route", ["xml", "onnx xml"])
+def test_a_size_of_at_most_1_stays_dynamic(route, tmp_path):
+    x = parameter(ov.PartialShape("[2,..1,3]"), name="x")
+    ov.save_model(ov.Model([ops.concat([x, np.ones((2, 4, 3), "float32")], 1)], [x]), tmp_path / "m.xml")
+    conversion = converted(tmp_path / "m.xml", route)
+    assert ov.Core().read_model(conversion.files[0]).input().partial_shape == x.get_partial_shape()
+    assert [run_converted(conversion, [signed((2, size, 3))])[0].shape[1] for size in (0, 1)] == [4, 5]
+
+
 def test_a_stated_shape_replaces_the_bounds(ir):
     conversion = converted(ir, "xml", input_shapes={"image": (1, 3, "H", 100)})
     (given,) = ov.Core().read_model(conversion.files[0]).get_parameters()

@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from mconv.ir import dims
-from mconv.ir.dims import Shape
+from mconv.ir.dims import Dim, Shape
 
 # The metadata entry in which a format keeps those facts about ports that it has no place for.
 PORTS_KEY = "mconv.ports"
@@ -54,8 +54,13 @@ class PortInfo:
         for axis, bound in enumerate(self.fitted(shape).bounds):
             if bound and (name := dims.name_of(shape[axis])):
                 low, _, high = bound.partition("..")
-                sizes[axis] = dims.symbol(name, max(int(low or 1), 1), int(high) if high else math.inf)
+                sizes[axis] = bounded_symbol(name, int(low or 0), int(high) if high else math.inf)
         return tuple(sizes)
+
+
+def bounded_symbol(name: str, low: int, high: float) -> Dim:
+    """Readers start from sizes of 1 or more, unless that would leave only one."""
+    return dims.symbol(name, max(low, 1) if high > 1 else low, high)
 
 
 def _layout_fits(layout: str, rank: int) -> bool:

@@ -20,7 +20,7 @@ from mconv.converters.source import port as port_of
 from mconv.detection import mistaken
 from mconv.errors import ModelError, NeedsShape, Obstacle, Unsupported
 from mconv.ir import dims
-from mconv.ir.description import Description, PortInfo
+from mconv.ir.description import Description, PortInfo, bounded_symbol
 from mconv.ir.dims import Dim
 from mconv.ir.elements import computed_as
 from mconv.ir.graph import Graph, Origin, Output, Value
@@ -304,8 +304,8 @@ def _size(written: str, default_name: str) -> Dim:
     if written.isdigit():
         return int(written)
     if bounds := re.fullmatch(r"(\d*)\.\.(\d*)", written):
-        low, high = max(int(bounds[1] or 1), 1), int(bounds[2]) if bounds[2] else math.inf
-        return low if low == high else dims.symbol(default_name, low, high)
+        low, high = int(bounds[1] or 0), int(bounds[2]) if bounds[2] else math.inf
+        return low if low == high else bounded_symbol(default_name, low, high)
     if written not in ("?", "-1") and not written.isidentifier():
         raise Unsupported(f'"{written}" in its shape is not a size')
     return dims.symbol(default_name if written in ("?", "-1") else written)
