@@ -91,6 +91,10 @@ def show_check(check: Check, file: TextIO) -> None:
             f"{' and '.join(trials[:_MOST_OF_A_KIND])}{more}",
             file,
         )
+        if check.exercised:
+            say(f"exercised: {'; '.join(check.exercised)}", file)
+        for gap in check.not_exercised:
+            say(f"not exercised: {gap}", file)
         table([OutputCheck.HEADINGS, *(output.cells() for output in check.outputs)], file)
     say(VERDICT_WORDS[check.verdict] + (f": {check.reason}" if check.reason else ""), file)
     if check.first_difference:

@@ -89,7 +89,10 @@ class FirstDifference:
 
 @dataclass(frozen=True)
 class Check:
-    """`input_shapes` holds one entry for each set of sizes that was tried."""
+    """`input_shapes` holds one entry for each set of sizes that was tried.
+
+    `exercised` and `not_exercised` say in words what the inputs reached and what they did not.
+    """
 
     verdict: Verdict
     reason: str = ""
@@ -98,6 +101,8 @@ class Check:
     samples: int = 0
     first_difference: FirstDifference | None = None
     warnings: list[str] = field(default_factory=list)
+    exercised: list[str] = field(default_factory=list)
+    not_exercised: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -57,9 +57,8 @@ def test_every_runtime_can_be_the_source(suffix):
 )
 def test_renamed_tensors_are_paired_by_value(change):
     source = classifier(Path("net.onnx"))
-    names = {"output_tensors": ["s", "y"]}  # without names, outputs pair up in the order of the file
-    assert mconv.check(source, with_numbers_for_names(faulty(".param")), **names).verdict == "equivalent"
-    first = mconv.check(source, with_numbers_for_names(faulty(".param", w2=change)), **names).first_difference
+    assert mconv.check(source, with_numbers_for_names(faulty(".param"))).verdict == "equivalent"
+    first = mconv.check(source, with_numbers_for_names(faulty(".param", w2=change))).first_difference
     assert first.kind == "break" and first.paired_by != "name"
     assert "c2_layer" in first.source_layers and first.target_layers == ["layer_3"]
 

@@ -5,7 +5,8 @@ import pytest
 
 import mconv
 from mconv.checker import Tolerance
-from mconv.checker.compare import compare_detections, compare_tensors
+from mconv.checker.compare import compare_tensors
+from mconv.checker.detections import compare_detections
 from openvino import opset13 as ops
 from support.ir_models import const, save
 from support.ncnn_models import one_layer, with_weights, write_graph

@@ -7,7 +7,7 @@ import numpy as np
 
 import mconv
 from mconv.checker import ModelFile
-from mconv.checker.compare import compare_detections, detection_rows
+from mconv.checker.detections import compare_detections, detection_rows
 from mconv.checker.runners import open_runner
 
 FORMATS = {".xml": "ir", ".param": "ncnn", ".onnx": "onnx"}
@@ -28,7 +28,8 @@ def as_arrays(inputs):
 
 
 def run(path, arrays, inputs=None, outputs=()):
-    inputs = inputs or [mconv.Port(f"in{index}", array.shape, array.dtype.name) for index, array in enumerate(arrays)]
+    prefix = "unnamed" if path.suffix == ".xml" else "in"  # OpenVINO then takes them in the order of the file
+    inputs = inputs or [mconv.Port(f"{prefix}{at}", array.shape, array.dtype.name) for at, array in enumerate(arrays)]
     model = ModelFile(FORMATS[path.suffix], path, path.with_suffix(".bin"), inputs, outputs)
     with tempfile.TemporaryDirectory() as scratch:
         return open_runner(model, Path(scratch)).run([[arrays]], [])[0]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias, Unpack
@@ -13,11 +12,11 @@ from mconv.api import formats, options
 from mconv.api.formats import PathLike, Progress
 from mconv.api.judging import judge, report
 from mconv.api.options import CheckOptions
-from mconv.api.planning import make_plan, with_limits, with_target
-from mconv.checker import ModelFile, Outcome, Plan, RunFailed
+from mconv.api.planning import make_plan, with_limits, with_target, without_roles
+from mconv.check_plan.interface import Differences, compare_names, compare_ports, paired, quoted
+from mconv.checker import ModelFile, Outcome, Plan, RunFailed, Workers
 from mconv.checker.inputs import for_target
 from mconv.checker.plan import TIME_LIMIT_S
-from mconv.checker.process import started
 from mconv.checker.reference import is_reference, load_reference
 from mconv.converters.source import input_shape, own_ports
 from mconv.errors import ModelError, UsageError
@@ -58,11 +57,13 @@ def check(
     with options.refusals_in_junit(checking, title):
         target = _model_file(paths[1], Selection()) if len(paths) > 1 else None
         progress("loading the models")
-        try:
-            plan = (_stored_plan if is_reference(paths[0]) else _live_plan)(paths[0], target, selection, checking)
-        except _Decided as decided:
-            return report(Outcome(Check(*decided.args)), checking, title)
-        return judge(plan, checking, progress, title)
+        with Workers(checking.get("timeout") or TIME_LIMIT_S) as workers:
+            build_plan = _stored_plan if is_reference(paths[0]) else _live_plan
+            try:
+                plan = build_plan(paths[0], target and replace(target, may_repair=False), selection, checking, workers)
+            except _Decided as decided:
+                return report(Outcome(Check(*decided.args)), checking, title)
+            return judge(plan, workers, checking, progress, title)
 
 
 def _model_file(path: Path, selection: Selection) -> ModelFile:
@@ -76,30 +77,51 @@ def _model_file(path: Path, selection: Selection) -> ModelFile:
     return model
 
 
-def _describe(source: ModelFile | None, target: ModelFile | None, checking: CheckOptions) -> list[Ports]:
+def _describe(source: ModelFile | None, target: ModelFile | None, workers: Workers) -> list[Ports]:
     """Inputs and outputs of each, as its runtime sees them."""
-    limit = checking.get("timeout") or TIME_LIMIT_S
+    jobs = [(source, workers.source), (target, workers.target)]
+    for model, worker in jobs:
+        if model:
+            worker.start(model, "ports")
     described: list[Ports] = []
-    with ExitStack() as stack:
-        jobs = [model and stack.enter_context(started(model, limit, "ports")) for model in (source, target)]
-        for job in jobs:
-            try:
-                described.append(job() if job else ([], []))
-            except RunFailed as failure:
-                is_wrong = job is jobs[1] and failure.is_models_fault
-                raise _Decided("different" if is_wrong else "undecided", str(failure)) from None
+    for model, worker in jobs:
+        try:
+            described.append(worker.result() if model else ([], []))
+        except RunFailed as failure:
+            is_wrong = worker is workers.target and failure.is_models_fault
+            raise _Decided("different" if is_wrong else "undecided", str(failure)) from None
     return described
 
 
-def _live_plan(path: Path, target: ModelFile | None, selection: Selection, checking: CheckOptions) -> Plan:
+def _live_plan(
+    path: Path, target: ModelFile | None, selection: Selection, checking: CheckOptions, workers: Workers
+) -> Plan:
     source = _model_file(path, selection)
-    own, other = _describe(source, target, checking)
-    graph, source = _study(source, selection, own, other)
+    own, other = _describe(source, target, workers)
+    graph, source, is_read = _study(source, selection, own, other)
     plan = make_plan(graph, source, "fp32", checking)
-    return with_target(plan, graph, _matched(target, other, graph, source)) if target else plan
+    plan = plan if is_read else without_roles(plan)
+    if source.format == "ncnn" and not selection.outputs:
+        plan = replace(plan, warnings=_left_out_outputs(source))
+    return _with_matched_target(plan, graph, own, target, other) if target else plan
 
 
-def _stored_plan(path: Path, target: ModelFile | None, selection: Selection, checking: CheckOptions) -> Plan:
+def _left_out_outputs(source: ModelFile) -> list[str]:
+    """A warning, where the other file ends at inner blobs of an ncnn source, and so is meant as a part of it."""
+    ports = formats.open_source(source.path, "ncnn", Selection(weights=source.weights)).stated_ports()[1]
+    own = [port.name for port in ports]
+    lost = [name for name in own if name not in source.outputs]
+    if lost and set(source.outputs) <= set(own):
+        reason = f"the target lacks the output {quoted(lost)}; to compare a part, name it with --output-tensor"
+        raise _Decided("different", reason)
+    if lost:
+        return [f"the models are compared up to {quoted(source.outputs)}; the target lacks the output {quoted(lost)}"]
+    return []
+
+
+def _stored_plan(
+    path: Path, target: ModelFile | None, selection: Selection, checking: CheckOptions, workers: Workers
+) -> Plan:
     if any(vars(selection).values()) or any(
         checking.get(key) for key in ("inputs", "seed", "samples", "save_reference")
     ):
@@ -112,32 +134,46 @@ def _stored_plan(path: Path, target: ModelFile | None, selection: Selection, che
     plan = replace(plan, preprocessing=options.preprocessing(checking, inputs))
     for stored in plan.stored:
         stored.sequences = [[for_target(plan, case) for case in sequence] for sequence in stored.sequences]
-    return replace(plan, target=_matched(target, _describe(None, target, checking)[1], graph, plan.source))
-
-
-def _matched(target: ModelFile, described: Ports, graph: Graph, source: ModelFile) -> ModelFile:
-    """The target, with its tensors in the order of the source's."""
     if target.format == "ncnn":
-        described = _ncnn_ports(target, graph, described)
-    inputs = _paired([value.name for value in graph.inputs], described[0])
-    outputs = _paired([output.name for output in graph.outputs], described[1])
-    inputs = described[0] if len(described[0]) > len(inputs) else inputs
-    states = graph.states if len(inputs) == len(graph.inputs) else 0
-    for what, own, other in (("inputs", source.inputs, inputs), ("outputs", source.outputs, outputs)):
-        if len(own) != len(other) - states:
-            raise _Decided(
-                "different", f"{source.path.name} has {len(own)} {what}, and {target.path.name} has {len(other)}"
-            )
-    return replace(target, inputs=inputs, outputs=[port.name for port in outputs], states=states)
+        target = replace(target, has_batch_axis=any(spec.shape[:1] == (1,) for spec in plan.trials[0]))
+        empty = [not array.size for array in plan.stored[0].cases[0]]
+        plan = replace(plan, stored=[each for each in plan.stored if [not a.size for a in each.cases[0]] == empty])
+    own = [Port(spec.name, None, spec.dtype) for spec in plan.trials[0]]
+    results = [Port(name, None, array.dtype.name) for name, array in zip(names, plan.stored[0].wanted[0])]
+    return _with_matched_target(plan, graph, (own, results), target, _describe(None, target, workers)[1])
 
 
-def _paired(names: Sequence[str], ports: Sequence[Port]) -> list[Port]:
-    by_name = {port.name: port for port in ports}
-    return [by_name[name] for name in names] if names and by_name.keys() >= set(names) else list(ports)
+def _with_matched_target(plan: Plan, graph: Graph, own: Ports, target: ModelFile, other: Ports) -> Plan:
+    """The target gets its tensors in the order of the source's."""
+    if target.format == "ncnn":
+        other = _ncnn_ports(target, graph, other)
+    names = [value.name for value in graph.inputs], [output.name for output in graph.outputs]
+    # A target that keeps its state to itself, as the source does, has no ports for it.
+    states = graph.states if len(other[0]) == len(graph.inputs) else 0
+    differences, pairs = Differences(), []
+    for kind, wanted, declared, ports in zip(("input", "output"), names, own, other):
+        wanted, visible = wanted[: len(wanted) - graph.states + states], len(wanted) - graph.states
+        found = paired(wanted, ports)
+        has_all_by_name = kind == "output" and [port.name for port in found] == wanted
+        if len(ports) != len(wanted) and not has_all_by_name:
+            counts = f"{plan.source.path.name} has {visible} {kind}s, and {target.path.name} has {len(ports) - states}"
+            raise _Decided("different", counts)
+        if extra := [port.name for port in ports if port not in found and target.format != "ncnn"]:
+            differences.warnings.append(f"only {target.path.name} has the output {quoted(extra)}, which is not checked")
+        compare_names(kind, wanted[:visible], [port.name for port in found], differences)
+        by_name = {port.name: port for port in declared if "ncnn" not in (plan.source.format, target.format)}
+        for name, port in zip(wanted, found):
+            if name in by_name:
+                compare_ports(kind, by_name[name], port, differences)
+        pairs.append(found)
+    if differences.faults:
+        raise _Decided("different", differences.faults[0])
+    target = replace(target, inputs=pairs[0], outputs=[port.name for port in pairs[1]], states=states)
+    return with_target(replace(plan, warnings=[*plan.warnings, *differences.warnings]), graph, target)
 
 
-def _study(model: ModelFile, selection: Selection, own: Ports, other: Ports) -> tuple[Graph, ModelFile]:
-    """A graph tells which sizes fit and what the outputs mean. Without one, the runtime's word must do."""
+def _study(model: ModelFile, selection: Selection, own: Ports, other: Ports) -> tuple[Graph, ModelFile, bool]:
+    """A graph tells which sizes fit and what the tensors mean. If mconv cannot read one, the runtime's word must do."""
     model = replace(model, is_cut=bool(selection.inputs or selection.outputs), may_resize=bool(selection.shapes))
     is_other_ncnn = any(port.shape is None for port in other[0])
     if model.format == "ncnn":
@@ -152,13 +188,13 @@ def _study(model: ModelFile, selection: Selection, own: Ports, other: Ports) -> 
             raise
     else:
         inputs, outputs = own_ports(graph, model.format)
-        return graph, replace(model, inputs=inputs, outputs=outputs)
+        return graph, replace(model, inputs=inputs, outputs=outputs), True
     graph = _interface_graph(own[0], selection, is_other_ncnn)
     graph.outputs = [
         Output(name, graph.inputs[0] if graph.inputs else Value((), "float32"))
         for name in (port.name for port in own[1])
     ]
-    return graph, replace(model, inputs=own[0], outputs=[output.name for output in graph.outputs])
+    return graph, replace(model, inputs=own[0], outputs=[output.name for output in graph.outputs]), False
 
 
 def _completed(selection: Selection, model: ModelFile, inputs: list[Port], other: Ports) -> Selection:
@@ -170,7 +206,7 @@ def _completed(selection: Selection, model: ModelFile, inputs: list[Port], other
     outputs = selection.outputs or (names if blobs.issuperset(names) else ())
     if selection.shapes or selection.inputs:
         return replace(selection, outputs=outputs)
-    pairs = zip(inputs, _paired([port.name for port in inputs], other[0]))
+    pairs = zip(inputs, paired([port.name for port in inputs], other[0]))
     shapes = {own.name: _with_batch(port.shape) for own, port in pairs if port.shape}
     return replace(selection, shapes=shapes, outputs=outputs)
 
@@ -198,6 +234,7 @@ def _ncnn_ports(model: ModelFile, reference: Graph, described: Ports) -> Ports:
     is_named = {port.name for port in described[1]} >= {output.name for output in reference.outputs}
     if is_named or len(described[1]) == len(reference.outputs):
         outputs = described[1]
-    inputs = _paired([value.name for value in reference.inputs], inputs)
+    if len(inputs) == len(reference.inputs):
+        inputs = paired([value.name for value in reference.inputs], inputs)
     ranks = [value.rank - (value.rank > 1 and value.shape[0] == 1) for value in reference.inputs] + [1] * len(inputs)
     return [replace(port, shape=port.shape or ("?",) * max(rank, 1)) for port, rank in zip(inputs, ranks)], outputs

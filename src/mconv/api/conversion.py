@@ -152,16 +152,13 @@ def deliver(
         if plan:
             from mconv.api.judging import judge
             from mconv.api.planning import with_target
-            from mconv.checker import ModelFile
+            from mconv.checker import ModelFile, Workers
 
             names = [port.name for port in writer.outputs]
             after = ModelFile(target_format, staged[0], staged[-1], writer.inputs, names, graph.states)
-            check = judge(
-                with_target(plan, graph, after),
-                checking,
-                progress,
-                f"{plan.source.path.name} against {destination.name}",
-            )
+            title = f"{plan.source.path.name} against {destination.name}"
+            with Workers(plan.time_limit) as workers:
+                check = judge(with_target(plan, graph, after), workers, checking, progress, title)
             result = replace(result, check=check, status="ok" if check.verdict == "equivalent" else check.verdict)
             if check.verdict == "different":
                 kept = publishing.publish(writer.save(folder / files.failed_name(destination).name), destination.parent)

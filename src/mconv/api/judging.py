@@ -8,34 +8,31 @@ from pathlib import Path
 
 from mconv.api.formats import Progress
 from mconv.api.options import CheckOptions
-from mconv.checker import Outcome, Plan, RunFailed, run_check
+from mconv.checker import Outcome, Plan, RunFailed, Workers, run_check
 from mconv.checker.locate import Traces, float16_warnings, trace_both
 from mconv.checker.reference import save_reference
 from mconv.results import Check
 
 
-def judge(plan: Plan, options: CheckOptions, progress: Progress, title: str) -> Check:
+def judge(plan: Plan, workers: Workers, options: CheckOptions, progress: Progress, title: str) -> Check:
     began = time.monotonic()
-    outcome = run_check(plan, progress)
+    outcome = run_check(plan, workers, progress, keep_rounds=bool(options.get("save_reference")))
     check, traces = outcome.check, None
-    with_source = (check.verdict == "different" or bool(options.get("report"))) and plan.source.format in (
-        "ir",
-        "ncnn",
-        "onnx",
-    )
+    is_asked = check.verdict == "different" or bool(options.get("report"))
+    with_source = is_asked and plan.source.format in ("ir", "ncnn", "onnx")
     if plan.target and outcome.example and (with_source or plan.tolerance.arithmetic == "fp16"):
         progress("looking at the inner tensors")
         try:
-            traces = trace_both(plan, outcome.example.case, with_source)
+            traces = trace_both(plan, workers, outcome.example.case, with_source)
         except RunFailed as failure:
-            check = replace(check, warnings=[f"the inner tensors could not be fetched: {failure}"])
+            check.warnings.append(f"the inner tensors could not be fetched: {failure}")
         else:
             first = traces.first_difference() if with_source and check.verdict == "different" else None
-            check = replace(check, first_difference=first, warnings=float16_warnings(traces.target))
+            check = replace(check, first_difference=first, warnings=check.warnings + float16_warnings(traces.target))
     if plan.has_pictures and not plan.preprocessing and any("float" in spec.dtype for spec in plan.trials[0]):
         check.warnings.append("pictures were fed as RGB from 0 to 255; for another range, give --mean and --scale")
     if (path := options.get("save_reference")) and outcome.rounds:
-        save_reference(Path(path), plan, outcome.rounds)
+        save_reference(Path(path), plan, outcome)
     elif path:
         check.warnings.append(f"{path} was not written, as the check ended before it had outputs")
     return report(replace(outcome, check=check), options, title, traces, time.monotonic() - began)

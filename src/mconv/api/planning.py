@@ -1,4 +1,4 @@
-"""Turns what a graph knows about its inputs and outputs into plain data for the checker."""
+"""Builds the plan of a check from a graph and the user's options."""
 
 from __future__ import annotations
 
@@ -8,47 +8,73 @@ from itertools import compress
 
 from mconv.api import options
 from mconv.api.options import CheckOptions, Inputs
+from mconv.check_plan.outputs import branches, output_specs
+from mconv.check_plan.roles import input_roles
+from mconv.check_plan.trials import Sizes, large_sizes, trial_sizes
 from mconv.checker import InputSpec, ModelFile, Plan, Tolerance
 from mconv.checker.samples import load_samples
 from mconv.converters.source import port
 from mconv.errors import ModelError
-from mconv.ir import dims
 from mconv.ir.graph import Graph, Value, coarsest
-from mconv.ir.ops.detection import DETECTING_OPS
-from mconv.ir.ops.indexing import table_sizes
-from mconv.ir.sizing import SizeFinder
 
 
 def make_plan(graph: Graph, source: ModelFile, arithmetic: str, checking: CheckOptions) -> Plan:
     """It still lacks its target. `arithmetic` is the coarsest that the target adds to the graph's own."""
-    tables, visible = table_sizes(graph), len(graph.inputs) - graph.states
+    roles, visible = input_roles(graph), len(graph.inputs) - graph.states
 
-    def spec(value: Value, sizes: dict[str, int]) -> InputSpec:
-        return InputSpec(value.name, dims.evaluate(value.shape, sizes), value.dtype, tables.get(value, 0))
+    def specs(all_sizes: list[Sizes]) -> list[list[InputSpec]]:
+        return [[roles[value].spec(value, sizes) for value in graph.inputs] for sizes in all_sizes]
 
-    trials = [[spec(value, sizes) for value in graph.inputs] for sizes in SizeFinder(graph).trials()]
-    if graph.states:  # one set of initial states must serve all trials
-        trials = [trial for trial in trials if trial[visible:] == trials[0][visible:]]
-    results, varying = [output.value for output in compress(graph.outputs, _compared(graph))], _depending_on_data(graph)
+    trials, spare = specs(trial_sizes(graph, source.format == "ncnn")), specs(large_sizes(graph))
+    states = trials[0][visible:] if trials else []
+
+    def usable(candidates: list[list[InputSpec]]) -> list[list[InputSpec]]:
+        """One set of initial states must serve all trials."""
+        shapes = [spec.shape for spec in states]
+        return [trial[:visible] for trial in candidates if [spec.shape for spec in trial[visible:]] == shapes]
+
+    results = [output.value for output in compress(graph.outputs[: len(source.outputs)], _compared(graph))]
+    can_probe = source.format in ("ir", "onnx")
     plan = Plan(
         replace(source, outputs=list(compress(source.outputs, _compared(graph)))),
         None,
-        [trial[:visible] for trial in trials],
-        initial_states=trials[0][visible:] if trials else (),
-        tolerance=Tolerance(coarsest(graph.arithmetic, arithmetic)),
-        detections=frozenset(index for index, value in enumerate(results) if value.made_by(*DETECTING_OPS)),
-        constants=frozenset(index for index, value in enumerate(results) if value not in varying),
+        usable(trials),
+        output_specs(graph, results, can_probe),
+        spare_trials=usable(spare),
+        initial_states=states,
+        tolerance=Tolerance(coarsest(graph.arithmetic, arithmetic), is_stated=arithmetic != "fp32"),
+        branches=branches(graph, can_probe),
         preprocessing=options.preprocessing(checking, graph.inputs),
     )
     return with_samples(with_limits(plan, checking), graph.inputs, checking.get("inputs"), checking.get("samples"))
 
 
+def without_roles(plan: Plan) -> Plan:
+    """For a source of which only the interface is known. Small integers serve as ids, counts and masks alike."""
+
+    def guessed(trials: Sequence[Sequence[InputSpec]]) -> list[list[InputSpec]]:
+        return [
+            [replace(spec, bounds=None if "8" in spec.dtype else (0, 9)) if spec.bounds else spec for spec in trial]
+            for trial in trials
+        ]
+
+    floats = frozenset(range(len(plan.outputs)))
+    return replace(
+        plan,
+        trials=guessed(_without_empty(plan.trials)),
+        spare_trials=guessed(plan.spare_trials),
+        outputs=[replace(spec, companions=floats) for spec in plan.outputs],
+        not_exercised=["perhaps masks and branches, as mconv cannot read the source's graph"],
+    )
+
+
 def with_limits(plan: Plan, checking: CheckOptions) -> Plan:
     named = checking.get("tolerance")
     arithmetic = str(named) if named in options.ARITHMETICS else plan.tolerance.arithmetic
+    is_stated = arithmetic != "fp32" and (plan.tolerance.is_stated or named in options.ARITHMETICS)
     return replace(
         plan,
-        tolerance=Tolerance(arithmetic, options.relative_error(checking), checking.get("min_cosine")),
+        tolerance=Tolerance(arithmetic, options.relative_error(checking), checking.get("min_cosine"), is_stated),
         seed=checking.get("seed", plan.seed),
         samples=checking.get("samples") or plan.samples,
         top_k=checking.get("top_k", plan.top_k),
@@ -67,16 +93,16 @@ def with_samples(plan: Plan, inputs: Sequence[Value], given: Inputs, most: int |
 
 
 def with_target(plan: Plan, graph: Graph, target: ModelFile) -> Plan:
-    return replace(plan, target=replace(target, outputs=list(compress(target.outputs, _compared(graph)))))
+    target = replace(target, outputs=list(compress(target.outputs, _compared(graph))), may_repair=False)
+    if target.format == "ncnn" and len(trials := _without_empty(plan.trials)) < len(plan.trials):
+        plan = replace(plan, trials=trials, not_exercised=[*plan.not_exercised, "sizes of 0, which ncnn cannot hold"])
+    return replace(plan, target=target)
+
+
+def _without_empty(trials: Sequence[Sequence[InputSpec]]) -> list[Sequence[InputSpec]]:
+    """All but those that are empty where the first one is not."""
+    return [trial for trial in trials if not any(0 in a.shape and 0 not in b.shape for a, b in zip(trial, trials[0]))]
 
 
 def _compared(graph: Graph) -> list[bool]:
     return [output.name not in graph.opaque_outputs for output in graph.outputs]
-
-
-def _depending_on_data(graph: Graph) -> set[Value]:
-    varying = set(graph.inputs)
-    for node in graph.nodes:
-        if not varying.isdisjoint(node.operands()) or any(name.startswith("#") for name in node.symbols()):
-            varying.update(node.outputs)
-    return varying

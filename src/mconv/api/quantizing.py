@@ -14,7 +14,8 @@ from mconv import files
 from mconv.api import formats
 from mconv.api.formats import Progress
 from mconv.checker import ModelFile, Plan, RunFailed, inputs
-from mconv.checker.compare import compare_detections, compare_tensors
+from mconv.checker.compare import compare_tensors
+from mconv.checker.detections import compare_detections
 from mconv.checker.plan import Array, Case
 from mconv.checker.process import call
 from mconv.checker.sketches import distribution
@@ -24,6 +25,8 @@ from mconv.passes import int8, optimize
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 8, 16
 _AIM = 0.3  # of the check's limit, which leaves room for inputs that the calibration has not seen
+# Detections and labels have no limit to take a share of, so these stand in for one.
+_MIN_CLEAR_SCORE, _MAX_LOST_DETECTIONS, _MAX_UNEQUAL_LABELS = 0.5, 0.3, 0.05
 _MOST_GROUPS, _LARGEST_FLOAT_SHARE = 32, 1 / 3
 _SAMPLES_TO_RANK, _SAMPLES_TO_CHOOSE = 3, 8
 
@@ -69,7 +72,7 @@ class _Calibrator:
 
     def __init__(self, graph: Graph, target_format: str, plan: Plan) -> None:
         self.graph, self.format, self.plan = graph, target_format, plan
-        self.cases = [case for sequence in next(inputs.attempts(plan)) for case in sequence]
+        self.cases = inputs.given_cases(plan)
         self.states = inputs.initial_states(plan)
 
     @contextmanager
@@ -120,12 +123,13 @@ class _Calibrator:
         runs = [[[setting[None], *case]] for setting in (0 * settings[0], *settings) for case in cases]
         results: list[Case] = call(model, self.plan.time_limit, "run", runs, self.states)
         excesses = [
-            max(
-                (compare_detections if index in self.plan.detections else compare_tensors)(
-                    *pair, self.plan.tolerance
-                ).excess
-                for index, pair in enumerate(zip(results[at % len(cases)], result))
-            )
+            max(self._excess(index, *pair) for index, pair in enumerate(zip(results[at % len(cases)], result)))
             for at, result in enumerate(results[len(cases) :])
         ]
         return np.reshape(excesses, (len(settings), len(cases)))
+
+    def _excess(self, index: int, want: Array, got: Array) -> float:
+        if self.plan.outputs[index].is_detection:
+            return compare_detections(want, got, self.plan.tolerance, _MIN_CLEAR_SCORE).error / _MAX_LOST_DETECTIONS
+        difference = compare_tensors(want, got, self.plan.tolerance)
+        return difference.error / _MAX_UNEQUAL_LABELS if difference.measure == "unequal share" else difference.excess

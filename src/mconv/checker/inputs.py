@@ -2,40 +2,102 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
-from mconv.checker.plan import Array, Case, InputSpec, Plan
+from mconv.checker.plan import Array, Case, InputSpec, Plan, Round
 
-# Tried in turn until the source responds. The first is signed; the others suit raw and scaled pixels.
-RANGES = ((-1.0, 1.0), (0.0, 255.0), (0.0, 1.0), (-4.0, 4.0))
-_STEPS_WITH_STATE = 3
+ValueRange: TypeAlias = tuple[float, float]
+# Signed values, raw pixels, scaled pixels, standardised ones, and pixels less their mean.
+RANGES: Sequence[ValueRange] = ((-1, 1), (0, 255), (0, 1), (-4, 4), (-128, 128))
+# Only for outputs and branches that none of those has reached.
+FURTHER_RANGES: Sequence[ValueRange] = ((-0.01, 0.01), (-255, 0), (1, 2), (-1, 0))
+# Only for branches: an output that needs such values is better tried with real ones.
+LARGE_RANGES: Sequence[ValueRange] = ((0, 32767), (-32768, 0))
+ALL_RANGES = (*RANGES, *FURTHER_RANGES, *LARGE_RANGES)
+_MIN_STEPS_WITH_STATE = 3
+MAX_SWITCH_SETTINGS = 16
+_SPECIAL_SHARE = 0.3
 
 
-def attempts(plan: Plan) -> Iterator[list[list[Case]]]:
-    """Sequences of inputs for the target, in one range of values after another."""
-    first = plan.trials[0]
-    is_free = any("float" in spec.dtype and not (plan.given and at in plan.given[0]) for at, spec in enumerate(first))
-    for value_range in RANGES if is_free else RANGES[:1]:
+def made_up_round(plan: Plan, trial: Sequence[InputSpec], value_range: ValueRange, samples: int) -> Round:
+    """`samples` cases for each setting of the switches, or as many steps where the model has state."""
+    seeds = itertools.count(1000 * ALL_RANGES.index(value_range))
+    steps = max(plan.samples, _MIN_STEPS_WITH_STATE) if plan.initial_states else samples
+    sequences = []
+    for setting in switch_settings(trial)[:MAX_SWITCH_SETTINGS]:
+        cases = [_case(plan, trial, next(seeds), value_range, setting) for _ in range(steps)]
+        sequences.append([_with_given_constraints(plan, trial, case) for case in cases])
+    if not plan.initial_states:
+        sequences = [[case] for sequence in sequences for case in sequence]
+    return Round(range_name(trial, value_range), sequences)
 
-        def made(specs: Sequence[InputSpec], number: int, value_range: tuple[float, float] = value_range) -> Case:
-            return for_target(plan, make_case(specs, (plan.seed, number), value_range))
 
-        if plan.given:
-            cases = [
-                [given.get(at, array) for at, array in enumerate(made(first, number))]
-                for number, given in enumerate(plan.given)
-            ]
-            yield [cases] if plan.initial_states else [[case] for case in cases]
-        elif plan.initial_states:
-            yield [[made(trial, step) for step in range(max(plan.samples, _STEPS_WITH_STATE))] for trial in plan.trials]
-        else:  # several at the first sizes, which show whether the outputs follow the inputs, and one at the others
-            yield [[made(trial, number)] for number, trial in enumerate([first] * plan.samples + [*plan.trials[1:]])]
+def range_name(specs: Sequence[InputSpec], value_range: ValueRange) -> str:
+    return f"values from {value_range[0]:g} to {value_range[1]:g}" if depends_on_range(specs) else "random values"
+
+
+def described_roles(specs: Sequence[InputSpec]) -> list[str]:
+    """What the made-up values of masks, indices and switches are."""
+    described = []
+    for spec in specs:
+        if spec.is_switch:
+            described.append(f'"{spec.name}" at {", ".join(f"{value:g}" for value in spec.special_values)}')
+        elif spec.is_mask:
+            described.append(f'both sides of the mask "{spec.name}"')
+        elif spec.bounds:
+            described.append(f'"{spec.name}" from {spec.bounds[0]} to {spec.bounds[1]}')
+    return described
+
+
+def given_cases(plan: Plan, value_range: ValueRange = RANGES[0]) -> list[Case]:
+    """The user's samples, with made-up values for the inputs that they lack."""
+    settings = itertools.cycle(switch_settings(plan.trials[0]))
+    cases = []
+    for number, given in enumerate(plan.given):
+        made_up = _case(plan, plan.trials[0], number, value_range, next(settings))
+        cases.append([given.get(at, array) for at, array in enumerate(made_up)])
+    return cases
+
+
+def given_round(plan: Plan, value_range: ValueRange) -> Round:
+    """One sample cannot show that an output follows the input, or that state is kept, so varied copies join it."""
+    cases, rng = given_cases(plan, value_range), np.random.default_rng(plan.seed)
+    while len(cases) < (_MIN_STEPS_WITH_STATE if plan.initial_states else 2):
+        cases.append([_varied(array, spec, rng) for array, spec in zip(cases[0], plan.trials[0])])
+    return Round("the given samples", [cases] if plan.initial_states else [[case] for case in cases])
+
+
+def depends_on_range(specs: Sequence[InputSpec]) -> bool:
+    free = [spec for spec in specs if not (spec.is_mask or spec.bounds)]
+    free = [spec for spec in free if spec.has_other_uses or not spec.is_switch]
+    return any(spec.dtype not in ("bool", "uint8", "int8") for spec in free)
+
+
+def switch_settings(specs: Sequence[InputSpec]) -> list[dict[int, float]]:
+    """Combinations of the switches' values. The first ones already hold each value of each switch."""
+    switches: dict[int, list[float | None]] = {
+        at: [*spec.special_values, None] if spec.has_other_uses else [*spec.special_values]
+        for at, spec in enumerate(specs)
+        if spec.is_switch
+    }
+    longest = max(map(len, switches.values()), default=0)
+    each_value = [tuple(values[n % len(values)] for values in switches.values()) for n in range(longest)]
+    combinations = itertools.islice(itertools.product(*switches.values()), 2 * MAX_SWITCH_SETTINGS)
+    settings = dict.fromkeys([*each_value, *combinations])
+    return [{at: value for at, value in zip(switches, values) if value is not None} for values in settings]
 
 
 def initial_states(plan: Plan) -> Case:
     return [np.zeros(spec.shape, spec.dtype) for spec in plan.initial_states]
+
+
+def sequences_for_source(plan: Plan, sequences: list[list[Case]]) -> list[list[Case]]:
+    return [[for_source(plan, case) for case in sequence] for sequence in sequences]
 
 
 def for_source(plan: Plan, case: Case) -> Case:
@@ -61,44 +123,78 @@ def _along(numbers: Sequence[float], axis: int, like: Array) -> Array:
     return np.array(numbers, like.dtype).reshape(-1, *[1] * (like.ndim - axis - 1))
 
 
-def make_case(specs: Sequence[InputSpec], seed: tuple[int, int], value_range: tuple[float, float]) -> Case:
-    rng = np.random.default_rng(seed[::-1])
-    return [np.asarray(_values(spec, rng, value_range)).astype(spec.dtype) for spec in specs]
-
-
-def nudged(case: Case, amount: float, seed: int) -> Case:
-    """Nearly the same inputs, as another runtime's rounding might have left them."""
-    rng = np.random.default_rng(seed)
-    return [
-        (array * (1 + amount * rng.standard_normal(array.shape))).astype(array.dtype)
-        if array.dtype.kind == "f"
-        else array
-        for array in case
+def _case(
+    plan: Plan, specs: Sequence[InputSpec], number: int, value_range: ValueRange, setting: Mapping[int, float]
+) -> Case:
+    rng = np.random.default_rng((number, plan.seed))
+    arrays = [
+        np.full(spec.shape, setting[at]) if at in setting else _values(spec, rng, value_range)
+        for at, spec in enumerate(specs)
     ]
+    return for_target(plan, [np.asarray(array).astype(spec.dtype) for array, spec in zip(arrays, specs)])
 
 
-def _values(spec: InputSpec, rng: np.random.Generator, value_range: tuple[float, float]) -> Array:
-    if spec.table_rows:
-        return rng.integers(0, spec.table_rows, spec.shape)
-    if spec.dtype == "bool" or ("mask" in spec.name.lower() and "float" not in spec.dtype):
-        mask = np.asarray(rng.random(spec.shape) < 0.7)
-        if mask.ndim and mask.shape[-1] > 1:
-            mask[..., 0] = True  # attention needs one token to look at
-        return mask
-    if spec.dtype in ("int32", "int64") and "beam" in spec.name:
-        return np.zeros(spec.shape)
-    low, high = {"uint8": (0, 255), "int8": (-100, 100)}.get(
-        spec.dtype, value_range if "float" in spec.dtype else (1, 9)
-    )
-    return low + (high - low) * _pattern(spec.shape, rng)
+def _with_given_constraints(plan: Plan, specs: Sequence[InputSpec], case: Case) -> Case:
+    """Integers of the user's may obey rules that the graph does not show, so they are kept where they fit."""
+    for at, array in plan.given[0].items() if plan.given else ():
+        spec = specs[at]
+        if spec.bounds and not spec.table_rows and not spec.is_switch and array.shape == spec.shape:
+            case[at] = array
+    return case
 
 
-def _pattern(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+def _varied(array: Array, spec: InputSpec, rng: np.random.Generator) -> Array:
+    """Plainly another sample, within the range of the first."""
+    if not spec.is_continuous or not array.size:
+        return array
+    gain = 0.5 + 0.5 * pattern(array.shape, rng)
+    return np.asarray(array * gain).astype(array.dtype)
+
+
+def _values(spec: InputSpec, rng: np.random.Generator, value_range: ValueRange) -> Array:
+    if spec.is_mask or spec.dtype == "bool":
+        return _mask(spec.shape, rng)
+    if spec.bounds:
+        numbers = rng.integers(*spec.bounds, spec.shape, endpoint=True)
+        return _with_special_values(numbers, [*spec.bounds, *spec.special_values], rng)
+    low, high = value_range
+    if "float" not in spec.dtype:
+        limits = np.iinfo(spec.dtype)
+        low, high = (limits.min, limits.max) if limits.bits == 8 else (max(low, limits.min), min(high, limits.max))
+        values = np.round(low + (high - low) * pattern(spec.shape, rng))
+    else:
+        values = low + (high - low) * pattern(spec.shape, rng)
+    return _with_special_values(values, spec.special_values, rng)
+
+
+def _with_special_values(values: Array, special: Sequence[float], rng: np.random.Generator) -> Array:
+    """Each special value goes to a few places, but never the first: attention needs one token to look at."""
+    if not special or values.size < 2:
+        return values
+    flat = np.array(values, "float64").ravel()
+    count = min(math.ceil(_SPECIAL_SHARE * (flat.size - 1)), 4 * len(special))
+    flat[1 + rng.choice(flat.size - 1, count, replace=False)] = np.resize(rng.permutation(special), count)
+    return flat.reshape(values.shape)
+
+
+def _mask(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+    """Holds both values wherever there is room."""
+    mask = np.asarray(rng.random(shape) < 0.7)
+    long_axes = [axis for axis, size in enumerate(shape) if size > 1]
+    if long_axes and mask.size:
+        rows = np.moveaxis(mask, long_axes[-1], -1)
+        rows[..., 0] = True  # attention needs one token to look at
+        if rows.all():
+            rows[..., -1] = False
+    return mask
+
+
+def pattern(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
     """Between 0 and 1: patches of several sizes, with sharp edges, under fine noise."""
     field = rng.random(shape, "float32")
     long_axes = [axis for axis, size in enumerate(shape) if size >= 16]
     if not long_axes or not field.size:
-        return field
+        return np.asarray(field)
     field *= 0.25
     for cells, strength in ((3, 1.0), (7, 0.6), (16, 0.4)):
         patches = rng.random([cells if axis in long_axes else size for axis, size in enumerate(shape)], "float32")

@@ -16,7 +16,7 @@ import numpy as np
 from mconv.checker import inputs
 from mconv.checker.compare import HUGE
 from mconv.checker.plan import Array, Case, Plan
-from mconv.checker.process import started
+from mconv.checker.process import Workers
 from mconv.checker.sketches import Sketch
 from mconv.results import FirstDifference
 
@@ -180,14 +180,12 @@ def _layers_since(trace: Sequence[Sketch], end: int, known: Collection[int]) -> 
     return list(dict.fromkeys(names))[-_MOST_LAYERS_NAMED:]
 
 
-def trace_both(plan: Plan, case: Case, with_source: bool) -> Traces:
+def trace_both(plan: Plan, workers: Workers, case: Case, with_source: bool) -> Traces:
     assert plan.target
     states = inputs.initial_states(plan)
-    with started(plan.target, plan.time_limit, "trace", case, states) as target:
-        if not with_source:
-            return Traces([], target(), plan.tolerance.arithmetic)
-        with started(plan.source, plan.time_limit, "trace", inputs.for_source(plan, case), states) as source:
-            return Traces(source(), target(), plan.tolerance.arithmetic)
+    workers.target.start(plan.target, "trace", case, states)
+    source = workers.source.call(plan.source, "trace", inputs.for_source(plan, case), states) if with_source else []
+    return Traces(source, workers.target.result(), plan.tolerance.arithmetic)
 
 
 def float16_warnings(trace: Sequence[Sketch]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +16,13 @@ from mconv.selection import Preprocessing
 Array: TypeAlias = NDArray[Any]
 Case: TypeAlias = list[Array]
 TIME_LIMIT_S = 900
+# Each runtime miscomputes some models under some options, so these are asked before a target is called wrong.
+OPTIMIZED, NO_SNIPPETS, INT8_DEFAULTS = (
+    "with its graph optimisations",
+    "with SNIPPETS_MODE=DISABLE",
+    "with its default int8 transformations",
+)
+OTHER_CONFIGURATIONS = {"ir": (NO_SNIPPETS, INT8_DEFAULTS), "onnx": (OPTIMIZED,)}
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,12 @@ class ModelFile:
     # The user asked for other input sizes than the file states.
     may_resize: bool = False
     stages: Sequence[Stage] = ()
+    # A target is loaded as it lies on disk, as its user will. A source may be repaired first, as the readers do.
+    may_repair: bool = True
+    # Other settings of the runtime than the usual ones: one of `OTHER_CONFIGURATIONS`.
+    configuration: str = ""
+    # For ncnn: the inputs come with a first axis that the model lacks, and whose samples it runs one by one.
+    has_batch_axis: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,12 +62,30 @@ class Stage:
 
 @dataclass(frozen=True)
 class InputSpec:
-    """`table_rows` is set for integers that pick rows of a table."""
+    """An input at one set of sizes, with what the graph shows of its meaning."""
 
     name: str
     shape: tuple[int, ...]
     dtype: str
+    # For integers that pick rows of a constant table: how many it has.
     table_rows: int = 0
+    # For indices, lengths and counts: the lowest and the highest number that are valid.
+    bounds: tuple[int, int] | None = None
+    is_mask: bool = False
+    # Numbers at which the model's behaviour changes, as it compares the input with constants.
+    special_values: tuple[float, ...] = ()
+    # The model also computes with it, so a switch needs other values besides the special ones.
+    has_other_uses: bool = False
+
+    @property
+    def is_switch(self) -> bool:
+        """One number that chooses between behaviours."""
+        return bool(self.special_values) and math.prod(self.shape) == 1
+
+    @property
+    def is_continuous(self) -> bool:
+        """Whether values close to a valid one are valid too, and mean nearly the same."""
+        return not (self.is_mask or self.bounds) and ("float" in self.dtype or self.dtype in ("uint8", "int8"))
 
 
 @dataclass(frozen=True)
@@ -63,18 +95,32 @@ class Tolerance:
     arithmetic: str = "fp32"
     relative_error: float | None = None
     cosine: float | None = None
+    # The user has named the precision, so the target may round where the source does not.
+    is_stated: bool = False
+
+    @property
+    def uses_cosine(self) -> bool:
+        return self.cosine is not None or (self.arithmetic == "int8" and self.relative_error is None)
+
+    @property
+    def is_loose(self) -> bool:
+        """Whether the target may be much further off than rounding in the source's own arithmetic explains."""
+        is_set = self.cosine is not None or self.relative_error is not None
+        return is_set or self.arithmetic == "fp16" or (self.arithmetic == "int8" and self.is_stated)
 
 
 @dataclass
 class Round:
-    """Inputs, and the source's outputs for them. A model's state lasts through one sequence.
+    """Inputs of one size and one range of values, and the source's outputs for them.
 
-    `echoes` are the outputs for slightly changed inputs, where those have been asked for.
+    A model's state lasts through one sequence. `perturbed` are the outputs for slightly changed
+    inputs, as a reference stores them.
     """
 
+    name: str
     sequences: list[list[Case]]
-    wanted: list[Case]
-    echoes: list[list[Case]] | None = None
+    wanted: list[Case] = field(default_factory=list)
+    perturbed: list[list[Case]] = field(default_factory=list)
 
     @property
     def cases(self) -> list[Case]:
@@ -82,19 +128,55 @@ class Round:
 
 
 @dataclass(frozen=True)
+class Branch:
+    """An If of the source. `condition` names the tensor that decides it, where that can be fetched."""
+
+    layer: str
+    condition: str = ""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """An ArgMax or TopK of the source, which picks the `count` best of the tensor `scores` along `axis`."""
+
+    scores: str
+    axis: int
+    count: int
+    largest: bool
+    # Its indices are themselves the output.
+    is_output: bool
+
+
+@dataclass(frozen=True)
+class OutputSpec:
+    """What the graph shows of an output."""
+
+    # Rows of label, score and box, in no fixed order.
+    is_detection: bool = False
+    # It depends on no input's values.
+    is_constant: bool = False
+    # For a label: the positions of the float outputs that are computed with it.
+    companions: frozenset[int] = frozenset()
+    # The choices that it depends on.
+    choices: tuple[Choice, ...] = ()
+
+
+@dataclass(frozen=True)
 class Plan:
     """Without a `target`, the check only finds inputs to which the source responds.
 
-    `trials` has the inputs for each set of sizes. `detections` and `constants` are positions of outputs.
+    `trials` has the inputs for each set of sizes, the usual ones first. `outputs` goes with the source's.
     """
 
     source: ModelFile
     target: ModelFile | None
     trials: Sequence[Sequence[InputSpec]]
+    outputs: Sequence[OutputSpec]
+    # Larger sizes, for a source that refuses all of the trials.
+    spare_trials: Sequence[Sequence[InputSpec]] = ()
     initial_states: Sequence[InputSpec] = ()
     tolerance: Tolerance = field(default_factory=Tolerance)
-    detections: frozenset[int] = frozenset()
-    constants: frozenset[int] = frozenset()
+    branches: Sequence[Branch] = ()
     # By the position of an input: what the target does to it, and the source expects to have been done.
     preprocessing: Mapping[int, Preprocessing] = field(default_factory=dict)
     # The user's samples for the target, each with some or all of the inputs by position.
@@ -102,6 +184,9 @@ class Plan:
     has_pictures: bool = False
     # Where set, the source is not run: these are its answers.
     stored: Sequence[Round] = ()
+    # What is known before anything runs: gaps in the inputs, and differences between the interfaces.
+    not_exercised: Sequence[str] = ()
+    warnings: Sequence[str] = ()
     seed: int = 0
     samples: int = 2
     top_k: int = 5

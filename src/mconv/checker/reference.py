@@ -1,6 +1,8 @@
 """A source's inputs and outputs as a .npz file, which stands in for the model in later checks.
 
-The array "manifest" holds JSON. The others are named "ROUND/CASE/input/N", ".../output/N" and ".../echoK/N".
+The array "manifest" holds JSON. The others are named "ROUND/CASE/input/N", ".../output/N" and ".../echoK/N",
+where an echo is the output for perturbed inputs. The manifest's keys "roles", "companions" and "not_exercised",
+and the "name" of a round, are optional.
 """
 
 from __future__ import annotations
@@ -8,20 +10,23 @@ from __future__ import annotations
 import io
 import json
 import zipfile
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from mconv import publishing
-from mconv.checker.plan import Array, Case, InputSpec, ModelFile, Plan, Round, Tolerance
-from mconv.checker.verdict import echoes, wobble
+from mconv.checker.compare import compare_tensors
+from mconv.checker.plan import Array, Case, InputSpec, ModelFile, OutputSpec, Plan, Round, Tolerance
+from mconv.checker.verdict import Outcome
 from mconv.errors import ModelError
 from mconv.results import Port
 
 FORMAT, VERSION = "mconv-reference", 1
-_STEADY = 0.05  # of the limit; below it the echoes could excuse no mismatch, and are left out
+_STEADY = 0.05  # of the limit; below it the perturbed outputs could excuse no mismatch, and are left out
+_SPEC_KEYS = ("name", "shape", "dtype", "table_rows")
+_ROLE_KEYS = ("bounds", "is_mask", "special_values")
 
 
 def is_reference(path: Path) -> bool:
@@ -32,32 +37,40 @@ def is_reference(path: Path) -> bool:
         return path.suffix.lower() == ".npz"
 
 
-def save_reference(path: Path, plan: Plan, rounds: list[Round]) -> None:
+def save_reference(path: Path, plan: Plan, outcome: Outcome) -> None:
     arrays: dict[str, Any] = {}
     described = []
-    for number, current in enumerate(rounds):
-        is_steady = all(wobble(plan, current, index) < _STEADY for index in range(len(plan.source.outputs)))
-        kept = [] if is_steady else echoes(plan, current)
+    for number, current in enumerate(outcome.rounds):
+        kept = [] if _is_steady(current, plan.tolerance) else current.perturbed
         parts = {"input": current.cases, "output": current.wanted} | {f"echo{k}": echo for k, echo in enumerate(kept)}
         for part, cases in parts.items():
             for at, case in enumerate(cases):
                 arrays |= {f"{number}/{at}/{part}/{index}": array for index, array in enumerate(case)}
-        described.append({"sequences": [*map(len, current.sequences)], "echoes": len(kept)})
+        described.append({"name": current.name, "sequences": [*map(len, current.sequences)], "echoes": len(kept)})
     manifest = {
         "format": FORMAT,
         "version": VERSION,
         "source": plan.source.path.name,
-        "inputs": [*map(asdict, plan.trials[0])],
-        "states": [*map(asdict, plan.initial_states)],
+        "inputs": [{key: getattr(spec, key) for key in _SPEC_KEYS} for spec in plan.trials[0]],
+        "states": [{key: getattr(spec, key) for key in _SPEC_KEYS} for spec in plan.initial_states],
+        "roles": [{key: getattr(spec, key) for key in _ROLE_KEYS} for spec in plan.trials[0]],
         "outputs": list(plan.source.outputs),
         "arithmetic": plan.tolerance.arithmetic,
-        "detections": sorted(plan.detections),
-        "constants": sorted(plan.constants),
+        "detections": [index for index, spec in enumerate(plan.outputs) if spec.is_detection],
+        "constants": [index for index, spec in enumerate(plan.outputs) if spec.is_constant],
+        "companions": [sorted(spec.companions) for spec in plan.outputs],
+        "not_exercised": outcome.check.not_exercised,
         "rounds": described,
     }
     content = io.BytesIO()
     np.savez_compressed(content, manifest=json.dumps(manifest), **arrays)
     publishing.write_whole(path, content.getvalue())
+
+
+def _is_steady(current: Round, tolerance: Tolerance) -> bool:
+    pairs = (pair for run in current.perturbed for cases in zip(current.wanted, run) for pair in zip(*cases))
+    differences = (compare_tensors(*pair, tolerance) for pair in pairs)
+    return all(not difference.is_too_large and difference.excess < _STEADY for difference in differences)
 
 
 def load_reference(path: Path) -> Plan:
@@ -80,6 +93,12 @@ def _plan(path: Path, manifest: dict[str, Any], arrays: dict[str, Array]) -> Pla
         [InputSpec(**spec | {"shape": tuple(spec["shape"])}) for spec in manifest[key]] for key in ("inputs", "states")
     )
 
+    for at, role in enumerate(manifest.get("roles", ())):
+        bounds = role["bounds"] and tuple(role["bounds"])
+        inputs[at] = replace(
+            inputs[at], bounds=bounds, is_mask=role["is_mask"], special_values=tuple(role["special_values"])
+        )
+
     def cases(number: int, part: str) -> list[Case]:
         count, width = (
             sum(manifest["rounds"][number]["sequences"]),
@@ -91,17 +110,22 @@ def _plan(path: Path, manifest: dict[str, Any], arrays: dict[str, Array]) -> Pla
     for number, described in enumerate(manifest["rounds"]):
         fed = iter(cases(number, "input"))
         sequences = [[next(fed) for _ in range(length)] for length in described["sequences"]]
-        rounds.append(
-            Round(sequences, cases(number, "output"), [cases(number, f"echo{k}") for k in range(described["echoes"])])
-        )
+        echoes = [cases(number, f"echo{k}") for k in range(described["echoes"])]
+        rounds.append(Round(described.get("name", "the stored inputs"), sequences, cases(number, "output"), echoes))
+    count = len(manifest["outputs"])
+    companions = manifest.get("companions", [range(count)] * count)
+    outputs = [
+        OutputSpec(index in manifest["detections"], index in manifest["constants"], frozenset(companions[index]))
+        for index in range(count)
+    ]
     ports = [Port(spec.name, spec.shape, spec.dtype) for spec in inputs]
     return Plan(
         ModelFile("reference", path, path, ports, manifest["outputs"]),
         None,
         [inputs],
-        states,
-        Tolerance(manifest["arithmetic"]),
-        frozenset(manifest["detections"]),
-        frozenset(manifest["constants"]),
+        outputs,
+        initial_states=states,
+        tolerance=Tolerance(manifest["arithmetic"]),
         stored=rounds,
+        not_exercised=[*map(str, manifest.get("not_exercised", ()))],
     )

@@ -87,15 +87,19 @@ def _multiplications(node: Node) -> Dim:
 
 
 class SizeFinder:
-    """Searches values for the input symbols under which every size in the graph works out."""
+    """Searches values for the input symbols under which every size in the graph works out.
 
-    def __init__(self, graph: Graph) -> None:
+    `positive` are further sizes that must be at least 1.
+    """
+
+    def __init__(self, graph: Graph, positive: Sequence[Dim] = ()) -> None:
         self.graph = graph
         self.empty = growing_symbols(graph)
         self.names = sorted(input_symbols(graph), key=lambda name: name not in self.empty)
         sizes = {dim for node in graph.nodes for value in node.outputs for dim in value.shape if isinstance(dim, Sym)}
         demands = [("equal", *pair) for pair in graph.equalities] + [("broadcast", *pair) for pair in graph.broadcasts]
         demands += [("positive", dim, 0) for dim in sizes if not dims.symbols_in(dim) & self.empty]
+        demands += [("positive", dim, 0) for dim in positive]
         cuts = [node for node in graph.nodes if node.op == "Slice" and node.step > 0]
         demands += [
             ("positive", room + 1, 0) for node in cuts for room in (node.start, node.x.shape[node.axis] - node.stop)
@@ -171,14 +175,14 @@ class SizeFinder:
         if not names:
             yield sizes
             return
-        for size in self._candidates(names[0], sizes, trial):
+        for size in self.candidates(names[0], sizes, trial):
             self.attempts += 1
             if self.attempts > _MOST_ATTEMPTS:
                 return
             if self._holds(names[0], sizes | {names[0]: size}, strict):
                 yield from self._search(names[1:], sizes | {names[0]: size}, trial, strict)
 
-    def _candidates(self, name: str, chosen: Mapping[str, int], trial: int) -> Sequence[int]:
+    def candidates(self, name: str, chosen: Mapping[str, int], trial: int) -> Sequence[int]:
         if name in self.empty:
             return [0]
         value, axis = next(

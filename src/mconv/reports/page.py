@@ -48,6 +48,9 @@ def write_page(path: Path, title: str, outcome: Outcome, traces: Traces | None) 
     body = _tag("body", _tag("h1", title), *_verdict(check))
     if check.outputs:
         body.extend([_tag("h2", "Outputs"), _table(check.outputs)])
+    for heading, items in (("Exercised", check.exercised), ("Not exercised", check.not_exercised)):
+        if items:
+            body.extend([_tag("h2", heading), _tag("ul", *(_tag("li", item) for item in items))])
     if traces and traces.pairs:
         legend = (
             "Root mean square error of each tensor that both files have, "

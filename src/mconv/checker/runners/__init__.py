@@ -6,6 +6,7 @@ import importlib
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,6 +41,17 @@ class Runner(ABC):
 
     def __init__(self, model: ModelFile, scratch: Path) -> None:
         self.model = model
+
+    def take_over(self, model: ModelFile) -> bool:
+        """Serves `model` from now on, if what is loaded will do for it."""
+        is_same = _loaded_part(model) == _loaded_part(self.model)
+        if is_same:
+            self.model = model
+        return is_same
+
+    def load(self) -> None:
+        """Does what the runtime has put off until the first run."""
+        return
 
     def ports(self) -> tuple[list[Port], list[Port]]:
         return list(self.model.inputs), [Port(name, None, "float32") for name in self.model.outputs]
@@ -86,6 +98,12 @@ class Runner(ABC):
     def _fitted(self, case: Case, states: Case) -> Case:
         arrays = case + states if self.model.states else case
         return [_fit(array, port) for array, port in zip(arrays, self.model.inputs, strict=True)]
+
+
+def _loaded_part(model: ModelFile) -> str:
+    """Unless a model is cut, the tensors that it names are only looked up when it runs."""
+    is_whole = not model.is_cut and not model.stages
+    return repr(replace(model, inputs=(), outputs=(), states=0, has_batch_axis=False) if is_whole else model)
 
 
 def _fit(array: Array, port: Port) -> Array:

@@ -1,29 +1,57 @@
-"""The child process. It does the job in the folder that it is given, and leaves the result there."""
+"""The child process. For each byte on its input it does the job in its folder, and leaves the result there."""
 
 import os
 import pickle
+import queue
 import sys
+import tempfile
 from pathlib import Path
 
-from mconv.checker.process import MISSING_RUNTIME
-from mconv.checker.runners import open_runner
+from mconv.checker.process import DONE, MISSING_RUNTIME, REFUSED
+from mconv.checker.runners import Runner, open_runner
 from mconv.children import end_with_parent
 
 
-def main(folder: Path) -> int:
-    end_with_parent(lambda: os.read(0, 1))
-    method, model, *arguments = pickle.loads((folder / "job").read_bytes())
-    try:
-        result = getattr(open_runner(model, folder), method)(*arguments)
-    except ImportError as error:
-        print(error.name, file=sys.stderr, flush=True)
-        return MISSING_RUNTIME
-    except Exception as error:
-        print(str(error) or repr(error), file=sys.stderr, flush=True)
-        return 1
-    (folder / "result").write_bytes(pickle.dumps(result))
-    return 0
+class _Jobs:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.runner: Runner | None = None
+
+    def do_next(self) -> bytes:
+        os.ftruncate(sys.stderr.fileno(), 0)  # the log is about one job
+        method, model, *arguments = pickle.loads((self.folder / "job").read_bytes())
+        try:
+            if not (self.runner and self.runner.take_over(model)):
+                self.runner = None  # frees its memory first
+                self.runner = open_runner(model, Path(tempfile.mkdtemp(dir=self.folder)))
+            result = getattr(self.runner, method)(*arguments)
+            if method == "trace":  # which rebuilds the model
+                self.runner = None
+        except ImportError as error:
+            print(error.name, file=sys.stderr, flush=True)
+            return MISSING_RUNTIME
+        except Exception as error:
+            self.runner = None  # a runtime may be left in any state
+            print(str(error) or repr(error), file=sys.stderr, flush=True)
+            return REFUSED
+        (self.folder / "result").write_bytes(pickle.dumps(result))
+        return DONE
+
+
+def main(folder: Path) -> None:
+    requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+
+    def listen() -> None:
+        while request := os.read(0, 1):
+            requests.put(request)
+
+    end_with_parent(listen)
+    answers = os.dup(1)
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # what a runtime prints must not pass for an answer
+    jobs = _Jobs(folder)
+    while requests.get():
+        os.write(answers, jobs.do_next())
 
 
 if __name__ == "__main__":
-    os._exit(main(Path(sys.argv[1])))  # the runtimes take long to tear down, and some crash at it
+    main(Path(sys.argv[1]))

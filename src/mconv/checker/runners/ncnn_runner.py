@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,8 +30,10 @@ class NcnnRunner(Runner):
                 setattr(self.net.opt, option, False)
         data, graph, weights = model.path.read_bytes(), scratch / "model.param", model.weights
         self.is_binary = detection.is_binary_param(data)
-        graph.write_bytes(data if self.is_binary else text.encode(mending.mend_param(model.path, data).text))
-        register_custom_layers(self.net, b"" if self.is_binary else graph.read_bytes())
+        if model.may_repair and not self.is_binary:
+            data = text.encode(mending.mend_param(model.path, data).text)
+        graph.write_bytes(data)
+        register_custom_layers(self.net, b"" if self.is_binary else data)
         if not weights.exists():
             weights = scratch / "empty.bin"
             weights.touch()
@@ -48,6 +50,28 @@ class NcnnRunner(Runner):
         )
         inputs, outputs = ([Port(str(name), None, "float32") for name in side] for side in names)
         return inputs, outputs
+
+    def run(self, sequences: Sequence[Sequence[Case]], initial_states: Case) -> list[Case]:
+        """ncnn has no batch axis, so a batch runs one sample at a time, as it would in an application."""
+        results = []
+        for sequence in sequences:
+            is_batched = self._batched(sequence[0])
+            if not any(is_batched):
+                results += super().run([sequence], initial_states)
+                continue
+            samples = [
+                [[array[at : at + 1] if cut else array for array, cut in zip(case, is_batched)] for case in sequence]
+                for at in range(len(sequence[0][is_batched.index(True)]))
+            ]
+            runs = [Runner.run(self, [sample], initial_states) for sample in samples]
+            results += [[np.stack(parts) for parts in zip(*step)] for step in zip(*runs)]
+        return results
+
+    def _batched(self, case: Case) -> list[bool]:
+        return [
+            self.model.has_batch_axis and array.ndim == len(port.shape or ()) + 1 and len(array) > 1
+            for array, port in zip(case, self.model.inputs)
+        ]
 
     def _fed_extractor(self, inputs: Case, is_light: bool) -> Any:
         key, extractor = int if self.is_binary else str, self.net.create_extractor()

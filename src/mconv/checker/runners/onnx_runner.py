@@ -9,11 +9,15 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from mconv.checker.plan import Case, ModelFile
+from mconv.checker.plan import OPTIMIZED, Case, ModelFile
 from mconv.checker.runners import InnerTensor, Runner
 from mconv.results import Port
 
 _PROVIDERS = ["CPUExecutionProvider"]
+_CONFIGURATIONS = {
+    "": onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL,
+    OPTIMIZED: onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL,
+}
 
 
 def _names_used(node: Any) -> list[str]:
@@ -36,7 +40,8 @@ class OnnxRunner(Runner):
         super().__init__(model, scratch)
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.graph_optimization_level = _CONFIGURATIONS[model.configuration]
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the other side needs the cores
         self.options = options
         self.session = (
             self._open(self._edited())

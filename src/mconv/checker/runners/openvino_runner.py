@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 
 import openvino
 from mconv import mending, text
-from mconv.checker.plan import Case, ModelFile
+from mconv.checker.plan import INT8_DEFAULTS, NO_SNIPPETS, Case, ModelFile
 from mconv.checker.runners import InnerTensor, Refused, Runner
 from mconv.results import Port
 
@@ -21,8 +21,12 @@ _EXACT = {
     "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
     "KV_CACHE_PRECISION": "f32",
 }
-# int8 kernels saturate on many CPUs. The key is not advertised, so a release may refuse it.
-_NO_INT8_KERNELS = {"LP_TRANSFORMS_MODE": "NO"}
+# int8 kernels saturate on many CPUs, so they are off at first. But each set of options miscomputes some models.
+_CONFIGURATIONS: dict[str, dict[str, str]] = {
+    "": {"LP_TRANSFORMS_MODE": "NO"},
+    NO_SNIPPETS: {"LP_TRANSFORMS_MODE": "NO", "SNIPPETS_MODE": "DISABLE"},
+    INT8_DEFAULTS: {},
+}
 
 
 @cache
@@ -42,16 +46,26 @@ def _port(output: Any, is_result: bool) -> Port:
     return Port(name, sizes, np.dtype(output.get_element_type().to_dtype()).name)
 
 
+def _positions(names: Sequence[str], own: list[str]) -> list[int]:
+    """Where the model has the tensors of these names. Without such names, they come in its own order."""
+    if len(set(own)) == len(own) and set(names) <= set(own):
+        return [own.index(name) for name in names]
+    return list(range(len(names)))
+
+
 class OpenVinoRunner(Runner):
     def __init__(self, model: ModelFile, scratch: Path) -> None:
         super().__init__(model, scratch)
         self.core = _core()
-        clean = scratch / "model.xml"
-        clean.write_bytes(text.encode(mending.mend_xml(model.path, model.path.read_bytes()).text.lstrip()))
-        self.net = self.core.read_model(clean, model.weights) if model.weights.exists() else self.core.read_model(clean)
+        data, graph = model.path.read_bytes(), scratch / "model.xml"
+        graph.write_bytes(text.encode(mending.mend_xml(model.path, data).text.lstrip()) if model.may_repair else data)
+        self.net = self.core.read_model(graph, model.weights) if model.weights.exists() else self.core.read_model(graph)
         if model.is_cut:
             self._cut()
         self.request: Any = None
+        self.input_names, self.output_names = (
+            [] if model.is_cut else [port.name for port in side] for side in self.ports()
+        )
 
     def _find(self, name: str) -> Any:
         """By tensor name, or else by the name of a layer, with `.N` for one of several outputs."""
@@ -81,6 +95,14 @@ class OpenVinoRunner(Runner):
     def ports(self) -> tuple[list[Port], list[Port]]:
         return [_port(port, False) for port in self.net.inputs], [_port(port, True) for port in self.net.outputs]
 
+    def load(self) -> None:
+        if self.request is None:
+            try:
+                compiled = self.core.compile_model(self.net, "CPU", _EXACT | _CONFIGURATIONS[self.model.configuration])
+            except RuntimeError:  # those keys are not advertised, so a release may refuse them
+                compiled = self.core.compile_model(self.net, "CPU", _EXACT)
+            self.request = compiled.create_infer_request()
+
     def reset(self) -> None:
         if self.request is not None:
             self.request.reset_state()
@@ -109,24 +131,25 @@ class OpenVinoRunner(Runner):
         ]
         results = [openvino.op.Result(port) for port in widened]
         self.net, self.request = openvino.Model(results, self.net.get_sinks(), self.net.get_parameters()), None
+        self.output_names = []
         for description, values in zip(described, self.infer(inputs)):
             yield InnerTensor(*description, values)
 
     def infer(self, inputs: Case) -> Case:
+        names = [port.name for port in self.model.inputs]
+        inputs = [inputs[at] for at in np.argsort(_positions(names, self.input_names))]
         shapes = [openvino.PartialShape(list(array.shape)) for array in inputs]
         if self.model.may_resize and not all(
             port.get_partial_shape().compatible(shape) for port, shape in zip(self.net.inputs, shapes, strict=True)
         ):
             self.net.reshape(dict(enumerate(shapes)))
             self.request = None
-        if self.request is None:
-            try:
-                compiled = self.core.compile_model(self.net, "CPU", _EXACT | _NO_INT8_KERNELS)
-            except RuntimeError:
-                compiled = self.core.compile_model(self.net, "CPU", _EXACT)
-            self.request = compiled.create_infer_request()
+        self.load()
         self.request.infer(inputs)
-        return [np.array(tensor.data) for tensor in self.request.output_tensors]
+        outputs = [np.array(tensor.data) for tensor in self.request.output_tensors]
+        if not self.output_names or not self.model.outputs:
+            return outputs
+        return [outputs[at] for at in _positions(self.model.outputs, self.output_names)]
 
 
 load = OpenVinoRunner

@@ -1,0 +1,1 @@
+"""The one bridge from graphs to the checker. It turns what a graph shows into plain data."""

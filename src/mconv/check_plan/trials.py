@@ -1,0 +1,100 @@
+"""The sets of sizes at which a model with dynamic inputs is checked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeAlias
+
+from mconv.ir import dims
+from mconv.ir.dims import Dim
+from mconv.ir.graph import Graph, Node
+from mconv.ir.sizing import SizeFinder, growing_symbols, input_symbols
+
+Sizes: TypeAlias = dict[str, int]
+_MAX_SMALLEST, _MAX_EMPTY_TRIALS = 512, 3
+_MIN_LARGE_SIZE = 256
+# Runtimes do not agree on what these make of an empty tensor, or on whether they take one.
+_NEEDS_ELEMENTS = (
+    "Conv", "ConvTranspose", "DeformConv", "MaxPool", "AveragePool", "Resize", "GridSample", "RoiAlign", "Pad",
+    "LSTM", "GRU", "RNN", "Attention", "ArgMax", "TopK", "ReduceMax", "ReduceMin", "ReduceMean", "ReduceLogSumExp",
+    "GroupNormalization", "LayerNormalization", "RMSNormalization", "Native",
+)  # fmt: skip
+
+
+class _SmallestFinder(SizeFinder):
+    def candidates(self, name: str, chosen: Mapping[str, int], trial: int) -> Sequence[int]:
+        return sorted(size for size in super().candidates(name, chosen, trial) if size <= _MAX_SMALLEST)
+
+
+class _LargeFinder(SizeFinder):
+    def candidates(self, name: str, chosen: Mapping[str, int], trial: int) -> Sequence[int]:
+        usual = super().candidates(name, chosen, trial)
+        is_batch = usual[:1] == [1]
+        return usual if is_batch else [size for size in usual if size >= _MIN_LARGE_SIZE] or usual
+
+
+def trial_sizes(graph: Graph, is_ncnn: bool) -> list[Sizes]:
+    """Two usual sets, the smallest that fits, one for each side of a branch on a size, and some with a size of 0."""
+    positive = list(_room_in_bodies_and_pads(graph))
+    trials = SizeFinder(graph, positive).trials()
+    if not trials:  # a branch may need sizes that it is never taken with
+        positive, trials = [], SizeFinder(graph).trials()
+    if not trials or not input_symbols(graph):
+        return trials
+    # ncnn takes sizes that are too small without complaint, so the graph must show that they fit.
+    if not (is_ncnn and any(node.op == "Measure" for node in graph.nodes)):
+        trials += _SmallestFinder(graph, positive).trials(1)
+    for condition in _size_conditions(graph):
+        for side in (condition, 1 - condition):
+            if not any(dims.substitute(side, sizes) == 1 for sizes in trials):
+                trials += SizeFinder(graph, [side]).trials(1)
+    if not is_ncnn:
+        trials += list(_with_an_empty_size(graph, trials[0]))[:_MAX_EMPTY_TRIALS]
+    return [sizes for at, sizes in enumerate(trials) if sizes not in trials[:at]]
+
+
+def large_sizes(graph: Graph) -> list[Sizes]:
+    """For a source with a lower bound that the graph does not show."""
+    return _LargeFinder(graph).trials(1) if input_symbols(graph) else []
+
+
+def _room_in_bodies_and_pads(graph: Graph) -> Iterator[Dim]:
+    """Sizes that must be at least 1."""
+    top, growing = set(graph.nodes), growing_symbols(graph)
+    for node in graph.walk():
+        sizes = [] if node in top else [dim for value in node.outputs for dim in value.shape]
+        if node.op == "Pad" and node.mode in ("reflect", "symmetric"):
+            edge = int(node.mode == "symmetric")
+            sizes += [size + edge - width for size, widths in zip(node.x.shape, node.pads) for width in widths]
+        yield from (size for size in sizes if not isinstance(size, int) and not dims.symbols_in(size) & growing)
+
+
+def _size_conditions(graph: Graph) -> Iterator[Dim]:
+    known = set(input_symbols(graph))
+    for node in graph.walk():
+        if node.op == "If" and node.x.sizes is not None:
+            condition = node.x.sizes.ravel()[0]
+            if not isinstance(condition, int) and dims.symbols_in(condition) <= known:
+                yield condition
+
+
+def _with_an_empty_size(graph: Graph, usual: Sizes) -> Iterator[Sizes]:
+    for name in usual:
+        sizes = usual | {name: 0}
+        try:
+            if not any(_fails_at(node, name, sizes) for node in graph.nodes) and _fits(graph, sizes):
+                yield sizes
+        except ZeroDivisionError:
+            continue
+
+
+def _fails_at(node: Node, name: str, sizes: Sizes) -> bool:
+    if node.op in _NEEDS_ELEMENTS and name in dims.symbols_in([value.shape for value in node.operands()]):
+        return True
+    return any(dims.at_most(dims.substitute(dim, sizes), -1) for value in node.outputs for dim in value.shape)
+
+
+def _fits(graph: Graph, sizes: Sizes) -> bool:
+    pairs = [[dims.substitute(side, sizes) for side in pair] for pair in graph.equalities + graph.broadcasts]
+    has_negative = any(size < 0 for value in graph.inputs for size in dims.evaluate(value.shape, sizes))
+    return not has_negative and all(a == b or not dims.is_static([a, b]) for a, b in pairs)

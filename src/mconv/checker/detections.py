@@ -1,0 +1,71 @@
+"""Compares the outputs of detectors as sets of rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mconv.checker.compare import FLOAT32, SIGMOID_NOISE, Difference
+from mconv.checker.plan import Array, Tolerance
+
+# How close two rows must be to count as the same detection.
+_CLOSENESS = {"fp32": 2e-3, "fp16": 2e-2, "int8": 5e-2}
+_MAX_ROWS = 1000
+
+
+def detection_rows(array: Array) -> Array:
+    """Label, score and box, best first, from ncnn's 6 columns or OpenVINO's 7."""
+    # Without detections, ncnn gives nothing at all or, from YoloDetectionOutput, its input.
+    is_table = array.ndim > 1 and array.shape[-1] in (6, 7) and array.size == array.shape[-2] * array.shape[-1]
+    rows = array.reshape(-1, array.shape[-1]) if is_table else np.zeros((0, 6))
+    if rows.shape[1] == 7:  # a row with the image number -1 ends the list
+        rows = rows[np.cumsum(rows[:, 0] < 0) == 0, 1:]
+    return rows[np.argsort(-rows[:, 1], kind="stable")]
+
+
+def unmatched_scores(want: Array, got: Array, tolerance: Tolerance) -> Array:
+    """The scores of the rows of either side that the other lacks. A row stands for one row only."""
+    own, other = detection_rows(want), detection_rows(got)
+    closeness = tolerance.relative_error or _CLOSENESS[tolerance.arithmetic]
+    is_free, lost = np.ones(len(other), bool), []
+    for row in own[:_MAX_ROWS]:
+        gaps = _gaps(row, other, closeness, own[0, 1])
+        gaps[~is_free] = np.inf
+        if len(other) and gaps.min() <= 1:
+            is_free[gaps.argmin()] = False
+        else:
+            lost.append(row[1])
+    if len(own) > _MAX_ROWS:
+        is_free &= other[:, 1] > own[_MAX_ROWS, 1] + closeness
+    return np.array([*lost, *other[is_free, 1]])
+
+
+def _gaps(row: Array, others: Array, closeness: float, best_score: float) -> Array:
+    """How far each of the others is from the row, where 1 is as far as the same detection may be."""
+    allowed = closeness * np.maximum(np.abs(row), 1)
+    allowed[:2] = 0.25, closeness * abs(best_score) + SIGMOID_NOISE  # the label, and the score
+    is_same = (others == row) | (np.isnan(others) & np.isnan(row))
+    with np.errstate(invalid="ignore"):
+        return np.nan_to_num(np.where(is_same, 0, np.abs(others - row) / allowed), nan=np.inf).max(axis=1, initial=0)
+
+
+def compare_detections(
+    want: Array, got: Array, tolerance: Tolerance = FLOAT32, unsteady_score: float = -np.inf
+) -> Difference:
+    """Every row must be on both sides, unless its score is so low that rounding decides over such rows."""
+    counts = [int((detection_rows(side)[:, 1] > unsteady_score).sum()) for side in (want, got)]
+    unmatched = int((~(unmatched_scores(want, got, tolerance) <= unsteady_score)).sum())
+    return Difference("unmatched share", unmatched / max(sum(counts), 1), 0, f"{counts[0]} detections")
+
+
+def highest_unsteady_score(rows: Array, perturbed: Sequence[Array], tolerance: Tolerance) -> float:
+    """Up to which score detections come and go with rounding, or have ties that each runtime's sort settles."""
+    scores = detection_rows(rows)[:, 1]
+    tied = scores[1:][np.diff(scores) > -SIGMOID_NOISE / 10]
+    unsteady = np.concatenate([tied, *(unmatched_scores(rows, other, tolerance) for other in perturbed)])
+    if not unsteady.size:
+        return -np.inf
+    moved = (detection_rows(other)[:, 1] for other in perturbed)
+    drift = max((np.abs(scores[: len(other)] - other[: len(scores)]).max(initial=0) for other in moved), default=0)
+    return float(unsteady.max() + 2 * drift + SIGMOID_NOISE)

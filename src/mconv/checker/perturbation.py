@@ -1,0 +1,97 @@
+"""Measures how far rounding can move a model's outputs, by running it on slightly changed inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from mconv.checker.compare import relative_limit
+from mconv.checker.inputs import pattern
+from mconv.checker.plan import Array, Case, InputSpec, Tolerance
+from mconv.checker.process import RunFailed
+
+# As a share of each input value. Two runtimes' float32 results lie this far apart after many layers.
+_FLOAT32_ROUNDING = 1e-5
+# Quantised values: a change that tips a few of the first ones, and one as large as a step, which tips them all.
+_FEW_TIPS, _ONE_STEP = 1e-4, 1e-2
+_MAX_AMOUNT = 0.1
+# Each change is made in both directions, so that one of the two crosses a threshold that is close.
+_SEEDS = 2
+
+
+def rounding_amount(tolerance: Tolerance) -> float:
+    """A change that is like the rounding in the source's own arithmetic."""
+    if tolerance.arithmetic != "int8":
+        return _FLOAT32_ROUNDING
+    return _FEW_TIPS if tolerance.is_loose else _ONE_STEP
+
+
+def tolerated_amount(tolerance: Tolerance) -> float:
+    """A change that is like the errors that the tolerance allows."""
+    if tolerance.uses_cosine:
+        return _ONE_STEP
+    return min(max(relative_limit(tolerance) / 5, rounding_amount(tolerance)), 2 * _ONE_STEP)
+
+
+class Perturbations:
+    """The outputs of one side for changed copies of a round's inputs. They are computed when first asked for."""
+
+    def __init__(
+        self,
+        run: Callable[[list[list[Case]]], list[Case]],
+        sequences: list[list[Case]],
+        unchanged: list[Case],
+        specs: Sequence[InputSpec],
+        is_quantised: bool,
+    ) -> None:
+        self.run, self.sequences, self.unchanged, self.specs = run, sequences, unchanged, specs
+        self.is_quantised = is_quantised
+        self._results: dict[float, list[list[Case]]] = {}
+
+    def outputs(self, amount: float) -> list[list[Case]]:
+        """For each changed copy, the outputs of all cases. There are none where no input can be changed."""
+        if amount not in self._results:
+            runs = self._run(amount)
+            # Where most inputs lie outside the quantised range, it takes more to tip a value.
+            if runs and self.is_quantised and 10 * amount <= _MAX_AMOUNT * 1.01 and not self._has_moved(runs):
+                runs = self.outputs(10 * amount)
+            self._results[amount] = runs
+        return self._results[amount]
+
+    def _run(self, amount: float) -> list[list[Case]]:
+        if not any(spec.is_continuous for spec in self.specs):
+            return []
+        try:
+            return [
+                self.run([[self._changed(case, sign * amount, seed) for case in steps] for steps in self.sequences])
+                for seed in range(_SEEDS)
+                for sign in (1, -1)
+            ]
+        except RunFailed:
+            return []
+
+    def _has_moved(self, runs: list[list[Case]]) -> bool:
+        pairs = (pair for run in runs for cases in zip(self.unchanged, run) for pair in zip(*cases))
+        return not all(np.array_equal(before, after, equal_nan=True) for before, after in pairs)
+
+    def _changed(self, case: Case, amount: float, seed: int) -> Case:
+        rng = np.random.default_rng(seed)
+        return [
+            _perturbed(array, spec, amount, rng) if spec.is_continuous and array.size else array
+            for array, spec in zip(case, self.specs)
+        ]
+
+
+def _perturbed(array: Array, spec: InputSpec, amount: float, rng: np.random.Generator) -> Array:
+    """Fine noise averages out in a convolution, as errors in its weights do not, so patches are added to it."""
+    noise = rng.standard_normal(array.shape, "float32") + 4 * (pattern(array.shape, rng) - 0.5)
+    sizes = np.nan_to_num(np.abs(array.astype("float32")), posinf=0)
+    typical = np.median(sizes.ravel()[:: max(array.size // 4096, 1)])
+    change = amount * noise * np.maximum(sizes, typical)
+    if array.dtype.kind != "f":  # a few pixels move by one
+        limits = np.iinfo(array.dtype)
+        steps = np.sign(change) * np.floor(np.abs(change) + rng.random(array.shape))
+        return np.asarray(np.clip(array + steps, limits.min, limits.max)).astype(array.dtype)
+    is_exact = np.isin(array, [0, *spec.special_values])  # no runtime rounds these
+    return np.where(is_exact, array, array + change).astype(array.dtype)

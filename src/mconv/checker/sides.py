@@ -1,0 +1,150 @@
+"""Runs the source and the target on a round of inputs, and judges their outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+from functools import cache
+
+from mconv.checker import inputs, probes
+from mconv.checker.compare import compare_tensors
+from mconv.checker.outputs import Evidence, Finding, OutputJudge
+from mconv.checker.perturbation import Perturbations
+from mconv.checker.plan import INT8_DEFAULTS, OTHER_CONFIGURATIONS, Array, Case, Choice, Plan, Round, Tolerance
+from mconv.checker.process import RUNTIME_NAMES, RunFailed, Workers
+
+_EXACT = Tolerance(relative_error=1e-6)
+
+
+class TargetFailed(Exception):
+    def __init__(self, failure: RunFailed) -> None:
+        super().__init__(str(failure))
+        self.is_models_fault = failure.is_models_fault
+
+
+class Sides:
+    """`plan` changes when another configuration of a runtime proves to be the one to trust."""
+
+    def __init__(self, plan: Plan, workers: Workers) -> None:
+        self.plan, self.workers = plan, workers
+        self.warnings: list[str] = []
+
+    def run(self, current: Round) -> list[Case]:
+        """Fills in the source's outputs and returns the target's. Sequences that the source refuses are dropped."""
+        self._start_target(current.sequences)
+        if not self.plan.stored:
+            try:
+                current.wanted = self._run_source(current.sequences)
+            except RunFailed as failure:
+                self._drop_refused(current, failure)
+                self._start_target(current.sequences)
+        try:
+            return self.workers.target.result() if self.plan.target else current.wanted
+        except RunFailed as failure:
+            raise TargetFailed(failure) from None
+
+    def require_loadable(self) -> None:
+        """A target that cannot even be loaded is wrong, whatever the source does."""
+        try:
+            if self.plan.target:
+                self.workers.target.call(self.plan.target, "load")
+        except RunFailed as failure:
+            if failure.is_models_fault:
+                raise TargetFailed(failure) from None
+
+    def _start_target(self, sequences: list[list[Case]]) -> None:
+        if self.plan.target:
+            self.workers.target.start(self.plan.target, "run", sequences, inputs.initial_states(self.plan))
+
+    def _run_target(self, sequences: list[list[Case]]) -> list[Case]:
+        self._start_target(sequences)
+        return self.workers.target.result()
+
+    def _run_source(self, sequences: list[list[Case]]) -> list[Case]:
+        prepared = inputs.sequences_for_source(self.plan, sequences)
+        return self.workers.source.call(self.plan.source, "run", prepared, inputs.initial_states(self.plan))
+
+    def _drop_refused(self, current: Round, failure: RunFailed) -> None:
+        """One setting of a switch may be invalid, or need other sizes, while the others are fine."""
+        if not failure.is_models_fault or not any(spec.is_switch for spec in self.plan.trials[0]):
+            raise failure
+        accepted, current.wanted = [], []
+        for sequence in current.sequences:
+            try:
+                current.wanted += self._run_source([sequence])
+                accepted.append(sequence)
+            except RunFailed:
+                continue
+        if not accepted:
+            raise failure
+        current.sequences = accepted
+
+    def perturbations(self, current: Round, results: list[Case]) -> Perturbations:
+        run, unchanged = (self._run_target, results) if self.plan.stored else (self._run_source, current.wanted)
+        is_quantised = self.plan.tolerance.arithmetic == "int8"
+        return Perturbations(run, current.sequences, unchanged, self.plan.trials[0], is_quantised)
+
+    def judge(self, current: Round, results: list[Case], passed: Collection[int]) -> list[Finding]:
+        """`passed` are the positions of the outputs that other rounds have proven."""
+
+        @cache
+        def scores(choice: Choice) -> list[Array]:
+            return [case[0] for case in probes.fetch(self.plan, self.workers.probe, current, [choice.scores])]
+
+        evidence = Evidence(self.perturbations(current, results), scores)
+        return [
+            OutputJudge(self.plan, index, current, results, evidence, index in passed).finding()
+            for index in range(len(self.plan.outputs))
+        ]
+
+    def judge_again(
+        self, current: Round, results: list[Case], findings: list[Finding], passed: Collection[int]
+    ) -> tuple[list[Case], list[Finding]]:
+        """Asks the runtimes in their other configurations, and trusts one in which the two models agree.
+
+        A runtime's fault and a wrong conversion do not give the same numbers by chance.
+        """
+        wrong = [index for index, finding in enumerate(findings) if finding.is_wrong]
+        for plan, is_source in self._other_plans():
+            other, again = Sides(plan, self.workers), replace(current)
+            try:
+                new_results = results if is_source else other._run_target(current.sequences)
+                again.wanted = other._run_source(current.sequences) if is_source else current.wanted
+            except RunFailed:
+                continue
+            before, after = (current.wanted, again.wanted) if is_source else (results, new_results)
+            if self._are_alike(before, after, wrong, _EXACT):
+                continue
+            new_findings = other.judge(again, new_results, passed)
+            if all(new_findings[index].is_match for index in wrong) and not any(f.is_wrong for f in new_findings):
+                self.plan, current.wanted = plan, again.wanted
+                self._warn(plan, is_source, "only that result agrees with the other model, so it is the one trusted")
+                return new_results, new_findings
+            if not self._are_alike(before, after, wrong, self.plan.tolerance):
+                self._warn(plan, is_source, "neither result agrees with the other model")
+        return results, findings
+
+    def _other_plans(self) -> list[tuple[Plan, bool]]:
+        """Each with whether it is the source that runs differently."""
+        source, target = self.plan.source, self.plan.target
+        names = [name for name in ("", *OTHER_CONFIGURATIONS.get(source.format, ())) if name != source.configuration]
+        plans = [(replace(self.plan, source=replace(source, configuration=name)), True) for name in names]
+        # A target counts only under options that its user would run it with.
+        if target and target.format == "ir":
+            name = "" if target.configuration else INT8_DEFAULTS
+            plans.append((replace(self.plan, target=replace(target, configuration=name)), False))
+        return plans
+
+    @staticmethod
+    def _are_alike(before: list[Case], after: list[Case], indices: list[int], tolerance: Tolerance) -> bool:
+        pairs = [(first[index], second[index]) for first, second in zip(before, after) for index in indices]
+        return not any(compare_tensors(*pair, tolerance).is_too_large for pair in pairs)
+
+    def _warn(self, plan: Plan, is_source: bool, outcome: str) -> None:
+        model = plan.source if is_source else plan.target
+        assert model
+        how = model.configuration or "with the check's usual options"
+        warning = f"{RUNTIME_NAMES[model.format]} disagrees with itself on {model.path.name}, which it computes"
+        warning += f" differently {how}; {outcome}"
+        if warning not in self.warnings:
+            self.warnings.append(warning)

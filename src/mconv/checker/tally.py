@@ -1,0 +1,143 @@
+"""Adds up the findings of all rounds to a verdict for each output, and for the model."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from mconv.checker import compare
+from mconv.checker.informative import CONSTANT, IGNORES_INPUT, why_uninformative
+from mconv.checker.outputs import Finding
+from mconv.checker.plan import Case, Plan, Round
+from mconv.results import Check, OutputCheck, Ranking, Verdict
+
+_MAX_NAMES_SHOWN = 4
+
+
+@dataclass(frozen=True)
+class Example:
+    """The inputs on which the two sides lay furthest apart, and their outputs."""
+
+    case: Case
+    wanted: Case
+    got: Case
+
+
+@dataclass
+class _Output:
+    """All findings about one output. `doubts` says for each why it is no proof, and is empty for a proof."""
+
+    findings: list[Finding] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    cosines: list[float] = field(default_factory=list)
+    rankings: list[Ranking] = field(default_factory=list)
+    is_integer: bool = False
+
+    @property
+    def is_proven(self) -> bool:
+        return "" in self.doubts
+
+
+class Tally:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.outputs = [_Output() for _ in plan.outputs]
+        self.example: Example | None = None
+        self.samples = 0
+        self.shapes: dict[tuple[tuple[int, ...], ...], None] = {}
+        # Inputs on which an output differed without proving anything, and why.
+        self.set_aside: dict[tuple[str, str], list[str]] = {}
+        self._example_rank = (False, -1.0)
+        self._last_inputs = ""
+        # A reference may hold a single sample, which cannot show more than an output that is not constant.
+        self._has_one_stored_case = bool(plan.stored) and len(plan.stored[0].cases) == 1
+
+    def add(self, current: Round, results: list[Case], findings: Sequence[Finding]) -> int:
+        """Returns for how many outputs the round is proof."""
+        self.samples += len(current.cases)
+        self._last_inputs = current.name
+        self.shapes |= dict.fromkeys(tuple(array.shape for array in case) for case in current.cases)
+        for index, (output, finding) in enumerate(zip(self.outputs, findings)):
+            spec, wanted = self.plan.outputs[index], [case[index] for case in current.wanted]
+            doubt = why_uninformative(wanted, spec, self.plan.tolerance)
+            if doubt == IGNORES_INPUT and self._has_one_stored_case:
+                doubt = ""
+            output.findings.append(finding)
+            output.doubts.append(finding.excuse or doubt)
+            output.is_integer = wanted[0].dtype.kind != "f"
+            if finding.excuse:
+                self.set_aside.setdefault((current.name, finding.excuse), []).append(self.plan.source.outputs[index])
+            elif not spec.is_detection and (finding.is_wrong or not output.doubts[-1] or len(wanted) == 1):
+                self._add_measures(output, list(zip(wanted, (case[index] for case in results))))
+            if (rank := (finding.is_wrong, finding.difference.excess * (not finding.excuse))) > self._example_rank:
+                at, self._example_rank = finding.case, rank
+                self.example = Example(current.cases[at], current.wanted[at], results[at])
+        return sum(not output.doubts[-1] for output in self.outputs)
+
+    def _add_measures(self, output: _Output, pairs: list[tuple[np.ndarray, np.ndarray]]) -> None:
+        if (cosine := compare.least_cosine(pairs)) is not None:
+            output.cosines.append(cosine)
+        if ranking := compare.ranking_agreement(pairs, self.plan.top_k):
+            output.rankings += [ranking] * len(pairs)
+
+    def verdict(self, index: int) -> Verdict:
+        output = self.outputs[index]
+        if any(finding.is_wrong for finding in output.findings):
+            return "different"
+        return "equivalent" if output.is_proven or self._is_label_of_proven_scores(index) else "undecided"
+
+    def _is_label_of_proven_scores(self, index: int) -> bool:
+        output = self.outputs[index]
+        has_matched = CONSTANT in output.doubts or IGNORES_INPUT in output.doubts
+        companions = self.plan.outputs[index].companions
+        return output.is_integer and has_matched and any(self.outputs[other].is_proven for other in companions)
+
+    @property
+    def verdicts(self) -> set[Verdict]:
+        return {self.verdict(index) for index in range(len(self.outputs))}
+
+    def check(self) -> Check:
+        outputs = [self._output_check(index) for index in range(len(self.outputs))]
+        shapes = [{spec.name: shape for spec, shape in zip(self.plan.trials[0], case)} for case in self.shapes]
+        gaps = [
+            f"{listed(names)} on {inputs}, where the source is {excuse}"
+            for (inputs, excuse), names in self.set_aside.items()
+        ]
+        check = Check("equivalent", "", outputs, shapes, self.samples, not_exercised=gaps)
+        if wrong := [output.name for output in outputs if output.verdict == "different"]:
+            verb = "differs" if len(wrong) == 1 else "differ"
+            return replace(check, verdict="different", reason=f"{listed(wrong)} {verb}")
+        if unsure := [output for output in outputs if output.verdict == "undecided"]:
+            names = listed([output.name for output in unsure])
+            reason = f"on all test inputs, the source left {names} {unsure[0].detail}; give real ones with --input"
+            return replace(check, verdict="undecided", reason=reason)
+        return check
+
+    def _output_check(self, index: int) -> OutputCheck:
+        output, verdict = self.outputs[index], self.verdict(index)
+        findings = [finding for finding in output.findings if verdict == "undecided" or not finding.excuse]
+        worst = max(findings, key=lambda finding: (finding.is_wrong, finding.difference.excess))
+        difference, detail = worst.difference, worst.difference.detail
+        if verdict == "undecided":
+            detail = worst.excuse or output.doubts[0]
+        elif verdict == "different":  # which ends the check
+            detail = f"{detail}, on {self._last_inputs}" if detail else f"on {self._last_inputs}"
+        elif verdict == "equivalent" and not output.is_proven:
+            detail = "constant, beside scores that agree"
+        ranking = None
+        if output.rankings:
+            top_1, top_k = np.mean([(each.top_1, each.top_k) for each in output.rankings], axis=0)
+            ranking = Ranking(self.plan.top_k, float(top_1), float(top_k))
+        error = difference.error if math.isfinite(difference.error) else None
+        name, cosine = self.plan.source.outputs[index], min(output.cosines, default=None)
+        return OutputCheck(name, verdict, difference.measure, error, difference.limit, detail, cosine, ranking)
+
+
+def listed(names: Sequence[str]) -> str:
+    shown = ", ".join(f'"{name}"' for name in names[:_MAX_NAMES_SHOWN])
+    if len(names) > _MAX_NAMES_SHOWN:
+        shown += ", ..."
+    return f"output {shown}" if len(names) == 1 else f"outputs {shown}"
