@@ -11,9 +11,16 @@ os.environ["MCONV_DEBUG"] = "1"
 import onnx
 import pytest
 
+from mconv.checker.process import warm_workers
 from mconv.converters.onnx import payloads
 
 pytest.register_assert_rewrite("support")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def runtimes_start_once():
+    with warm_workers():
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import pickle
 import queue
 import signal
@@ -9,7 +10,10 @@ import subprocess
 import tempfile
 import threading
 import time
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,6 +23,7 @@ from mconv.children import start_module
 RUNTIME_NAMES = {"ir": "OpenVINO", "ncnn": "ncnn", "onnx": "onnxruntime", "chain": "a stage's runtime"}
 # The byte with which a child answers a job.
 DONE, REFUSED, MISSING_RUNTIME = b"d", b"r", b"m"
+_UNLOAD_LIMIT_S = 10
 
 
 class RunFailed(Exception):
@@ -29,92 +34,134 @@ class RunFailed(Exception):
         self.is_models_fault = is_models_fault
 
 
-class Worker:
-    """A child process that calls methods of a model's Runner, one job at a time.
+class _Child:
+    """A process that does the jobs which are left in its folder."""
 
-    It keeps the last model loaded, starts with the first job, and starts again after a crash.
+    def __init__(self) -> None:
+        self.scratch = tempfile.TemporaryDirectory(prefix="mconv-")
+        self.folder = Path(self.scratch.name)
+        self.answers: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        with (self.folder / "log").open("ab") as log:
+            self.process = start_module(
+                "mconv.checker.runners", str(self.folder), stdout=subprocess.PIPE, stderr=log, bufsize=0
+            )
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def _listen(self) -> None:
+        """An empty answer means that the process has ended."""
+        assert self.process.stdout
+        with self.process.stdout as stream:
+            while answer := stream.read(1):
+                self.answers.put(answer)
+        self.answers.put(b"")
+
+    def send(self, model: ModelFile | None, method: str, *arguments: Any) -> None:
+        """Without a model, the job is to unload the last one."""
+        assert self.process.stdin
+        (self.folder / "job").write_bytes(pickle.dumps((Path.cwd(), model, method, arguments)))
+        with suppress(OSError):  # a process that has died is reported with the result
+            self.process.stdin.write(b"\n")
+
+    def stop(self) -> None:
+        assert self.process.stdin
+        self.process.kill()
+        self.process.wait()
+        self.process.stdin.close()
+        self.scratch.cleanup()
+
+
+# By format, the children that wait for another model. None unless `warm_workers` is in effect.
+_idle: ContextVar[dict[str, list[_Child]] | None] = ContextVar("idle", default=None)
+
+
+@contextmanager
+def warm_workers() -> Iterator[None]:
+    """Within this, children serve one check after another, as starting a runtime takes longer than a small model."""
+    idle: dict[str, list[_Child]] = defaultdict(list)
+    token = _idle.set(idle)
+    try:
+        yield
+    finally:
+        _idle.reset(token)
+        for child in itertools.chain(*idle.values()):
+            child.stop()
+
+
+class Worker:
+    """Calls methods of a model's Runner in a child process, one job at a time.
+
+    The child starts with the first job, keeps the last model loaded, and is replaced after a crash.
     """
 
     def __init__(self, time_limit: float) -> None:
         self.time_limit = time_limit
-        self._scratch = tempfile.TemporaryDirectory(prefix="mconv-")
-        self._folder = Path(self._scratch.name)
-        self._child: subprocess.Popen[bytes] | None = None
-        self._answers: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        self._model: ModelFile | None = None
+        self._child: _Child | None = None
+        self._running: ModelFile | None = None
         self._deadline = 0.0
+        self._format = ""
+        self._has_failed = False
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        idle, child = _idle.get(), self._child
+        # A runtime that has failed on one model is not trusted with another.
+        if idle is not None and child and not (self._running or self._has_failed):
+            child.send(None, "")
+            with suppress(queue.Empty):
+                if child.answers.get(timeout=_UNLOAD_LIMIT_S) == DONE:
+                    idle[self._format].append(child)
+                    self._child = None
         self._stop()
-        self._scratch.cleanup()
 
     def start(self, model: ModelFile, method: str, *arguments: Any) -> None:
         """Begins a job in the background. An earlier one whose result was not fetched is given up."""
-        if self._model:
+        if self._running:
             self._stop()
-        (self._folder / "job").write_bytes(pickle.dumps((method, model, *arguments)))
-        self._child = self._child or self._new_child()
-        self._model, self._deadline = model, time.monotonic() + self.time_limit
-        assert self._child.stdin
-        with suppress(OSError):  # a child that has died is reported with the result
-            self._child.stdin.write(b"\n")
+        if not self._child:
+            idle = (_idle.get() or {}).get(model.format)
+            self._child = idle.pop() if idle else _Child()
+        self._running, self._format, self._deadline = model, model.format, time.monotonic() + self.time_limit
+        self._child.send(model, method, *arguments)
 
     def result(self) -> Any:
-        assert self._model and self._child
-        model, child, self._model = self._model, self._child, None
-        runtime, name = RUNTIME_NAMES[model.format], model.path.name
+        assert self._running and self._child
+        model, child = self._running, self._child
         try:
-            answer = self._answers.get(timeout=max(self._deadline - time.monotonic(), 0))
+            answer = child.answers.get(timeout=max(self._deadline - time.monotonic(), 0))
         except queue.Empty:
             self._stop()
-            message = f"{runtime} took more than {self.time_limit:g} s for {name}; --timeout gives it longer"
-            raise RunFailed(message, False) from None
+            slow = f"{RUNTIME_NAMES[model.format]} took more than {self.time_limit:g} s for {model.path.name}"
+            raise RunFailed(f"{slow}; --timeout gives it longer", False) from None
+        self._running = None
         if answer == DONE:
-            return pickle.loads((self._folder / "result").read_bytes())
-        code = 0 if answer else child.wait()
+            return pickle.loads((child.folder / "result").read_bytes())
+        self._has_failed = True
+        code = 0 if answer else child.process.wait()
+        failure = _failure(model, answer, code, (child.folder / "log").read_text(errors="replace"))
         if not answer:
             self._stop()
-        log = (self._folder / "log").read_text(errors="replace")
-        lines = [line.strip() for line in log.splitlines() if line.strip()]
-        if answer == MISSING_RUNTIME:
-            raise RunFailed(f"{runtime} is not installed; run `pip install {lines[-1]}`", False)
-        if code < 0:
-            cause = signal.Signals(-code).name
-            raise RunFailed(f"{runtime} ended with {cause} on {name}", cause != "SIGKILL")
-        raise RunFailed(f"{runtime} refuses {name}: {'; '.join(lines[-2:])[-400:]}", True)
+        raise failure
 
     def call(self, model: ModelFile, method: str, *arguments: Any) -> Any:
         self.start(model, method, *arguments)
         return self.result()
 
-    def _new_child(self) -> subprocess.Popen[bytes]:
-        with (self._folder / "log").open("ab") as log:
-            child = start_module(
-                "mconv.checker.runners", str(self._folder), stdout=subprocess.PIPE, stderr=log, bufsize=0
-            )
-        self._answers = queue.SimpleQueue()
-        threading.Thread(target=_listen, args=(child, self._answers), daemon=True).start()
-        return child
-
     def _stop(self) -> None:
-        child, self._child, self._model = self._child, None, None
+        child, self._child, self._running = self._child, None, None
         if child:
-            assert child.stdin
-            child.kill()
-            child.wait()
-            child.stdin.close()
+            child.stop()
 
 
-def _listen(child: subprocess.Popen[bytes], answers: queue.SimpleQueue[bytes]) -> None:
-    """An empty answer means that the child has ended."""
-    assert child.stdout
-    with child.stdout:
-        while answer := child.stdout.read(1):
-            answers.put(answer)
-    answers.put(b"")
+def _failure(model: ModelFile, answer: bytes, code: int, log: str) -> RunFailed:
+    runtime, lines = RUNTIME_NAMES[model.format], [line.strip() for line in log.splitlines() if line.strip()]
+    if answer == MISSING_RUNTIME:
+        return RunFailed(f"{runtime} is not installed; run `pip install {lines[-1]}`", False)
+    if code < 0:
+        cause = signal.Signals(-code).name
+        return RunFailed(f"{runtime} ended with {cause} on {model.path.name}", cause != "SIGKILL")
+    return RunFailed(f"{runtime} refuses {model.path.name}: {'; '.join(lines[-2:])[-400:]}", True)
 
 
 class Workers:

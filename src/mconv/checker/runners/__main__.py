@@ -3,8 +3,8 @@
 import os
 import pickle
 import queue
+import shutil
 import sys
-import tempfile
 from pathlib import Path
 
 from mconv.checker.process import DONE, MISSING_RUNTIME, REFUSED
@@ -19,11 +19,16 @@ class _Jobs:
 
     def do_next(self) -> bytes:
         os.ftruncate(sys.stderr.fileno(), 0)  # the log is about one job
-        method, model, *arguments = pickle.loads((self.folder / "job").read_bytes())
+        working_folder, model, method, arguments = pickle.loads((self.folder / "job").read_bytes())
+        os.chdir(working_folder)
+        if not (model and self.runner and self.runner.take_over(model)):
+            self.runner = None
+            shutil.rmtree(self.folder / "scratch", ignore_errors=True)
+            (self.folder / "scratch").mkdir()
+        if not model:
+            return DONE
         try:
-            if not (self.runner and self.runner.take_over(model)):
-                self.runner = None  # frees its memory first
-                self.runner = open_runner(model, Path(tempfile.mkdtemp(dir=self.folder)))
+            self.runner = self.runner or open_runner(model, self.folder / "scratch")
             result = getattr(self.runner, method)(*arguments)
             if method == "trace":  # which rebuilds the model
                 self.runner = None
