@@ -12,6 +12,9 @@ from mconv.checker.plan import Array, Tolerance
 # How close two rows must be to count as the same detection.
 _CLOSENESS = {"fp32": 2e-3, "fp16": 2e-2, "int8": 5e-2}
 _MAX_ROWS = 1000
+# In int8, about half of the weaker rows change with any rounding, so that a few runs cannot show one to be steady.
+_INT8_CLEAR_SCORE = 0.5
+_MIN_ROWS_TO_COUNT, _COLLAPSED_SHARE = 20, 1 / 3
 
 
 def detection_rows(array: Array) -> Array:
@@ -64,8 +67,22 @@ def highest_unsteady_score(rows: Array, perturbed: Sequence[Array], tolerance: T
     scores = detection_rows(rows)[:, 1]
     tied = scores[1:][np.diff(scores) > -SIGMOID_NOISE / 10]
     unsteady = np.concatenate([tied, *(unmatched_scores(rows, other, tolerance) for other in perturbed)])
+    least = _INT8_CLEAR_SCORE if tolerance.arithmetic == "int8" else -np.inf
     if not unsteady.size:
-        return -np.inf
+        return least
     moved = (detection_rows(other)[:, 1] for other in perturbed)
     drift = max((np.abs(scores[: len(other)] - other[: len(scores)]).max(initial=0) for other in moved), default=0)
-    return float(unsteady.max() + 2 * drift + SIGMOID_NOISE)
+    return max(float(unsteady.max() + 2 * drift + SIGMOID_NOISE), least)
+
+
+def have_collapsed(
+    wanted: Sequence[Array], got: Sequence[Array], perturbed: Sequence[Sequence[Array]], tolerance: Tolerance
+) -> bool:
+    """Whether the target keeps far fewer of the source's rows than rounding does. It judges unsteady rows as one."""
+
+    def kept(want: Array, other: Array) -> int:
+        count = len(detection_rows(want)) + len(detection_rows(other))
+        return (count - len(unmatched_scores(want, other, tolerance))) // 2
+
+    usual = sum(min((kept(want, run) for run in runs), default=0) for want, runs in zip(wanted, perturbed))
+    return usual >= _MIN_ROWS_TO_COUNT and sum(map(kept, wanted, got)) < _COLLAPSED_SHARE * usual

@@ -187,21 +187,29 @@ class OutputJudge:
         if _worst(strict).is_match:
             return _worst(strict)
         is_float32 = self.tolerance.arithmetic == "fp32" and not self.tolerance.is_loose
-        amount = rounding_amount(self.tolerance) if is_float32 else tolerated_amount(self.tolerance)
-        levels = [
-            detections.highest_unsteady_score(want, perturbed, self.tolerance)
-            for want, perturbed in zip(self.wanted, self._source_perturbed(amount))
-        ]
-        steady = [detections.compare_detections(*pair, self.tolerance, level) for pair, level in zip(pairs, levels)]
-        if not _worst(steady).is_match:
-            return _worst(steady)
-        is_judged = [
-            not difference.error or (detections.detection_rows(want)[:, 1] > level).any()
-            for want, level, difference in zip(self.wanted, levels, strict)
-        ]
-        if not all(is_judged) or (is_float32 and _worst(strict).difference.error > _MAX_UNSTEADY_DETECTIONS):
+        perturbed = self._source_perturbed(
+            rounding_amount(self.tolerance) if is_float32 else tolerated_amount(self.tolerance)
+        )
+        if not self.tolerance.is_loose and detections.have_collapsed(self.wanted, self.got, perturbed, self.tolerance):
+            return _worst(strict)
+        levels, steady = self._steady_detections(perturbed)
+        if not steady.is_match and not is_float32:
+            further = self._source_perturbed(_LARGER_CHANGE * tolerated_amount(self.tolerance))
+            levels, steady = self._steady_detections([[*near, *far] for near, far in zip(perturbed, further)])
+        if not steady.is_match:
+            return steady
+        is_judged = any(
+            (detections.detection_rows(want)[:, 1] > level).any() for want, level in zip(self.wanted, levels)
+        )
+        if not is_judged or (is_float32 and _worst(strict).difference.error > _MAX_UNSTEADY_DETECTIONS):
             return replace(_worst(strict), excuse=UNSTEADY)
-        return _worst(steady)
+        return steady
+
+    def _steady_detections(self, perturbed: list[list[Array]]) -> tuple[list[float], Finding]:
+        """For each case the score up to which rows are unsteady, and how the rows above it compare."""
+        levels = [detections.highest_unsteady_score(*pair, self.tolerance) for pair in zip(self.wanted, perturbed)]
+        cases = zip(self.wanted, self.got, levels)
+        return levels, _worst([detections.compare_detections(want, got, self.tolerance, at) for want, got, at in cases])
 
 
 def _worst(differences: Sequence[Difference]) -> Finding:

@@ -15,7 +15,8 @@ from mconv.checker.process import RunFailed
 _FLOAT32_ROUNDING = 1e-5
 # Quantised values: a change that tips a few of the first ones, and one as large as a step, which tips them all.
 _FEW_TIPS, _ONE_STEP = 1e-4, 1e-2
-_MAX_AMOUNT = 0.1
+# Inputs may lie far outside the quantised range, or far within one step. They are changed until an output moves.
+_MAX_AMOUNT, _MAX_AMOUNT_FOR_LOOSE = 100, 0.1
 # Each change is made in both directions, so that one of the two crosses a threshold that is close.
 _SEEDS = 2
 
@@ -43,18 +44,19 @@ class Perturbations:
         sequences: list[list[Case]],
         unchanged: list[Case],
         specs: Sequence[InputSpec],
-        is_quantised: bool,
+        tolerance: Tolerance,
     ) -> None:
         self.run, self.sequences, self.unchanged, self.specs = run, sequences, unchanged, specs
-        self.is_quantised = is_quantised
+        self.max_amount = 0.0
+        if tolerance.arithmetic == "int8":
+            self.max_amount = _MAX_AMOUNT_FOR_LOOSE if tolerance.is_loose else _MAX_AMOUNT
         self._results: dict[float, list[list[Case]]] = {}
 
     def outputs(self, amount: float) -> list[list[Case]]:
         """For each changed copy, the outputs of all cases. There are none where no input can be changed."""
         if amount not in self._results:
             runs = self._run(amount)
-            # Where most inputs lie outside the quantised range, it takes more to tip a value.
-            if runs and self.is_quantised and 10 * amount <= _MAX_AMOUNT * 1.01 and not self._has_moved(runs):
+            if runs and 9 * amount < self.max_amount and not self._has_moved(runs):
                 runs = self.outputs(10 * amount)
             self._results[amount] = runs
         return self._results[amount]

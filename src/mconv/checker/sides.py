@@ -81,8 +81,7 @@ class Sides:
 
     def perturbations(self, current: Round, results: list[Case]) -> Perturbations:
         run, unchanged = (self._run_target, results) if self.plan.stored else (self._run_source, current.wanted)
-        is_quantised = self.plan.tolerance.arithmetic == "int8"
-        return Perturbations(run, current.sequences, unchanged, self.plan.trials[0], is_quantised)
+        return Perturbations(run, current.sequences, unchanged, self.plan.trials[0], self.plan.tolerance)
 
     def judge(self, current: Round, results: list[Case], passed: Collection[int]) -> list[Finding]:
         """`passed` are the positions of the outputs that other rounds have proven."""
@@ -120,7 +119,8 @@ class Sides:
                 self.plan, current.wanted = plan, again.wanted
                 self._warn(plan, is_source, "only that result agrees with the other model, so it is the one trusted")
                 return new_results, new_findings
-            if not self._are_alike(before, after, wrong, self.plan.tolerance):
+            tensors = [index for index in wrong if not self.plan.outputs[index].is_detection]
+            if not self._are_alike(before, after, tensors, self.plan.tolerance):
                 self._warn(plan, is_source, "neither result agrees with the other model")
         return results, findings
 

@@ -81,10 +81,14 @@ class _Slices:
         noise = np.max([np.zeros_like(error), *map(self._measured, noises)], axis=0)
         responds = noise > 0
         if self.tolerance.is_loose and responds.any():
-            # The perturbations show where errors gather, and the target shows how large they are. Neither a
-            # few gross errors nor many in small slices can raise both of these ratios.
-            usual_ratio = np.median(error[responds] / noise[responds])
-            noise = noise * max(1, min(usual_ratio, np.linalg.norm(error) / np.linalg.norm(noise)))
+            # The perturbations show where errors gather, and the target shows how large they are. Neither a few
+            # gross errors nor many in small slices raise all three of these ratios.
+            ratios = (
+                np.median(error[responds] / noise[responds]),
+                np.linalg.norm(error) / np.linalg.norm(noise),
+                self.limit / _NOISE_FACTOR * np.median(self.scale[responds] / noise[responds]),
+            )
+            noise = noise * max(1, min(map(float, ratios)))
         # Where a slice shows no noise of its own, it may be as far off as the others usually are.
         usual = min(np.median(error), self.limit * np.median(self.scale))
         is_clipped = ((self.want == self.low) | (self.want == self.high)).mean(self.other_axes) >= _CLIPPED_SHARE

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from mconv.checker import compare
 from mconv.checker.informative import CONSTANT, IGNORES_INPUT, why_uninformative
 from mconv.checker.outputs import Finding
-from mconv.checker.plan import Case, Plan, Round
+from mconv.checker.plan import Array, Case, Plan, Round
 from mconv.results import Check, OutputCheck, Ranking, Verdict
 
 _MAX_NAMES_SHOWN = 4
@@ -35,6 +35,26 @@ class _Output:
     cosines: list[float] = field(default_factory=list)
     rankings: list[Ranking] = field(default_factory=list)
     is_integer: bool = False
+    # The source's first result, and which of its elements later results of that shape have changed.
+    first: Array | None = None
+    has_moved: Array | None = None
+
+    def note_movement(self, results: Sequence[Array]) -> None:
+        if self.first is None or self.has_moved is None:
+            self.first, self.has_moved = results[0], np.zeros(results[0].shape, bool)
+        for result in results:
+            if result.shape == self.first.shape:
+                self.has_moved |= result != self.first
+
+    def constant_slices(self) -> str:
+        """The first axis along which slices never moved, in words."""
+        if self.has_moved is None or not self.has_moved.size:
+            return ""
+        for axis, size in enumerate(self.has_moved.shape):
+            moved = int(np.moveaxis(self.has_moved, axis, 0).reshape(size, -1).any(axis=1).sum())
+            if 0 < moved < size:
+                return f"{size - moved} of the {size} slices along axis {axis}"
+        return ""
 
     @property
     def is_proven(self) -> bool:
@@ -49,7 +69,7 @@ class Tally:
         self.samples = 0
         self.shapes: dict[tuple[tuple[int, ...], ...], None] = {}
         # Inputs on which an output differed without proving anything, and why.
-        self.set_aside: dict[tuple[str, str], list[str]] = {}
+        self.set_aside: dict[tuple[str, str], list[int]] = {}
         self._example_rank = (False, -1.0)
         self._last_inputs = ""
         # A reference may hold a single sample, which cannot show more than an output that is not constant.
@@ -67,9 +87,10 @@ class Tally:
                 doubt = ""
             output.findings.append(finding)
             output.doubts.append(finding.excuse or doubt)
+            output.note_movement(wanted)
             output.is_integer = wanted[0].dtype.kind != "f"
             if finding.excuse:
-                self.set_aside.setdefault((current.name, finding.excuse), []).append(self.plan.source.outputs[index])
+                self.set_aside.setdefault((current.name, finding.excuse), []).append(index)
             elif not spec.is_detection and (finding.is_wrong or not output.doubts[-1] or len(wanted) == 1):
                 self._add_measures(output, list(zip(wanted, (case[index] for case in results))))
             if (rank := (finding.is_wrong, finding.difference.excess * (not finding.excuse))) > self._example_rank:
@@ -77,7 +98,7 @@ class Tally:
                 self.example = Example(current.cases[at], current.wanted[at], results[at])
         return sum(not output.doubts[-1] for output in self.outputs)
 
-    def _add_measures(self, output: _Output, pairs: list[tuple[np.ndarray, np.ndarray]]) -> None:
+    def _add_measures(self, output: _Output, pairs: list[tuple[Array, Array]]) -> None:
         if (cosine := compare.least_cosine(pairs)) is not None:
             output.cosines.append(cosine)
         if ranking := compare.ranking_agreement(pairs, self.plan.top_k):
@@ -102,11 +123,7 @@ class Tally:
     def check(self) -> Check:
         outputs = [self._output_check(index) for index in range(len(self.outputs))]
         shapes = [{spec.name: shape for spec, shape in zip(self.plan.trials[0], case)} for case in self.shapes]
-        gaps = [
-            f"{listed(names)} on {inputs}, where the source is {excuse}"
-            for (inputs, excuse), names in self.set_aside.items()
-        ]
-        check = Check("equivalent", "", outputs, shapes, self.samples, not_exercised=gaps)
+        check = Check("equivalent", "", outputs, shapes, self.samples, not_exercised=list(self._gaps()))
         if wrong := [output.name for output in outputs if output.verdict == "different"]:
             verb = "differs" if len(wrong) == 1 else "differ"
             return replace(check, verdict="different", reason=f"{listed(wrong)} {verb}")
@@ -115,6 +132,17 @@ class Tally:
             reason = f"on all test inputs, the source left {names} {unsure[0].detail}; give real ones with --input"
             return replace(check, verdict="undecided", reason=reason)
         return check
+
+    def _gaps(self) -> Iterator[str]:
+        """What a match of the outputs that pass says nothing about."""
+        passed = {at: name for at, name in enumerate(self.plan.source.outputs) if self.verdict(at) == "equivalent"}
+        for (inputs, excuse), indices in self.set_aside.items():
+            if names := [passed[index] for index in indices if index in passed]:
+                yield f"{listed(names)} on {inputs}, where the source is {excuse}"
+        for index, name in passed.items():
+            output = self.outputs[index]
+            if not (self.plan.outputs[index].is_detection or output.is_integer) and (dead := output.constant_slices()):
+                yield f'{dead} of "{name}", which stay constant'
 
     def _output_check(self, index: int) -> OutputCheck:
         output, verdict = self.outputs[index], self.verdict(index)
