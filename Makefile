@@ -65,4 +65,4 @@ $(PEERS)/installed:
 
 MCONV := $(BIN)/mconv
 MCONV_NEEDS := $(VENV)/installed
-include src/mconv/rules.mk
+include src/mconv/cli/rules.mk

@@ -16,7 +16,7 @@ import onnx
 
 import mconv
 from mconv.converters.ncnn import NcnnSource
-from mconv.selection import Selection
+from mconv.support.selection import Selection
 
 FACTOR = 1.02
 

@@ -16,7 +16,7 @@ import mconv.converters.openvino  # noqa: F401 (importing a format fills its tab
 from mconv.converters.ncnn import reader as ncnn_reader
 from mconv.converters.ncnn.writer import Writer as NcnnWriter
 from mconv.converters.onnx import lowering as onnx_lowering
-from mconv.converters.openvino.lowering import NEWEST_OPSET, OPS
+from mconv.converters.openvino.importer import NEWEST_OPSET, OPS
 from mconv.schemas.ncnn_layers import LAYER_TYPES, NOT_BUILT
 
 PAGE = Path(__file__).with_name("supported-ops.md")

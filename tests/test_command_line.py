@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import mconv
-from mconv.arguments import group
+from mconv.cli.arguments import group
 from mconv.converters.ncnn.writer import Writer
 from openvino import opset13 as ops
 from support.commands import mconv_command, names_in

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import mconv
-from mconv import locks, publishing
+from mconv.support import locks, publishing
 from support.commands import mconv_command, names_in, refusal
 from support.onnx_models import classifier, write_model
 from support.runtimes import signed

@@ -16,7 +16,7 @@ from lxml import etree
 from onnx import TensorProto, helper
 
 import mconv
-from mconv import limits
+from mconv.support import limits
 from support.commands import mconv_command, names_in, refusal
 from support.ir_models import save, small_net
 from support.ncnn_models import one_layer, write_graph

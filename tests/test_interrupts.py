@@ -48,9 +48,9 @@ runpy.run_module("mconv", run_name="__main__")
     ("module", "manner"),
     [
         ("mconv.cli", "plainly"),
-        ("mconv.interrupts", "plainly"),
+        ("mconv.cli.interrupts", "plainly"),
         ("click", "plainly"),
-        ("mconv.commands", "plainly"),
+        ("mconv.cli.actions", "plainly"),
         ("numpy", "as_import_error"),
         ("numpy", "in_a_finalizer"),
         ("mconv.api.judging", "plainly"),

@@ -15,7 +15,7 @@ import pytest
 from PIL import Image
 
 import mconv
-from mconv.arguments import group
+from mconv.cli.arguments import group
 from mconv.converters.ncnn.param import KNOWN_TYPES
 from mconv.converters.ncnn.reader import READERS
 from support.commands import mconv_command

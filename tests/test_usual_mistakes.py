@@ -9,7 +9,7 @@ import zipfile
 import pytest
 
 import mconv
-from mconv.selection import parse_shapes
+from mconv.support.selection import parse_shapes
 from support.commands import json_of, refusal
 from support.ir_models import save, small_net
 from support.ncnn_models import SMALL_NET, with_weights

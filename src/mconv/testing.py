@@ -5,9 +5,9 @@ from __future__ import annotations
 import io
 from typing import Any
 
-from mconv import display
 from mconv.api.checking import check
 from mconv.api.formats import PathLike
+from mconv.cli import terminal
 from mconv.results import Check
 
 __all__ = ["assert_equivalent"]
@@ -18,6 +18,6 @@ def assert_equivalent(first: PathLike, second: PathLike, **options: Any) -> Chec
     __tracebackhide__ = True  # pytest then points at the caller
     result = check(first, second, **options)
     if result.verdict != "equivalent":
-        display.show_check(result, shown := io.StringIO())
+        terminal.show_check(result, shown := io.StringIO())
         raise AssertionError(f"{first} against {second}\n{shown.getvalue()}")
     return result

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import mconv
-from mconv.converters.openvino.lowering import OPS
+from mconv.converters.openvino.importer import OPS
 from support.ir_cases import CASES
 from support.ir_models import parameter, save
 from support.runtimes import as_arrays, assert_close, assert_declared, assert_same_detections, run, run_converted, takes

@@ -5,7 +5,7 @@ import shlex
 
 from click.testing import CliRunner
 
-from mconv.arguments import group
+from mconv.cli.arguments import group
 
 
 def mconv_command(line):

@@ -19,7 +19,7 @@ from mconv.ir.builder import Builder
 from mconv.ir.graph import Graph
 from mconv.passes import optimize
 from mconv.schemas.ncnn_layers import NAMES_BY_NUMBER
-from mconv.selection import Selection
+from mconv.support.selection import Selection
 from openvino import opset13 as ops
 from support import ir_models, ncnn_models, onnx_models
 from support.runtimes import signed

@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias, Unpack
 
-from mconv import detection, files
 from mconv.api import formats, options
 from mconv.api.formats import PathLike, Progress
 from mconv.api.judging import judge, report
@@ -18,11 +17,12 @@ from mconv.checker import ModelFile, Outcome, Plan, RunFailed, Workers
 from mconv.checker.inputs import for_target
 from mconv.checker.plan import TIME_LIMIT_S
 from mconv.checker.reference import is_reference, load_reference
-from mconv.converters.source import input_shape, own_ports
+from mconv.converters.reader import input_shape, own_ports
 from mconv.errors import ModelError, UsageError
 from mconv.ir.graph import Graph, Output, Value
 from mconv.results import Check, Port
-from mconv.selection import Selection, ShapeOption, StatedShape
+from mconv.support import files, recognition
+from mconv.support.selection import Selection, ShapeOption, StatedShape
 
 Ports: TypeAlias = tuple[list[Port], list[Port]]
 
@@ -67,7 +67,7 @@ def check(
 
 
 def _model_file(path: Path, selection: Selection) -> ModelFile:
-    model = ModelFile(detection.detect_format(path), path, formats.weights_of(path, selection))
+    model = ModelFile(recognition.detect_format(path), path, formats.weights_of(path, selection))
     if model.format == "onnx":  # its runtime might follow the file to data outside its folder
         from mconv.converters.onnx.loading import data_files, load_model
 

@@ -7,18 +7,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
-from mconv import detection, files, publishing
 from mconv.api import formats, options
 from mconv.api.formats import PathLike, Progress
 from mconv.api.options import CheckOptions, Inputs
-from mconv.converters.source import Source, own_ports
+from mconv.converters.reader import Source, own_ports
 from mconv.errors import ModelError, NotEquivalentError, UsageError
 from mconv.ir.graph import Graph
 from mconv.passes import optimize
 from mconv.passes.precision import PRECISIONS, set_precision
 from mconv.passes.preprocessing import add_preprocessing
 from mconv.results import Conversion
-from mconv.selection import ShapeOption, require_name
+from mconv.support import files, publishing, recognition
+from mconv.support.selection import ShapeOption, require_name
 
 if TYPE_CHECKING:
     from mconv.checker import Plan
@@ -57,7 +57,7 @@ def convert(
     options.protect(checking, [path, formats.weights_of(path, selection)])
     with options.refusals_in_junit(checking, path.name):
         progress(f"reading {path.name}")
-        model = formats.open_source(path, detection.detect_format(path), selection)
+        model = formats.open_source(path, recognition.detect_format(path), selection)
         destination = files.default_target(model.files(), target_format) if target is None else Path(target)
         files.require_free(destination, model.files())
         options.protect(checking, [*model.files(), destination, files.companion(destination)])
@@ -68,7 +68,7 @@ def convert(
         if precision == "int8":
             plan = _quantize(graph, target_format, plan, calibrate, progress)
         set_precision(graph, precision)
-        subject = f"{path.name} cannot be written as {detection.FORMAT_NAMES[target_format]}"
+        subject = f"{path.name} cannot be written as {recognition.FORMAT_NAMES[target_format]}"
         return deliver(
             graph,
             destination,
@@ -181,7 +181,7 @@ def target_format_of(target: PathLike | None, to: str | None) -> str:
     if chosen is None:
         raise UsageError("there is no target", "give a target file, or a format with to=")
     if to and chosen != to:
-        raise UsageError(f"{target} is no name for {detection.FORMAT_NAMES[to]}", f"end it in {files.SUFFIXES[to]}")
+        raise UsageError(f"{target} is no name for {recognition.FORMAT_NAMES[to]}", f"end it in {files.SUFFIXES[to]}")
     return chosen
 
 

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import TypeAlias
 
 from mconv.converters import integers
-from mconv.converters.source import Source
-from mconv.converters.target import Target
+from mconv.converters.reader import Source
+from mconv.converters.writer import Target
 from mconv.errors import UsageError
-from mconv.files import weights_beside
 from mconv.ir.graph import Graph
-from mconv.selection import Selection, ShapeOption, parse_shapes
+from mconv.support.files import weights_beside
+from mconv.support.selection import Selection, ShapeOption, parse_shapes
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Progress: TypeAlias = Callable[[str], None]

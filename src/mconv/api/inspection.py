@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from mconv import detection, text
 from mconv.api import formats, snippets
 from mconv.api.formats import PathLike
-from mconv.converters.source import Source, own_ports, port
+from mconv.converters.reader import Source, own_ports, port
 from mconv.errors import ModelError, Obstacle, UsageError
 from mconv.ir import dims
 from mconv.ir.graph import Graph
 from mconv.ir.sizing import SizeFinder, multiplications
 from mconv.passes import optimize
 from mconv.results import Inspection, LayerSummary, Port
-from mconv.selection import ShapeOption
+from mconv.support import recognition, text
+from mconv.support.selection import ShapeOption
 
 
 def inspect(
@@ -32,7 +32,7 @@ def inspect(
     if snippet not in (None, *snippets.LANGUAGES):
         raise UsageError(f'there is no snippet in "{snippet}"', f"choose one of {', '.join(snippets.LANGUAGES)}")
     path, selection = Path(source), formats.select(input_shapes, input_tensors, output_tensors, weights)
-    source_format, weights_path = detection.detect_format(path), formats.weights_of(path, selection)
+    source_format, weights_path = recognition.detect_format(path), formats.weights_of(path, selection)
     unfit = []
     try:
         model = formats.open_source(path, source_format, selection, not weights_path.is_file() and weights is None)
@@ -88,6 +88,6 @@ def _snippet(model: Source, result: Inspection, language: str) -> str:
         if shape is None or any(isinstance(size, str) for size in shape):
             raise ModelError(f'mconv finds no size for the input "{given.name}"', "state one with --input-shape")
         inputs.append(Port(given.name, shape, given.dtype))
-    is_binary = detection.is_binary_param(text.read_bytes(model.path, 4))
+    is_binary = recognition.is_binary_param(text.read_bytes(model.path, 4))
     described = snippets.Model(model.path, model.weights, inputs, [output.name for output in result.outputs], is_binary)
     return snippets.snippet(described, model.format, language)

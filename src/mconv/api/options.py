@@ -9,10 +9,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
 
-from mconv import files
 from mconv.api.formats import PathLike
 from mconv.errors import ModelError, UsageError
-from mconv.selection import Preprocessing, channel_axis, require_name
+from mconv.support import files
+from mconv.support.selection import Preprocessing, channel_axis, require_name
 
 if TYPE_CHECKING:
     from mconv.ir.graph import Value

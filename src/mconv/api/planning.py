@@ -13,7 +13,7 @@ from mconv.check_plan.roles import input_roles
 from mconv.check_plan.trials import Sizes, large_sizes, trial_sizes
 from mconv.checker import InputSpec, ModelFile, Plan, Tolerance
 from mconv.checker.samples import load_samples
-from mconv.converters.source import port
+from mconv.converters.reader import port
 from mconv.errors import ModelError
 from mconv.ir.graph import Graph, Value, coarsest
 

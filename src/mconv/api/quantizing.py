@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 
-from mconv import files
 from mconv.api import formats
 from mconv.api.formats import Progress
 from mconv.checker import ModelFile, Plan, RunFailed, inputs
@@ -22,6 +21,7 @@ from mconv.checker.sketches import distribution
 from mconv.errors import ModelError, UsageError
 from mconv.ir.graph import Graph, Node, Output
 from mconv.passes import int8, optimize
+from mconv.support import files
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 8, 16
 _AIM = 0.3  # of the check's limit, which leaves room for inputs that the calibration has not seen

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from mconv import text
 from mconv.results import Port
+from mconv.support import text
 
 LANGUAGES = ("python", "cpp")
 _C_TYPES = {"float32": "float", "float64": "double", "float16": "Ort::Float16_t", "bool": "bool"}

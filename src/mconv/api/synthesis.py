@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from mconv import detection, files, publishing
 from mconv.api import formats
 from mconv.api.formats import PathLike
 from mconv.errors import ModelError, UsageError
 from mconv.results import Conversion
-from mconv.selection import Selection, ShapeOption
+from mconv.support import files, publishing, recognition
+from mconv.support.selection import Selection, ShapeOption
 
 
 def synth(source: PathLike, target: PathLike, *, input_shapes: ShapeOption = None, seed: int = 0) -> Conversion:
@@ -21,9 +21,9 @@ def synth(source: PathLike, target: PathLike, *, input_shapes: ShapeOption = Non
         raise UsageError(f"{destination} is no name for ncnn", "end it in .param")
     if seed < 0:
         raise UsageError(f"the seed {seed} is negative", "choose one from 0 up")
-    if (found := detection.detect_format(path)) != "ncnn":
+    if (found := recognition.detect_format(path)) != "ncnn":
         raise ModelError(
-            f"{path} is {detection.FORMAT_NAMES[found]}, and weights can be made only for ncnn", "name a .param file"
+            f"{path} is {recognition.FORMAT_NAMES[found]}, and weights can be made only for ncnn", "name a .param file"
         )
     # Real weights may lie beside the source. Where there are none, their name is free.
     files.require_free(destination, [path, *filter(Path.exists, [files.weights_beside(path)])])

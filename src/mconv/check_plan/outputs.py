@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from mconv.checker import Branch, Choice, OutputSpec
-from mconv.ir.elements import is_float
+from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Graph, Node, Value
 from mconv.ir.ops.detection import DETECTING_OPS
 

@@ -12,7 +12,7 @@ import numpy as np
 from mconv.checker import InputSpec
 from mconv.ir import dims
 from mconv.ir.dims import Dim
-from mconv.ir.elements import is_float
+from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Graph, Node, Value
 from mconv.ir.ops.elementwise import COMPARISONS
 from mconv.ir.ops.indexing import table_sizes

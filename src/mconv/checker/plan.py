@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 
 from mconv.results import Port
-from mconv.selection import Preprocessing
+from mconv.support.selection import Preprocessing
 
 Array: TypeAlias = NDArray[Any]
 Case: TypeAlias = list[Array]

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from mconv.checker.plan import ModelFile
-from mconv.children import start_module
+from mconv.support.children import start_module
 
 RUNTIME_NAMES = {"ir": "OpenVINO", "ncnn": "ncnn", "onnx": "onnxruntime", "chain": "a stage's runtime"}
 # The byte with which a child answers a job.

@@ -16,12 +16,12 @@ from typing import Any
 
 import numpy as np
 
-from mconv import publishing
 from mconv.checker.compare import compare_tensors
 from mconv.checker.plan import Array, Case, InputSpec, ModelFile, OutputSpec, Plan, Round, Tolerance
 from mconv.checker.verdict import Outcome
 from mconv.errors import ModelError
 from mconv.results import Port
+from mconv.support import publishing
 
 FORMAT, VERSION = "mconv-reference", 1
 _STEADY = 0.05  # of the limit; below it the perturbed outputs could excuse no mismatch, and are left out

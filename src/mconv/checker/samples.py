@@ -12,7 +12,7 @@ import numpy as np
 from mconv.checker.plan import Array, InputSpec
 from mconv.errors import ModelError, UsageError
 from mconv.results import Port
-from mconv.selection import channel_axis, require_name
+from mconv.support.selection import channel_axis, require_name
 
 _PICTURES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}

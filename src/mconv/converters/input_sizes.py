@@ -14,7 +14,7 @@ from mconv.ir.graph import Graph, Node
 from mconv.ir.sizing import forced_sizes, growing_symbols
 
 if TYPE_CHECKING:
-    from mconv.converters.source import Source
+    from mconv.converters.reader import Source
 
 _MAX_ROUNDS = 12
 _MAX_BATCH = 2**24

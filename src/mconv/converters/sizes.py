@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any, Generic, TypeVar
 
-from mconv.converters.target import Target
+from mconv.converters.writer import Target
 from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.dims import Atom, Dim, Sym

@@ -10,16 +10,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from mconv import limits
 from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.dims import Dim, Shape, Sym
-from mconv.ir.elements import Array, numpy_type
+from mconv.ir.dtypes import Array, numpy_type
 from mconv.ir.folding import fold, sizes_of
 from mconv.ir.graph import Graph, Node, Origin, Value, static
 from mconv.ir.ops import OPS
 from mconv.ir.ops.registry import with_axis
 from mconv.ir.tensors import Held, Tensor
+from mconv.support import limits
 
 Operand: TypeAlias = "Value | Array | float | Sym"
 

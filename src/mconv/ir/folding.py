@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from mconv.ir.dims import Sym, is_static, is_whole
-from mconv.ir.elements import Array, bits, is_float, numpy_type
+from mconv.ir.dtypes import Array, bits, is_float, numpy_type
 from mconv.ir.graph import Node, Value, static_shape
 from mconv.ir.ops.registry import OPS
 from mconv.ir.tensors import SMALL, Computed, Held, Mapped, Sliced, Tensor, transposed
-from mconv.limits import LARGEST_FOLDED
+from mconv.support.limits import LARGEST_FOLDED
 
 _MOST_SIZES = 64  # longer integer tensors are data, not shapes
 _DEEPEST_FOLDED = 48  # lazy tensors call each other

@@ -6,7 +6,7 @@ import numpy as np
 
 from mconv.errors import Unsupported
 from mconv.ir.builder import Builder
-from mconv.ir.elements import Array
+from mconv.ir.dtypes import Array
 from mconv.ir.graph import Value, static
 
 LONGEST = 4096  # the matrix grows with the square of the length

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from mconv import limits
 from mconv.errors import NeedsShape, Unsupported
 from mconv.ir.description import Description
 from mconv.ir.dims import Dim, Shape, symbols_in
-from mconv.ir.elements import Array
+from mconv.ir.dtypes import Array
 from mconv.ir.tensors import SMALL, Tensor
+from mconv.support import limits
 
 
 @dataclass(frozen=True)

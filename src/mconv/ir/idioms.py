@@ -13,7 +13,7 @@ from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import dims
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim
-from mconv.ir.elements import bits, computed_as, is_float, numpy_type
+from mconv.ir.dtypes import bits, computed_as, is_float, numpy_type
 from mconv.ir.folding import sizes_of
 from mconv.ir.graph import Value
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from mconv.ir import dims
 from mconv.ir.dims import Dim
-from mconv.ir.elements import is_float, numpy_type
+from mconv.ir.dtypes import is_float, numpy_type
 from mconv.ir.graph import Graph, Node, Value
 from mconv.ir.ops import OPS
 from mconv.ir.tensors import SMALL

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 
-from mconv.ir.elements import Array, bits, byte_count, decode, encode, numpy_type
+from mconv.ir.dtypes import Array, bits, byte_count, decode, encode, numpy_type
 
 Window: TypeAlias = tuple[slice, ...]
 

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from mconv.ir.elements import Array
+from mconv.ir.dtypes import Array
 from mconv.ir.graph import Graph, Node, Value
 from mconv.ir.tensors import Held, Mapped, Tensor
 from mconv.passes.rewrite import Rewriter, sweep

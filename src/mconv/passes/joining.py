@@ -9,7 +9,7 @@ from mconv.errors import ModelError, Obstacle
 from mconv.ir import dims
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim, Shape
-from mconv.ir.elements import is_float
+from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Graph, Origin, Value, coarsest
 from mconv.ir.pipeline import End
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Graph, Origin
-from mconv.selection import Preprocessing
+from mconv.support.selection import Preprocessing
 
 
 def add_preprocessing(graph: Graph, preprocessing: Mapping[int, Preprocessing]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from mconv.ir import dims
-from mconv.ir.elements import is_float, numpy_type
+from mconv.ir.dtypes import is_float, numpy_type
 from mconv.ir.graph import Node, Value
 from mconv.ir.ops.windows import LOWEST
 from mconv.passes.rewrite import Rewriter, both_orders, rule

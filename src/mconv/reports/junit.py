@@ -9,8 +9,8 @@ from pathlib import Path
 
 from lxml import etree
 
-from mconv import publishing, text
 from mconv.results import Check
+from mconv.support import publishing, text
 
 # A check that cannot decide fails a CI job by its exit code, so it must not show as skipped.
 _ELEMENTS = {"different": "failure", "undecided": "error", "error": "error"}

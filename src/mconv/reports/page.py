@@ -15,13 +15,13 @@ from lxml import html
 from lxml.builder import E
 from PIL import Image
 
-from mconv import publishing
 from mconv.checker import Outcome
 from mconv.checker.locate import Traces
 from mconv.checker.plan import Array
 from mconv.results import VERDICT_WORDS, Check, OutputCheck
-from mconv.selection import channel_axis
-from mconv.text import printable
+from mconv.support import publishing
+from mconv.support.selection import channel_axis
+from mconv.support.text import printable
 
 _WIDTH, _HEIGHT, _LEFT, _MARGIN = 900, 280, 56, 24
 _LEAST_ERROR_SHOWN = 1e-8

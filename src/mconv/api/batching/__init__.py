@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from mconv import files
 from mconv.api import formats
 from mconv.api.batching import state
 from mconv.api.batching.discovery import find_models, options_by_model
@@ -17,6 +16,7 @@ from mconv.api.conversion import require_options, target_format_of
 from mconv.api.formats import PathLike, Progress
 from mconv.errors import UsageError
 from mconv.results import Batch, BatchItem
+from mconv.support import files
 
 _GRAVEST_FIRST = ("different", "error", "undecided", "ok")
 

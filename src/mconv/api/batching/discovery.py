@@ -11,10 +11,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from mconv import files, text
 from mconv.api.options import sample_sources
 from mconv.errors import ModelError
-from mconv.validation import require_valid
+from mconv.support import files, text
+from mconv.support.validation import require_valid
 
 OPTIONS_VERSION = 1
 _MODEL_NAME = re.compile(r"(?!\.).*(?<!\.failed)\.((xml|param)(\.txt)?|param\.bin|onnx)", re.IGNORECASE)

@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 
 from mconv.api.batching.job import Job
-from mconv.children import start_module
 from mconv.errors import ModelError
 from mconv.results import BatchItem
+from mconv.support.children import start_module
 
 _CONNECT_TIMEOUT_S = 15
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mconv import files
 from mconv.results import BatchItem
+from mconv.support import files
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from mconv import files, publishing
 from mconv.api.batching.job import Job
 from mconv.api.options import sample_sources
 from mconv.results import BatchItem, Port
+from mconv.support import files, publishing
 
 FOLDER, VERSION = ".mconv-state", 1
 

@@ -9,22 +9,22 @@ import sys
 import time
 from contextlib import redirect_stdout
 
-from mconv import detection
 from mconv.api import formats
 from mconv.api.batching import state
 from mconv.api.batching.job import Job
 from mconv.api.conversion import convert
-from mconv.children import end_with_parent
 from mconv.errors import NotEquivalentError, as_mconv_error
 from mconv.results import BatchItem
-from mconv.selection import Selection
+from mconv.support import recognition
+from mconv.support.children import end_with_parent
+from mconv.support.selection import Selection
 
 
 def _convert(job: Job) -> BatchItem:
     began, sources = time.monotonic(), state.named_inputs(job)
     for plugin in job.plugins:
         formats.load_plugin(plugin)
-    if detection.detect_format(job.source) == "onnx":
+    if recognition.detect_format(job.source) == "onnx":
         sources += formats.open_source(job.source, "onnx", Selection()).files()
     read = state.signatures(dict.fromkeys(sources), job)
     try:

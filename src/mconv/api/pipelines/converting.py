@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mconv import files, publishing, text
 from mconv.api import formats
 from mconv.api.batching import run_jobs
 from mconv.api.batching.job import Job
@@ -17,10 +16,11 @@ from mconv.api.formats import PathLike, Progress
 from mconv.api.pipelines.resolution import ASSET_FOLDER, Bindings, Resolved
 from mconv.converters.pipeline import is_json, write_pipeline
 from mconv.converters.pipeline.descriptor import model_stem
-from mconv.converters.target import Names
+from mconv.converters.writer import Names
 from mconv.errors import UsageError
 from mconv.ir.pipeline import End, Stage
 from mconv.results import Batch, BatchItem
+from mconv.support import files, publishing, text
 
 
 def convert_pipeline(

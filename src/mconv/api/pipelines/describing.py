@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from pathlib import Path
 
-from mconv import files
 from mconv.api.formats import PathLike
 from mconv.api.pipelines.resolution import Bindings, Resolved
 from mconv.converters.pipeline import write_pipeline
 from mconv.errors import UsageError
 from mconv.results import GroupSummary, PipelineInspection, StageSummary
+from mconv.support import files
 
 
 def inspect_pipeline(source: PathLike, *, models: PathLike | None = None, bind: Bindings = ()) -> PipelineInspection:

@@ -9,7 +9,7 @@ from typing import Unpack
 
 import numpy as np
 
-from mconv import checker, detection, files
+from mconv import checker
 from mconv.api import formats, options
 from mconv.api.conversion import deliver, require_options
 from mconv.api.formats import PathLike, Progress
@@ -17,19 +17,20 @@ from mconv.api.options import CheckOptions
 from mconv.api.pipelines.resolution import Bindings, Resolved
 from mconv.api.planning import make_plan
 from mconv.converters.pipeline.descriptor import model_stem
-from mconv.converters.source import Source, own_ports, port
+from mconv.converters.reader import Source, own_ports, port
 from mconv.errors import ModelError, Unsupported, UsageError
 from mconv.ir import dims
 from mconv.ir.builder import Builder
 from mconv.ir.description import Description
-from mconv.ir.elements import Array
+from mconv.ir.dtypes import Array
 from mconv.ir.graph import Graph, Output, Value
 from mconv.ir.pipeline import End, Feed, Stage
 from mconv.passes import joining, optimize
 from mconv.passes.precision import set_precision
 from mconv.passes.preprocessing import add_preprocessing
 from mconv.results import Conversion
-from mconv.selection import Selection, ShapeOption, StatedShape, parse_shapes, require_name
+from mconv.support import files, recognition
+from mconv.support.selection import Selection, ShapeOption, StatedShape, parse_shapes, require_name
 
 
 def fuse_pipeline(
@@ -68,7 +69,7 @@ def fuse_pipeline(
     optimize(graph)
     set_precision(graph, precision)
     plan = make_plan(graph, chain, "fp32" if precision == "keep" else precision, checking) if check else None
-    refusal = f"the fused model cannot be written as {detection.FORMAT_NAMES[target_format]}"
+    refusal = f"the fused model cannot be written as {recognition.FORMAT_NAMES[target_format]}"
     return deliver(graph, destination, opset, plan, checking, progress, refusal, lambda: len(graph.nodes))
 
 
@@ -158,7 +159,7 @@ class _Fusion:
 
     def _open(self, stage: Stage) -> Source:
         assert stage.path
-        source_format, interface = detection.detect_format(stage.path), self.resolved.interface(stage.path)
+        source_format, interface = recognition.detect_format(stage.path), self.resolved.interface(stage.path)
         shapes: dict[str, StatedShape] = {}
         for end, origin in self.wires.items() if source_format == "ncnn" else ():  # it may not know even the rank
             if end.stage == stage.name and origin in self.outputs and interface and end.tensor in interface.inputs:

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import TypeAlias
 
-from mconv import detection, files
 from mconv.api import formats
 from mconv.api.formats import PathLike
 from mconv.converters.pipeline import read_pipeline
 from mconv.converters.pipeline.descriptor import model_stem
 from mconv.errors import ModelError, Obstacle, UsageError
 from mconv.ir.pipeline import Stage
-from mconv.selection import Selection, require_name
+from mconv.support import files, recognition
+from mconv.support.selection import Selection, require_name
 
 # Files by the name of a model, or strings such as "encoder=models/vae.onnx".
 Bindings: TypeAlias = Mapping[str, PathLike] | Sequence[str]
@@ -71,7 +71,7 @@ class Resolved:
     def interface(self, path: Path | None) -> Interface | None:
         if path and path not in self._interfaces:
             try:
-                model = formats.open_source(path, detection.detect_format(path), Selection(), weightless=True)
+                model = formats.open_source(path, recognition.detect_format(path), Selection(), weightless=True)
                 inputs, outputs = ([port.name for port in side] for side in model.stated_ports())
                 tensors = {*inputs, *outputs, *(port.name for ports in model.layer_outputs() for port in ports)}
                 self._interfaces[path] = Interface(inputs, outputs, tensors)

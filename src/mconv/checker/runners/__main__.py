@@ -9,7 +9,7 @@ from pathlib import Path
 
 from mconv.checker.process import DONE, MISSING_RUNTIME, REFUSED
 from mconv.checker.runners import Runner, open_runner
-from mconv.children import end_with_parent
+from mconv.support.children import end_with_parent
 
 
 class _Jobs:

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 import ncnn
-from mconv import detection, mending, text
 from mconv.checker.plan import Case, ModelFile
 from mconv.checker.runners import InnerTensor, Refused, Runner
 from mconv.checker.runners.ncnn_custom import register_custom_layers
 from mconv.results import Port
+from mconv.support import recognition, repair, text
 
 _LOSSY_OPTIONS = (
     "use_vulkan_compute", "use_fp16_packed", "use_fp16_storage", "use_fp16_arithmetic", "use_bf16_storage",
@@ -29,9 +29,9 @@ class NcnnRunner(Runner):
             if hasattr(self.net.opt, option):
                 setattr(self.net.opt, option, False)
         data, graph, weights = model.path.read_bytes(), scratch / "model.param", model.weights
-        self.is_binary = detection.is_binary_param(data)
+        self.is_binary = recognition.is_binary_param(data)
         if model.may_repair and not self.is_binary:
-            data = text.encode(mending.mend_param(model.path, data).text)
+            data = text.encode(repair.mend_param(model.path, data).text)
         graph.write_bytes(data)
         register_custom_layers(self.net, b"" if self.is_binary else data)
         if not weights.exists():

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mconv.converters.ncnn.param import KNOWN_TYPES, Layer, with_defaults
-from mconv.converters.target import Names
+from mconv.converters.writer import Names
 from mconv.ir.dims import Shape
 from mconv.ir.tensors import Tensor
 

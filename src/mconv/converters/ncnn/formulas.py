@@ -12,13 +12,13 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
-from mconv import limits
 from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import dims
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim, Shape, Sym
 from mconv.ir.graph import Value
 from mconv.ir.ranges import Ranges
+from mconv.support import limits
 
 AXIS_LETTERS = {1: "w", 2: "hw", 3: "chw", 4: "cdhw"}
 _LONGEST_FORMULA, _MOST_BLOBS = 255, 10

@@ -9,7 +9,7 @@ from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.writer import Writer, writes
 from mconv.errors import Unsupported
 from mconv.ir.builder import Builder
-from mconv.ir.elements import is_float
+from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Node, Value
 from mconv.ir.ops.native import Kept
 

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from mconv import detection, limits, mending, text
 from mconv.errors import ModelError
 from mconv.ir.graph import Origin
 from mconv.ir.tensors import Tensor
 from mconv.schemas.ncnn_layers import FLOAT_MAX, LAYER_TYPES, NAMES_BY_NUMBER, LayerType, Param
+from mconv.support import limits, recognition, repair, text
 
 _ARRAY_IDS, _STRING_IDS, _END_OF_PARAMS = -23300, -23400, -233
 _CUSTOM_BIT = 256
@@ -80,7 +80,7 @@ class Net:
 
 def read_net(path: Path) -> Net:
     data = text.read_whole(path)
-    net = _parse_binary(path, data) if detection.is_binary_param(data) else _parse_text(path, data)
+    net = _parse_binary(path, data) if recognition.is_binary_param(data) else _parse_text(path, data)
     limits.require(len(net.layers + net.uncounted), limits.MOST_LAYERS, f"{path} has", "layers")
     if not net.layers:
         raise ModelError(f"{path} has no layers", "check that the file is whole")
@@ -158,8 +158,8 @@ def _typed(param: Param, value: Any) -> Any:
 
 
 def _parse_text(path: Path, data: bytes) -> Net:
-    mended = mending.mend_param(path, data)
-    has_magic = mended.text.startswith(str(mending.NCNN_MAGIC))
+    mended = repair.mend_param(path, data)
+    has_magic = mended.text.startswith(str(repair.NCNN_MAGIC))
     header, *rows = mended.rows
     layers = [_parse_row(path, row, has_magic) for row in rows]
     count, blob_count = map(int, header.tokens)
@@ -174,7 +174,7 @@ def _parse_text(path: Path, data: bytes) -> Net:
     return net
 
 
-def _parse_row(path: Path, row: mending.Row, has_magic: bool) -> Layer:
+def _parse_row(path: Path, row: repair.Row, has_magic: bool) -> Layer:
     try:
         kind, name, inputs, outputs, *rest = row.tokens
         middle, end = int(inputs), int(inputs) + int(outputs)
@@ -258,7 +258,7 @@ def _take(words: Iterator[int], count: int) -> list[int]:
 
 def format_net(layers: Sequence[Layer], as_written: bool = False) -> bytes:
     """In the form that old and new releases of ncnn read alike. `as_written` keeps params that we do not use."""
-    lines = [str(mending.NCNN_MAGIC), f"{len(layers)} {sum(len(layer.outputs) for layer in layers)}"]
+    lines = [str(repair.NCNN_MAGIC), f"{len(layers)} {sum(len(layer.outputs) for layer in layers)}"]
     for layer in layers:
         settings = _written_settings(layer) if as_written else _needed_settings(layer)
         counts = f"{len(layer.inputs)} {len(layer.outputs)}"

@@ -12,8 +12,8 @@ from mconv.converters.ncnn.native import keep_as_is
 from mconv.converters.ncnn.param import KNOWN_TYPES, Layer, Net, read_net
 from mconv.converters.ncnn.ranks import infer_ranks
 from mconv.converters.obstacles import Obstacles
-from mconv.converters.source import Source, input_shape, port, require_inputs
-from mconv.converters.target import registrar
+from mconv.converters.reader import Source, input_shape, port, require_inputs
+from mconv.converters.writer import registrar
 from mconv.errors import ModelError, Unsupported, UsageError
 from mconv.ir import dims
 from mconv.ir.builder import Builder
@@ -22,7 +22,7 @@ from mconv.ir.graph import Graph, Origin, Output, Value
 from mconv.ir.sizing import SizeFinder, pinned_symbols
 from mconv.results import Port
 from mconv.schemas.ncnn_weights import blob_shape
-from mconv.selection import Selection, StatedShape, require_name
+from mconv.support.selection import Selection, StatedShape, require_name
 
 # A handler is called with the builder, the layer and the values of its inputs.
 READERS: dict[str, Callable[..., Value | Sequence[Value]]] = {}

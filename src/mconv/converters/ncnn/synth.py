@@ -19,11 +19,11 @@ from mconv.converters.ncnn.formulas import AXIS_LETTERS
 from mconv.converters.ncnn.param import KNOWN_TYPES, Layer, Net, format_net, read_net
 from mconv.converters.obstacles import Obstacles
 from mconv.errors import UsageError
-from mconv.files import companion
-from mconv.ir.elements import Array
+from mconv.ir.dtypes import Array
 from mconv.ir.tensors import Computed, Held, Tensor
 from mconv.schemas.ncnn_weights import Weight
-from mconv.selection import Selection
+from mconv.support.files import companion
+from mconv.support.selection import Selection
 
 _SAMPLES = 2048
 _INPUT_SIZE = 0.3  # of pixels between 0 and 1; a larger input does less harm than a smaller one

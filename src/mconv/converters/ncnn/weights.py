@@ -15,11 +15,11 @@ from typing import BinaryIO
 import numpy as np
 
 from mconv.converters.ncnn.param import KNOWN_TYPES, Layer, Net
-from mconv.detection import mistaken
 from mconv.errors import ModelError
-from mconv.ir.elements import byte_count
+from mconv.ir.dtypes import byte_count
 from mconv.ir.tensors import Computed, Mapped, Stored, Tensor
 from mconv.schemas.ncnn_weights import Weight
+from mconv.support.recognition import mistaken
 
 _TAGS = {"float32": 0, "float16": 0x01306B47, "bfloat16": 0x01348B83, "int8": 0x000D4B38}
 _TYPES_BY_TAG = {tag: dtype for dtype, tag in _TAGS.items()} | {0x0002C056: "float32"}

@@ -20,16 +20,16 @@ from mconv.converters.ncnn.assembly import Blob, Draft, assemble
 from mconv.converters.ncnn.formulas import AXIS_LETTERS, Formula, named_sizes
 from mconv.converters.ncnn.param import Layer, format_net
 from mconv.converters.ncnn.weights import write_weights
-from mconv.converters.source import port
-from mconv.converters.target import Rewritten, Target, registrar
+from mconv.converters.reader import port
+from mconv.converters.writer import Rewritten, Target, registrar
 from mconv.errors import Unsupported
-from mconv.files import companion
 from mconv.ir import dims
 from mconv.ir.batch_axis import mixing_node
 from mconv.ir.dims import Dim, Shape, Sym
 from mconv.ir.graph import Graph, Node, Value, static, static_shape
 from mconv.ir.ops.indexing import table_sizes
 from mconv.ir.tensors import Computed, Tensor
+from mconv.support.files import companion
 
 _MOST_SAMPLES = 64
 _HELPER_NAMES = {"MemoryData": "/constant", "Reshape": "/reshape"}  # they leave the plain name to the layer itself

@@ -11,13 +11,13 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
 
-from mconv import files, limits
 from mconv.converters.onnx.payloads import ELEMENT_TYPES, field_header
-from mconv.detection import mistaken
 from mconv.errors import ModelError, Unsupported
-from mconv.ir.elements import byte_count, decode
+from mconv.ir.dtypes import byte_count, decode
 from mconv.ir.tensors import Held, Stored, Tensor
-from mconv.onnx_wire import TENSOR_PATHS, fields
+from mconv.support import files, limits
+from mconv.support.onnx_wire import TENSOR_PATHS, fields
+from mconv.support.recognition import mistaken
 
 DTYPES: dict[int, str] = {number: name for name, number in ELEMENT_TYPES.items()}
 _SMALL_MESSAGE = 4096  # bytes; up to here a message is simply parsed

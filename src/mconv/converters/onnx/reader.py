@@ -11,18 +11,18 @@ from onnx import TensorProto, ValueInfoProto, defs
 
 from mconv.converters.obstacles import Obstacles
 from mconv.converters.onnx.defaults import has_shape_of, inputs_with_defaults, lists_weights_as_inputs
+from mconv.converters.onnx.importer import Op, Reader, opsets_of, used_names
 from mconv.converters.onnx.loading import DTYPES, data_files, dtype_of, load_model, tensor_of, tensors_in
-from mconv.converters.onnx.lowering import Op, Reader, opsets_of, used_names
 from mconv.converters.onnx.metadata import read_description
-from mconv.converters.source import Source, axis_names, input_shape, port
+from mconv.converters.reader import Source, axis_names, input_shape, port
 from mconv.errors import ModelError, NeedsShape, Unsupported, UsageError
 from mconv.ir import dims
 from mconv.ir.description import listed
 from mconv.ir.dims import Dim
-from mconv.ir.elements import bits, computed_as
+from mconv.ir.dtypes import bits, computed_as
 from mconv.ir.graph import Graph, Origin, Output, Value, coarsest
 from mconv.results import Port
-from mconv.selection import Selection, StatedShape, require_name
+from mconv.support.selection import Selection, StatedShape, require_name
 
 OLDEST_OPSET = 7
 _MAX_DEFAULTS_TRIED = 8  # each costs a pass over the model

@@ -11,14 +11,14 @@ import numpy as np
 from onnx import helper
 
 from mconv.converters.onnx import payloads
-from mconv.converters.onnx.draft import DraftGraph, DraftNode
 from mconv.converters.onnx.metadata import write_description
+from mconv.converters.onnx.pending import DraftGraph, DraftNode
+from mconv.converters.reader import port
 from mconv.converters.sizes import SIZE_HANDLERS, SizeComputingTarget
-from mconv.converters.source import port
-from mconv.converters.target import Names, Rewritten, registrar
+from mconv.converters.writer import Names, Rewritten, registrar
 from mconv.errors import Unsupported
 from mconv.ir.description import PORTS_KEY
-from mconv.ir.elements import bits
+from mconv.ir.dtypes import bits
 from mconv.ir.graph import Graph, Node, Value
 from mconv.ir.tensors import Held, Tensor
 

@@ -10,7 +10,7 @@ import numpy as np
 from mconv.converters.openvino.xml import Layer
 from mconv.errors import Unsupported
 from mconv.ir.builder import Builder
-from mconv.ir.elements import Array, bits, computed_as
+from mconv.ir.dtypes import Array, bits, computed_as
 from mconv.ir.graph import Value
 from mconv.ir.tensors import Computed, Stored
 

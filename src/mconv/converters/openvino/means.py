@@ -13,7 +13,7 @@ from mconv.converters.openvino import elements
 from mconv.converters.openvino.xml import Body, Layer
 from mconv.errors import Unsupported
 from mconv.ir.builder import Builder
-from mconv.ir.elements import computed_as, is_float
+from mconv.ir.dtypes import computed_as, is_float
 from mconv.ir.graph import Origin, Value
 from mconv.ir.tensors import Stored
 

@@ -14,8 +14,8 @@ from urllib.parse import unquote
 
 from lxml import etree
 
-from mconv import limits
 from mconv.converters.openvino.xml import Element
+from mconv.support import limits
 
 # How the source file was made, which would be untrue of any other.
 _STAMPS = ("Runtime_version", "OpenVINO Runtime", "MO_version", "conversion_parameters", "legacy_frontend", "version")

@@ -11,21 +11,21 @@ from pathlib import Path
 
 from mconv.converters.obstacles import Obstacles
 from mconv.converters.openvino import elements
-from mconv.converters.openvino.lowering import Reader, entry_of
+from mconv.converters.openvino.importer import Reader, entry_of
 from mconv.converters.openvino.means import Means
 from mconv.converters.openvino.metadata import read_layout, read_metadata
 from mconv.converters.openvino.xml import Layer, OutPort, read_document, split_names
-from mconv.converters.source import Source, axis_names
-from mconv.converters.source import port as port_of
-from mconv.detection import mistaken
+from mconv.converters.reader import Source, axis_names
+from mconv.converters.reader import port as port_of
 from mconv.errors import ModelError, NeedsShape, Obstacle, Unsupported
 from mconv.ir import dims
 from mconv.ir.description import Description, PortInfo, bounded_symbol
 from mconv.ir.dims import Dim
-from mconv.ir.elements import computed_as
+from mconv.ir.dtypes import computed_as
 from mconv.ir.graph import Graph, Origin, Output, Value
 from mconv.results import Port
-from mconv.selection import Selection, StatedShape, require_name
+from mconv.support.recognition import mistaken
+from mconv.support.selection import Selection, StatedShape, require_name
 
 # When OpenVINO loads a v10 file, it changes the types of these outputs.
 _V10_OUTPUTS = {"uint8": "float32", "bool": "float32", "int64": "int32"}

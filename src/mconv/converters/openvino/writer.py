@@ -11,15 +11,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mconv.converters.openvino.serializing import TYPE_NAMES, DraftBody, DraftLayer, DraftPort, Serializer, shape_text
+from mconv.converters.reader import port
 from mconv.converters.sizes import SIZE_HANDLERS, SizeComputingTarget
-from mconv.converters.source import port
-from mconv.converters.target import Names, Rewritten, registrar
-from mconv.files import companion
+from mconv.converters.writer import Names, Rewritten, registrar
 from mconv.ir import dims
 from mconv.ir.description import PortInfo
 from mconv.ir.graph import Graph, Node, Value
 from mconv.ir.ops.registry import Type
 from mconv.ir.tensors import Held, Tensor
+from mconv.support.files import companion
 
 _TINY = 16  # elements; a Convert layer would take more room than 16-bit storage saves
 # The first opset that has the form of an op which mconv writes, where it is not opset1.

@@ -12,9 +12,9 @@ from typing import Any, TypeAlias
 
 from lxml import etree
 
-from mconv import limits, mending, text
 from mconv.errors import ModelError, Unsupported
 from mconv.ir.graph import Origin
+from mconv.support import limits, repair, text
 
 Element: TypeAlias = etree._Element
 VERSIONS = ("10", "11")
@@ -184,7 +184,7 @@ def _parser(recover: bool) -> etree.XMLParser:
 
 
 def read_document(path: Path) -> Document:
-    mended = mending.mend_xml(path, text.read_whole(path))
+    mended = repair.mend_xml(path, text.read_whole(path))
     data, damage = mended.text.encode(errors="replace"), None
     limits.require(
         sum(data.count(b"<layer" + gap) for gap in (b" ", b"\t", b"\n", b"/", b">")),

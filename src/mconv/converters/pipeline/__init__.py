@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from mconv import publishing, text
 from mconv.converters.pipeline import descriptor, json_form
 from mconv.ir.pipeline import Pipeline
+from mconv.support import publishing, text
 
 _SNIFFED_BYTES = 1 << 16
 

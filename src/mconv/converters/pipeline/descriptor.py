@@ -8,10 +8,10 @@ from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import TypeAlias
 
-from mconv import files, limits
-from mconv.converters.target import Names
+from mconv.converters.writer import Names
 from mconv.errors import ModelError
 from mconv.ir.pipeline import Pipeline, Stage
+from mconv.support import files, limits
 
 # The tensors of the model that a token names, as far as it is at hand.
 TensorLookup: TypeAlias = Callable[[str], Collection[str]]

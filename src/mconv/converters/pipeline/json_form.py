@@ -8,11 +8,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from mconv import limits
 from mconv.converters.pipeline.descriptor import require_safe_entries
 from mconv.errors import ModelError
 from mconv.ir.pipeline import End, Feed, Pipeline, Stage
-from mconv.validation import require_valid
+from mconv.support import limits
+from mconv.support.validation import require_valid
 
 FORMAT, VERSION = "mconv-pipeline", 1
 OPENING = re.compile(r'^[ \t]*\{\s*"', re.MULTILINE)

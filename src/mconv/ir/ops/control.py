@@ -11,7 +11,7 @@ from mconv.ir.dims import Dim, Shape
 from mconv.ir.graph import Graph, Node, Output, Value, coarsest
 from mconv.ir.ops.recurrent import MOST_UNROLLED_STEPS
 from mconv.ir.ops.registry import Type, defines, expands
-from mconv.limits import MOST_LAYERS
+from mconv.support.limits import MOST_LAYERS
 
 if TYPE_CHECKING:
     from mconv.ir.builder import Builder

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mconv import limits
 from mconv.ir import dims
 from mconv.ir.dims import Dim
 from mconv.ir.graph import Node, Value, static
 from mconv.ir.ops.registry import Type, defines, expands
+from mconv.support import limits
 
 if TYPE_CHECKING:
     from mconv.ir.builder import Builder, Operand

@@ -11,7 +11,7 @@ import numpy as np
 
 from mconv.errors import Unsupported
 from mconv.ir import dims
-from mconv.ir.elements import Array, is_float
+from mconv.ir.dtypes import Array, is_float
 from mconv.ir.graph import Node, Value
 from mconv.ir.ops.registry import OPS, Op, Type, defines, expands, like_input
 

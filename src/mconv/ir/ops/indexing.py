@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mconv import limits
 from mconv.errors import Unsupported
 from mconv.ir import dims
-from mconv.ir.elements import Array
+from mconv.ir.dtypes import Array
 from mconv.ir.graph import Graph, Node, Value, static
 from mconv.ir.ops.registry import Type, defines, expands, like_input, with_axis
+from mconv.support import limits
 
 if TYPE_CHECKING:
     from mconv.ir.builder import Builder

@@ -10,7 +10,7 @@ import numpy as np
 from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.dims import Dim
-from mconv.ir.elements import Array
+from mconv.ir.dtypes import Array
 from mconv.ir.graph import Node, Value, static
 from mconv.ir.ops.registry import Type, defines, expands, with_axis
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from mconv import limits
 from mconv.ir.graph import Node, Value
 from mconv.ir.ops.registry import Type, defines, expands, like_input
+from mconv.support import limits
 
 if TYPE_CHECKING:
     from mconv.ir.builder import Builder

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mconv.ir.elements import Array
+from mconv.ir.dtypes import Array
 from mconv.ir.graph import Node, Value
 from mconv.ir.ops.registry import OPS, Op, Type, defines, expands, like_input, with_axis
 

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from mconv import limits
 from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.dims import Dim, Shape
 from mconv.ir.graph import Node, Value, static
 from mconv.ir.ops.registry import Type, defines, expands, with_axis
+from mconv.support import limits
 
 if TYPE_CHECKING:
     from mconv.ir.builder import Builder

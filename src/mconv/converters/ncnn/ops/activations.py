@@ -10,11 +10,11 @@ from mconv.converters.ncnn.ops.common import axis_of, choose, weight
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
 from mconv.converters.ncnn.writer import Writer, constants, writes
-from mconv.converters.target import Rewritten
+from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.builder import Builder
-from mconv.ir.elements import is_float
+from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Node, Value
 from mconv.ir.idioms import shrink
 from mconv.schemas.ncnn_layers import FLOAT_MAX

@@ -13,11 +13,11 @@ from mconv.converters.ncnn.ops.common import choose, optional_weight, weight
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
 from mconv.converters.ncnn.writer import Writer, writes
-from mconv.converters.target import Rewritten
+from mconv.converters.writer import Rewritten
 from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import dims
 from mconv.ir.builder import Builder
-from mconv.ir.elements import bits, is_float
+from mconv.ir.dtypes import bits, is_float
 from mconv.ir.graph import Node, Value
 from mconv.ir.ops.normalization import affine
 from mconv.schemas.ncnn_layers import FLOAT_MAX, UNSET

@@ -10,7 +10,7 @@ from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
 from mconv.errors import Unsupported
 from mconv.ir.builder import Builder
-from mconv.ir.elements import Array
+from mconv.ir.dtypes import Array
 from mconv.ir.graph import Node, Value
 from mconv.ir.ops.elementwise import round_half_away
 from mconv.ir.ops.normalization import affine

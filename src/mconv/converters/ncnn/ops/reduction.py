@@ -7,11 +7,11 @@ from mconv.converters.ncnn.ops.common import axis_of, choose
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
 from mconv.converters.ncnn.writer import Writer, writes
-from mconv.converters.target import Rewritten
+from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.builder import Builder
-from mconv.ir.elements import is_float
+from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Node, Value
 
 # In the order of their numbers. LogSumExp overflows in ncnn, so it is read but not written.

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from mconv import limits
 from mconv.converters.ncnn.ops.common import choose, require_rank
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
 from mconv.ir.builder import Builder
-from mconv.ir.elements import Array
+from mconv.ir.dtypes import Array
 from mconv.ir.graph import Value, static
+from mconv.support import limits
 
 
 def _window(layer: Layer) -> tuple[Array, float]:

@@ -8,7 +8,7 @@ from itertools import chain, repeat
 
 from onnx import GraphProto
 
-from mconv.converters.onnx.lowering import Op, Reader, Sequenced, captured_names, reads
+from mconv.converters.onnx.importer import Op, Reader, Sequenced, captured_names, reads
 from mconv.converters.onnx.writer import Writer, writes
 from mconv.errors import Unsupported
 from mconv.ir import dims

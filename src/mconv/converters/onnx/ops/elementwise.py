@@ -7,13 +7,13 @@ from functools import reduce
 
 import numpy as np
 
+from mconv.converters.onnx.importer import Op, Reader, reads
 from mconv.converters.onnx.loading import dtype_of
-from mconv.converters.onnx.lowering import Op, Reader, reads
 from mconv.converters.onnx.payloads import ELEMENT_TYPES
 from mconv.converters.onnx.writer import Writer, writes
-from mconv.converters.target import Rewritten
+from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
-from mconv.ir.elements import bits, is_float
+from mconv.ir.dtypes import bits, is_float
 from mconv.ir.graph import Node, Value, coarsest
 from mconv.ir.idioms import integer_unary, shrink, widened, wrapping_cast
 from mconv.ir.ops.elementwise import BINARY, COMPARISONS, UNARY, is_standard_hard_swish

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import numpy as np
 
-from mconv import limits
-from mconv.converters.onnx.lowering import Op, Reader, listed, reads
+from mconv.converters.onnx.importer import Op, Reader, listed, reads
 from mconv.converters.onnx.writer import Writer, writes
-from mconv.converters.target import Rewritten
+from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import dims, fourier, idioms
-from mconv.ir.elements import is_float
+from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Node, Value, static, static_shape
 from mconv.ir.idioms import unless_whole
 from mconv.ir.ops.linear import matmul
 from mconv.ir.ops.normalization import affine
 from mconv.ir.ops.recurrent import USUAL_ACTIVATIONS, recurrent
+from mconv.support import limits
 
 
 @writes("Softmax", "LogSoftmax", "MatMul")

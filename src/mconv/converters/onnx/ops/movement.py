@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from mconv.converters.onnx.importer import Op, Reader, listed, reads
 from mconv.converters.onnx.loading import dtype_of
-from mconv.converters.onnx.lowering import Op, Reader, listed, reads
 from mconv.converters.onnx.writer import Writer, writes
-from mconv.converters.target import Rewritten
+from mconv.converters.writer import Rewritten
 from mconv.ir import dims, idioms
-from mconv.ir.elements import computed_as
+from mconv.ir.dtypes import computed_as
 from mconv.ir.graph import Node, Value
 from mconv.ir.ops.indexing import compress, from_the_start, gather_or_zero, one_hot
 from mconv.ir.ops.movement import python_slice

@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 from onnx import TensorProto, helper
 
+from mconv.converters.onnx.importer import READERS, Op, Reader, reads
 from mconv.converters.onnx.loading import dtype_of
-from mconv.converters.onnx.lowering import READERS, Op, Reader, reads
 from mconv.converters.onnx.ops.windows import read_conv
 from mconv.converters.onnx.writer import Writer, writes
-from mconv.converters.target import Rewritten
+from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.graph import Node, Value

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from mconv.converters.onnx.lowering import Op, Reader, reads
+from mconv.converters.onnx.importer import Op, Reader, reads
 from mconv.converters.onnx.writer import Writer, writes
-from mconv.converters.target import Rewritten
+from mconv.converters.writer import Rewritten
 from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import dims
 from mconv.ir.dims import Dim

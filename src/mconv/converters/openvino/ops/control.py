@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from mconv.converters.openvino import elements
-from mconv.converters.openvino.lowering import Reader, reads
+from mconv.converters.openvino.importer import Reader, reads
 from mconv.converters.openvino.serializing import DraftLayer
 from mconv.converters.openvino.writer import Writer, writes
 from mconv.converters.openvino.xml import Body, Element, Layer
 from mconv.errors import Unsupported
 from mconv.ir import dims
-from mconv.ir.elements import computed_as
+from mconv.ir.dtypes import computed_as
 from mconv.ir.graph import Node, Value
 from mconv.ir.ops.control import branch, loop, trip_count
 from mconv.ir.ops.registry import with_axis

@@ -7,14 +7,14 @@ import math
 import numpy as np
 
 from mconv.converters.openvino import elements
-from mconv.converters.openvino.lowering import Reader, number, reads
+from mconv.converters.openvino.importer import Reader, number, reads
 from mconv.converters.openvino.serializing import TYPE_NAMES
 from mconv.converters.openvino.writer import Writer, writes
 from mconv.converters.openvino.xml import Layer
-from mconv.converters.target import Rewritten
+from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir.builder import Builder
-from mconv.ir.elements import bits, is_float, numpy_type
+from mconv.ir.dtypes import bits, is_float, numpy_type
 from mconv.ir.graph import Node, Value
 from mconv.ir.idioms import integer_unary, overflows, widened, wrapping_cast
 from mconv.ir.ops.elementwise import is_standard_hard_swish, round_half_away

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from mconv.converters.openvino.lowering import reads
+from mconv.converters.openvino.importer import reads
 from mconv.converters.openvino.ops.shapes import index_type
 from mconv.converters.openvino.writer import Writer, writes
 from mconv.converters.openvino.xml import Layer
-from mconv.converters.target import Rewritten
+from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.builder import Builder
-from mconv.ir.elements import is_float
+from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Node, Value
 from mconv.ir.idioms import reverse_sequences
 from mconv.ir.ops.indexing import from_the_start, gather_or_zero, one_hot

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import itertools
 
-from mconv.converters.openvino.lowering import number, reads
+from mconv.converters.openvino.importer import number, reads
 from mconv.converters.openvino.writer import Writer, writes
 from mconv.converters.openvino.xml import Layer
-from mconv.converters.target import Rewritten
+from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.builder import Builder

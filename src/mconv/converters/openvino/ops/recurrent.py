@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mconv.converters.openvino.lowering import reads
+from mconv.converters.openvino.importer import reads
 from mconv.converters.openvino.writer import Writer, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.errors import Unsupported

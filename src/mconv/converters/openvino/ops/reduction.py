@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from mconv.converters.openvino.lowering import reads
+from mconv.converters.openvino.importer import reads
 from mconv.converters.openvino.ops.elementwise import saturate
 from mconv.converters.openvino.ops.shapes import index_type
 from mconv.converters.openvino.writer import Writer, writes
 from mconv.converters.openvino.xml import Layer
-from mconv.converters.target import Rewritten
+from mconv.converters.writer import Rewritten
 from mconv.ir import dims
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Node, Value

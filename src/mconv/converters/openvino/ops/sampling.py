@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from mconv.converters.openvino.lowering import reads
+from mconv.converters.openvino.importer import reads
 from mconv.converters.openvino.ops.elementwise import saturate
 from mconv.converters.openvino.writer import Writer, writes
 from mconv.converters.openvino.xml import Layer
-from mconv.converters.target import Rewritten
+from mconv.converters.writer import Rewritten
 from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import dims
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim
-from mconv.ir.elements import is_float
+from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Node, Value
 from mconv.ir.ops.registry import with_axis
 from mconv.ir.ops.sampling import resize, resized_axes, whole_factor

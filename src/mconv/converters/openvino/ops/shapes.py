@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from mconv.converters.openvino import elements
-from mconv.converters.openvino.lowering import reads
+from mconv.converters.openvino.importer import reads
 from mconv.converters.openvino.writer import Writer, writes
 from mconv.converters.openvino.xml import Layer
-from mconv.converters.target import Rewritten
+from mconv.converters.writer import Rewritten
 from mconv.ir import dims
 from mconv.ir.builder import Builder
-from mconv.ir.elements import computed_as
+from mconv.ir.dtypes import computed_as
 from mconv.ir.graph import Node, Value
 from mconv.ir.idioms import arange, reshape_to, squeeze_ones
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mconv.converters.openvino.lowering import reads
+from mconv.converters.openvino.importer import reads
 from mconv.converters.openvino.xml import Layer
 from mconv.ir.builder import Builder
 from mconv.ir.fourier import LONGEST, short_time_transform, transform

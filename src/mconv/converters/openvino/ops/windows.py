@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from mconv.converters.openvino.lowering import reads
+from mconv.converters.openvino.importer import reads
 from mconv.converters.openvino.ops.shapes import index_type
 from mconv.converters.openvino.writer import Writer, writes
 from mconv.converters.openvino.xml import Layer
-from mconv.converters.target import Rewritten
+from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.builder import Builder

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from mconv.converters.openvino.xml import Body, Layer, OutPort
-from mconv.converters.source import require_inputs
+from mconv.converters.reader import require_inputs
 from mconv.errors import Unsupported
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim
-from mconv.ir.elements import bits, numpy_type
+from mconv.ir.dtypes import bits, numpy_type
 from mconv.ir.graph import Graph, Value
 
 _Handler = TypeVar("_Handler", bound=Callable[..., Any])

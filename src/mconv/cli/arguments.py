@@ -103,12 +103,12 @@ def _command(
     parent: click.Group = group,
     **fixed: Any,
 ) -> None:
-    """`action`, or else `name`, is the function in `mconv.commands` that does the work."""
+    """`action`, or else `name`, is the function in `mconv.cli.actions` that does the work."""
 
     def run(**arguments: Any) -> None:
-        from mconv import commands
+        from mconv.cli import actions
 
-        sys.exit(commands.run(getattr(commands, action or name), **arguments, **fixed))
+        sys.exit(actions.run(getattr(commands, action or name), **arguments, **fixed))
 
     command: Callable[..., Any] = run
     for parameter in reversed([*parameters, *_common]):

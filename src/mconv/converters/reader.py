@@ -9,7 +9,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
 
-from mconv import limits
 from mconv.converters.input_sizes import Lowering
 from mconv.converters.obstacles import Obstacles
 from mconv.errors import Obstacle, Unsupported
@@ -17,7 +16,8 @@ from mconv.ir import dims
 from mconv.ir.dims import Dim, Shape
 from mconv.ir.graph import Graph, Origin
 from mconv.results import Port
-from mconv.selection import Selection
+from mconv.support import limits
+from mconv.support.selection import Selection
 
 _AXIS_NAMES = {1: "L", 2: "NL", 3: "NLC", 4: "NCHW", 5: "NCDHW"}
 

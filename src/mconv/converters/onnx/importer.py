@@ -15,11 +15,11 @@ from onnx.shape_inference import InferenceError
 
 from mconv.converters.onnx.loading import tensor_of
 from mconv.converters.onnx.payloads import ELEMENT_TYPES
-from mconv.converters.source import require_inputs
-from mconv.converters.target import registrar
+from mconv.converters.reader import require_inputs
+from mconv.converters.writer import registrar
 from mconv.errors import Unsupported
 from mconv.ir.builder import Builder
-from mconv.ir.elements import computed_as
+from mconv.ir.dtypes import computed_as
 from mconv.ir.graph import Graph, Value
 
 # A handler is called with the builder, the op and its inputs, of which an omitted one is None.

@@ -7,8 +7,8 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from mconv import limits
 from mconv.errors import ModelError
+from mconv.support import limits
 
 _BOMS = [
     (codecs.BOM_UTF32_LE, "utf-32"),

@@ -9,9 +9,9 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mconv import limits
 from mconv.errors import ModelError
-from mconv.text import decode, encode
+from mconv.support import limits
+from mconv.support.text import decode, encode
 
 NCNN_MAGIC = 7767517
 _PARAM_HEADER = re.compile(rf"{NCNN_MAGIC}\s+([0-9]{{1,10}})\s+[0-9]{{1,10}}(?!\S)")

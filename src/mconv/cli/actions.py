@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Any, TextIO, TypeAlias
 
 import mconv
-from mconv import detection, display, interrupts
 from mconv.api.formats import load_plugin
+from mconv.cli import interrupts, terminal
 from mconv.errors import MconvError, ModelError, NotEquivalentError, UsageError, as_mconv_error
+from mconv.support import recognition
 
 Report: TypeAlias = dict[str, Any]
 _EXIT_CODES = {"ok": 0, "different": 1, "error": 3, "undecided": 4}
@@ -55,31 +56,31 @@ def _reader_gone() -> int:
 
 def _failure(error: Exception) -> tuple[Report, int]:
     if isinstance(error, NotEquivalentError):
-        display.show_conversion(error.conversion, sys.stderr)
-        display.show_error(error)
+        terminal.show_conversion(error.conversion, sys.stderr)
+        terminal.show_error(error)
         return asdict(error.conversion), error.exit_code
     if not isinstance(error, MconvError) and os.environ.get("MCONV_DEBUG"):
         raise error
     error = as_mconv_error(error)  # Python's own exit code would be 1, which scripts take for "not equivalent"
-    display.show_error(error)
+    terminal.show_error(error)
     obstacles = [asdict(obstacle) for obstacle in error.obstacles]
     return {"status": "error", "error": error.message, "hint": error.hint, "obstacles": obstacles}, error.exit_code
 
 
 def convert(out: TextIO, /, source: str, expected: str = "", **arguments: Any) -> Report:
-    if expected and (found := detection.detect_format(Path(source))) != expected:
-        names = detection.FORMAT_NAMES
+    if expected and (found := recognition.detect_format(Path(source))) != expected:
+        names = recognition.FORMAT_NAMES
         raise UsageError(f"{source} is {names[found]}, not {names[expected]}", "`mconv convert` takes any format")
-    with display.progress() as progress:
+    with terminal.progress() as progress:
         conversion = mconv.convert(source, **arguments, progress=progress)
-    display.show_conversion(conversion, out)
+    terminal.show_conversion(conversion, out)
     return asdict(conversion)
 
 
 def check(out: TextIO, /, **arguments: Any) -> Report:
-    with display.progress() as progress:
+    with terminal.progress() as progress:
         result = mconv.check(**arguments, progress=progress)
-    display.show_check(result, out)
+    terminal.show_check(result, out)
     return {"status": "ok" if result.verdict == "equivalent" else result.verdict, **asdict(result)}
 
 
@@ -92,12 +93,12 @@ def inspect(
                 f"{source} is a pipeline, and these options are for one model", "inspect that model's file"
             )
         pipeline = mconv.inspect_pipeline(source, models=models, bind=bind)
-        display.show_pipeline(pipeline, out)
+        terminal.show_pipeline(pipeline, out)
         return {"status": "ok", **asdict(pipeline)}
     if models or bind:
         raise UsageError(f"{source} is no pipeline", "leave out --models and --bind")
     inspection = mconv.inspect(source, **arguments)
-    display.show_inspection(inspection, with_layers, out)
+    terminal.show_inspection(inspection, with_layers, out)
     return {"status": "ok", **asdict(inspection)}
 
 
@@ -105,43 +106,43 @@ def _is_pipeline(path: Path) -> bool:
     from mconv.converters.pipeline import is_pipeline
 
     try:
-        detection.detect_format(path)
+        recognition.detect_format(path)
     except ModelError:
-        return not detection.mistaken(path) and is_pipeline(path)
+        return not recognition.mistaken(path) and is_pipeline(path)
     return False
 
 
 def synth(out: TextIO, /, **arguments: Any) -> Report:
-    with display.progress() as progress:
+    with terminal.progress() as progress:
         progress("making weights")
         result = mconv.synth(**arguments)
-    display.show_conversion(result, out)
+    terminal.show_conversion(result, out)
     return asdict(result)
 
 
 def batch(out: TextIO, /, folder: str, **arguments: Any) -> Report:
-    with display.progress(lines=True) as progress:
+    with terminal.progress(lines=True) as progress:
         result = mconv.batch(out=folder, **arguments, progress=progress)
-    display.show_batch(result, out)
+    terminal.show_batch(result, out)
     return asdict(result)
 
 
 def convert_pipeline(out: TextIO, /, folder: str, **arguments: Any) -> Report:
-    with display.progress(lines=True) as progress:
+    with terminal.progress(lines=True) as progress:
         result = mconv.convert_pipeline(out=folder, **arguments, progress=progress)
-    display.show_batch(result, out)
+    terminal.show_batch(result, out)
     return asdict(result)
 
 
 def export_pipeline(out: TextIO, /, **arguments: Any) -> Report:
     pipeline = mconv.export_pipeline(**arguments)
-    display.show_notes(pipeline.notes)
-    display.say(f"wrote {arguments['target']}: {len(pipeline.stages)} stages on {len(pipeline.models)} models", out)
+    terminal.show_notes(pipeline.notes)
+    terminal.say(f"wrote {arguments['target']}: {len(pipeline.stages)} stages on {len(pipeline.models)} models", out)
     return {"status": "ok", "files": [arguments["target"]], **asdict(pipeline)}
 
 
 def fuse_pipeline(out: TextIO, /, **arguments: Any) -> Report:
-    with display.progress() as progress:
+    with terminal.progress() as progress:
         conversion = mconv.fuse_pipeline(**arguments, progress=progress)
-    display.show_conversion(conversion, out)
+    terminal.show_conversion(conversion, out)
     return asdict(conversion)

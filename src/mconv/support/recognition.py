@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from mconv import mending, text
 from mconv.errors import ModelError
+from mconv.support import repair, text
 
 FORMAT_NAMES = {"ir": "OpenVINO IR", "ncnn": "ncnn", "onnx": "ONNX"}
 
@@ -35,7 +35,7 @@ _OTHER_FILES = [
 
 
 def is_binary_param(data: bytes) -> bool:
-    return data[:4] == mending.NCNN_MAGIC.to_bytes(4, "little")
+    return data[:4] == repair.NCNN_MAGIC.to_bytes(4, "little")
 
 
 def detect_format(path: Path) -> str:
@@ -47,7 +47,7 @@ def detect_format(path: Path) -> str:
     if len(data) > 4 and data[0] == 8 and 0 < data[1] < 64 and data[2] in b"\x12\x1a\x22\x28\x32\x3a\x42":
         return "onnx"
     content = text.decode(data)
-    found = "ir" if mending.holds_net(content) else "ncnn" if mending.holds_param(content) else None
+    found = "ir" if repair.holds_net(content) else "ncnn" if repair.holds_param(content) else None
     if (
         found is None
         or data.startswith(b"PK\x03\x04")

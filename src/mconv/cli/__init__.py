@@ -3,7 +3,7 @@
 
 def main() -> None:
     try:
-        from mconv import interrupts
+        from mconv.cli import interrupts
 
         interrupts.install()
     except KeyboardInterrupt:
@@ -12,7 +12,7 @@ def main() -> None:
     import gc
     import os
 
-    from mconv.arguments import group
+    from mconv.cli.arguments import group
 
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would start threads that mconv has no work for
     gc.set_threshold(1_000_000)  # a graph only grows, so looking for garbage in it is wasted

@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PureWindowsPath
 
-from mconv import limits, onnx_wire, text
-from mconv.detection import detect_format, is_binary_param
 from mconv.errors import ModelError, UsageError
+from mconv.support import limits, onnx_wire, text
+from mconv.support.recognition import detect_format, is_binary_param
 
 SUFFIXES = {"ir": ".xml", "ncnn": ".param", "onnx": ".onnx"}
 _CLASH_MARKS = {"ir": ".ov", "ncnn": ".ncnn", "onnx": ".converted"}

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TextIO
 
-from mconv.detection import FORMAT_NAMES
 from mconv.errors import MconvError, Obstacle
 from mconv.results import VERDICT_WORDS, Batch, Check, Conversion, Inspection, OutputCheck, PipelineInspection, Port
-from mconv.text import printable
+from mconv.support.recognition import FORMAT_NAMES
+from mconv.support.text import printable
 
 _MOST_OF_A_KIND = 3
 _STATUS_WORDS = {**VERDICT_WORDS, "ok": "ok", "error": "refused"}

@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from mconv import files
 from mconv.errors import ModelError
-from mconv.locks import release, try_lock
+from mconv.support import files
+from mconv.support.locks import release, try_lock
 
 _STAGING_PREFIX, _LOCK = ".mconv-staged-", ".mconv-lock"
 _PATIENCE_S, _POLL_S = 60, 0.01

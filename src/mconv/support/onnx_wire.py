@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from mconv import limits
+from mconv.support import limits
 
 # The fields that lead from a model to its tensors, by the kind of message that holds them.
 TENSOR_PATHS = {
