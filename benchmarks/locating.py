@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 
 import mconv
-from mconv.converters.ncnn import NcnnSource
+from mconv.converters.ncnn import NcnnReader
 from mconv.support.selection import Selection
 
 FACTOR = 1.02
@@ -35,7 +35,7 @@ def damaged_onnx(path: Path, copy: Path) -> Iterator[str]:
 
 def damaged_ncnn(path: Path, copy: Path) -> Iterator[str]:
     shutil.copy(path, copy)
-    for layer in NcnnSource(path, path.with_suffix(".bin"), Selection()).net.layers:
+    for layer in NcnnReader(path, path.with_suffix(".bin"), Selection()).net.layers:
         if "onvolution" in layer.kind:
             weights, data = layer.weights["weight"], bytearray(path.with_suffix(".bin").read_bytes())
             data[weights.offset : weights.offset + weights.nbytes] = (weights.array() * FACTOR).tobytes()

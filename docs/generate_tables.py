@@ -14,7 +14,7 @@ import mconv.converters.ncnn
 import mconv.converters.onnx
 import mconv.converters.openvino  # noqa: F401 (importing a format fills its table)
 from mconv.converters.ncnn import reader as ncnn_reader
-from mconv.converters.ncnn.writer import Writer as NcnnWriter
+from mconv.converters.ncnn.writer import NcnnWriter
 from mconv.converters.onnx import lowering as onnx_lowering
 from mconv.converters.openvino.importer import NEWEST_OPSET, OPS
 from mconv.schemas.ncnn_layers import LAYER_TYPES, NOT_BUILT

@@ -24,7 +24,7 @@ from support.onnx_models import classifier, write_model
 from support.runtimes import signed
 
 pytestmark = pytest.mark.usefixtures("as_users_run_it")
-TOO_MANY = limits.MOST_LAYERS + 1
+TOO_MANY = limits.MAX_LAYERS + 1
 X = {"x": signed((2, 3))}
 # The limit on processor time only turns a hang into a failure.
 CAPPED = (

@@ -109,7 +109,7 @@ def test_every_part_of_a_lazy_tensor_is_numpys(seed, tmp_path):
     rng = np.random.default_rng(seed)
     want = signed(tuple(rng.choice([1, 3, 7, 140], 3)), seed).astype("float16")
     (tmp_path / "data").write_bytes(b"pad" + want.tobytes())
-    tensor = tensors.Stored(tmp_path / "data", 3, want.shape, "float16")
+    tensor = tensors.FileTensor(tmp_path / "data", 3, want.shape, "float16")
     for step in rng.choice(["turn", "cut", "reshape", "widen"], 4):
         if step == "turn":
             perm = tuple(rng.permutation(want.ndim).tolist())

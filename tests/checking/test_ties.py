@@ -50,14 +50,14 @@ def test_equal_scores_behind_a_choice_prove_nothing():
     assert (check.verdict, check.outputs[0].detail) == ("undecided", "open to ties")
 
 
-@pytest.mark.parametrize("arithmetic", ["fp32", "fp16", "int8"])
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
 @pytest.mark.parametrize(
     "got",
     [ROWS[1:], ROWS[:-1], ROWS[[0, *range(200)]], ROWS[[1, *range(1, 200)]]],
     ids=["best", "last", "twice", "both"],
 )
-def test_no_detection_may_be_lost_or_doubled(got, arithmetic):
-    assert compare_detections(ROWS, got, Tolerance(arithmetic)).is_too_large
+def test_no_detection_may_be_lost_or_doubled(got, precision):
+    assert compare_detections(ROWS, got, Tolerance(precision)).is_too_large
 
 
 def test_detections_are_excused_up_to_the_score_at_which_they_are_unsteady():

@@ -28,7 +28,7 @@ def test_errors_are_relative_to_the_output(scale):
     ids=["transposed", "short", "NaN", "inf"],
 )
 def test_what_never_matches(got):
-    assert all(compare_tensors(X, got, Tolerance(arithmetic)).is_too_large for arithmetic in ("fp32", "int8"))
+    assert all(compare_tensors(X, got, Tolerance(precision)).is_too_large for precision in ("fp32", "int8"))
 
 
 def test_a_mask_value_hides_no_error():

@@ -67,9 +67,9 @@ def _written(path, data):
 
 
 def _lower(path, source_format, target, weightless=False):
-    graph = formats.open_source(path, source_format, Selection(), weightless).read(target)
+    graph = formats.open_reader(path, source_format, Selection(), weightless).read(target)
     optimize(graph)
-    return formats.prepare_target(graph, target)
+    return formats.prepare_writer(graph, target)
 
 
 def _params(folder):

@@ -73,7 +73,7 @@ def _model_file(path: Path, selection: Selection) -> ModelFile:
 
         data_files(load_model(path), path)
     else:  # these would take the weights of another model in silence
-        formats.open_source(path, model.format, Selection(weights=model.weights))
+        formats.open_reader(path, model.format, Selection(weights=model.weights))
     return model
 
 
@@ -108,7 +108,7 @@ def _live_plan(
 
 def _left_out_outputs(source: ModelFile) -> list[str]:
     """A warning, where the other file ends at inner blobs of an ncnn source, and so is meant as a part of it."""
-    ports = formats.open_source(source.path, "ncnn", Selection(weights=source.weights)).stated_ports()[1]
+    ports = formats.open_reader(source.path, "ncnn", Selection(weights=source.weights)).stated_ports()[1]
     own = [port.name for port in ports]
     lost = [name for name in own if name not in source.outputs]
     if lost and set(source.outputs) <= set(own):
@@ -180,7 +180,7 @@ def _study(model: ModelFile, selection: Selection, own: Ports, other: Ports) -> 
         selection = _completed(selection, model, own[0], other)
         model = replace(model, is_cut=True)
     try:
-        graph = formats.open_source(model.path, model.format, selection).read(
+        graph = formats.open_reader(model.path, model.format, selection).read(
             "ncnn" if is_other_ncnn and model.format != "ncnn" else ""
         )
     except ModelError:
@@ -230,7 +230,7 @@ def _interface_graph(inputs: list[Port], selection: Selection, one_sample: bool)
 
 def _ncnn_ports(model: ModelFile, reference: Graph, described: Ports) -> Ports:
     """ncnn's runtime tells neither the rank nor the type of an input, and calls unused branches outputs."""
-    inputs, outputs = formats.open_source(model.path, "ncnn", Selection(weights=model.weights)).stated_ports()
+    inputs, outputs = formats.open_reader(model.path, "ncnn", Selection(weights=model.weights)).stated_ports()
     is_named = {port.name for port in described[1]} >= {output.name for output in reference.outputs}
     if is_named or len(described[1]) == len(reference.outputs):
         outputs = described[1]

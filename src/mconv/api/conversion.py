@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Unpack
 from mconv.api import formats, options
 from mconv.api.formats import PathLike, Progress
 from mconv.api.options import CheckOptions, Inputs
-from mconv.converters.reader import Source, own_ports
+from mconv.converters.reader import Reader, own_ports
 from mconv.errors import ModelError, NotEquivalentError, UsageError
 from mconv.ir.graph import Graph
 from mconv.passes import optimize
@@ -57,7 +57,7 @@ def convert(
     options.protect(checking, [path, formats.weights_of(path, selection)])
     with options.refusals_in_junit(checking, path.name):
         progress(f"reading {path.name}")
-        model = formats.open_source(path, recognition.detect_format(path), selection)
+        model = formats.open_reader(path, recognition.detect_format(path), selection)
         destination = files.default_target(model.files(), target_format) if target is None else Path(target)
         files.require_free(destination, model.files())
         options.protect(checking, [*model.files(), destination, files.companion(destination)])
@@ -69,7 +69,7 @@ def convert(
             plan = _quantize(graph, target_format, plan, calibrate, progress)
         set_precision(graph, precision)
         subject = f"{path.name} cannot be written as {recognition.FORMAT_NAMES[target_format]}"
-        return deliver(
+        return write_and_check(
             graph,
             destination,
             opset,
@@ -82,7 +82,7 @@ def convert(
 
 
 def _prepared(
-    model: Source, target_format: str, precision: str, keep_float: Sequence[str], checking: CheckOptions
+    model: Reader, target_format: str, precision: str, keep_float: Sequence[str], checking: CheckOptions
 ) -> Graph:
     graph = model.read(target_format)
     if model.format == "onnx" and precision == "keep" and any(value.dtype == "float64" for value in graph.inputs):
@@ -96,7 +96,7 @@ def _prepared(
     return graph
 
 
-def _plan(model: Source, graph: Graph, precision: str, checking: CheckOptions) -> Plan:
+def _plan(model: Reader, graph: Graph, precision: str, checking: CheckOptions) -> Plan:
     from mconv.api.planning import make_plan
     from mconv.checker import ModelFile
 
@@ -126,7 +126,7 @@ def _quantize(
     return plan
 
 
-def deliver(
+def write_and_check(
     graph: Graph,
     destination: Path,
     opset: int | None,
@@ -139,7 +139,7 @@ def deliver(
     """Writes the graph out of sight, checks it by `plan`, and then publishes it."""
     target_format = files.format_of_target(destination)
     progress(f"writing {destination.name}")
-    writer = formats.prepare_target(graph, target_format, opset)
+    writer = formats.prepare_writer(graph, target_format, opset)
     if count := len(writer.obstacles.found):
         raise writer.obstacles.error(
             f"{refusal}: {count} of {count_layers()} layers {'has' if count == 1 else 'have'} no counterpart"
@@ -164,7 +164,7 @@ def deliver(
                 kept = publishing.publish(writer.save(folder / files.failed_name(destination).name), destination.parent)
                 way = (
                     "--keep-float LAYER exempts a layer from rounding"
-                    if plan.tolerance.arithmetic != "fp32"
+                    if plan.tolerance.compute_precision != "fp32"
                     else "--report FILE.html shows more"
                 )
                 message = f"the converted model is not equivalent to {plan.source.path.name}: {check.reason}"

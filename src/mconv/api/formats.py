@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TypeAlias
 
 from mconv.converters import integers
-from mconv.converters.reader import Source
-from mconv.converters.writer import Target
+from mconv.converters.reader import Reader
+from mconv.converters.writer import Writer
 from mconv.errors import UsageError
 from mconv.ir.graph import Graph
 from mconv.support.files import weights_beside
@@ -37,31 +37,31 @@ def weights_of(path: Path, selection: Selection) -> Path:
     return selection.weights or weights_beside(path)
 
 
-def open_source(path: Path, source_format: str, selection: Selection, weightless: bool = False) -> Source:
+def open_reader(path: Path, source_format: str, selection: Selection, weightless: bool = False) -> Reader:
     if source_format == "ncnn":
-        from mconv.converters.ncnn import NcnnSource
+        from mconv.converters.ncnn import NcnnReader
 
-        return NcnnSource(path, weights_of(path, selection), selection, weightless)
+        return NcnnReader(path, weights_of(path, selection), selection, weightless)
     if source_format == "ir":
-        from mconv.converters.openvino import IrSource
+        from mconv.converters.openvino import OpenVinoReader
 
-        return IrSource(path, weights_of(path, selection), selection, weightless)
-    from mconv.converters.onnx import OnnxSource
+        return OpenVinoReader(path, weights_of(path, selection), selection, weightless)
+    from mconv.converters.onnx import OnnxReader
 
-    return OnnxSource(path, selection)
+    return OnnxReader(path, selection)
 
 
-def prepare_target(graph: Graph, target_format: str, opset: int | None = None) -> Target:
+def prepare_writer(graph: Graph, target_format: str, opset: int | None = None) -> Writer:
     if target_format == "ncnn":
-        from mconv.converters.ncnn import Writer
+        from mconv.converters.ncnn import NcnnWriter
 
         integers.warn_of_large_integers(graph, integers.NCNN)
-        return Writer(graph)
+        return NcnnWriter(graph)
     if target_format == "ir":
-        from mconv.converters.openvino import IrWriter
+        from mconv.converters.openvino import OpenVinoWriter
 
         integers.warn_of_large_integers(graph, integers.OPENVINO)
-        return IrWriter(graph)
+        return OpenVinoWriter(graph)
     from mconv.converters.onnx import prepare
 
     return prepare(graph, opset)

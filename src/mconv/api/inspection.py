@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mconv.api import formats, snippets
 from mconv.api.formats import PathLike
-from mconv.converters.reader import Source, own_ports, port
+from mconv.converters.reader import Reader, own_ports, port
 from mconv.errors import ModelError, Obstacle, UsageError
 from mconv.ir import dims
 from mconv.ir.graph import Graph
@@ -35,10 +35,10 @@ def inspect(
     source_format, weights_path = recognition.detect_format(path), formats.weights_of(path, selection)
     unfit = []
     try:
-        model = formats.open_source(path, source_format, selection, not weights_path.is_file() and weights is None)
+        model = formats.open_reader(path, source_format, selection, not weights_path.is_file() and weights is None)
     except ModelError as error:
         model, unfit = (
-            formats.open_source(path, source_format, selection, True),
+            formats.open_reader(path, source_format, selection, True),
             [Obstacle(weights_path.name, error.message)],
         )
     stored = [file for file in model.files()[source_format != "onnx" :] if file.is_file()]
@@ -52,7 +52,7 @@ def inspect(
     return replace(result, snippet=_snippet(model, result, snippet)) if snippet else result
 
 
-def _try_target(model: Source, target: str) -> tuple[Graph | None, list[Obstacle]]:
+def _try_target(model: Reader, target: str) -> tuple[Graph | None, list[Obstacle]]:
     if (screened := model.screen(target)) is not None:
         return None, screened
     try:
@@ -60,7 +60,7 @@ def _try_target(model: Source, target: str) -> tuple[Graph | None, list[Obstacle
     except ModelError as error:
         return None, list(error.obstacles) or [Obstacle(model.path.name, error.message)]
     optimize(graph)
-    return graph, formats.prepare_target(graph, target).obstacles.found
+    return graph, formats.prepare_writer(graph, target).obstacles.found
 
 
 def _with_sizes(result: Inspection, graph: Graph) -> Inspection:
@@ -74,14 +74,14 @@ def _with_sizes(result: Inspection, graph: Graph) -> Inspection:
     return result
 
 
-def _layers(model: Source) -> list[LayerSummary]:
+def _layers(model: Reader) -> list[LayerSummary]:
     return [
         LayerSummary(origin.number, origin.name, origin.kind, ports)
         for origin, ports in zip(model.origins(), model.layer_outputs())
     ]
 
 
-def _snippet(model: Source, result: Inspection, language: str) -> str:
+def _snippet(model: Reader, result: Inspection, language: str) -> str:
     inputs = []
     for given in result.inputs:
         shape = result.flops_shapes[given.name][model.format == "ncnn" :] if result.flops_shapes else given.shape

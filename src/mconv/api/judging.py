@@ -20,7 +20,7 @@ def judge(plan: Plan, workers: Workers, options: CheckOptions, progress: Progres
     check, traces = outcome.check, None
     is_asked = check.verdict == "different" or bool(options.get("report"))
     with_source = is_asked and plan.source.format in ("ir", "ncnn", "onnx")
-    if plan.target and outcome.example and (with_source or plan.tolerance.arithmetic == "fp16"):
+    if plan.target and outcome.example and (with_source or plan.tolerance.compute_precision == "fp16"):
         progress("looking at the inner tensors")
         try:
             traces = trace_both(plan, workers, outcome.example.case, with_source)

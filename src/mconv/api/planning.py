@@ -18,7 +18,7 @@ from mconv.errors import ModelError
 from mconv.ir.graph import Graph, Value, coarsest
 
 
-def make_plan(graph: Graph, source: ModelFile, arithmetic: str, checking: CheckOptions) -> Plan:
+def make_plan(graph: Graph, source: ModelFile, compute_precision: str, checking: CheckOptions) -> Plan:
     """It still lacks its target. `arithmetic` is the coarsest that the target adds to the graph's own."""
     roles, visible = input_roles(graph), len(graph.inputs) - graph.states
 
@@ -42,7 +42,9 @@ def make_plan(graph: Graph, source: ModelFile, arithmetic: str, checking: CheckO
         output_specs(graph, results, can_probe),
         spare_trials=usable(spare),
         initial_states=states,
-        tolerance=Tolerance(coarsest(graph.arithmetic, arithmetic), is_stated=arithmetic != "fp32"),
+        tolerance=Tolerance(
+            coarsest(graph.compute_precision, compute_precision), is_stated=compute_precision != "fp32"
+        ),
         branches=branches(graph, can_probe),
         preprocessing=options.preprocessing(checking, graph.inputs),
     )
@@ -70,11 +72,11 @@ def without_roles(plan: Plan) -> Plan:
 
 def with_limits(plan: Plan, checking: CheckOptions) -> Plan:
     named = checking.get("tolerance")
-    arithmetic = str(named) if named in options.ARITHMETICS else plan.tolerance.arithmetic
-    is_stated = arithmetic != "fp32" and (plan.tolerance.is_stated or named in options.ARITHMETICS)
+    compute_precision = str(named) if named in options.ARITHMETICS else plan.tolerance.compute_precision
+    is_stated = compute_precision != "fp32" and (plan.tolerance.is_stated or named in options.ARITHMETICS)
     return replace(
         plan,
-        tolerance=Tolerance(arithmetic, options.relative_error(checking), checking.get("min_cosine"), is_stated),
+        tolerance=Tolerance(compute_precision, options.relative_error(checking), checking.get("min_cosine"), is_stated),
         seed=checking.get("seed", plan.seed),
         samples=checking.get("samples") or plan.samples,
         top_k=checking.get("top_k", plan.top_k),

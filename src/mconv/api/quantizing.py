@@ -23,21 +23,21 @@ from mconv.ir.graph import Graph, Node, Output
 from mconv.passes import int8, optimize
 from mconv.support import files
 
-_HELD_OUT_SHARE, _MOST_HELD_OUT = 8, 16
+_HELD_OUT_SHARE, _MAX_HELD_OUT = 8, 16
 _AIM = 0.3  # of the check's limit, which leaves room for inputs that the calibration has not seen
 # Detections and labels have no limit to take a share of, so these stand in for one.
 _MIN_CLEAR_SCORE, _MAX_LOST_DETECTIONS, _MAX_UNEQUAL_LABELS = 0.5, 0.3, 0.05
-_MOST_GROUPS, _LARGEST_FLOAT_SHARE = 32, 1 / 3
+_MAX_GROUPS, _LARGEST_FLOAT_SHARE = 32, 1 / 3
 _SAMPLES_TO_RANK, _SAMPLES_TO_CHOOSE = 3, 8
 
 
 def held_out(count: int) -> range:
     """Which of the samples for calibration the check gets instead. Of a few, none can be spared."""
-    return range(_HELD_OUT_SHARE - 1, count, max(_HELD_OUT_SHARE, count // _MOST_HELD_OUT))
+    return range(_HELD_OUT_SHARE - 1, count, max(_HELD_OUT_SHARE, count // _MAX_HELD_OUT))
 
 
 def quantize(graph: Graph, target_format: str, calibration: Plan | None, progress: Progress) -> None:
-    for_ncnn, was_int8 = target_format == "ncnn", graph.arithmetic == "int8"
+    for_ncnn, was_int8 = target_format == "ncnn", graph.compute_precision == "int8"
     if not was_int8 and not calibration:
         raise UsageError(
             "the model is not quantised, so int8 needs samples of its input", "name them with --calibrate FOLDER"
@@ -77,7 +77,7 @@ class _Calibrator:
 
     @contextmanager
     def _written(self, graph: Graph) -> Iterator[ModelFile]:
-        writer = formats.prepare_target(graph, self.format)
+        writer = formats.prepare_writer(graph, self.format)
         if writer.obstacles:
             raise writer.obstacles.error("the model cannot be written for calibration")
         with tempfile.TemporaryDirectory(prefix="mconv-") as folder:
@@ -106,7 +106,7 @@ class _Calibrator:
     def sensitive_layers(self, ranges: Mapping[Node, int8.Range]) -> list[Node]:
         """The fewest of the most harmful layers without which the outputs stay well within the tolerance."""
         count = len(ranges)
-        groups = np.eye(min(count, _MOST_GROUPS))[:, np.arange(count) * min(count, _MOST_GROUPS) // count]
+        groups = np.eye(min(count, _MAX_GROUPS))[:, np.arange(count) * min(count, _MAX_GROUPS) // count]
         most = int(len(groups) * _LARGEST_FLOAT_SHARE)
         with self._written(int8.switchable(self.graph, ranges, self.format == "ncnn")) as model:
             if not most or self._excesses(model, np.ones((1, count)), _SAMPLES_TO_CHOOSE).max() <= _AIM:

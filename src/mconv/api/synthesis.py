@@ -29,5 +29,5 @@ def synth(source: PathLike, target: PathLike, *, input_shapes: ShapeOption = Non
     files.require_free(destination, [path, *filter(Path.exists, [files.weights_beside(path)])])
     with publishing.staging(destination) as folder:
         staged, notes = synthesize(path, folder / destination.name, selection, seed)
-        inputs, outputs = formats.open_source(staged[0], "ncnn", Selection()).stated_ports()
+        inputs, outputs = formats.open_reader(staged[0], "ncnn", Selection()).stated_ports()
         return Conversion("ok", publishing.publish(staged, destination.parent), inputs, outputs, notes=notes)

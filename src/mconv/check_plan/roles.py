@@ -163,7 +163,7 @@ def _images(node: Node, position: int, image: _Image) -> Iterator[_Image]:
     elif node.op == "Neg":
         yield _Image(node.y, -scale, -offset)
     elif node.op in ("Add", "Sub", "Mul", "Div", "Min", "Max"):
-        number = node.inputs[1 - position].uniform()
+        number = node.inputs[1 - position].splat_value()
         if number is None or not math.isfinite(number):
             return
         if node.op in ("Min", "Max"):

@@ -42,7 +42,7 @@ class Difference:
 
 
 def relative_limit(tolerance: Tolerance) -> float:
-    return _FLOAT_LIMITS[tolerance.arithmetic] if tolerance.relative_error is None else tolerance.relative_error
+    return _FLOAT_LIMITS[tolerance.compute_precision] if tolerance.relative_error is None else tolerance.relative_error
 
 
 def cosine_limit(tolerance: Tolerance) -> float:
@@ -108,7 +108,7 @@ def _compare_directions(a: Array, b: Array, limit: float) -> Difference:
     return max(turn, gain, key=lambda difference: difference.excess)
 
 
-def least_cosine(pairs: Sequence[tuple[Array, Array]]) -> float | None:
+def lowest_cosine(pairs: Sequence[tuple[Array, Array]]) -> float | None:
     cosines = []
     for want, got in pairs:
         if want.dtype.kind != "f" or want.size != got.size:

@@ -30,7 +30,7 @@ def detection_rows(array: Array) -> Array:
 def unmatched_scores(want: Array, got: Array, tolerance: Tolerance) -> Array:
     """The scores of the rows of either side that the other lacks. A row stands for one row only."""
     own, other = detection_rows(want), detection_rows(got)
-    closeness = tolerance.relative_error or _CLOSENESS[tolerance.arithmetic]
+    closeness = tolerance.relative_error or _CLOSENESS[tolerance.compute_precision]
     is_free, lost = np.ones(len(other), bool), []
     for row in own[:_MAX_ROWS]:
         gaps = _gaps(row, other, closeness, own[0, 1])
@@ -67,7 +67,7 @@ def highest_unsteady_score(rows: Array, perturbed: Sequence[Array], tolerance: T
     scores = detection_rows(rows)[:, 1]
     tied = scores[1:][np.diff(scores) > -SIGMOID_NOISE / 10]
     unsteady = np.concatenate([tied, *(unmatched_scores(rows, other, tolerance) for other in perturbed)])
-    least = _INT8_CLEAR_SCORE if tolerance.arithmetic == "int8" else -np.inf
+    least = _INT8_CLEAR_SCORE if tolerance.compute_precision == "int8" else -np.inf
     if not unsteady.size:
         return least
     moved = (detection_rows(other)[:, 1] for other in perturbed)

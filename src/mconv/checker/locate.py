@@ -24,8 +24,8 @@ from mconv.results import FirstDifference
 _BREAKS = {"fp32": (1e-4, 20), "fp16": (4e-3, 5), "int8": (0.15, 4)}
 _ALIKE = 0.8  # the correlation from which two tensors of different names may be meant to be the same
 _GROSS = 0.1
-_FEWEST_VALUES = 4  # fewer may agree by chance
-_MOST_LAYERS_NAMED = 8
+_MIN_VALUES = 4  # fewer may agree by chance
+_MAX_LAYERS_NAMED = 8
 _FLOAT16_LARGEST = 65504
 _MOVERS = ("Split", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "ExpandDims", "Identity", "Noop")
 
@@ -43,9 +43,9 @@ class Pair:
 class Traces:
     """All inner tensors of both models, and which of them stand for each other."""
 
-    def __init__(self, source: Sequence[Sketch], target: Sequence[Sketch], arithmetic: str) -> None:
+    def __init__(self, source: Sequence[Sketch], target: Sequence[Sketch], compute_precision: str) -> None:
         self.source, self.target = source, target
-        self.noise, self.jump = _BREAKS[arithmetic]
+        self.noise, self.jump = _BREAKS[compute_precision]
         self.pairs = dict(sorted(self._pair_up().items()))
         self.before: list[float] = []  # the largest error that goes into each tensor of the target
         for tensor in target:
@@ -68,7 +68,7 @@ class Traces:
             for column, at in enumerate(other):
                 namesake = next((named[name, size] for name in self.target[at].names if (name, size) in named), None)
                 nearest = int(errors[:, column].argmin())
-                is_alike = size >= _FEWEST_VALUES and likeness[nearest, column] > _ALIKE
+                is_alike = size >= _MIN_VALUES and likeness[nearest, column] > _ALIKE
                 # Two converters may well give the same number to different tensors as a name.
                 if namesake in own and not (
                     is_alike and errors[nearest, column] < self.noise < errors[own.index(namesake), column]
@@ -177,7 +177,7 @@ def _layers_since(trace: Sequence[Sketch], end: int, known: Collection[int]) -> 
             if at == end or trace[at].kind != "Split":
                 waiting += [parent for parent in trace[at].parents if parent not in known]
     names = [trace[at].layer for at in sorted(found) if at == end or trace[at].kind != "Split"]
-    return list(dict.fromkeys(names))[-_MOST_LAYERS_NAMED:]
+    return list(dict.fromkeys(names))[-_MAX_LAYERS_NAMED:]
 
 
 def trace_both(plan: Plan, workers: Workers, case: Case, with_source: bool) -> Traces:
@@ -185,7 +185,7 @@ def trace_both(plan: Plan, workers: Workers, case: Case, with_source: bool) -> T
     states = inputs.initial_states(plan)
     workers.target.start(plan.target, "trace", case, states)
     source = workers.source.call(plan.source, "trace", inputs.for_source(plan, case), states) if with_source else []
-    return Traces(source, workers.target.result(), plan.tolerance.arithmetic)
+    return Traces(source, workers.target.result(), plan.tolerance.compute_precision)
 
 
 def float16_warnings(trace: Sequence[Sketch]) -> list[str]:
@@ -196,8 +196,8 @@ def float16_warnings(trace: Sequence[Sketch]) -> list[str]:
     }
     if not beyond:
         return []
-    shown = ", ".join(f'"{layer}" ({peak:.3g})' for layer, peak in list(beyond.items())[:_MOST_LAYERS_NAMED])
-    more = f" and {len(beyond) - _MOST_LAYERS_NAMED} more" * (len(beyond) > _MOST_LAYERS_NAMED)
+    shown = ", ".join(f'"{layer}" ({peak:.3g})' for layer, peak in list(beyond.items())[:_MAX_LAYERS_NAMED])
+    more = f" and {len(beyond) - _MAX_LAYERS_NAMED} more" * (len(beyond) > _MAX_LAYERS_NAMED)
     return [
         f"activations pass fp16's limit of {_FLOAT16_LARGEST} in {shown}{more}, and will overflow on devices that "
         "compute in fp16; in ncnn, --keep-float LAYER holds a layer to fp32"

@@ -91,7 +91,7 @@ class OutputJudge:
             return self._slices(self.got) or whole
         settled, share = self._with_ties_settled()
         rest = self._whole(settled)
-        if rest.is_match and share > _MAX_TIED_SHARE[self.tolerance.arithmetic]:
+        if rest.is_match and share > _MAX_TIED_SHARE[self.tolerance.compute_precision]:
             return replace(whole, excuse=UNSTEADY)
         if rest.is_match:
             remark = f"apart from ties in {share:.2g} of the values"
@@ -186,7 +186,7 @@ class OutputJudge:
         strict = [detections.compare_detections(*pair, self.tolerance) for pair in pairs]
         if _worst(strict).is_match:
             return _worst(strict)
-        is_float32 = self.tolerance.arithmetic == "fp32" and not self.tolerance.is_loose
+        is_float32 = self.tolerance.compute_precision == "fp32" and not self.tolerance.is_loose
         perturbed = self._source_perturbed(
             rounding_amount(self.tolerance) if is_float32 else tolerated_amount(self.tolerance)
         )

@@ -23,7 +23,7 @@ _SEEDS = 2
 
 def rounding_amount(tolerance: Tolerance) -> float:
     """A change that is like the rounding in the source's own arithmetic."""
-    if tolerance.arithmetic != "int8":
+    if tolerance.compute_precision != "int8":
         return _FLOAT32_ROUNDING
     return _FEW_TIPS if tolerance.is_loose else _ONE_STEP
 
@@ -48,7 +48,7 @@ class Perturbations:
     ) -> None:
         self.run, self.sequences, self.unchanged, self.specs = run, sequences, unchanged, specs
         self.max_amount = 0.0
-        if tolerance.arithmetic == "int8":
+        if tolerance.compute_precision == "int8":
             self.max_amount = _MAX_AMOUNT_FOR_LOOSE if tolerance.is_loose else _MAX_AMOUNT
         self._results: dict[float, list[list[Case]]] = {}
 

@@ -92,7 +92,7 @@ class InputSpec:
 class Tolerance:
     """`arithmetic` is fp32, fp16 or int8, and picks the measure and the limits that the user does not set."""
 
-    arithmetic: str = "fp32"
+    compute_precision: str = "fp32"
     relative_error: float | None = None
     cosine: float | None = None
     # The user has named the precision, so the target may round where the source does not.
@@ -100,13 +100,13 @@ class Tolerance:
 
     @property
     def uses_cosine(self) -> bool:
-        return self.cosine is not None or (self.arithmetic == "int8" and self.relative_error is None)
+        return self.cosine is not None or (self.compute_precision == "int8" and self.relative_error is None)
 
     @property
     def is_loose(self) -> bool:
         """Whether the target may be much further off than rounding in the source's own arithmetic explains."""
         is_set = self.cosine is not None or self.relative_error is not None
-        return is_set or self.arithmetic == "fp16" or (self.arithmetic == "int8" and self.is_stated)
+        return is_set or self.compute_precision == "fp16" or (self.compute_precision == "int8" and self.is_stated)
 
 
 @dataclass

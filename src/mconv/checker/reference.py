@@ -55,7 +55,7 @@ def save_reference(path: Path, plan: Plan, outcome: Outcome) -> None:
         "states": [{key: getattr(spec, key) for key in _SPEC_KEYS} for spec in plan.initial_states],
         "roles": [{key: getattr(spec, key) for key in _ROLE_KEYS} for spec in plan.trials[0]],
         "outputs": list(plan.source.outputs),
-        "arithmetic": plan.tolerance.arithmetic,
+        "arithmetic": plan.tolerance.compute_precision,
         "detections": [index for index, spec in enumerate(plan.outputs) if spec.is_detection],
         "constants": [index for index, spec in enumerate(plan.outputs) if spec.is_constant],
         "companions": [sorted(spec.companions) for spec in plan.outputs],

@@ -99,7 +99,7 @@ class Tally:
         return sum(not output.doubts[-1] for output in self.outputs)
 
     def _add_measures(self, output: _Output, pairs: list[tuple[Array, Array]]) -> None:
-        if (cosine := compare.least_cosine(pairs)) is not None:
+        if (cosine := compare.lowest_cosine(pairs)) is not None:
             output.cosines.append(cosine)
         if ranking := compare.ranking_agreement(pairs, self.plan.top_k):
             output.rankings += [ranking] * len(pairs)

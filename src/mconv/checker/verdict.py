@@ -47,7 +47,7 @@ class _Run:
         # For how many outputs the last round was proof.
         self.proven = 0
         # Outside the range that an int8 target was calibrated for, it is meant to differ.
-        self.has_one_range = plan.tolerance.arithmetic == "int8" and plan.tolerance.is_stated
+        self.has_one_range = plan.tolerance.compute_precision == "int8" and plan.tolerance.is_stated
 
     def outcome(self) -> Outcome:
         current = None

@@ -108,7 +108,7 @@ def _command(
     def run(**arguments: Any) -> None:
         from mconv.cli import actions
 
-        sys.exit(actions.run(getattr(commands, action or name), **arguments, **fixed))
+        sys.exit(actions.run(getattr(actions, action or name), **arguments, **fixed))
 
     command: Callable[..., Any] = run
     for parameter in reversed([*parameters, *_common]):

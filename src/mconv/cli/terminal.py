@@ -13,7 +13,7 @@ from mconv.results import VERDICT_WORDS, Batch, Check, Conversion, Inspection, O
 from mconv.support.recognition import FORMAT_NAMES
 from mconv.support.text import printable
 
-_MOST_OF_A_KIND = 3
+_MAX_OF_A_KIND = 3
 _STATUS_WORDS = {**VERDICT_WORDS, "ok": "ok", "error": "refused"}
 
 
@@ -65,11 +65,11 @@ def _obstacles(obstacles: Sequence[Obstacle], file: TextIO) -> None:
     totals, seen = Counter(obstacle.reason for obstacle in obstacles), Counter[str]()
     for obstacle in obstacles:
         seen[obstacle.reason] += 1
-        if seen[obstacle.reason] <= _MOST_OF_A_KIND:
+        if seen[obstacle.reason] <= _MAX_OF_A_KIND:
             say(f"  {obstacle}", file)
-        if seen[obstacle.reason] == _MOST_OF_A_KIND < totals[obstacle.reason]:
+        if seen[obstacle.reason] == _MAX_OF_A_KIND < totals[obstacle.reason]:
             say(
-                f"  and {totals[obstacle.reason] - _MOST_OF_A_KIND} more for the same reason (--json lists all)",
+                f"  and {totals[obstacle.reason] - _MAX_OF_A_KIND} more for the same reason (--json lists all)",
                 file=file,
             )
 
@@ -85,10 +85,10 @@ def show_check(check: Check, file: TextIO) -> None:
     show_notes(check.warnings)
     if check.outputs:
         trials = [" ".join(map(_shape, shapes.values())) or "no inputs" for shapes in check.input_shapes]
-        more = " and other sizes" * (len(trials) > _MOST_OF_A_KIND)
+        more = " and other sizes" * (len(trials) > _MAX_OF_A_KIND)
         say(
             f"checked {check.samples} sample{'s' * (check.samples != 1)} at "
-            f"{' and '.join(trials[:_MOST_OF_A_KIND])}{more}",
+            f"{' and '.join(trials[:_MAX_OF_A_KIND])}{more}",
             file,
         )
         if check.exercised:
@@ -153,8 +153,8 @@ def show_batch(batch: Batch, file: TextIO) -> None:
     )
     for item in (item for item in batch.models if "\n" in item.message):
         for line in (
-            f"{item.name}: {item.message}".split("\n")[: _MOST_OF_A_KIND + 1]
-            + item.message.split("\n")[_MOST_OF_A_KIND + 1 :][-1:]
+            f"{item.name}: {item.message}".split("\n")[: _MAX_OF_A_KIND + 1]
+            + item.message.split("\n")[_MAX_OF_A_KIND + 1 :][-1:]
         ):
             say(line, sys.stderr)
     rows = [

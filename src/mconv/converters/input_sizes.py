@@ -14,7 +14,7 @@ from mconv.ir.graph import Graph, Node
 from mconv.ir.sizing import forced_sizes, growing_symbols
 
 if TYPE_CHECKING:
-    from mconv.converters.reader import Source
+    from mconv.converters.reader import Reader
 
 _MAX_ROUNDS = 12
 _MAX_BATCH = 2**24
@@ -25,7 +25,7 @@ _NEVER_IN_NCNN = ("NonMaxSuppression", "NonZero", "Measure")
 class Lowering:
     """The latest graph of a source, and the `sizes` that stand in it for symbols of the inputs."""
 
-    def __init__(self, source: Source, sizes: Mapping[str, Dim]) -> None:
+    def __init__(self, source: Reader, sizes: Mapping[str, Dim]) -> None:
         self.source, self.sizes = source, dict(sizes)
         self.graph, self.obstacles = source.lower(self.sizes)
         self.notes: list[str] = []

@@ -103,7 +103,7 @@ def _input_ranges(graph: Graph, nodes: list[Node], exact: list[Value]) -> dict[V
     scaled = [
         value
         for node in nodes
-        if node.op in ("Mul", "Pow") and any(abs(factor.uniform() or 0) > 1 for factor in node.operands())
+        if node.op in ("Mul", "Pow") and any(abs(factor.splat_value() or 0) > 1 for factor in node.operands())
         for value in node.operands()
     ]
     counted = {_unmoved(node.x) for node in nodes if node.op in ("ReduceSum", "CumSum")}
@@ -111,7 +111,7 @@ def _input_ranges(graph: Graph, nodes: list[Node], exact: list[Value]) -> dict[V
     ranges = {value: _ORDINARY if value in numbers else _MASK for value in graph.inputs if value.dtype in _WIDE}
     for node in nodes:
         if node.op in ("Mod", "FMod") and (key := _unmoved(node.x)) in ranges:
-            if (node.inputs[1].uniform() or 0) >= _MIN_HASH_BUCKETS:
+            if (node.inputs[1].splat_value() or 0) >= _MIN_HASH_BUCKETS:
                 ranges[key] = type_range(key.dtype)
         elif node.op == "Gather" and (index := _unmoved(node.inputs[1])) in ranges:
             rows = node.x.shape[node.axis]

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from mconv.errors import ModelError, NeedsShape, Obstacle, Unsupported
 from mconv.ir.graph import Value
 
-_MOST_SUGGESTED = 16
+_MAX_SUGGESTED = 16
 # What a handler raises when a file's numbers are absurd in a way that it did not foresee.
 _ABSURD = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
@@ -69,5 +69,5 @@ class Obstacles:
             else:  # the source has no name for it, so the cut must come earlier
                 waiting.extend(value.producer.operands())
         return (
-            " ".join(f"--output-tensor {shlex.quote(name)}" for name in names) if len(names) <= _MOST_SUGGESTED else ""
+            " ".join(f"--output-tensor {shlex.quote(name)}" for name in names) if len(names) <= _MAX_SUGGESTED else ""
         )

@@ -22,7 +22,7 @@ from mconv.support.selection import Selection
 _AXIS_NAMES = {1: "L", 2: "NL", 3: "NLC", 4: "NCHW", 5: "NCDHW"}
 
 
-class Source(ABC):
+class Reader(ABC):
     """A parsed model file, which can be lowered into the shared IR."""
 
     format: ClassVar[str]

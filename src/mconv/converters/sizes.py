@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any, Generic, TypeVar
 
-from mconv.converters.writer import Target
+from mconv.converters.writer import Writer
 from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.dims import Atom, Dim, Sym
@@ -29,7 +29,7 @@ class Scope(Generic[Handle]):
     computed: dict[tuple[Any, ...], Handle] = field(default_factory=dict)
 
 
-class SizeComputingTarget(Target, Generic[Handle]):
+class SizeComputingWriter(Writer, Generic[Handle]):
     unpacks = True
     scope: Scope[Handle]
 

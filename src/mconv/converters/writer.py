@@ -42,16 +42,16 @@ class Names:
     def is_taken(self, name: str) -> bool:
         return name in self._counts
 
-    def claim(self, wish: str) -> str:
-        name = wish
+    def claim(self, name_hint: str) -> str:
+        name = name_hint
         while name in self._counts:
-            self._counts[wish] += 1
-            name = f"{wish}_{self._counts[wish]}"
+            self._counts[name_hint] += 1
+            name = f"{name_hint}_{self._counts[name_hint]}"
         self._counts[name] = 0
         return name
 
 
-class Target(ABC):
+class Writer(ABC):
     """A graph in the terms of one format. Making it finds every obstacle; only `save` touches weights."""
 
     handlers: ClassVar[Mapping[str, Callable[[Any, Node], Rewritten]]]
@@ -104,7 +104,7 @@ class Target(ABC):
         outer = self.b.origins, self.b.graph.nodes
         self.b.origins, self.b.graph.nodes = node.origins, []
         try:
-            results = self.handlers.get(node.op, Target.expand)(self, node)
+            results = self.handlers.get(node.op, Writer.expand)(self, node)
             if results is not None:
                 pairs = list(zip(node.outputs, [results] if isinstance(results, Value) else results, strict=True))
                 pairs = [pair for pair in pairs if len(pairs) == 1 or self.uses[pair[0]]]

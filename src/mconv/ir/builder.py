@@ -18,7 +18,7 @@ from mconv.ir.folding import fold, sizes_of
 from mconv.ir.graph import Graph, Node, Origin, Value, static
 from mconv.ir.ops import OPS
 from mconv.ir.ops.registry import with_axis
-from mconv.ir.tensors import Held, Tensor
+from mconv.ir.tensors import MemoryTensor, Tensor
 from mconv.support import limits
 
 Operand: TypeAlias = "Value | Array | float | Sym"
@@ -40,7 +40,7 @@ class Builder:
     def node(self, op: str, *inputs: Value | None, **attrs: Any) -> list[Value]:
         node = Node(op, list(inputs), attrs, self.origins)
         self._new_symbols, self._steps = [], self._steps + 1
-        limits.require(self._steps, limits.MOST_STEPS, "the model takes", "ops or more")
+        limits.require(self._steps, limits.MAX_STEPS, "the model takes", "ops or more")
         types = OPS[op].infer(self, node)
         node.defines = tuple(self._new_symbols)
         node.outputs = [Value(tuple(shape), dtype) for shape, dtype in (types if isinstance(types, list) else [types])]
@@ -60,7 +60,7 @@ class Builder:
     def const(self, content: Any, dtype: str | None = None) -> Value:
         if not isinstance(content, Tensor):
             with np.errstate(over="ignore"):
-                content = Held(np.asarray(content, dtype and numpy_type(dtype)))
+                content = MemoryTensor(np.asarray(content, dtype and numpy_type(dtype)))
         limits.axes(len(content.shape))
         return Value(content.shape, content.dtype, const=content)
 

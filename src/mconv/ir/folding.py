@@ -13,10 +13,10 @@ from mconv.ir.dims import Sym, is_static, is_whole
 from mconv.ir.dtypes import Array, bits, is_float, numpy_type
 from mconv.ir.graph import Node, Value, static_shape
 from mconv.ir.ops.registry import OPS
-from mconv.ir.tensors import SMALL, Computed, Held, Mapped, Sliced, Tensor, transposed
+from mconv.ir.tensors import SMALL, Computed, Mapped, MemoryTensor, Sliced, Tensor, transposed
 from mconv.support.limits import LARGEST_FOLDED
 
-_MOST_SIZES = 64  # longer integer tensors are data, not shapes
+_MAX_SIZES = 64  # longer integer tensors are data, not shapes
 _DEEPEST_FOLDED = 48  # lazy tensors call each other
 
 
@@ -34,7 +34,7 @@ def fold(node: Node) -> bool:
 
 def sizes_of(value: Value) -> Array | None:
     """The content of a short tensor as exact numbers and symbolic sizes."""
-    if value.const is None or value.const.size > _MOST_SIZES:
+    if value.const is None or value.const.size > _MAX_SIZES:
         return value.sizes
     values = value.const.array()
     if not np.isfinite(values).all():
@@ -70,7 +70,7 @@ def _fold_constants(node: Node) -> bool:
 
 
 def _in_memory(tensor: Any) -> Tensor:
-    return Held(tensor.compact.array(), tensor.compact.dtype).astype(tensor.dtype)
+    return MemoryTensor(tensor.storage_form.array(), tensor.storage_form.dtype).astype(tensor.dtype)
 
 
 def _lazy_result(node: Node, index: int, shape: tuple[int, ...]) -> Tensor:
@@ -84,7 +84,7 @@ def _lazy_result(node: Node, index: int, shape: tuple[int, ...]) -> Tensor:
         return transposed(tensors[0], node.perm)
     if node.op == "Split" or (node.op == "Slice" and node.step == 1 and node.start <= node.stop):
         start = node.start if node.op == "Slice" else sum(node.sizes[:index])
-        return Sliced(tensors[0].compact, shape, node.axis, start).astype(dtype)
+        return Sliced(tensors[0].storage_form, shape, node.axis, start).astype(dtype)
     op: Any = OPS[node.op]
     if op.is_pointwise:
         return Mapped(shape, dtype, tensors, partial(op.evaluate, node))
@@ -94,9 +94,9 @@ def _lazy_result(node: Node, index: int, shape: tuple[int, ...]) -> Tensor:
             for tensor in tensors[1:]
         ]
         return Mapped(shape, dtype, [tensors[0], *grid], partial(op.evaluate, node))
-    storage = {tensor.compact.dtype for tensor in tensors if tensor and tensor.dtype == dtype}
+    storage = {tensor.storage_form.dtype for tensor in tensors if tensor and tensor.dtype == dtype}
     if is_compact := op.moves and len(storage) == 1:
-        tensors = [tensor and tensor.compact for tensor in tensors]
+        tensors = [tensor and tensor.storage_form for tensor in tensors]
     compute = partial(_evaluate, node, tensors, index)
     return Computed(shape, storage.pop() if is_compact else dtype, compute, *filter(None, tensors)).astype(dtype)
 
@@ -110,7 +110,7 @@ def _evaluate(node: Node, tensors: list[Any], index: int) -> Any:
 def _track_sizes(node: Node) -> bool:
     arrays = [sizes_of(value) for value in node.operands()]
     shapes = [static_shape(value.shape, "a size") for value in node.outputs]
-    if any(array is None for array in arrays) or any(math.prod(shape) > _MOST_SIZES for shape in shapes):
+    if any(array is None for array in arrays) or any(math.prod(shape) > _MAX_SIZES for shape in shapes):
         return False
     results = _symbolic_results(node, arrays)
     if results is None:
@@ -122,7 +122,7 @@ def _track_sizes(node: Node) -> bool:
         if any(isinstance(item, Sym) for item in items):
             value.sizes = _objects(items, shape)
         else:
-            value.const = Held(_objects(items, shape).astype(numpy_type(value.dtype)))
+            value.const = MemoryTensor(_objects(items, shape).astype(numpy_type(value.dtype)))
     return all(value.const is not None for value in node.outputs)
 
 

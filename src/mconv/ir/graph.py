@@ -55,7 +55,7 @@ class Value:
         limits.entries(self.const.size if self.const else 0)
         return [int(number) for number in self.array(what).ravel().tolist()]
 
-    def uniform(self) -> float | None:
+    def splat_value(self) -> float | None:
         """The one number that a small constant holds throughout."""
         if self.const is None or not 0 < self.const.size <= 8 * SMALL:
             return None
@@ -143,7 +143,7 @@ class Graph:
     # Values for symbols that the source suggests.
     size_hints: dict[str, int] = field(default_factory=dict)
     # The coarsest type that activations are rounded to, which limits how well runtimes agree: fp32, fp16 or int8.
-    arithmetic: str = "fp32"
+    compute_precision: str = "fp32"
     # For integer inputs, how many rows the table has that they pick from, where the nodes do not show it.
     table_rows: dict[str, int] = field(default_factory=dict)
     # Layers of the source that a lower precision must spare.
@@ -182,8 +182,8 @@ class Graph:
                 yield from body.walk()
 
 
-def coarsest(*arithmetics: str) -> str:
-    return max(arithmetics, key=("fp32", "fp16", "int8").index)
+def coarsest(*precisions: str) -> str:
+    return max(precisions, key=("fp32", "fp16", "int8").index)
 
 
 def static(dim: Dim, what: str) -> int:

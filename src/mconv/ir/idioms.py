@@ -91,8 +91,8 @@ def squeeze_ones(b: Builder, x: Value, axes: Sequence[int], may_skip: bool) -> V
 def arange(b: Builder, start: Value, stop: Value, step: Value, dtype: str) -> Value:
     start, stop, step = (b.reshape(b.cast(value, dtype), ()) for value in (start, stop, step))
     offsets = b.iota(_range_length(b, start, stop, step), dtype)
-    offsets = offsets if step.uniform() == 1 else b.mul(offsets, step)
-    return offsets if start.uniform() == 0 else b.add(offsets, start)
+    offsets = offsets if step.splat_value() == 1 else b.mul(offsets, step)
+    return offsets if start.splat_value() == 0 else b.add(offsets, start)
 
 
 def _range_length(b: Builder, start: Value, stop: Value, step: Value) -> Dim:

@@ -11,11 +11,11 @@ from mconv.ir.dims import Atom, Dim, Sym
 from mconv.ir.graph import Graph, Node
 
 _LARGEST_TRIED = 2048
-_MOST_ATTEMPTS = 12_000
+_MAX_ATTEMPTS = 12_000
 # Sizes to try first, for the first and for the second trial. Odd ones find more faults.
 _IMAGE_SIZES = ((67, 93, 64, 96, 128, 192, 256), (101, 58, 160, 128, 96, 320, 384))
 _LATENT_SIZES = ((9, 13, 8, 16), (14, 6, 16, 24))
-_MOST_WORK = 10**11  # multiplications in one run; a model that needs more at image sizes takes smaller inputs
+_MAX_WORK = 10**11  # multiplications in one run; a model that needs more at image sizes takes smaller inputs
 _OTHER_SIZES = ((7, 11, 8, 16, 32), (33, 18, 24, 64, 48))
 _BATCH_SIZES = ((1,), (2, 1))
 
@@ -116,7 +116,7 @@ class SizeFinder:
         self.attempts = 0
         batches = dict.fromkeys(dims.symbols_in([value.shape[:1] for value in graph.inputs]), 1)
         is_heavy = dims.at_most(
-            _MOST_WORK, dims.substitute(multiplications(graph), dict.fromkeys(self.names, 64) | batches)
+            _MAX_WORK, dims.substitute(multiplications(graph), dict.fromkeys(self.names, 64) | batches)
         )
         self.image_sizes = _LATENT_SIZES if is_heavy else _IMAGE_SIZES
 
@@ -177,7 +177,7 @@ class SizeFinder:
             return
         for size in self.candidates(names[0], sizes, trial):
             self.attempts += 1
-            if self.attempts > _MOST_ATTEMPTS:
+            if self.attempts > _MAX_ATTEMPTS:
                 return
             if self._holds(names[0], sizes | {names[0]: size}, strict):
                 yield from self._search(names[1:], sizes | {names[0]: size}, trial, strict)

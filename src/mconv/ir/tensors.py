@@ -40,7 +40,7 @@ class Tensor:
         return byte_count(self.size, self.dtype)
 
     @property
-    def compact(self) -> Tensor:
+    def storage_form(self) -> Tensor:
         """The same values in the 16-bit type that they were stored in, if they were."""
         return self
 
@@ -74,7 +74,7 @@ class Tensor:
     def chunks(self, multiple: int = 8) -> Iterator[Array]:
         """Flat parts, each of a multiple of that many elements. With 8, packed types split at whole bytes."""
         step = max(self.chunk // multiple, 1) * multiple
-        source = self if self.streams else Held(np.ascontiguousarray(self.array()), self.dtype)
+        source = self if self.streams else MemoryTensor(np.ascontiguousarray(self.array()), self.dtype)
         return (source.run(start, min(start + step, self.size)) for start in range(0, self.size, step))
 
     def write(self, file: BinaryIO) -> None:
@@ -85,8 +85,8 @@ class Tensor:
         return Reshaped(self, shape)
 
     def astype(self, dtype: str) -> Tensor:
-        if dtype == self.compact.dtype:
-            return self.compact
+        if dtype == self.storage_form.dtype:
+            return self.storage_form
         return self if dtype == self.dtype else Converted(self, dtype)
 
 
@@ -116,7 +116,7 @@ def _flattened(values: Array) -> Array:
     return result.ravel()
 
 
-class Held(Tensor):
+class MemoryTensor(Tensor):
     """Values in memory."""
 
     def __init__(self, values: Array, dtype: str | None = None) -> None:
@@ -127,10 +127,10 @@ class Held(Tensor):
         return np.asarray(self.array()[index])
 
     def reshaped(self, shape: tuple[int, ...]) -> Tensor:
-        return Held(self.array().reshape(shape), self.dtype)
+        return MemoryTensor(self.array().reshape(shape), self.dtype)
 
 
-class Stored(Tensor):
+class FileTensor(Tensor):
     """A range of a file."""
 
     def __init__(self, path: Path, offset: int, shape: tuple[int, ...], dtype: str) -> None:
@@ -191,7 +191,7 @@ class Stored(Tensor):
         return True
 
     def reshaped(self, shape: tuple[int, ...]) -> Tensor:
-        return Stored(self.path, self.offset, shape, self.dtype)
+        return FileTensor(self.path, self.offset, shape, self.dtype)
 
 
 class Reshaped(Tensor):
@@ -260,7 +260,7 @@ class Converted(Mapped):
         self.source = source
 
     @property
-    def compact(self) -> Tensor:
+    def storage_form(self) -> Tensor:
         widened = self.dtype == "float32" and self.source.dtype in ("float16", "bfloat16")
         return self.source if widened else self
 
@@ -283,7 +283,7 @@ class Computed(Tensor):
 
 def transposed(tensor: Tensor, perm: tuple[int, ...]) -> Tensor:
     """Reorders the axes, and keeps 16-bit storage. Turning a matrix back gives the original, which can be copied."""
-    source = tensor.compact
+    source = tensor.storage_form
     if isinstance(source, Transposed):
         perm = tuple(source.perm[axis] for axis in perm)
         source = source.source

@@ -13,7 +13,7 @@ def scaled(value: Value) -> tuple[Value, float]:
     node = value.made_by("Mul", "Div")
     if node and value.dtype == "float32":
         for x, number in both_orders(node) if node.op == "Mul" else [node.inputs]:
-            if (factor := number.uniform()) and x.shape == value.shape:
+            if (factor := number.splat_value()) and x.shape == value.shape:
                 inner, inner_factor = scaled(x)
                 return inner, inner_factor * (factor if node.op == "Mul" else 1 / factor)
     return value, 1.0
@@ -23,7 +23,7 @@ def shifted(value: Value) -> tuple[Value, float]:
     """A value without a plain number that is added to it, and that number."""
     if node := value.made_by("Add"):
         for x, number in both_orders(node):
-            if (shift := number.uniform()) is not None and x.shape == value.shape:
+            if (shift := number.splat_value()) is not None and x.shape == value.shape:
                 return x, shift
     return value, 0.0
 
@@ -31,7 +31,7 @@ def shifted(value: Value) -> tuple[Value, float]:
 @rule("Mul")
 def recognize_gated(b: Rewriter, node: Node) -> Value | None:
     for x, gate in both_orders(node):
-        maker = b.absorb(gate, "Sigmoid", "HardSigmoid", "Tanh")
+        maker = b.single_use_producer(gate, "Sigmoid", "HardSigmoid", "Tanh")
         if maker and maker.op == "Tanh":
             if (soft := maker.x.made_by("Softplus")) and soft.x is x:
                 return b.op("Mish", x)
@@ -57,5 +57,5 @@ def recognize_gelu(b: Rewriter, node: Node) -> Value | None:
 
 @rule("PRelu")
 def recognize_leaky_relu(b: Rewriter, node: Node) -> Value | None:
-    slope = node.inputs[1].uniform()
+    slope = node.inputs[1].splat_value()
     return None if slope is None or node.x.shape != node.y.shape else b.op("LeakyRelu", node.x, alpha=slope)

@@ -12,13 +12,13 @@ from mconv.passes.rewrite import Rewriter, both_orders, rule
 def recognize_attention(b: Rewriter, node: Node) -> Value | None:
     shares, v = node.inputs
     guarded = _without_nan_guard(b, shares)
-    softmax = guarded.producer if guarded else b.absorb(shares, "Softmax")
+    softmax = guarded.producer if guarded else b.single_use_producer(shares, "Softmax")
     if not softmax or softmax.axis != shares.rank - 1 or b.uses[softmax.x] > 1:
         return None
     masking = softmax.x.made_by("Add")
     for scores, mask in both_orders(masking) if masking else [(softmax.x, None)]:
         plain, scale = scaled(scores)
-        product = b.absorb(plain, "MatMul")
+        product = b.single_use_producer(plain, "MatMul")
         if product and plain.shape[-2:] == shares.shape[-2:] and product.x.rank == product.inputs[1].rank == v.rank:
             q, k = product.x, b.move_axis(product.inputs[1], -1, -2)
             if not guarded or not mask:
@@ -30,9 +30,15 @@ def recognize_attention(b: Rewriter, node: Node) -> Value | None:
 
 def _without_nan_guard(b: Rewriter, shares: Value) -> Value | None:
     """PyTorch turns the NaN of a query that may see no key into 0."""
-    guard = b.absorb(shares, "Where")
+    guard = b.single_use_producer(shares, "Where")
     test = guard and guard.x.made_by("IsNaN")
-    if guard and test and guard.inputs[1].uniform() == 0 and guard.inputs[2] is test.x and test.x.made_by("Softmax"):
+    if (
+        guard
+        and test
+        and guard.inputs[1].splat_value() == 0
+        and guard.inputs[2] is test.x
+        and test.x.made_by("Softmax")
+    ):
         return test.x
     return None
 

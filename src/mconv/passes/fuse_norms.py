@@ -35,7 +35,7 @@ def recognize_rms_norm(b: Rewriter, node: Node) -> Value | None:
 @rule("Reshape")
 def recognize_group_norm(b: Rewriter, node: Node) -> Value | None:
     """A normalisation of (batch, groups, rest) between two reshapes."""
-    norm = b.absorb(node.x, "LayerNormalization", "GroupNormalization")
+    norm = b.single_use_producer(node.x, "LayerNormalization", "GroupNormalization")
     grouping = norm and norm.x.made_by("Reshape")
     if not norm or not grouping or norm.x.rank < 3 or node.y.rank < 3 or any(norm.inputs[1:]):
         return None
@@ -52,7 +52,11 @@ def recognize_group_norm(b: Rewriter, node: Node) -> Value | None:
 @rule("Mul", "Add")
 def fold_affine(b: Rewriter, node: Node) -> Value | None:
     for y, operand in both_orders(node):
-        norm = b.absorb(y, "LayerNormalization", "RMSNormalization", "GroupNormalization") if operand.const else None
+        norm = (
+            b.single_use_producer(y, "LayerNormalization", "RMSNormalization", "GroupNormalization")
+            if operand.const
+            else None
+        )
         slot = 1 if node.op == "Mul" else 2
         if not norm or y.shape != node.y.shape or slot >= len(norm.inputs) or any(norm.inputs[slot:]):
             continue

@@ -42,7 +42,7 @@ def recognize_linear(b: Rewriter, node: Node) -> Value | None:
 @rule("Add")
 def fold_bias(b: Rewriter, node: Node) -> Value | None:
     for y, operand in both_orders(node):
-        layer = b.absorb(y, "Conv", "ConvTranspose", "Linear") if operand.const else None
+        layer = b.single_use_producer(y, "Conv", "ConvTranspose", "Linear") if operand.const else None
         if layer and (bias := per_channel(b, operand, y, _channel_axis(layer))):
             x, weight, old = layer.inputs
             if old is None or old.const:
@@ -53,7 +53,7 @@ def fold_bias(b: Rewriter, node: Node) -> Value | None:
 @rule("Mul")
 def fold_scale(b: Rewriter, node: Node) -> Value | None:
     for y, operand in both_orders(node):
-        layer = b.absorb(y, "Conv", "Linear") if operand.const else None
+        layer = b.single_use_producer(y, "Conv", "Linear") if operand.const else None
         if layer and (scale := per_channel(b, operand, y, _channel_axis(layer))):
             x, weight, bias = layer.inputs
             if _may_change(b, weight):
@@ -66,9 +66,9 @@ def fold_scale(b: Rewriter, node: Node) -> Value | None:
 def fold_bias_past_scale(b: Rewriter, node: Node) -> Value | None:
     """Where compressed weights could not take a scale, the bias after it can still go before it."""
     for scaled, operand in both_orders(node):
-        product = b.absorb(scaled, "Mul") if operand.const and scaled.shape == node.y.shape else None
+        product = b.single_use_producer(scaled, "Mul") if operand.const and scaled.shape == node.y.shape else None
         for y, factor in both_orders(product) if product else ():
-            layer = b.absorb(y, "Conv", "Linear") if y.shape == scaled.shape else None
+            layer = b.single_use_producer(y, "Conv", "Linear") if y.shape == scaled.shape else None
             shift, scale = (layer and per_channel(b, value, y, _channel_axis(layer)) for value in (operand, factor))
             if layer and shift and scale and np.abs((bias := b.div(shift, scale)).array()).max() < _LARGEST_MOVED_BIAS:
                 x, weight, old = layer.inputs
@@ -80,7 +80,7 @@ def _may_change(b: Rewriter, weight: Value) -> bool:
     """Compressed weights would have to be rounded again or grow, and shared ones be stored twice."""
     return (
         weight.const is not None
-        and weight.const.compact is weight.const
+        and weight.const.storage_form is weight.const
         and not weight.producer
         and b.uses[weight] <= 1
     )
@@ -88,7 +88,7 @@ def _may_change(b: Rewriter, weight: Value) -> bool:
 
 @rule("BatchNormalization")
 def fold_batch_norm(b: Rewriter, node: Node) -> Value | None:
-    layer = b.absorb(node.x, "Conv", "Linear")
+    layer = b.single_use_producer(node.x, "Conv", "Linear")
     if (
         not layer
         or _channel_axis(layer) != 1
@@ -108,7 +108,7 @@ def fold_batch_norm(b: Rewriter, node: Node) -> Value | None:
 
 @rule("Conv")
 def fold_pad(b: Rewriter, node: Node) -> Value | None:
-    pad = b.absorb(node.x, "Pad")
+    pad = b.single_use_producer(node.x, "Pad")
     if not pad or (pad.mode, pad.value, pad.pads[:2]) != ("constant", 0, ((0, 0), (0, 0))):
         return None
     if not has_static_pads(pad) or not has_static_pads(node):

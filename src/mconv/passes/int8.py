@@ -11,7 +11,7 @@ import numpy as np
 
 from mconv.ir.dtypes import Array
 from mconv.ir.graph import Graph, Node, Value
-from mconv.ir.tensors import Held, Mapped, Tensor
+from mconv.ir.tensors import Mapped, MemoryTensor, Tensor
 from mconv.passes.rewrite import Rewriter, sweep
 
 Range: TypeAlias = tuple[float, float]
@@ -121,7 +121,7 @@ def best_range(values: Array, counts: Array, is_symmetric: bool) -> Range | None
 def quantize(graph: Graph, ranges: Mapping[Node, Range], for_ncnn: bool) -> None:
     rounded: dict[Value, Value] = {}
     sweep(graph, lambda b, node: _in_int8(b, node, ranges[node], for_ncnn, rounded) if node in ranges else None)
-    graph.arithmetic = "int8"
+    graph.compute_precision = "int8"
 
 
 def switchable(graph: Graph, ranges: Mapping[Node, Range], for_ncnn: bool) -> Graph:
@@ -160,7 +160,7 @@ def _weight_codes(weights: Tensor, rows: int) -> tuple[Tensor, Array]:
     length = weights.size // rows
     steps = np.concatenate([_steps(chunk.reshape(-1, length)) for chunk in weights.chunks(length)])
     along = np.repeat(steps, weights.shape[0] // rows).reshape(-1, *[1] * (len(weights.shape) - 1))
-    codes = Mapped(weights.shape, "int8", [weights, Held(along)], _codes)
+    codes = Mapped(weights.shape, "int8", [weights, MemoryTensor(along)], _codes)
     return codes, steps
 
 

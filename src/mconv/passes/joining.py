@@ -83,7 +83,7 @@ def append(whole: Graph, part: Graph, stage: str, fed: Mapping[str, Value]) -> N
     whole.equalities += part.equalities
     whole.broadcasts += part.broadcasts
     whole.size_hints |= part.size_hints
-    whole.arithmetic = coarsest(whole.arithmetic, part.arithmetic)
+    whole.compute_precision = coarsest(whole.compute_precision, part.compute_precision)
     whole.notes += [f"{stage}: {note}" for note in part.notes]
 
 

@@ -29,14 +29,14 @@ def set_precision(graph: Graph, precision: str) -> None:
                 value.const, value.producer = _widened(value.const), None
             elif (
                 slot in (node.kept.rounded if node.op == "Native" else _WEIGHT_SLOTS.get(node.op, ()))
-                and value.const.compact.dtype != "float16"
+                and value.const.storage_form.dtype != "float16"
             ):
                 value.const, value.producer = _halved(graph, node, value.const), None
 
 
 def _widened(weights: Tensor) -> Tensor:
     """Hides the 16-bit form, which writers would prefer."""
-    return weights if weights.compact is weights else Mapped(weights.shape, "float32", [weights], np.asarray)
+    return weights if weights.storage_form is weights else Mapped(weights.shape, "float32", [weights], np.asarray)
 
 
 def _halved(graph: Graph, node: Node, weights: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from mconv.passes.liveness import count_uses, drop_dead_nodes
 Rule: TypeAlias = "Callable[[Rewriter, Node], Value | None]"
 
 _RULES: dict[str, list[Rule]] = defaultdict(list)
-_MOST_SWEEPS = 12
+_MAX_SWEEPS = 12
 
 
 def rule(*roots: str) -> Callable[[Rule], Rule]:
@@ -35,7 +35,7 @@ class Rewriter(Builder):
         self.uses = count_uses(graph.nodes, (output.value for output in graph.outputs))
         self.seen: dict[tuple[object, ...], Value] = {}
 
-    def absorb(self, value: Value, *ops: str) -> Node | None:
+    def single_use_producer(self, value: Value, *ops: str) -> Node | None:
         """The producer of `value`, if it is one of `ops` and nothing else needs its result."""
         node = value.made_by(*ops)
         if node is None or self.uses[value] > 1:
@@ -53,7 +53,7 @@ def both_orders(node: Node) -> Iterator[tuple[Value, Value]]:
 
 def rewrite(graph: Graph) -> None:
     drop_dead_nodes(graph)
-    for _ in range(_MOST_SWEEPS):
+    for _ in range(_MAX_SWEEPS):
         if not sweep(graph, _first_match):
             return
 

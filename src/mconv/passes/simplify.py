@@ -42,14 +42,14 @@ def join_casts(b: Rewriter, node: Node) -> Value | None:
 @rule("Add", "Sub", "Mul", "Div")
 def drop_neutral_operand(b: Rewriter, node: Node) -> Value | None:
     for x, other in both_orders(node) if node.op in ("Add", "Mul") else [node.inputs]:
-        if x.shape == node.y.shape and other.uniform() == (node.op in ("Mul", "Div")):
+        if x.shape == node.y.shape and other.splat_value() == (node.op in ("Mul", "Div")):
             return x
     return None
 
 
 @rule("Clip")
 def join_clips(b: Rewriter, node: Node) -> Value | None:
-    first = b.absorb(node.x, "Relu", "Clip")
+    first = b.single_use_producer(node.x, "Relu", "Clip")
     if not first or node.x.dtype != "float32":
         return None
     low, high = max(first.attrs.get("low", 0.0), node.low), min(first.attrs.get("high", np.inf), node.high)
@@ -58,7 +58,7 @@ def join_clips(b: Rewriter, node: Node) -> Value | None:
 
 @rule("Pow")
 def spell_out_power(b: Rewriter, node: Node) -> Value | None:
-    x, exponent = node.x, node.inputs[1].uniform()
+    x, exponent = node.x, node.inputs[1].splat_value()
     if x.shape != node.y.shape or not is_float(x.dtype):
         return None
     if exponent == 2:
@@ -75,10 +75,10 @@ def divide_instead_of_inverting(b: Rewriter, node: Node) -> Value | None:
         if (
             inverse
             and is_float(x.dtype)
-            and (inverse.op == "Reciprocal" or inverse.x.uniform() == 1)
+            and (inverse.op == "Reciprocal" or inverse.x.splat_value() == 1)
             and inverse.inputs[-1].shape == other.shape
         ):
-            return b.div(x, inverse.inputs[-1]) if b.absorb(other, inverse.op) else None
+            return b.div(x, inverse.inputs[-1]) if b.single_use_producer(other, inverse.op) else None
     return None
 
 
@@ -86,7 +86,7 @@ def divide_instead_of_inverting(b: Rewriter, node: Node) -> Value | None:
 def find_fully_masked_rows(b: Rewriter, node: Node) -> Value | None:
     """Some runtimes give the lowest finite number as the maximum of a row of -inf."""
     for peak, other in both_orders(node):
-        if (search := peak.made_by("ReduceMax")) and other.uniform() == -np.inf and peak.shape == node.y.shape:
+        if (search := peak.made_by("ReduceMax")) and other.splat_value() == -np.inf and peak.shape == node.y.shape:
             is_finite = b.cast(b.apply("GreaterOrEqual", search.x, LOWEST), "float32")
             return b.apply("Less", b.reduce("Max", is_finite, search.axes, search.keepdims), 0.5)
     return None
@@ -122,7 +122,7 @@ def _counts_up(value: Value, axis: int) -> bool:
 
 @rule("Reshape")
 def recognize_depth_to_space(b: Rewriter, node: Node) -> Value | None:
-    shuffle = b.absorb(node.x, "Transpose")
+    shuffle = b.single_use_producer(node.x, "Transpose")
     split = shuffle and shuffle.x.made_by("Reshape")
     if not shuffle or not split or (split.x.rank, split.y.rank, node.y.rank) != (4, 6, 4):
         return None

@@ -24,8 +24,8 @@ from mconv.support.selection import channel_axis
 from mconv.support.text import printable
 
 _WIDTH, _HEIGHT, _LEFT, _MARGIN = 900, 280, 56, 24
-_LEAST_ERROR_SHOWN = 1e-8
-_SHORTEST_SIDE, _LONGEST_SIDE, _MOST_PICTURED = 4, 512, 8
+_MIN_ERROR_SHOWN = 1e-8
+_SHORTEST_SIDE, _LONGEST_SIDE, _MAX_PICTURED = 4, 512, 8
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 
@@ -59,7 +59,7 @@ def write_page(path: Path, title: str, outcome: Outcome, traces: Traces | None) 
         body.extend([_tag("h2", "Error along the network"), _plot(traces, check), _tag("p", legend, class_="note")])
     if outcome.example:
         rows = zip(check.outputs, outcome.example.wanted, outcome.example.got)
-        for section in [section for row in rows if (section := _pictures(*row)) is not None][:_MOST_PICTURED]:
+        for section in [section for row in rows if (section := _pictures(*row)) is not None][:_MAX_PICTURED]:
             body.append(section)
     publishing.write_whole(
         path, html.tostring(_tag("html", head, body, lang="en"), doctype="<!DOCTYPE html>", encoding="utf-8")
@@ -87,7 +87,7 @@ def _table(outputs: Sequence[OutputCheck]) -> Any:
 
 def _plot(traces: Traces, check: Check) -> Any:
     pairs = list(traces.pairs.values())
-    levels = [math.log10(min(max(pair.error, _LEAST_ERROR_SHOWN), 100)) for pair in pairs]
+    levels = [math.log10(min(max(pair.error, _MIN_ERROR_SHOWN), 100)) for pair in pairs]
     low, high = math.floor(min(levels)), math.floor(max(levels)) + 1
 
     def height(level: float) -> float:

@@ -93,15 +93,15 @@ _CROP = (
 )
 _RECURRENT = "0:num_output 1:weight_count 2:direction 8:int8"
 _ROI = "0:output_w 1:output_h 2:scale=1."
-_YOLO = "0:classes=20 1:anchors=5 2:least_score=0.01 3:overlap=0.45 4:anchor_sizes=[float]"
+_YOLO = "0:classes=20 1:anchors=5 2:confidence_threshold=0.01 3:nms_threshold=0.45 4:anchor_sizes=[float]"
 _PRIOR_BOX = (
     "0:min_sizes=[float] 1:max_sizes=[float] 2:ratios=[float] 3:variance_0=0.1 4:variance_1=0.1 5:variance_2=0.2 "
     "6:variance_3=0.2 7:flip=1 8:clip 9:image_w 10:image_h 11:step_w=-233. 12:step_h=-233. 13:offset=0. "
     "14:whole_steps 15:centre_in_step"
 )
 _DETECTION_OUTPUT = (
-    "0:classes 1:overlap=0.05 2:top_k=300 3:keep_top_k=100 4:least_score=0.5 5:variance_0=0.1 6:variance_1=0.1 "
-    "7:variance_2=0.2 8:variance_3=0.2"
+    "0:classes 1:nms_threshold=0.05 2:top_k=300 3:keep_top_k=100 4:confidence_threshold=0.5 "
+    "5:variance_0=0.1 6:variance_1=0.1 7:variance_2=0.2 8:variance_3=0.2"
 )
 _GEMM = (
     "0:alpha=1. 1:beta=1. 2:trans_a 3:trans_b 4:constant_a 5:constant_b 6:constant_c 7:m 8:n 9:k 10:c_form "
@@ -143,7 +143,9 @@ _TYPES = [
     layer_type("Pooling", _POOL_2D),
     layer_type("Power", "0:power=1. 1:scale=1. 2:shift=0."),
     layer_type("PReLU", "0:count", weights.vectors("count", slope="slope")),
-    layer_type("Proposal", "0:stride=16 1:base_size=16 2:top_k=6000 3:keep_top_k=300 4:overlap=0.7 5:min_size=16"),
+    layer_type(
+        "Proposal", "0:stride=16 1:base_size=16 2:top_k=6000 3:keep_top_k=300 4:nms_threshold=0.7 5:min_size=16"
+    ),
     layer_type("Reduction", "0:operation 1:all_axes=1 2:factor=1. 3:axes=[int] 4:keepdims 5:axes_fixed"),
     layer_type("ReLU", "0:slope=0."),
     layer_type(

@@ -6,14 +6,14 @@ from functools import partial
 
 from mconv.errors import ModelError, Unsupported
 
-MOST_LAYERS = 200_000  # with functions and loops written out
-MOST_STEPS = 10 * MOST_LAYERS  # ops that mconv may build for them
-MOST_PIECES = 1 << 14  # into which one layer is taken apart, such as one for each place in its kernel
-MOST_AXES = 16
+MAX_LAYERS = 200_000  # with functions and loops written out
+MAX_STEPS = 10 * MAX_LAYERS  # ops that mconv may build for them
+MAX_PIECES = 1 << 14  # into which one layer is taken apart, such as one for each place in its kernel
+MAX_AXES = 16
 DEEPEST_NESTING = 32  # of sub-graphs, functions and shape expressions
 LARGEST_FOLDED = 1 << 26  # elements of a constant that is larger than those it is computed from
 LARGEST_TEXT = 1 << 27  # bytes of a graph without its weights, a descriptor or an options file
-MOST_STAGES = 10_000
+MAX_STAGES = 10_000
 LONGEST_PATH = 1024
 
 
@@ -30,7 +30,7 @@ def _bounded(count: int, limit: int, what: str) -> int:
 
 
 # These are for one layer, whose place the caller knows. Each returns the count.
-axes = partial(_bounded, limit=MOST_AXES, what="axes in one tensor")
-entries = partial(_bounded, limit=MOST_LAYERS, what="entries in a list of sizes or axes")
-pieces = partial(_bounded, limit=MOST_PIECES, what="separate pieces")
+axes = partial(_bounded, limit=MAX_AXES, what="axes in one tensor")
+entries = partial(_bounded, limit=MAX_LAYERS, what="entries in a list of sizes or axes")
+pieces = partial(_bounded, limit=MAX_PIECES, what="separate pieces")
 table = partial(_bounded, limit=LARGEST_FOLDED, what="numbers in a computed table")

@@ -31,7 +31,7 @@ class Row:
 
 
 @dataclass
-class Mended:
+class Repaired:
     text: str
     repairs: list[str] = field(default_factory=list)
     rows: list[Row] = field(default_factory=list)
@@ -66,7 +66,7 @@ def _without_gutter(text: str) -> str:
     return "\n".join(lines)
 
 
-def mend_param(path: Path, data: bytes) -> Mended:
+def repair_param(path: Path, data: bytes) -> Repaired:
     """One layer per line. `rows` holds the counts first, and then the layers."""
     original = decode(data)
     text = _without_gutter(original)
@@ -75,17 +75,17 @@ def mend_param(path: Path, data: bytes) -> Mended:
         if not _HEADER_OF_2017.match(text):
             raise ModelError(f"{path} has no ncnn header", "check that the file is whole")
         rows = [Row(number, line.split()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-        return Mended(text, rows=rows)
-    limits.require(int(header[1]), limits.MOST_LAYERS, f"{path} counts", "layers")
+        return Repaired(text, rows=rows)
+    limits.require(int(header[1]), limits.MAX_LAYERS, f"{path} counts", "layers")
     above = text[: header.start()]
-    mended = Mended("", ["removed the line numbers"] * (text != original))
+    repaired = Repaired("", ["removed the line numbers"] * (text != original))
     if above.strip():
-        mended.repairs.append(f"skipped {_count(len(above.splitlines()), 'line')} above the magic number")
+        repaired.repairs.append(f"skipped {_count(len(above.splitlines()), 'line')} above the magic number")
     lines = enumerate(text[header.start() :].split("\n"), above.count("\n") + 1)
     tokens = [(number, token) for number, line in lines for token in _TOKEN.findall(line)]
-    mended.rows = [Row(tokens[1][0], [tokens[1][1], tokens[2][1]])]
-    at = _take_layers(tokens, mended)
-    layers, expected = len(mended.rows) - 1, int(tokens[1][1])
+    repaired.rows = [Row(tokens[1][0], [tokens[1][1], tokens[2][1]])]
+    at = _take_layers(tokens, repaired)
+    layers, expected = len(repaired.rows) - 1, int(tokens[1][1])
     if at < len(tokens):
         if layers < expected:
             raise ModelError(
@@ -95,31 +95,31 @@ def mend_param(path: Path, data: bytes) -> Mended:
                 "above, and whether the file is cut off",
             )
         if layers == expected > 0:
-            _require_no_stray_params(path, tokens[at - 1][0], tokens[at:], mended)
-        mended.repairs.append(f"skipped {_count(tokens[-1][0] - tokens[at][0] + 1, 'line')} after the last layer")
-    mended.text = "\n".join([str(NCNN_MAGIC), *(" ".join(row.tokens) for row in mended.rows), ""])
-    return mended
+            _require_no_stray_params(path, tokens[at - 1][0], tokens[at:], repaired)
+        repaired.repairs.append(f"skipped {_count(tokens[-1][0] - tokens[at][0] + 1, 'line')} after the last layer")
+    repaired.text = "\n".join([str(NCNN_MAGIC), *(" ".join(row.tokens) for row in repaired.rows), ""])
+    return repaired
 
 
-def _require_no_stray_params(path: Path, last_line: int, rest: list[tuple[int, str]], mended: Mended) -> None:
+def _require_no_stray_params(path: Path, last_line: int, rest: list[tuple[int, str]], repaired: Repaired) -> None:
     """Text after the last layer is clutter only if it cannot be meant as a part of that layer."""
     line = rest[0][0]
     words = [token for number, token in rest[:8] if number == line]
     shown = " ".join(words)
     if line != last_line:
         is_stray = bool(_BROKEN_SETTING.match(shown))
-    elif mended.rows[0].line == last_line:  # with the line breaks gone, the foot of a page follows on the same line
+    elif repaired.rows[0].line == last_line:  # with the line breaks gone, the foot of a page follows on the same line
         is_stray = not shown[0].isalpha() or "=" in shown
     else:
         is_stray = True
     if is_stray:
         raise ModelError(
-            f'{path}, line {line}, layer "{" ".join(mended.rows[-1].tokens[:2])}": "{shown[:40]}" is no param',
+            f'{path}, line {line}, layer "{" ".join(repaired.rows[-1].tokens[:2])}": "{shown[:40]}" is no param',
             "write each param as id=value, with no spaces in it, and remove any other text from the line",
         )
 
 
-def _take_layers(tokens: list[tuple[int, str]], mended: Mended) -> int:
+def _take_layers(tokens: list[tuple[int, str]], repaired: Repaired) -> int:
     """The counts of a layer fix where its names end, and its settings last while tokens look like `id=`."""
     at, reflowed = 3, False
     while at + 4 <= len(tokens) and all(re.fullmatch(r"[0-9]{1,7}", token) for _, token in tokens[at + 2 : at + 4]):
@@ -129,14 +129,14 @@ def _take_layers(tokens: list[tuple[int, str]], mended: Mended) -> int:
         while end < len(tokens) and _SETTING.match(tokens[end][1]):
             end += 1
         reflowed |= tokens[at][0] == tokens[at - 1][0] or tokens[at][0] != tokens[end - 1][0]
-        mended.rows.append(Row(tokens[at][0], [token for _, token in tokens[at:end]]))
+        repaired.rows.append(Row(tokens[at][0], [token for _, token in tokens[at:end]]))
         at = end
     if reflowed:
-        mended.repairs.append("restored the line breaks")
+        repaired.repairs.append("restored the line breaks")
     return at
 
 
-def mend_xml(path: Path, data: bytes) -> Mended:
+def repair_xml(path: Path, data: bytes) -> Repaired:
     """The net element alone, on the lines on which it stood."""
     text = decode(data)
     if re.search("[\udc80-\udcff]", text):
@@ -172,7 +172,7 @@ def mend_xml(path: Path, data: bytes) -> Mended:
     )
     if removed and len(body) != end - start:
         repairs.append("removed the line numbers")
-    return Mended("\n" * text.count("\n", 0, start) + body, repairs)
+    return Repaired("\n" * text.count("\n", 0, start) + body, repairs)
 
 
 def _without_line_number(match: re.Match[str]) -> str:

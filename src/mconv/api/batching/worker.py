@@ -25,7 +25,7 @@ def _convert(job: Job) -> BatchItem:
     for plugin in job.plugins:
         formats.load_plugin(plugin)
     if recognition.detect_format(job.source) == "onnx":
-        sources += formats.open_source(job.source, "onnx", Selection()).files()
+        sources += formats.open_reader(job.source, "onnx", Selection()).files()
     read = state.signatures(dict.fromkeys(sources), job)
     try:
         result = convert(job.source, job.target, **job.options)

@@ -11,13 +11,13 @@ import numpy as np
 
 from mconv import checker
 from mconv.api import formats, options
-from mconv.api.conversion import deliver, require_options
+from mconv.api.conversion import require_options, write_and_check
 from mconv.api.formats import PathLike, Progress
 from mconv.api.options import CheckOptions
 from mconv.api.pipelines.resolution import Bindings, Resolved
 from mconv.api.planning import make_plan
 from mconv.converters.pipeline.descriptor import model_stem
-from mconv.converters.reader import Source, own_ports, port
+from mconv.converters.reader import Reader, own_ports, port
 from mconv.errors import ModelError, Unsupported, UsageError
 from mconv.ir import dims
 from mconv.ir.builder import Builder
@@ -70,7 +70,7 @@ def fuse_pipeline(
     set_precision(graph, precision)
     plan = make_plan(graph, chain, "fp32" if precision == "keep" else precision, checking) if check else None
     refusal = f"the fused model cannot be written as {recognition.FORMAT_NAMES[target_format]}"
-    return deliver(graph, destination, opset, plan, checking, progress, refusal, lambda: len(graph.nodes))
+    return write_and_check(graph, destination, opset, plan, checking, progress, refusal, lambda: len(graph.nodes))
 
 
 def _chosen(resolved: Resolved, group: str | None) -> Sequence[Stage]:
@@ -108,12 +108,12 @@ class _Fusion:
 
     def _parse_end(self, spelled: str) -> End | None:
         """A stage goes by its name, or by an end of its model's name that no other in the group has."""
-        wish, colon, tensor = spelled.partition(":")
-        exact = [stage for stage in self.stages if wish in (stage.name, stage.model)]
+        name_hint, colon, tensor = spelled.partition(":")
+        exact = [stage for stage in self.stages if name_hint in (stage.name, stage.model)]
         matches = exact or [
             stage
             for stage in self.stages
-            if re.search(rf"(^|[\W_]){re.escape(wish)}($|[\W_])", model_stem(stage.model))
+            if re.search(rf"(^|[\W_]){re.escape(name_hint)}($|[\W_])", model_stem(stage.model))
         ]
         return End(matches[0].name, tensor) if colon and len(matches) == 1 else None
 
@@ -157,7 +157,7 @@ class _Fusion:
             may_resize=may_resize,
         )
 
-    def _open(self, stage: Stage) -> Source:
+    def _open(self, stage: Stage) -> Reader:
         assert stage.path
         source_format, interface = recognition.detect_format(stage.path), self.resolved.interface(stage.path)
         shapes: dict[str, StatedShape] = {}
@@ -174,7 +174,7 @@ class _Fusion:
             if origin.stage == stage.name and interface and origin.tensor not in interface.outputs
         ]
         outputs = list(dict.fromkeys([*interface.outputs, *inner])) if interface and inner else []
-        return formats.open_source(stage.path, source_format, Selection(shapes, outputs=outputs))
+        return formats.open_reader(stage.path, source_format, Selection(shapes, outputs=outputs))
 
     def _fed(self, stage: Stage, alone: Graph) -> dict[str, Value]:
         inputs = {value.name: value for value in alone.inputs}

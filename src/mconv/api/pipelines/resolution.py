@@ -71,7 +71,7 @@ class Resolved:
     def interface(self, path: Path | None) -> Interface | None:
         if path and path not in self._interfaces:
             try:
-                model = formats.open_source(path, recognition.detect_format(path), Selection(), weightless=True)
+                model = formats.open_reader(path, recognition.detect_format(path), Selection(), weightless=True)
                 inputs, outputs = ([port.name for port in side] for side in model.stated_ports())
                 tensors = {*inputs, *outputs, *(port.name for ports in model.layer_outputs() for port in ports)}
                 self._interfaces[path] = Interface(inputs, outputs, tensors)

@@ -31,7 +31,7 @@ class NcnnRunner(Runner):
         data, graph, weights = model.path.read_bytes(), scratch / "model.param", model.weights
         self.is_binary = recognition.is_binary_param(data)
         if model.may_repair and not self.is_binary:
-            data = text.encode(repair.mend_param(model.path, data).text)
+            data = text.encode(repair.repair_param(model.path, data).text)
         graph.write_bytes(data)
         register_custom_layers(self.net, b"" if self.is_binary else data)
         if not weights.exists():

@@ -58,7 +58,7 @@ class OpenVinoRunner(Runner):
         super().__init__(model, scratch)
         self.core = _core()
         data, graph = model.path.read_bytes(), scratch / "model.xml"
-        graph.write_bytes(text.encode(repair.mend_xml(model.path, data).text.lstrip()) if model.may_repair else data)
+        graph.write_bytes(text.encode(repair.repair_xml(model.path, data).text.lstrip()) if model.may_repair else data)
         self.net = self.core.read_model(graph, model.weights) if model.weights.exists() else self.core.read_model(graph)
         if model.is_cut:
             self._cut()

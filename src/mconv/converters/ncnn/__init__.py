@@ -1,7 +1,7 @@
 """ncnn."""
 
 from mconv.converters.ncnn import custom, ops
-from mconv.converters.ncnn.reader import NcnnSource
-from mconv.converters.ncnn.writer import Writer
+from mconv.converters.ncnn.reader import NcnnReader
+from mconv.converters.ncnn.writer import NcnnWriter
 
-__all__ = ["NcnnSource", "Writer", "custom", "ops"]
+__all__ = ["NcnnReader", "NcnnWriter", "custom", "ops"]

@@ -25,27 +25,27 @@ class Blob:
     """It holds floats, unless `table_rows` is set: then it holds int32 row numbers below that."""
 
     shape: Shape
-    wish: str = ""
+    name_hint: str = ""
     table_rows: int = 0
 
 
 @dataclass(eq=False)
-class Draft:
+class PendingLayer:
     kind: str
-    wish: str
+    name_hint: str
     inputs: list[Blob]
     outputs: list[Blob]
     params: dict[str, Any] = field(default_factory=dict)
     weights: dict[str, Tensor] = field(default_factory=dict)
 
 
-def legal_name(wish: str, longest: int = _LONGEST_NAME - _ROOM_FOR_SUFFIX) -> str:
-    name = re.sub(r"[\s\0]", "_", wish) or "blob"
+def legal_name(name_hint: str, longest: int = _LONGEST_NAME - _ROOM_FOR_SUFFIX) -> str:
+    name = re.sub(r"[\s\0]", "_", name_hint) or "blob"
     data = name.encode(errors="surrogateescape")
     return name if len(data) <= longest else data[: _LONGEST_NAME - _ROOM_FOR_SUFFIX].decode(errors="ignore")
 
 
-def assemble(drafts: Sequence[Draft], outputs: Sequence[tuple[str, Blob]]) -> tuple[list[Layer], list[str]]:
+def assemble(drafts: Sequence[PendingLayer], outputs: Sequence[tuple[str, Blob]]) -> tuple[list[Layer], list[str]]:
     """The layers, and the names that the inputs and then the outputs got.
 
     A param does not list its outputs: they are the unused blobs in the order of the file, but for the branches
@@ -54,18 +54,18 @@ def assemble(drafts: Sequence[Draft], outputs: Sequence[tuple[str, Blob]]) -> tu
     drafts = _needed(drafts, [blob for _, blob in outputs])
     blob_names, layer_names = Names(), Names()
     names = {
-        draft.outputs[0]: blob_names.claim(legal_name(draft.outputs[0].wish, _LONGEST_NAME))
+        draft.outputs[0]: blob_names.claim(legal_name(draft.outputs[0].name_hint, _LONGEST_NAME))
         for draft in drafts
         if draft.kind == "Input"
     }
     port_names = list(names.values())
     readers = Counter(blob for draft in drafts for blob in draft.inputs)
     exits: dict[Blob, list[str]] = {}
-    for wish, blob in outputs:
+    for name_hint, blob in outputs:
         is_input_itself = (
-            names.get(blob) == wish and not readers[blob] and [other for _, other in outputs].count(blob) == 1
+            names.get(blob) == name_hint and not readers[blob] and [other for _, other in outputs].count(blob) == 1
         )
-        port_names.append(wish if is_input_itself else blob_names.claim(legal_name(wish, _LONGEST_NAME)))
+        port_names.append(name_hint if is_input_itself else blob_names.claim(legal_name(name_hint, _LONGEST_NAME)))
         exits.setdefault(blob, []).append(port_names[-1])
 
     output_names = port_names[len(names) :]
@@ -84,20 +84,24 @@ def assemble(drafts: Sequence[Draft], outputs: Sequence[tuple[str, Blob]]) -> tu
     feeds: dict[str, str] = {}
     branches: dict[Blob, list[str]] = {}
 
-    def add(kind: str, wish: str, inputs: list[str], made: list[str], params: dict[str, Any]) -> Layer:
+    def add(kind: str, name_hint: str, inputs: list[str], made: list[str], params: dict[str, Any]) -> Layer:
         layers.append(
             Layer(
-                kind, layer_names.claim(legal_name(wish)), inputs, made, params=with_defaults(KNOWN_TYPES[kind], params)
+                kind,
+                layer_names.claim(legal_name(name_hint)),
+                inputs,
+                made,
+                params=with_defaults(KNOWN_TYPES[kind], params),
             )
         )
         return layers[-1]
 
     for draft in drafts:
-        layer = add(draft.kind, draft.wish, [branches[blob].pop(0) for blob in draft.inputs], [], draft.params)
+        layer = add(draft.kind, draft.name_hint, [branches[blob].pop(0) for blob in draft.inputs], [], draft.params)
         layer.weights = draft.weights
         for blob in draft.outputs:
             name = names.get(blob) or (
-                exits[blob][0] if blob in direct else blob_names.claim(legal_name(blob.wish or draft.wish))
+                exits[blob][0] if blob in direct else blob_names.claim(legal_name(blob.name_hint or draft.name_hint))
             )
             layer.outputs.append(name)
             if blob in direct:
@@ -117,11 +121,11 @@ def assemble(drafts: Sequence[Draft], outputs: Sequence[tuple[str, Blob]]) -> tu
     return layers, port_names
 
 
-def _must_be_last(draft: Draft, blob: Blob) -> bool:
+def _must_be_last(draft: PendingLayer, blob: Blob) -> bool:
     return draft.kind in _DETECTORS or (bool(draft.params.get("has_cache")) and blob is not draft.outputs[0])
 
 
-def _out_of_order(drafts: Sequence[Draft], outputs: Sequence[tuple[str, Blob]], direct: set[Blob]) -> list[str]:
+def _out_of_order(drafts: Sequence[PendingLayer], outputs: Sequence[tuple[str, Blob]], direct: set[Blob]) -> list[str]:
     """The outputs that have to move to the end of the file. `direct` blobs need no Noop otherwise."""
     places = {
         blob: (number, blob not in direct, slot)
@@ -139,7 +143,7 @@ def _out_of_order(drafts: Sequence[Draft], outputs: Sequence[tuple[str, Blob]], 
     return late
 
 
-def _needed(drafts: Sequence[Draft], results: Sequence[Blob]) -> list[Draft]:
+def _needed(drafts: Sequence[PendingLayer], results: Sequence[Blob]) -> list[PendingLayer]:
     wanted, kept = set(results), []
     for draft in reversed(drafts):
         if draft.kind == "Input" or not wanted.isdisjoint(draft.outputs):

@@ -21,7 +21,7 @@ from mconv.ir.ranges import Ranges
 from mconv.support import limits
 
 AXIS_LETTERS = {1: "w", 2: "hw", 3: "chw", 4: "cdhw"}
-_LONGEST_FORMULA, _MOST_BLOBS = 255, 10
+_LONGEST_FORMULA, _MAX_BLOBS = 255, 10
 _Blob = TypeVar("_Blob")
 
 
@@ -226,7 +226,7 @@ class Formula(Generic[_Blob]):
 
     def spell(self, sizes: Sequence[Dim]) -> str:
         text = ",".join(map(self._size, sizes))
-        if len(text) > _LONGEST_FORMULA or len(self.blobs) > _MOST_BLOBS:
+        if len(text) > _LONGEST_FORMULA or len(self.blobs) > _MAX_BLOBS:
             raise NeedsShape("its dynamic sizes need a longer shape expression than ncnn reads")
         return text
 

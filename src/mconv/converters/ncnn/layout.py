@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from mconv.ir.dims import Shape, product
 
-MOST_AXES = 4
+MAX_AXES = 4
 
 
 @dataclass(frozen=True)
@@ -33,17 +33,17 @@ def arrange(shapes: Sequence[Shape], apart: Collection[int] = ()) -> Layout | No
     groups: list[tuple[int, ...]] = [(axis,) for axis in range(len(columns))]
     # Dropping the batch alone is what neighbouring layers do too, which saves a Reshape between them.
     for axis in free:
-        if len(groups) > MOST_AXES or (axis == 0 and len(groups) > 1):
+        if len(groups) > MAX_AXES or (axis == 0 and len(groups) > 1):
             groups.remove((axis,))
     index = 0
-    while len(groups) > MOST_AXES and index + 1 < len(groups):
+    while len(groups) > MAX_AXES and index + 1 < len(groups):
         left, right = groups[index][-1], groups[index + 1][0]
         broadcast_alike = [size == 1 for size in columns[left]] == [size == 1 for size in columns[right]]
         if broadcast_alike and left not in apart and right not in apart:
             groups[index : index + 2] = [groups[index] + groups[index + 1]]
         else:
             index += 1
-    return Layout(tuple(groups)) if len(groups) <= MOST_AXES else None
+    return Layout(tuple(groups)) if len(groups) <= MAX_AXES else None
 
 
 def around(shape: Shape, axis: int) -> Layout:
@@ -63,7 +63,7 @@ def natural(shape: Shape) -> Shape:
 def entry(shape: Shape) -> Shape:
     """The blob for an input of a model: without a batch of 1, and with any surplus of axes merged into the first."""
     shape = shape[1:] if len(shape) > 1 and shape[0] == 1 else shape or (1,)
-    return planes(shape, MOST_AXES - 1) if len(shape) > MOST_AXES else shape
+    return planes(shape, MAX_AXES - 1) if len(shape) > MAX_AXES else shape
 
 
 def planes(shape: Shape, kept: int) -> Shape:
@@ -90,7 +90,7 @@ def simplest_transpose(shape: Shape, perm: Sequence[int]) -> tuple[Shape, tuple[
     """A shape and an order of its axes that move the elements as `perm` does. The rank may still be too high."""
     if perm[0] == 0 and shape[0] == 1:
         shape, perm = shape[1:], [axis - 1 for axis in perm[1:]]
-    if len(shape) <= MOST_AXES:
+    if len(shape) <= MAX_AXES:
         return shape, tuple(perm)
     real = [axis for axis, size in enumerate(shape) if size != 1]
     runs: list[list[int]] = []

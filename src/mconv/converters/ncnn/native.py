@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from mconv.converters.ncnn import weights
 from mconv.converters.ncnn.param import Layer
-from mconv.converters.ncnn.writer import Writer, writes
+from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.errors import Unsupported
 from mconv.ir.builder import Builder
 from mconv.ir.dtypes import is_float
@@ -50,7 +50,7 @@ def keep_as_is(b: Builder, layer: Layer, inputs: Sequence[Value], results: Seque
 
 
 @writes("Native")
-def write_native(w: Writer, node: Node) -> None:
+def write_native(w: NcnnWriter, node: Node) -> None:
     layer = node.kept.layer
     blobs = []
     for value in node.inputs[: len(layer.inputs)]:

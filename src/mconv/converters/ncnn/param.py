@@ -81,7 +81,7 @@ class Net:
 def read_net(path: Path) -> Net:
     data = text.read_whole(path)
     net = _parse_binary(path, data) if recognition.is_binary_param(data) else _parse_text(path, data)
-    limits.require(len(net.layers + net.uncounted), limits.MOST_LAYERS, f"{path} has", "layers")
+    limits.require(len(net.layers + net.uncounted), limits.MAX_LAYERS, f"{path} has", "layers")
     if not net.layers:
         raise ModelError(f"{path} has no layers", "check that the file is whole")
     for number, layer in enumerate(net.layers + net.uncounted):
@@ -158,12 +158,12 @@ def _typed(param: Param, value: Any) -> Any:
 
 
 def _parse_text(path: Path, data: bytes) -> Net:
-    mended = repair.mend_param(path, data)
-    has_magic = mended.text.startswith(str(repair.NCNN_MAGIC))
-    header, *rows = mended.rows
+    repaired = repair.repair_param(path, data)
+    has_magic = repaired.text.startswith(str(repair.NCNN_MAGIC))
+    header, *rows = repaired.rows
     layers = [_parse_row(path, row, has_magic) for row in rows]
     count, blob_count = map(int, header.tokens)
-    net = Net(layers[:count], layers[count:], mended.summary(path))
+    net = Net(layers[:count], layers[count:], repaired.summary(path))
     if not has_magic:
         net.notes.append(f"{path.name} is in ncnn's format of 2017, which ncnn itself no longer loads")
     if count != len(layers):
@@ -225,7 +225,7 @@ def _parse_binary(path: Path, data: bytes) -> Net:
     layers: list[Layer] = []
     try:
         _, count, _ = _take(words, 3)
-        limits.require(count, limits.MOST_LAYERS, f"{path} counts", "layers")
+        limits.require(count, limits.MAX_LAYERS, f"{path} counts", "layers")
         for number in range(count):
             index, inputs, outputs = _take(words, 3)
             kind = NAMES_BY_NUMBER[index] if 0 <= index < len(NAMES_BY_NUMBER) else f"Custom{index & ~_CUSTOM_BIT}"

@@ -12,7 +12,7 @@ from mconv.converters.ncnn.native import keep_as_is
 from mconv.converters.ncnn.param import KNOWN_TYPES, Layer, Net, read_net
 from mconv.converters.ncnn.ranks import infer_ranks
 from mconv.converters.obstacles import Obstacles
-from mconv.converters.reader import Source, input_shape, port, require_inputs
+from mconv.converters.reader import Reader, input_shape, port, require_inputs
 from mconv.converters.writer import registrar
 from mconv.errors import ModelError, Unsupported, UsageError
 from mconv.ir import dims
@@ -47,7 +47,7 @@ _TAKE_INT8 = ("Convolution", "ConvolutionDepthWise", "InnerProduct", "Cast", "Pa
 _TAKE_INT32 = ("Embed", "Dequantize", "Requantize")
 
 
-class NcnnSource(Source):
+class NcnnReader(Reader):
     format = "ncnn"
     is_one_sample = True
 

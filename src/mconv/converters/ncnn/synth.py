@@ -20,7 +20,7 @@ from mconv.converters.ncnn.param import KNOWN_TYPES, Layer, Net, format_net, rea
 from mconv.converters.obstacles import Obstacles
 from mconv.errors import UsageError
 from mconv.ir.dtypes import Array
-from mconv.ir.tensors import Computed, Held, Tensor
+from mconv.ir.tensors import Computed, MemoryTensor, Tensor
 from mconv.schemas.ncnn_weights import Weight
 from mconv.support.files import companion
 from mconv.support.selection import Selection
@@ -119,13 +119,13 @@ class _Synthesizer:
             spreads = {name: self._weight_spread(layer, other, size, spread) for name, other in by_name.items()}
             seed = (self.seed, layer.number, index)
             if weight.role == "weight_scale":
-                tensor: Tensor = Held(
+                tensor: Tensor = MemoryTensor(
                     np.full(
                         weight.shape, 127 / _PEAK_OVER_SPREAD / spreads[weight.name.removesuffix("_scales")], "float32"
                     )
                 )
             elif weight.role == "blob_scale":
-                tensor = Held(
+                tensor = MemoryTensor(
                     np.full(
                         weight.shape,
                         127 / _PEAK_OVER_SPREAD / (_size(output) if weight.name == "output_scale" else size),

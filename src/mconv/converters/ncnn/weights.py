@@ -17,7 +17,7 @@ import numpy as np
 from mconv.converters.ncnn.param import KNOWN_TYPES, Layer, Net
 from mconv.errors import ModelError
 from mconv.ir.dtypes import byte_count
-from mconv.ir.tensors import Computed, Mapped, Stored, Tensor
+from mconv.ir.tensors import Computed, FileTensor, Mapped, Tensor
 from mconv.schemas.ncnn_weights import Weight
 from mconv.support.recognition import mistaken
 
@@ -99,11 +99,11 @@ def _locate(file: BinaryIO, path: Path, offset: int, weight: Weight) -> tuple[Te
         dtype = _TYPES_BY_TAG.get(int.from_bytes(file.read(4), "little"))
         offset += 4
     if dtype:
-        tensor: Tensor = Stored(path, offset, weight.shape, dtype)
+        tensor: Tensor = FileTensor(path, offset, weight.shape, dtype)
     else:  # any other tag announces a table
-        table = Stored(path, offset, (_TABLE_ENTRIES,), "float32")
+        table = FileTensor(path, offset, (_TABLE_ENTRIES,), "float32")
         offset += table.nbytes
-        indices = Stored(path, offset, weight.shape, "uint8")
+        indices = FileTensor(path, offset, weight.shape, "uint8")
         tensor = Mapped(weight.shape, "float32", [indices], lambda codes: table.array()[codes])
     return tensor, offset + -(-byte_count(math.prod(weight.shape), dtype or "uint8") // 4) * 4
 
@@ -112,7 +112,9 @@ def write_array(file: BinaryIO, weight: Weight, tensor: Tensor) -> None:
     assert tensor.size == math.prod(weight.shape), f"{weight} cannot hold {tensor.shape}"
     # Older releases of ncnn would take bfloat16 for a table.
     stored = (
-        tensor.compact if weight.tagged and tensor.compact.dtype in ("float16", "int8") else tensor.astype("float32")
+        tensor.storage_form
+        if weight.tagged and tensor.storage_form.dtype in ("float16", "int8")
+        else tensor.astype("float32")
     )
     if weight.tagged:
         file.write(_TAGS[stored.dtype].to_bytes(4, "little"))

@@ -16,12 +16,12 @@ import numpy as np
 
 from mconv.converters.input_sizes import first_axes, no_batch
 from mconv.converters.ncnn import layout
-from mconv.converters.ncnn.assembly import Blob, Draft, assemble
+from mconv.converters.ncnn.assembly import Blob, PendingLayer, assemble
 from mconv.converters.ncnn.formulas import AXIS_LETTERS, Formula, named_sizes
 from mconv.converters.ncnn.param import Layer, format_net
 from mconv.converters.ncnn.weights import write_weights
 from mconv.converters.reader import port
-from mconv.converters.writer import Rewritten, Target, registrar
+from mconv.converters.writer import Rewritten, Writer, registrar
 from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.batch_axis import mixing_node
@@ -31,7 +31,7 @@ from mconv.ir.ops.indexing import table_sizes
 from mconv.ir.tensors import Computed, Tensor
 from mconv.support.files import companion
 
-_MOST_SAMPLES = 64
+_MAX_SAMPLES = 64
 _HELPER_NAMES = {"MemoryData": "/constant", "Reshape": "/reshape"}  # they leave the plain name to the layer itself
 _NO_16_BIT_FEATURES = 7  # as a feature mask: fp16 arithmetic, fp16 storage and bf16 are off
 # In older releases, the other element-wise layers see only the first slice of a blob with four axes.
@@ -42,7 +42,7 @@ _FIRST_NEWER_OPERATION = {"UnaryOp": 20, "BinaryOp": 12}
 _SORTS, _VARIES = "ncnn cannot sort", "its output size depends on the data"
 
 
-class Writer(Target):
+class NcnnWriter(Writer):
     handlers: ClassVar[dict[str, Callable[[Any, Node], Rewritten]]] = {}
     unpacks = False
     gaps: ClassVar[Mapping[str, str]] = {
@@ -54,11 +54,11 @@ class Writer(Target):
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
-        self.drafts: list[Draft] = []
+        self.drafts: list[PendingLayer] = []
         self.views: dict[Value, list[Blob]] = {}
         self.measures: dict[Dim, tuple[Blob, str, int]] = {}
         # Layers that can still take an activation, by their result.
-        self.activatable: dict[Value, Draft] = {}
+        self.activatable: dict[Value, PendingLayer] = {}
         # Results that may have no rows at all, which no ncnn layer can take.
         self.final: dict[Value, Blob] = {}
         # Masks that have been broadcast, by value and shape, since every block of a transformer asks for the same.
@@ -123,14 +123,14 @@ class Writer(Target):
         }
         if newer:
             self.graph.note(f"the model needs a release of ncnn after {_OLD_RELEASE}, for {', '.join(sorted(newer))}")
-        wishes = [(value.name, value) for value in self.graph.inputs] + [
+        name_hints = [(value.name, value) for value in self.graph.inputs] + [
             (out.name, out.value) for out in self.graph.outputs
         ]
         ports = []
-        for name, (wish, value), blob in zip(names, wishes, entries + [blob for _, blob in exits]):
+        for name, (name_hint, value), blob in zip(names, name_hints, entries + [blob for _, blob in exits]):
             ports.append(port(name, blob.shape, "int32" if blob.table_rows else "float32"))
-            if name != wish:
-                self.graph.note(f'"{wish}" is named "{name}", as ncnn needs short, unique names without spaces')
+            if name != name_hint:
+                self.graph.note(f'"{name_hint}" is named "{name}", as ncnn needs short, unique names without spaces')
             if blob.table_rows:
                 self.graph.note(f'"{name}" is int32 in ncnn, and must lie between 0 and {blob.table_rows - 1}')
             elif value.dtype != "float32":
@@ -151,7 +151,7 @@ class Writer(Target):
         if node.op != "PadDetections" and not self.final.keys().isdisjoint(node.operands()):
             raise Unsupported("it works on detections, of which there may be none, and ncnn has no empty tensors")
         super().write(node)
-        if self.graph.arithmetic != "int8" and self.graph.keeps_float(node):
+        if self.graph.compute_precision != "int8" and self.graph.keeps_float(node):
             for draft in self.drafts[first:] or self.drafts[-1:]:  # an activation may have joined the latest layer
                 draft.params["_feature_mask"] = draft.params.get("_feature_mask", 0) | _NO_16_BIT_FEATURES
 
@@ -167,7 +167,7 @@ class Writer(Target):
         **params: Any,
     ) -> Blob:
         self.drafts.append(
-            Draft(kind, self._stem + _HELPER_NAMES.get(kind, ""), list(inputs), [], params, dict(weights or {}))
+            PendingLayer(kind, self._stem + _HELPER_NAMES.get(kind, ""), list(inputs), [], params, dict(weights or {}))
         )
         return self.further_output(shape)
 
@@ -207,9 +207,9 @@ class Writer(Target):
     def each_sample(self, node: Node, batched: Sequence[int] = (0,)) -> Value:
         """For a layer that takes one image: the same op on each sample of a batch."""
         count = static(node.x.shape[0], "the batch of a layer that ncnn runs on one sample")
-        if count > _MOST_SAMPLES:
+        if count > _MAX_SAMPLES:
             raise Unsupported(
-                f"ncnn runs it on one sample, and its batch of {count} is above the limit of {_MOST_SAMPLES} copies"
+                f"ncnn runs it on one sample, and its batch of {count} is above the limit of {_MAX_SAMPLES} copies"
             )
         columns = [
             self.b.split(value, count, 0) if value and slot in batched else [value] * count
@@ -223,7 +223,7 @@ class Writer(Target):
     # Blobs
 
     def bind(self, value: Value, blob: Blob) -> Blob:
-        blob.wish = blob.wish or value.name
+        blob.name_hint = blob.name_hint or value.name
         self.views[value] = [blob]
         return blob
 
@@ -275,7 +275,7 @@ class Writer(Target):
         sizes: dict[str, Any] = dict(zip(AXIS_LETTERS[len(shape)], static_shape(shape, "a constant")))
         floats = tensor.astype("float32")
         return self.layer(
-            "MemoryData", [], shape, {"data": floats}, untagged=int(floats.compact.dtype != "float16"), **sizes
+            "MemoryData", [], shape, {"data": floats}, untagged=int(floats.storage_form.dtype != "float16"), **sizes
         )
 
     def _reshape(self, blob: Blob, shape: Shape) -> Blob:
@@ -307,4 +307,4 @@ def are_constants(values: Sequence[Value | None]) -> bool:
     return all(value is None or value.const is not None for value in values)
 
 
-writes = registrar(Writer.handlers)
+writes = registrar(NcnnWriter.handlers)

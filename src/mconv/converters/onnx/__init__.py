@@ -1,7 +1,7 @@
 """ONNX."""
 
 from mconv.converters.onnx import ops
-from mconv.converters.onnx.reader import OnnxSource
+from mconv.converters.onnx.reader import OnnxReader
 from mconv.converters.onnx.writer import prepare
 
-__all__ = ["OnnxSource", "ops", "prepare"]
+__all__ = ["OnnxReader", "ops", "prepare"]

@@ -29,7 +29,7 @@ reads = registrar(READERS)
 _REQUIRED: Any = object()
 
 
-class Op:
+class SourceNode:
     """A node, with access to its attributes that notices those which no one asked for."""
 
     def __init__(self, proto: NodeProto, opsets: Mapping[str, int], outer_attrs: Mapping[str, AttributeProto]) -> None:
@@ -109,7 +109,7 @@ def used_names(node: NodeProto) -> list[str]:
     return [name for name in (*node.input, *nested) if name]
 
 
-class Reader(Builder):
+class Importer(Builder):
     def __init__(self, graph: Graph, model: ModelProto, path: Path) -> None:
         super().__init__(graph)
         self.path = path
@@ -121,12 +121,12 @@ class Reader(Builder):
         stored = tensor_of(proto, self.path)
         return self.const(stored.astype(computed_as(stored.dtype)))
 
-    def can_lower(self, op: Op) -> bool:
+    def can_lower(self, op: SourceNode) -> bool:
         if op.type in READERS or (op.proto.domain, op.proto.op_type, op.proto.overload) in self.functions:
             return True
         return (schema := op.schema()) is not None and (schema.has_function or schema.has_context_dependent_function)
 
-    def lower(self, op: Op) -> dict[str, Any]:
+    def lower(self, op: SourceNode) -> dict[str, Any]:
         """The results of one node, whose inputs are among the visible values."""
         if not self.can_lower(op):
             raise Unsupported(
@@ -147,7 +147,7 @@ class Reader(Builder):
             raise Unsupported(f'mconv cannot compute its output "{missing[0]}"')
         return values
 
-    def _call(self, op: Op, function: FunctionProto, inputs: Sequence[Any]) -> list[Any]:
+    def _call(self, op: SourceNode, function: FunctionProto, inputs: Sequence[Any]) -> list[Any]:
         schema = op.schema()
         defaults = (
             {name: attr.default_value for name, attr in schema.attributes.items() if attr.default_value.type}
@@ -159,7 +159,7 @@ class Reader(Builder):
         return self._lower_nested(function.node, arguments, function.output, op.opsets | opsets_of(function), attrs)  # type: ignore[operator]
 
     def lower_graph(
-        self, op: Op, graph: GraphProto, arguments: Sequence[Value], captured: Mapping[str, Any]
+        self, op: SourceNode, graph: GraphProto, arguments: Sequence[Value], captured: Mapping[str, Any]
     ) -> list[Value]:
         """A graph that is an attribute of `op`."""
         known = {**captured, **{proto.name: self.tensor(proto) for proto in graph.initializer}}
@@ -180,7 +180,7 @@ class Reader(Builder):
         try:
             for node in nodes:
                 try:
-                    self.visible.update(self.lower(Op(node, opsets, attrs)))
+                    self.visible.update(self.lower(SourceNode(node, opsets, attrs)))
                 except Unsupported as error:
                     raise type(error)(
                         f"{error} (inside it, at {node.op_type})" if self._depth == 1 else str(error)
@@ -190,7 +190,7 @@ class Reader(Builder):
             self.visible, self._depth = outer, self._depth - 1
 
 
-def _standard_function(op: Op, inputs: Sequence[Value | None]) -> FunctionProto:
+def _standard_function(op: SourceNode, inputs: Sequence[Value | None]) -> FunctionProto:
     schema, node = op.schema(), helper.make_node(op.proto.op_type, op.proto.input, op.proto.output)
     node.attribute.extend(op.attrs.values())
     for attr, name in zip(node.attribute, op.attrs):
@@ -221,6 +221,6 @@ def _standard_function(op: Op, inputs: Sequence[Value | None]) -> FunctionProto:
     return FunctionProto.FromString(body)
 
 
-def listed(op: Op, name: str, value: Value | None) -> list[int]:
+def listed(op: SourceNode, name: str, value: Value | None) -> list[int]:
     """Integers that older opsets give as an attribute, and newer ones as an input."""
     return value.integers(f"its {name}") if value else list(op.get(name, ()))

@@ -14,7 +14,7 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, 
 from mconv.converters.onnx.payloads import ELEMENT_TYPES, field_header
 from mconv.errors import ModelError, Unsupported
 from mconv.ir.dtypes import byte_count, decode
-from mconv.ir.tensors import Held, Stored, Tensor
+from mconv.ir.tensors import FileTensor, MemoryTensor, Tensor
 from mconv.support import files, limits
 from mconv.support.onnx_wire import TENSOR_PATHS, fields
 from mconv.support.recognition import mistaken
@@ -54,7 +54,7 @@ def _require_bounded(path: Path, model: ModelProto) -> None:
         return len(nodes) + sum(count for count, _ in inner), 1 + max((depth for _, depth in inner), default=0)
 
     count, depth = measure(model.graph.node, 1)
-    limits.require(count, limits.MOST_LAYERS, f"{path} has", "layers")
+    limits.require(count, limits.MAX_LAYERS, f"{path} has", "layers")
     limits.require(depth, limits.DEEPEST_NESTING, f"{path} has", "levels of sub-graphs and functions")
 
 
@@ -78,8 +78,8 @@ class _Scan:
             return self._tensor(start, end)
         pieces, nodes = [], 0
         for number, at, content, stop in fields(self.data, start, end):
-            if (nodes := nodes + (TENSOR_PATHS[kind].get(number) == "node")) > limits.MOST_LAYERS:
-                limits.require(nodes, limits.MOST_LAYERS, f"{self.path} has", "layers or more")
+            if (nodes := nodes + (TENSOR_PATHS[kind].get(number) == "node")) > limits.MAX_LAYERS:
+                limits.require(nodes, limits.MAX_LAYERS, f"{self.path} has", "layers or more")
             if stop - content > _SMALL_MESSAGE and number in TENSOR_PATHS[kind]:
                 inner = self.without_payloads(content, stop, TENSOR_PATHS[kind][number], depth + 1)
                 pieces += [field_header(number, len(inner)), inner]
@@ -152,7 +152,7 @@ def tensor_of(proto: TensorProto, model_path: Path) -> Tensor:
         raise Unsupported(f'"{proto.name}" has the shape {list(shape)}')
     if path := _data_file(proto, model_path):
         entries = {entry.key: entry.value for entry in proto.external_data}
-        tensor = Stored(path, int(entries.get("offset", 0)), shape, dtype)
+        tensor = FileTensor(path, int(entries.get("offset", 0)), shape, dtype)
         if not path.is_file():
             raise Unsupported(f'the data of "{proto.name}" lies in {path}, which is missing')
         length = int(entries.get("length", tensor.nbytes))
@@ -162,6 +162,8 @@ def tensor_of(proto: TensorProto, model_path: Path) -> Tensor:
     if proto.HasField("raw_data"):
         if len(proto.raw_data) < byte_count(math.prod(shape), dtype):
             raise Unsupported(f'"{proto.name}" has too few bytes for its shape {list(shape)}')
-        return Held(decode(proto.raw_data, dtype, math.prod(shape)).reshape(shape), dtype)
+        return MemoryTensor(decode(proto.raw_data, dtype, math.prod(shape)).reshape(shape), dtype)
     values = numpy_helper.to_array(proto)
-    return Held(values.astype({"bfloat16": "float32", "int4": "int8", "uint4": "uint8"}.get(dtype, dtype)), dtype)
+    return MemoryTensor(
+        values.astype({"bfloat16": "float32", "int4": "int8", "uint4": "uint8"}.get(dtype, dtype)), dtype
+    )

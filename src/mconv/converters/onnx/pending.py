@@ -14,7 +14,7 @@ from mconv.results import Port
 
 
 @dataclass
-class DraftNode:
+class PendingNode:
     op: str
     name: str
     inputs: list[str]
@@ -23,23 +23,23 @@ class DraftNode:
 
 
 @dataclass
-class DraftGraph(Scope[str]):
+class PendingGraph(Scope[str]):
     name: str = "main"
-    nodes: list[DraftNode] = field(default_factory=list)
+    nodes: list[PendingNode] = field(default_factory=list)
     inputs: list[Port] = field(default_factory=list)
     outputs: list[Port] = field(default_factory=list)
 
-    def nested(self, name: str) -> DraftGraph:
-        return DraftGraph(dict(self.tensors), dict(self.measures), dict(self.computed), name)
+    def nested(self, name: str) -> PendingGraph:
+        return PendingGraph(dict(self.tensors), dict(self.measures), dict(self.computed), name)
 
     def proto(self, renamed: Mapping[str, str]) -> GraphProto:
         nodes = [_node_proto(node, renamed) for node in self.nodes]
         return helper.make_graph(nodes, self.name, [*map(_value_info, self.inputs)], [*map(_value_info, self.outputs)])
 
 
-def _node_proto(node: DraftNode, renamed: Mapping[str, str]) -> NodeProto:
+def _node_proto(node: PendingNode, renamed: Mapping[str, str]) -> NodeProto:
     attrs: dict[str, Any] = {
-        key: attr.proto(renamed) if isinstance(attr, DraftGraph) else attr for key, attr in node.attrs.items()
+        key: attr.proto(renamed) if isinstance(attr, PendingGraph) else attr for key, attr in node.attrs.items()
     }
     inputs, outputs = ([renamed.get(name, name) for name in names] for names in (node.inputs, node.outputs))
     return helper.make_node(node.op, inputs, outputs, node.name, **attrs)

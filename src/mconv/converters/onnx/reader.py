@@ -11,10 +11,10 @@ from onnx import TensorProto, ValueInfoProto, defs
 
 from mconv.converters.obstacles import Obstacles
 from mconv.converters.onnx.defaults import has_shape_of, inputs_with_defaults, lists_weights_as_inputs
-from mconv.converters.onnx.importer import Op, Reader, opsets_of, used_names
+from mconv.converters.onnx.importer import Importer, SourceNode, opsets_of, used_names
 from mconv.converters.onnx.loading import DTYPES, data_files, dtype_of, load_model, tensor_of, tensors_in
 from mconv.converters.onnx.metadata import read_description
-from mconv.converters.reader import Source, axis_names, input_shape, port
+from mconv.converters.reader import Reader, axis_names, input_shape, port
 from mconv.errors import ModelError, NeedsShape, Unsupported, UsageError
 from mconv.ir import dims
 from mconv.ir.description import listed
@@ -42,7 +42,7 @@ def _shape(info: ValueInfoProto) -> StatedShape | None:
     return tuple(sizes)
 
 
-class OnnxSource(Source):
+class OnnxReader(Reader):
     format = "onnx"
 
     def __init__(self, path: Path, selection: Selection) -> None:
@@ -193,14 +193,16 @@ class OnnxSource(Source):
 
     def _lower(self, sizes: Mapping[str, Dim], optional_names: list[str]) -> tuple[Graph, Obstacles]:
         graph, obstacles = Graph(description=self.description), Obstacles()
-        b = Reader(graph, self.model, self.path)
+        b = Importer(graph, self.model, self.path)
         self.values = b.visible
         for index, name in enumerate(self.input_names):
             b.origins = (Origin("input", name, "Input"),)
             with obstacles.at(f'input "{name}"'):
                 graph.inputs.append(value := self._make_input(index, name, sizes))
                 b.visible[name] = b.cast(value, computed_as(value.dtype))
-                graph.arithmetic = coarsest(graph.arithmetic, "fp16" if value.dtype == "float16" else "fp32")
+                graph.compute_precision = coarsest(
+                    graph.compute_precision, "fp16" if value.dtype == "float16" else "fp32"
+                )
         for name in optional_names:
             b.origins = (Origin("input", name, "Input"),)
             with obstacles.at(f'input "{name}"'):
@@ -209,7 +211,7 @@ class OnnxSource(Source):
                 b.visible[name] = b.cast(value, computed_as(value.dtype))
         for index in self.order:
             node, b.origins = self.model.graph.node[index], (self._origin(index),)
-            op, names = Op(node, self.opsets, {}), used_names(node)
+            op, names = SourceNode(node, self.opsets, {}), used_names(node)
             with obstacles.at(b.origins[0]):
                 if self._provide(b, names) or not b.can_lower(op):
                     for name, result in b.lower(op).items():
@@ -225,7 +227,7 @@ class OnnxSource(Source):
                     obstacles.stop_at([b.visible[name]])
         return graph, obstacles
 
-    def _provide(self, b: Reader, names: list[str]) -> bool:
+    def _provide(self, b: Importer, names: list[str]) -> bool:
         """Whether all of these tensors are at hand, once the weights among them are."""
         for name in (name for name in names if name not in b.visible):
             if name in self.initializers:
@@ -234,7 +236,7 @@ class OnnxSource(Source):
                 raise Unsupported(f'nothing makes its input "{name}"')
         return all(name in b.visible for name in names)
 
-    def _as_declared(self, b: Reader, name: str) -> Value:
+    def _as_declared(self, b: Importer, name: str) -> Value:
         value = b.visible[name]
         if not isinstance(value, Value):
             raise Unsupported("it is no tensor")

@@ -12,15 +12,15 @@ from onnx import helper
 
 from mconv.converters.onnx import payloads
 from mconv.converters.onnx.metadata import write_description
-from mconv.converters.onnx.pending import DraftGraph, DraftNode
+from mconv.converters.onnx.pending import PendingGraph, PendingNode
 from mconv.converters.reader import port
-from mconv.converters.sizes import SIZE_HANDLERS, SizeComputingTarget
+from mconv.converters.sizes import SIZE_HANDLERS, SizeComputingWriter
 from mconv.converters.writer import Names, Rewritten, registrar
 from mconv.errors import Unsupported
 from mconv.ir.description import PORTS_KEY
 from mconv.ir.dtypes import bits
 from mconv.ir.graph import Graph, Node, Value
-from mconv.ir.tensors import Held, Tensor
+from mconv.ir.tensors import MemoryTensor, Tensor
 
 DEFAULT_OPSET = 17
 _TINY = 16  # elements; a Cast node would take more room than 16-bit storage saves
@@ -31,14 +31,14 @@ class HigherOpsetNeeded(Exception):
         self.opset = opset
 
 
-class Writer(SizeComputingTarget[str]):
+class OnnxWriter(SizeComputingWriter[str]):
     handlers: ClassVar[dict[str, Callable[[Any, Node], Rewritten]]] = dict(SIZE_HANDLERS)
-    scope: DraftGraph
+    scope: PendingGraph
 
     def __init__(self, graph: Graph, opset: int, may_raise: bool) -> None:
         super().__init__(graph)
         self.opset, self.may_raise = opset, may_raise
-        self.scope = DraftGraph()
+        self.scope = PendingGraph()
         self._weights: dict[str, Tensor] = {}
         self._weight_names: dict[object, str] = {}
         self._tensor_names, self._node_names = Names(), Names()
@@ -66,10 +66,10 @@ class Writer(SizeComputingTarget[str]):
             f'ONNX has no place for this, so it is kept only as the metadata "{PORTS_KEY}"', ("layout", "size bounds")
         )
 
-    def _port_name(self, wish: str) -> str:
-        name = self._tensor_names.claim(_legal(wish))
-        if name != wish:
-            self.graph.note(f'"{_legal(wish)}" is named "{name}", as ONNX needs unique UTF-8 names')
+    def _port_name(self, name_hint: str) -> str:
+        name = self._tensor_names.claim(_legal(name_hint))
+        if name != name_hint:
+            self.graph.note(f'"{_legal(name_hint)}" is named "{name}", as ONNX needs unique UTF-8 names')
         return name
 
     def _name_output(self, value: Value, name: str) -> None:
@@ -110,8 +110,8 @@ class Writer(SizeComputingTarget[str]):
         return self._constant(value.const)
 
     def _constant(self, tensor: Tensor) -> str:
-        if tensor.compact is not tensor and tensor.size > _TINY:
-            return self.emit("Cast", self._constant(tensor.compact), to=payloads.ELEMENT_TYPES[tensor.dtype])
+        if tensor.storage_form is not tensor and tensor.size > _TINY:
+            return self.emit("Cast", self._constant(tensor.storage_form), to=payloads.ELEMENT_TYPES[tensor.dtype])
         if bits(tensor.dtype) == 4:
             self.need(21)
         key = (tensor.dtype, tensor.shape, tensor.array().tobytes()) if tensor.size <= _TINY else tensor
@@ -123,7 +123,7 @@ class Writer(SizeComputingTarget[str]):
         return self._weight_names[key]
 
     def numbers(self, content: Any, dtype: str = "int64") -> str:
-        return self._constant(Held(np.array(content, dtype)))
+        return self._constant(MemoryTensor(np.array(content, dtype)))
 
     # Nodes
 
@@ -131,16 +131,16 @@ class Writer(SizeComputingTarget[str]):
         self,
         op: str,
         inputs: Iterable[Value | str | None],
-        wishes: Sequence[str],
+        name_hints: Sequence[str],
         attrs: dict[str, Any],
         is_helper: bool = False,
     ) -> list[str]:
         names = [self.get(value) if isinstance(value, Value) else value or "" for value in inputs]
         while names and not names[-1]:
             names.pop()
-        outputs = [self._tensor_names.claim(_legal(wish) or f"{self._stem}/{op}") for wish in wishes]
+        outputs = [self._tensor_names.claim(_legal(name_hint) or f"{self._stem}/{op}") for name_hint in name_hints]
         self.scope.nodes.append(
-            DraftNode(op, self._node_names.claim(self._stem + f"/{op}" * is_helper), names, outputs, attrs)
+            PendingNode(op, self._node_names.claim(self._stem + f"/{op}" * is_helper), names, outputs, attrs)
         )
         return outputs
 
@@ -162,7 +162,7 @@ class Writer(SizeComputingTarget[str]):
         return None
 
     @contextmanager
-    def nested(self, name: str) -> Iterator[DraftGraph]:
+    def nested(self, name: str) -> Iterator[PendingGraph]:
         outer, self.scope = self.scope, self.scope.nested(self._node_names.claim(name))
         try:
             yield self.scope
@@ -183,13 +183,13 @@ def _legal(name: str) -> str:
     return name.encode(errors="replace").decode()
 
 
-writes = registrar(Writer.handlers)
+writes = registrar(OnnxWriter.handlers)
 
 
-def prepare(graph: Graph, opset: int | None) -> Writer:
+def prepare(graph: Graph, opset: int | None) -> OnnxWriter:
     chosen = opset or DEFAULT_OPSET
     while True:
         try:
-            return Writer(graph, chosen, may_raise=opset is None)
+            return OnnxWriter(graph, chosen, may_raise=opset is None)
         except HigherOpsetNeeded as needed:
             chosen = needed.opset

@@ -1,7 +1,7 @@
 """OpenVINO IR."""
 
 from mconv.converters.openvino import ops
-from mconv.converters.openvino.reader import IrSource
-from mconv.converters.openvino.writer import Writer as IrWriter
+from mconv.converters.openvino.reader import OpenVinoReader
+from mconv.converters.openvino.writer import OpenVinoWriter
 
-__all__ = ["IrSource", "IrWriter", "ops"]
+__all__ = ["OpenVinoReader", "OpenVinoWriter", "ops"]

@@ -12,7 +12,7 @@ from mconv.errors import Unsupported
 from mconv.ir.builder import Builder
 from mconv.ir.dtypes import Array, bits, computed_as
 from mconv.ir.graph import Value
-from mconv.ir.tensors import Computed, Stored
+from mconv.ir.tensors import Computed, FileTensor
 
 STORED_TYPES = {
     "f32": "float32", "f16": "float16", "bf16": "bfloat16", "f64": "float64", "boolean": "bool", "i4": "int4",
@@ -54,11 +54,11 @@ def read_constant(b: Builder, layer: Layer, weights: Path) -> Value:
     if min((offset, *shape)) < 0 or layer.integer("size") < length:
         raise Unsupported(f"its shape needs {length} bytes, but it has {layer.integer('size')} at offset {offset}")
     if name in _FEW_BITS:
-        packed = Stored(weights, offset, (length,), "uint8")
+        packed = FileTensor(weights, offset, (length,), "uint8")
         return b.const(Computed(shape, "uint8", lambda: _unpack(packed.array(), name)[:count]))
     if dtype == "bool":  # any byte but 0 is true
-        return b.const(Stored(weights, offset, shape, "uint8").astype("bool"))
-    stored = Stored(weights, offset, shape, dtype)
+        return b.const(FileTensor(weights, offset, shape, "uint8").astype("bool"))
+    stored = FileTensor(weights, offset, shape, dtype)
     if name in _CODED:
         return b.gather(b.const(_code_values(name), "float32"), b.cast(b.const(stored), "int32"), 0)
     return b.const(stored.astype(computed_as(dtype)))

@@ -53,7 +53,7 @@ def entry_of(layer: Layer) -> OpEntry:
     return OPS[layer.kind]
 
 
-class Reader(Builder):
+class Importer(Builder):
     def __init__(self, graph: Graph, weights: Path, sizes: Mapping[str, Dim]) -> None:
         super().__init__(graph)
         self.main, self.weights, self.known_sizes = graph, weights, sizes

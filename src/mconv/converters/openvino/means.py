@@ -15,7 +15,7 @@ from mconv.errors import Unsupported
 from mconv.ir.builder import Builder
 from mconv.ir.dtypes import computed_as, is_float
 from mconv.ir.graph import Origin, Value
-from mconv.ir.tensors import Stored
+from mconv.ir.tensors import FileTensor
 
 
 class Means:
@@ -58,7 +58,7 @@ class Means:
             if not self.ends():
                 values = b.const([float(mean.get("value", "")) for mean in ordered], dtype)
                 return b.op("Sub", x, b.reshape(b.cast(values, x.dtype), (count, *[1] * len(plane))))
-            images = [Stored(weights, int(mean.get("offset", "")), (1, *plane), dtype) for mean in ordered]
+            images = [FileTensor(weights, int(mean.get("offset", "")), (1, *plane), dtype) for mean in ordered]
         except ValueError:
             raise Unsupported("its means must all have a number as their value, or all an offset and a size") from None
         for mean, image in zip(ordered, images):

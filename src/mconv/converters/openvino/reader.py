@@ -11,11 +11,11 @@ from pathlib import Path
 
 from mconv.converters.obstacles import Obstacles
 from mconv.converters.openvino import elements
-from mconv.converters.openvino.importer import Reader, entry_of
+from mconv.converters.openvino.importer import Importer, entry_of
 from mconv.converters.openvino.means import Means
 from mconv.converters.openvino.metadata import read_layout, read_metadata
 from mconv.converters.openvino.xml import Layer, OutPort, read_document, split_names
-from mconv.converters.reader import Source, axis_names
+from mconv.converters.reader import Reader, axis_names
 from mconv.converters.reader import port as port_of
 from mconv.errors import ModelError, NeedsShape, Obstacle, Unsupported
 from mconv.ir import dims
@@ -29,10 +29,10 @@ from mconv.support.selection import Selection, StatedShape, require_name
 
 # When OpenVINO loads a v10 file, it changes the types of these outputs.
 _V10_OUTPUTS = {"uint8": "float32", "bool": "float32", "int64": "int32"}
-_MOST_PADDING = 64  # bytes
+_MAX_PADDING = 64  # bytes
 
 
-class IrSource(Source):
+class OpenVinoReader(Reader):
     format = "ir"
 
     def __init__(self, path: Path, weights: Path, selection: Selection, weightless: bool = False) -> None:
@@ -155,7 +155,7 @@ class IrSource(Source):
             raise error
         size = self.weights.stat().st_size
         # OpenVINO takes such a file, and an XML that was shortened by hand leaves one.
-        if (spare := size - max(end for end, _ in ends)) > _MOST_PADDING:
+        if (spare := size - max(end for end, _ in ends)) > _MAX_PADDING:
             self.doubt = f"{spare:,} bytes of {self.weights.name} are left over, so it may belong to another model"
             self.notes.append(self.doubt)
         if beyond := [origin for end, origin in ends if end > size]:
@@ -246,7 +246,7 @@ class IrSource(Source):
 
     def lower(self, sizes: Mapping[str, Dim]) -> tuple[Graph, Obstacles]:
         graph, obstacles = Graph(description=self._description()), Obstacles()
-        b, self.values = Reader(graph, self.weights, sizes), {}
+        b, self.values = Importer(graph, self.weights, sizes), {}
         values = self.values
         for index, (name, port) in enumerate(self.inputs):
             b.origins = (port.layer.origin,)
@@ -311,7 +311,7 @@ def _size(written: str, default_name: str) -> Dim:
     return dims.symbol(default_name if written in ("?", "-1") else written)
 
 
-def _expose_states(b: Reader) -> None:
+def _expose_states(b: Importer) -> None:
     graph = b.main
     graph.inputs += b.states.values()
     graph.outputs += [

@@ -21,8 +21,8 @@ _PRECISIONS = {"f32": "FP32", "f16": "FP16", "f64": "FP64", "boolean": "BOOL"}
 
 
 @dataclass(eq=False)
-class DraftPort:
-    layer: DraftLayer
+class PendingPort:
+    layer: PendingLayer
     shape: Shape
     dtype: str
     names: list[str] = field(default_factory=list)
@@ -30,26 +30,26 @@ class DraftPort:
 
 
 @dataclass(eq=False)
-class DraftLayer:
+class PendingLayer:
     """`bodies` are sub-graphs by tag. `rules` are further elements, whose attributes may refer to layers in those."""
 
     type: str
     opset: int
     name: str
-    inputs: list[DraftPort]
+    inputs: list[PendingPort]
     attrs: dict[str, Any]
-    outputs: list[DraftPort] = field(default_factory=list)
+    outputs: list[PendingPort] = field(default_factory=list)
     payload: Tensor | None = None
-    bodies: dict[str, DraftBody] = field(default_factory=dict)
+    bodies: dict[str, PendingBody] = field(default_factory=dict)
     rules: list[tuple[str, str, dict[str, Any]]] = field(default_factory=list)
 
 
 @dataclass
-class DraftBody(Scope[DraftPort]):
-    layers: list[DraftLayer] = field(default_factory=list)
+class PendingBody(Scope[PendingPort]):
+    layers: list[PendingLayer] = field(default_factory=list)
 
-    def needed(self) -> list[DraftLayer]:
-        wanted: set[DraftLayer] = set()
+    def needed(self) -> list[PendingLayer]:
+        wanted: set[PendingLayer] = set()
         for layer in reversed(self.layers):
             if layer.type in ("Parameter", "Result") or layer in wanted:
                 wanted.update([layer, *(port.layer for port in layer.inputs)])
@@ -77,16 +77,16 @@ class Serializer:
     def __init__(self, weights: BinaryIO) -> None:
         self.weights = weights
         self.offsets: dict[Tensor, int] = {}
-        self.ids: dict[DraftLayer, int] = {}
+        self.ids: dict[PendingLayer, int] = {}
 
-    def net(self, body: DraftBody, name: str, metadata: dict[str, str]) -> bytes:
+    def net(self, body: PendingBody, name: str, metadata: dict[str, str]) -> bytes:
         root = etree.Element("net", name=name, version="11")
         self._body(root, body)
         write_metadata(root, metadata)
         etree.indent(root, "\t")
         return etree.tostring(root, xml_declaration=True, encoding="UTF-8") + b"\n"
 
-    def _body(self, parent: Element, body: DraftBody) -> None:
+    def _body(self, parent: Element, body: PendingBody) -> None:
         layers = body.needed()
         self.ids |= {layer: number for number, layer in enumerate(layers)}
         listed, edges = etree.SubElement(parent, "layers"), etree.SubElement(parent, "edges")
@@ -103,7 +103,7 @@ class Serializer:
                     edges, "edge", dict(zip(("from-layer", "from-port", "to-layer", "to-port"), map(str, ends)))
                 )
 
-    def _layer(self, parent: Element, layer: DraftLayer) -> None:
+    def _layer(self, parent: Element, layer: PendingLayer) -> None:
         element = etree.SubElement(
             parent, "layer", id=str(self.ids[layer]), name=layer.name, type=layer.type, version=f"opset{layer.opset}"
         )
@@ -124,7 +124,7 @@ class Serializer:
         for section, tag, rule in layer.rules:
             holder = element.find(section)
             settings = {
-                key: _text(self.ids[value] if isinstance(value, DraftLayer) else value) for key, value in rule.items()
+                key: _text(self.ids[value] if isinstance(value, PendingLayer) else value) for key, value in rule.items()
             }
             etree.SubElement(etree.SubElement(element, section) if holder is None else holder, tag, settings)
 
@@ -137,7 +137,7 @@ class Serializer:
         return {"offset": self.offsets[tensor], "size": tensor.nbytes}
 
 
-def _ports(parent: Element, ports: list[DraftPort], numbers: Iterator[int]) -> None:
+def _ports(parent: Element, ports: list[PendingPort], numbers: Iterator[int]) -> None:
     for port in ports:
         name = TYPE_NAMES[port.dtype]
         element = etree.SubElement(parent, "port", id=str(next(numbers)), precision=_PRECISIONS.get(name, name.upper()))

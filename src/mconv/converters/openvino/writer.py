@@ -10,15 +10,22 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from mconv.converters.openvino.serializing import TYPE_NAMES, DraftBody, DraftLayer, DraftPort, Serializer, shape_text
+from mconv.converters.openvino.serializing import (
+    TYPE_NAMES,
+    PendingBody,
+    PendingLayer,
+    PendingPort,
+    Serializer,
+    shape_text,
+)
 from mconv.converters.reader import port
-from mconv.converters.sizes import SIZE_HANDLERS, SizeComputingTarget
+from mconv.converters.sizes import SIZE_HANDLERS, SizeComputingWriter
 from mconv.converters.writer import Names, Rewritten, registrar
 from mconv.ir import dims
 from mconv.ir.description import PortInfo
 from mconv.ir.graph import Graph, Node, Value
 from mconv.ir.ops.registry import Type
-from mconv.ir.tensors import Held, Tensor
+from mconv.ir.tensors import MemoryTensor, Tensor
 from mconv.support.files import companion
 
 _TINY = 16  # elements; a Convert layer would take more room than 16-bit storage saves
@@ -46,13 +53,13 @@ def _legal_text(text: str) -> str:
     return "".join(part if part in "\t\n\r" else _legal(part) for part in re.split("([\t\n\r])", text))
 
 
-class Writer(SizeComputingTarget[DraftPort]):
+class OpenVinoWriter(SizeComputingWriter[PendingPort]):
     handlers: ClassVar[dict[str, Callable[[Any, Node], Rewritten]]] = dict(SIZE_HANDLERS)
-    scope: DraftBody
+    scope: PendingBody
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
-        self.scope = DraftBody()
+        self.scope = PendingBody()
         self._layer_names, self._tensor_names = Names(), Names()
         self._stem = "size"
         self._ports: dict[str, PortInfo] = {}
@@ -91,10 +98,12 @@ class Writer(SizeComputingTarget[DraftPort]):
             ]
         return self._ports[name]
 
-    def _port_name(self, wish: str) -> str:
-        name = self._tensor_names.claim(_legal(wish))
-        if name != wish:
-            self.graph.note(f'"{_legal(wish)}" is named "{name}", as OpenVINO needs unique names that XML can hold')
+    def _port_name(self, name_hint: str) -> str:
+        name = self._tensor_names.claim(_legal(name_hint))
+        if name != name_hint:
+            self.graph.note(
+                f'"{_legal(name_hint)}" is named "{name}", as OpenVINO needs unique names that XML can hold'
+            )
         return name
 
     def save(self, path: Path) -> list[Path]:
@@ -116,43 +125,43 @@ class Writer(SizeComputingTarget[DraftPort]):
     # Layers
 
     def layer(
-        self, kind: str, inputs: Sequence[Value | DraftPort], types: Sequence[Type], /, **attrs: Any
-    ) -> DraftLayer:
+        self, kind: str, inputs: Sequence[Value | PendingPort], types: Sequence[Type], /, **attrs: Any
+    ) -> PendingLayer:
         ports = [self.get(item) if isinstance(item, Value) else item for item in inputs]
         name = attrs.pop("name", None) or (f"{self._stem}/constant" if kind == "Const" else self._stem)
-        layer = DraftLayer(kind, _OPSETS.get(kind, 1), self._layer_names.claim(name), ports, attrs)
-        layer.outputs = [DraftPort(layer, *result) for result in types]
+        layer = PendingLayer(kind, _OPSETS.get(kind, 1), self._layer_names.claim(name), ports, attrs)
+        layer.outputs = [PendingPort(layer, *result) for result in types]
         self.scope.layers.append(layer)
         return layer
 
     def emit(
-        self, kind: str, inputs: Sequence[Value | DraftPort], types: Sequence[Type], /, **attrs: Any
+        self, kind: str, inputs: Sequence[Value | PendingPort], types: Sequence[Type], /, **attrs: Any
     ) -> list[Value]:
         """A layer whose results a handler can go on with."""
         return self.values_of(self.layer(kind, inputs, types, **attrs))
 
-    def values_of(self, layer: DraftLayer) -> list[Value]:
+    def values_of(self, layer: PendingLayer) -> list[Value]:
         values = [Value(made.shape, made.dtype) for made in layer.outputs]
         for value, made in zip(values, layer.outputs):
             self.bind(value, made)
         return values
 
-    def finish(self, node: Node, kind: str, /, *inputs: Value | DraftPort, **attrs: Any) -> list[Value]:
+    def finish(self, node: Node, kind: str, /, *inputs: Value | PendingPort, **attrs: Any) -> list[Value]:
         """The layer that gives results like those of `node`."""
         return self.emit(kind, inputs, [(value.shape, value.dtype) for value in node.outputs], **attrs)
 
-    def parameter(self, value: Value, name: str = "") -> DraftLayer:
+    def parameter(self, value: Value, name: str = "") -> PendingLayer:
         attrs = {"shape": shape_text(value.shape), "element_type": TYPE_NAMES[value.dtype]}
         layer = self.layer("Parameter", [], [(value.shape, value.dtype)], name=name, **attrs)
         self.bind(value, layer.outputs[0])
         return layer
 
-    def result(self, held: DraftPort, name: str = "") -> DraftLayer:
+    def result(self, held: PendingPort, name: str = "") -> PendingLayer:
         return self.layer("Result", [held], [], name=name)
 
     @contextmanager
-    def nested(self) -> Iterator[DraftBody]:
-        outer, self.scope = self.scope, DraftBody()
+    def nested(self) -> Iterator[PendingBody]:
+        outer, self.scope = self.scope, PendingBody()
         try:
             yield self.scope
         finally:
@@ -160,16 +169,16 @@ class Writer(SizeComputingTarget[DraftPort]):
 
     # Constants and sizes
 
-    def constant(self, value: Value) -> DraftPort:
+    def constant(self, value: Value) -> PendingPort:
         assert value.const is not None
         return self._constant(value.const)
 
-    def _constant(self, tensor: Tensor) -> DraftPort:
+    def _constant(self, tensor: Tensor) -> PendingPort:
         types = [(tensor.shape, tensor.dtype)]
-        if tensor.compact is not tensor and tensor.size > _TINY:
+        if tensor.storage_form is not tensor and tensor.size > _TINY:
             return self.layer(
                 "Convert",
-                [self._constant(tensor.compact)],
+                [self._constant(tensor.storage_form)],
                 types,
                 name=f"{self._stem}/decompression",
                 destination_type="f32",
@@ -179,15 +188,15 @@ class Writer(SizeComputingTarget[DraftPort]):
         layer.payload = tensor
         return layer.outputs[0]
 
-    def numbers(self, content: Any, dtype: str = "int64") -> DraftPort:
+    def numbers(self, content: Any, dtype: str = "int64") -> PendingPort:
         array = np.array(content, dtype)
         key = (dtype, array.shape, array.tobytes())
         if key not in self.scope.computed:
-            self.scope.computed[key] = self._constant(Held(array))
+            self.scope.computed[key] = self._constant(MemoryTensor(array))
         return self.scope.computed[key]
 
-    def size_op(self, op: str, *operands: DraftPort) -> DraftPort:
-        def made(kind: str, inputs: Sequence[DraftPort], shape: dims.Shape = (1,), /, **attrs: Any) -> DraftPort:
+    def size_op(self, op: str, *operands: PendingPort) -> PendingPort:
+        def made(kind: str, inputs: Sequence[PendingPort], shape: dims.Shape = (1,), /, **attrs: Any) -> PendingPort:
             return self.layer(kind, inputs, [(shape, "int64")], name=f"{self._stem}/{kind}", **attrs).outputs[0]
 
         if op == "Shape":
@@ -205,4 +214,4 @@ class Writer(SizeComputingTarget[DraftPort]):
         return made(_SIZE_OPS[op], operands, auto_broadcast="numpy")
 
 
-writes = registrar(Writer.handlers)
+writes = registrar(OpenVinoWriter.handlers)

@@ -184,11 +184,11 @@ def _parser(recover: bool) -> etree.XMLParser:
 
 
 def read_document(path: Path) -> Document:
-    mended = repair.mend_xml(path, text.read_whole(path))
-    data, damage = mended.text.encode(errors="replace"), None
+    repaired = repair.repair_xml(path, text.read_whole(path))
+    data, damage = repaired.text.encode(errors="replace"), None
     limits.require(
         sum(data.count(b"<layer" + gap) for gap in (b" ", b"\t", b"\n", b"/", b">")),
-        limits.MOST_LAYERS,
+        limits.MAX_LAYERS,
         f"{path} has",
         "layers",
     )
@@ -207,8 +207,8 @@ def read_document(path: Path) -> Document:
     depth = max((len([*inner.iterancestors("layers")]) for inner in root.iter("layers")), default=0)
     limits.require(depth, limits.DEEPEST_NESTING, f"{path} has", "levels of sub-graphs")
     body, version = Body(root), root.get("version", "").strip()
-    if damage and not mended.text.rstrip().endswith("</net>"):
-        damage = ModelError(f"{path} is cut off: it ends {_end_of(mended.text, body)}", _GET_AGAIN)
+    if damage and not repaired.text.rstrip().endswith("</net>"):
+        damage = ModelError(f"{path} is cut off: it ends {_end_of(repaired.text, body)}", _GET_AGAIN)
     if version not in VERSIONS:
         hint = (
             "convert the original model again with OpenVINO 2020.1 or later"
@@ -221,7 +221,7 @@ def read_document(path: Path) -> Document:
             body.link()
         except Unsupported as error:
             damage = ModelError(f"{path} is damaged: {error}", _GET_AGAIN)
-    return Document(body, version, mended.summary(path), damage)
+    return Document(body, version, repaired.summary(path), damage)
 
 
 def _end_of(content: str, body: Body) -> str:

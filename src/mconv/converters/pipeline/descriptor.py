@@ -20,7 +20,7 @@ _ASSET = re.compile(r".+(?<!\.param)\.(bin|npy|npz|raw|dat)", re.IGNORECASE)
 _FILE = re.compile(r".+?(\.param\.bin|\.(?!txt$|md$)[a-z][a-z0-9]{1,9})", re.IGNORECASE)
 _MODEL_SUFFIXES = (".vdnn", ".xml", ".param", ".param.bin", ".onnx", ".tflite", ".dlc", ".mnn", ".rknn", ".mlmodel")
 _INPUT_NAME = re.compile(r"(in|inp|input\w*|im|img|image\w*|data|x)([\W_\d].*)?", re.IGNORECASE)
-_MOST_TITLE_LINES, _MOST_LEADING_TOKENS = 200, 10_000
+_MAX_TITLE_LINES, _MAX_LEADING_TOKENS = 200, 10_000
 
 
 def model_stem(model: str) -> str:
@@ -50,8 +50,8 @@ def _header(tokens: Sequence[str]) -> tuple[list[str], list[str], int] | None:
 
 def first_line(lines: Sequence[str]) -> int | None:
     """Where the descriptor begins, below any title."""
-    tokens, start = " ".join(lines).split(maxsplit=_MOST_LEADING_TOKENS)[:_MOST_LEADING_TOKENS], 0
-    for number, line in enumerate(lines[:_MOST_TITLE_LINES]):
+    tokens, start = " ".join(lines).split(maxsplit=_MAX_LEADING_TOKENS)[:_MAX_LEADING_TOKENS], 0
+    for number, line in enumerate(lines[:_MAX_TITLE_LINES]):
         if line.split() and _header(tokens[start:]):
             return number
         start += len(line.split())
@@ -70,7 +70,7 @@ def parse(path: Path, content: str, tensors_of: TensorLookup) -> Pipeline:
     )
     suffixes = {*_MODEL_SUFFIXES, _suffix(tokens[header[2]])}
     starts = [at for at in range(header[2], len(tokens)) if _suffix(tokens[at]) in suffixes]
-    limits.require(len(starts), limits.MOST_STAGES, f"{path} has", "stages")
+    limits.require(len(starts), limits.MAX_STAGES, f"{path} has", "stages")
     leads, names = [tokens[len(header[0]) + len(header[1]) : header[2]]], Names()
     for start, end in zip(starts, [*starts[1:], len(tokens)]):
         model, *rest = tokens[start:end]

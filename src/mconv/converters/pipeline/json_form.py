@@ -26,7 +26,7 @@ def parse(path: Path, content: str) -> Pipeline:
     except (ValueError, RecursionError) as error:
         raise ModelError(f"{path} is broken JSON: {error}", "correct it, or export it again") from None
     require_valid(path, document, "pipeline", VERSION)
-    limits.require(len(document["stages"]), limits.MOST_STAGES, f"{path} has", "stages")
+    limits.require(len(document["stages"]), limits.MAX_STAGES, f"{path} has", "stages")
     pipeline = Pipeline(
         document.get("numbers", []),
         document.get("assets", []),

@@ -9,9 +9,9 @@ from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.dims import Dim, Shape
 from mconv.ir.graph import Graph, Node, Output, Value, coarsest
-from mconv.ir.ops.recurrent import MOST_UNROLLED_STEPS
+from mconv.ir.ops.recurrent import MAX_UNROLLED_STEPS
 from mconv.ir.ops.registry import Type, defines, expands
-from mconv.support.limits import MOST_LAYERS
+from mconv.support.limits import MAX_LAYERS
 
 if TYPE_CHECKING:
     from mconv.ir.builder import Builder
@@ -26,7 +26,7 @@ def make_body(b: Builder, like: Sequence[Value], build: Callable[[list[Value]], 
         body.outputs = [Output("", value) for value in build(inputs)]
     finally:
         b.graph = outer
-    outer.arithmetic = coarsest(outer.arithmetic, body.arithmetic)
+    outer.compute_precision = coarsest(outer.compute_precision, body.compute_precision)
     return body
 
 
@@ -97,7 +97,7 @@ def _seen_outside(b: Builder, body: Graph, node: Node, shape: Shape) -> Shape:
 
 
 def _always_continues(node: Node) -> bool:
-    return all(flag is None or flag.uniform() for flag in (node.inputs[0], node.body.outputs[0].value))
+    return all(flag is None or flag.splat_value() for flag in (node.inputs[0], node.body.outputs[0].value))
 
 
 @defines("Loop")
@@ -139,13 +139,13 @@ def _written_out(node: Node) -> int:
 def unroll_loop(b: Builder, node: Node) -> list[Value]:
     carried, shared = node.inputs[1 : 1 + node.carried], node.inputs[1 + node.carried :]
     condition: Value = node.inputs[0] or b.const(True)
-    if not isinstance(node.trips, int | None) or ((node.trips or 0) > MOST_UNROLLED_STEPS and _always_continues(node)):
-        raise Unsupported(f"it must run a fixed number of times, at most {MOST_UNROLLED_STEPS}, to be written out")
-    if _written_out(node) > MOST_LAYERS:
-        raise Unsupported(f"written out, it would have more than {MOST_LAYERS:,} layers")
+    if not isinstance(node.trips, int | None) or ((node.trips or 0) > MAX_UNROLLED_STEPS and _always_continues(node)):
+        raise Unsupported(f"it must run a fixed number of times, at most {MAX_UNROLLED_STEPS}, to be written out")
+    if _written_out(node) > MAX_LAYERS:
+        raise Unsupported(f"written out, it would have more than {MAX_LAYERS:,} layers")
     steps: list[list[Value]] = []
-    while len(steps) != node.trips and condition.uniform() != 0:
-        if condition.const is None or len(steps) == MOST_UNROLLED_STEPS:
+    while len(steps) != node.trips and condition.splat_value() != 0:
+        if condition.const is None or len(steps) == MAX_UNROLLED_STEPS:
             raise Unsupported("how often it runs depends on the data")
         condition, *results = inline(b, node.body, [b.const(len(steps), "int64"), *carried, *shared])
         carried = results[: node.carried]

@@ -26,14 +26,16 @@ def infer_nms(b: Builder, node: Node) -> Type:
     return (b.unknown_size(), 3), "int64"
 
 
-def suppress(b: Builder, boxes: Value, scores: Value, most: Dim, overlap: float, least_score: float | None) -> Value:
+def suppress(
+    b: Builder, boxes: Value, scores: Value, most: Dim, nms_threshold: float, confidence_threshold: float | None
+) -> Value:
     """Rows of (group, index) that survive, for boxes (groups, n, 4) and scores (groups, n)."""
     near, far = b.split(boxes, 2, -1)
     upright = b.concat([near, b.op("Max", near, far)], -1)  # an inverted box overlaps nothing
     limits = (
         b.sizes([most]),
-        b.const([overlap], "float32"),
-        None if least_score is None else b.const([least_score], "float32"),
+        b.const([nms_threshold], "float32"),
+        None if confidence_threshold is None else b.const([confidence_threshold], "float32"),
     )
     return b.gather(b.op("NonMaxSuppression", upright, b.unsqueeze(scores, 1), *limits, centered=False), [0, 2], 1)
 
@@ -117,8 +119,8 @@ def select_detections(
     background: int,
     top_k: int | None,
     keep_top_k: int | None,
-    overlap: float,
-    least_score: float,
+    nms_threshold: float,
+    confidence_threshold: float,
 ) -> Value:
     """Per-class suppression of boxes (priors, 4) or (classes, priors, 4) with scores (priors, classes)."""
     labels = np.array(
@@ -133,7 +135,7 @@ def select_detections(
         candidates = b.gather(boxes, order, 0)
     else:
         candidates = b.op("GatherND", b.gather(boxes, labels, 0), b.unsqueeze(order, 2), batch_dims=1)
-    kept = suppress(b, candidates, ranked, ranked.shape[1], overlap, least_score)
+    kept = suppress(b, candidates, ranked, ranked.shape[1], nms_threshold, confidence_threshold)
     confidence, order = best(b, b.op("GatherND", ranked, kept, batch_dims=0), keep_top_k)
     kept = b.gather(kept, order, 0)
     label = b.gather(b.const(labels, "float32"), b.slice(kept, 1, 0, 1), 0)

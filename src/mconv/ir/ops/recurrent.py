@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from mconv.ir.builder import Builder
 
 USUAL_ACTIVATIONS = {"LSTM": ("Sigmoid", "Tanh", "Tanh"), "GRU": ("Sigmoid", "Tanh"), "RNN": ("Tanh",)}
-MOST_UNROLLED_STEPS = 512
+MAX_UNROLLED_STEPS = 512
 
 
 def recurrent(b: Builder, op: str, *inputs: Value | None, **attrs: Any) -> list[Value]:
@@ -84,9 +84,9 @@ def step(
 @expands("LSTM", "GRU", "RNN")
 def unroll(b: Builder, node: Node) -> list[Value]:
     steps = static(node.x.shape[0], "the length of a sequence whose steps are written out one by one")
-    if steps > MOST_UNROLLED_STEPS:
+    if steps > MAX_UNROLLED_STEPS:
         raise Unsupported(
-            f"its {steps} steps would have to be written out one by one; the limit is {MOST_UNROLLED_STEPS}"
+            f"its {steps} steps would have to be written out one by one; the limit is {MAX_UNROLLED_STEPS}"
         )
     passes = [_unroll_direction(b, node, index, steps) for index in range(node.inputs[1].shape[0])]
     sequences, *states = zip(*passes)

@@ -9,7 +9,7 @@ from mconv.converters.ncnn import layout
 from mconv.converters.ncnn.ops.common import axis_of, choose, weight
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
-from mconv.converters.ncnn.writer import Writer, constants, writes
+from mconv.converters.ncnn.writer import NcnnWriter, constants, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import dims
@@ -41,7 +41,7 @@ def read_same(b: Builder, layer: Layer, x: Value) -> Value:
 
 
 @writes(*_LAYERS)
-def write_same(w: Writer, node: Node) -> None:
+def write_same(w: NcnnWriter, node: Node) -> None:
     _activate(w, node, _LAYERS[node.op], **node.attrs)
 
 
@@ -54,11 +54,11 @@ def read_fused(b: Builder, layer: Layer, x: Value) -> Value:
     return b.op(op, x, **dict(zip(names, layer.activation_params)))
 
 
-def _activate(w: Writer, node: Node, kind: str, **params: Any) -> None:
+def _activate(w: NcnnWriter, node: Node, kind: str, **params: Any) -> None:
     if node.op in _FUSED and w.uses[node.x] == 1 and (host := w.activatable.pop(node.x, None)):
         host.params["activation"] = list(_FUSED).index(node.op) + 1
         host.params["activation_params"] = tuple(node.attrs[name] for name in _FUSED[node.op])
-        host.outputs[0].wish = node.y.name
+        host.outputs[0].name_hint = node.y.name
         w.alias(node.y, node.x)
     else:
         w.in_place(node, kind, **params)
@@ -73,7 +73,7 @@ def read_relu(b: Builder, layer: Layer, x: Value) -> Value:
 
 
 @writes("Relu", "LeakyRelu")
-def write_relu(w: Writer, node: Node) -> None:
+def write_relu(w: NcnnWriter, node: Node) -> None:
     _activate(w, node, "ReLU", slope=node.attrs.get("alpha", 0))
 
 
@@ -87,7 +87,7 @@ def read_clip(b: Builder, layer: Layer, x: Value) -> Value:
 
 
 @writes("Clip")
-def write_clip(w: Writer, node: Node) -> None:
+def write_clip(w: NcnnWriter, node: Node) -> None:
     blobs = w.blobs(node.x)
     if not is_float(node.x.dtype) and blobs and node.low <= 0 and 0 < blobs[0].table_rows <= node.high + 1:
         w.alias(node.y, node.x)  # Embed clamps by itself
@@ -101,7 +101,7 @@ def read_gelu(b: Builder, layer: Layer, x: Value) -> Value:
 
 
 @writes("Gelu")
-def write_gelu(w: Writer, node: Node) -> None:
+def write_gelu(w: NcnnWriter, node: Node) -> None:
     w.in_place(node, "GELU", approximate=int(node.approximate == "tanh"))
 
 
@@ -113,7 +113,7 @@ def read_prelu(b: Builder, layer: Layer, x: Value) -> Value:
 
 
 @writes("PRelu")
-def write_prelu(w: Writer, node: Node) -> Rewritten:
+def write_prelu(w: NcnnWriter, node: Node) -> Rewritten:
     x, slope = node.inputs
     varying = [axis for axis, size in enumerate(slope.shape, x.rank - slope.rank) if size != 1]
     if slope.const is None or len(varying) != 1 or x.shape != node.y.shape or dims.product(x.shape[: varying[0]]) != 1:

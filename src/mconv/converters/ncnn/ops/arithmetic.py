@@ -12,7 +12,7 @@ from mconv.converters.ncnn import layout
 from mconv.converters.ncnn.ops.common import choose, optional_weight, weight
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
-from mconv.converters.ncnn.writer import Writer, writes
+from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import dims
@@ -46,7 +46,7 @@ def read_unary(b: Builder, layer: Layer, x: Value) -> Value:
 
 
 @writes(*(op for op in _UNARY if not op.islower() and op not in ("Abs", "Tanh", "Sign")))
-def write_unary(w: Writer, node: Node) -> Rewritten:
+def write_unary(w: NcnnWriter, node: Node) -> Rewritten:
     if node.op in ("Floor", "Trunc") and (division := node.x.made_by("Div")):
         return _quotient(w.b, division.x, division.inputs[1], toward_zero=node.op == "Trunc")
     if node.op == "Round" and (division := node.x.made_by("Div")):
@@ -99,12 +99,12 @@ def _aligned(b: Builder, x: Value, other: Value) -> Value:
 
 
 @writes("Add", "Sub", "Mul", "Max", "Min")
-def write_binary(w: Writer, node: Node) -> Rewritten:
+def write_binary(w: NcnnWriter, node: Node) -> Rewritten:
     x, y = node.inputs
     if node.op == "Mul" and x is y:
         return w.in_place(node, "UnaryOp", operation=_UNARY.index("square"))
     for tensor, number, op in ((x, y, node.op), (y, x, f"~{node.op}" if f"~{node.op}" in _BINARY else node.op)):
-        scalar = number.uniform()
+        scalar = number.splat_value()
         if scalar is not None and math.isfinite(scalar) and dims.product(tensor.shape) == dims.product(node.y.shape):
             return w.in_place(node, "BinaryOp", tensor, operation=_BINARY.index(op), has_scalar=1, scalar=float(scalar))
     shapes = [(1,) * (node.y.rank - value.rank) + value.shape for value in node.inputs] + [node.y.shape]
@@ -125,7 +125,7 @@ def write_binary(w: Writer, node: Node) -> Rewritten:
 
 
 @writes("Div")
-def write_div(w: Writer, node: Node) -> Rewritten:
+def write_div(w: NcnnWriter, node: Node) -> Rewritten:
     x, divisor = node.inputs
     if not is_float(x.dtype):
         return _quotient(w.b, x, divisor, toward_zero=True)
@@ -135,7 +135,7 @@ def write_div(w: Writer, node: Node) -> Rewritten:
 
 
 @writes("FloorDiv", "FMod")
-def write_whole_division(w: Writer, node: Node) -> Rewritten:
+def write_whole_division(w: NcnnWriter, node: Node) -> Rewritten:
     x, y = node.inputs
     quotient = _quotient(w.b, x, y, toward_zero=node.op == "FMod")
     return quotient if node.op == "FloorDiv" else w.b.sub(x, w.b.mul(quotient, y))
@@ -158,12 +158,12 @@ def read_power(b: Builder, layer: Layer, x: Value) -> Value:
 
 
 @writes("Pow")
-def write_pow(w: Writer, node: Node) -> Rewritten:
+def write_pow(w: NcnnWriter, node: Node) -> Rewritten:
     """BinaryOp's pow is wrong for bases up to 0. Power is right, but takes only one exponent."""
     b, (base, exponent) = w.b, node.inputs
     if not is_float(base.dtype):
         return b.cast(b.op("Round", b.op("Pow", b.cast(base, "float32"), b.cast(exponent, "float32"))), base.dtype)
-    if (power := exponent.uniform()) is not None and base.shape == node.y.shape:
+    if (power := exponent.splat_value()) is not None and base.shape == node.y.shape:
         return w.in_place(node, "Power", power=power)
     if (base.const and (base.array() > 0).all()) or ((limit := base.made_by("Clip")) and limit.low > 0):
         return write_binary(w, node)
@@ -231,9 +231,9 @@ def read_bias(b: Builder, layer: Layer, x: Value) -> Value:
 
 
 @writes("Greater", "Less")
-def write_strict_comparison(w: Writer, node: Node) -> None:
+def write_strict_comparison(w: NcnnWriter, node: Node) -> None:
     x, y = node.inputs if node.op == "Greater" else node.inputs[::-1]
-    limit = y.uniform()
+    limit = y.splat_value()
     if limit is not None and math.isfinite(limit) and x.shape == node.y.shape:
         w.in_place(node, "Threshold", x, threshold=float(limit))
     else:
@@ -241,39 +241,39 @@ def write_strict_comparison(w: Writer, node: Node) -> None:
 
 
 @writes("GreaterOrEqual", "LessOrEqual")
-def write_comparison(w: Writer, node: Node) -> Value:
+def write_comparison(w: NcnnWriter, node: Node) -> Value:
     return w.b.op("Not", w.b.op("Less" if node.op == "GreaterOrEqual" else "Greater", *node.inputs))
 
 
 @writes("Equal", "Xor")
-def write_equal(w: Writer, node: Node) -> Value:
+def write_equal(w: NcnnWriter, node: Node) -> Value:
     differs = w.b.cast(w.b.sub(*(w.b.cast(value, "float32") for value in node.inputs)), "bool")
     return differs if node.op == "Xor" else w.b.op("Not", differs)
 
 
 @writes("Not")
-def write_not(w: Writer, node: Node) -> Value:
+def write_not(w: NcnnWriter, node: Node) -> Value:
     return w.b.sub(1, w.b.cast(node.x, "float32"))
 
 
 @writes("And", "Or")
-def write_and_or(w: Writer, node: Node) -> Value:
+def write_and_or(w: NcnnWriter, node: Node) -> Value:
     return w.b.op("Min" if node.op == "And" else "Max", *(w.b.cast(value, "float32") for value in node.inputs))
 
 
 @writes("Sign")
-def write_sign(w: Writer, node: Node) -> Value:
+def write_sign(w: NcnnWriter, node: Node) -> Value:
     """UnaryOp has it only in recent releases."""
     return w.b.sub(*(w.b.cast(w.b.apply(op, node.x, 0), "float32") for op in ("Greater", "Less")))
 
 
 @writes("Where")
-def write_where(w: Writer, node: Node) -> Value:
+def write_where(w: NcnnWriter, node: Node) -> Value:
     b = w.b
     chosen, *options = (b.cast(value, "float32") for value in node.inputs)
     terms = []
     for share, option, original in zip((chosen, b.sub(1, chosen)), options, node.inputs[1:]):
-        if option.uniform() != 0:
+        if option.splat_value() != 0:
             is_finite = np.isfinite(option.array()).all() if option.const else not is_float(original.dtype)
             # 0 times infinity would be NaN.
             terms.append(b.mul(share, option if is_finite else b.clip(option, -FLOAT_MAX, FLOAT_MAX)))
@@ -285,7 +285,7 @@ def write_where(w: Writer, node: Node) -> Value:
 
 
 @writes("Cast")
-def write_cast(w: Writer, node: Node) -> Rewritten:
+def write_cast(w: NcnnWriter, node: Node) -> Rewritten:
     if node.to == "bool":
         return w.b.apply("Greater", w.b.op("Abs", w.b.cast(node.x, "float32")), 0)
     if is_float(node.x.dtype) and not is_float(node.to) and not node.x.made_by("Round", "Floor", "Ceil", "Trunc"):

@@ -8,7 +8,7 @@ from mconv.converters.ncnn.ops import int8
 from mconv.converters.ncnn.ops.common import require_rank, weight, with_rank
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
-from mconv.converters.ncnn.writer import Writer, are_constants, constants, writes
+from mconv.converters.ncnn.writer import NcnnWriter, are_constants, constants, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import dims
@@ -69,7 +69,7 @@ def read_sdpa(b: Builder, layer: Layer, *inputs: Value) -> list[Value]:
 
 
 @writes("Attention")
-def write_attention(w: Writer, node: Node) -> Rewritten:
+def write_attention(w: NcnnWriter, node: Node) -> Rewritten:
     q, k, v, mask = node.inputs
     if any(x.shape[:-2] != node.y.shape[:-2] for x in (q, k, v)) or not node.scale:
         return w.expand(node)
@@ -79,7 +79,7 @@ def write_attention(w: Writer, node: Node) -> Rewritten:
     )
 
 
-def _mask_blobs(w: Writer, node: Node) -> list[Blob]:
+def _mask_blobs(w: NcnnWriter, node: Node) -> list[Blob]:
     """ncnn does not broadcast a mask, except that one may serve all heads."""
     q, k, _, mask = node.inputs
     if not mask:
@@ -92,7 +92,7 @@ def _mask_blobs(w: Writer, node: Node) -> list[Blob]:
     return [w.expanded[key]]
 
 
-def write_as_multi_head(w: Writer, node: Node) -> bool:
+def write_as_multi_head(w: NcnnWriter, node: Node) -> bool:
     """Where a dense layer ends a block of attention, one layer replaces all that was written for the block."""
     core, turned = _behind_heads(w, node.x, "Attention")
     if not core or not core.scale or any(x.shape[:-2] != core.y.shape[:-2] for x in core.inputs[:3]):
@@ -145,7 +145,7 @@ def write_as_multi_head(w: Writer, node: Node) -> bool:
     return True
 
 
-def _behind_heads(w: Writer, value: Value, op: str) -> tuple[Node | None, Node | None]:
+def _behind_heads(w: NcnnWriter, value: Value, op: str) -> tuple[Node | None, Node | None]:
     """The node from which reshapes and at most one Transpose lead to `value`, with no use on the side."""
     turned = None
     while w.uses[value] == 1 and (step := value.producer):

@@ -9,7 +9,7 @@ from mconv.converters.ncnn.ops.activations import read_fused
 from mconv.converters.ncnn.ops.common import optional_weight, require_rank, weight, with_rank
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
-from mconv.converters.ncnn.writer import Writer, are_constants, constants, writes
+from mconv.converters.ncnn.writer import NcnnWriter, are_constants, constants, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import dims
@@ -120,7 +120,7 @@ def read_deconvolution(b: Builder, layer: Layer, x: Value, *extras: Value) -> Va
 
 
 @writes("Conv", "ConvTranspose")
-def write_convolution(w: Writer, node: Node) -> Rewritten:
+def write_convolution(w: NcnnWriter, node: Node) -> Rewritten:
     x, filters, bias = node.inputs
     count, is_plain = x.rank - 2, node.op == "Conv"
     if count not in SUFFIXES:

@@ -9,7 +9,7 @@ import numpy as np
 from mconv.converters.ncnn.ops.common import require_rank
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
-from mconv.converters.ncnn.writer import Writer, writes
+from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.builder import Builder
@@ -75,14 +75,14 @@ def read_detection_output(b: Builder, layer: Layer, offsets: Value, scores: Valu
         scores = b.transpose(b.reshape(scores, scores.shape[-2:]), (1, 0))
     else:
         priors, scores = b.reshape(priors, (2, -1, 4)), b.reshape(scores, (-1, layer.classes))
-    limits = {name: layer.params[name] for name in ("top_k", "keep_top_k", "overlap", "least_score")}
+    limits = {name: layer.params[name] for name in ("top_k", "keep_top_k", "nms_threshold", "confidence_threshold")}
     return b.op(
         "Detections", b.unsqueeze(b.op("DetectionOutput", b.reshape(offsets, (-1, 4)), scores, priors, **limits), 0)
     )
 
 
 @writes("DetectionOutput")
-def write_detection_output(w: Writer, node: Node) -> None:
+def write_detection_output(w: NcnnWriter, node: Node) -> None:
     b, (offsets, scores, priors) = w.b, node.inputs
     source = scores
     while step := source.made_by("Reshape"):
@@ -101,7 +101,7 @@ def write_detection_output(w: Writer, node: Node) -> None:
 
 
 @writes("PadDetections")
-def write_pad_detections(w: Writer, node: Node) -> Value:
+def write_pad_detections(w: NcnnWriter, node: Node) -> Value:
     if len(node.inputs) > 1:
         raise Unsupported("ncnn's DetectionOutput takes one image, not a batch")
     return node.x
@@ -113,8 +113,10 @@ def read_yolo(b: Builder, layer: Layer, first: Value, *others: Value) -> Value:
     rows = b.concat(levels, 0)
     scores, boxes = b.take(rows, 1, 1), b.slice(rows, 1, 2, 6)
     # ncnn keeps a score that equals the threshold, and ONNX does not.
-    least = float(np.nextafter(np.float32(layer.least_score), np.float32(-1)))
-    kept = detection.suppress(b, b.unsqueeze(boxes, 0), b.unsqueeze(scores, 0), rows.shape[0], layer.overlap, least)
+    least = float(np.nextafter(np.float32(layer.confidence_threshold), np.float32(-1)))
+    kept = detection.suppress(
+        b, b.unsqueeze(boxes, 0), b.unsqueeze(scores, 0), rows.shape[0], layer.nms_threshold, least
+    )
     return b.op("Detections", b.unsqueeze(b.gather(rows, b.take(kept, 1, 1), 0), 0))
 
 

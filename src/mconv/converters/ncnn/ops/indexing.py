@@ -8,14 +8,14 @@ from mconv.converters.ncnn.ops import int8
 from mconv.converters.ncnn.ops.common import optional_weight
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
-from mconv.converters.ncnn.writer import Writer, constants, writes
+from mconv.converters.ncnn.writer import NcnnWriter, constants, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Node, Value
 
-_MOST_PIECES = 16  # with more, one matrix product is cheaper than cutting and joining
+_MAX_PIECES = 16  # with more, one matrix product is cheaper than cutting and joining
 _LARGEST_SELECTOR = 1 << 27  # elements
 
 
@@ -31,7 +31,7 @@ def read_embed(b: Builder, layer: Layer, x: Value) -> Value:
 
 
 @writes("Gather")
-def write_gather(w: Writer, node: Node) -> Rewritten:
+def write_gather(w: NcnnWriter, node: Node) -> Rewritten:
     b, (x, indices) = w.b, node.inputs
     size = x.shape[node.axis]
     if x.const and node.axis == 0 and (numbers := w.row_numbers(indices)):
@@ -46,7 +46,7 @@ def write_gather(w: Writer, node: Node) -> Rewritten:
         if len(steps) == 1 and min(steps) > 0 and places[0] >= 0:
             return b.slice(x, node.axis, int(places[0]), int(places[-1]) + 1, min(steps))
         runs = np.split(places, np.flatnonzero((np.diff(places) != 1) | (places[1:] == 0)) + 1)
-        if len(runs) <= _MOST_PIECES:
+        if len(runs) <= _MAX_PIECES:
             starts = [int(run[0]) + (size if run[0] < 0 else 0) for run in runs]
             return b.concat(
                 [b.slice(x, node.axis, start, start + len(run)) for start, run in zip(starts, runs)], node.axis

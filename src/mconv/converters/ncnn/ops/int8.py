@@ -14,7 +14,7 @@ from mconv.ir.dtypes import Array
 from mconv.ir.graph import Node, Value
 from mconv.ir.ops.elementwise import round_half_away
 from mconv.ir.ops.normalization import affine
-from mconv.ir.tensors import Computed, Held, Tensor
+from mconv.ir.tensors import Computed, MemoryTensor, Tensor
 
 _LARGEST_CODE = 127
 
@@ -43,7 +43,7 @@ def layer_input(b: Builder, layer: Layer, x: Value) -> Value:
         if x.dtype == "int8":
             raise Unsupported("it would read int8 data as floats")
         return x
-    b.graph.arithmetic = "int8"
+    b.graph.compute_precision = "int8"
     scale = _blob_scale(layer, "input_scale")
     return b.op("DequantizeLinear", x if x.dtype == "int8" else _quantize(b, x, scale), *_steps(b, scale), axis=0)
 
@@ -76,7 +76,7 @@ def _codes(scaled: Array) -> Array:
 
 def note_dynamic_quantization(b: Builder, layer: Layer) -> None:
     if layer.int8:
-        b.graph.arithmetic = "int8"
+        b.graph.compute_precision = "int8"
         b.graph.note(
             f"ncnn rounds the activations of int8 {layer.kind} layers as it runs; the result keeps them in float32"
         )
@@ -94,7 +94,7 @@ def _to_codes(b: Builder, x: Value) -> Value:
 
 @reads("Quantize")
 def read_quantize(b: Builder, layer: Layer, x: Value) -> Value:
-    b.graph.arithmetic = "int8"
+    b.graph.compute_precision = "int8"
     return _to_codes(b, _scaled(b, x, weight(b, layer, "scale")))
 
 
@@ -130,4 +130,6 @@ def written_weights(node: Node) -> dict[str, Tensor]:
     if (rounding := node.attrs.get("int8")) is None:
         return {}
     scales = {"weight_scales": 1 / rounding.steps, "input_scale": [1 / rounding.input_step]}
-    return {"weight": rounding.codes} | {name: Held(np.array(values, "float32")) for name, values in scales.items()}
+    return {"weight": rounding.codes} | {
+        name: MemoryTensor(np.array(values, "float32")) for name, values in scales.items()
+    }

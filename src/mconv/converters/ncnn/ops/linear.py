@@ -8,7 +8,7 @@ from mconv.converters.ncnn.ops.attention import write_as_multi_head
 from mconv.converters.ncnn.ops.common import optional_weight, require_rank
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
-from mconv.converters.ncnn.writer import Writer, are_constants, constants, writes
+from mconv.converters.ncnn.writer import NcnnWriter, are_constants, constants, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import dims
@@ -43,7 +43,7 @@ def _for_input(b: Builder, layer: Layer, weights: Value, length: dims.Dim) -> Va
 
 
 @writes("Linear")
-def write_linear(w: Writer, node: Node) -> Rewritten:
+def write_linear(w: NcnnWriter, node: Node) -> Rewritten:
     x, weights, bias = node.inputs
     if not are_constants([weights, bias]):
         return w.expand(node)
@@ -108,7 +108,7 @@ def read_matmul(b: Builder, layer: Layer, left: Value, right: Value) -> Value:
 
 
 @writes("MatMul")
-def write_matmul(w: Writer, node: Node) -> Rewritten:
+def write_matmul(w: NcnnWriter, node: Node) -> Rewritten:
     left, right = node.inputs
     rank, turn = node.y.rank, right.made_by("Transpose")
     is_turned = (

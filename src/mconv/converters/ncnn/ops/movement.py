@@ -10,7 +10,7 @@ from mconv.converters.ncnn import formulas, layout
 from mconv.converters.ncnn.ops.common import axis_of, choose, require_rank, weight
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
-from mconv.converters.ncnn.writer import Writer, writes
+from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import dims
@@ -29,7 +29,7 @@ def read_concat(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
 
 
 @writes("Concat")
-def write_concat(w: Writer, node: Node) -> None:
+def write_concat(w: NcnnWriter, node: Node) -> None:
     fitting = layout.around(node.y.shape, node.axis)
     blobs = [w.blob(part, fitting.shape(part.shape)) for part in node.inputs]
     w.finish(node, "Concat", blobs, fitting.shape(node.y.shape), axis=fitting.axis(node.axis))
@@ -51,7 +51,7 @@ def read_slice(b: Builder, layer: Layer, x: Value) -> list[Value]:
 
 
 @writes("Split")
-def write_split(w: Writer, node: Node) -> Rewritten:
+def write_split(w: NcnnWriter, node: Node) -> Rewritten:
     # An unused part would show up as an output of the model.
     if not dims.is_static(node.sizes[:-1]) or 0 in node.sizes or not all(w.uses[part] for part in node.outputs):
         return w.expand(node)
@@ -142,7 +142,7 @@ def read_flip(b: Builder, layer: Layer, x: Value) -> Value:
 
 
 @writes("Slice")
-def write_slice(w: Writer, node: Node) -> Rewritten:
+def write_slice(w: NcnnWriter, node: Node) -> Rewritten:
     b, x, axis, size = w.b, node.x, node.axis, node.x.shape[node.axis]
     count = node.y.shape[axis]
     fitting = layout.around(x.shape, axis)
@@ -222,7 +222,7 @@ def read_padding(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
 
 
 @writes("Pad")
-def write_pad(w: Writer, node: Node) -> Rewritten:
+def write_pad(w: NcnnWriter, node: Node) -> Rewritten:
     b, x = w.b, node.x
     axes = [axis for axis, pair in enumerate(node.pads) if pair != (0, 0)]
     if not all(map(dims.is_static, node.pads)):
@@ -275,7 +275,7 @@ def read_tile(b: Builder, layer: Layer, x: Value) -> Value:
 
 
 @writes("Tile")
-def write_tile(w: Writer, node: Node) -> Rewritten:
+def write_tile(w: NcnnWriter, node: Node) -> Rewritten:
     fitting = layout.arrange([node.x.shape], [axis for axis, count in enumerate(node.repeats) if count != 1])
     if fitting is None or not dims.is_static(node.repeats):
         return w.expand(node)
@@ -286,7 +286,7 @@ def write_tile(w: Writer, node: Node) -> Rewritten:
 
 
 @writes("Expand")
-def write_expand(w: Writer, node: Node) -> Rewritten:
+def write_expand(w: NcnnWriter, node: Node) -> Rewritten:
     x = node.x
     *outer, axis = [axis for axis, (old, new) in enumerate(zip(x.shape, node.shape)) if old != new]
     if outer:

@@ -6,7 +6,7 @@ from mconv.converters.ncnn import layout
 from mconv.converters.ncnn.ops.common import choose, optional_weight, require_rank, weight, with_rank
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
-from mconv.converters.ncnn.writer import Writer, are_constants, constants, writes
+from mconv.converters.ncnn.writer import NcnnWriter, are_constants, constants, writes
 from mconv.converters.writer import Rewritten
 from mconv.ir import dims
 from mconv.ir.builder import Builder
@@ -23,7 +23,7 @@ def read_batch_norm(b: Builder, layer: Layer, x: Value) -> Value:
 
 
 @writes("BatchNormalization")
-def write_batch_norm(w: Writer, node: Node) -> Rewritten:
+def write_batch_norm(w: NcnnWriter, node: Node) -> Rewritten:
     x, scale, bias, mean, variance = node.inputs
     if x.shape[0] != 1 or not are_constants(node.inputs[1:]):
         return w.expand(node)
@@ -58,7 +58,7 @@ def read_group_norm(b: Builder, layer: Layer, x: Value) -> Value:
 
 
 @writes("GroupNormalization")
-def write_group_norm(w: Writer, node: Node) -> Rewritten:
+def write_group_norm(w: NcnnWriter, node: Node) -> Rewritten:
     b, (x, scale, bias) = w.b, node.inputs
     if x.shape[0] != 1 or not are_constants([scale, bias]):
         return group_norm_by_rows(b, node)
@@ -91,7 +91,7 @@ def read_layer_norm(b: Builder, layer: Layer, x: Value) -> Value:
 
 
 @writes("LayerNormalization", "RMSNormalization")
-def write_layer_norm(w: Writer, node: Node) -> Rewritten:
+def write_layer_norm(w: NcnnWriter, node: Node) -> Rewritten:
     b, x, (scale, bias) = w.b, node.x, [*node.inputs[1:], None][:2]
     if not are_constants([scale, bias]):
         return affine(b, b.op(node.op, x, *[None] * len(node.inputs[1:]), **node.attrs), scale, bias)
@@ -163,7 +163,7 @@ def read_lrn(b: Builder, layer: Layer, x: Value) -> Value:
 
 
 @writes("LRN")
-def write_lrn(w: Writer, node: Node) -> Rewritten:
+def write_lrn(w: NcnnWriter, node: Node) -> Rewritten:
     if node.x.rank != 4 or node.x.shape[0] != 1 or node.size % 2 == 0:
         return w.expand(node)
     return w.finish(node, "LRN", [w.blob(node.x, node.x.shape[1:])], node.x.shape[1:], **node.attrs)

@@ -7,7 +7,7 @@ from mconv.converters.ncnn.ops.common import choose, require_rank, with_rank
 from mconv.converters.ncnn.ops.convolution import SUFFIXES, axes_of, per_axis, stated_pads
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
-from mconv.converters.ncnn.writer import Writer, writes
+from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir.builder import Builder
@@ -46,7 +46,7 @@ def read_pooling(b: Builder, layer: Layer, x: Value) -> Value:
 
 
 @writes(*_OPS)
-def write_pooling(w: Writer, node: Node) -> Rewritten:
+def write_pooling(w: NcnnWriter, node: Node) -> Rewritten:
     count, mode = len(node.kernel), "floor" if windows.has_static_pads(node) else windows.same_mode(node)
     if count not in SUFFIXES:
         raise Unsupported(f"ncnn has no pooling over {count} axes")

@@ -8,7 +8,7 @@ from mconv.converters.ncnn.ops import int8
 from mconv.converters.ncnn.ops.common import choose, weight, with_rank
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
-from mconv.converters.ncnn.writer import Writer, are_constants, constants, writes
+from mconv.converters.ncnn.writer import NcnnWriter, are_constants, constants, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir.builder import Builder
@@ -77,7 +77,7 @@ def _projected(b: Builder, x: Value, weights: list[Value], states: list[Value], 
 
 
 @writes("LSTM", "GRU", "RNN")
-def write_recurrent(w: Writer, node: Node) -> Rewritten:
+def write_recurrent(w: NcnnWriter, node: Node) -> Rewritten:
     b, (x, weights, recurrence, bias, lengths, *states) = w.b, node.inputs
     is_usual = (
         tuple(node.activations) == USUAL_ACTIVATIONS[node.op]

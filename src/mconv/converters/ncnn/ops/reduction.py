@@ -6,7 +6,7 @@ from mconv.converters.ncnn import layout
 from mconv.converters.ncnn.ops.common import axis_of, choose
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
-from mconv.converters.ncnn.writer import Writer, writes
+from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import dims
@@ -37,7 +37,7 @@ def read_reduction(b: Builder, layer: Layer, x: Value) -> Value:
 
 
 @writes(*(f"Reduce{kind}" for kind in _KINDS[:-1]))
-def write_reduction(w: Writer, node: Node) -> Rewritten:
+def write_reduction(w: NcnnWriter, node: Node) -> Rewritten:
     x, kind = node.x, node.op.removeprefix("Reduce")
     if kind == "Mean" and not is_float(x.dtype):
         return w.b.div(
@@ -79,7 +79,7 @@ def read_cumulative_sum(b: Builder, layer: Layer, x: Value) -> Value:
 
 
 @writes("Softmax", "CumSum")
-def write_along_axis(w: Writer, node: Node) -> None:
+def write_along_axis(w: NcnnWriter, node: Node) -> None:
     fitting = layout.around(node.x.shape, node.axis)
     shape, axis = fitting.shape(node.x.shape), fitting.axis(node.axis)
     if node.op == "Softmax":
@@ -90,7 +90,7 @@ def write_along_axis(w: Writer, node: Node) -> None:
 
 
 @writes("TopK")
-def write_top_k(w: Writer, node: Node) -> Rewritten:
+def write_top_k(w: NcnnWriter, node: Node) -> Rewritten:
     if node.k != 1:
         return w.expand(node)
     best = w.b.reduce("Max" if node.largest else "Min", node.x, [node.axis])

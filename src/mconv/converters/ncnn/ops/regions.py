@@ -9,7 +9,7 @@ import numpy as np
 from mconv.converters.ncnn.ops.common import require_rank
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
-from mconv.converters.ncnn.writer import Writer, writes
+from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir.builder import Builder
@@ -50,7 +50,7 @@ def read_proposal(b: Builder, layer: Layer, scores: Value, deltas: Value, image_
     ranked, order = detection.best(b, b.take(rows, 1, 4), layer.top_k if layer.top_k > 0 else None)
     rows = b.gather(rows, order, 0)
     kept = detection.suppress(
-        b, b.unsqueeze(b.slice(rows, 1, 0, 4), 0), b.unsqueeze(ranked, 0), layer.keep_top_k, layer.overlap, None
+        b, b.unsqueeze(b.slice(rows, 1, 0, 4), 0), b.unsqueeze(ranked, 0), layer.keep_top_k, layer.nms_threshold, None
     )
     return b.split(b.unsqueeze(b.gather(rows, b.take(kept, 1, 1), 0), 0, 2), [4, 1], 3)
 
@@ -81,7 +81,7 @@ def read_roi_align(b: Builder, layer: Layer, x: Value, regions: Value) -> Value:
 
 
 @writes("RoiAlign", "MaxRoiPool")
-def write_regions(w: Writer, node: Node) -> Rewritten:
+def write_regions(w: NcnnWriter, node: Node) -> Rewritten:
     b, x, regions = w.b, node.x, node.inputs[1]
     if x.shape[0] != 1 or node.attrs.get("mode") == "max":
         raise Unsupported("ncnn pools regions of one image only, and aligns them only by their average")

@@ -10,7 +10,7 @@ from mconv.converters.ncnn import formulas, layout
 from mconv.converters.ncnn.ops.common import choose, require_rank, with_rank
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
-from mconv.converters.ncnn.writer import Writer, writes
+from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import dims
@@ -92,7 +92,7 @@ def _resize(b: Builder, layer: Layer, x: Value, mode: str, sizes: list[Dim], sca
     return sampling.resize(b, x, (*x.shape[:2], *sizes), mode, coordinates, scales=stated)
 
 
-def _is_interp(w: Writer, node: Node, axes: list[int]) -> bool:
+def _is_interp(w: NcnnWriter, node: Node, axes: list[int]) -> bool:
     pairs = [(node.x.shape[axis], node.sizes[axis]) for axis in axes]
     if node.antialias or node.scales or node.exclude_outside:
         return False
@@ -113,7 +113,7 @@ def _is_interp(w: Writer, node: Node, axes: list[int]) -> bool:
 
 
 @writes("Resize")
-def write_resize(w: Writer, node: Node) -> Rewritten:
+def write_resize(w: NcnnWriter, node: Node) -> Rewritten:
     x, axes = node.x, sampling.resized_axes(node)
     if not axes or not _is_interp(w, node, axes):
         pairs = [(x.shape[axis], node.sizes[axis]) for axis in axes]
@@ -169,7 +169,7 @@ def read_grid_sample(b: Builder, layer: Layer, x: Value, grid: Value) -> Value:
 
 
 @writes("GridSample")
-def write_grid_sample(w: Writer, node: Node) -> Rewritten:
+def write_grid_sample(w: NcnnWriter, node: Node) -> Rewritten:
     if node.x.shape[0] != 1:
         return w.each_sample(node, batched=(0, 1))
     b, (x, grid) = w.b, node.inputs

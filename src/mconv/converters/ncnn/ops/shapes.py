@@ -9,7 +9,7 @@ from mconv.converters.ncnn import formulas, layout
 from mconv.converters.ncnn.ops.common import axis_of, choose, require_rank, weight
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
-from mconv.converters.ncnn.writer import Writer, writes
+from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import dims
@@ -66,7 +66,7 @@ def read_reshape(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
 
 
 @writes("Reshape")
-def write_reshape(w: Writer, node: Node) -> Value:
+def write_reshape(w: NcnnWriter, node: Node) -> Value:
     return node.x
 
 
@@ -97,9 +97,9 @@ def read_permute(b: Builder, layer: Layer, x: Value) -> Value:
 
 
 @writes("Transpose")
-def write_transpose(w: Writer, node: Node) -> Rewritten:
+def write_transpose(w: NcnnWriter, node: Node) -> Rewritten:
     shape, perm = layout.simplest_transpose(node.x.shape, node.perm)
-    if len(shape) <= layout.MOST_AXES:
+    if len(shape) <= layout.MAX_AXES:
         order = list(itertools.permutations(range(len(shape)))).index(perm)
         return w.finish(node, "Permute", [w.blob(node.x, shape)], tuple(shape[axis] for axis in perm), order=order)
     # Moving one axis at a time never needs more than four.
@@ -126,7 +126,7 @@ def read_reorg(b: Builder, layer: Layer, x: Value) -> Value:
 
 
 @writes("DepthToSpace", "SpaceToDepth")
-def write_block_move(w: Writer, node: Node) -> Rewritten:
+def write_block_move(w: NcnnWriter, node: Node) -> Rewritten:
     if node.x.rank != 4 or node.x.shape[0] != 1:
         return w.expand(node)
     kind, blob = "PixelShuffle" if node.op == "DepthToSpace" else "Reorg", w.blob(node.x, node.x.shape[1:])
@@ -152,16 +152,16 @@ def read_focus(b: Builder, layer: Layer, x: Value) -> Value:
 
 
 @writes("Iota")
-def write_iota(w: Writer, node: Node) -> Value:
+def write_iota(w: NcnnWriter, node: Node) -> Value:
     return w.b.sub(w.b.op("CumSum", w.b.full((node.count,), 1), axis=0), 1)
 
 
 @writes("Sizes")
-def write_sizes(w: Writer, node: Node) -> Value:
+def write_sizes(w: NcnnWriter, node: Node) -> Value:
     return w.b.concat([_as_data(w, size) for size in node.sizes], 0)
 
 
-def _as_data(w: Writer, size: Dim) -> Value:
+def _as_data(w: NcnnWriter, size: Dim) -> Value:
     """No layer gives a size as a number, but one can count ones."""
     b = w.b
     if isinstance(size, int):

@@ -8,8 +8,8 @@ from itertools import chain, repeat
 
 from onnx import GraphProto
 
-from mconv.converters.onnx.importer import Op, Reader, Sequenced, captured_names, reads
-from mconv.converters.onnx.writer import Writer, writes
+from mconv.converters.onnx.importer import Importer, Sequenced, SourceNode, captured_names, reads
+from mconv.converters.onnx.writer import OnnxWriter, writes
 from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.graph import Node, Value, static
@@ -17,7 +17,7 @@ from mconv.ir.ops.control import branch, loop
 
 
 @writes("Loop")
-def write_loop(w: Writer, node: Node) -> None:
+def write_loop(w: OnnxWriter, node: Node) -> None:
     condition, arguments = node.inputs[0] and w.get(node.inputs[0]), [*map(w.get, node.inputs[1:])]
     step, *inner = node.body.inputs
     trips = None if node.trips is None else w.scalar(node.trips)
@@ -31,7 +31,7 @@ def write_loop(w: Writer, node: Node) -> None:
 
 
 @writes("If")
-def write_if(w: Writer, node: Node) -> None:
+def write_if(w: OnnxWriter, node: Node) -> None:
     condition, *arguments = map(w.get, node.inputs)
     branches = {}
     for key, graph in (("then_branch", node.then_body), ("else_branch", node.else_body)):
@@ -45,7 +45,7 @@ def write_if(w: Writer, node: Node) -> None:
 # Reading
 
 
-def _captured(b: Reader, *graphs: GraphProto) -> dict[str, Value]:
+def _captured(b: Importer, *graphs: GraphProto) -> dict[str, Value]:
     values = {name: b.visible[name] for graph in graphs for name in captured_names(graph)}
     _require_tensors(values.values())
     return values
@@ -57,10 +57,10 @@ def _require_tensors(values: Iterable[object]) -> None:
 
 
 @reads("If")
-def read_if(b: Reader, op: Op, condition: Value) -> list[Value]:
+def read_if(b: Importer, op: SourceNode, condition: Value) -> list[Value]:
     graphs = op.get("then_branch"), op.get("else_branch")
     if condition.const is not None:
-        chosen = graphs[0 if condition.uniform() else 1]
+        chosen = graphs[0 if condition.splat_value() else 1]
         return b.lower_graph(op, chosen, [], {name: b.visible[name] for name in captured_names(chosen)})
     captured = _captured(b, *graphs)
 
@@ -73,7 +73,7 @@ def read_if(b: Reader, op: Op, condition: Value) -> list[Value]:
 
 @reads("Loop")
 def read_loop(
-    b: Reader, op: Op, count: Value | None = None, condition: Value | None = None, *carried: Value
+    b: Importer, op: SourceNode, count: Value | None = None, condition: Value | None = None, *carried: Value
 ) -> list[Value]:
     captured = _captured(b, graph := op.get("body"))
     _require_tensors(carried)
@@ -91,7 +91,7 @@ def read_loop(
 
 
 @reads("Scan")
-def read_scan(b: Reader, op: Op, *inputs: Value) -> list[Value]:
+def read_scan(b: Importer, op: SourceNode, *inputs: Value) -> list[Value]:
     if op.version < 9:
         raise Unsupported("mconv does not handle its form of opset 8")
     captured, count = _captured(b, graph := op.get("body")), len(inputs) - op.get("num_scan_inputs")
@@ -119,29 +119,31 @@ def read_scan(b: Reader, op: Op, *inputs: Value) -> list[Value]:
 
 
 @reads("SequenceConstruct", "SequenceEmpty")
-def read_sequence(b: Reader, op: Op, *items: Value) -> Sequenced:
+def read_sequence(b: Importer, op: SourceNode, *items: Value) -> Sequenced:
     op.ignore("dtype")
     return Sequenced(items)
 
 
 @reads("SequenceInsert")
-def read_sequence_insert(b: Reader, op: Op, items: Sequenced, item: Value, position: Value | None = None) -> Sequenced:
+def read_sequence_insert(
+    b: Importer, op: SourceNode, items: Sequenced, item: Value, position: Value | None = None
+) -> Sequenced:
     at = position.integers("its position")[0] if position else len(items)
     return Sequenced((*items[:at], item, *items[at:]))
 
 
 @reads("SequenceAt")
-def read_sequence_at(b: Reader, op: Op, items: Sequenced, position: Value) -> Value:
+def read_sequence_at(b: Importer, op: SourceNode, items: Sequenced, position: Value) -> Value:
     return items[position.integers("its position")[0]]
 
 
 @reads("SequenceLength")
-def read_sequence_length(b: Reader, op: Op, items: Sequenced) -> Value:
+def read_sequence_length(b: Importer, op: SourceNode, items: Sequenced) -> Value:
     return b.const(len(items), "int64")
 
 
 @reads("SplitToSequence")
-def read_split_to_sequence(b: Reader, op: Op, x: Value, lengths: Value | None = None) -> Sequenced:
+def read_split_to_sequence(b: Importer, op: SourceNode, x: Value, lengths: Value | None = None) -> Sequenced:
     axis, keepdims = b.axis(x, op.get("axis", 0)), op.get("keepdims", 1)
     if lengths and lengths.rank:
         return Sequenced(b.split(x, b.as_sizes(lengths, low=0), axis))
@@ -154,5 +156,5 @@ def read_split_to_sequence(b: Reader, op: Op, x: Value, lengths: Value | None = 
 
 
 @reads("ConcatFromSequence")
-def read_concat_from_sequence(b: Reader, op: Op, items: Sequenced) -> Value:
+def read_concat_from_sequence(b: Importer, op: SourceNode, items: Sequenced) -> Value:
     return (b.stack if op.get("new_axis", 0) else b.concat)(items, op.get("axis"))

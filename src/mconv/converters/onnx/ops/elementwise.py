@@ -7,10 +7,10 @@ from functools import reduce
 
 import numpy as np
 
-from mconv.converters.onnx.importer import Op, Reader, reads
+from mconv.converters.onnx.importer import Importer, SourceNode, reads
 from mconv.converters.onnx.loading import dtype_of
 from mconv.converters.onnx.payloads import ELEMENT_TYPES
-from mconv.converters.onnx.writer import Writer, writes
+from mconv.converters.onnx.writer import OnnxWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir.dtypes import bits, is_float
@@ -34,14 +34,14 @@ _UNCHANGED = {
 
 
 @writes(*_UNCHANGED - {"Trunc", "FloorDiv", "Atan2", "Expm1", "Log1p"})
-def write_unchanged(w: Writer, node: Node) -> None:
+def write_unchanged(w: OnnxWriter, node: Node) -> None:
     if node.op.startswith("Bitwise"):
         w.need(18)
     w.finish(node, node.op, *node.inputs, **node.attrs)
 
 
 @writes("Mod", "FMod")
-def write_mod(w: Writer, node: Node) -> Rewritten:
+def write_mod(w: OnnxWriter, node: Node) -> Rewritten:
     x, y = node.inputs
     if node.op == "Mod" and is_float(x.dtype):
         rest = w.b.op("FMod", x, y)
@@ -50,17 +50,17 @@ def write_mod(w: Writer, node: Node) -> Rewritten:
 
 
 @writes("PRelu")
-def write_prelu(w: Writer, node: Node) -> Rewritten:
+def write_prelu(w: OnnxWriter, node: Node) -> Rewritten:
     return w.finish(node, "PRelu", *node.inputs) if node.x.shape == node.y.shape else w.expand(node)
 
 
 @writes("HardSwish")
-def write_hard_swish(w: Writer, node: Node) -> Rewritten:
+def write_hard_swish(w: OnnxWriter, node: Node) -> Rewritten:
     return w.finish(node, "HardSwish", node.x) if is_standard_hard_swish(node) and w.opset >= 14 else w.expand(node)
 
 
 @writes("Gelu", "Mish")
-def write_recent_activation(w: Writer, node: Node) -> Rewritten:
+def write_recent_activation(w: OnnxWriter, node: Node) -> Rewritten:
     return (
         w.finish(node, node.op, node.x, **node.attrs)
         if w.opset >= {"Gelu": 20, "Mish": 18}[node.op]
@@ -69,7 +69,7 @@ def write_recent_activation(w: Writer, node: Node) -> Rewritten:
 
 
 @writes("Clip")
-def write_clip(w: Writer, node: Node) -> None:
+def write_clip(w: OnnxWriter, node: Node) -> None:
     w.finish(
         node,
         "Clip",
@@ -79,7 +79,7 @@ def write_clip(w: Writer, node: Node) -> None:
 
 
 @writes("Cast")
-def write_cast(w: Writer, node: Node) -> Rewritten:
+def write_cast(w: OnnxWriter, node: Node) -> Rewritten:
     if bits(node.x.dtype) != 4:
         return w.finish(node, "Cast", node.x, to=ELEMENT_TYPES[node.to])
     if w.opset < 21 and not w.may_raise:
@@ -91,7 +91,7 @@ def write_cast(w: Writer, node: Node) -> Rewritten:
 
 
 @writes("Where")
-def write_where(w: Writer, node: Node) -> Rewritten:
+def write_where(w: OnnxWriter, node: Node) -> Rewritten:
     condition, a, b = node.inputs
     if a.dtype in ("bool", "int8", "int16", "uint16"):
         return w.b.cast(w.b.where(condition, w.b.cast(a, "int32"), w.b.cast(b, "int32")), a.dtype)
@@ -110,7 +110,7 @@ _ACTIVATION_DEFAULTS: dict[str, dict[str, object]] = {
 
 
 @reads("Constant")
-def read_constant(b: Reader, op: Op) -> Value:
+def read_constant(b: Importer, op: SourceNode) -> Value:
     for name in ("value_float", "value_floats", "value_int", "value_ints"):
         if name in op.attrs:
             return b.const(op.get(name), "float32" if "float" in name else "int64")
@@ -118,81 +118,83 @@ def read_constant(b: Reader, op: Op) -> Value:
 
 
 @reads("Identity")
-def read_identity(b: Reader, op: Op, x: Value) -> Value:
+def read_identity(b: Importer, op: SourceNode, x: Value) -> Value:
     return x
 
 
 @reads("Dropout")
-def read_dropout(b: Reader, op: Op, x: Value, ratio: Value | None = None, training: Value | None = None) -> list[Value]:
+def read_dropout(
+    b: Importer, op: SourceNode, x: Value, ratio: Value | None = None, training: Value | None = None
+) -> list[Value]:
     op.ignore("ratio", "seed")
-    if training and training.uniform() != 0 and not (ratio and ratio.uniform() == 0):
+    if training and training.splat_value() != 0 and not (ratio and ratio.splat_value() == 0):
         raise Unsupported("it may drop elements at random; export the model for inference")
     return [x, b.full(x.shape, True, "bool")]
 
 
-def _cast(b: Reader, x: Value, dtype: str) -> Value:
+def _cast(b: Importer, x: Value, dtype: str) -> Value:
     if dtype == "bfloat16" or bits(dtype) < 8:
         raise Unsupported(f"mconv does not cast to {dtype}")
     if dtype == "float16":  # arithmetic goes on in float32, from the rounded values
-        b.graph.arithmetic = coarsest(b.graph.arithmetic, "fp16")
+        b.graph.compute_precision = coarsest(b.graph.compute_precision, "fp16")
         return b.cast(b.cast(x, dtype), "float32")
     return wrapping_cast(b, x, dtype)
 
 
 @reads("Cast")
-def read_cast(b: Reader, op: Op, x: Value) -> Value:
+def read_cast(b: Importer, op: SourceNode, x: Value) -> Value:
     op.ignore("saturate", "round_mode")  # they are about 8-bit floats
     return _cast(b, x, dtype_of(op.get("to")))
 
 
 @reads("CastLike")
-def read_cast_like(b: Reader, op: Op, x: Value, like: Value) -> Value:
+def read_cast_like(b: Importer, op: SourceNode, x: Value, like: Value) -> Value:
     op.ignore("saturate", "round_mode")
     return _cast(b, x, like.dtype)
 
 
 @reads(*_FLOAT_UNARY)
-def read_unary(b: Reader, op: Op, x: Value) -> Value:
+def read_unary(b: Importer, op: SourceNode, x: Value) -> Value:
     return b.op(op.type, x) if is_float(x.dtype) else b.cast(integer_unary(b, op.type, x), x.dtype)
 
 
 @reads(*_ACTIVATION_DEFAULTS)
-def read_activation(b: Reader, op: Op, x: Value) -> Value:
+def read_activation(b: Importer, op: SourceNode, x: Value) -> Value:
     return b.op(op.type, x, **{name: op.get(name, default) for name, default in _ACTIVATION_DEFAULTS[op.type].items()})
 
 
 @reads("HardSwish")
-def read_hard_swish(b: Reader, op: Op, x: Value) -> Value:
+def read_hard_swish(b: Importer, op: SourceNode, x: Value) -> Value:
     return b.op("HardSwish", x, alpha=1 / 6, beta=0.5)
 
 
 @reads("Softsign")
-def read_softsign(b: Reader, op: Op, x: Value) -> Value:
+def read_softsign(b: Importer, op: SourceNode, x: Value) -> Value:
     return b.div(x, b.add(b.op("Abs", x), 1))
 
 
 @reads("ThresholdedRelu")
-def read_thresholded_relu(b: Reader, op: Op, x: Value) -> Value:
+def read_thresholded_relu(b: Importer, op: SourceNode, x: Value) -> Value:
     return b.where(b.apply("Greater", x, op.get("alpha", 1.0)), x, 0)
 
 
 @reads("Shrink")
-def read_shrink(b: Reader, op: Op, x: Value) -> Value:
+def read_shrink(b: Importer, op: SourceNode, x: Value) -> Value:
     return shrink(b, x, op.get("lambd", 0.5), op.get("bias", 0.0))
 
 
 @reads("Not", "And", "Or", "Xor", "BitwiseNot", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "PRelu")
-def read_unchanged(b: Reader, op: Op, x: Value, y: Value | None = None) -> Value:
+def read_unchanged(b: Importer, op: SourceNode, x: Value, y: Value | None = None) -> Value:
     return b.op(op.type, *filter(None, (x, y)))
 
 
 @reads("Where")
-def read_where(b: Reader, op: Op, condition: Value, x: Value, y: Value) -> Value:
+def read_where(b: Importer, op: SourceNode, condition: Value, x: Value, y: Value) -> Value:
     return b.where(condition, x, y)
 
 
 @reads("Add", "Sub", "Mul", "Div", "Max", "Min", "Sum", "Mean", "Mod", *COMPARISONS)
-def read_arithmetic(b: Reader, op: Op, x: Value, *others: Value) -> Value:
+def read_arithmetic(b: Importer, op: SourceNode, x: Value, *others: Value) -> Value:
     kind = "FMod" if op.type == "Mod" and op.get("fmod", 0) else {"Sum": "Add", "Mean": "Add"}.get(op.type, op.type)
     result = reduce(lambda total, other: b.op(kind, total, widened(b, other)), others, widened(b, x))
     return (
@@ -203,7 +205,7 @@ def read_arithmetic(b: Reader, op: Op, x: Value, *others: Value) -> Value:
 
 
 @reads("Pow")
-def read_pow(b: Reader, op: Op, x: Value, exponent: Value) -> Value:
+def read_pow(b: Importer, op: SourceNode, x: Value, exponent: Value) -> Value:
     if is_float(x.dtype) or not is_float(exponent.dtype):
         return b.op("Pow", x, b.cast(exponent, x.dtype))
     # A power that should be whole may come out just below it.
@@ -211,7 +213,7 @@ def read_pow(b: Reader, op: Op, x: Value, exponent: Value) -> Value:
 
 
 @reads("BitShift")
-def read_bit_shift(b: Reader, op: Op, x: Value, places: Value) -> Value:
+def read_bit_shift(b: Importer, op: SourceNode, x: Value, places: Value) -> Value:
     is_modest = places.const is not None and bool(((places.array() >= 0) & (places.array() < 16)).all())
     if x.dtype not in ("uint8", "uint16") and not (is_modest and op.get("direction") == "RIGHT"):
         raise Unsupported("mconv shifts wide or signed integers only to the right, by a constant below 16")
@@ -223,7 +225,7 @@ def read_bit_shift(b: Reader, op: Op, x: Value, places: Value) -> Value:
 
 
 @reads("Clip")
-def read_clip(b: Reader, op: Op, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
+def read_clip(b: Importer, op: SourceNode, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
     y = widened(b, x)
     if all(limit is None or limit.const is not None for limit in (low, high)):
         least, most = (

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from mconv.converters.onnx.importer import Op, Reader, listed, reads
-from mconv.converters.onnx.writer import Writer, writes
+from mconv.converters.onnx.importer import Importer, SourceNode, listed, reads
+from mconv.converters.onnx.writer import OnnxWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import dims, fourier, idioms
@@ -19,14 +19,14 @@ from mconv.support import limits
 
 
 @writes("Softmax", "LogSoftmax", "MatMul")
-def write_unchanged(w: Writer, node: Node) -> None:
+def write_unchanged(w: OnnxWriter, node: Node) -> None:
     w.finish(node, node.op, *node.inputs, **node.attrs)
 
 
 @writes(
     *(f"Reduce{kind}" for kind in ("Sum", "Prod", "Max", "Min", "Mean", "L1", "L2", "SumSquare", "LogSum", "LogSumExp"))
 )
-def write_reduce(w: Writer, node: Node) -> None:
+def write_reduce(w: OnnxWriter, node: Node) -> None:
     if (
         node.op in ("ReduceMean", "ReduceMax")
         and node.keepdims
@@ -42,27 +42,27 @@ def write_reduce(w: Writer, node: Node) -> None:
 
 
 @writes("CumSum")
-def write_cum_sum(w: Writer, node: Node) -> None:
+def write_cum_sum(w: OnnxWriter, node: Node) -> None:
     w.finish(node, "CumSum", node.x, w.scalar(node.axis))
 
 
 @writes("ArgMax")
-def write_arg_max(w: Writer, node: Node) -> None:
+def write_arg_max(w: OnnxWriter, node: Node) -> None:
     w.finish(node, "ArgMax", node.x, axis=node.axis, keepdims=1)
 
 
 @writes("TopK")
-def write_top_k(w: Writer, node: Node) -> None:
+def write_top_k(w: OnnxWriter, node: Node) -> None:
     w.finish(node, "TopK", w.get(node.x), w.sizes([node.k]), axis=node.axis, largest=int(node.largest))
 
 
 @writes("NonMaxSuppression")
-def write_nms(w: Writer, node: Node) -> None:
+def write_nms(w: OnnxWriter, node: Node) -> None:
     w.finish(node, node.op, *node.inputs, center_point_box=int(node.centered))
 
 
 @writes("Linear")
-def write_linear(w: Writer, node: Node) -> Rewritten:
+def write_linear(w: OnnxWriter, node: Node) -> Rewritten:
     return (
         w.finish(node, "Gemm", *node.inputs, transB=1)
         if node.x.rank == 2 and node.x.dtype == "float32"
@@ -71,12 +71,12 @@ def write_linear(w: Writer, node: Node) -> Rewritten:
 
 
 @writes("BatchNormalization")
-def write_batch_norm(w: Writer, node: Node) -> None:
+def write_batch_norm(w: OnnxWriter, node: Node) -> None:
     w.finish(node, node.op, *node.inputs, epsilon=float(node.epsilon))
 
 
 @writes("LayerNormalization")
-def write_layer_norm(w: Writer, node: Node) -> Rewritten:
+def write_layer_norm(w: OnnxWriter, node: Node) -> Rewritten:
     x, scale, bias = node.inputs
     if not scale and node.axis == 2 and x.rank > 3 and not bias and isinstance(x.shape[1], int):
         return w.b.op("GroupNormalization", x, None, None, groups=x.shape[1], epsilon=node.epsilon)
@@ -88,7 +88,7 @@ def write_layer_norm(w: Writer, node: Node) -> Rewritten:
 
 
 @writes("GroupNormalization")
-def write_group_norm(w: Writer, node: Node) -> Rewritten:
+def write_group_norm(w: OnnxWriter, node: Node) -> Rewritten:
     x, scale, bias = node.inputs
     if x.shape[1] != node.groups or x.rank < 3:
         return w.expand(node)
@@ -97,13 +97,13 @@ def write_group_norm(w: Writer, node: Node) -> Rewritten:
 
 
 @writes("LRN")
-def write_lrn(w: Writer, node: Node) -> Rewritten:
+def write_lrn(w: OnnxWriter, node: Node) -> Rewritten:
     runs = node.x.rank == 4 and node.size % 2 and node.alpha > 0 and node.beta > 0
     return w.finish(node, "LRN", node.x, **node.attrs) if runs else w.expand(node)
 
 
 @writes("LSTM", "GRU", "RNN")
-def write_recurrent(w: Writer, node: Node) -> None:
+def write_recurrent(w: OnnxWriter, node: Node) -> None:
     b = w.b
     x, weights, recurrence, bias, lengths, *states = node.inputs
     directions, rows, hidden = recurrence.shape
@@ -124,7 +124,7 @@ _OF_NOTHING = {"Prod": 1, "Max": -np.inf, "Min": np.inf, "LogSum": -np.inf, "Log
 
 
 @reads(*(f"Reduce{kind}" for kind in _REDUCTIONS))
-def read_reduce(b: Reader, op: Op, x: Value, axes: Value | None = None) -> Value:
+def read_reduce(b: Importer, op: SourceNode, x: Value, axes: Value | None = None) -> Value:
     kind, named, keepdims = op.type.removeprefix("Reduce"), listed(op, "axes", axes), bool(op.get("keepdims", 1))
     wide = idioms.widened(b, x)
     if (op.get("noop_with_empty_axes", 0) and not named) or not x.rank:  # each element is reduced by itself
@@ -138,7 +138,7 @@ def read_reduce(b: Reader, op: Op, x: Value, axes: Value | None = None) -> Value
 
 
 @reads("Softmax", "LogSoftmax", "Hardmax")
-def read_softmax(b: Reader, op: Op, x: Value) -> Value:
+def read_softmax(b: Importer, op: SourceNode, x: Value) -> Value:
     axis = b.axis(x, op.get("axis", -1 if op.version >= 13 else 1))
     # Before opset 13, all axes from `axis` on count as one.
     rows = x if op.version >= 13 else b.reshape(x, (*x.shape[:axis], dims.product(x.shape[axis:])))
@@ -149,14 +149,14 @@ def read_softmax(b: Reader, op: Op, x: Value) -> Value:
 
 
 @reads("CumSum")
-def read_cum_sum(b: Reader, op: Op, x: Value, axis: Value) -> Value:
+def read_cum_sum(b: Importer, op: SourceNode, x: Value, axis: Value) -> Value:
     return idioms.running_sum(
         b, x, axis.integers("its axis")[0], bool(op.get("exclusive", 0)), bool(op.get("reverse", 0))
     )
 
 
 @reads("ArgMax", "ArgMin")
-def read_arg_max(b: Reader, op: Op, x: Value) -> Value:
+def read_arg_max(b: Importer, op: SourceNode, x: Value) -> Value:
     axis, takes_last, x = b.axis(x, op.get("axis", 0)), op.get("select_last_index", 0), idioms.widened(b, x)
     x = b.op("Neg", x) if op.type == "ArgMin" else x
     y = (
@@ -168,7 +168,7 @@ def read_arg_max(b: Reader, op: Op, x: Value) -> Value:
 
 
 @reads("TopK")
-def read_top_k(b: Reader, op: Op, x: Value, k: Value | None = None) -> list[Value]:
+def read_top_k(b: Importer, op: SourceNode, x: Value, k: Value | None = None) -> list[Value]:
     op.ignore("sorted")  # a sorted result serves either way
     count = b.as_sizes(k, low=0)[0] if k else op.get("k")
     values, indices = b.node(
@@ -179,28 +179,28 @@ def read_top_k(b: Reader, op: Op, x: Value, k: Value | None = None) -> list[Valu
 
 @reads("NonMaxSuppression")
 def read_nms(
-    b: Reader,
-    op: Op,
+    b: Importer,
+    op: SourceNode,
     boxes: Value,
     scores: Value,
     most: Value | None = None,
-    overlap: Value | None = None,
+    nms_threshold: Value | None = None,
     least: Value | None = None,
 ) -> Value:
     limits = [
         limit and b.reshape(limit, (1,))
-        for limit in (most or b.const(0, "int64"), overlap or b.const(0, "float32"), least)
+        for limit in (most or b.const(0, "int64"), nms_threshold or b.const(0, "float32"), least)
     ]
     return b.op("NonMaxSuppression", boxes, scores, *limits, centered=bool(op.get("center_point_box", 0)))
 
 
 @reads("MatMul")
-def read_matmul(b: Reader, op: Op, left: Value, right: Value) -> Value:
+def read_matmul(b: Importer, op: SourceNode, left: Value, right: Value) -> Value:
     return matmul(b, left, right)
 
 
 @reads("Gemm")
-def read_gemm(b: Reader, op: Op, left: Value, right: Value, addend: Value | None = None) -> Value:
+def read_gemm(b: Importer, op: SourceNode, left: Value, right: Value, addend: Value | None = None) -> Value:
     if op.get("transA", 0) and left.rank != 2:
         raise Unsupported(f"it transposes an input of rank {left.rank}")
     left, beta = b.transpose(left, (1, 0)) if op.get("transA", 0) else left, op.get("beta", 1)
@@ -209,12 +209,14 @@ def read_gemm(b: Reader, op: Op, left: Value, right: Value, addend: Value | None
 
 
 @reads("Einsum")
-def read_einsum(b: Reader, op: Op, x: Value, *others: Value) -> Value:
+def read_einsum(b: Importer, op: SourceNode, x: Value, *others: Value) -> Value:
     return idioms.einsum(b, op.get("equation"), [x, *others])
 
 
 @reads("BatchNormalization")
-def read_batch_norm(b: Reader, op: Op, x: Value, scale: Value, bias: Value, mean: Value, variance: Value) -> Value:
+def read_batch_norm(
+    b: Importer, op: SourceNode, x: Value, scale: Value, bias: Value, mean: Value, variance: Value
+) -> Value:
     op.ignore("momentum")
     if op.get("training_mode", 0):
         raise Unsupported("it is in training mode; export the model for inference")
@@ -222,21 +224,21 @@ def read_batch_norm(b: Reader, op: Op, x: Value, scale: Value, bias: Value, mean
 
 
 @reads("InstanceNormalization", "GroupNormalization")
-def read_group_norm(b: Reader, op: Op, x: Value, scale: Value, bias: Value) -> Value:
+def read_group_norm(b: Importer, op: SourceNode, x: Value, scale: Value, bias: Value) -> Value:
     op.ignore("stash_type")
     groups, vectors = op.get("num_groups", scale.shape[0]), [scale, bias]
     if op.type == "GroupNormalization" and op.version < 21:  # one entry per group
         vectors = [
             b.reshape(b.expand(b.unsqueeze(vector, 1), (groups, x.shape[1] // groups)), (-1,)) for vector in vectors
         ]
-    plain = scale.uniform() == 1 and bias.uniform() == 0
+    plain = scale.splat_value() == 1 and bias.splat_value() == 0
     return b.op(
         "GroupNormalization", x, *[None, None] if plain else vectors, groups=groups, epsilon=op.get("epsilon", 1e-5)
     )
 
 
 @reads("LayerNormalization", "RMSNormalization")
-def read_layer_norm(b: Reader, op: Op, x: Value, scale: Value, bias: Value | None = None) -> list[Value]:
+def read_layer_norm(b: Importer, op: SourceNode, x: Value, scale: Value, bias: Value | None = None) -> list[Value]:
     op.ignore("stash_type")
     axis, epsilon = b.axis(x, op.get("axis", -1)), op.get("epsilon", 1e-5)
     if op.type == "RMSNormalization":
@@ -250,13 +252,13 @@ def read_layer_norm(b: Reader, op: Op, x: Value, scale: Value, bias: Value | Non
 
 
 @reads("LpNormalization")
-def read_lp_norm(b: Reader, op: Op, x: Value) -> Value:
+def read_lp_norm(b: Importer, op: SourceNode, x: Value) -> Value:
     length = b.reduce(f"L{op.choice('p', (1, 2), 2)}", x, [op.get("axis", -1)])
     return b.div(x, b.where(b.apply("Equal", length, 0), 1, length))
 
 
 @reads("LRN")
-def read_lrn(b: Reader, op: Op, x: Value) -> Value:
+def read_lrn(b: Importer, op: SourceNode, x: Value) -> Value:
     return b.op(
         "LRN", x, size=op.get("size"), alpha=op.get("alpha", 1e-4), beta=op.get("beta", 0.75), bias=op.get("bias", 1.0)
     )
@@ -264,8 +266,8 @@ def read_lrn(b: Reader, op: Op, x: Value) -> Value:
 
 @reads("LSTM", "GRU", "RNN")
 def read_recurrent(
-    b: Reader,
-    op: Op,
+    b: Importer,
+    op: SourceNode,
     x: Value,
     weights: Value,
     recurrence: Value,
@@ -279,7 +281,7 @@ def read_recurrent(
     first = activations[: len(usual)]
     if not set(first) <= {"Sigmoid", "Tanh", "Relu"} or activations[: len(first) * directions] != first * directions:
         raise Unsupported(f"mconv does not handle its activations {', '.join(activations)}")
-    if any(peepholes and peepholes.uniform() != 0 for peepholes in others[2:]):
+    if any(peepholes and peepholes.splat_value() != 0 for peepholes in others[2:]):
         raise Unsupported("it has peepholes")
     states = [*others, None, None][: 2 if op.type == "LSTM" else 1]
     x, *states = (value and (b.transpose(value, (1, 0, 2)) if is_batch_first else value) for value in (x, *states))  # type: ignore[assignment]
@@ -315,7 +317,7 @@ def read_recurrent(
 
 
 @reads("DFT")
-def read_dft(b: Reader, op: Op, x: Value, length: Value | None = None, axis: Value | None = None) -> Value:
+def read_dft(b: Importer, op: SourceNode, x: Value, length: Value | None = None, axis: Value | None = None) -> Value:
     at = b.axis(x, axis.integers("its axis")[0] if axis else op.get("axis", -2 if op.version >= 20 else 1))
     inverse, one_sided = bool(op.get("inverse", 0)), bool(op.get("onesided", 0))
     y = fourier.transform(b, x, at, length.integers("its length")[0] if length else None, inverse, one_sided)
@@ -324,7 +326,7 @@ def read_dft(b: Reader, op: Op, x: Value, length: Value | None = None, axis: Val
 
 @reads("STFT")
 def read_stft(
-    b: Reader, op: Op, x: Value, step: Value, window: Value | None = None, length: Value | None = None
+    b: Importer, op: SourceNode, x: Value, step: Value, window: Value | None = None, length: Value | None = None
 ) -> Value:
     if window is None and length is None:
         raise Unsupported("it has neither a window nor a frame length")

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from mconv.converters.onnx.importer import Op, Reader, listed, reads
+from mconv.converters.onnx.importer import Importer, SourceNode, listed, reads
 from mconv.converters.onnx.loading import dtype_of
-from mconv.converters.onnx.writer import Writer, writes
+from mconv.converters.onnx.writer import OnnxWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.ir import dims, idioms
 from mconv.ir.dtypes import computed_as
@@ -16,17 +16,17 @@ _END = 2**63 - 1
 
 
 @writes("Transpose", "Concat", "GatherElements", "GatherND", "NonZero")
-def write_unchanged(w: Writer, node: Node) -> None:
+def write_unchanged(w: OnnxWriter, node: Node) -> None:
     w.finish(node, node.op, *node.inputs, **node.attrs)
 
 
 @writes("Iota")
-def write_iota(w: Writer, node: Node) -> None:
+def write_iota(w: OnnxWriter, node: Node) -> None:
     w.finish(node, "Range", w.scalar(0), w.scalar(node.count), w.scalar(1))
 
 
 @writes("Reshape")
-def write_reshape(w: Writer, node: Node) -> Rewritten:
+def write_reshape(w: OnnxWriter, node: Node) -> Rewritten:
     x, pattern = w.get(node.x), w.reshape_pattern(node)
     if pattern is None:
         if 0 in node.shape or w.may_raise:
@@ -36,12 +36,12 @@ def write_reshape(w: Writer, node: Node) -> Rewritten:
 
 
 @writes("Split")
-def write_split(w: Writer, node: Node) -> None:
+def write_split(w: OnnxWriter, node: Node) -> None:
     w.finish(node, "Split", w.get(node.x), w.sizes(node.sizes), axis=node.axis)
 
 
 @writes("Slice")
-def write_slice(w: Writer, node: Node) -> None:
+def write_slice(w: OnnxWriter, node: Node) -> None:
     w.finish(
         node,
         "Slice",
@@ -53,7 +53,7 @@ def write_slice(w: Writer, node: Node) -> None:
 
 
 @writes("Pad")
-def write_pad(w: Writer, node: Node) -> Rewritten:
+def write_pad(w: OnnxWriter, node: Node) -> Rewritten:
     if node.mode == "symmetric" or node.x.dtype in ("int16", "uint16"):
         return w.expand(node)
     x, (before, after) = w.get(node.x), zip(*node.pads)
@@ -62,33 +62,33 @@ def write_pad(w: Writer, node: Node) -> Rewritten:
 
 
 @writes("Expand")
-def write_expand(w: Writer, node: Node) -> None:
+def write_expand(w: OnnxWriter, node: Node) -> None:
     w.finish(
         node, "Expand", w.get(node.x), w.sizes([1 if new == old else new for new, old in zip(node.shape, node.x.shape)])
     )
 
 
 @writes("Tile")
-def write_tile(w: Writer, node: Node) -> None:
+def write_tile(w: OnnxWriter, node: Node) -> None:
     w.finish(node, "Tile", w.get(node.x), w.sizes(node.repeats))
 
 
 @writes("DepthToSpace", "SpaceToDepth")
-def write_block_move(w: Writer, node: Node) -> Rewritten:
+def write_block_move(w: OnnxWriter, node: Node) -> Rewritten:
     if node.x.rank != 4 or node.x.dtype != "float32" or (node.op, node.mode) == ("SpaceToDepth", "CRD"):
         return w.expand(node)
     return w.finish(node, node.op, node.x, **node.attrs if node.op == "DepthToSpace" else {"blocksize": node.blocksize})
 
 
 @writes("Gather")
-def write_gather(w: Writer, node: Node) -> Rewritten:
+def write_gather(w: OnnxWriter, node: Node) -> Rewritten:
     if node.attrs.get("zero_outside"):
         return gather_or_zero(w.b, node.x, node.inputs[1], node.axis)
     return w.finish(node, "Gather", *node.inputs, axis=node.axis)
 
 
 @writes("ScatterND", "ScatterElements")
-def write_scatter(w: Writer, node: Node) -> None:
+def write_scatter(w: OnnxWriter, node: Node) -> None:
     w.need({"none": 13, "add": 16, "mul": 16}.get(node.reduction, 18))
     w.finish(node, node.op, *node.inputs, **{key: attr for key, attr in node.attrs.items() if attr != "none"})
 
@@ -97,73 +97,73 @@ def write_scatter(w: Writer, node: Node) -> None:
 
 
 @reads("Shape")
-def read_shape(b: Reader, op: Op, x: Value) -> Value:
+def read_shape(b: Importer, op: SourceNode, x: Value) -> Value:
     return b.sizes(x.shape[op.get("start", 0) : op.get("end", None)])
 
 
 @reads("Size")
-def read_size(b: Reader, op: Op, x: Value) -> Value:
+def read_size(b: Importer, op: SourceNode, x: Value) -> Value:
     return b.reshape(b.sizes([dims.product(x.shape)]), ())
 
 
 @reads("ConstantOfShape")
-def read_constant_of_shape(b: Reader, op: Op, shape: Value) -> Value:
+def read_constant_of_shape(b: Importer, op: SourceNode, shape: Value) -> Value:
     fill = b.tensor(op.get("value")) if "value" in op.attrs else b.const(0, "float32")
     return b.expand(b.reshape(fill, ()), b.as_sizes(shape, low=0))
 
 
 @reads("Range")
-def read_range(b: Reader, op: Op, start: Value, stop: Value, step: Value) -> Value:
+def read_range(b: Importer, op: SourceNode, start: Value, stop: Value, step: Value) -> Value:
     op.ignore("stash_type")
     return idioms.arange(b, start, stop, step, start.dtype)
 
 
 @reads("EyeLike")
-def read_eye_like(b: Reader, op: Op, x: Value) -> Value:
+def read_eye_like(b: Importer, op: SourceNode, x: Value) -> Value:
     dtype = computed_as(dtype_of(op.get("dtype"))) if "dtype" in op.attrs else x.dtype
     return b.cast(b.op("Equal", b.unsqueeze(b.add(b.iota(x.shape[0]), op.get("k", 0)), 1), b.iota(x.shape[1])), dtype)
 
 
 @reads("Trilu")
-def read_trilu(b: Reader, op: Op, x: Value, shift: Value | None = None) -> Value:
+def read_trilu(b: Importer, op: SourceNode, x: Value, shift: Value | None = None) -> Value:
     rows = b.unsqueeze(b.iota(x.shape[-2]), 1)
     diagonal = b.add(rows, b.reshape(b.cast(shift, "float32"), ())) if shift else rows
     return b.where(b.op("GreaterOrEqual" if op.get("upper", 1) else "LessOrEqual", b.iota(x.shape[-1]), diagonal), x, 0)
 
 
 @reads("Reshape")
-def read_reshape(b: Reader, op: Op, x: Value, shape: Value) -> Value:
+def read_reshape(b: Importer, op: SourceNode, x: Value, shape: Value) -> Value:
     return idioms.reshape_to(b, x, shape, zero_copies=not op.get("allowzero", 0))
 
 
 @reads("Flatten")
-def read_flatten(b: Reader, op: Op, x: Value) -> Value:
+def read_flatten(b: Importer, op: SourceNode, x: Value) -> Value:
     axis = op.get("axis", 1)
     return b.reshape(x, (dims.product(x.shape[:axis]), dims.product(x.shape[axis:])))
 
 
 @reads("Squeeze")
-def read_squeeze(b: Reader, op: Op, x: Value, axes: Value | None = None) -> Value:
+def read_squeeze(b: Importer, op: SourceNode, x: Value, axes: Value | None = None) -> Value:
     return idioms.squeeze_ones(b, x, listed(op, "axes", axes), may_skip=False)
 
 
 @reads("Unsqueeze")
-def read_unsqueeze(b: Reader, op: Op, x: Value, axes: Value | None = None) -> Value:
+def read_unsqueeze(b: Importer, op: SourceNode, x: Value, axes: Value | None = None) -> Value:
     return b.unsqueeze(x, *listed(op, "axes", axes))
 
 
 @reads("Transpose")
-def read_transpose(b: Reader, op: Op, x: Value) -> Value:
+def read_transpose(b: Importer, op: SourceNode, x: Value) -> Value:
     return b.transpose(x, op.get("perm", reversed(range(x.rank))))
 
 
 @reads("Concat")
-def read_concat(b: Reader, op: Op, x: Value, *others: Value) -> Value:
+def read_concat(b: Importer, op: SourceNode, x: Value, *others: Value) -> Value:
     return b.concat([x, *others], op.get("axis"))
 
 
 @reads("Split")
-def read_split(b: Reader, op: Op, x: Value, lengths: Value | None = None) -> list[Value]:
+def read_split(b: Importer, op: SourceNode, x: Value, lengths: Value | None = None) -> list[Value]:
     axis, count = b.axis(x, op.get("axis", 0)), op.get("num_outputs", len(op.proto.output))
     part = dims.ceil_divide(x.shape[axis], count) if op.version >= 18 else x.shape[axis] // count
     stated = b.as_sizes(lengths, low=0) if lengths else op.get("split", ())
@@ -174,8 +174,8 @@ def read_split(b: Reader, op: Op, x: Value, lengths: Value | None = None) -> lis
 
 @reads("Slice")
 def read_slice(
-    b: Reader,
-    op: Op,
+    b: Importer,
+    op: SourceNode,
     x: Value,
     starts: Value | None = None,
     ends: Value | None = None,
@@ -192,7 +192,12 @@ def read_slice(
 
 @reads("Pad")
 def read_pad(
-    b: Reader, op: Op, x: Value, pads: Value | None = None, value: Value | None = None, axes: Value | None = None
+    b: Importer,
+    op: SourceNode,
+    x: Value,
+    pads: Value | None = None,
+    value: Value | None = None,
+    axes: Value | None = None,
 ) -> Value:
     amounts, chosen = (
         b.as_sizes(pads) if pads else op.get("pads"),
@@ -215,41 +220,41 @@ def read_pad(
         return x
     if value and value.const is None and mode == "constant":
         return b.where(b.cast(b.pad(b.full(x.shape, 1), pairs), "bool"), b.pad(x, pairs), b.reshape(value, ()))
-    return idioms.pad_or_cut(b, x, pairs, mode, (value.uniform() or 0) if value else op.get("value", 0))
+    return idioms.pad_or_cut(b, x, pairs, mode, (value.splat_value() or 0) if value else op.get("value", 0))
 
 
 @reads("Expand")
-def read_expand(b: Reader, op: Op, x: Value, shape: Value) -> Value:
+def read_expand(b: Importer, op: SourceNode, x: Value, shape: Value) -> Value:
     return b.expand(x, b.as_sizes(shape, low=0))
 
 
 @reads("Tile")
-def read_tile(b: Reader, op: Op, x: Value, repeats: Value) -> Value:
+def read_tile(b: Importer, op: SourceNode, x: Value, repeats: Value) -> Value:
     return b.tile(x, b.as_sizes(repeats, low=0))
 
 
 @reads("DepthToSpace", "SpaceToDepth")
-def read_block_move(b: Reader, op: Op, x: Value) -> Value:
+def read_block_move(b: Importer, op: SourceNode, x: Value) -> Value:
     return b.op(op.type, x, blocksize=op.get("blocksize"), mode=op.choice("mode", ("DCR", "CRD"), "DCR"))
 
 
 @reads("ReverseSequence")
-def read_reverse_sequence(b: Reader, op: Op, x: Value, lengths: Value) -> Value:
+def read_reverse_sequence(b: Importer, op: SourceNode, x: Value, lengths: Value) -> Value:
     return idioms.reverse_sequences(b, x, lengths, op.get("batch_axis", 1), op.get("time_axis", 0))
 
 
 @reads("Gather", "GatherElements")
-def read_gather(b: Reader, op: Op, x: Value, indices: Value) -> Value:
+def read_gather(b: Importer, op: SourceNode, x: Value, indices: Value) -> Value:
     return b.op(op.type, x, indices, axis=b.axis(x, op.get("axis", 0)))
 
 
 @reads("GatherND")
-def read_gather_nd(b: Reader, op: Op, x: Value, indices: Value) -> Value:
+def read_gather_nd(b: Importer, op: SourceNode, x: Value, indices: Value) -> Value:
     return b.op("GatherND", x, b.cast(indices, "int64"), batch_dims=op.get("batch_dims", 0))
 
 
 @reads("ScatterND", "ScatterElements", "Scatter")
-def read_scatter(b: Reader, op: Op, x: Value, indices: Value, updates: Value) -> Value:
+def read_scatter(b: Importer, op: SourceNode, x: Value, indices: Value, updates: Value) -> Value:
     reduction = op.choice("reduction", ("none", "add", "mul", "min", "max"), "none")
     if op.type == "ScatterND":
         return b.op("ScatterND", x, b.cast(indices, "int64"), updates, reduction=reduction)
@@ -257,12 +262,12 @@ def read_scatter(b: Reader, op: Op, x: Value, indices: Value, updates: Value) ->
 
 
 @reads("NonZero")
-def read_non_zero(b: Reader, op: Op, x: Value) -> Value:
+def read_non_zero(b: Importer, op: SourceNode, x: Value) -> Value:
     return b.op("NonZero", b.cast(b.reshape(x, x.shape or (1,)), "bool"))
 
 
 @reads("Compress")
-def read_compress(b: Reader, op: Op, x: Value, keep: Value) -> Value:
+def read_compress(b: Importer, op: SourceNode, x: Value, keep: Value) -> Value:
     axis = op.get("axis", None)
     return (
         compress(b, b.reshape(x, (-1,)), keep)
@@ -272,7 +277,7 @@ def read_compress(b: Reader, op: Op, x: Value, keep: Value) -> Value:
 
 
 @reads("OneHot")
-def read_one_hot(b: Reader, op: Op, indices: Value, depth: Value, values: Value) -> Value:
+def read_one_hot(b: Importer, op: SourceNode, indices: Value, depth: Value, values: Value) -> Value:
     (count,) = b.as_sizes(depth, low=0)
     is_hot = one_hot(b, from_the_start(b, b.cast(indices, "int64"), count), count)
     return b.move_axis(b.where(is_hot, b.take(values, 0, 1), b.take(values, 0, 0)), -1, op.get("axis", -1))

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 from onnx import TensorProto, helper
 
-from mconv.converters.onnx.importer import READERS, Op, Reader, reads
+from mconv.converters.onnx.importer import READERS, Importer, SourceNode, reads
 from mconv.converters.onnx.loading import dtype_of
 from mconv.converters.onnx.ops.windows import read_conv
-from mconv.converters.onnx.writer import Writer, writes
+from mconv.converters.onnx.writer import OnnxWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import dims
@@ -18,12 +18,12 @@ from mconv.ir.ops.registry import with_axis
 
 
 @writes("QuantizeLinear", "DequantizeLinear")
-def write_linear_quantization(w: Writer, node: Node) -> None:
+def write_linear_quantization(w: OnnxWriter, node: Node) -> None:
     w.finish(node, node.op, *node.inputs, **{"axis": node.axis} if node.inputs[1].rank else {})
 
 
 @writes("FakeQuantize")
-def write_fake_quantize(w: Writer, node: Node) -> Rewritten:
+def write_fake_quantize(w: OnnxWriter, node: Node) -> Rewritten:
     """A pair of QuantizeLinear and DequantizeLinear where that has the same levels and the same ties."""
     x, *limits = node.inputs
     if node.levels != 256 or x.shape != node.y.shape or any(limit.const is None for limit in limits):
@@ -47,7 +47,7 @@ def write_fake_quantize(w: Writer, node: Node) -> Rewritten:
 # Reading
 
 
-def _spread(b: Reader, op: Op, x: Value, settings: Value) -> Value:
+def _spread(b: Importer, op: SourceNode, x: Value, settings: Value) -> Value:
     """A scale or zero point in float32, shaped to broadcast against `x`."""
     floats, block = b.cast(settings, "float32"), op.get("block_size", 0)
     if dims.product(settings.shape) == 1:
@@ -59,7 +59,7 @@ def _spread(b: Reader, op: Op, x: Value, settings: Value) -> Value:
     return b.slice(b.reshape(repeated, with_axis(floats.shape, axis, -1)), axis, 0, x.shape[axis])
 
 
-def _is_plain(op: Op, scale: Value, zero: Value) -> bool:
+def _is_plain(op: SourceNode, scale: Value, zero: Value) -> bool:
     return (
         not op.get("block_size", 0)
         and zero.dtype in ("int8", "uint8")
@@ -68,16 +68,16 @@ def _is_plain(op: Op, scale: Value, zero: Value) -> bool:
     )
 
 
-def _plain_settings(b: Reader, op: Op, x: Value, scale: Value, zero: Value) -> tuple[list[Value], int]:
+def _plain_settings(b: Importer, op: SourceNode, x: Value, scale: Value, zero: Value) -> tuple[list[Value], int]:
     shape, axis = () if dims.product(scale.shape) == 1 else scale.shape, op.get("axis", 1)
     return [b.reshape(value, shape) for value in (scale, zero)], b.axis(x, axis) if shape else 0
 
 
 @reads("QuantizeLinear", "com.microsoft.QuantizeLinear")
-def read_quantize(b: Reader, op: Op, x: Value, scale: Value, zero: Value | None = None) -> Value:
+def read_quantize(b: Importer, op: SourceNode, x: Value, scale: Value, zero: Value | None = None) -> Value:
     op.ignore("saturate", "axis")  # the first is about 8-bit floats
     dtype = dtype_of(op.get("output_dtype", 0) or TensorProto.UINT8)
-    zero, x, b.graph.arithmetic = zero or b.full(scale.shape, 0, dtype), b.cast(x, "float32"), "int8"
+    zero, x, b.graph.compute_precision = zero or b.full(scale.shape, 0, dtype), b.cast(x, "float32"), "int8"
     if _is_plain(op, scale, zero):
         settings, axis = _plain_settings(b, op, x, scale, zero)
         return b.op("QuantizeLinear", x, *settings, axis=axis)
@@ -88,7 +88,7 @@ def read_quantize(b: Reader, op: Op, x: Value, scale: Value, zero: Value | None 
 
 
 @reads("DequantizeLinear", "com.microsoft.DequantizeLinear")
-def read_dequantize(b: Reader, op: Op, x: Value, scale: Value, zero: Value | None = None) -> Value:
+def read_dequantize(b: Importer, op: SourceNode, x: Value, scale: Value, zero: Value | None = None) -> Value:
     op.ignore("output_dtype", "axis")  # all floats are computed in float32
     if x.dtype in ("int8", "uint8") and _is_plain(op, scale, offset := zero or b.full(scale.shape, 0, x.dtype)):
         settings, axis = _plain_settings(b, op, x, scale, offset)
@@ -97,18 +97,18 @@ def read_dequantize(b: Reader, op: Op, x: Value, scale: Value, zero: Value | Non
     return b.mul(b.sub(codes, _spread(b, op, x, zero)) if zero else codes, _spread(b, op, x, scale))
 
 
-def _plain_op(axis: int = 0) -> Op:
-    return Op(helper.make_node("", [], [], axis=axis), {}, {})
+def _plain_op(axis: int = 0) -> SourceNode:
+    return SourceNode(helper.make_node("", [], [], axis=axis), {}, {})
 
 
-def _real(b: Reader, codes: Value, scale: Value, zero: Value | None, axis: int = 0) -> Value:
+def _real(b: Importer, codes: Value, scale: Value, zero: Value | None, axis: int = 0) -> Value:
     return read_dequantize(b, _plain_op(axis), codes, scale, zero)
 
 
 @reads("QLinearConv")
 def read_qlinear_conv(
-    b: Reader,
-    op: Op,
+    b: Importer,
+    op: SourceNode,
     x: Value,
     x_scale: Value,
     x_zero: Value,
@@ -131,8 +131,8 @@ def read_qlinear_conv(
 
 @reads("QLinearMatMul", "com.microsoft.QLinearAdd", "com.microsoft.QLinearMul")
 def read_qlinear_binary(
-    b: Reader,
-    op: Op,
+    b: Importer,
+    op: SourceNode,
     x: Value,
     x_scale: Value,
     x_zero: Value | None,
@@ -149,7 +149,7 @@ def read_qlinear_binary(
 
 @reads(*(f"com.microsoft.QLinear{name}" for name in ("Sigmoid", "LeakyRelu", "GlobalAveragePool", "AveragePool")))
 def read_qlinear_unary(
-    b: Reader, op: Op, x: Value, x_scale: Value, x_zero: Value | None, scale: Value, zero: Value | None = None
+    b: Importer, op: SourceNode, x: Value, x_scale: Value, x_zero: Value | None, scale: Value, zero: Value | None = None
 ) -> Value:
     op.choice("channels_last", (0,), 0)
     op.type = op.type.removeprefix("com.microsoft.QLinear")
@@ -159,15 +159,15 @@ def read_qlinear_unary(
 
 
 @reads("com.microsoft.QLinearConcat")
-def read_qlinear_concat(b: Reader, op: Op, scale: Value, zero: Value, *parts: Value) -> Value:
+def read_qlinear_concat(b: Importer, op: SourceNode, scale: Value, zero: Value, *parts: Value) -> Value:
     joined = b.concat([_real(b, *parts[start : start + 3]) for start in range(0, len(parts), 3)], op.get("axis"))  # type: ignore[arg-type]
     return read_quantize(b, _plain_op(), joined, scale, zero)
 
 
 @reads("com.microsoft.QGemm")
 def read_qgemm(
-    b: Reader,
-    op: Op,
+    b: Importer,
+    op: SourceNode,
     x: Value,
     x_scale: Value,
     x_zero: Value,
@@ -187,7 +187,7 @@ def read_qgemm(
 
 @reads("MatMulInteger", "ConvInteger")
 def read_integer_product(
-    b: Reader, op: Op, x: Value, weights: Value, x_zero: Value | None = None, zero: Value | None = None
+    b: Importer, op: SourceNode, x: Value, weights: Value, x_zero: Value | None = None, zero: Value | None = None
 ) -> Value:
     """In float32, which holds the sums of all but the largest layers exactly."""
     axes = (-2, -1) if op.type == "MatMulInteger" else (0, 0)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from mconv.converters.onnx.importer import Op, Reader, reads
-from mconv.converters.onnx.writer import Writer, writes
+from mconv.converters.onnx.importer import Importer, SourceNode, reads
+from mconv.converters.onnx.writer import OnnxWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import dims
@@ -34,13 +34,13 @@ def _window(node: Node) -> dict[str, Any] | None:
 
 
 @writes("Conv")
-def write_conv(w: Writer, node: Node) -> Rewritten:
+def write_conv(w: OnnxWriter, node: Node) -> Rewritten:
     window = _window(node)
     return w.finish(node, "Conv", *node.inputs, group=node.group, **window) if window else w.expand(node)
 
 
 @writes("ConvTranspose")
-def write_conv_transpose(w: Writer, node: Node) -> Rewritten:
+def write_conv_transpose(w: OnnxWriter, node: Node) -> Rewritten:
     window = _window(node)
     if not window or any(extra >= stride for extra, stride in zip(node.output_padding, node.strides)):
         return w.expand(node)
@@ -48,7 +48,7 @@ def write_conv_transpose(w: Writer, node: Node) -> Rewritten:
 
 
 @writes("MaxPool", "AveragePool")
-def write_pool(w: Writer, node: Node) -> Rewritten:
+def write_pool(w: OnnxWriter, node: Node) -> Rewritten:
     window = _window(node)
     if not window or any(pad >= size for pad, size in zip(window.get("pads", ()), node.kernel * 2)):
         return w.expand(node)
@@ -71,7 +71,7 @@ def _runs_resize(node: Node) -> bool:
 
 
 @writes("Resize")
-def write_resize(w: Writer, node: Node) -> Rewritten:
+def write_resize(w: OnnxWriter, node: Node) -> Rewritten:
     pairs = list(zip(node.x.shape, node.sizes))
     scales = node.scales or [whole_factor(size, new) for size, new in pairs]
     gives_sizes = None not in scales and all(
@@ -100,14 +100,14 @@ def write_resize(w: Writer, node: Node) -> Rewritten:
 
 
 @writes("GridSample")
-def write_grid_sample(w: Writer, node: Node) -> None:
+def write_grid_sample(w: OnnxWriter, node: Node) -> None:
     w.need(16 if node.x.rank == 4 else 20)
     mode = node.mode if w.opset >= 20 or node.mode == "nearest" else f"bi{node.mode}"
     w.finish(node, node.op, *node.inputs, mode=mode, padding_mode=node.padding, align_corners=int(node.align_corners))
 
 
 @writes("RoiAlign")
-def write_roi_align(w: Writer, node: Node) -> None:
+def write_roi_align(w: OnnxWriter, node: Node) -> None:
     attrs = {
         "output_height": node.size[0],
         "output_width": node.size[1],
@@ -121,22 +121,22 @@ def write_roi_align(w: Writer, node: Node) -> None:
 
 
 @writes("MaxRoiPool")
-def write_max_roi_pool(w: Writer, node: Node) -> None:
+def write_max_roi_pool(w: OnnxWriter, node: Node) -> None:
     w.finish(node, node.op, *node.inputs, pooled_shape=node.size, spatial_scale=float(node.scale))
 
 
 # Reading
 
 
-def _steps(op: Op, count: int) -> dict[str, Any]:
+def _steps(op: SourceNode, count: int) -> dict[str, Any]:
     return {key: op.get(key, ()) or (1,) * count for key in ("strides", "dilations")}
 
 
-def _auto_pad(op: Op) -> str:
+def _auto_pad(op: SourceNode) -> str:
     return op.choice("auto_pad", ("NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"), "NOTSET")
 
 
-def _stated_pads(op: Op, count: int) -> Pads:
+def _stated_pads(op: SourceNode, count: int) -> Pads:
     amounts = op.get("pads", ()) or (0,) * 2 * count
     return (
         windows.no_pads(count)
@@ -145,7 +145,7 @@ def _stated_pads(op: Op, count: int) -> Pads:
     )
 
 
-def _pads(op: Op, x: Value, kernel: Sequence[Any], steps: dict[str, Any]) -> Pads:
+def _pads(op: SourceNode, x: Value, kernel: Sequence[Any], steps: dict[str, Any]) -> Pads:
     stated = _stated_pads(op, len(kernel))
     if _auto_pad(op).startswith("SAME"):
         return windows.same_pads(
@@ -155,14 +155,14 @@ def _pads(op: Op, x: Value, kernel: Sequence[Any], steps: dict[str, Any]) -> Pad
 
 
 @reads("Conv")
-def read_conv(b: Reader, op: Op, x: Value, filters: Value, bias: Value | None = None) -> Value:
+def read_conv(b: Importer, op: SourceNode, x: Value, filters: Value, bias: Value | None = None) -> Value:
     op.ignore("kernel_shape")
     kernel, steps = static_shape(filters.shape[2:], "its kernel"), _steps(op, x.rank - 2)
     return b.op("Conv", x, filters, bias, pads=_pads(op, x, kernel, steps), group=op.get("group", 1), **steps)
 
 
 @reads("ConvTranspose")
-def read_conv_transpose(b: Reader, op: Op, x: Value, filters: Value, bias: Value | None = None) -> Value:
+def read_conv_transpose(b: Importer, op: SourceNode, x: Value, filters: Value, bias: Value | None = None) -> Value:
     op.ignore("kernel_shape")
     count = x.rank - 2
     steps, pads, extras = _steps(op, count), _stated_pads(op, count), op.get("output_padding", ()) or (0,) * count
@@ -182,7 +182,13 @@ def read_conv_transpose(b: Reader, op: Op, x: Value, filters: Value, bias: Value
 
 @reads("DeformConv")
 def read_deform_conv(
-    b: Reader, op: Op, x: Value, filters: Value, offsets: Value, bias: Value | None = None, mask: Value | None = None
+    b: Importer,
+    op: SourceNode,
+    x: Value,
+    filters: Value,
+    offsets: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
 ) -> Value:
     op.ignore("kernel_shape")
     if x.rank != 4:
@@ -191,7 +197,7 @@ def read_deform_conv(
     return b.op("DeformConv", x, filters, offsets, bias, mask, pads=_stated_pads(op, 2), **groups, **_steps(op, 2))
 
 
-def _pool_window(op: Op, x: Value) -> tuple[Pads, dict[str, Any]]:
+def _pool_window(op: SourceNode, x: Value) -> tuple[Pads, dict[str, Any]]:
     """The pads as they are stated, and the attributes of the window, with what rounding up adds to the pads."""
     kernel = op.get("kernel_shape")
     steps = _steps(op, len(kernel))
@@ -204,7 +210,7 @@ def _pool_window(op: Op, x: Value) -> tuple[Pads, dict[str, Any]]:
 
 
 @reads("MaxPool")
-def read_max_pool(b: Reader, op: Op, x: Value) -> list[Value]:
+def read_max_pool(b: Importer, op: SourceNode, x: Value) -> list[Value]:
     _, window = _pool_window(op, x)
     floats, is_column_major = b.cast(x, "float32"), op.get("storage_order", 0)
     results = [b.cast(b.op("MaxPool", floats, **window), x.dtype)]
@@ -218,7 +224,7 @@ def read_max_pool(b: Reader, op: Op, x: Value) -> list[Value]:
 
 
 @reads("AveragePool")
-def read_average_pool(b: Reader, op: Op, x: Value) -> Value:
+def read_average_pool(b: Importer, op: SourceNode, x: Value) -> Value:
     stated, window = _pool_window(op, x)
     count_pads = bool(op.get("count_include_pad", 0))
     if count_pads and window["pads"] != stated:  # the stated pads count, but not those of rounding up
@@ -228,20 +234,20 @@ def read_average_pool(b: Reader, op: Op, x: Value) -> Value:
 
 
 @reads("LpPool")
-def read_lp_pool(b: Reader, op: Op, x: Value) -> Value:
+def read_lp_pool(b: Importer, op: SourceNode, x: Value) -> Value:
     (_, window), power = _pool_window(op, x), op.get("p", 2)
     mean = b.op("AveragePool", b.apply("Pow", b.op("Abs", x), power), count_pads=True, **window)
     return b.apply("Pow", b.mul(mean, dims.product(window["kernel"])), 1 / power)
 
 
 @reads("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
-def read_global_pool(b: Reader, op: Op, x: Value) -> Value:
+def read_global_pool(b: Importer, op: SourceNode, x: Value) -> Value:
     kind = {"GlobalAveragePool": "Mean", "GlobalMaxPool": "Max"}.get(op.type) or f"L{op.choice('p', (1, 2), 2)}"
     return b.reduce(kind, x, range(2, x.rank))
 
 
 @reads("Col2Im")
-def read_col2im(b: Reader, op: Op, x: Value, sizes: Value, kernel: Value) -> Value:
+def read_col2im(b: Importer, op: SourceNode, x: Value, sizes: Value, kernel: Value) -> Value:
     block = kernel.integers("its block shape")
     return windows.fold(
         b, x, tuple(b.as_sizes(sizes, low=1)), block, pads=_stated_pads(op, len(block)), **_steps(op, len(block))
@@ -249,7 +255,7 @@ def read_col2im(b: Reader, op: Op, x: Value, sizes: Value, kernel: Value) -> Val
 
 
 def _new_sizes(
-    b: Reader, op: Op, x: Value, scales: Value | None, sizes: Value | None
+    b: Importer, op: SourceNode, x: Value, scales: Value | None, sizes: Value | None
 ) -> tuple[list[Dim], tuple[float, ...] | None]:
     axes, new, factors = [b.axis(x, axis) for axis in op.get("axes", range(x.rank))], list(x.shape), [1.0] * x.rank
     policy = op.choice("keep_aspect_ratio_policy", ("stretch", "not_larger", "not_smaller"), "stretch")
@@ -272,7 +278,7 @@ def _new_sizes(
 
 
 @reads("Resize", "Upsample")
-def read_resize(b: Reader, op: Op, x: Value, *others: Value | None) -> Value:
+def read_resize(b: Importer, op: SourceNode, x: Value, *others: Value | None) -> Value:
     op.ignore("extrapolation_value")  # it serves tf_crop_and_resize only
     is_old = op.type == "Upsample" or op.version < 11
     scales, sizes, *_ = (*others[0 if is_old else 1 :], None, None)
@@ -306,14 +312,14 @@ def read_resize(b: Reader, op: Op, x: Value, *others: Value | None) -> Value:
 
 
 @reads("GridSample")
-def read_grid_sample(b: Reader, op: Op, x: Value, grid: Value) -> Value:
+def read_grid_sample(b: Importer, op: SourceNode, x: Value, grid: Value) -> Value:
     mode = op.choice("mode", ("linear", "bilinear", "nearest", "cubic", "bicubic"), "linear").removeprefix("bi")
     padding = op.choice("padding_mode", ("zeros", "border", "reflection"), "zeros")
     return b.op("GridSample", x, grid, mode=mode, padding=padding, align_corners=bool(op.get("align_corners", 0)))
 
 
 @reads("RoiAlign")
-def read_roi_align(b: Reader, op: Op, x: Value, regions: Value, images: Value) -> Value:
+def read_roi_align(b: Importer, op: SourceNode, x: Value, regions: Value, images: Value) -> Value:
     coordinates = op.choice(
         "coordinate_transformation_mode",
         ("half_pixel", "output_half_pixel"),
@@ -336,5 +342,5 @@ def read_roi_align(b: Reader, op: Op, x: Value, regions: Value, images: Value) -
 
 
 @reads("MaxRoiPool")
-def read_max_roi_pool(b: Reader, op: Op, x: Value, regions: Value) -> Value:
+def read_max_roi_pool(b: Importer, op: SourceNode, x: Value, regions: Value) -> Value:
     return b.op("MaxRoiPool", x, regions, size=op.get("pooled_shape"), scale=op.get("spatial_scale", 1.0))

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from mconv.converters.openvino import elements
-from mconv.converters.openvino.importer import Reader, reads
-from mconv.converters.openvino.serializing import DraftLayer
-from mconv.converters.openvino.writer import Writer, writes
+from mconv.converters.openvino.importer import Importer, reads
+from mconv.converters.openvino.serializing import PendingLayer
+from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Body, Element, Layer
 from mconv.errors import Unsupported
 from mconv.ir import dims
@@ -38,7 +38,7 @@ def _by_output(layer: Layer, rules: Sequence[Element]) -> list[Element | None]:
     return [by_id.get(port.id if uses_ports else str(index)) for index, port in enumerate(layer.outputs)]
 
 
-def _pieces(b: Reader, rule: Element, x: Value) -> Value:
+def _pieces(b: Importer, rule: Element, x: Value) -> Value:
     """The parts that the steps get, stacked along a new first axis."""
     axis, stride = b.axis(x, int(rule.get("axis", ""))), int(rule.get("stride", "1"))
     start, end = (
@@ -51,7 +51,7 @@ def _pieces(b: Reader, rule: Element, x: Value) -> Value:
     return stack if stride > 0 else b.flip(stack, 0)
 
 
-def _joined(b: Reader, rule: Element, stack: Value) -> Value:
+def _joined(b: Importer, rule: Element, stack: Value) -> Value:
     if rule.get("axis") is None:
         return b.take(stack, 0, stack.shape[0] - 1)
     axis = int(rule.get("axis", "")) % (stack.rank - 1)
@@ -60,7 +60,7 @@ def _joined(b: Reader, rule: Element, stack: Value) -> Value:
 
 
 @reads("TensorIterator", "Loop", limits=_UNROLLED)
-def read_loop(b: Reader, layer: Layer, *inputs: Value) -> list[Value]:
+def read_loop(b: Importer, layer: Layer, *inputs: Value) -> list[Value]:
     body, rules = layer.body("body"), layer.element.findall("port_map/*")
     special = {rule.get("purpose"): _inner(rule) for rule in rules if rule.get("purpose")}
     feeding = [rule for rule in rules if rule.tag == "input" and not rule.get("purpose")]
@@ -112,7 +112,7 @@ def _all_given(rules: Sequence[Element | None]) -> list[Element]:
 
 
 @reads("If", limits="ncnn: branches with results of one shape, which are both computed")
-def read_if(b: Reader, layer: Layer, condition: Value, *others: Value) -> list[Value]:
+def read_if(b: Importer, layer: Layer, condition: Value, *others: Value) -> list[Value]:
     inputs = [condition, *others]
 
     def build(side: str, values: Sequence[Value]) -> list[Value]:
@@ -127,7 +127,7 @@ def read_if(b: Reader, layer: Layer, condition: Value, *others: Value) -> list[V
         ]
 
     if condition.const is not None:
-        return build("then" if condition.uniform() else "else", inputs)
+        return build("then" if condition.splat_value() else "else", inputs)
     return branch(b, condition, inputs, [partial(build, side) for side in ("then", "else")])
 
 
@@ -138,7 +138,7 @@ def _is_zero(value: Value) -> bool:
 
 
 @reads("ReadValue", limits="ncnn: a state of fixed size")
-def read_value(b: Reader, layer: Layer, initial: Value | None = None) -> Value:
+def read_value(b: Importer, layer: Layer, initial: Value | None = None) -> Value:
     """The state becomes an input, which starts as zeros."""
     variable = layer.string("variable_id")
     if b.graph is not b.main:
@@ -161,7 +161,7 @@ def read_value(b: Reader, layer: Layer, initial: Value | None = None) -> Value:
 
 
 @reads("Assign")
-def read_assign(b: Reader, layer: Layer, value: Value) -> Value:
+def read_assign(b: Importer, layer: Layer, value: Value) -> Value:
     b.next_states[layer.string("variable_id")] = value
     return value
 
@@ -169,12 +169,12 @@ def read_assign(b: Reader, layer: Layer, value: Value) -> Value:
 # Writing
 
 
-def _input_rule(section: str, port: int, parameter: DraftLayer) -> tuple[str, str, dict[str, Any]]:
+def _input_rule(section: str, port: int, parameter: PendingLayer) -> tuple[str, str, dict[str, Any]]:
     return section, "input", {"external_port_id": port, "internal_layer_id": parameter}
 
 
 @writes("Loop")
-def write_loop(w: Writer, node: Node) -> list[Value]:
+def write_loop(w: OpenVinoWriter, node: Node) -> list[Value]:
     arguments = [*map(w.get, node.inputs[1:])]
     inputs = [w.scalar(-1 if node.trips is None else node.trips), w.get(node.inputs[0] or w.b.const(True)), *arguments]
     with w.nested() as body:
@@ -212,7 +212,7 @@ def write_loop(w: Writer, node: Node) -> list[Value]:
 
 
 @writes("If")
-def write_if(w: Writer, node: Node) -> list[Value]:
+def write_if(w: OpenVinoWriter, node: Node) -> list[Value]:
     layer = w.layer("If", node.inputs, [(value.shape, value.dtype) for value in node.outputs])
     for side, graph in (("then", node.then_body), ("else", node.else_body)):
         with w.nested() as layer.bodies[f"{side}_body"]:

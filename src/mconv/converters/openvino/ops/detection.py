@@ -9,7 +9,7 @@ import numpy as np
 
 from mconv.converters.openvino.importer import reads
 from mconv.converters.openvino.ops.shapes import index_type
-from mconv.converters.openvino.writer import Writer, writes
+from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
@@ -157,8 +157,8 @@ def _detect(b: Builder, layer: Layer, offsets: Value, scores: Value, priors: Val
     """For one image: offsets (priors, 1 or classes, 4), scores (priors, classes), priors (1 or 2, priors, 4)."""
     limits = {key: _limit(layer, key) for key in ("top_k", "keep_top_k")}
     settings: dict[str, Any] = {
-        "overlap": layer.number("nms_threshold"),
-        "least_score": layer.number("confidence_threshold", 0),
+        "nms_threshold": layer.number("nms_threshold"),
+        "confidence_threshold": layer.number("confidence_threshold", 0),
         **limits,
     }
     is_centred = layer.choice("code_type", (_CENTER_SIZE, _CORNER), _CORNER) == _CENTER_SIZE
@@ -198,14 +198,14 @@ def _best_classes(b: Builder, scores: Value, top_k: int | None) -> Value:
 
 @reads("NonMaxSuppression", not_in_ncnn="its output size depends on the data", limits="not soft NMS")
 def read_nms(b: Builder, layer: Layer, boxes: Value, scores: Value, *options: Value) -> list[Value]:
-    if any(sigma.uniform() != 0 for sigma in options[3:]):
+    if any(sigma.splat_value() != 0 for sigma in options[3:]):
         raise Unsupported("it is soft NMS, which ONNX lacks")
     given = [*options[:3], *[b.const(0, "float32")] * (3 - len(options))]
-    most, overlap, least = (
+    most, nms_threshold, least = (
         b.reshape(b.cast(value, dtype), (1,)) for value, dtype in zip(given, ("int64", "float32", "float32"))
     )
     centered = layer.choice("box_encoding", ("corner", "center"), "corner") == "center"
-    kept = b.op("NonMaxSuppression", boxes, scores, most, overlap, least, centered=centered)
+    kept = b.op("NonMaxSuppression", boxes, scores, most, nms_threshold, least, centered=centered)
     confidence = b.op("GatherND", scores, kept, batch_dims=0)
     if layer.flag("sort_result_descending", True):
         confidence, order = detection.best(b, confidence, None)
@@ -229,10 +229,12 @@ def read_region_yolo(b: Builder, layer: Layer, x: Value) -> Value:
 
 
 @writes("NonMaxSuppression")
-def write_nms(w: Writer, node: Node) -> Value:
-    boxes, scores, most, overlap, least = node.inputs
+def write_nms(w: OpenVinoWriter, node: Node) -> Value:
+    boxes, scores, most, nms_threshold, least = node.inputs
     # OpenVINO also suppresses a box whose overlap equals the limit, and ONNX does not.
-    limits = [w.b.reshape(limit, ()) for limit in (most, w.b.add(overlap, 1e-7), least or w.b.const(LOWEST, "float32"))]
+    limits = [
+        w.b.reshape(limit, ()) for limit in (most, w.b.add(nms_threshold, 1e-7), least or w.b.const(LOWEST, "float32"))
+    ]
     types = [(node.y.shape, "int64"), (node.y.shape, "float32"), ((1,), "int64")]
     attrs = {
         "box_encoding": "center" if node.centered else "corner",
@@ -243,7 +245,7 @@ def write_nms(w: Writer, node: Node) -> Value:
 
 
 @writes("PadDetections")
-def write_detection_output(w: Writer, node: Node) -> Rewritten:
+def write_detection_output(w: OpenVinoWriter, node: Node) -> Rewritten:
     head = node.x.made_by("DetectionOutput")
     if len(node.inputs) > 1 or not head:
         return w.expand(node)
@@ -252,10 +254,10 @@ def write_detection_output(w: Writer, node: Node) -> Rewritten:
         "background_label_id": 0,
         "top_k": head.top_k or -1,
         "keep_top_k": head.keep_top_k or -1,
-        "nms_threshold": head.overlap,
+        "nms_threshold": head.nms_threshold,
     }
     attrs |= {
-        "confidence_threshold": head.least_score,
+        "confidence_threshold": head.confidence_threshold,
         "code_type": "caffe.PriorBoxParameter.CENTER_SIZE",
         "objectness_score": 0,
     }

@@ -7,9 +7,9 @@ import math
 import numpy as np
 
 from mconv.converters.openvino import elements
-from mconv.converters.openvino.importer import Reader, number, reads
+from mconv.converters.openvino.importer import Importer, number, reads
 from mconv.converters.openvino.serializing import TYPE_NAMES
-from mconv.converters.openvino.writer import Writer, writes
+from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
@@ -40,7 +40,7 @@ _NO_NAN = "ncnn's kernels keep neither NaN nor infinities"
 
 
 @reads("Const", limits="not of the types u3, u6 and string")
-def read_const(b: Reader, layer: Layer) -> Value:
+def read_const(b: Importer, layer: Layer) -> Value:
     return elements.read_constant(b, layer, b.weights)
 
 
@@ -182,7 +182,7 @@ def read_hard_sigmoid(b: Builder, layer: Layer, x: Value, alpha: Value, beta: Va
 
 @reads("Swish")
 def read_swish(b: Builder, layer: Layer, x: Value, beta: Value | None = None) -> Value:
-    return b.op("Swish", x) if beta is None or beta.uniform() == 1 else b.mul(x, b.op("Sigmoid", b.mul(x, beta)))
+    return b.op("Swish", x) if beta is None or beta.splat_value() == 1 else b.mul(x, b.op("Sigmoid", b.mul(x, beta)))
 
 
 @reads("SoftSign")
@@ -214,7 +214,7 @@ def read_fake_quantize(
         raise Unsupported(f"it has {levels} levels")
     if x.const is not None:
         return expand_fake_quantize(b, Node("FakeQuantize", inputs, {"levels": levels}, b.origins))
-    b.graph.arithmetic = "int8"
+    b.graph.compute_precision = "int8"
     return saturate(b, b.op("FakeQuantize", *inputs, levels=levels), x.dtype)
 
 
@@ -225,7 +225,7 @@ _WRITTEN |= {name: name for name in (*_BITWISE, "Swish", "IsNaN")} | {"Where": "
 
 
 @writes(*_WRITTEN)
-def write_same(w: Writer, node: Node) -> Rewritten:
+def write_same(w: OpenVinoWriter, node: Node) -> Rewritten:
     attrs = {"auto_broadcast": "numpy"} if len(node.inputs) > 1 else {}
     if node.op == "Div" and not is_float(node.x.dtype):
         # In a fused chain, the CPU plugin forgets how to round. Without a remainder there is nothing to round.
@@ -234,40 +234,40 @@ def write_same(w: Writer, node: Node) -> Rewritten:
 
 
 @writes("Reciprocal")
-def write_reciprocal(w: Writer, node: Node) -> Value:
+def write_reciprocal(w: OpenVinoWriter, node: Node) -> Value:
     return w.b.div(1, node.x)
 
 
 @writes("Round")
-def write_round(w: Writer, node: Node) -> Rewritten:
+def write_round(w: OpenVinoWriter, node: Node) -> Rewritten:
     return w.finish(node, "Round", node.x, mode="half_to_even")
 
 
 @writes("Elu", "IsInf")
-def write_with_attributes(w: Writer, node: Node) -> Rewritten:
+def write_with_attributes(w: OpenVinoWriter, node: Node) -> Rewritten:
     return w.finish(
         node, node.op, node.x, **{key: attr if key == "alpha" else bool(attr) for key, attr in node.attrs.items()}
     )
 
 
 @writes("Selu", "HardSigmoid")
-def write_with_numbers(w: Writer, node: Node) -> Rewritten:
+def write_with_numbers(w: OpenVinoWriter, node: Node) -> Rewritten:
     numbers = [[node.alpha], [node.gamma]] if node.op == "Selu" else [node.alpha, node.beta]
     return w.finish(node, node.op, node.x, *(w.numbers(item, "float32") for item in numbers))
 
 
 @writes("HardSwish")
-def write_hard_swish(w: Writer, node: Node) -> Rewritten:
+def write_hard_swish(w: OpenVinoWriter, node: Node) -> Rewritten:
     return w.finish(node, "HSwish", node.x) if is_standard_hard_swish(node) else w.expand(node)
 
 
 @writes("Gelu")
-def write_gelu(w: Writer, node: Node) -> Rewritten:
+def write_gelu(w: OpenVinoWriter, node: Node) -> Rewritten:
     return w.finish(node, "Gelu", node.x, approximation_mode="TANH" if node.approximate == "tanh" else "ERF")
 
 
 @writes("PRelu")
-def write_prelu(w: Writer, node: Node) -> Rewritten:
+def write_prelu(w: OpenVinoWriter, node: Node) -> Rewritten:
     x, slope = node.inputs
     # The CPU plugin fuses it into a matrix product as if the slope went along the last axis, and then fails.
     by_channel = x.made_by("Conv", "ConvTranspose", "BatchNormalization") and per_channel(w.b, slope, x, 1)
@@ -279,7 +279,7 @@ def write_prelu(w: Writer, node: Node) -> Rewritten:
 
 
 @writes("Clip")
-def write_clip(w: Writer, node: Node) -> Rewritten:
+def write_clip(w: OpenVinoWriter, node: Node) -> Rewritten:
     if math.isfinite(node.low) and math.isfinite(node.high):
         return w.finish(node, "Clamp", node.x, min=node.low, max=node.high)
     x = w.b.apply("Max", node.x, node.low) if math.isfinite(node.low) else node.x
@@ -287,17 +287,17 @@ def write_clip(w: Writer, node: Node) -> Rewritten:
 
 
 @writes("Cast")
-def write_cast(w: Writer, node: Node) -> Rewritten:
+def write_cast(w: OpenVinoWriter, node: Node) -> Rewritten:
     return w.finish(node, "Convert", node.x, destination_type=TYPE_NAMES[node.to])
 
 
 @writes("FakeQuantize")
-def write_fake_quantize(w: Writer, node: Node) -> Rewritten:
+def write_fake_quantize(w: OpenVinoWriter, node: Node) -> Rewritten:
     return w.finish(node, "FakeQuantize", *node.inputs, levels=node.levels, auto_broadcast="numpy")
 
 
 @writes("DequantizeLinear")
-def write_dequantize(w: Writer, node: Node) -> Rewritten:
+def write_dequantize(w: OpenVinoWriter, node: Node) -> Rewritten:
     """A pair with QuantizeLinear becomes a FakeQuantize, from which OpenVINO makes int8 kernels."""
     rounding = node.x.made_by("QuantizeLinear")
     if not rounding or rounding.x.const is not None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mconv.converters.openvino.importer import reads
 from mconv.converters.openvino.ops.shapes import index_type
-from mconv.converters.openvino.writer import Writer, writes
+from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
@@ -203,36 +203,36 @@ _WRITTEN_REDUCTIONS = {"none": "none", "add": "sum", "mul": "prod", "min": "min"
 
 
 @writes("Gather")
-def write_gather(w: Writer, node: Node) -> Rewritten:
+def write_gather(w: OpenVinoWriter, node: Node) -> Rewritten:
     return w.finish(node, "Gather", *node.inputs, w.numbers(node.axis), batch_dims=0)
 
 
 @writes("GatherElements")
-def write_gather_elements(w: Writer, node: Node) -> Rewritten:
+def write_gather_elements(w: OpenVinoWriter, node: Node) -> Rewritten:
     x, indices = node.inputs
     for axis, size in enumerate(indices.shape):  # OpenVINO wants the other axes to agree
         x = x if axis == node.axis else w.b.slice(x, axis, 0, size)
     return w.finish(node, "GatherElements", x, from_the_start(w.b, indices, x.shape[node.axis]), axis=node.axis)
 
 
-def _whole_indices(w: Writer, node: Node, first: int) -> Value:
+def _whole_indices(w: OpenVinoWriter, node: Node, first: int) -> Value:
     x, indices = node.inputs[:2]
     sizes = w.b.sizes(x.shape[first : first + indices.shape[-1]])
     return w.b.where(w.b.apply("Less", indices, 0), w.b.add(indices, sizes), indices)
 
 
 @writes("GatherND")
-def write_gather_nd(w: Writer, node: Node) -> Rewritten:
+def write_gather_nd(w: OpenVinoWriter, node: Node) -> Rewritten:
     return w.finish(node, "GatherND", node.x, _whole_indices(w, node, node.batch_dims), batch_dims=node.batch_dims)
 
 
 @writes("ScatterND")
-def write_scatter_nd(w: Writer, node: Node) -> Rewritten:
+def write_scatter_nd(w: OpenVinoWriter, node: Node) -> Rewritten:
     return w.finish(node, "ScatterNDUpdate", *node.inputs, reduction=_WRITTEN_REDUCTIONS[node.reduction])
 
 
 @writes("ScatterElements")
-def write_scatter_elements(w: Writer, node: Node) -> Rewritten:
+def write_scatter_elements(w: OpenVinoWriter, node: Node) -> Rewritten:
     return w.finish(
         node,
         "ScatterElementsUpdate",
@@ -244,5 +244,5 @@ def write_scatter_elements(w: Writer, node: Node) -> Rewritten:
 
 
 @writes("NonZero")
-def write_non_zero(w: Writer, node: Node) -> Rewritten:
+def write_non_zero(w: OpenVinoWriter, node: Node) -> Rewritten:
     return w.finish(node, "NonZero", node.x, output_type="i64")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mconv.converters.openvino.importer import reads
-from mconv.converters.openvino.writer import Writer, writes
+from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
 from mconv.ir.builder import Builder
@@ -41,7 +41,7 @@ def read_attention(
         mask = b.where(mask, 0, LOWEST)
     if scale is None:
         scale = b.op("Reciprocal", b.op("Sqrt", b.value(q.shape[-1], "float32")))
-    factor = scale.uniform()
+    factor = scale.splat_value()
     return b.op(
         "Attention",
         b.mul(q, b.reshape(scale, ())) if factor is None else q,
@@ -56,21 +56,21 @@ def read_attention(
 
 
 @writes("MatMul")
-def write_matmul(w: Writer, node: Node) -> Rewritten:
+def write_matmul(w: OpenVinoWriter, node: Node) -> Rewritten:
     if any(0 in value.shape for value in node.inputs):  # the CPU plugin crashes on it
         return w.b.full(node.y.shape, 0, node.y.dtype)
     return w.finish(node, "MatMul", *node.inputs, transpose_a=False, transpose_b=False)
 
 
 @writes("Linear")
-def write_linear(w: Writer, node: Node) -> Value:
+def write_linear(w: OpenVinoWriter, node: Node) -> Value:
     x, weights, bias = node.inputs
     (y,) = w.finish(node, "MatMul", x, weights, transpose_a=False, transpose_b=True)
     return w.b.add(y, bias) if bias else y
 
 
 @writes("Attention")
-def write_attention(w: Writer, node: Node) -> Rewritten:
+def write_attention(w: OpenVinoWriter, node: Node) -> Rewritten:
     q, k, v, mask = node.inputs
     if q.rank != 4 or any(x.shape[:2] != node.y.shape[:2] for x in (q, k, v)) or v.shape[3] != q.shape[3]:
         return w.expand(node)

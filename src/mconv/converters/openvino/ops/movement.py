@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 
 from mconv.converters.openvino.importer import number, reads
-from mconv.converters.openvino.writer import Writer, writes
+from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
@@ -177,24 +177,24 @@ def read_reorg_yolo(b: Builder, layer: Layer, x: Value) -> Value:
 
 
 @writes("Concat")
-def write_concat(w: Writer, node: Node) -> Rewritten:
+def write_concat(w: OpenVinoWriter, node: Node) -> Rewritten:
     return w.finish(node, "Concat", *node.inputs, axis=node.axis)
 
 
 @writes("Split")
-def write_split(w: Writer, node: Node) -> Rewritten:
+def write_split(w: OpenVinoWriter, node: Node) -> Rewritten:
     return w.finish(node, "VariadicSplit", w.get(node.x), w.numbers(node.axis), w.sizes(node.sizes))
 
 
 @writes("Slice")
-def write_slice(w: Writer, node: Node) -> Rewritten:
+def write_slice(w: OpenVinoWriter, node: Node) -> Rewritten:
     x, (start, stop) = w.get(node.x), w.slice_bounds(node, 2**31 - 1)  # the CPU plugin computes with 32 bits
     bounds = w.sizes([start]), w.sizes([stop])
     return w.finish(node, "Slice", x, *bounds, w.numbers([node.step]), w.numbers([node.axis]))
 
 
 @writes("Pad")
-def write_pad(w: Writer, node: Node) -> Rewritten:
+def write_pad(w: OpenVinoWriter, node: Node) -> Rewritten:
     x, (before, after) = w.get(node.x), zip(*node.pads)
     if not all(dims.at_most(0, amount) for amount in before + after):  # the CPU plugin crashes where it cuts too much
         y = w.b.pad(
@@ -211,7 +211,7 @@ def write_pad(w: Writer, node: Node) -> Rewritten:
 
 
 @writes("DepthToSpace", "SpaceToDepth")
-def write_block_move(w: Writer, node: Node) -> Rewritten:
+def write_block_move(w: OpenVinoWriter, node: Node) -> Rewritten:
     return w.finish(
         node, node.op, node.x, block_size=node.blocksize, mode="blocks_first" if node.mode == "DCR" else "depth_first"
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mconv.converters.openvino.importer import reads
-from mconv.converters.openvino.writer import Writer, writes
+from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
@@ -72,7 +72,7 @@ def read_lrn(b: Builder, layer: Layer, x: Value, axes: Value) -> Value:
 
 
 @writes("LayerNormalization")
-def write_layer_norm(w: Writer, node: Node) -> Value:
+def write_layer_norm(w: OpenVinoWriter, node: Node) -> Value:
     x, scale, bias = node.inputs
     (y,) = w.finish(
         node,
@@ -87,13 +87,13 @@ def write_layer_norm(w: Writer, node: Node) -> Value:
 
 
 @writes("GroupNormalization")
-def write_group_norm(w: Writer, node: Node) -> Value:
+def write_group_norm(w: OpenVinoWriter, node: Node) -> Value:
     """In the steps that OpenVINO's own converter makes of it."""
     return group_norm_by_rows(w.b, node)
 
 
 @writes("LRN")
-def write_lrn(w: Writer, node: Node) -> Rewritten:
+def write_lrn(w: OpenVinoWriter, node: Node) -> Rewritten:
     if node.x.rank != 4 or node.size % 2 == 0 or not float(node.bias).is_integer():
         return w.expand(node)
     return w.finish(node, "LRN", node.x, w.numbers([1]), **node.attrs)

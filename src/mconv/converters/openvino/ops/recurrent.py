@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mconv.converters.openvino.importer import reads
-from mconv.converters.openvino.writer import Writer, writes
+from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.errors import Unsupported
 from mconv.ir.builder import Builder
@@ -68,7 +68,7 @@ def read_sequence(b: Builder, layer: Layer, x: Value, *others: Value) -> list[Va
 
 
 @writes("LSTM", "GRU", "RNN")
-def write_sequence(w: Writer, node: Node) -> list[Value]:
+def write_sequence(w: OpenVinoWriter, node: Node) -> list[Value]:
     b, (x, *weights, lengths), (steps, directions, batch, hidden) = w.b, node.inputs[:5], node.y.shape
     state = (batch, directions, hidden)
     states = [b.transpose(value, (1, 0, 2)) if value else b.full(state, 0) for value in node.inputs[5:]]

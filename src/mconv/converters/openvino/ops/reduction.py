@@ -5,7 +5,7 @@ from __future__ import annotations
 from mconv.converters.openvino.importer import reads
 from mconv.converters.openvino.ops.elementwise import saturate
 from mconv.converters.openvino.ops.shapes import index_type
-from mconv.converters.openvino.writer import Writer, writes
+from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
 from mconv.ir import dims
@@ -93,7 +93,7 @@ def read_ctc_decoder_with_lengths(
 
 
 @writes(*(name for name in _KINDS if "Logical" not in name))
-def write_reduce(w: Writer, node: Node) -> Rewritten:
+def write_reduce(w: OpenVinoWriter, node: Node) -> Rewritten:
     if (
         node.op == "ReduceSum"
         and (count := node.x.made_by("Cast"))
@@ -106,7 +106,7 @@ def write_reduce(w: Writer, node: Node) -> Rewritten:
 
 
 @writes("ReduceSumSquare", "ReduceLogSum")
-def write_composed_reduce(w: Writer, node: Node) -> Value:
+def write_composed_reduce(w: OpenVinoWriter, node: Node) -> Value:
     total = w.b.reduce(
         "Sum", node.x if node.op == "ReduceLogSum" else w.b.mul(node.x, node.x), node.axes, node.keepdims
     )
@@ -114,22 +114,22 @@ def write_composed_reduce(w: Writer, node: Node) -> Value:
 
 
 @writes("Softmax", "LogSoftmax")
-def write_softmax(w: Writer, node: Node) -> Rewritten:
+def write_softmax(w: OpenVinoWriter, node: Node) -> Rewritten:
     return w.finish(node, "SoftMax" if node.op == "Softmax" else node.op, node.x, axis=node.axis)
 
 
 @writes("CumSum")
-def write_cum_sum(w: Writer, node: Node) -> Rewritten:
+def write_cum_sum(w: OpenVinoWriter, node: Node) -> Rewritten:
     return w.finish(node, "CumSum", node.x, w.numbers(node.axis), exclusive=False, reverse=False)
 
 
 @writes("ArgMax")
-def write_arg_max(w: Writer, node: Node) -> Value:
+def write_arg_max(w: OpenVinoWriter, node: Node) -> Value:
     return w.b.node("TopK", node.x, k=1, axis=node.axis, largest=True)[1]
 
 
 @writes("TopK")
-def write_top_k(w: Writer, node: Node) -> Rewritten:
+def write_top_k(w: OpenVinoWriter, node: Node) -> Rewritten:
     attrs = {
         "axis": node.axis,
         "mode": "max" if node.largest else "min",

@@ -7,8 +7,8 @@ import math
 import numpy as np
 
 from mconv.converters.openvino.importer import reads
-from mconv.converters.openvino.serializing import DraftPort
-from mconv.converters.openvino.writer import Writer, writes
+from mconv.converters.openvino.serializing import PendingPort
+from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
@@ -107,7 +107,7 @@ def read_detectron_output(
 
 
 @writes("RoiAlign")
-def write_roi_align(w: Writer, node: Node) -> Rewritten:
+def write_roi_align(w: OpenVinoWriter, node: Node) -> Rewritten:
     if node.mode != "avg":
         raise Unsupported("ONNX and OpenVINO take the maximum of a region in different ways")
     attrs = {
@@ -123,14 +123,14 @@ def write_roi_align(w: Writer, node: Node) -> Rewritten:
     )
 
 
-def _in_rows_of(w: Writer, regions: Value, width: int) -> DraftPort:
+def _in_rows_of(w: OpenVinoWriter, regions: Value, width: int) -> PendingPort:
     """The CPU plugin must know the width before it runs, and cannot infer it behind a varying number of regions."""
     inputs, result = [w.get(regions), w.numbers([-1, width])], (regions.shape, regions.dtype)
     return w.layer("Reshape", inputs, [result], special_zero=False).outputs[0] if regions.producer else inputs[0]
 
 
 @writes("MaxRoiPool")
-def write_roi_pooling(w: Writer, node: Node) -> Rewritten:
+def write_roi_pooling(w: OpenVinoWriter, node: Node) -> Rewritten:
     return w.finish(
         node,
         "ROIPooling",

@@ -11,7 +11,7 @@ import numpy as np
 
 from mconv.converters.openvino.importer import reads
 from mconv.converters.openvino.ops.elementwise import saturate
-from mconv.converters.openvino.writer import Writer, writes
+from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
 from mconv.errors import NeedsShape, Unsupported
@@ -142,7 +142,7 @@ def read_yuv(b: Builder, layer: Layer, image: Value, *planes: Value) -> Value:
 
 
 @writes("Resize")
-def write_resize(w: Writer, node: Node) -> Rewritten:
+def write_resize(w: OpenVinoWriter, node: Node) -> Rewritten:
     x, axes = node.x, resized_axes(node)
     is_planar = x.rank == 4 and set(axes) <= {2, 3}
     factors = node.scales or [whole_factor(*pair) for pair in zip(x.shape, node.sizes)]
@@ -171,7 +171,7 @@ def write_resize(w: Writer, node: Node) -> Rewritten:
 
 
 @writes("GridSample")
-def write_grid_sample(w: Writer, node: Node) -> Rewritten:
+def write_grid_sample(w: OpenVinoWriter, node: Node) -> Rewritten:
     if node.x.rank != 4:
         raise Unsupported("OpenVINO samples images only, not volumes")
     mode = node.mode if node.mode == "nearest" else f"bi{node.mode}"

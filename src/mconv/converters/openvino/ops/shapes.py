@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mconv.converters.openvino import elements
 from mconv.converters.openvino.importer import reads
-from mconv.converters.openvino.writer import Writer, writes
+from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
 from mconv.ir import dims
@@ -80,12 +80,12 @@ def read_eye(b: Builder, layer: Layer, rows: Value, columns: Value, shift: Value
 
 
 @writes("Iota")
-def write_iota(w: Writer, node: Node) -> Rewritten:
+def write_iota(w: OpenVinoWriter, node: Node) -> Rewritten:
     return w.finish(node, "Range", w.scalar(0), w.scalar(node.count), w.scalar(1), output_type="i64")
 
 
 @writes("Reshape")
-def write_reshape(w: Writer, node: Node) -> Rewritten:
+def write_reshape(w: OpenVinoWriter, node: Node) -> Rewritten:
     x, pattern = w.get(node.x), w.reshape_pattern(node)
     if pattern is None:
         return w.finish(node, "Reshape", x, w.sizes(node.shape), special_zero=False)
@@ -93,16 +93,16 @@ def write_reshape(w: Writer, node: Node) -> Rewritten:
 
 
 @writes("Transpose")
-def write_transpose(w: Writer, node: Node) -> Rewritten:
+def write_transpose(w: OpenVinoWriter, node: Node) -> Rewritten:
     return w.finish(node, "Transpose", node.x, w.numbers(node.perm))
 
 
 @writes("Expand")
-def write_expand(w: Writer, node: Node) -> Rewritten:
+def write_expand(w: OpenVinoWriter, node: Node) -> Rewritten:
     return w.finish(node, "Broadcast", w.get(node.x), w.sizes(node.shape), mode="numpy")
 
 
 @writes("Tile")
-def write_tile(w: Writer, node: Node) -> Rewritten:
+def write_tile(w: OpenVinoWriter, node: Node) -> Rewritten:
     # With dynamic counts or sizes, the CPU plugin's Tile leaves parts of its output unset.
     return w.finish(node, "Tile", node.x, w.numbers(node.repeats)) if dims.is_static(node.y.shape) else w.expand(node)

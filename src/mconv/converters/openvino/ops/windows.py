@@ -7,7 +7,7 @@ from typing import Any
 
 from mconv.converters.openvino.importer import reads
 from mconv.converters.openvino.ops.shapes import index_type
-from mconv.converters.openvino.writer import Writer, writes
+from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
@@ -179,7 +179,7 @@ def _window(node: Node) -> dict[str, Any] | None:
 
 
 @writes("Conv", "ConvTranspose")
-def write_convolution(w: Writer, node: Node) -> Rewritten:
+def write_convolution(w: OpenVinoWriter, node: Node) -> Rewritten:
     (x, filters, bias), window = node.inputs, _window(node)
     extras = node.attrs.get("output_padding", ())
     if not window or any(extra >= stride for extra, stride in zip(extras, node.strides)):
@@ -193,7 +193,7 @@ def write_convolution(w: Writer, node: Node) -> Rewritten:
 
 
 @writes("MaxPool", "AveragePool")
-def write_pool(w: Writer, node: Node) -> Rewritten:
+def write_pool(w: OpenVinoWriter, node: Node) -> Rewritten:
     window = _window(node)
     if (
         not window
