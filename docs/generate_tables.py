@@ -15,7 +15,7 @@ import mconv.converters.onnx
 import mconv.converters.openvino  # noqa: F401 (importing a format fills its table)
 from mconv.converters.ncnn import reader as ncnn_reader
 from mconv.converters.ncnn.writer import NcnnWriter
-from mconv.converters.onnx import lowering as onnx_lowering
+from mconv.converters.onnx import importer as onnx_importer
 from mconv.converters.openvino.importer import NEWEST_OPSET, OPS
 from mconv.schemas.ncnn_layers import LAYER_TYPES, NOT_BUILT
 
@@ -63,7 +63,7 @@ def openvino_section() -> list[str]:
 
 
 def onnx_section() -> list[str]:
-    others = {name for name in onnx_lowering.READERS if not defs.has(name)}
+    others = {name for name in onnx_importer.READERS if not defs.has(name)}
     gaps = defaultdict(list)
     for op, reason in NcnnWriter.gaps.items():
         if defs.has(op):
@@ -71,7 +71,7 @@ def onnx_section() -> list[str]:
     return [
         "## ONNX ops",
         "mconv reads these ops, and any that the standard or the model defines as a function of them:",
-        listed(onnx_lowering.READERS.keys() - others),
+        listed(onnx_importer.READERS.keys() - others),
         f"It also reads {listed(others)}. These are refused for ncnn, unless they fold away or the table above names "
         "an exception:",
         table(("Op", "Why"), sorted((listed(ops), reason) for reason, ops in gaps.items())),
