@@ -47,7 +47,7 @@ _writing = [
 ]
 _checking = [
     _repeatable("--input", "inputs", "NAME=FILE", "Test on a .npy or .npz file, a picture, or a folder of them."),
-    _option("--samples", "N", "How many inputs to test on.  [default: 2, or all that are given]", type=int),
+    _option("--samples", "N", "Inputs for each range of values.  [default: 2, or all that are given]", type=int),
     _option("--seed", "N", "Picks the made-up inputs.", type=int, default=0),
     _option("--tolerance", "LIMIT", "fp32, fp16, int8, or the largest error as a share of an output's spread."),
     _option("--min-cosine", "X", "Judge outputs by their cosine instead.", type=float),
