@@ -33,7 +33,7 @@ lint: $(VENV)/installed
 	$(BIN)/lint-imports
 
 conformance: $(VENV)/installed
-	$(BIN)/python tests/conformance.py
+	$(BIN)/python tools/conformance.py
 
 bench: $(VENV)/installed $(PEERS)/installed
 	$(if $(MODELS),,$(error set MODELS to a folder with ir/NAME/model.xml and onnx/NAME/model.onnx))
@@ -42,11 +42,11 @@ bench: $(VENV)/installed $(PEERS)/installed
 fuzz: $(VENV)/installed
 	$(BIN)/python -m pip install --quiet --editable '.[fuzz]'
 	for parser in param binary-param weights formula ir onnx descriptor; do \
-		$(BIN)/python tests/fuzz.py $$parser $(SECONDS) build/fuzz || exit; \
+		$(BIN)/python tools/fuzz.py $$parser $(SECONDS) build/fuzz || exit; \
 	done
 
 docs: $(VENV)/installed
-	$(BIN)/python docs/generate_tables.py
+	$(BIN)/python tools/generate_tables.py
 
 clean:
 	rm -rf build $(VENV)

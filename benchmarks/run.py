@@ -17,9 +17,9 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import cases
 from measuring import Command, Failed, once, side_by_side
 
+import cases
 import mconv
 
 MCONV = Path(sys.executable).with_name("mconv")

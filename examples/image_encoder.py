@@ -10,7 +10,6 @@ from pathlib import Path
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 
 import numpy as np
-
 import openvino as ov
 from openvino import opset13 as ops
 

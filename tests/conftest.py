@@ -14,7 +14,7 @@ import pytest
 from mconv.checker.process import warm_workers
 from mconv.converters.onnx import payloads
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("cases", "helpers")
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -15,10 +15,10 @@ import pytest
 from PIL import Image
 
 import mconv
+from helpers.commands import mconv_command
 from mconv.cli.arguments import group
 from mconv.converters.ncnn.param import KNOWN_TYPES
 from mconv.converters.ncnn.reader import READERS
-from support.commands import mconv_command
 
 ROOT = Path(__file__).parent.parent
 PAGES = {path.name: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
@@ -91,7 +91,7 @@ def test_the_examples_of_a_page_work(name, examples, tmp_path, monkeypatch, forg
 
 
 def test_the_table_of_ops_is_current():
-    generator = runpy.run_path(str(ROOT / "docs" / "generate_tables.py"))
+    generator = runpy.run_path(str(ROOT / "tools" / "generate_tables.py"))
     assert text_of("supported-ops.md") == generator["render"](), "run `make docs`"
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import ncnn
 import numpy as np
 
-import ncnn
 from mconv.checker.plan import Array
 
 _alive: list[Any] = []  # ncnn keeps no reference to a layer that Python made

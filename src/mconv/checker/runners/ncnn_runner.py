@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import ncnn
 import numpy as np
 
-import ncnn
 from mconv.checker.plan import Case, ModelFile
 from mconv.checker.runners import InnerTensor, Refused, Runner
 from mconv.checker.runners.ncnn_custom import register_custom_layers

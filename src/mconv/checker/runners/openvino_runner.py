@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-
 import openvino
+
 from mconv.checker.plan import INT8_DEFAULTS, NO_SNIPPETS, Case, ModelFile
 from mconv.checker.runners import InnerTensor, Refused, Runner
 from mconv.results import Port

@@ -1,0 +1,172 @@
+"""Many models at once: with `mconv batch`, on a Dask cluster, and with make."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from lxml import etree
+
+import mconv
+from helpers.commands import json_of, mconv_command, refusal
+from helpers.ncnn_models import SMALL_NET, with_weights
+from helpers.onnx_models import classifier, write_model
+from helpers.runtimes import signed
+from mconv.api.batching import state
+
+pytestmark = pytest.mark.usefixtures("as_users_run_it")
+QUICK = "batch models --to onnx --out out --no-check"
+
+
+@pytest.fixture
+def zoo(as_users_run_it):
+    Path("models/deep").mkdir(parents=True)
+    classifier(Path("models/a.onnx"))
+    with_weights(Path("models/deep"), SMALL_NET, "b")
+
+
+def converted(line):
+    return [item["name"] for item in json_of(line)["models"] if not item["is_unchanged"]]
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def flip_a_byte(path):
+    data = bytearray(path.read_bytes())
+    data[8] ^= 1
+    path.write_bytes(data)
+
+
+@pytest.mark.usefixtures("zoo")
+def test_a_bad_model_stops_nothing():
+    Path("models/broken.xml").write_text("version https://git-lfs")
+    Path("models/labels.xml").write_text('<?xml version="1.0"?><annotation/>')
+    write_model(Path("models/dead.onnx"), {"x": signed((1, 4))}, "y = Sub(x, x)")
+    result = mconv_command("batch models --to ir --out out --jobs 2 --junit out/junit.xml")
+    assert result.exit_code == 3 and "4 models: 2 ok, 1 refused, 1 could not decide" in result.stdout
+    assert sorted(str(path) for path in Path("out").rglob("*.bin")) == ["out/a.bin", "out/dead.bin", "out/deep/b.bin"]
+    cases = {
+        case.get("name"): case.xpath("string(error/@type)") for case in etree.parse("out/junit.xml").iter("testcase")
+    }
+    assert cases == {"a.onnx": "", "broken.xml": "error", "dead.onnx": "undecided", "deep/b.param": ""}
+    Path("options.toml").write_text('[models."deep/*"]\nprecision = "fp16"\ntolerance = 3e-5')
+    assert json_of("batch models --to ir --out out --options options.toml", 1)["status"] == "different"
+    Path("models/broken.xml").unlink()
+    assert json_of("batch models --to ir --out out", 4)["status"] == "undecided"
+
+
+@pytest.mark.usefixtures("zoo")
+def test_only_what_changed_is_converted_again(monkeypatch):
+    assert converted(QUICK) == ["a.onnx", "deep/b.param"]
+    written = Path("out/a.onnx").stat().st_mtime_ns
+    os.utime("models/a.onnx", (0, 0))
+    assert converted(QUICK) == [] and Path("out/a.onnx").stat().st_mtime_ns == written
+    flip_a_byte(Path("models/deep/b.bin"))
+    assert converted(QUICK) == ["deep/b.param"]
+    Path("out/a.onnx").unlink()
+    assert converted(QUICK) == ["a.onnx"]
+    Path("options.toml").write_text('[models."b.param"]\nprecision = "fp16"')
+    assert converted(f"{QUICK} --options options.toml") == ["deep/b.param"]
+    monkeypatch.setattr(state, "mconv_digest", lambda: "another version")
+    assert len(converted(f"{QUICK} --options options.toml")) == 2
+
+
+@pytest.mark.usefixtures("zoo")
+def test_version_1_of_the_state_and_a_damaged_one():
+    converted(QUICK)
+    first, second = Path("out/.mconv-state").iterdir()
+    record = json.loads(first.read_text())
+    assert record["version"] == 1 and record.keys() == {"version", "settings", "read", "written", "result"}
+    second.write_text("{")
+    assert len(converted(QUICK)) == 1
+
+
+@pytest.mark.usefixtures("zoo")
+def test_options_for_single_models():
+    Path("options.toml").write_text(
+        'version = 1\n[models."*"]\ninput-shape = "1,3,20,24"\n[models."deep/b.param"]\noutput-tensor = ["c"]\n'
+        '[models."a.*"]\nskip = true\n[models."typo"]\nopset = 13'
+    )
+    report = json_of(f"{QUICK} --options options.toml")
+    assert [item["outputs"] for item in report["models"]] == [
+        [{"name": "c", "shape": [1, 8, 10, 12], "dtype": "float32"}]
+    ]
+    assert "matches no model" in report["notes"][0]
+    Path("options.toml").write_text('[models."*"]\nprecison = "fp16"')
+    assert "precison" in refusal(f"{QUICK} --options options.toml")
+
+
+@pytest.mark.usefixtures("zoo")
+def test_no_model_takes_the_place_of_another():
+    classifier(Path("models/deep/b.onnx"))
+    converted(QUICK)
+    assert sorted(path.name for path in Path("out/deep").iterdir()) == ["b_onnx.onnx", "b_param.onnx"]
+    before = Path("models/a.onnx").read_bytes()
+    assert "would overwrite" in json_of("batch models/a.onnx --to onnx --out models", 3)["models"][0]["message"]
+    assert Path("models/a.onnx").read_bytes() == before
+
+
+def six_models():
+    Path("models").mkdir()
+    for number in range(6):
+        classifier(Path(f"models/{number}.onnx"))
+
+
+def test_an_interrupted_run_resumes():
+    six_models()
+    with subprocess.Popen(
+        [sys.executable, "-m", "mconv", *QUICK.split(), "--jobs", "1"], stderr=subprocess.PIPE
+    ) as run:
+        wait_for(lambda: list(Path("out").glob(".mconv-state/*.json")))
+        run.send_signal(signal.SIGINT)
+        assert run.wait() == 130 and b"Traceback" not in run.stderr.read()
+    assert 0 < len(converted(QUICK)) < 6 == len(list(Path("out").glob("*.onnx")))
+
+
+def test_a_cluster_that_loses_a_worker():
+    from distributed import Client, LocalCluster
+
+    six_models()
+    settings = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with (
+        LocalCluster(**settings, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}) as cluster,
+        Client(cluster) as client,
+        ThreadPoolExecutor() as pool,
+    ):
+        pids = client.run(os.getpid)
+        running = pool.submit(mconv.batch, "models", to="ncnn", out="out", scheduler=cluster.scheduler_address)
+        wait_for(lambda: all(client.processing().values()))
+        os.kill(next(iter(pids.values())), signal.SIGKILL)
+        result = running.result()
+        assert client.run(os.getpid) != pids
+    assert [item.status for item in result.models] == ["ok"] * 6
+
+
+@pytest.mark.usefixtures("zoo")
+def test_rules_for_make():
+    Path("Makefile").write_text(f"MCONV := {sys.executable} -m mconv\ninclude $(shell $(MCONV) rules)\n")
+
+    def make(goal, code=0):
+        settings = ["SRC=models/", "TO=ir", "OUT=build"]
+        done = subprocess.run(
+            ["make", "-j2", goal, *settings], capture_output=True, text=True, env=os.environ | {"MAKEFLAGS": ""}
+        )
+        assert done.returncode == code, done.stderr
+        return sorted(line.split()[4].strip("'") for line in done.stdout.splitlines() if "-m mconv" in line)
+
+    assert make("convert") == ["models/a.onnx", "models/deep/b.param"] == make("check")
+    assert make("convert") == [] == make("check")
+    flip_a_byte(Path("models/deep/b.bin"))
+    assert make("convert") == ["models/deep/b.param"] == make("check")
+    Path("build/a.bin").write_bytes(bytes(Path("build/a.bin").stat().st_size))
+    assert make("check", code=2) == ["models/a.onnx"]

@@ -1,0 +1,1 @@
+"""The tables of ops and layers that are run on every route."""

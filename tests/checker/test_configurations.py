@@ -1,0 +1,54 @@
+"""A runtime is asked in its other configurations before a target is called wrong."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from openvino import opset13 as ops
+
+import mconv
+from helpers.ir_models import save
+from helpers.runtimes import signed
+
+pytestmark = pytest.mark.usefixtures("as_users_run_it")
+
+
+def quantised_in_float16(x, gain=1.0):
+    """Without its int8 transformations, OpenVINO gets the scale and shift before the last FakeQuantize wrong."""
+
+    def constant(values):
+        return ops.constant(np.asarray(values, "float16"))
+
+    def rounded(value, low, high):
+        return ops.fake_quantize(value, *map(constant, (low, high, low, high)), 256)
+
+    y = ops.convolution(ops.convert(x, "f16"), constant(signed((16, 3, 3, 3)) / 15), [1, 1], [1, 1], [1, 1], [1, 1])
+    y = ops.max_pool(rounded(y, 0, 0.5), [2, 2], [1, 1], [0, 0], [0, 0], [2, 2]).output(0)
+    y = ops.multiply(y, constant(gain * signed((1, 16, 1, 1), 1, 1, 8)))
+    return ops.convert(rounded(ops.add(y, constant(signed((1, 16, 1, 1), 2))), -4.2, 4.1), "f32")
+
+
+def rotary_attention(q, k, v, mask, gain=1.0):
+    """With as many heads as tokens, OpenVINO's snippets mix the two axes up."""
+
+    def rotated(x):
+        low, high = ops.split(x, 3, 2).outputs()
+        turned = ops.concat([ops.multiply(high, np.float32(-1)), low], -1)
+        return ops.add(ops.multiply(x, signed((2, 1, 16, 12), 3)), ops.multiply(turned, signed((2, 1, 16, 12), 4)))
+
+    q, k, v = (ops.transpose(x, [0, 2, 1, 3]) for x in (q, k, ops.multiply(v, np.float32(gain))))
+    return ops.transpose(ops.scaled_dot_product_attention(rotated(q), rotated(k), v, mask), [0, 2, 1, 3])
+
+
+@pytest.mark.parametrize(
+    ("build", "shapes", "words"),
+    [
+        (quantised_in_float16, [(1, 3, 16, 20)], "default int8 transformations"),
+        (rotary_attention, [*[(2, 16, 16, 12)] * 3, (2, 1, 16, 16)], "SNIPPETS_MODE=DISABLE"),
+    ],
+)
+def test_a_source_that_openvino_miscomputes(build, shapes, words):
+    check = mconv.convert(save(Path("a.xml"), build, shapes), "a.onnx").check
+    assert check.verdict == "equivalent" and "disagrees with itself" in check.warnings[0] and words in check.warnings[0]
+    mconv.convert(save(Path("b.xml"), lambda *xs: build(*xs, gain=0.6), shapes), "b.onnx", check=False)
+    assert mconv.check("a.xml", "b.onnx").verdict == "different"

@@ -1,0 +1,97 @@
+"""Writes supported-ops.md from the tables that the converters use.
+
+Usage: python tools/generate_tables.py
+"""
+
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from onnx import defs
+
+import mconv.converters.ncnn
+import mconv.converters.onnx
+import mconv.converters.openvino  # noqa: F401 (importing a format fills its table)
+from mconv.converters.ncnn import reader as ncnn_reader
+from mconv.converters.ncnn.writer import NcnnWriter
+from mconv.converters.onnx import importer as onnx_importer
+from mconv.converters.openvino.importer import NEWEST_OPSET, OPS
+from mconv.schemas.ncnn_layers import LAYER_TYPES, NOT_BUILT
+
+PAGE = Path(__file__).parents[1] / "docs" / "supported-ops.md"
+
+
+def listed(names: Iterable[str]) -> str:
+    return ", ".join(sorted(names, key=str.lower))
+
+
+def table(heading: tuple[str, ...], rows: Iterable[Iterable[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (heading, ["---"] * len(heading), *rows))
+
+
+def ncnn_section() -> list[str]:
+    built = set(LAYER_TYPES) - set(NOT_BUILT)
+    read = built & {*ncnn_reader.READERS, "Input"}
+    return [
+        "## ncnn layers",
+        f"{len(read)} of the {len(built)} layers that ncnn builds are read:",
+        listed(read),
+        "All convert to every format, but for two forms: GridSample of a volume has no counterpart in IR, and a "
+        "Dequantize or Requantize of a model's int32 input is not written back to ncnn.",
+        f"{' and '.join(NOT_BUILT)} are in ncnn's source but switched off in its builds, so no runtime could confirm "
+        "a conversion. For other types, see [Custom layers](custom-layers.md).",
+    ]
+
+
+def openvino_section() -> list[str]:
+    groups = defaultdict(list)
+    for entry in OPS.values():
+        groups[entry.not_in_ncnn, entry.limits].append(entry.name)
+    plain = groups.pop(("", ""))
+    rows = [
+        (listed(names), "yes", f"no: {reason}" if reason else "yes", limits)
+        for (reason, limits), names in groups.items()
+    ]
+    return [
+        "## OpenVINO ops",
+        f"mconv reads {len(OPS)} ops, in their versions up to opset{NEWEST_OPSET}. These convert to every format:",
+        listed(plain),
+        "These have limits:",
+        table(("Op", "To ONNX and IR", "To ncnn", "Limits"), sorted(rows)),
+    ]
+
+
+def onnx_section() -> list[str]:
+    others = {name for name in onnx_importer.READERS if not defs.has(name)}
+    gaps = defaultdict(list)
+    for op, reason in NcnnWriter.gaps.items():
+        if defs.has(op):
+            gaps[reason].append(op)
+    return [
+        "## ONNX ops",
+        "mconv reads these ops, and any that the standard or the model defines as a function of them:",
+        listed(onnx_importer.READERS.keys() - others),
+        f"It also reads {listed(others)}. These are refused for ncnn, unless they fold away or the table above names "
+        "an exception:",
+        table(("Op", "Why"), sorted((listed(ops), reason) for reason, ops in gaps.items())),
+    ]
+
+
+def render() -> str:
+    blocks = [
+        "# Supported ops",
+        "`make docs` generates this page from the code. `mconv inspect MODEL` tells what stands in the way of each "
+        "target for a given model.",
+        *ncnn_section(),
+        *openvino_section(),
+        *onnx_section(),
+    ]
+    wrapped = (
+        block if block.startswith("|") else textwrap.fill(block, 105, break_on_hyphens=False) for block in blocks
+    )
+    return "\n\n".join(wrapped) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render(), encoding="utf-8")
