@@ -81,3 +81,15 @@ def test_a_constant_label_passes_only_beside_its_own_scores():
     for scores, verdict in (("Identity(s)", "equivalent"), ("MatMul(x, w)", "undecided")):
         source = model("a", text.replace("?", scores), w=(6, 4), b=[0, 0, 9e3, 0])
         assert mconv.check(source, source).verdict == verdict
+
+
+def test_a_fault_below_the_noise_of_a_quantised_source_is_found():
+    """The target's inputs to a coarse quantiser are a little off, so its values tip in other places."""
+    text = """(float[1,3,30,36] x) => (y) { t = Sin(x) a = Conv(t, w) b = Add(a, shift) c = Mul(b, fast) s = Sin(c)
+        q = QuantizeLinear(s, step, zero) d = DequantizeLinear(q, step, zero) n = Mul(d, small)
+        e = Add(a, n) f = Mul(e, gain) y = Add(f, offset) }"""
+    weights = {"w": (8, 3, 3, 3), "fast": 3000.0, "step": 0.01, "zero": np.int8(0), "small": 0.1, "gain": 1.0}
+    source = model("a", text, **weights, shift=0.0, offset=0.0)
+    noisy, biased = (model(name, text, **weights, shift=1e-3, offset=by) for name, by in (("b", 0.0), ("c", 0.12)))
+    assert mconv.check(source, noisy).verdict == "equivalent"
+    assert "lasts through perturbations" in mconv.check(source, biased).outputs[0].detail

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mconv.checker import compare, detections, ties
+from mconv.checker.bias import find_bias
 from mconv.checker.compare import HUGE, Difference
 from mconv.checker.perturbation import Perturbations, rounding_amount, tolerated_amount
 from mconv.checker.plan import Array, Case, Choice, Plan, Round
@@ -50,6 +51,7 @@ class Evidence:
     """
 
     perturbations: Perturbations
+    target_perturbations: Perturbations
     scores: Callable[[Choice], list[Array]]
 
 
@@ -116,7 +118,22 @@ class OutputJudge:
                 continue
             if found := compare_slices(want, other, self.tolerance, self._noises(cases)):
                 return Finding(found, cases[0], self._other_excuse(cases))
+            if found := self._bias(cases, want, other):
+                return Finding(found, cases[0], self._other_excuse(cases))
         return None
+
+    def _bias(self, cases: list[int], want: Array, got: Array) -> Difference | None:
+        """Only a quantised source has so much noise that a fault could hide in it."""
+        if not self.tolerance.uses_cosine or self.tolerance.is_loose or self.plan.stored:
+            return None
+        amount = self.evidence.perturbations.moving_amount(tolerated_amount(self.tolerance))
+        sides = []
+        for unchanged, side in ((want, self.evidence.perturbations), (got, self.evidence.target_perturbations)):
+            runs = [[results[case] for case in cases] for results in map(self._aligned, side.outputs_at(amount))]
+            if not runs or any(result.shape != want.shape[1:] for run in runs for result in run):
+                return None
+            sides.append(compare.as_floats(np.array([unchanged, *runs])))
+        return find_bias(sides[0], sides[1], compare.relative_limit(self.tolerance))
 
     def _noises(self, cases: list[int]) -> list[Array]:
         perturbed = self._perturbed(tolerated_amount(self.tolerance))

@@ -54,11 +54,17 @@ class Perturbations:
 
     def outputs(self, amount: float) -> list[list[Case]]:
         """For each changed copy, the outputs of all cases. There are none where no input can be changed."""
+        return self.outputs_at(self.moving_amount(amount))
+
+    def moving_amount(self, amount: float) -> float:
+        """`amount`, or for a quantised model as many times that as it takes to move an output."""
+        while 9 * amount < self.max_amount and (runs := self.outputs_at(amount)) and not self._has_moved(runs):
+            amount *= 10
+        return amount
+
+    def outputs_at(self, amount: float) -> list[list[Case]]:
         if amount not in self._results:
-            runs = self._run(amount)
-            if runs and 9 * amount < self.max_amount and not self._has_moved(runs):
-                runs = self.outputs(10 * amount)
-            self._results[amount] = runs
+            self._results[amount] = self._run(amount)
         return self._results[amount]
 
     def _run(self, amount: float) -> list[list[Case]]:

@@ -80,8 +80,15 @@ class Sides:
         current.sequences = accepted
 
     def perturbations(self, current: Round, results: list[Case]) -> Perturbations:
-        run, unchanged = (self._run_target, results) if self.plan.stored else (self._run_source, current.wanted)
-        return Perturbations(run, current.sequences, unchanged, self.plan.trials[0], self.plan.tolerance)
+        """The source's, or the target's where the source is a stored reference."""
+        if self.plan.stored:
+            return self._target_perturbations(current, results)
+        return Perturbations(
+            self._run_source, current.sequences, current.wanted, self.plan.trials[0], self.plan.tolerance
+        )
+
+    def _target_perturbations(self, current: Round, results: list[Case]) -> Perturbations:
+        return Perturbations(self._run_target, current.sequences, results, self.plan.trials[0], self.plan.tolerance)
 
     def judge(self, current: Round, results: list[Case], passed: Collection[int]) -> list[Finding]:
         """`passed` are the positions of the outputs that other rounds have proven."""
@@ -90,7 +97,7 @@ class Sides:
         def scores(choice: Choice) -> list[Array]:
             return [case[0] for case in probes.fetch(self.plan, self.workers.probe, current, [choice.scores])]
 
-        evidence = Evidence(self.perturbations(current, results), scores)
+        evidence = Evidence(self.perturbations(current, results), self._target_perturbations(current, results), scores)
         return [
             OutputJudge(self.plan, index, current, results, evidence, index in passed).finding()
             for index in range(len(self.plan.outputs))
