@@ -147,3 +147,15 @@ def test_one_sample_that_gives_one_number_is_enough(text, sample):
 def test_given_samples_are_joined_by_others_for_a_branch_that_they_miss():
     samples = {"x": signed((2, 1, 9)), "c": np.array(True)}
     assert_told_apart(branching(", bool c", "", second="?(x)"), "Abs", "Neg", {"inputs": samples})
+
+
+def test_a_sequence_that_ends_at_the_first_zero_of_its_mask_is_long():
+    text = """(float[1,60] x, bool[1,60] k) => (y) { n = Not(k) f = Cast<to=1>(n) s = CumSum(f, one)
+        c = Less(s, half) t = ? y = Where(c, t, half) }"""
+    assert_told_apart(text, "Identity(x)", "Mul(x, late)", one=1, half=0.5, late=1.0 * (np.arange(60) != 40))
+
+
+def test_a_lone_label_gets_more_samples():
+    text = "(float[1,8] x) => (y) { s = MatMul(x, w) t = ? y = ArgMax<axis=1>(t) }"
+    passed, _ = assert_told_apart(text, "Identity(s)", "Mul(s, gains)", w=(8, 12), gains=np.linspace(1, 1.3, 12))
+    assert passed.samples == 2 + 4 * 16

@@ -128,7 +128,7 @@ def _case(
 ) -> Case:
     rng = np.random.default_rng((number, plan.seed))
     arrays = [
-        np.full(spec.shape, setting[at]) if at in setting else _values(spec, rng, value_range)
+        np.full(spec.shape, setting[at]) if at in setting else _values(spec, rng, value_range, number)
         for at, spec in enumerate(specs)
     ]
     return for_target(plan, [np.asarray(array).astype(spec.dtype) for array, spec in zip(arrays, specs)])
@@ -151,9 +151,9 @@ def _varied(array: Array, spec: InputSpec, rng: np.random.Generator) -> Array:
     return np.asarray(array * gain).astype(array.dtype)
 
 
-def _values(spec: InputSpec, rng: np.random.Generator, value_range: ValueRange) -> Array:
+def _values(spec: InputSpec, rng: np.random.Generator, value_range: ValueRange, number: int) -> Array:
     if spec.is_mask or spec.dtype == "bool":
-        return _mask(spec.shape, rng)
+        return _mask(spec.shape, rng, is_padding=number % 2 == 1)
     if spec.bounds:
         numbers = rng.integers(*spec.bounds, spec.shape, endpoint=True)
         return _with_special_values(numbers, [*spec.bounds, *spec.special_values], rng)
@@ -177,12 +177,15 @@ def _with_special_values(values: Array, special: Sequence[float], rng: np.random
     return flat.reshape(values.shape)
 
 
-def _mask(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
-    """Holds both values wherever there is room."""
+def _mask(shape: tuple[int, ...], rng: np.random.Generator, is_padding: bool) -> Array:
+    """Holds both values wherever there is room. A sequence may end at its first 0, so some masks only pad."""
     mask = np.asarray(rng.random(shape) < 0.7)
     long_axes = [axis for axis, size in enumerate(shape) if size > 1]
     if long_axes and mask.size:
         rows = np.moveaxis(mask, long_axes[-1], -1)
+        if is_padding:
+            steps = rows.shape[-1]
+            rows[...] = np.arange(steps) < rng.integers(3 * steps // 4, steps, (*rows.shape[:-1], 1))
         rows[..., 0] = True  # attention needs one token to look at
         if rows.all():
             rows[..., -1] = False

@@ -15,6 +15,7 @@ from mconv.checker.plan import Array, Case, Plan, Round
 from mconv.results import Check, OutputCheck, Ranking, Verdict
 
 _MAX_NAMES_SHOWN = 4
+_FEW_LABELS = 1000
 
 
 @dataclass(frozen=True)
@@ -115,6 +116,17 @@ class Tally:
         has_matched = CONSTANT in output.doubts or IGNORES_INPUT in output.doubts
         companions = self.plan.outputs[index].companions
         return output.is_integer and has_matched and any(self.outputs[other].is_proven for other in companions)
+
+    @property
+    def has_few_labels(self) -> bool:
+        """Whether an output is a few whole numbers with no scores beside it, which show little of a fault."""
+        return any(
+            output.first is not None
+            and 0 < output.first.size < _FEW_LABELS
+            and not (spec.is_constant or spec.is_detection or spec.companions)
+            and np.array_equal(output.first, np.round(output.first.astype("float64")))
+            for spec, output in zip(self.plan.outputs, self.outputs)
+        )
 
     @property
     def verdicts(self) -> set[Verdict]:

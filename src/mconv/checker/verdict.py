@@ -17,6 +17,8 @@ from mconv.checker.sides import Sides, TargetFailed
 from mconv.checker.tally import Example, Tally
 from mconv.results import Check
 
+_FACTOR_FOR_LABELS = 8
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -153,9 +155,10 @@ class _Run:
                 break
             if proven and self._is_complete and not (is_thorough and is_usual):
                 break
-            samples = self.tally.samples
-            yield inputs.made_up_round(self.plan, trial, value_range, self.plan.samples)
-            if self.tally.samples > samples:
+            before = self.tally.samples
+            samples = self.plan.samples * (_FACTOR_FOR_LABELS if self.tally.has_few_labels else 1)
+            yield inputs.made_up_round(self.plan, trial, value_range, samples)
+            if self.tally.samples > before:
                 proven[value_range] = self.proven
         if not proven:
             refusals = [self.refusals.pop(inputs.range_name(trial, each), "") for each in RANGES]
