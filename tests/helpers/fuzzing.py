@@ -12,10 +12,12 @@ from openvino import opset13 as ops
 import mconv
 from helpers import ir_models, ncnn_models, onnx_models
 from helpers.runtimes import signed
-from mconv.api import formats
+from mconv.converters.dispatch import open_reader, prepare_writer
 from mconv.converters.ncnn.formulas import evaluate
 from mconv.converters.ncnn.param import read_net
 from mconv.converters.pipeline import json_form, read_pipeline, write_pipeline
+from mconv.converters.profile import Profile
+from mconv.converters.registry import FORMATS
 from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.builder import Builder
@@ -67,9 +69,9 @@ def _written(path, data):
 
 
 def _lower(path, source_format, target, weightless=False):
-    graph = formats.open_reader(path, source_format, Selection(), weightless).read(target)
+    graph = open_reader(path, FORMATS[source_format], Selection(), weightless).read(target)
     optimize(graph)
-    return formats.prepare_writer(graph, target)
+    return prepare_writer(graph, Profile(target))
 
 
 def _params(folder):

@@ -17,11 +17,14 @@ from mconv.checker import ModelFile, Outcome, Plan, RunFailed, Workers
 from mconv.checker.inputs import for_target
 from mconv.checker.plan import TIME_LIMIT_S
 from mconv.checker.reference import is_reference, load_reference
+from mconv.converters import file_names
+from mconv.converters.dispatch import open_reader
+from mconv.converters.format_detection import detect_format
 from mconv.converters.reader import input_shape, own_ports
+from mconv.converters.registry import FORMATS
 from mconv.errors import ModelError, UsageError
 from mconv.ir.graph import Graph, Output, Value
 from mconv.results import Check, Port
-from mconv.support import files, recognition
 from mconv.support.selection import Selection, ShapeOption, StatedShape
 
 Ports: TypeAlias = tuple[list[Port], list[Port]]
@@ -53,7 +56,9 @@ def check(
     selection = formats.select(input_shapes, input_tensors, output_tensors, weights)
     paths = [Path(path) for path in (first, second) if path is not None]
     title = " against ".join(path.name for path in paths)
-    options.protect(checking, [*paths, *map(files.weights_beside, paths), formats.weights_of(paths[0], selection)])
+    options.protect(
+        checking, [*paths, *map(file_names.weights_beside, paths), file_names.weights_of(paths[0], selection)]
+    )
     with options.refusals_in_junit(checking, title):
         target = _model_file(paths[1], Selection()) if len(paths) > 1 else None
         progress("loading the models")
@@ -67,13 +72,13 @@ def check(
 
 
 def _model_file(path: Path, selection: Selection) -> ModelFile:
-    model = ModelFile(recognition.detect_format(path), path, formats.weights_of(path, selection))
+    model = ModelFile(detect_format(path).key, path, file_names.weights_of(path, selection))
     if model.format == "onnx":  # its runtime might follow the file to data outside its folder
         from mconv.converters.onnx.loading import data_files, load_model
 
         data_files(load_model(path), path)
     else:  # these would take the weights of another model in silence
-        formats.open_reader(path, model.format, Selection(weights=model.weights))
+        open_reader(path, FORMATS[model.format], Selection(weights=model.weights))
     return model
 
 
@@ -108,7 +113,7 @@ def _live_plan(
 
 def _left_out_outputs(source: ModelFile) -> list[str]:
     """A warning, where the other file ends at inner blobs of an ncnn source, and so is meant as a part of it."""
-    ports = formats.open_reader(source.path, "ncnn", Selection(weights=source.weights)).stated_ports()[1]
+    ports = open_reader(source.path, FORMATS["ncnn"], Selection(weights=source.weights)).stated_ports()[1]
     own = [port.name for port in ports]
     lost = [name for name in own if name not in source.outputs]
     if lost and set(source.outputs) <= set(own):
@@ -180,7 +185,7 @@ def _study(model: ModelFile, selection: Selection, own: Ports, other: Ports) -> 
         selection = _completed(selection, model, own[0], other)
         model = replace(model, is_cut=True)
     try:
-        graph = formats.open_reader(model.path, model.format, selection).read(
+        graph = open_reader(model.path, FORMATS[model.format], selection).read(
             "ncnn" if is_other_ncnn and model.format != "ncnn" else ""
         )
     except ModelError:
@@ -230,7 +235,7 @@ def _interface_graph(inputs: list[Port], selection: Selection, one_sample: bool)
 
 def _ncnn_ports(model: ModelFile, reference: Graph, described: Ports) -> Ports:
     """ncnn's runtime tells neither the rank nor the type of an input, and calls unused branches outputs."""
-    inputs, outputs = formats.open_reader(model.path, "ncnn", Selection(weights=model.weights)).stated_ports()
+    inputs, outputs = open_reader(model.path, FORMATS["ncnn"], Selection(weights=model.weights)).stated_ports()
     is_named = {port.name for port in described[1]} >= {output.name for output in reference.outputs}
     if is_named or len(described[1]) == len(reference.outputs):
         outputs = described[1]

@@ -10,14 +10,19 @@ from typing import TYPE_CHECKING, Unpack
 from mconv.api import formats, options
 from mconv.api.formats import PathLike, Progress
 from mconv.api.options import CheckOptions, Inputs
+from mconv.converters import file_names, overwriting
+from mconv.converters.dispatch import open_reader, prepare_writer
+from mconv.converters.format_detection import detect_format
+from mconv.converters.profile import Profile
 from mconv.converters.reader import Reader, own_ports
+from mconv.converters.registry import FORMATS
 from mconv.errors import ModelError, NotEquivalentError, UsageError
 from mconv.ir.graph import Graph
 from mconv.passes import optimize
 from mconv.passes.precision import PRECISIONS, set_precision
 from mconv.passes.preprocessing import add_preprocessing
 from mconv.results import Conversion
-from mconv.support import files, publishing, recognition
+from mconv.support import publishing
 from mconv.support.selection import ShapeOption, require_name
 
 if TYPE_CHECKING:
@@ -54,13 +59,15 @@ def convert(
     options.validate(checking, check)
     if calibrate and precision != "int8":
         raise UsageError("--calibrate is for int8", "add --precision int8")
-    options.protect(checking, [path, formats.weights_of(path, selection)])
+    options.protect(checking, [path, file_names.weights_of(path, selection)])
     with options.refusals_in_junit(checking, path.name):
         progress(f"reading {path.name}")
-        model = formats.open_reader(path, recognition.detect_format(path), selection)
-        destination = files.default_target(model.files(), target_format) if target is None else Path(target)
-        files.require_free(destination, model.files())
-        options.protect(checking, [*model.files(), destination, files.companion(destination)])
+        model = open_reader(path, detect_format(path), selection)
+        destination = (
+            overwriting.default_target(model.files(), FORMATS[target_format]) if target is None else Path(target)
+        )
+        overwriting.require_free(destination, model.files())
+        options.protect(checking, [*model.files(), destination, file_names.companion(destination)])
         graph = _prepared(
             model, target_format, precision, [keep_float] if isinstance(keep_float, str) else keep_float, checking
         )
@@ -68,7 +75,7 @@ def convert(
         if precision == "int8":
             plan = _quantize(graph, target_format, plan, calibrate, progress)
         set_precision(graph, precision)
-        subject = f"{path.name} cannot be written as {recognition.FORMAT_NAMES[target_format]}"
+        subject = f"{path.name} cannot be written as {FORMATS[target_format].name}"
         return write_and_check(
             graph,
             destination,
@@ -137,9 +144,9 @@ def write_and_check(
     count_layers: Callable[[], int],
 ) -> Conversion:
     """Writes the graph out of sight, checks it by `plan`, and then publishes it."""
-    target_format = files.format_of_target(destination)
+    target_format = file_names.format_of_target(destination).key
     progress(f"writing {destination.name}")
-    writer = formats.prepare_writer(graph, target_format, opset)
+    writer = prepare_writer(graph, Profile(target_format, opset))
     if count := len(writer.obstacles.found):
         raise writer.obstacles.error(
             f"{refusal}: {count} of {count_layers()} layers {'has' if count == 1 else 'have'} no counterpart"
@@ -161,7 +168,9 @@ def write_and_check(
                 check = judge(with_target(plan, graph, after), workers, checking, progress, title)
             result = replace(result, check=check, status="ok" if check.verdict == "equivalent" else check.verdict)
             if check.verdict == "different":
-                kept = publishing.publish(writer.save(folder / files.failed_name(destination).name), destination.parent)
+                kept = overwriting.publish(
+                    writer.save(folder / overwriting.failed_name(destination).name), destination.parent
+                )
                 way = (
                     "--keep-float LAYER exempts a layer from rounding"
                     if plan.tolerance.compute_precision != "fp32"
@@ -171,17 +180,17 @@ def write_and_check(
                 raise NotEquivalentError(
                     message, f"it is kept as {kept[0]} for study; {way}", replace(result, files=kept)
                 )
-        return replace(result, files=publishing.publish(staged, destination.parent))
+        return replace(result, files=overwriting.publish(staged, destination.parent))
 
 
 def target_format_of(target: PathLike | None, to: str | None) -> str:
-    if to is not None and to not in files.SUFFIXES:
-        raise UsageError(f'"{to}" is no format', f"choose one of {', '.join(files.SUFFIXES)}")
-    chosen = to if target is None else files.format_of_target(Path(target))
+    if to is not None and to not in FORMATS:
+        raise UsageError(f'"{to}" is no format', f"choose one of {', '.join(FORMATS)}")
+    chosen = to if target is None else file_names.format_of_target(Path(target)).key
     if chosen is None:
         raise UsageError("there is no target", "give a target file, or a format with to=")
     if to and chosen != to:
-        raise UsageError(f"{target} is no name for {recognition.FORMAT_NAMES[to]}", f"end it in {files.SUFFIXES[to]}")
+        raise UsageError(f"{target} is no name for {FORMATS[to].name}", f"end it in {FORMATS[to].suffix}")
     return chosen
 
 

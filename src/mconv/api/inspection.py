@@ -5,10 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from pkgutil import resolve_name
 
-from mconv.api import formats, snippets
+from mconv.api import formats
 from mconv.api.formats import PathLike
+from mconv.converters import file_names, snippets
+from mconv.converters.dispatch import open_reader, prepare_writer
+from mconv.converters.format_detection import detect_format
+from mconv.converters.profile import Profile
 from mconv.converters.reader import Reader, own_ports, port
+from mconv.converters.registry import FORMATS
 from mconv.errors import ModelError, Obstacle, UsageError
 from mconv.ir import dims
 from mconv.ir.graph import Graph
@@ -32,13 +38,13 @@ def inspect(
     if snippet not in (None, *snippets.LANGUAGES):
         raise UsageError(f'there is no snippet in "{snippet}"', f"choose one of {', '.join(snippets.LANGUAGES)}")
     path, selection = Path(source), formats.select(input_shapes, input_tensors, output_tensors, weights)
-    source_format, weights_path = recognition.detect_format(path), formats.weights_of(path, selection)
+    source_format, weights_path = detect_format(path).key, file_names.weights_of(path, selection)
     unfit = []
     try:
-        model = formats.open_reader(path, source_format, selection, not weights_path.is_file() and weights is None)
+        model = open_reader(path, FORMATS[source_format], selection, not weights_path.is_file() and weights is None)
     except ModelError as error:
         model, unfit = (
-            formats.open_reader(path, source_format, selection, True),
+            open_reader(path, FORMATS[source_format], selection, True),
             [Obstacle(weights_path.name, error.message)],
         )
     stored = [file for file in model.files()[source_format != "onnx" :] if file.is_file()]
@@ -60,7 +66,7 @@ def _try_target(model: Reader, target: str) -> tuple[Graph | None, list[Obstacle
     except ModelError as error:
         return None, list(error.obstacles) or [Obstacle(model.path.name, error.message)]
     optimize(graph)
-    return graph, formats.prepare_writer(graph, target).obstacles.found
+    return graph, prepare_writer(graph, Profile(target)).obstacles.found
 
 
 def _with_sizes(result: Inspection, graph: Graph) -> Inspection:
@@ -90,4 +96,4 @@ def _snippet(model: Reader, result: Inspection, language: str) -> str:
         inputs.append(Port(given.name, shape, given.dtype))
     is_binary = recognition.is_binary_param(text.read_bytes(model.path, 4))
     described = snippets.Model(model.path, model.weights, inputs, [output.name for output in result.outputs], is_binary)
-    return snippets.snippet(described, model.format, language)
+    return "\n".join([*resolve_name(FORMATS[model.format].snippets)[language](described), ""])

@@ -11,7 +11,9 @@ from mconv.api.options import CheckOptions
 from mconv.checker import Outcome, Plan, RunFailed, Workers, run_check
 from mconv.checker.locate import Traces, float16_warnings, trace_both
 from mconv.checker.reference import save_reference
+from mconv.converters import overwriting
 from mconv.results import Check
+from mconv.support import publishing
 
 
 def judge(plan: Plan, workers: Workers, options: CheckOptions, progress: Progress, title: str) -> Check:
@@ -32,7 +34,9 @@ def judge(plan: Plan, workers: Workers, options: CheckOptions, progress: Progres
     if plan.has_pictures and not plan.preprocessing and any("float" in spec.dtype for spec in plan.trials[0]):
         check.warnings.append("pictures were fed as RGB from 0 to 255; for another range, give --mean and --scale")
     if (path := options.get("save_reference")) and outcome.rounds:
-        save_reference(Path(path), plan, outcome)
+        with publishing.staging(Path(path)) as folder:
+            save_reference(folder / Path(path).name, plan, outcome)
+            overwriting.publish([folder / Path(path).name], Path(path).parent)
     elif path:
         check.warnings.append(f"{path} was not written, as the check ended before it had outputs")
     return report(replace(outcome, check=check), options, title, traces, time.monotonic() - began)

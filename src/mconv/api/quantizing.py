@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 
-from mconv.api import formats
 from mconv.api.formats import Progress
 from mconv.checker import ModelFile, Plan, RunFailed, inputs
 from mconv.checker.compare import compare_tensors
@@ -18,10 +17,12 @@ from mconv.checker.detections import compare_detections
 from mconv.checker.plan import Array, Case
 from mconv.checker.process import call
 from mconv.checker.sketches import distribution
+from mconv.converters.dispatch import prepare_writer
+from mconv.converters.profile import Profile
+from mconv.converters.registry import FORMATS
 from mconv.errors import ModelError, UsageError
 from mconv.ir.graph import Graph, Node, Output
 from mconv.passes import int8, optimize
-from mconv.support import files
 
 _HELD_OUT_SHARE, _MAX_HELD_OUT = 8, 16
 _AIM = 0.3  # of the check's limit, which leaves room for inputs that the calibration has not seen
@@ -77,12 +78,12 @@ class _Calibrator:
 
     @contextmanager
     def _written(self, graph: Graph) -> Iterator[ModelFile]:
-        writer = formats.prepare_writer(graph, self.format)
+        writer = prepare_writer(graph, Profile(self.format))
         if writer.obstacles:
             raise writer.obstacles.error("the model cannot be written for calibration")
         with tempfile.TemporaryDirectory(prefix="mconv-") as folder:
             saved, names = (
-                writer.save(Path(folder, f"calibration{files.SUFFIXES[self.format]}")),
+                writer.save(Path(folder, f"calibration{FORMATS[self.format].suffix}")),
                 [port.name for port in writer.outputs],
             )
             try:

@@ -6,9 +6,13 @@ from pathlib import Path
 
 from mconv.api import formats
 from mconv.api.formats import PathLike
+from mconv.converters import file_names, overwriting
+from mconv.converters.dispatch import open_reader
+from mconv.converters.format_detection import detect_format
+from mconv.converters.registry import FORMATS
 from mconv.errors import ModelError, UsageError
 from mconv.results import Conversion
-from mconv.support import files, publishing, recognition
+from mconv.support import publishing
 from mconv.support.selection import Selection, ShapeOption
 
 
@@ -21,13 +25,13 @@ def synth(source: PathLike, target: PathLike, *, input_shapes: ShapeOption = Non
         raise UsageError(f"{destination} is no name for ncnn", "end it in .param")
     if seed < 0:
         raise UsageError(f"the seed {seed} is negative", "choose one from 0 up")
-    if (found := recognition.detect_format(path)) != "ncnn":
+    if (found := detect_format(path).key) != "ncnn":
         raise ModelError(
-            f"{path} is {recognition.FORMAT_NAMES[found]}, and weights can be made only for ncnn", "name a .param file"
+            f"{path} is {FORMATS[found].name}, and weights can be made only for ncnn", "name a .param file"
         )
     # Real weights may lie beside the source. Where there are none, their name is free.
-    files.require_free(destination, [path, *filter(Path.exists, [files.weights_beside(path)])])
+    overwriting.require_free(destination, [path, *filter(Path.exists, [file_names.weights_beside(path)])])
     with publishing.staging(destination) as folder:
         staged, notes = synthesize(path, folder / destination.name, selection, seed)
-        inputs, outputs = formats.open_reader(staged[0], "ncnn", Selection()).stated_ports()
-        return Conversion("ok", publishing.publish(staged, destination.parent), inputs, outputs, notes=notes)
+        inputs, outputs = open_reader(staged[0], FORMATS["ncnn"], Selection()).stated_ports()
+        return Conversion("ok", overwriting.publish(staged, destination.parent), inputs, outputs, notes=notes)

@@ -14,6 +14,8 @@ from typing import Any, TextIO, TypeAlias
 import mconv
 from mconv.api.formats import load_plugin
 from mconv.cli import interrupts, terminal
+from mconv.converters.format_detection import detect_format
+from mconv.converters.registry import FORMATS
 from mconv.errors import MconvError, ModelError, NotEquivalentError, UsageError, as_mconv_error
 from mconv.support import recognition
 
@@ -68,9 +70,10 @@ def _failure(error: Exception) -> tuple[Report, int]:
 
 
 def convert(out: TextIO, /, source: str, expected: str = "", **arguments: Any) -> Report:
-    if expected and (found := recognition.detect_format(Path(source))) != expected:
-        names = recognition.FORMAT_NAMES
-        raise UsageError(f"{source} is {names[found]}, not {names[expected]}", "`mconv convert` takes any format")
+    if expected and (found := detect_format(Path(source)).key) != expected:
+        raise UsageError(
+            f"{source} is {FORMATS[found].name}, not {FORMATS[expected].name}", "`mconv convert` takes any format"
+        )
     with terminal.progress() as progress:
         conversion = mconv.convert(source, **arguments, progress=progress)
     terminal.show_conversion(conversion, out)
@@ -106,7 +109,7 @@ def _is_pipeline(path: Path) -> bool:
     from mconv.converters.pipeline import is_pipeline
 
     try:
-        recognition.detect_format(path)
+        detect_format(path)
     except ModelError:
         return not recognition.mistaken(path) and is_pipeline(path)
     return False

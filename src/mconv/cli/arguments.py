@@ -1,16 +1,18 @@
-"""The arguments and the help of the `mconv` command. It imports click alone, so that `--help` is quick."""
+"""The arguments and help of the `mconv` command. It imports nothing heavy, so that `--help` is quick."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from itertools import permutations
 from typing import Any
 
 import click
 
+from mconv.converters.registry import BY_SUFFIX, FORMATS, alternatives
+
 _Parameter = Callable[[Callable[..., Any]], Callable[..., Any]]
 _PATH = click.Path(readable=False)  # for shell completion; a missing file is exit 3, not wrong usage
-_FORMATS = {"ir": ("OpenVINO IR", ".xml"), "ncnn": ("ncnn", ".param"), "onnx": ("ONNX", ".onnx")}
 
 
 def _path(name: str, **settings: Any) -> _Parameter:
@@ -72,7 +74,7 @@ _resolving = [
     _repeatable("--bind", "bind", "NAME=FILE", "The file for one of a pipeline's models."),
 ]
 _many = [
-    click.option("--to", type=click.Choice(list(_FORMATS)), required=True, help="The format to write."),
+    click.option("--to", type=click.Choice(list(FORMATS)), required=True, help="The format to write."),
     _option("--out", "DIR", "Where to write.", "folder", required=True),
     _option("--jobs", "N", "How many models to convert at a time.  [default: half the cores]", type=int),
     *_writing,
@@ -118,23 +120,23 @@ def _command(
 
 _command(
     "convert",
-    "Convert SOURCE to the format of TARGET: .onnx, .param or .xml.",
+    f"Convert SOURCE to the format of TARGET: {alternatives(sorted(BY_SUFFIX))}.",
     "convert model.xml model.onnx",
     _path("source"),
     _path("target"),
     *_conversion,
 )
-for _source, _target in ((a, b) for a in _FORMATS for b in _FORMATS if a != b):
+for _source, _target in permutations(FORMATS.values(), 2):
     _command(
-        f"{_source}2{_target}",
-        f"Convert {_FORMATS[_source][0]} to {_FORMATS[_target][0]}. TARGET defaults to SOURCE with the new suffix.",
-        f"{_source}2{_target} model{_FORMATS[_source][1]}",
+        f"{_source.key}2{_target.key}",
+        f"Convert {_source.name} to {_target.name}. TARGET defaults to SOURCE with the new suffix.",
+        f"{_source.key}2{_target.key} model{_source.suffix}",
         _path("source"),
         _path("target", required=False),
         *_conversion,
         action="convert",
-        expected=_source,
-        to=_target,
+        expected=_source.key,
+        to=_target.key,
     )
 _command(
     "check",

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TextIO
 
+from mconv.converters.registry import FORMATS
 from mconv.errors import MconvError, Obstacle
 from mconv.results import VERDICT_WORDS, Batch, Check, Conversion, Inspection, OutputCheck, PipelineInspection, Port
-from mconv.support.recognition import FORMAT_NAMES
 from mconv.support.text import printable
 
 _MAX_OF_A_KIND = 3
@@ -116,7 +116,7 @@ def show_inspection(inspection: Inspection, with_layers: bool, file: TextIO) -> 
         return
     stored = "no weights file" if inspection.weight_bytes is None else f"{inspection.weight_bytes:,} bytes"
     counts = f"{len(inspection.layers)} layers, {inspection.weight_count:,} parameters"
-    say(f"{FORMAT_NAMES[inspection.format]}, {counts}, {stored}", file)
+    say(f"{FORMATS[inspection.format].name}, {counts}, {stored}", file)
     if inspection.flops is not None:
         say(f"{inspection.flops:,} FLOPs at {' '.join(map(_shape, inspection.flops_shapes.values()))}", file)
     _ports(inspection.inputs, inspection.outputs, file)
@@ -140,7 +140,7 @@ def show_inspection(inspection: Inspection, with_layers: bool, file: TextIO) -> 
             file,
         )
     for target, obstacles in inspection.obstacles.items():
-        say(f"to {FORMAT_NAMES[target]}: {'blocked' if obstacles else 'open'}", file)
+        say(f"to {FORMATS[target].name}: {'blocked' if obstacles else 'open'}", file)
         _obstacles(obstacles, file)
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
+from mconv.converters.registry import IntegerLimit
 from mconv.ir.graph import Graph, Node, Value
 from mconv.ir.ops.elementwise import COMPARISONS
 from mconv.ir.ranges import Range, Ranges, type_range
@@ -20,20 +20,7 @@ _NEED_EVERY_DIGIT = ("Mod", "FMod", "Div", "FloorDiv", "BitwiseAnd", "BitwiseOr"
 _OPEN_BOUNDS = (2**31 - 1, 2**31, 2**63 - 1, 2**63)  # what exporters write for "no limit"
 
 
-@dataclass(frozen=True)
-class Arithmetic:
-    """How a target computes integers. Beyond `limit` it wraps around, or else rounds."""
-
-    description: str
-    limit: int
-    wraps: bool
-
-
-OPENVINO = Arithmetic("OpenVINO's CPU plugin computes integers in 32 bits, up to 2^31", 2**31, wraps=True)
-NCNN = Arithmetic("ncnn computes integers in float32, exactly only up to 2^24", 2**24, wraps=False)
-
-
-def warn_of_large_integers(graph: Graph, target: Arithmetic) -> None:
+def warn_of_large_integers(graph: Graph, target: IntegerLimit) -> None:
     nodes = list(_live_nodes(graph))
     outputs = [output.value for output in graph.outputs if output.value.dtype in _WIDE]
     if not outputs and not any(value.dtype in _WIDE for node in nodes for value in node.operands()):

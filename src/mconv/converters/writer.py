@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar, TypeAlias, TypeVar
 
 from mconv.converters.obstacles import Obstacles
+from mconv.converters.profile import Profile
 from mconv.errors import Unsupported
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Graph, Node, Value
@@ -60,8 +61,9 @@ class Writer(ABC):
     # Why there is no way to write some ops.
     gaps: ClassVar[Mapping[str, str]] = {}
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, profile: Profile) -> None:
         self.graph = graph
+        self.profile = profile
         self.inputs: list[Port] = []
         self.outputs: list[Port] = []
         self.obstacles = Obstacles()

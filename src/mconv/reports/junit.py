@@ -9,8 +9,9 @@ from pathlib import Path
 
 from lxml import etree
 
+from mconv.converters import overwriting
 from mconv.results import Check
-from mconv.support import publishing, text
+from mconv.support import text
 
 # A check that cannot decide fails a CI job by its exit code, so it must not show as skipped.
 _ELEMENTS = {"different": "failure", "undecided": "error", "error": "error"}
@@ -46,7 +47,7 @@ def write_junit(path: Path, suite: str, cases: Sequence[JunitCase]) -> None:
             )
         elif case.message:
             etree.SubElement(element, "system-out").text = "\n".join(lines)
-    publishing.write_whole(path, etree.tostring(root, xml_declaration=True, encoding="UTF-8", pretty_print=True))
+    overwriting.write_file(path, etree.tostring(root, xml_declaration=True, encoding="UTF-8", pretty_print=True))
 
 
 def cases_of(check: Check, seconds: float) -> list[JunitCase]:

@@ -18,8 +18,8 @@ from PIL import Image
 from mconv.checker import Outcome
 from mconv.checker.locate import Traces
 from mconv.checker.plan import Array
+from mconv.converters import overwriting
 from mconv.results import VERDICT_WORDS, Check, OutputCheck
-from mconv.support import publishing
 from mconv.support.selection import channel_axis
 from mconv.support.text import printable
 
@@ -61,7 +61,7 @@ def write_page(path: Path, title: str, outcome: Outcome, traces: Traces | None) 
         rows = zip(check.outputs, outcome.example.wanted, outcome.example.got)
         for section in [section for row in rows if (section := _pictures(*row)) is not None][:_MAX_PICTURED]:
             body.append(section)
-    publishing.write_whole(
+    overwriting.write_file(
         path, html.tostring(_tag("html", head, body, lang="en"), doctype="<!DOCTYPE html>", encoding="utf-8")
     )
 

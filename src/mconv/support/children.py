@@ -30,6 +30,6 @@ def end_with_parent(wait_for_parent: Callable[[], object]) -> None:
 
 def start_module(module: str, *arguments: str, **settings: Any) -> subprocess.Popen[bytes]:
     """The child's input is a pipe, whose end tells it that the parent is gone."""
-    search_path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[1])]))
+    search_path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[2])]))
     command, environment = [sys.executable, "-P", "-m", module, *arguments], os.environ | {"PYTHONPATH": search_path}
     return subprocess.Popen(command, stdin=subprocess.PIPE, env=environment, **settings)

@@ -6,13 +6,16 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import TypeAlias
 
 from mconv.errors import ModelError
-from mconv.support import files
 from mconv.support.locks import release, try_lock
+
+# Gets the paths that are about to be written, while their folder is locked, and raises to keep them as they are.
+Guard: TypeAlias = Callable[[Sequence[Path]], None]
 
 _STAGING_PREFIX, _LOCK = ".mconv-staged-", ".mconv-lock"
 _PATIENCE_S, _POLL_S = 60, 0.01
@@ -59,11 +62,12 @@ def _remove_abandoned(parent: Path) -> None:
                 shutil.rmtree(folder)
 
 
-def publish(staged: Sequence[Path], folder: Path) -> list[Path]:
+def publish(staged: Sequence[Path], folder: Path, guard: Guard | None = None) -> list[Path]:
     """Moves a graph and its weights. A kill leaves the old pair, the new pair or no graph; an error, the old pair."""
     paths = [folder / path.name for path in staged]
     with _exclusive(folder):
-        files.require_unowned(paths)  # another run may have published a model in the meantime
+        if guard:
+            guard(paths)
         if len(staged) == 1:
             staged[0].replace(paths[0])
             return paths
@@ -80,7 +84,7 @@ def publish(staged: Sequence[Path], folder: Path) -> list[Path]:
     return paths
 
 
-def write_whole(path: Path, data: bytes) -> None:
+def write_whole(path: Path, data: bytes, guard: Guard | None = None) -> None:
     with staging(path) as folder:
         (folder / path.name).write_bytes(data)
-        publish([folder / path.name], path.parent)
+        publish([folder / path.name], path.parent, guard)

@@ -14,6 +14,8 @@ from mconv.api.batching.executors import on_cluster, on_this_machine
 from mconv.api.batching.job import Job
 from mconv.api.conversion import require_options, target_format_of
 from mconv.api.formats import PathLike, Progress
+from mconv.converters import file_names
+from mconv.converters.registry import FORMATS
 from mconv.errors import UsageError
 from mconv.results import Batch, BatchItem
 from mconv.support import files
@@ -43,7 +45,7 @@ def batch(
     """
     require_options(target_format_of(None, to), precision, opset)
     folder, roots = Path(out), [Path(sources)] if isinstance(sources, str | os.PathLike) else [*map(Path, sources)]
-    models = find_models(roots, folder, files.SUFFIXES[to])
+    models = find_models(roots, folder, FORMATS[to].suffix)
     own, notes = options_by_model(Path(options), list(models)) if options else ({}, [])
     shared = {"precision": precision, "opset": opset, "check": check}
     queue = [
@@ -85,7 +87,7 @@ def run_jobs(
 
 
 def _settled(job: Job, sources: dict[Path, Path], force: bool) -> BatchItem | None:
-    for path in (job.target, files.companion(job.target)):
+    for path in (job.target, file_names.companion(job.target)):
         if source := sources.get(path.resolve()):
             return job.failed(f"writing {path} would overwrite a file of {source}\nhint: choose another --out")
     return None if force else state.recall(job)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from mconv.api.options import sample_sources
+from mconv.converters import file_names
 from mconv.errors import ModelError
 from mconv.support import files, text
 from mconv.support.validation import require_valid
@@ -34,11 +35,11 @@ def find_models(roots: Sequence[Path], out: Path, suffix: str) -> dict[str, tupl
         )
     top = os.path.commonpath([os.path.abspath(root if root.is_dir() else root.parent) for root in roots])  # noqa: PTH100
     names = {Path(absolute).relative_to(top): path for absolute, path in found.items()}
-    twins = Counter((name.parent, files.stem(name).lower()) for name in names)
+    twins = Counter((name.parent, file_names.stem(name).lower()) for name in names)
 
     def target(name: Path) -> Path:
-        is_twin = twins[name.parent, files.stem(name).lower()] > 1
-        return out / name.parent / ((name.name.replace(".", "_") if is_twin else files.stem(name)) + suffix)
+        is_twin = twins[name.parent, file_names.stem(name).lower()] > 1
+        return out / name.parent / ((name.name.replace(".", "_") if is_twin else file_names.stem(name)) + suffix)
 
     return {name.as_posix(): (path, target(name)) for name, path in names.items()}
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from mconv.converters import file_names
 from mconv.results import BatchItem
-from mconv.support import files
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,10 @@ class Job:
         """The model's files, but for the external data of ONNX, which only the model itself names."""
         if self.source.suffix.lower() == ".onnx":
             return [self.source]
-        return [self.source, Path(self.options.get("weights") or files.weights_beside(self.source))]
+        return [self.source, Path(self.options.get("weights") or file_names.weights_beside(self.source))]
 
     def all_files(self) -> list[Path]:
-        return [*self.named_files(), *(files.external_data(self.source) if self.source.is_file() else ())]
+        return [*self.named_files(), *(file_names.external_data(self.source) if self.source.is_file() else ())]
 
     def failed(self, message: str) -> BatchItem:
         return BatchItem(self.name, self.source, "error", message)

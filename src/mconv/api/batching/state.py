@@ -13,8 +13,9 @@ from typing import Any
 
 from mconv.api.batching.job import Job
 from mconv.api.options import sample_sources
+from mconv.converters import overwriting
 from mconv.results import BatchItem, Port
-from mconv.support import files, publishing
+from mconv.support import files
 
 FOLDER, VERSION = ".mconv-state", 1
 
@@ -28,7 +29,7 @@ def _record_path(job: Job) -> Path:
 def mconv_digest() -> str:
     """Of the code itself, since every commit that is installed from git has the same version number."""
     digest = hashlib.sha256()
-    for path in sorted(Path(files.__file__).parent.rglob("*.py")):
+    for path in sorted(Path(files.__file__).parents[1].rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()
 
@@ -84,7 +85,7 @@ def remember(job: Job, read: dict[str, Any], item: BatchItem) -> None:
         key: value for key, value in asdict(item).items() if key in ("status", "message", "inputs", "outputs", "notes")
     }
     record = {"version": VERSION, "settings": _settings(job), "read": read, "written": written, "result": result}
-    publishing.write_whole(_record_path(job), json.dumps(record, indent=1).encode())
+    overwriting.write_file(_record_path(job), json.dumps(record, indent=1).encode())
 
 
 def recall(job: Job) -> BatchItem | None:

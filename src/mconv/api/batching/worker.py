@@ -13,9 +13,11 @@ from mconv.api import formats
 from mconv.api.batching import state
 from mconv.api.batching.job import Job
 from mconv.api.conversion import convert
+from mconv.converters.dispatch import open_reader
+from mconv.converters.format_detection import detect_format
+from mconv.converters.registry import FORMATS
 from mconv.errors import NotEquivalentError, as_mconv_error
 from mconv.results import BatchItem
-from mconv.support import recognition
 from mconv.support.children import end_with_parent
 from mconv.support.selection import Selection
 
@@ -24,8 +26,8 @@ def _convert(job: Job) -> BatchItem:
     began, sources = time.monotonic(), state.named_inputs(job)
     for plugin in job.plugins:
         formats.load_plugin(plugin)
-    if recognition.detect_format(job.source) == "onnx":
-        sources += formats.open_reader(job.source, "onnx", Selection()).files()
+    if detect_format(job.source).key == "onnx":
+        sources += open_reader(job.source, FORMATS["onnx"], Selection()).files()
     read = state.signatures(dict.fromkeys(sources), job)
     try:
         result = convert(job.source, job.target, **job.options)

@@ -14,13 +14,15 @@ from mconv.api.batching.job import Job
 from mconv.api.conversion import require_options, target_format_of
 from mconv.api.formats import PathLike, Progress
 from mconv.api.pipelines.resolution import ASSET_FOLDER, Bindings, Resolved
+from mconv.converters import file_names, overwriting
 from mconv.converters.pipeline import is_json, write_pipeline
 from mconv.converters.pipeline.descriptor import model_stem
+from mconv.converters.registry import FORMATS
 from mconv.converters.writer import Names
 from mconv.errors import UsageError
 from mconv.ir.pipeline import End, Stage
 from mconv.results import Batch, BatchItem
-from mconv.support import files, publishing, text
+from mconv.support import publishing, text
 
 
 def convert_pipeline(
@@ -57,7 +59,7 @@ def convert_pipeline(
     stems = Names()
     for stage in pipeline.stages:
         if stage.path and stage.path not in queue:
-            name = stems.claim(model_stem(stage.model)) + files.SUFFIXES[to]
+            name = stems.claim(model_stem(stage.model)) + FORMATS[to].suffix
             options = {"precision": precision, "opset": opset, "check": check} | _selection(resolved, stage)
             queue[stage.path] = Job(name, stage.path, folder / name, folder, options, [*map(Path, plugins)])
     found = {name: resolved.find_asset(name) for name in pipeline.all_assets()}
@@ -71,7 +73,7 @@ def convert_pipeline(
         return result
     for copy, original in copies.items():
         with publishing.staging(copy) as hidden:
-            publishing.publish([Path(shutil.copyfile(original, hidden / copy.name))], copy.parent)
+            overwriting.publish([Path(shutil.copyfile(original, hidden / copy.name))], copy.parent)
     _rename(resolved, dict(zip(queue, result.models)))
     write_pipeline(pipeline, descriptor, is_json(text.read_text(resolved.path)))
     return replace(result, files=[descriptor, *copies])
@@ -101,7 +103,11 @@ def _require_no_clash(queue: Sequence[Job], copies: Mapping[Path, Path], descrip
     taken = {
         path.resolve() for path in (source, *copies.values(), *(path for job in queue for path in job.all_files()))
     }
-    for path in (descriptor, *copies, *(path for job in queue for path in (job.target, files.companion(job.target)))):
+    for path in (
+        descriptor,
+        *copies,
+        *(path for job in queue for path in (job.target, file_names.companion(job.target))),
+    ):
         if path.resolve() in taken:
             raise UsageError(f"writing {path} would overwrite a file of the pipeline", "choose another --out")
         taken.add(path.resolve())

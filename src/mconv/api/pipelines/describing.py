@@ -8,6 +8,7 @@ from pathlib import Path
 from mconv.api.formats import PathLike
 from mconv.api.pipelines.resolution import Bindings, Resolved
 from mconv.converters.pipeline import write_pipeline
+from mconv.converters.registry import BY_SUFFIX
 from mconv.errors import UsageError
 from mconv.results import GroupSummary, PipelineInspection, StageSummary
 from mconv.support import files
@@ -26,7 +27,7 @@ def export_pipeline(
     pipeline, as_json = resolved.pipeline, destination.suffix.lower() == ".json"
     if (
         destination.is_dir()
-        or destination.suffix.lower() in (*files.SUFFIXES.values(), ".bin")
+        or destination.suffix.lower() in (*BY_SUFFIX, ".bin")
         or files.is_same(destination, resolved.path)
     ):
         raise UsageError(

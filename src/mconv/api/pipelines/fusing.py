@@ -16,8 +16,12 @@ from mconv.api.formats import PathLike, Progress
 from mconv.api.options import CheckOptions
 from mconv.api.pipelines.resolution import Bindings, Resolved
 from mconv.api.planning import make_plan
+from mconv.converters import file_names, overwriting
+from mconv.converters.dispatch import open_reader
+from mconv.converters.format_detection import detect_format
 from mconv.converters.pipeline.descriptor import model_stem
 from mconv.converters.reader import Reader, own_ports, port
+from mconv.converters.registry import FORMATS
 from mconv.errors import ModelError, Unsupported, UsageError
 from mconv.ir import dims
 from mconv.ir.builder import Builder
@@ -29,7 +33,6 @@ from mconv.passes import joining, optimize
 from mconv.passes.precision import set_precision
 from mconv.passes.preprocessing import add_preprocessing
 from mconv.results import Conversion
-from mconv.support import files, recognition
 from mconv.support.selection import Selection, ShapeOption, StatedShape, parse_shapes, require_name
 
 
@@ -50,7 +53,7 @@ def fuse_pipeline(
 ) -> Conversion:
     """`wires` are strings "STAGE:OUT=STAGE:IN". A stage that no wire leads to is wired by shape."""
     destination = Path(target)
-    target_format = files.format_of_target(destination)
+    target_format = file_names.format_of_target(destination).key
     require_options(target_format, precision, opset)
     options.validate(checking, check)
     if precision == "int8":
@@ -63,13 +66,13 @@ def fuse_pipeline(
         progress(f"reading {stage.name}")
         fusion.add(stage)
     graph, chain = fusion.finish()
-    files.require_free(destination, fusion.files)
-    options.protect(checking, [*fusion.files, destination, files.companion(destination)])
+    overwriting.require_free(destination, fusion.files)
+    options.protect(checking, [*fusion.files, destination, file_names.companion(destination)])
     add_preprocessing(graph, options.preprocessing(checking, graph.inputs))
     optimize(graph)
     set_precision(graph, precision)
     plan = make_plan(graph, chain, "fp32" if precision == "keep" else precision, checking) if check else None
-    refusal = f"the fused model cannot be written as {recognition.FORMAT_NAMES[target_format]}"
+    refusal = f"the fused model cannot be written as {FORMATS[target_format].name}"
     return write_and_check(graph, destination, opset, plan, checking, progress, refusal, lambda: len(graph.nodes))
 
 
@@ -159,7 +162,7 @@ class _Fusion:
 
     def _open(self, stage: Stage) -> Reader:
         assert stage.path
-        source_format, interface = recognition.detect_format(stage.path), self.resolved.interface(stage.path)
+        source_format, interface = detect_format(stage.path).key, self.resolved.interface(stage.path)
         shapes: dict[str, StatedShape] = {}
         for end, origin in self.wires.items() if source_format == "ncnn" else ():  # it may not know even the rank
             if end.stage == stage.name and origin in self.outputs and interface and end.tensor in interface.inputs:
@@ -174,7 +177,7 @@ class _Fusion:
             if origin.stage == stage.name and interface and origin.tensor not in interface.outputs
         ]
         outputs = list(dict.fromkeys([*interface.outputs, *inner])) if interface and inner else []
-        return formats.open_reader(stage.path, source_format, Selection(shapes, outputs=outputs))
+        return open_reader(stage.path, FORMATS[source_format], Selection(shapes, outputs=outputs))
 
     def _fed(self, stage: Stage, alone: Graph) -> dict[str, Value]:
         inputs = {value.name: value for value in alone.inputs}

@@ -8,13 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import TypeAlias
 
-from mconv.api import formats
 from mconv.api.formats import PathLike
+from mconv.converters import file_names
+from mconv.converters.dispatch import open_reader
+from mconv.converters.format_detection import detect_format
 from mconv.converters.pipeline import read_pipeline
 from mconv.converters.pipeline.descriptor import model_stem
+from mconv.converters.registry import BY_SUFFIX, FORMATS
 from mconv.errors import ModelError, Obstacle, UsageError
 from mconv.ir.pipeline import Stage
-from mconv.support import files, recognition
+from mconv.support import files
 from mconv.support.selection import Selection, require_name
 
 # Files by the name of a model, or strings such as "encoder=models/vae.onnx".
@@ -57,10 +60,8 @@ class Resolved:
     def _find(self, model: str) -> Path | None:
         if bound := next((self.bound[key] for key in _keys(model) if key in self.bound), None):
             return bound
-        names = [model] * model.lower().endswith((*files.SUFFIXES.values(), ".param.bin"))
-        names += [
-            model_stem(model) + spelled for suffix in files.SUFFIXES.values() for spelled in (suffix, suffix.upper())
-        ]
+        names = [model] * model.lower().endswith((*BY_SUFFIX, ".param.bin"))
+        names += [model_stem(model) + spelled for suffix in BY_SUFFIX for spelled in (suffix, suffix.upper())]
         found = [path for name in names if (path := _inside(self.folder, name))]
         if found and names[0] != model and not all(files.is_same(found[0], other) for other in found):
             self._notes[f"{model} is there in several formats; {found[0].name} is used, and --bind picks another"] = (
@@ -71,7 +72,7 @@ class Resolved:
     def interface(self, path: Path | None) -> Interface | None:
         if path and path not in self._interfaces:
             try:
-                model = formats.open_reader(path, recognition.detect_format(path), Selection(), weightless=True)
+                model = open_reader(path, detect_format(path), Selection(), weightless=True)
                 inputs, outputs = ([port.name for port in side] for side in model.stated_ports())
                 tensors = {*inputs, *outputs, *(port.name for ports in model.layer_outputs() for port in ports)}
                 self._interfaces[path] = Interface(inputs, outputs, tensors)
@@ -85,7 +86,7 @@ class Resolved:
 
     def find_asset(self, name: str) -> Path | None:
         """The weights of a model are not the asset of the same name."""
-        weights = [files.weights_beside(path) for path in self._interfaces if path.suffix.lower() != ".onnx"]
+        weights = [file_names.weights_beside(path) for path in self._interfaces if path.suffix.lower() != ".onnx"]
         places = (
             _inside(folder, entry)
             for folder in (self.path.parent, self.folder)

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mconv.converters.file_names import companion
 from mconv.converters.ncnn import weights
 from mconv.converters.ncnn.formulas import AXIS_LETTERS
 from mconv.converters.ncnn.param import KNOWN_TYPES, Layer, Net, format_net, read_net
@@ -22,7 +23,6 @@ from mconv.errors import UsageError
 from mconv.ir.dtypes import Array
 from mconv.ir.tensors import Computed, MemoryTensor, Tensor
 from mconv.schemas.ncnn_weights import Weight
-from mconv.support.files import companion
 from mconv.support.selection import Selection
 
 _SAMPLES = 2048

@@ -14,12 +14,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from mconv.converters.file_names import companion
 from mconv.converters.input_sizes import first_axes, no_batch
 from mconv.converters.ncnn import layout
 from mconv.converters.ncnn.assembly import Blob, PendingLayer, assemble
 from mconv.converters.ncnn.formulas import AXIS_LETTERS, Formula, named_sizes
 from mconv.converters.ncnn.param import Layer, format_net
 from mconv.converters.ncnn.weights import write_weights
+from mconv.converters.profile import Profile
 from mconv.converters.reader import port
 from mconv.converters.writer import Rewritten, Writer, registrar
 from mconv.errors import Unsupported
@@ -29,7 +31,6 @@ from mconv.ir.dims import Dim, Shape, Sym
 from mconv.ir.graph import Graph, Node, Value, static, static_shape
 from mconv.ir.ops.indexing import table_sizes
 from mconv.ir.tensors import Computed, Tensor
-from mconv.support.files import companion
 
 _MAX_SAMPLES = 64
 _HELPER_NAMES = {"MemoryData": "/constant", "Reshape": "/reshape"}  # they leave the plain name to the layer itself
@@ -52,8 +53,8 @@ class NcnnWriter(Writer):
         **dict.fromkeys(("BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot"), "ncnn has no integer arithmetic"),
     }  # fmt: skip
 
-    def __init__(self, graph: Graph) -> None:
-        super().__init__(graph)
+    def __init__(self, graph: Graph, profile: Profile) -> None:
+        super().__init__(graph, profile)
         self.drafts: list[PendingLayer] = []
         self.views: dict[Value, list[Blob]] = {}
         self.measures: dict[Dim, tuple[Blob, str, int]] = {}

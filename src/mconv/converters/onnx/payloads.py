@@ -10,8 +10,8 @@ from pathlib import Path
 
 from onnx import ModelProto, TensorProto
 
+from mconv.converters.file_names import companion
 from mconv.ir.tensors import Tensor
-from mconv.support.files import companion
 
 ELEMENT_TYPES = {
     "float32": TensorProto.FLOAT, "float64": TensorProto.DOUBLE, "float16": TensorProto.FLOAT16,

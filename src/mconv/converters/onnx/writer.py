@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -13,6 +14,7 @@ from onnx import helper
 from mconv.converters.onnx import payloads
 from mconv.converters.onnx.metadata import write_description
 from mconv.converters.onnx.pending import PendingGraph, PendingNode
+from mconv.converters.profile import Profile
 from mconv.converters.reader import port
 from mconv.converters.sizes import SIZE_HANDLERS, SizeComputingWriter
 from mconv.converters.writer import Names, Rewritten, registrar
@@ -35,9 +37,9 @@ class OnnxWriter(SizeComputingWriter[str]):
     handlers: ClassVar[dict[str, Callable[[Any, Node], Rewritten]]] = dict(SIZE_HANDLERS)
     scope: PendingGraph
 
-    def __init__(self, graph: Graph, opset: int, may_raise: bool) -> None:
-        super().__init__(graph)
-        self.opset, self.may_raise = opset, may_raise
+    def __init__(self, graph: Graph, profile: Profile, may_raise: bool) -> None:
+        super().__init__(graph, profile)
+        self.opset, self.may_raise = profile.opset or DEFAULT_OPSET, may_raise
         self.scope = PendingGraph()
         self._weights: dict[str, Tensor] = {}
         self._weight_names: dict[object, str] = {}
@@ -186,10 +188,10 @@ def _legal(name: str) -> str:
 writes = registrar(OnnxWriter.handlers)
 
 
-def prepare(graph: Graph, opset: int | None) -> OnnxWriter:
-    chosen = opset or DEFAULT_OPSET
+def prepare(graph: Graph, profile: Profile) -> OnnxWriter:
+    chosen = profile.opset or DEFAULT_OPSET
     while True:
         try:
-            return OnnxWriter(graph, chosen, may_raise=opset is None)
+            return OnnxWriter(graph, replace(profile, opset=chosen), may_raise=profile.opset is None)
         except HigherOpsetNeeded as needed:
             chosen = needed.opset

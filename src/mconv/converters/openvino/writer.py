@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from mconv.converters.file_names import companion
 from mconv.converters.openvino.serializing import (
     TYPE_NAMES,
     PendingBody,
@@ -18,6 +19,7 @@ from mconv.converters.openvino.serializing import (
     Serializer,
     shape_text,
 )
+from mconv.converters.profile import Profile
 from mconv.converters.reader import port
 from mconv.converters.sizes import SIZE_HANDLERS, SizeComputingWriter
 from mconv.converters.writer import Names, Rewritten, registrar
@@ -26,7 +28,6 @@ from mconv.ir.description import PortInfo
 from mconv.ir.graph import Graph, Node, Value
 from mconv.ir.ops.registry import Type
 from mconv.ir.tensors import MemoryTensor, Tensor
-from mconv.support.files import companion
 
 _TINY = 16  # elements; a Convert layer would take more room than 16-bit storage saves
 # The first opset that has the form of an op which mconv writes, where it is not opset1.
@@ -57,8 +58,8 @@ class OpenVinoWriter(SizeComputingWriter[PendingPort]):
     handlers: ClassVar[dict[str, Callable[[Any, Node], Rewritten]]] = dict(SIZE_HANDLERS)
     scope: PendingBody
 
-    def __init__(self, graph: Graph) -> None:
-        super().__init__(graph)
+    def __init__(self, graph: Graph, profile: Profile) -> None:
+        super().__init__(graph, profile)
         self.scope = PendingBody()
         self._layer_names, self._tensor_names = Names(), Names()
         self._stem = "size"

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from mconv.converters import overwriting
 from mconv.converters.pipeline import descriptor, json_form
 from mconv.ir.pipeline import Pipeline
-from mconv.support import publishing, text
+from mconv.support import text
 
 _SNIFFED_BYTES = 1 << 16
 
@@ -27,4 +28,4 @@ def read_pipeline(path: Path, tensors_of: descriptor.TensorLookup = lambda model
 
 
 def write_pipeline(pipeline: Pipeline, path: Path, as_json: bool) -> None:
-    publishing.write_whole(path, text.encode(json_form.spell(pipeline) if as_json else descriptor.spell(pipeline)))
+    overwriting.write_file(path, text.encode(json_form.spell(pipeline) if as_json else descriptor.spell(pipeline)))

@@ -1,0 +1,37 @@
+"""Makes the reader or the writer of a format. Its code is imported only then."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from pkgutil import resolve_name
+
+from mconv.converters import integers
+from mconv.converters.file_names import weights_of
+from mconv.converters.profile import Profile
+from mconv.converters.reader import Reader
+from mconv.converters.registry import FORMATS, Format
+from mconv.converters.writer import Writer
+from mconv.ir.graph import Graph
+from mconv.support.selection import Selection
+
+
+def open_reader(path: Path, source_format: Format, selection: Selection, weightless: bool = False) -> Reader:
+    make_reader = resolve_name(source_format.reader)
+    if source_format.external_data:
+        return make_reader(path, selection)
+    return make_reader(path, weights_of(path, selection), selection, weightless)
+
+
+def prepare_writer(graph: Graph, profile: Profile) -> Writer:
+    target_format = FORMATS[profile.format]
+    if target_format.integer_limit:
+        integers.warn_of_large_integers(graph, target_format.integer_limit)
+    return resolve_name(target_format.writer)(graph, profile)
+
+
+def check_files(path: Path, model_format: Format, weights: Path) -> None:
+    """Refuses files that their runtime must not get. It would take the weights of another model in silence."""
+    if model_format.file_check:
+        resolve_name(model_format.file_check)(path)
+    else:
+        open_reader(path, model_format, Selection(weights=weights))

@@ -1,0 +1,70 @@
+"""The names of a model's files."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from pkgutil import resolve_name
+
+from mconv.converters.registry import BY_SUFFIX, FORMATS, Format, alternatives
+from mconv.errors import UsageError
+from mconv.support import files
+from mconv.support.selection import Selection
+
+_WEIGHTS_BESIDE = [each for each in FORMATS.values() if not each.external_data]
+_NAMING_THEIR_DATA = [each for each in FORMATS.values() if each.external_data]
+# Of the graphs that find their weights by their own name, and of those that name their data files.
+PAIRED_SUFFIXES = [suffix for each in _WEIGHTS_BESIDE for suffix in (each.suffix, *each.unofficial_suffixes)]
+SELF_CONTAINED_SUFFIXES = [each.suffix for each in _NAMING_THEIR_DATA]
+
+
+def stem(path: Path) -> str:
+    """The name without the suffixes of a model: "net" for net.param.txt."""
+    name = path.name
+    for suffixes in ([".txt"], [".bin"], PAIRED_SUFFIXES, SELF_CONTAINED_SUFFIXES):
+        for suffix in sorted(suffixes):
+            if name.lower().endswith(suffix) and len(name) > len(suffix):
+                name = name[: -len(suffix)]
+    return name
+
+
+def is_self_contained(graph: Path) -> bool:
+    """Whether, by its suffix, the graph holds its weights or names their files."""
+    return graph.suffix.lower() in SELF_CONTAINED_SUFFIXES
+
+
+def weights_beside(graph: Path) -> Path:
+    """The weights of a graph that is read: net.bin for net.param.txt too, but net.onnx.bin for net.onnx.param."""
+    names = [stem(graph)]
+    if BY_SUFFIX.get(graph.suffix.lower()) in _WEIGHTS_BESIDE:
+        names.insert(0, graph.stem)
+    paths = [graph.with_name(name + suffix) for name in names for suffix in (".bin", ".BIN", ".Bin")]
+    return next((path for path in paths if path != graph and path.exists()), graph.with_name(f"{stem(graph)}.bin"))
+
+
+def weights_of(graph: Path, selection: Selection) -> Path:
+    return selection.weights or weights_beside(graph)
+
+
+def external_data(graph: Path) -> list[Path]:
+    """The data files that a graph names. One of another format names none."""
+    names = {
+        name for each in FORMATS.values() if each.external_data for name in resolve_name(each.external_data)(graph)
+    }
+    return [graph.parent / name for name in sorted(names) if files.stays_inside(name)]
+
+
+def format_of_target(path: Path) -> Format:
+    if path.suffix.lower() not in BY_SUFFIX:
+        hint = f"end it in {alternatives(sorted(BY_SUFFIX))}"
+        raise UsageError(f"the name {path} does not tell which format to write", hint)
+    return BY_SUFFIX[path.suffix.lower()]
+
+
+def companion(graph: Path) -> Path:
+    """The file that gets the weights of a graph that is written, if they need one."""
+    return graph.with_name(format_of_target(graph).weights_name.format(stem=graph.stem, name=graph.name))
+
+
+def with_infix(target: Path) -> Path:
+    """Another name for a target whose own is taken, such as net.ncnn.param."""
+    return target.with_suffix(format_of_target(target).infix + target.suffix)

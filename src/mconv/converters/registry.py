@@ -1,0 +1,137 @@
+"""The model formats, one record each. Code outside a format's folder asks the record, and never compares keys.
+
+`mconv --help` reads this table, so it names code as "module:attribute", which is imported only when it is used.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class IntegerLimit:
+    """How a runtime computes integers. Beyond `limit` it wraps around, or else rounds."""
+
+    description: str
+    limit: int
+    wraps: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Format:
+    """A model format. `key` is public: it stands in `--to`, in the names of commands and in JSON."""
+
+    key: str
+    name: str
+    runtime: str
+
+    # Of the graph file that mconv writes.
+    suffix: str
+    # Of the graph's binary form, where that has its own.
+    binary_suffix: str | None = None
+    # Other suffixes that people give to such graphs.
+    unofficial_suffixes: tuple[str, ...] = ()
+    # Goes before the suffix where the plain name of a target is taken.
+    infix: str
+    # The file that gets the weights, from the {stem} or the whole {name} of the graph file.
+    weights_name: str
+    # (path) -> the names of its data files, if a graph names them itself. If not, its weights lie beside it.
+    external_data: str | None = None
+
+    # A regular expression for the first bytes of a binary graph.
+    magic: bytes | None = None
+    # (text) -> whether a graph is somewhere in it, for a text format.
+    is_in_text: str | None = None
+
+    # (path, selection) -> Reader with `external_data`, and else (path, weights, selection, weightless) -> Reader.
+    reader: str
+    # (graph, profile) -> Writer.
+    writer: str
+    # By language: (snippets.Model) -> the lines that run the model.
+    snippets: str
+    # (path) -> None. Refuses a file that is not safe to hand to the runtime. By default, the reader must open it.
+    file_check: str | None = None
+    # (source, target, selection, seed) -> files and notes. Copies a graph with random weights.
+    synthesizer: str | None = None
+
+    opsets: range | None = None
+    integer_limit: IntegerLimit | None = None
+    has_batch_axis: bool = True
+    # A file declares which tensors are its outputs, and the types and ranks of its ports.
+    declares_ports: bool = True
+    has_metadata: bool = True
+    has_empty_tensors: bool = True
+    # The runtime computes float64 tensors in float64.
+    has_float64: bool = False
+    # The check can fetch the tensors that decide an If, an ArgMax or a TopK.
+    can_probe: bool = True
+    # int8 is a mode of the layers, not a pair of quantise and dequantise ops around them.
+    has_int8_layers: bool = False
+
+
+OPENVINO = Format(
+    key="ir",
+    name="OpenVINO IR",
+    runtime="OpenVINO",
+    suffix=".xml",
+    infix=".ov",
+    weights_name="{stem}.bin",
+    is_in_text="mconv.support.repair:holds_net",
+    reader="mconv.converters.openvino:OpenVinoReader",
+    writer="mconv.converters.openvino:OpenVinoWriter",
+    snippets="mconv.converters.openvino.snippets:SNIPPETS",
+    integer_limit=IntegerLimit("OpenVINO's CPU plugin computes integers in 32 bits, up to 2^31", 2**31, wraps=True),
+)
+NCNN = Format(
+    key="ncnn",
+    name="ncnn",
+    runtime="ncnn",
+    suffix=".param",
+    binary_suffix=".param.bin",
+    unofficial_suffixes=(".proto",),
+    infix=".ncnn",
+    weights_name="{stem}.bin",
+    magic=rb"\xdd\x85\x76\x00",
+    is_in_text="mconv.support.repair:holds_param",
+    reader="mconv.converters.ncnn:NcnnReader",
+    writer="mconv.converters.ncnn:NcnnWriter",
+    snippets="mconv.converters.ncnn.snippets:SNIPPETS",
+    synthesizer="mconv.converters.ncnn.synth:synthesize",
+    integer_limit=IntegerLimit("ncnn computes integers in float32, exactly only up to 2^24", 2**24, wraps=False),
+    has_batch_axis=False,
+    declares_ports=False,
+    has_metadata=False,
+    has_empty_tensors=False,
+    can_probe=False,
+    has_int8_layers=True,
+)
+ONNX = Format(
+    key="onnx",
+    name="ONNX",
+    runtime="onnxruntime",
+    suffix=".onnx",
+    infix=".converted",
+    weights_name="{name}.data",
+    external_data="mconv.support.onnx_wire:data_locations",
+    # Its IR version, and then a field that is a string, a number or the graph.
+    magic=rb"\x08[\x01-\x3f][\x12\x1a\x22\x28\x32\x3a\x42]..",
+    reader="mconv.converters.onnx:OnnxReader",
+    writer="mconv.converters.onnx:prepare",
+    snippets="mconv.converters.onnx.snippets:SNIPPETS",
+    file_check="mconv.converters.onnx.file_check:require_local_data",
+    opsets=range(13, 22),
+    has_float64=True,
+)
+
+FORMATS = {each.key: each for each in (OPENVINO, NCNN, ONNX)}
+BY_SUFFIX = {each.suffix: each for each in FORMATS.values()}
+
+
+def alternatives(words: Iterable[str]) -> str:
+    """The words as in "a, b or c", for messages that list formats."""
+    *others, last = words
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+ANY_SUFFIX = alternatives(BY_SUFFIX)
