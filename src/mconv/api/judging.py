@@ -35,8 +35,9 @@ def judge(plan: Plan, workers: Workers, options: CheckOptions, progress: Progres
         check.warnings.append("pictures were fed as RGB from 0 to 255; for another range, give --mean and --scale")
     if (path := options.get("save_reference")) and outcome.rounds:
         with publishing.staging(Path(path)) as folder:
-            save_reference(folder / Path(path).name, plan, outcome)
-            overwriting.publish([folder / Path(path).name], Path(path).parent)
+            staged = folder / "reference" / Path(path).name  # saving locks its folder, and this one is locked
+            save_reference(staged, plan, outcome)
+            overwriting.publish([staged], Path(path).parent)
     elif path:
         check.warnings.append(f"{path} was not written, as the check ended before it had outputs")
     return report(replace(outcome, check=check), options, title, traces, time.monotonic() - began)

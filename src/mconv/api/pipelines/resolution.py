@@ -14,7 +14,7 @@ from mconv.converters.dispatch import open_reader
 from mconv.converters.format_detection import detect_format
 from mconv.converters.pipeline import read_pipeline
 from mconv.converters.pipeline.descriptor import model_stem
-from mconv.converters.registry import BY_SUFFIX, FORMATS
+from mconv.converters.registry import BY_SUFFIX
 from mconv.errors import ModelError, Obstacle, UsageError
 from mconv.ir.pipeline import Stage
 from mconv.support import files
