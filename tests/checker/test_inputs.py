@@ -159,3 +159,18 @@ def test_a_lone_label_gets_more_samples():
     text = "(float[1,8] x) => (y) { s = MatMul(x, w) t = ? y = ArgMax<axis=1>(t) }"
     passed, _ = assert_told_apart(text, "Identity(s)", "Mul(s, gains)", w=(8, 12), gains=np.linspace(1, 1.3, 12))
     assert passed.samples == 2 + 4 * 16
+
+
+def test_a_range_in_which_the_source_overflows_is_set_aside():
+    text = "(float[2,9] x) => (y) { e = Exp(x) s = ReduceSum(e, axes) y = ? }"
+    naive, stable = (
+        model(name, text.replace("?", op), axes=[1]) for name, op in zip("ab", ("Div(e, s)", "Softmax(x)"))
+    )
+    check = mconv.check(naive, stable)
+    assert check.verdict == "equivalent" and "where the source is overflowing" in check.not_exercised[0]
+    assert mconv.check(stable, naive).verdict == "different"
+
+
+def test_infinities_that_belong_to_an_output_excuse_nothing():
+    text = "(float[2,3] x) => (y) { a = ? y = Add(a, mask) }"
+    assert_told_apart(text, "Identity(x)", "Min(x, six)", six=6.0, mask=[0, -np.inf, 0])

@@ -56,12 +56,12 @@ class Evidence:
 
 
 class OutputJudge:
-    """`is_lenient` is for an output that has already passed on other inputs. These may then be too large for it."""
+    """`proof` is a result of the output on other inputs, if it has passed there. These may then be too large for it."""
 
     def __init__(
-        self, plan: Plan, index: int, current: Round, results: list[Case], evidence: Evidence, is_lenient: bool
+        self, plan: Plan, index: int, current: Round, results: list[Case], evidence: Evidence, proof: Array | None
     ) -> None:
-        self.plan, self.index, self.current, self.evidence, self.is_lenient = plan, index, current, evidence, is_lenient
+        self.plan, self.index, self.current, self.evidence, self.proof = plan, index, current, evidence, proof
         self.spec, self.tolerance = plan.outputs[index], plan.tolerance
         self.wanted = [case[index] for case in current.wanted]
         self.got = self._aligned(results)
@@ -174,7 +174,7 @@ class OutputJudge:
     def _excuse(self, got: Sequence[Array]) -> str:
         """Why the failures of the whole output prove nothing. Empty unless that holds for each of them."""
         amount = rounding_amount(self.tolerance)
-        if self.is_lenient and self.tolerance.is_loose:
+        if self.proof is not None and self.tolerance.is_loose:
             amount = tolerated_amount(self.tolerance)
         pairs = [(want, run) for want, runs in zip(self.wanted, self._source_perturbed(amount)) for run in runs]
         noise = max((self._excess(*pair) for pair in pairs), default=0)
@@ -190,7 +190,8 @@ class OutputJudge:
 
     def _other_excuse(self, cases: Sequence[int]) -> str:
         """Causes other than sensitivity, if one of them holds in all of these cases."""
-        if self.is_lenient and all(not np.isfinite(self.wanted[case]).all() for case in cases):
+        was_finite = self.proof is not None and np.isfinite(self.proof).all()
+        if was_finite and all(not np.isfinite(self.wanted[case]).all() for case in cases):
             return OVERFLOWING
         for choice in self.spec.choices:
             scores = [] if choice.is_output else self.evidence.scores(choice)

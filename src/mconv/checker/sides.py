@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -28,6 +28,7 @@ class Sides:
     def __init__(self, plan: Plan, workers: Workers) -> None:
         self.plan, self.workers = plan, workers
         self.warnings: list[str] = []
+        self.has_dropped_settings = False
 
     def run(self, current: Round) -> list[Case]:
         """Fills in the source's outputs and returns the target's. Sequences that the source refuses are dropped."""
@@ -77,7 +78,7 @@ class Sides:
                 continue
         if not accepted:
             raise failure
-        current.sequences = accepted
+        current.sequences, self.has_dropped_settings = accepted, True
 
     def perturbations(self, current: Round, results: list[Case]) -> Perturbations:
         """The source's, or the target's where the source is a stored reference."""
@@ -90,8 +91,8 @@ class Sides:
     def _target_perturbations(self, current: Round, results: list[Case]) -> Perturbations:
         return Perturbations(self._run_target, current.sequences, results, self.plan.trials[0], self.plan.tolerance)
 
-    def judge(self, current: Round, results: list[Case], passed: Collection[int]) -> list[Finding]:
-        """`passed` are the positions of the outputs that other rounds have proven."""
+    def judge(self, current: Round, results: list[Case], proofs: Sequence[Array | None]) -> list[Finding]:
+        """`proofs` has, for each output that another round has proven, a result from there."""
 
         @cache
         def scores(choice: Choice) -> list[Array]:
@@ -99,12 +100,12 @@ class Sides:
 
         evidence = Evidence(self.perturbations(current, results), self._target_perturbations(current, results), scores)
         return [
-            OutputJudge(self.plan, index, current, results, evidence, index in passed).finding()
+            OutputJudge(self.plan, index, current, results, evidence, proofs[index]).finding()
             for index in range(len(self.plan.outputs))
         ]
 
     def judge_again(
-        self, current: Round, results: list[Case], findings: list[Finding], passed: Collection[int]
+        self, current: Round, results: list[Case], findings: list[Finding], proofs: Sequence[Array | None]
     ) -> tuple[list[Case], list[Finding]]:
         """Asks the runtimes in their other configurations, and trusts one in which the two models agree.
 
@@ -121,7 +122,7 @@ class Sides:
             before, after = (current.wanted, again.wanted) if is_source else (results, new_results)
             if self._are_alike(before, after, wrong, _EXACT):
                 continue
-            new_findings = other.judge(again, new_results, passed)
+            new_findings = other.judge(again, new_results, proofs)
             if all(new_findings[index].is_match for index in wrong) and not any(f.is_wrong for f in new_findings):
                 self.plan, current.wanted = plan, again.wanted
                 self._warn(plan, is_source, "only that result agrees with the other model, so it is the one trusted")

@@ -36,6 +36,8 @@ class _Output:
     cosines: list[float] = field(default_factory=list)
     rankings: list[Ranking] = field(default_factory=list)
     is_integer: bool = False
+    # A result of the source from the first round that was proof.
+    proof: Array | None = None
     # The source's first result, and which of its elements later results of that shape have changed.
     first: Array | None = None
     has_moved: Array | None = None
@@ -59,7 +61,7 @@ class _Output:
 
     @property
     def is_proven(self) -> bool:
-        return "" in self.doubts
+        return self.proof is not None
 
 
 class Tally:
@@ -88,6 +90,8 @@ class Tally:
                 doubt = ""
             output.findings.append(finding)
             output.doubts.append(finding.excuse or doubt)
+            if output.proof is None and not output.doubts[-1]:
+                output.proof = wanted[0]
             output.note_movement(wanted)
             output.is_integer = wanted[0].dtype.kind != "f"
             if finding.excuse:

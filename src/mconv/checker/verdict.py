@@ -89,10 +89,10 @@ class _Run:
                 raise
             self.gaps.append(f"{current.name}: the source gives empty outputs there, and the target refuses them")
             return
-        passed = [index for index, output in enumerate(self.tally.outputs) if output.is_proven]
-        findings = self.sides.judge(current, results, passed)
+        proofs = [output.proof for output in self.tally.outputs]
+        findings = self.sides.judge(current, results, proofs)
         if any(finding.is_wrong for finding in findings):
-            results, findings = self.sides.judge_again(current, results, findings, passed)
+            results, findings = self.sides.judge_again(current, results, findings, proofs)
         self.proven = self.tally.add(current, results, findings)
         self.branches.record(current)
         self.exercised.append(current.name)
@@ -176,6 +176,10 @@ class _Run:
             exercised.append("state that is carried over several steps")
         gaps = [*self.gaps, *self.branches.not_exercised(), *check.not_exercised]
         gaps += [f"{name}, which the source refuses" for name in self.refusals]
+        if self.sides.has_dropped_settings:
+            gaps.append("some values of the switches, which the source refuses")
+        if len(inputs.switch_settings(self.plan.trials[0])) > inputs.MAX_SWITCH_SETTINGS:
+            gaps.append(f"more than {inputs.MAX_SWITCH_SETTINGS} combinations of the switches")
         return replace(
             check,
             warnings=[*self.plan.warnings, *self.sides.warnings],
