@@ -162,10 +162,8 @@ def test_a_lone_label_gets_more_samples():
 
 
 def test_a_range_in_which_the_source_overflows_is_set_aside():
-    text = "(float[2,9] x) => (y) { e = Exp(x) s = ReduceSum(e, axes) y = ? }"
-    naive, stable = (
-        model(name, text.replace("?", op), axes=[1]) for name, op in zip("ab", ("Div(e, s)", "Softmax(x)"))
-    )
+    naive = model("a", "(float[2,9] x) => (y) { e = Exp(x) s = Add(e, one) y = Log(s) }", one=1.0)
+    stable = model("b", "(float[2,9] x) => (y) { y = Softplus(x) }")
     check = mconv.check(naive, stable)
     assert check.verdict == "equivalent" and "where the source is overflowing" in check.not_exercised[0]
     assert mconv.check(stable, naive).verdict == "different"
