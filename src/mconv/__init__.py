@@ -8,16 +8,17 @@ TYPE_CHECKING = False  # importing typing takes time, in which the command could
 if TYPE_CHECKING:
     from typing import Any
 
-    from mconv.api.batching import batch
-    from mconv.api.checking import check
-    from mconv.api.conversion import convert
-    from mconv.api.inspection import inspect
-    from mconv.api.pipelines.converting import convert_pipeline
-    from mconv.api.pipelines.describing import export_pipeline, inspect_pipeline
-    from mconv.api.pipelines.fusing import fuse_pipeline
-    from mconv.api.synthesis import synth
+    from mconv.api.batch import batch
+    from mconv.api.check import check
+    from mconv.api.convert import convert
+    from mconv.api.convert_pipeline import convert_pipeline
+    from mconv.api.export_pipeline import export_pipeline
+    from mconv.api.fuse_pipeline import fuse_pipeline
+    from mconv.api.inspect import inspect
+    from mconv.api.inspect_pipeline import inspect_pipeline
+    from mconv.api.synth import synth
     from mconv.converters.ncnn.custom import CustomLayer, ncnn_layer
-    from mconv.errors import MconvError, ModelError, NotEquivalentError, Obstacle, UsageError
+    from mconv.errors import MconvError, ModelError, NotEquivalentError, UsageError
     from mconv.results import (
         Batch,
         BatchItem,
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
         GroupSummary,
         Inspection,
         LayerSummary,
+        Obstacle,
         OutputCheck,
         PipelineInspection,
         Port,
@@ -67,19 +69,12 @@ __all__ = [
 ]
 
 
-_HOMES = {
-    "batch": "api.batching",
-    "convert_pipeline": "api.pipelines.converting",
-    "export_pipeline": "api.pipelines.describing",
-    "inspect_pipeline": "api.pipelines.describing",
-    "fuse_pipeline": "api.pipelines.fusing",
-    "check": "api.checking",
-    "convert": "api.conversion",
-    "inspect": "api.inspection",
-    "synth": "api.synthesis",
-    **dict.fromkeys(("CustomLayer", "ncnn_layer"), "converters.ncnn.custom"),
-    **dict.fromkeys(("MconvError", "ModelError", "NotEquivalentError", "Obstacle", "UsageError"), "errors"),
-}
+def _module_of(name: str) -> str:
+    if name in ("CustomLayer", "ncnn_layer"):
+        return "mconv.converters.ncnn.custom"
+    if name.endswith("Error"):
+        return "mconv.errors"
+    return f"mconv.api.{name}" if name.islower() else "mconv.results"
 
 
 def __getattr__(name: str) -> "Any":
@@ -88,4 +83,4 @@ def __getattr__(name: str) -> "Any":
         raise AttributeError(f"module 'mconv' has no attribute {name!r}")
     import importlib
 
-    return getattr(importlib.import_module(f"mconv.{_HOMES.get(name, 'results')}"), name)
+    return getattr(importlib.import_module(_module_of(name)), name)

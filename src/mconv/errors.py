@@ -3,22 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from mconv.results import Conversion
-
-
-@dataclass(frozen=True)
-class Obstacle:
-    """One thing that stands in the way, and where in the source it is."""
-
-    place: str
-    reason: str
-
-    def __str__(self) -> str:
-        return f"{self.place}: {self.reason}"
+from mconv.results import Conversion, Obstacle
 
 
 class MconvError(Exception):

@@ -6,10 +6,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Literal, TypeAlias
 
-from mconv.errors import Obstacle
-
 Verdict: TypeAlias = Literal["equivalent", "different", "undecided"]
 VERDICT_WORDS = {"equivalent": "equivalent", "different": "NOT equivalent", "undecided": "could not decide"}
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """One thing that stands in the way, and where in the source it is."""
+
+    place: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.reason}"
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import io
 from typing import Any
 
-from mconv.api.checking import check
-from mconv.api.formats import PathLike
+from mconv.api.check import check
 from mconv.cli import terminal
 from mconv.results import Check
+from mconv.support.files import PathLike
 
 __all__ = ["assert_equivalent"]
 

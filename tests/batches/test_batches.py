@@ -17,7 +17,7 @@ from helpers.commands import json_of, mconv_command, refusal
 from helpers.ncnn_models import SMALL_NET, with_weights
 from helpers.onnx_models import classifier, write_model
 from helpers.runtimes import signed
-from mconv.api.batching import state
+from mconv.batches import state
 
 pytestmark = pytest.mark.usefixtures("as_users_run_it")
 QUICK = "batch models --to onnx --out out --no-check"

@@ -8,7 +8,7 @@ import mconv
 from helpers.ir_models import save, small_net
 from helpers.ncnn_models import SMALL_NET, with_weights
 from helpers.text_forms import FORMS, SAVED, numbered
-from mconv.api.batching.discovery import options_by_model
+from mconv.batches.options_file import options_by_model
 
 
 @pytest.fixture(params=["ncnn", "ir"])

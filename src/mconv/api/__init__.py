@@ -1,1 +1,1 @@
-"""The functions behind the commands, one module each, so that a command imports only what it uses."""
+"""The public functions, one module each, so that a command imports only what it uses."""

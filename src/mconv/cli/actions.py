@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any, TextIO, TypeAlias
 
 import mconv
-from mconv.api.formats import load_plugin
 from mconv.cli import interrupts, terminal
 from mconv.converters.format_detection import detect_format
 from mconv.converters.registry import FORMATS
 from mconv.errors import MconvError, ModelError, NotEquivalentError, UsageError, as_mconv_error
 from mconv.support import recognition
+from mconv.support.plugins import load_plugin
 
 Report: TypeAlias = dict[str, Any]
 _EXIT_CODES = {"ok": 0, "different": 1, "error": 3, "undecided": 4}

@@ -9,7 +9,8 @@ from typing import Any
 
 import click
 
-from mconv.converters.registry import BY_SUFFIX, FORMATS, alternatives
+from mconv.converters.registry import BY_SUFFIX, FORMATS
+from mconv.support.wording import alternatives
 
 _Parameter = Callable[[Callable[..., Any]], Callable[..., Any]]
 _PATH = click.Path(readable=False)  # for shell completion; a missing file is exit 3, not wrong usage

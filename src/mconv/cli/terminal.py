@@ -9,8 +9,18 @@ from contextlib import contextmanager
 from typing import TextIO
 
 from mconv.converters.registry import FORMATS
-from mconv.errors import MconvError, Obstacle
-from mconv.results import VERDICT_WORDS, Batch, Check, Conversion, Inspection, OutputCheck, PipelineInspection, Port
+from mconv.errors import MconvError
+from mconv.results import (
+    VERDICT_WORDS,
+    Batch,
+    Check,
+    Conversion,
+    Inspection,
+    Obstacle,
+    OutputCheck,
+    PipelineInspection,
+    Port,
+)
 from mconv.support.text import printable
 
 _MAX_OF_A_KIND = 3

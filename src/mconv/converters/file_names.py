@@ -5,10 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 from pkgutil import resolve_name
 
-from mconv.converters.registry import BY_SUFFIX, FORMATS, Format, alternatives
+from mconv.converters.registry import BY_SUFFIX, FORMATS, Format
 from mconv.errors import UsageError
 from mconv.support import files
 from mconv.support.selection import Selection
+from mconv.support.wording import alternatives
 
 _WEIGHTS_BESIDE = [each for each in FORMATS.values() if not each.external_data]
 _NAMING_THEIR_DATA = [each for each in FORMATS.values() if each.external_data]

@@ -6,10 +6,11 @@ import re
 from pathlib import Path
 from pkgutil import resolve_name
 
-from mconv.converters.registry import ANY_SUFFIX, BY_SUFFIX, FORMATS, NCNN, Format, alternatives
+from mconv.converters.registry import BY_SUFFIX, FORMATS, NCNN, Format
 from mconv.errors import ModelError
 from mconv.support import text
 from mconv.support.recognition import mistaken
+from mconv.support.wording import alternatives
 
 _SNIFFED_BYTES = 1 << 20
 _MAGIC_BYTES = 16
@@ -61,4 +62,4 @@ def _not_a_model(path: Path, content: str) -> ModelError:
         graph = next(filter(Path.is_file, graphs), f"the {suffixes} file beside it")
         return ModelError(f"{path} holds no graph; it may hold weights", f"name {graph}")
     names = alternatives(each.name for each in FORMATS.values())
-    return ModelError(f"{path} is not an {names} model", f"name a {ANY_SUFFIX} file")
+    return ModelError(f"{path} is not an {names} model", f"name a {alternatives(BY_SUFFIX)} file")

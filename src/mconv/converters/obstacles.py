@@ -7,8 +7,9 @@ import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from mconv.errors import ModelError, NeedsShape, Obstacle, Unsupported
+from mconv.errors import ModelError, NeedsShape, Unsupported
 from mconv.ir.graph import Value
+from mconv.results import Obstacle
 
 _MAX_SUGGESTED = 16
 # What a handler raises when a file's numbers are absurd in a way that it did not foresee.

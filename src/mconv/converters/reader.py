@@ -11,11 +11,11 @@ from typing import Any, ClassVar
 
 from mconv.converters.input_sizes import Lowering
 from mconv.converters.obstacles import Obstacles
-from mconv.errors import Obstacle, Unsupported
+from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.dims import Dim, Shape
 from mconv.ir.graph import Graph, Origin
-from mconv.results import Port
+from mconv.results import Obstacle, Port
 from mconv.support import limits
 from mconv.support.selection import Selection
 

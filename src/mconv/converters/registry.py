@@ -5,7 +5,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 
@@ -126,12 +125,3 @@ ONNX = Format(
 
 FORMATS = {each.key: each for each in (OPENVINO, NCNN, ONNX)}
 BY_SUFFIX = {each.suffix: each for each in FORMATS.values()}
-
-
-def alternatives(words: Iterable[str]) -> str:
-    """The words as in "a, b or c", for messages that list formats."""
-    *others, last = words
-    return f"{', '.join(others)} or {last}" if others else last
-
-
-ANY_SUFFIX = alternatives(BY_SUFFIX)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import shlex
 from collections.abc import Collection, Mapping, Sequence
 
-from mconv.errors import ModelError, Obstacle
+from mconv.errors import ModelError
 from mconv.ir import dims
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim, Shape
 from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Graph, Origin, Value, coarsest
 from mconv.ir.pipeline import End
+from mconv.results import Obstacle
 
 
 def aligned(shape: Shape, like: Shape) -> Shape | None:

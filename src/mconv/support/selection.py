@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import TypeAlias
 
 from mconv.errors import ModelError, UsageError
+from mconv.support.files import PathLike
 
 # A string is a dynamic size. Equal names mean equal sizes, and "?" has no name.
 StatedShape: TypeAlias = tuple[int | str, ...]
 ShapeOption: TypeAlias = Mapping[str, Sequence[int | str | None] | str] | Sequence[str] | str | None
+_MAX_LISTED = 8
 
 
 @dataclass(frozen=True)
@@ -55,18 +57,34 @@ def channel_axis(shape: Sequence[object]) -> int | None:
 
 
 def require_name(name: str, known: Collection[str], what: str, owner: str = "model") -> None:
-    if name not in known:
-        close = difflib.get_close_matches(name, known, cutoff=0.5)
-        close = [other for other in known if other.casefold() == name.casefold()] or close
-        listing = f"`mconv inspect{' --layers' * (owner == 'model')}` lists them"
-        hint = f"did you mean {_listed(close)}? " * bool(close) + (
-            f"its {what}s are {_listed(known)}" if len(known) <= 8 else listing
-        )
-        raise ModelError(f'the {owner} has no {what} named "{name}"', hint)
+    if name in known:
+        return
+    if len(known) <= _MAX_LISTED:
+        hint = f"its {what}s are {_listed(known)}"
+    elif owner == "model":
+        hint = "`mconv inspect --layers` lists them"
+    else:
+        hint = "`mconv inspect` lists them"
+    same_letters = [other for other in known if other.casefold() == name.casefold()]
+    if close := same_letters or difflib.get_close_matches(name, known, cutoff=0.5):
+        hint = f"did you mean {_listed(close)}? {hint}"
+    raise ModelError(f'the {owner} has no {what} named "{name}"', hint)
 
 
 def _listed(names: Collection[str]) -> str:
     return ", ".join(f'"{name}"' for name in names) or "none"
+
+
+def as_names(names: Sequence[str]) -> list[str]:
+    """The distinct names. A single string is one name."""
+    return [names] if isinstance(names, str) else list(dict.fromkeys(names))
+
+
+def parse_selection(
+    input_shapes: ShapeOption, input_tensors: Sequence[str], output_tensors: Sequence[str], weights: PathLike | None
+) -> Selection:
+    path = None if weights is None else Path(weights)
+    return Selection(parse_shapes(input_shapes), as_names(input_tensors), as_names(output_tensors), path)
 
 
 def parse_shapes(option: ShapeOption) -> dict[str, StatedShape]:
@@ -75,7 +93,8 @@ def parse_shapes(option: ShapeOption) -> dict[str, StatedShape]:
     if isinstance(option, Mapping):
         pairs = list(option.items())
     else:
-        pairs = [text.rpartition("=")[::2] for text in ([option] if isinstance(option, str) else option or ())]
+        texts = [option] if isinstance(option, str) else option or ()
+        pairs = [(name, sizes) for name, _, sizes in (text.rpartition("=") for text in texts)]
     shapes = {}
     for name, sizes in pairs:
         if name in shapes:
@@ -90,7 +109,9 @@ def _split_sizes(text: str) -> list[str]:
     """From 1,3,H,W or 1x3xHxW or 1 3 H W."""
     if "," in text:
         return text.split(",")
-    return re.split(r"\s*[xX*\xd7]\s*|\s+", text) if re.search(r"[\d?]\s*[xX*\xd7 ]", text) else [text] * bool(text)
+    if re.search(r"[\d?]\s*[xX*\xd7 ]", text):
+        return re.split(r"\s*[xX*\xd7]\s*|\s+", text)
+    return [text] if text else []
 
 
 def _parse_size(size: int | str | None) -> int | str:

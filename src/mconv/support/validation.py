@@ -7,7 +7,8 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from mconv.errors import ModelError, Obstacle
+from mconv.errors import ModelError
+from mconv.results import Obstacle
 
 
 def require_valid(path: Path, document: Any, schema: str, newest: int) -> None:

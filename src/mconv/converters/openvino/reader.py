@@ -17,13 +17,13 @@ from mconv.converters.openvino.metadata import read_layout, read_metadata
 from mconv.converters.openvino.xml import Layer, OutPort, read_document, split_names
 from mconv.converters.reader import Reader, axis_names
 from mconv.converters.reader import port as port_of
-from mconv.errors import ModelError, NeedsShape, Obstacle, Unsupported
+from mconv.errors import ModelError, NeedsShape, Unsupported
 from mconv.ir import dims
 from mconv.ir.description import Description, PortInfo, bounded_symbol
 from mconv.ir.dims import Dim
 from mconv.ir.dtypes import computed_as
 from mconv.ir.graph import Graph, Origin, Output, Value
-from mconv.results import Port
+from mconv.results import Obstacle, Port
 from mconv.support.recognition import mistaken
 from mconv.support.selection import Selection, StatedShape, require_name
 

@@ -1,0 +1,48 @@
+"""`mconv.batch`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from mconv.batches.converting import convert_all
+from mconv.batches.job import JobSettings
+from mconv.conversion.options import target_format_of
+from mconv.results import Batch
+from mconv.support.files import PathLike
+from mconv.support.progress import Progress, no_progress
+
+
+def batch(
+    sources: Sequence[PathLike] | PathLike,
+    *,
+    to: str,
+    out: PathLike,
+    options: PathLike | None = None,
+    precision: str = "keep",
+    opset: int | None = None,
+    check: bool = True,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    force: bool = False,
+    junit: PathLike | None = None,
+    plugins: Sequence[PathLike] = (),
+    progress: Progress = no_progress,
+) -> Batch:
+    """Converts files and the models below folders into the same tree below `out`. A bad model raises nothing.
+
+    `options` is a TOML file with settings for single models. `plugins` are files that describe custom layers.
+    """
+    settings = JobSettings(target_format_of(None, to), Path(out), precision, opset, check, [*map(Path, plugins)])
+    roots = [Path(sources)] if isinstance(sources, str | os.PathLike) else [*map(Path, sources)]
+    return convert_all(
+        roots,
+        settings,
+        progress,
+        options_file=Path(options) if options else None,
+        junit=Path(junit) if junit else None,
+        workers=jobs,
+        scheduler=scheduler,
+        force=force,
+    )

@@ -1,0 +1,53 @@
+"""`mconv.convert`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Unpack
+
+from mconv.check_plan.options import CheckOptions, Inputs
+from mconv.conversion.converting import convert_model
+from mconv.conversion.options import parse_options, target_format_of
+from mconv.results import Conversion
+from mconv.support.files import PathLike
+from mconv.support.progress import Progress, no_progress
+from mconv.support.selection import ShapeOption
+
+
+def convert(
+    source: PathLike,
+    target: PathLike | None = None,
+    *,
+    to: str | None = None,
+    input_shapes: ShapeOption = None,
+    input_tensors: Sequence[str] = (),
+    output_tensors: Sequence[str] = (),
+    weights: PathLike | None = None,
+    precision: str = "keep",
+    calibrate: Inputs = None,
+    keep_float: Sequence[str] = (),
+    opset: int | None = None,
+    check: bool = True,
+    progress: Progress = no_progress,
+    **checking: Unpack[CheckOptions],
+) -> Conversion:
+    """Converts `source` to the format that the suffix of `target` names, or to `to` beside the source.
+
+    The status of the result is "ok", or "undecided" if the check could not tell. Raises
+    NotEquivalentError if the result computes something else, and ModelError if there is none.
+    """
+    options = parse_options(
+        target_format_of(target, to),
+        input_shapes=input_shapes,
+        input_tensors=input_tensors,
+        output_tensors=output_tensors,
+        weights=weights,
+        precision=precision,
+        calibrate=calibrate,
+        keep_float=keep_float,
+        opset=opset,
+        check=check,
+        **checking,
+    )
+    return convert_model(Path(source), None if target is None else Path(target), options, progress)

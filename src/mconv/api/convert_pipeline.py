@@ -1,0 +1,37 @@
+"""`mconv.convert_pipeline`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from mconv.batches.job import JobSettings
+from mconv.conversion.options import target_format_of
+from mconv.pipelines.converting import convert_stages
+from mconv.pipelines.resolution import Bindings, ResolvedPipeline
+from mconv.results import Batch
+from mconv.support.files import PathLike
+from mconv.support.progress import Progress, no_progress
+
+
+def convert_pipeline(
+    source: PathLike,
+    *,
+    to: str,
+    out: PathLike,
+    models: PathLike | None = None,
+    bind: Bindings = (),
+    skip_missing: bool = False,
+    precision: str = "keep",
+    opset: int | None = None,
+    check: bool = True,
+    jobs: int | None = None,
+    plugins: Sequence[PathLike] = (),
+    progress: Progress = no_progress,
+) -> Batch:
+    """Converts every model of a pipeline into `out`.
+
+    The new descriptor, which is in `files`, is written only if every model that was found has been converted.
+    """
+    settings = JobSettings(target_format_of(None, to), Path(out), precision, opset, check, [*map(Path, plugins)])
+    return convert_stages(ResolvedPipeline(source, models, bind), settings, skip_missing, jobs, progress)

@@ -1,0 +1,28 @@
+"""`mconv.inspect`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from mconv.converters.snippets import LANGUAGES
+from mconv.errors import UsageError
+from mconv.inspection.summary import inspect_model
+from mconv.results import Inspection
+from mconv.support.files import PathLike
+from mconv.support.selection import ShapeOption, parse_selection
+
+
+def inspect(
+    source: PathLike,
+    *,
+    input_shapes: ShapeOption = None,
+    input_tensors: Sequence[str] = (),
+    output_tensors: Sequence[str] = (),
+    weights: PathLike | None = None,
+    snippet: str | None = None,
+) -> Inspection:
+    """Describes a model. Works without the weights too, and lists the layers of a file that is cut off."""
+    if snippet not in (None, *LANGUAGES):
+        raise UsageError(f'there is no snippet in "{snippet}"', f"choose one of {', '.join(LANGUAGES)}")
+    return inspect_model(Path(source), parse_selection(input_shapes, input_tensors, output_tensors, weights), snippet)

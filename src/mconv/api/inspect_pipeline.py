@@ -1,0 +1,13 @@
+"""`mconv.inspect_pipeline`."""
+
+from __future__ import annotations
+
+from mconv.pipelines.describing import summarize
+from mconv.pipelines.resolution import Bindings, ResolvedPipeline
+from mconv.results import PipelineInspection
+from mconv.support.files import PathLike
+
+
+def inspect_pipeline(source: PathLike, *, models: PathLike | None = None, bind: Bindings = ()) -> PipelineInspection:
+    """What a descriptor or its JSON form holds, and how that compares with the files at hand."""
+    return summarize(ResolvedPipeline(source, models, bind))

@@ -1,0 +1,46 @@
+"""Converts the models below some folders into the same tree below another."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from mconv.batches.discovery import find_models
+from mconv.batches.job import JobSettings
+from mconv.batches.options_file import options_by_model
+from mconv.batches.scheduling import run_jobs
+from mconv.errors import UsageError
+from mconv.results import Batch
+from mconv.support import files
+from mconv.support.progress import Progress
+
+
+def convert_all(
+    roots: Sequence[Path],
+    settings: JobSettings,
+    progress: Progress,
+    *,
+    options_file: Path | None,
+    junit: Path | None,
+    workers: int | None,
+    scheduler: str | None,
+    force: bool,
+) -> Batch:
+    models = find_models(roots, settings.out, settings.target_format.suffix)
+    options, notes = options_by_model(options_file, list(models)) if options_file else ({}, [])
+    queue = []
+    for name, (source, target) in models.items():
+        own_options = options.get(name, {})
+        if own_options.pop("skip", False):
+            continue
+        if junit and files.is_same(junit, source):
+            raise UsageError(f"writing {junit} would overwrite {source}", "choose another name")
+        queue.append(settings.job(name, source, target, own_options))
+    result = replace(run_jobs(queue, progress, workers, scheduler, force), notes=notes)
+    if junit:
+        from mconv.reports.junit import JunitCase, write_junit
+
+        cases = [JunitCase(item.name, item.status, item.message, item.seconds) for item in result.models]
+        write_junit(junit, f"mconv batch to {settings.target_format.key}", cases)
+    return result

@@ -1,0 +1,104 @@
+"""What a batch remembers of each model: one JSON file in a hidden folder, so that workers never share one."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable
+from dataclasses import asdict
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from mconv.batches.job import Job
+from mconv.check_plan.options import sample_sources
+from mconv.converters import overwriting
+from mconv.results import BatchItem, Port
+
+FOLDER, VERSION = ".mconv-state", 1
+
+
+def _record_path(job: Job) -> Path:
+    name = os.fsencode(job.target.relative_to(job.out).as_posix())
+    return job.out / FOLDER / f"{hashlib.sha256(name).hexdigest()[:32]}.json"
+
+
+@cache
+def mconv_digest() -> str:
+    """Of the code itself, since every commit that is installed from git has the same version number."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def signatures(paths: Iterable[Path], job: Job) -> dict[str, Any]:
+    """By paths relative to the output, which stay true when the whole tree moves."""
+    return {os.path.relpath(path, job.out): _signature(path) for path in paths}
+
+
+def _signature(path: Path) -> dict[str, Any] | None:
+    if not path.is_file():
+        return None
+    status = path.stat()
+    return {"size": status.st_size, "mtime_ns": status.st_mtime_ns, "sha256": _digest(path)}
+
+
+def _is_unchanged(path: Path, known: dict[str, Any] | None) -> bool:
+    """A checkout or a copy changes the time, but not the content."""
+    if known is None or not path.is_file():
+        return known is None and not path.is_file()
+    now = path.stat()
+    return now.st_size == known["size"] and (now.st_mtime_ns == known["mtime_ns"] or _digest(path) == known["sha256"])
+
+
+def named_inputs(job: Job) -> list[Path]:
+    samples = [item for key in ("inputs", "calibrate") for item in sample_sources(job.options.get(key)).values()]
+    return [
+        *job.named_files(),
+        *job.plugins,
+        *(path for item in samples for path in (sorted(item.rglob("*")) or [item])),
+    ]
+
+
+def _settings(job: Job) -> dict[str, Any]:
+    def relative(path: Path) -> str:
+        return os.path.relpath(path, job.out)
+
+    options = json.loads(json.dumps(job.options, default=relative))
+    return {"mconv": mconv_digest(), "options": options, "named": [*map(relative, named_inputs(job))]}
+
+
+def save(job: Job, read: dict[str, Any], item: BatchItem) -> None:
+    """`read` are the signatures of the sources from before the conversion."""
+    written = signatures(item.files, job)
+    result = {
+        key: value for key, value in asdict(item).items() if key in ("status", "message", "inputs", "outputs", "notes")
+    }
+    record = {"version": VERSION, "settings": _settings(job), "read": read, "written": written, "result": result}
+    overwriting.write_file(_record_path(job), json.dumps(record, indent=1).encode())
+
+
+def load(job: Job) -> BatchItem | None:
+    """The earlier result, if nothing has changed since. A record that cannot be used only costs a conversion."""
+    try:
+        record = json.loads(_record_path(job).read_bytes())
+        if record["version"] != VERSION or record["settings"] != _settings(job):
+            return None
+        known = record["read"] | record["written"]
+        if not all(_is_unchanged(Path(os.path.normpath(job.out / name)), entry) for name, entry in known.items()):
+            return None
+        result = record["result"]
+        for side in ("inputs", "outputs"):
+            result[side] = [Port(port["name"], tuple(port["shape"]), port["dtype"]) for port in result[side]]
+        return BatchItem(
+            job.name, job.source, **result, files=[job.out / name for name in record["written"]], is_unchanged=True
+        )
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        return None

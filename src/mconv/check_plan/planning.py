@@ -1,0 +1,135 @@
+"""Builds the plan of a check from a graph and the user's options."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import compress
+from pathlib import Path
+
+from mconv.check_plan import options
+from mconv.check_plan.options import CheckOptions, Inputs
+from mconv.check_plan.outputs import branches, output_specs
+from mconv.check_plan.preprocessing import preprocessing_of
+from mconv.check_plan.roles import input_roles
+from mconv.check_plan.trials import Sizes, large_sizes, trial_sizes
+from mconv.checker import InputSpec, ModelFile, Plan, Tolerance
+from mconv.checker.samples import load_samples
+from mconv.converters.reader import Reader, own_ports, port
+from mconv.converters.registry import FORMATS
+from mconv.converters.writer import Writer
+from mconv.errors import ModelError
+from mconv.ir.graph import Graph, Value, coarsest
+
+
+def source_file(reader: Reader, graph: Graph) -> ModelFile:
+    """The file that `graph` was read from, as the checker is told of it."""
+    selection = reader.selection
+    inputs, outputs = own_ports(graph, reader.format)
+    is_cut, may_resize = bool(selection.inputs or selection.outputs), bool(selection.shapes)
+    return ModelFile(reader.format, reader.path, reader.weights, inputs, outputs, is_cut=is_cut, may_resize=may_resize)
+
+
+def written_file(writer: Writer, saved: Sequence[Path]) -> ModelFile:
+    """The files that `writer` has saved, as the checker is told of them."""
+    outputs = [output.name for output in writer.outputs]
+    return ModelFile(writer.profile.format, saved[0], saved[-1], writer.inputs, outputs, writer.graph.states)
+
+
+def make_plan(graph: Graph, source: ModelFile, compute_precision: str, checking: CheckOptions) -> Plan:
+    """A plan that still lacks its target. `compute_precision` is the coarsest that the target adds."""
+    source_format = FORMATS.get(source.format)  # a chain of stages has none
+    is_one_sample = source_format is not None and not source_format.has_batch_axis
+    can_probe = source_format is not None and source_format.can_probe
+    roles, visible = input_roles(graph), len(graph.inputs) - graph.states
+
+    def specs(all_sizes: list[Sizes]) -> list[list[InputSpec]]:
+        return [[roles[value].spec(value, sizes) for value in graph.inputs] for sizes in all_sizes]
+
+    trials, spare = specs(trial_sizes(graph, is_one_sample)), specs(large_sizes(graph))
+    states = trials[0][visible:] if trials else []
+
+    def usable(candidates: list[list[InputSpec]]) -> list[list[InputSpec]]:
+        """One set of initial states must serve all trials."""
+        shapes = [spec.shape for spec in states]
+        return [trial[:visible] for trial in candidates if [spec.shape for spec in trial[visible:]] == shapes]
+
+    results = [output.value for output in compress(graph.outputs[: len(source.outputs)], _compared(graph))]
+    plan = Plan(
+        replace(source, outputs=list(compress(source.outputs, _compared(graph)))),
+        None,
+        usable(trials),
+        output_specs(graph, results, can_probe),
+        spare_trials=usable(spare),
+        initial_states=states,
+        tolerance=Tolerance(
+            coarsest(graph.compute_precision, compute_precision), is_stated=compute_precision != "fp32"
+        ),
+        branches=branches(graph, can_probe),
+        preprocessing=preprocessing_of(checking, graph.inputs),
+    )
+    return with_samples(with_limits(plan, checking), graph.inputs, checking.get("inputs"), checking.get("samples"))
+
+
+def without_roles(plan: Plan) -> Plan:
+    """For a source of which only the interface is known. Small integers serve as ids, counts and masks alike."""
+
+    def guessed(trials: Sequence[Sequence[InputSpec]]) -> list[list[InputSpec]]:
+        return [[*map(_with_guessed_bounds, trial)] for trial in trials]
+
+    floats = frozenset(range(len(plan.outputs)))
+    return replace(
+        plan,
+        trials=guessed(_without_empty(plan.trials)),
+        spare_trials=guessed(plan.spare_trials),
+        outputs=[replace(spec, companions=floats) for spec in plan.outputs],
+        not_exercised=["perhaps masks and branches, as mconv cannot read the source's graph"],
+    )
+
+
+def _with_guessed_bounds(spec: InputSpec) -> InputSpec:
+    if not spec.bounds:
+        return spec
+    return replace(spec, bounds=None if spec.dtype in ("int8", "uint8") else (0, 9))
+
+
+def with_limits(plan: Plan, checking: CheckOptions) -> Plan:
+    named = checking.get("tolerance")
+    compute_precision = str(named) if named in options.COMPUTE_PRECISIONS else plan.tolerance.compute_precision
+    is_stated = compute_precision != "fp32" and (plan.tolerance.is_stated or named in options.COMPUTE_PRECISIONS)
+    return replace(
+        plan,
+        tolerance=Tolerance(compute_precision, options.relative_error(checking), checking.get("min_cosine"), is_stated),
+        seed=checking.get("seed", plan.seed),
+        samples=checking.get("samples") or plan.samples,
+        top_k=checking.get("top_k", plan.top_k),
+        time_limit=checking.get("timeout") or plan.time_limit,
+    )
+
+
+def with_samples(plan: Plan, inputs: Sequence[Value], given: Inputs, max_samples: int | None = None) -> Plan:
+    if not (sources := options.sample_sources(given)):
+        return plan
+    if not plan.trials:
+        raise ModelError("mconv finds no input size that fits the model", "state one with --input-shape")
+    ports = [port(value.name, value.shape, value.dtype) for value in inputs[: len(plan.trials[0])]]
+    samples = load_samples(sources, ports, plan.trials[0], max_samples)
+    return replace(plan, given=samples.cases, has_pictures=samples.has_pictures)
+
+
+def with_target(plan: Plan, graph: Graph, target: ModelFile) -> Plan:
+    target = replace(target, outputs=list(compress(target.outputs, _compared(graph))), may_repair=False)
+    target_format, trials = FORMATS[target.format], _without_empty(plan.trials)
+    if not target_format.has_empty_tensors and len(trials) < len(plan.trials):
+        left_out = f"sizes of 0, which {target_format.name} cannot hold"
+        plan = replace(plan, trials=trials, not_exercised=[*plan.not_exercised, left_out])
+    return replace(plan, target=target)
+
+
+def _without_empty(trials: Sequence[Sequence[InputSpec]]) -> list[Sequence[InputSpec]]:
+    """All but those that are empty where the first one is not."""
+    return [trial for trial in trials if not any(0 in a.shape and 0 not in b.shape for a, b in zip(trial, trials[0]))]
+
+
+def _compared(graph: Graph) -> list[bool]:
+    return [output.name not in graph.opaque_outputs for output in graph.outputs]

@@ -1,0 +1,1 @@
+"""Runs a check, and writes the files that report it."""

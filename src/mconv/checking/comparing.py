@@ -1,0 +1,38 @@
+"""Checks two model files of any origin against each other."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+from mconv.check_plan.model_files import open_model_file, plan_for_files
+from mconv.check_plan.options import CheckOptions
+from mconv.check_plan.pairing import EarlyVerdict
+from mconv.checker import Outcome, Workers
+from mconv.checker.plan import TIME_LIMIT_S
+from mconv.checking.result_files import refusals_in_junit, require_no_overwrite
+from mconv.checking.running import run_and_report, write_reports
+from mconv.converters import file_names
+from mconv.results import Check
+from mconv.support.progress import Progress
+from mconv.support.selection import Selection
+
+
+def compare_files(
+    first: Path, second: Path | None, selection: Selection, options: CheckOptions, progress: Progress
+) -> Check:
+    """`first` may be a saved reference. Without `second`, only a reference is saved."""
+    paths = [first, second] if second else [first]
+    title = " against ".join(path.name for path in paths)
+    weights = [*map(file_names.weights_beside, paths), file_names.weights_of(first, selection)]
+    require_no_overwrite(options, [*paths, *weights])
+    with refusals_in_junit(options, title):
+        target = replace(open_model_file(second, Selection()), may_repair=False) if second else None
+        progress("loading the models")
+        with Workers(options.get("timeout") or TIME_LIMIT_S) as workers:
+            try:
+                plan = plan_for_files(first, target, selection, options, workers)
+            except EarlyVerdict as early:
+                write_reports(Outcome(early.check), options, title)
+                return early.check
+            return run_and_report(plan, workers, options, progress, title)

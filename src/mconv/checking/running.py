@@ -1,0 +1,63 @@
+"""Runs a planned check, says where two models part, and writes the files that report it."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from mconv.check_plan.options import CheckOptions
+from mconv.checker import Outcome, Plan, RunFailed, Workers, run_check
+from mconv.checker.locate import Traces, float16_warnings, trace_both
+from mconv.checker.reference import save_reference
+from mconv.converters import overwriting
+from mconv.converters.registry import FORMATS
+from mconv.results import Check
+from mconv.support import publishing
+from mconv.support.progress import Progress
+
+
+def run_and_report(plan: Plan, workers: Workers, options: CheckOptions, progress: Progress, title: str) -> Check:
+    began = time.monotonic()
+    outcome = run_check(plan, workers, progress, keep_rounds=bool(options.get("save_reference")))
+    check, traces = outcome.check, None
+    needs_location = check.verdict == "different" or bool(options.get("report"))
+    with_source = needs_location and plan.source.format in FORMATS  # a reference or a chain has no inner tensors
+    if plan.target and outcome.example and (with_source or plan.tolerance.compute_precision == "fp16"):
+        progress("looking at the inner tensors")
+        try:
+            traces = trace_both(plan, workers, outcome.example.case, with_source)
+        except RunFailed as failure:
+            check.warnings.append(f"the inner tensors could not be fetched: {failure}")
+        else:
+            first = traces.first_difference() if with_source and check.verdict == "different" else None
+            check = replace(check, first_difference=first, warnings=check.warnings + float16_warnings(traces.target))
+    if plan.has_pictures and not plan.preprocessing and any("float" in spec.dtype for spec in plan.trials[0]):
+        check.warnings.append("pictures were fed as RGB from 0 to 255; for another range, give --mean and --scale")
+    if (path := options.get("save_reference")) and outcome.rounds:
+        _publish_reference(Path(path), plan, outcome)
+    elif path:
+        check.warnings.append(f"{path} was not written, as the check ended before it had outputs")
+    write_reports(replace(outcome, check=check), options, title, traces, time.monotonic() - began)
+    return check
+
+
+def _publish_reference(path: Path, plan: Plan, outcome: Outcome) -> None:
+    """The checker knows no formats, and so cannot tell whether `path` is a part of a model."""
+    with publishing.staging(path) as folder:
+        staged = folder / "reference" / path.name  # saving locks its folder, and this one is locked
+        save_reference(staged, plan, outcome)
+        overwriting.publish([staged], path.parent)
+
+
+def write_reports(
+    outcome: Outcome, options: CheckOptions, title: str, traces: Traces | None = None, seconds: float = 0
+) -> None:
+    if path := options.get("report"):
+        from mconv.reports.page import write_page
+
+        write_page(Path(path), title, outcome, traces)
+    if path := options.get("junit"):
+        from mconv.reports.junit import cases_of, write_junit
+
+        write_junit(Path(path), title, cases_of(outcome.check, seconds))

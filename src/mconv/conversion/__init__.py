@@ -1,0 +1,1 @@
+"""Converts one model, checks the result, and only then puts it in place."""

@@ -1,0 +1,68 @@
+"""The steps of a conversion, from the source file to the graph that is written."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mconv.check_plan.preprocessing import preprocessing_of
+from mconv.checking.result_files import refusals_in_junit, require_no_overwrite
+from mconv.conversion.options import ConversionOptions
+from mconv.conversion.writing import prepare_or_refuse, require_free_target, write_and_check
+from mconv.converters import file_names, overwriting
+from mconv.converters.dispatch import open_reader
+from mconv.converters.format_detection import detect_format
+from mconv.converters.reader import Reader
+from mconv.converters.registry import FORMATS
+from mconv.errors import ModelError
+from mconv.ir.graph import Graph
+from mconv.passes import optimize
+from mconv.passes.precision import set_precision
+from mconv.passes.preprocessing import add_preprocessing
+from mconv.results import Conversion
+from mconv.support.progress import Progress
+from mconv.support.selection import require_name
+
+if TYPE_CHECKING:
+    from mconv.checker import Plan
+
+
+def convert_model(source: Path, target: Path | None, options: ConversionOptions, progress: Progress) -> Conversion:
+    """Without a `target`, the result is written beside the source."""
+    require_no_overwrite(options.checking, [source, file_names.weights_of(source, options.selection)])
+    with refusals_in_junit(options.checking, source.name):
+        progress(f"reading {source.name}")
+        model = open_reader(source, detect_format(source), options.selection)
+        if target is None:
+            target = overwriting.default_target(model.files(), options.target_format)
+        require_free_target(target, model.files(), options)
+        graph = _read_and_optimize(model, options)
+        plan = _plan(model, graph, options) if options.check or options.calibrate else None
+        if options.precision == "int8":
+            from mconv.quantization.quantizing import quantize
+
+            plan = quantize(graph, options.profile, plan, options.calibrate, progress)
+        set_precision(graph, options.precision)
+        progress(f"writing {target.name}")
+        writer = prepare_or_refuse(graph, options, source.name, lambda: len(model.origins()))
+        return write_and_check(writer, target, plan if options.check else None, options, progress)
+
+
+def _read_and_optimize(model: Reader, options: ConversionOptions) -> Graph:
+    graph = model.read(options.profile.format)
+    is_float64 = FORMATS[model.format].has_float64 and any(value.dtype == "float64" for value in graph.inputs)
+    if is_float64 and options.precision == "keep":
+        message = f"{model.path.name} computes in float64, and mconv computes in float32"
+        raise ModelError(message, "accept that with --precision fp32")
+    for name in options.keep_float:
+        require_name(name, {origin.name for origin in model.origins()}, "layer")
+    graph.float_layers = frozenset(options.keep_float)
+    add_preprocessing(graph, preprocessing_of(options.checking, graph.inputs))
+    optimize(graph)
+    return graph
+
+
+def _plan(model: Reader, graph: Graph, options: ConversionOptions) -> Plan:
+    from mconv.check_plan.planning import make_plan, source_file
+
+    return make_plan(graph, source_file(model, graph), options.compute_precision, options.checking)

@@ -1,0 +1,78 @@
+"""Writes a graph aside, checks it, and only then moves it into place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mconv.checking.result_files import require_no_overwrite
+from mconv.conversion.options import ConversionOptions
+from mconv.converters import file_names, overwriting
+from mconv.converters.dispatch import prepare_writer
+from mconv.converters.writer import Writer
+from mconv.errors import NotEquivalentError
+from mconv.ir.graph import Graph
+from mconv.results import Check, Conversion
+from mconv.support import publishing
+from mconv.support.progress import Progress
+
+if TYPE_CHECKING:
+    from mconv.checker import Plan
+
+
+def require_free_target(target: Path, source_files: Sequence[Path], options: ConversionOptions) -> None:
+    """Neither the target nor a report may overwrite a file that is in use."""
+    overwriting.require_free(target, source_files)
+    require_no_overwrite(options.checking, [*source_files, target, file_names.companion(target)])
+
+
+def prepare_or_refuse(
+    graph: Graph, options: ConversionOptions, subject: str, count_layers: Callable[[], int]
+) -> Writer:
+    """The writer for the graph. `subject` and `count_layers` describe the source in a refusal."""
+    target_format = options.target_format
+    writer = prepare_writer(graph, options.profile)
+    if count := len(writer.obstacles.found):
+        summary = f"{count} of {count_layers()} layers {'has' if count == 1 else 'have'} no counterpart"
+        raise writer.obstacles.error(f"{subject} cannot be written as {target_format.name}: {summary}")
+    if not target_format.has_metadata:
+        graph.note_lost_description(f"{target_format.name} has no place for this, so it is left out")
+    return writer
+
+
+def write_and_check(
+    writer: Writer, target: Path, plan: Plan | None, options: ConversionOptions, progress: Progress
+) -> Conversion:
+    """Without a `plan`, the files are not checked."""
+    result = Conversion("ok", [], writer.inputs, writer.outputs, writer.graph.states, writer.graph.notes)
+    with publishing.staging(target) as folder:
+        staged = writer.save(folder / target.name)
+        if plan:
+            check = _check(writer, staged, plan, options, progress)
+            result = replace(result, check=check, status="ok" if check.verdict == "equivalent" else check.verdict)
+            if check.verdict == "different":
+                failed = writer.save(folder / overwriting.failed_name(target).name)
+                raise _not_equivalent(replace(result, files=overwriting.publish(failed, target.parent)), check, plan)
+        return replace(result, files=overwriting.publish(staged, target.parent))
+
+
+def _check(writer: Writer, staged: Sequence[Path], plan: Plan, options: ConversionOptions, progress: Progress) -> Check:
+    from mconv.check_plan.planning import with_target, written_file
+    from mconv.checker import Workers
+    from mconv.checking.running import run_and_report
+
+    plan = with_target(plan, writer.graph, written_file(writer, staged))
+    title = f"{plan.source.path.name} against {staged[0].name}"
+    with Workers(plan.time_limit) as workers:
+        return run_and_report(plan, workers, options.checking, progress, title)
+
+
+def _not_equivalent(result: Conversion, check: Check, plan: Plan) -> NotEquivalentError:
+    if plan.tolerance.compute_precision == "fp32":
+        advice = "--report FILE.html shows more"
+    else:
+        advice = "--keep-float LAYER exempts a layer from rounding"
+    message = f"the converted model is not equivalent to {plan.source.path.name}: {check.reason}"
+    return NotEquivalentError(message, f"it is kept as {result.files[0]} for study; {advice}", result)

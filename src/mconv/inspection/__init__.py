@@ -1,0 +1,1 @@
+"""Describes a model without writing anything."""

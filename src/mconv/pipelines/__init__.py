@@ -1,0 +1,1 @@
+"""Describes, converts and fuses the models that a pipeline descriptor names."""

@@ -1,0 +1,111 @@
+"""Converts every model of a pipeline, and writes a descriptor that names the new files."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from mconv.batches.job import Job, JobSettings
+from mconv.batches.scheduling import run_jobs
+from mconv.converters import file_names, overwriting
+from mconv.converters.pipeline import is_json, write_pipeline
+from mconv.converters.pipeline.descriptor import model_stem
+from mconv.converters.writer import Names
+from mconv.errors import UsageError
+from mconv.ir.pipeline import End, Stage
+from mconv.pipelines.resolution import ASSET_FOLDER, ResolvedPipeline
+from mconv.results import Batch, BatchItem
+from mconv.support import publishing, text
+from mconv.support.progress import Progress
+
+
+def convert_stages(
+    resolved: ResolvedPipeline, settings: JobSettings, skip_missing: bool, workers: int | None, progress: Progress
+) -> Batch:
+    folder = settings.out
+    pipeline, notes = resolved.pipeline, resolved.pipeline.notes
+    if not skip_missing:
+        resolved.require_models(pipeline.stages, "; --skip-missing goes on without them")
+    notes += [
+        f"{model} is missing, and keeps its name"
+        for model in dict.fromkeys(stage.model for stage in pipeline.stages if not stage.path)
+    ]
+    notes += [
+        f"{stage.name} lacks the tensors {', '.join(lacking)}"
+        for stage in pipeline.stages
+        if (lacking := resolved.lacking(stage))
+    ]
+    queue: dict[Path, Job] = {}
+    stems = Names()
+    for stage in pipeline.stages:
+        if stage.path and stage.path not in queue:
+            name = stems.claim(model_stem(stage.model)) + settings.target_format.suffix
+            queue[stage.path] = settings.job(name, stage.path, folder / name, _selection(resolved, stage))
+    found = {name: resolved.find_asset(name) for name in pipeline.all_assets()}
+    notes += [f"the asset {name} is missing" for name, path in found.items() if not path]
+    copies = {folder / _moved(name): path for name, path in found.items() if path}
+    descriptor = folder / resolved.path.name
+    _require_no_clash(list(queue.values()), copies, descriptor, resolved.path)
+
+    result = replace(run_jobs(list(queue.values()), progress, workers), notes=notes)
+    if result.status in ("different", "error"):
+        return result
+    for copy, original in copies.items():
+        with publishing.staging(copy) as hidden:
+            overwriting.publish([Path(shutil.copyfile(original, hidden / copy.name))], copy.parent)
+    _rename(resolved, dict(zip(queue, result.models)))
+    write_pipeline(pipeline, descriptor, is_json(text.read_text(resolved.path)))
+    return replace(result, files=[descriptor, *copies])
+
+
+def _moved(asset: str) -> str:
+    """Assets have a folder of their own, as one may have the name that a model's weights take."""
+    return f"{ASSET_FOLDER}/{asset.removeprefix(f'{ASSET_FOLDER}/')}"
+
+
+def _selection(resolved: ResolvedPipeline, stage: Stage) -> dict[str, Any]:
+    """ncnn hands out any inner tensor, but the other formats only their outputs."""
+    options: dict[str, Any] = {"input_shapes": stage.input_shapes, "output_tensors": []}
+    if interface := resolved.interface(stage.path):
+        declared = [name for other in resolved.pipeline.stages if other.path == stage.path for name in other.outputs]
+        present = [name for name in declared if name in interface.tensors]
+        outputs = list(dict.fromkeys([*interface.outputs, *present]))
+        if outputs != interface.outputs:
+            options["output_tensors"] = outputs
+    return options
+
+
+def _require_no_clash(queue: Sequence[Job], copies: Mapping[Path, Path], descriptor: Path, source: Path) -> None:
+    read, written = [source, *copies.values()], [descriptor, *copies]
+    for job in queue:
+        read += job.all_files()
+        written += [job.target, file_names.companion(job.target)]
+    taken = {path.resolve() for path in read}
+    for path in written:
+        if path.resolve() in taken:
+            raise UsageError(f"writing {path} would overwrite a file of the pipeline", "choose another --out")
+        taken.add(path.resolve())
+
+
+def _rename(resolved: ResolvedPipeline, converted: Mapping[Path, BatchItem]) -> None:
+    """Points the pipeline at the new files, and at tensors that a target has had to rename."""
+    pipeline = resolved.pipeline
+    renamed: dict[End, End] = {}
+    for stage in pipeline.stages:
+        stage.asset = stage.asset and _moved(stage.asset)
+        if stage.path and (interface := resolved.interface(stage.path)):
+            item = converted[stage.path]
+            pairs = [*zip(interface.inputs, item.inputs), *zip(interface.outputs, item.outputs)]
+            names = {old: port.name for old, port in pairs}
+            renamed |= {End(stage.name, old): End(stage.name, new) for old, new in names.items()}
+            stage.model = item.name
+            stage.input_shapes = {names.get(name, name): shape for name, shape in stage.input_shapes.items()}
+            stage.inputs = [names.get(name, name) for name in stage.inputs]
+            stage.outputs = [names.get(name, name) for name in stage.outputs]
+    pipeline.assets = [*map(_moved, pipeline.assets)]
+    pipeline.wires = {renamed.get(end, end): renamed.get(origin, origin) for end, origin in pipeline.wires.items()}
+    for feed in pipeline.feeds:
+        feed.end, feed.asset = renamed.get(feed.end, feed.end), feed.asset and _moved(feed.asset)

@@ -1,0 +1,58 @@
+"""Makes one model of a group of stages, and checks it against the stages run one after another."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from mconv.check_plan.planning import make_plan
+from mconv.check_plan.preprocessing import preprocessing_of
+from mconv.conversion.options import ConversionOptions
+from mconv.conversion.writing import prepare_or_refuse, require_free_target, write_and_check
+from mconv.errors import ModelError, UsageError
+from mconv.ir.pipeline import Stage
+from mconv.passes import optimize
+from mconv.passes.precision import set_precision
+from mconv.passes.preprocessing import add_preprocessing
+from mconv.pipelines.assembly import Assembler
+from mconv.pipelines.resolution import ResolvedPipeline
+from mconv.results import Conversion
+from mconv.support.progress import Progress
+from mconv.support.selection import require_name
+
+
+def fuse_group(
+    resolved: ResolvedPipeline,
+    group: str | None,
+    wires: Sequence[str],
+    target: Path,
+    options: ConversionOptions,
+    progress: Progress,
+) -> Conversion:
+    stages = _stages_of(resolved, group)
+    resolved.require_models(stages)
+    assembler = Assembler(resolved, stages, options.profile.format, wires, options.selection.shapes)
+    for stage in stages:
+        progress(f"reading {stage.name}")
+        assembler.add(stage)
+    graph, chain = assembler.finish()
+    require_free_target(target, assembler.files, options)
+    add_preprocessing(graph, preprocessing_of(options.checking, graph.inputs))
+    optimize(graph)
+    set_precision(graph, options.precision)
+    plan = make_plan(graph, chain, options.compute_precision, options.checking) if options.check else None
+    progress(f"writing {target.name}")
+    writer = prepare_or_refuse(graph, options, "the fused model", lambda: len(graph.nodes))
+    return write_and_check(writer, target, plan, options, progress)
+
+
+def _stages_of(resolved: ResolvedPipeline, group: str | None) -> Sequence[Stage]:
+    pipeline, names = resolved.pipeline, list(resolved.pipeline.groups)
+    if group is None and len(names) > 1:
+        raise UsageError(f"{resolved.path.name} has {len(names)} groups", f"pick one with --group: {', '.join(names)}")
+    if group is None:
+        return pipeline.members(names[0]) if names else pipeline.stages
+    require_name(group, names, "group", "pipeline")
+    if not pipeline.members(group):
+        raise ModelError(f'the group "{group}" has no stages', "give some stages this group")
+    return pipeline.members(group)

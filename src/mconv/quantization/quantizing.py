@@ -1,0 +1,70 @@
+"""Chooses the layers that become int8, and the range of each one's input."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from mconv.check_plan.options import Inputs
+from mconv.check_plan.planning import with_samples
+from mconv.checker import Plan
+from mconv.converters.profile import Profile
+from mconv.converters.registry import FORMATS
+from mconv.errors import ModelError, UsageError
+from mconv.ir.graph import Graph, Node
+from mconv.passes import int8, optimize
+from mconv.quantization.calibration import Calibrator
+from mconv.support.progress import Progress
+
+_HELD_OUT_STRIDE, _MAX_HELD_OUT = 8, 16
+
+
+def quantize(graph: Graph, profile: Profile, plan: Plan | None, samples: Inputs, progress: Progress) -> Plan | None:
+    """Returns the plan for the check, which takes real samples: made-up ones lie outside the calibrated ranges."""
+    calibration = with_samples(plan, graph.inputs, samples) if plan and samples else None
+    if plan and calibration and not plan.given:
+        calibration, plan = _hold_out(graph, calibration)
+    _quantize_layers(graph, profile, calibration, progress)
+    return plan
+
+
+def _hold_out(graph: Graph, plan: Plan) -> tuple[Plan, Plan]:
+    """Splits the samples between the calibration and the check. Of a few, none can be spared."""
+    count = len(plan.given)
+    held_out = range(_HELD_OUT_STRIDE - 1, count, max(_HELD_OUT_STRIDE, count // _MAX_HELD_OUT))
+    if not held_out:
+        graph.note("the check runs on the samples of the calibration; give others with --input")
+        return plan, plan
+    calibration = replace(plan, given=[case for at, case in enumerate(plan.given) if at not in held_out])
+    return calibration, replace(plan, given=[plan.given[at] for at in held_out])
+
+
+def _quantize_layers(graph: Graph, profile: Profile, calibration: Plan | None, progress: Progress) -> None:
+    as_layers, was_int8 = FORMATS[profile.format].has_int8_layers, graph.compute_precision == "int8"
+    if not was_int8 and not calibration:
+        raise UsageError(
+            "the model is not quantised, so int8 needs samples of its input", "name them with --calibrate FOLDER"
+        )
+    int8.clamp_instead_of_rounding(graph)
+    optimize(graph)
+    layers = int8.quantizable(graph, as_layers)
+    calibrator = Calibrator(graph, profile, calibration) if calibration and layers else None
+    progress("finding the ranges for int8")
+    found = calibrator.ranges(layers) if calibrator else [int8.stated_range(node.x) for node in layers]
+    ranges = {node: limits for node, limits in zip(layers, found) if limits and limits[0] < limits[1]}
+    if not ranges and not was_int8:
+        raise ModelError("the model has no convolution or dense layer that can be int8", "choose --precision fp16")
+    _note_float(graph, [node for node in layers if node not in ranges], len(layers), "their input has no known range")
+    if calibrator and ranges:
+        progress("finding the layers that suffer most from int8")
+        sensitive = calibrator.sensitive_layers(ranges)
+        _note_float(graph, sensitive, len(layers), "int8 there would cost too much accuracy")
+        ranges = {node: limits for node, limits in ranges.items() if node not in sensitive}
+    int8.quantize(graph, ranges, as_layers)
+
+
+def _note_float(graph: Graph, nodes: Sequence[Node], total: int, reason: str) -> None:
+    if nodes:
+        graph.note(
+            f"{len(nodes)} of {total} layers stay float, as {reason}: " + ", ".join(f'"{node.name}"' for node in nodes)
+        )
