@@ -1,21 +1,14 @@
-"""Turns files into text in any common encoding, and names into text that is safe to show."""
+"""Turns files into text in any of Unicode's encodings, and names into text that is safe to show."""
 
 from __future__ import annotations
 
-import codecs
+import json
 import re
 from contextlib import suppress
 from pathlib import Path
 
 from mconv.errors import ModelError
 from mconv.support import limits
-
-_BOMS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
 
 
 def read_bytes(path: Path, limit: int = -1) -> bytes:
@@ -41,11 +34,9 @@ def read_text(path: Path) -> str:
 
 
 def decode(data: bytes) -> str:
-    """Bytes that are not UTF-8 survive as surrogates, so that names can be written back unchanged."""
-    encoding = next((name for mark, name in _BOMS if data.startswith(mark)), None)
-    if encoding is None and len(data) > 8 and (not any(data[1:8:2]) or not any(data[0:8:2])):
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
-    text = data.decode(encoding, "replace") if encoding else data.decode("utf-8-sig", "surrogateescape")
+    """Text with Unix line ends. Bytes that are not UTF-8 survive as surrogates, so that names stay as they are."""
+    encoding = json.detect_encoding(data)  # UTF-8, UTF-16 or UTF-32, with or without a BOM
+    text = data.decode(encoding, "surrogateescape" if encoding.startswith("utf-8") else "replace")
     return re.sub(r"\r+\n?", "\n", text.replace("\ufeff", "").rstrip("\0\x1a"))
 
 
@@ -54,5 +45,5 @@ def encode(text: str) -> bytes:
 
 
 def printable(name: str) -> str:
-    """With escapes in the place of what would steer a terminal or break XML."""
+    """The name with escapes in the place of what would steer a terminal or break XML."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in name)
