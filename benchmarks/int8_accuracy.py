@@ -46,9 +46,8 @@ def main(source: Path) -> None:
         share = rounded.files[1].stat().st_size / exact.files[1].stat().st_size
     output = rounded.check.outputs[0]
     print(*rounded.notes, sep="\n")
-    print(
-        f"{share:.1%} of fp32; on {rounded.check.samples} pictures, least cosine {output.cosine:.4f}, {output.ranking}"
-    )
+    accuracy = f"minimum cosine {output.cosine:.4f}, {output.ranking}"
+    print(f"{share:.1%} of fp32; on {rounded.check.samples} pictures, {accuracy}")
 
 
 if __name__ == "__main__":

@@ -26,11 +26,11 @@ def damaged_onnx(path: Path, copy: Path) -> Iterator[str]:
     tensors = {tensor.name: tensor for tensor in model.graph.initializer}
     for node in (node for node in model.graph.node if node.op_type in ("Conv", "ConvTranspose")):
         tensor = tensors[node.input[1]]
-        whole = tensor.raw_data
-        tensor.raw_data = (np.frombuffer(whole, "float32") * FACTOR).tobytes()
+        original = tensor.raw_data
+        tensor.raw_data = (np.frombuffer(original, "float32") * FACTOR).tobytes()
         onnx.save(model, copy)
         yield node.name
-        tensor.raw_data = whole
+        tensor.raw_data = original
 
 
 def damaged_ncnn(path: Path, copy: Path) -> Iterator[str]:
@@ -48,9 +48,9 @@ def main(sources: list[Path]) -> None:
     for source in sources:
         suffix, damaged = (".onnx", damaged_onnx) if source.suffix == ".param" else (".param", damaged_ncnn)
         with tempfile.TemporaryDirectory() as folder:
-            sound, copy = Path(folder, f"sound{suffix}"), Path(folder, f"damaged{suffix}")
-            mconv.convert(source, sound, precision="fp32")
-            checks = {name: mconv.check(source, copy) for name in damaged(sound, copy)}
+            intact, copy = Path(folder, f"intact{suffix}"), Path(folder, f"damaged{suffix}")
+            mconv.convert(source, intact, precision="fp32")
+            checks = {name: mconv.check(source, copy) for name in damaged(intact, copy)}
         caught = {name: check.first_difference for name, check in checks.items() if check.verdict == "different"}
         missed = [name for name, first in caught.items() if not first or name not in first.target_layers]
         label = source.parent.name if source.stem == "model" else source.stem

@@ -50,12 +50,12 @@ def once(commands: Sequence[Command], folder: Path) -> Cost:
     return Cost(sum(walls), sum(cpus), max(peaks))
 
 
-def side_by_side(rivals: Mapping[str, Sequence[Command]], folder: Path, rounds: int) -> dict[str, Cost]:
-    """Medians. The rivals take turns, so that a slow moment of the machine hits them all."""
-    costs = [{name: once(commands, folder) for name, commands in rivals.items()} for _ in range(rounds)]
+def side_by_side(contenders: Mapping[str, Sequence[Command]], folder: Path, rounds: int) -> dict[str, Cost]:
+    """Medians. The contenders take turns, so that a slow moment of the machine hits them all."""
+    costs = [{name: once(commands, folder) for name, commands in contenders.items()} for _ in range(rounds)]
     return {
         name: Cost(
             *(statistics.median(getattr(turn[name], key) for turn in costs) for key in ("wall", "cpu", "peak_mib"))
         )
-        for name in rivals
+        for name in contenders
     }

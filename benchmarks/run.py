@@ -21,6 +21,7 @@ from measuring import Command, Failed, once, side_by_side
 
 import cases
 import mconv
+from mconv.converters.registry import FORMATS
 
 MCONV = Path(sys.executable).with_name("mconv")
 INFERENCE = [sys.executable, Path(__file__).with_name("inference.py").resolve()]
@@ -28,7 +29,7 @@ FLOOR = (
     "import sys, shutil, numpy, click; from lxml import etree; etree.parse(sys.argv[1]); "
     "shutil.copyfile(sys.argv[2], 'floor.bin')"
 )
-SUFFIXES = {"ir": ".xml", "ncnn": ".param", "onnx": ".onnx"}
+SUFFIXES = {key: record.suffix for key, record in FORMATS.items()}
 Rows = Iterator[tuple[object, ...]]
 
 
@@ -60,9 +61,10 @@ class Bench:
         ]
 
     def by_pnnx(self, name: str, source: str) -> Command:
-        shapes = [
-            json.dumps(port["shape"]).replace(" ", "") + "i64" * ("int" in port["dtype"]) for port in self.ports(name)
-        ]
+        shapes = []
+        for port in self.ports(name):
+            shape = json.dumps(port["shape"]).replace(" ", "")
+            shapes.append(f"{shape}i64" if "int" in port["dtype"] else shape)
         return [self.pnnx, source, f"inputshape={','.join(shapes)}", "fp16=0"]
 
     def linked(self, name: str) -> str:
@@ -80,19 +82,16 @@ class Bench:
                 self.scratch,
                 7,
             )
-            yield (
-                name,
-                costs["floor"],
-                *(
-                    cell
-                    for to in ("ncnn", "onnx")
-                    for cell in (costs[to], f"{costs[to].wall / costs['floor'].wall:.2f}")
-                ),
-            )
+            row = [name, costs["floor"]]
+            for to in ("ncnn", "onnx"):
+                row += [costs[to], f"{costs[to].wall / costs['floor'].wall:.2f}"]
+            yield tuple(row)
 
     def ir_peers(self) -> Rows:
         yield "IR model to ncnn", "onnxifier, then pnnx", "mconv", "Times as fast"
-        for name in self.ir.keys() & {"resnet50"} if self.pnnx else ():
+        if not self.pnnx:
+            return
+        for name in self.ir.keys() & {"resnet50"}:
             (self.scratch / "peer.onnx").unlink(missing_ok=True)
             chain = [[self.peers / "bin/onnxify", self.ir[name], "peer.onnx"], self.by_pnnx(name, "peer.onnx")]
             costs = side_by_side({"peers": chain, "mconv": converting(self.ir[name], "m.param")}, self.scratch, 3)
@@ -108,12 +107,14 @@ class Bench:
             "mconv",
             "Run time in ncnn ÷ pnnx's",
         )
-        for name, path in self.onnx.items() if self.pnnx else ():
-            rivals = {"pnnx": [self.by_pnnx(name, self.linked(name))], "mconv": converting(path, "m.param")}
+        if not self.pnnx:
+            return
+        for name, path in self.onnx.items():
+            contenders = {"pnnx": [self.by_pnnx(name, self.linked(name))], "mconv": converting(path, "m.param")}
             try:
-                costs = side_by_side(rivals, self.scratch, 3)
+                costs = side_by_side(contenders, self.scratch, 3)
             except Failed:
-                yield name, "fails", once(rivals["mconv"], self.scratch), *"----"
+                yield name, "fails", once(contenders["mconv"], self.scratch), "-", "-", "-", "-"
                 continue
             counts = [(self.scratch / graph).read_text().split()[1] for graph in ("peer.ncnn.param", "m.param")]
             ratio = self.run_time_ratio(name, "peer.ncnn.param", "m.param")
@@ -161,10 +162,10 @@ class Bench:
         for layers in (5000, 50000):
             cases.deep(self.scratch / f"{layers}-onnx.onnx", layers)
         for source, to in (("onnx", "ncnn"), ("ncnn", "ir"), ("ir", "onnx")):
-            rivals = {
+            contenders = {
                 n: converting(f"{n}-{source}{SUFFIXES[source]}", f"{n}-{to}{SUFFIXES[to]}") for n in ("5000", "50000")
             }
-            few, many = side_by_side(rivals, self.scratch, 1).values()
+            few, many = side_by_side(contenders, self.scratch, 1).values()
             yield f"{source} to {to}", few, many, f"{many.wall / few.wall:.1f}"
 
     def start(self) -> Rows:
@@ -177,14 +178,14 @@ class Bench:
     def check(self) -> Rows:
         yield "IR model to ncnn", "Loading and running both", "What the check adds", "Ratio"
         for name in self.ir.keys() & {"resnet50"}:
-            rivals = {
+            contenders = {
                 "unchecked": converting(self.ir[name], "m.param"),
                 "checked": [[MCONV, "convert", self.ir[name], "m.param"]],
                 "both": [
                     [*INFERENCE, json.dumps(self.ports(name)), "0", model] for model in (self.ir[name], "m.param")
                 ],
             }
-            unchecked, checked, both = (cost.wall for cost in side_by_side(rivals, self.scratch, 5).values())
+            unchecked, checked, both = (cost.wall for cost in side_by_side(contenders, self.scratch, 5).values())
             yield name, f"{both:.2f} s", f"{checked - unchecked:.2f} s", f"{(checked - unchecked) / both:.2f}"
 
 

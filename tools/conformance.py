@@ -33,7 +33,7 @@ from helpers.runtimes import run, run_converted
 
 SUFFIXES = {"ONNX": ".onnx", "IR": ".xml", "ncnn": ".param"}
 VERDICTS = ("pass", "pass frozen", "departs", "not finite", "refused", "wrong")
-LARGEST = np.finfo("float32").max
+MAX_FLOAT = np.finfo("float32").max
 CACHE = Path(__file__).parents[1] / "build" / f"node-tests-{onnx.__version__}.pickle"
 
 
@@ -79,7 +79,7 @@ def agrees(got, want):
     a, b = want.astype("float64").ravel(), got.astype("float64").ravel()
     if want.dtype.kind in "iub":
         return np.array_equal(a, b)
-    b = np.where(np.isinf(a) & (b * np.sign(a) >= LARGEST), a, b)  # the largest float stands for infinity
+    b = np.where(np.isinf(a) & (b * np.sign(a) >= MAX_FLOAT), a, b)  # the largest float stands for infinity
     scale = np.abs(a[np.abs(a) < 1e30]).max(initial=0)
     return np.allclose(
         b, a, rtol=0 if scale else 1e-3, atol=(1e-2 if want.dtype == "float16" else 1e-3) * scale + 1e-7, equal_nan=True
@@ -91,9 +91,10 @@ def judge(case, target_format):
     _, data, inputs, outputs = case
     model, reason = onnx.load_from_string(data), ""
     can_freeze = len(inputs) > 1 and all(info.type.HasField("tensor_type") for info in model.graph.input)
+    attempts = ["pass", "pass frozen"] if can_freeze else ["pass"]
     with tempfile.TemporaryDirectory() as name:
         source, target = Path(name, "source.onnx"), Path(name, f"target{SUFFIXES[target_format]}")
-        for verdict in ("pass", "pass frozen")[: 1 + can_freeze]:
+        for verdict in attempts:
             onnx.save(model if verdict == "pass" else frozen(model, inputs), source)
             try:
                 conversion = mconv.convert(source, target, check=False)
@@ -111,11 +112,9 @@ def judge(case, target_format):
                 return verdict, ""
             if _matches_source_runtime(source, arrays, results):
                 return "departs", ""
-            return (
-                ("wrong", "differs")
-                if all(np.isfinite(as_array(item)).all() for item in inputs)
-                else ("not finite", "")
-            )
+            if not all(np.isfinite(as_array(item)).all() for item in inputs):
+                return "not finite", ""
+            return "wrong", "differs"
     return "refused", reason
 
 
@@ -153,10 +152,12 @@ def main():
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         chunks = pool.map(judge_in_child, (jobs[start : start + 300] for start in range(0, len(jobs), 300)))
         for (case, target), (verdict, reason) in zip(jobs, itertools.chain.from_iterable(chunks)):
-            for group in ("all", "float32")[: 1 + is_all_float32(case)]:
-                counts[group, target][verdict] += 1
+            is_float32 = is_all_float32(case)
+            counts["all", target][verdict] += 1
+            if is_float32:
+                counts["float32", target][verdict] += 1
             if verdict == "wrong" or (options.v and not verdict.startswith("pass")):
-                print(verdict, target, case[0], "float32" * is_all_float32(case), reason)
+                print(verdict, target, case[0], "float32" if is_float32 else "", reason)
     print(f"{'cases':8}{'target':7}{'total':>6}" + "".join(f"{verdict:>13}" for verdict in VERDICTS))
     for (group, target), count in counts.items():
         print(f"{group:8}{target:7}{count.total():6}" + "".join(f"{count[verdict]:13}" for verdict in VERDICTS))

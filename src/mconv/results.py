@@ -58,16 +58,15 @@ class OutputCheck:
     HEADINGS: ClassVar = ("output", "measure", "error", "limit", "cosine", "verdict", "")
 
     def cells(self) -> tuple[str, ...]:
-        error, cosine = (
-            "-" if number is None else format(number, style)
-            for number, style in ((self.error, ".1e"), (self.cosine, ".6f"))
-        )
+        error = "-" if self.error is None else f"{self.error:.1e}"
+        cosine = "-" if self.cosine is None else f"{self.cosine:.6f}"
         remark = "; ".join(str(part) for part in (self.detail, self.ranking) if part)
         return self.name, self.measure, error, f"{self.limit:.2g}", cosine, self.verdict, remark
 
     def __str__(self) -> str:
         name, measure, error, limit, _, verdict, remark = self.cells()
-        return f'"{name}" is {verdict}: {measure} {error}, limit {limit}' + f" ({remark})" * bool(remark)
+        summary = f'"{name}" is {verdict}: {measure} {error}, limit {limit}'
+        return f"{summary} ({remark})" if remark else summary
 
 
 @dataclass(frozen=True)
@@ -173,7 +172,7 @@ class BatchItem:
 
 @dataclass(frozen=True)
 class Batch:
-    """`status` is the gravest of the models'. `files` are those that were written besides them."""
+    """`status` is the worst of the models'. `files` are those that were written besides them."""
 
     status: Literal["ok", "different", "undecided", "error"]
     models: list[BatchItem]

@@ -48,7 +48,7 @@ def layer(text, sizes="0=5 1=6 2=4"):
 def sparse(path):
     with path.open("wb") as file:
         file.write(b"7767517\n1 1\n")
-        file.truncate(limits.LARGEST_TEXT + 1)
+        file.truncate(limits.MAX_TEXT_BYTES + 1)
 
 
 def edited_ir(old, new):

@@ -1,5 +1,6 @@
-"""The parsers as functions of bytes, each with sound files to start from. Any error but mconv's own is a finding."""
+"""The parsers as functions of bytes, each with valid files to start from. Any error but mconv's own is a finding."""
 
+import math
 import struct
 from collections.abc import Callable
 from contextlib import suppress
@@ -90,7 +91,7 @@ def _as_binary(path):
                 words += [
                     -23400 - key,
                     len(value),
-                    *np.frombuffer(value.encode().ljust(-(-len(value) // 4) * 4), "<i4"),
+                    *np.frombuffer(value.encode().ljust(math.ceil(len(value) / 4) * 4), "<i4"),
                 ]
             else:
                 words += [-23300 - key, len(value), *value] if isinstance(value, list) else [key, value]
@@ -141,7 +142,7 @@ def _read_onnx(folder, data):
 
 def _descriptors(folder):
     tokens = _written(folder / "p.txt", _DESCRIPTOR.encode())
-    return [_DESCRIPTOR.encode(), json_form.spell(read_pipeline(tokens)).encode()]
+    return [_DESCRIPTOR.encode(), json_form.format_pipeline(read_pipeline(tokens)).encode()]
 
 
 def _read_descriptor(folder, data):

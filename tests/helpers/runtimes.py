@@ -9,16 +9,18 @@ import mconv
 from mconv.checker import ModelFile
 from mconv.checker.detections import compare_detections, detection_rows
 from mconv.checker.runners import open_runner
+from mconv.converters.registry import BY_SUFFIX
 
-FORMATS = {".xml": "ir", ".param": "ncnn", ".onnx": "onnx"}
 TOLERANCE = 1e-4  # of the largest expected value
 
 
 def signed(shape, seed=0, low=-2.0, high=2.0):
+    """Random floats of both signs."""
     return np.random.default_rng(seed).uniform(low, high, shape).astype("float32")
 
 
 def whole(shape, low, high, dtype="int32", seed=0):
+    """Random integers."""
     return np.random.default_rng(seed).integers(low, high, shape).astype(dtype)
 
 
@@ -30,7 +32,7 @@ def as_arrays(inputs):
 def run(path, arrays, inputs=None, outputs=()):
     prefix = "unnamed" if path.suffix == ".xml" else "in"  # OpenVINO then takes them in the order of the file
     inputs = inputs or [mconv.Port(f"{prefix}{at}", array.shape, array.dtype.name) for at, array in enumerate(arrays)]
-    model = ModelFile(FORMATS[path.suffix], path, path.with_suffix(".bin"), inputs, outputs)
+    model = ModelFile(BY_SUFFIX[path.suffix].key, path, path.with_suffix(".bin"), inputs, outputs)
     with tempfile.TemporaryDirectory() as scratch:
         return open_runner(model, Path(scratch)).run([[arrays]], [])[0]
 

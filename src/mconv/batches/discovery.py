@@ -9,16 +9,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from mconv.converters import file_names
-from mconv.converters.registry import BY_SUFFIX, FORMATS
+from mconv.converters.registry import BY_SUFFIX, FORMATS, GRAPH_SUFFIXES
 from mconv.errors import ModelError
 from mconv.support import files, text
 from mconv.support.wording import alternatives
 
-_SUFFIXES = [
-    *BY_SUFFIX,
-    *(f"{each.suffix}.txt" for each in FORMATS.values() if each.is_in_text),
-    *(each.binary_suffix for each in FORMATS.values() if each.binary_suffix),
-]
+_SUFFIXES = [*GRAPH_SUFFIXES, *(f"{each.suffix}.txt" for each in FORMATS.values() if each.is_in_text)]
 _MODEL_NAME = re.compile(rf"(?!\.).*(?<!\.failed)({'|'.join(map(re.escape, _SUFFIXES))})", re.IGNORECASE)
 _OTHER_XML = re.compile(r"\s*(<[?!][^>]*>\s*)*<(?!net\b|html\b)\w", re.IGNORECASE)
 

@@ -42,7 +42,7 @@ def run(action: Callable[..., Report], as_json: bool, plugins: tuple[str, ...], 
     except KeyboardInterrupt:
         return interrupts.EXIT_CODE
     except BrokenPipeError:
-        return _reader_gone()
+        return _exit_on_broken_pipe()
     except Exception as error:
         report, code = _failure(error)
     if as_json:
@@ -50,8 +50,8 @@ def run(action: Callable[..., Report], as_json: bool, plugins: tuple[str, ...], 
     return code
 
 
-def _reader_gone() -> int:
-    """As after `| head`. Python would complain once more when it flushes at its exit."""
+def _exit_on_broken_pipe() -> int:
+    """Returns the exit code for `| head`. Without a new stdout, Python would complain when it flushes at its exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return _PIPE_CLOSED
 

@@ -16,12 +16,15 @@ from mconv.results import (
     Check,
     Conversion,
     Inspection,
+    LayerSummary,
     Obstacle,
     OutputCheck,
     PipelineInspection,
     Port,
+    StageSummary,
 )
 from mconv.support.text import printable
+from mconv.support.wording import counted
 
 _MAX_OF_A_KIND = 3
 _STATUS_WORDS = {**VERDICT_WORDS, "ok": "ok", "error": "refused"}
@@ -95,16 +98,14 @@ def show_check(check: Check, file: TextIO) -> None:
     show_notes(check.warnings)
     if check.outputs:
         trials = [" ".join(map(_shape, shapes.values())) or "no inputs" for shapes in check.input_shapes]
-        more = " and other sizes" * (len(trials) > _MAX_OF_A_KIND)
-        say(
-            f"checked {check.samples} sample{'s' * (check.samples != 1)} at "
-            f"{' and '.join(trials[:_MAX_OF_A_KIND])}{more}",
-            file,
-        )
+        sizes = " and ".join(trials[:_MAX_OF_A_KIND])
+        if len(trials) > _MAX_OF_A_KIND:
+            sizes += " and other sizes"
+        say(f"checked {counted(check.samples, 'sample')} at {sizes}", file)
         if check.exercised:
             say(f"exercised: {'; '.join(check.exercised)}", file)
-        for gap in check.not_exercised:
-            say(f"not exercised: {gap}", file)
+        for item in check.not_exercised:
+            say(f"not exercised: {item}", file)
         table([OutputCheck.HEADINGS, *(output.cells() for output in check.outputs)], file)
     say(VERDICT_WORDS[check.verdict] + (f": {check.reason}" if check.reason else ""), file)
     if check.first_difference:
@@ -117,6 +118,11 @@ def show_conversion(conversion: Conversion, file: TextIO) -> None:
     _ports(conversion.inputs, conversion.outputs, file)
     if conversion.check:
         show_check(conversion.check, file)
+
+
+def _layer_row(layer: LayerSummary) -> tuple[str, ...]:
+    outputs = ", ".join(f"{port.name} {_shape(port.shape)}" for port in layer.outputs)
+    return layer.number, layer.type, layer.name, outputs
 
 
 def show_inspection(inspection: Inspection, with_layers: bool, file: TextIO) -> None:
@@ -132,41 +138,31 @@ def show_inspection(inspection: Inspection, with_layers: bool, file: TextIO) -> 
     _ports(inspection.inputs, inspection.outputs, file)
     say("layers", file)
     if with_layers:
-        table(
-            [
-                (
-                    layer.number,
-                    layer.type,
-                    layer.name,
-                    ", ".join(f"{port.name} {_shape(port.shape)}" for port in layer.outputs),
-                )
-                for layer in inspection.layers
-            ],
-            file,
-        )
+        table([*map(_layer_row, inspection.layers)], file)
     else:
-        table(
-            [(kind, str(count)) for kind, count in Counter(layer.type for layer in inspection.layers).most_common()],
-            file,
-        )
+        types = Counter(layer.type for layer in inspection.layers)
+        table([(name, str(count)) for name, count in types.most_common()], file)
     for target, obstacles in inspection.obstacles.items():
         say(f"to {FORMATS[target].name}: {'blocked' if obstacles else 'open'}", file)
         _obstacles(obstacles, file)
 
 
+def _show_long_message(message: str) -> None:
+    """Its first line, the first obstacles, and the last line, which is the hint."""
+    lines = message.split("\n")
+    del lines[_MAX_OF_A_KIND + 1 : -1]
+    for line in lines:
+        say(line, sys.stderr)
+
+
 def show_batch(batch: Batch, file: TextIO) -> None:
-    show_notes(
-        [
-            *batch.notes,
-            *(f"{item.name}: {note}" for item in batch.models if not item.is_unchanged for note in item.notes),
-        ]
-    )
-    for item in (item for item in batch.models if "\n" in item.message):
-        for line in (
-            f"{item.name}: {item.message}".split("\n")[: _MAX_OF_A_KIND + 1]
-            + item.message.split("\n")[_MAX_OF_A_KIND + 1 :][-1:]
-        ):
-            say(line, sys.stderr)
+    show_notes(batch.notes)
+    for item in batch.models:
+        if not item.is_unchanged:
+            show_notes([f"{item.name}: {note}" for note in item.notes])
+    for item in batch.models:
+        if "\n" in item.message:
+            _show_long_message(f"{item.name}: {item.message}")
     rows = [
         (
             item.name,
@@ -178,7 +174,7 @@ def show_batch(batch: Batch, file: TextIO) -> None:
     ]
     table([("model", "result", "time", ""), *rows], file)
     counts = ", ".join(f"{count} {word}" for word, count in Counter(row[1] for row in rows).most_common())
-    say(f"{len(rows)} model{'s' * (len(rows) != 1)}: {counts or 'nothing to do'}", file)
+    say(f"{counted(len(rows), 'model')}: {counts or 'nothing to do'}", file)
     if batch.files:
         say(f"wrote {batch.files[0]}", file)
 
@@ -193,23 +189,22 @@ def show_pipeline(pipeline: PipelineInspection, file: TextIO) -> None:
         say("groups", file)
         table([(group.name, " ".join(group.numbers), f"{len(group.stages)} stages") for group in pipeline.groups], file)
     say("stages", file)
-    rows = [
-        (
-            stage.name,
-            stage.group or "-",
-            stage.file.name if stage.file else "missing",
-            f"{' '.join(stage.inputs)} -> {' '.join(stage.outputs)}"
-            + " (a guess)" * stage.split_is_guess
-            + f", with {stage.asset}" * bool(stage.asset),
-        )
-        for stage in pipeline.stages
-    ]
-    table([("stage", "group", "file", "inputs -> outputs"), *rows], file)
-    findings = [f"{model} serves {count} stages" for model, count in pipeline.repeats.items()]
-    findings += [f"{stage.name} lacks {', '.join(stage.lacking)}" for stage in pipeline.stages if stage.lacking]
-    findings += [f"missing assets: {', '.join(pipeline.missing_assets)}"] * bool(pipeline.missing_assets)
-    findings += [f"{len(pipeline.missing_models)} models are missing; name their folder with --models"] * bool(
-        pipeline.missing_models
-    )
-    for finding in findings:
-        say(finding, file)
+    table([("stage", "group", "file", "inputs -> outputs"), *map(_stage_row, pipeline.stages)], file)
+    for model, count in pipeline.repeats.items():
+        say(f"{model} serves {count} stages", file)
+    for stage in pipeline.stages:
+        if stage.lacking:
+            say(f"{stage.name} lacks {', '.join(stage.lacking)}", file)
+    if pipeline.missing_assets:
+        say(f"missing assets: {', '.join(pipeline.missing_assets)}", file)
+    if pipeline.missing_models:
+        say(f"{len(pipeline.missing_models)} models are missing; name their folder with --models", file)
+
+
+def _stage_row(stage: StageSummary) -> tuple[str, ...]:
+    tensors = f"{' '.join(stage.inputs)} -> {' '.join(stage.outputs)}"
+    if stage.split_is_guess:
+        tensors += " (a guess)"
+    if stage.asset:
+        tensors += f", with {stage.asset}"
+    return stage.name, stage.group or "-", stage.file.name if stage.file else "missing", tensors

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import Protocol
 
+from mconv.converters.obstacles import Obstacles
 from mconv.ir import dims
 from mconv.ir.batch_axis import mixing_node
 from mconv.ir.dims import Atom, Dim
 from mconv.ir.empty_sizes import never_empty
-from mconv.ir.graph import Graph, Node
+from mconv.ir.graph import Graph, Node, Origin
 from mconv.ir.sizing import forced_sizes, growing_symbols
-
-if TYPE_CHECKING:
-    from mconv.converters.reader import Reader
 
 _MAX_ROUNDS = 12
 _MAX_BATCH = 2**24
@@ -22,10 +20,20 @@ _MAX_BATCH = 2**24
 _NEVER_IN_NCNN = ("NonMaxSuppression", "NonZero", "Measure")
 
 
+class Source(Protocol):
+    """What this module needs of a `Reader`."""
+
+    def origins(self) -> list[Origin]: ...
+
+    def lower(self, sizes: Mapping[str, Dim]) -> tuple[Graph, Obstacles]: ...
+
+    def fallback_sizes(self, graph: Graph, obstacles: Obstacles) -> dict[str, Dim]: ...
+
+
 class Lowering:
     """The latest graph of a source, and the `sizes` that stand in it for symbols of the inputs."""
 
-    def __init__(self, source: Reader, sizes: Mapping[str, Dim]) -> None:
+    def __init__(self, source: Source, sizes: Mapping[str, Dim]) -> None:
         self.source, self.sizes = source, dict(sizes)
         self.graph, self.obstacles = source.lower(self.sizes)
         self.notes: list[str] = []

@@ -125,3 +125,4 @@ ONNX = Format(
 
 FORMATS = {each.key: each for each in (OPENVINO, NCNN, ONNX)}
 BY_SUFFIX = {each.suffix: each for each in FORMATS.values()}
+GRAPH_SUFFIXES = (*BY_SUFFIX, *(each.binary_suffix for each in FORMATS.values() if each.binary_suffix))

@@ -1,4 +1,4 @@
-"""Finds the models and assets that a descriptor names, and holds its tensors against the real ones."""
+"""Finds the models and assets that a descriptor names, and compares its tensors with the real ones."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from mconv.converters.dispatch import open_reader
 from mconv.converters.format_detection import detect_format
 from mconv.converters.pipeline import read_pipeline
 from mconv.converters.pipeline.descriptor import model_stem
-from mconv.converters.registry import BY_SUFFIX, FORMATS
+from mconv.converters.registry import BY_SUFFIX, GRAPH_SUFFIXES
 from mconv.errors import ModelError, UsageError
 from mconv.ir.pipeline import Stage
 from mconv.results import Obstacle
@@ -62,8 +62,7 @@ class ResolvedPipeline:
     def _find(self, model: str) -> Path | None:
         if bound := next((self.bound[key] for key in _keys(model) if key in self.bound), None):
             return bound
-        model_suffixes = (*BY_SUFFIX, *(each.binary_suffix for each in FORMATS.values() if each.binary_suffix))
-        names = [model] if model.lower().endswith(model_suffixes) else []
+        names = [model] if model.lower().endswith(GRAPH_SUFFIXES) else []
         for suffix in BY_SUFFIX:
             names += [model_stem(model) + suffix, model_stem(model) + suffix.upper()]
         found = [path for name in names if (path := _inside(self.folder, name))]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from lxml import etree
@@ -19,7 +19,7 @@ _ELEMENTS = {"different": "failure", "undecided": "error", "error": "error"}
 
 @dataclass(frozen=True)
 class JunitCase:
-    """It passes, unless `status` is "different", "undecided" or "error"."""
+    """A test case, which passes unless `status` is "different", "undecided" or "error"."""
 
     name: str
     status: str
@@ -31,10 +31,10 @@ def write_junit(path: Path, suite: str, cases: Sequence[JunitCase]) -> None:
     counts = Counter(_ELEMENTS.get(case.status) for case in cases)
     totals = {"tests": str(len(cases)), "failures": str(counts["failure"]), "errors": str(counts["error"])}
     root = etree.Element("testsuites", totals)
-    holder = etree.SubElement(root, "testsuite", totals, name=text.printable(suite))
+    suite_element = etree.SubElement(root, "testsuite", totals, name=text.printable(suite))
     for case in cases:
         element = etree.SubElement(
-            holder,
+            suite_element,
             "testcase",
             classname=text.printable(suite),
             name=text.printable(case.name),
@@ -42,28 +42,21 @@ def write_junit(path: Path, suite: str, cases: Sequence[JunitCase]) -> None:
         )
         lines = [*map(text.printable, case.message.split("\n"))]
         if case.status in _ELEMENTS:
-            etree.SubElement(element, _ELEMENTS[case.status], message=lines[0], type=case.status).text = "\n".join(
-                lines
-            )
+            fault = etree.SubElement(element, _ELEMENTS[case.status], message=lines[0], type=case.status)
+            fault.text = "\n".join(lines)
         elif case.message:
             etree.SubElement(element, "system-out").text = "\n".join(lines)
     overwriting.write_file(path, etree.tostring(root, xml_declaration=True, encoding="UTF-8", pretty_print=True))
 
 
 def cases_of(check: Check, seconds: float) -> list[JunitCase]:
-    """One for each output, or one for a model that gave none."""
-    cases = [
-        JunitCase(
-            output.name,
-            output.verdict,
-            "\n".join(
-                [
-                    str(output),
-                    *[str(check.first_difference)]
-                    * (output.verdict == "different" and check.first_difference is not None),
-                ]
-            ),
-        )
-        for output in check.outputs
-    ] or [JunitCase("model", check.verdict, check.reason)]
-    return [replace(case, seconds=seconds / len(cases)) for case in cases]
+    """One test case for each output, or one for a model that gave none."""
+    if not check.outputs:
+        return [JunitCase("model", check.verdict, check.reason, seconds)]
+    cases = []
+    for output in check.outputs:
+        message = str(output)
+        if output.verdict == "different" and check.first_difference:
+            message += f"\n{check.first_difference}"
+        cases.append(JunitCase(output.name, output.verdict, message, seconds / len(check.outputs)))
+    return cases

@@ -25,7 +25,7 @@ from mconv.support.text import printable
 
 _WIDTH, _HEIGHT, _LEFT, _MARGIN = 900, 280, 56, 24
 _MIN_ERROR_SHOWN = 1e-8
-_SHORTEST_SIDE, _LONGEST_SIDE, _MAX_PICTURED = 4, 512, 8
+_MIN_SIDE, _MAX_SIDE, _MAX_PICTURES = 4, 512, 8
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 
@@ -59,8 +59,8 @@ def write_page(path: Path, title: str, outcome: Outcome, traces: Traces | None) 
         body.extend([_tag("h2", "Error along the network"), _plot(traces, check), _tag("p", legend, class_="note")])
     if outcome.example:
         rows = zip(check.outputs, outcome.example.wanted, outcome.example.got)
-        for section in [section for row in rows if (section := _pictures(*row)) is not None][:_MAX_PICTURED]:
-            body.append(section)
+        sections = [_pictures(*row) for row in rows]
+        body.extend([section for section in sections if section is not None][:_MAX_PICTURES])
     overwriting.write_file(
         path, html.tostring(_tag("html", head, body, lang="en"), doctype="<!DOCTYPE html>", encoding="utf-8")
     )
@@ -106,7 +106,7 @@ def _plot(traces: Traces, check: Check) -> Any:
         tensor = traces.target[pair.target]
         is_first = check.first_difference is not None and check.first_difference.target_tensor == tensor.names[0]
         tip = _tag("title", f"{tensor.layer} ({tensor.kind}): {pair.error:.1e}")
-        svg.append(_tag("circle", tip, cx=x, cy=y, r=6 if is_first else 3, class_="first" * is_first))
+        svg.append(_tag("circle", tip, cx=x, cy=y, r=6 if is_first else 3, class_="first" if is_first else ""))
         if is_first:
             side, shift = ("end", -10) if x > _WIDTH / 3 else ("start", 10)
             svg.append(_tag("text", tensor.layer[-60:], x=x + shift, y=y - 8, text_anchor=side, class_="first"))
@@ -118,7 +118,7 @@ def _pictures(output: OutputCheck, want: Array, got: Array) -> Any:
     if want.size != got.size or max(want.ndim, got.ndim) < 3 or output.measure == "unmatched share":
         return None
     stacks = [_planes(side.reshape(want.shape)) for side in (want, got)]
-    if min(stacks[0].shape[1:]) < _SHORTEST_SIDE or not want.size:
+    if min(stacks[0].shape[1:]) < _MIN_SIDE or not want.size:
         return None
     errors = np.abs(stacks[0] - stacks[1])
     channel = int(errors.max(axis=(1, 2)).argmax())
@@ -130,7 +130,9 @@ def _pictures(output: OutputCheck, want: Array, got: Array) -> Any:
         _figure("target, on the same scale", other, low, high),
         _figure(f"difference, 0 to {error.max():.3g}", error, 0, float(error.max())),
     ]
-    heading = output.name + f", channel {channel} of {len(errors)}" * (len(errors) not in (1, 3))
+    heading = output.name
+    if len(errors) not in (1, 3):
+        heading += f", channel {channel} of {len(errors)}"
     return _tag("section", _tag("h2", heading), _tag("div", *figures, class_="pictures"))
 
 
@@ -144,7 +146,7 @@ def _planes(values: Array) -> Array:
 def _figure(caption: str, planes: Array, low: float, high: float) -> Any:
     pixels = (np.clip((planes - low) / (high - low or 1), 0, 1) * 255).astype("uint8")
     image, content = Image.fromarray(pixels.transpose(1, 2, 0) if len(pixels) == 3 else pixels[0]), io.BytesIO()
-    image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    image.thumbnail((_MAX_SIDE, _MAX_SIDE))
     image.save(content, "PNG")
     address = "data:image/png;base64," + base64.b64encode(content.getvalue()).decode()
     return _tag("figure", _tag("img", src=address, alt=caption), _tag("figcaption", caption))

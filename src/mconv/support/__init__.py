@@ -1,1 +1,1 @@
-"""What every part may use: paths, safe writing, text, recognising and repairing files, children and limits."""
+"""What every part may use: paths, atomic writes, text, repairing files, child processes and limits."""

@@ -18,7 +18,7 @@ def is_same(a: Path, b: Path) -> bool:
 def stays_inside(entry: str) -> bool:
     """Whether a path from a file leads nowhere but down, on every system."""
     path = PureWindowsPath(entry)
-    return not path.anchor and ".." not in path.parts and "\0" not in entry and len(entry) <= limits.LONGEST_PATH
+    return not path.anchor and ".." not in path.parts and "\0" not in entry and len(entry) <= limits.MAX_PATH_LENGTH
 
 
 def lies_in(path: Path, folder: Path) -> bool:

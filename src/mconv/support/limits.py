@@ -12,9 +12,9 @@ MAX_PIECES = 1 << 14  # into which one layer is taken apart, such as one for eac
 MAX_AXES = 16
 DEEPEST_NESTING = 32  # of sub-graphs, functions and shape expressions
 LARGEST_FOLDED = 1 << 26  # elements of a constant that is larger than those it is computed from
-LARGEST_TEXT = 1 << 27  # bytes of a graph without its weights, a descriptor or an options file
+MAX_TEXT_BYTES = 1 << 27  # bytes of a graph without its weights, a descriptor or an options file
 MAX_STAGES = 10_000
-LONGEST_PATH = 1024
+MAX_PATH_LENGTH = 1024
 
 
 def require(count: int, limit: int, subject: str, what: str) -> None:

@@ -1,4 +1,4 @@
-"""Lock files that end with their process. The filelock package would add asyncio to every start."""
+"""Lock files that end with their process. The filelock package would add asyncio, and 30 ms, to every start."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ _FCNTL: Any = importlib.import_module("fcntl") if os.name == "posix" else None
 _WHILE_OPEN = os.O_EXCL | getattr(os, "O_TEMPORARY", 0)
 
 
-def try_lock(path: Path, needs_proof: bool = False) -> int | None:
+def try_lock(path: Path, strict: bool = False) -> int | None:
     """A descriptor that holds the lock, or None if another holds it.
 
-    On a file system without locks everyone gets it, except those who need proof that it is free.
+    On a file system without locks everyone gets it, unless `strict` is set.
     """
     try:
         descriptor = os.open(path, os.O_CREAT | os.O_RDWR | (os.O_NOFOLLOW if _FCNTL else _WHILE_OPEN), 0o666)
@@ -29,7 +29,7 @@ def try_lock(path: Path, needs_proof: bool = False) -> int | None:
     except (BlockingIOError, FileNotFoundError):
         is_held = False
     except OSError:
-        is_held = not needs_proof
+        is_held = not strict
     if not is_held:
         os.close(descriptor)
     return descriptor if is_held else None

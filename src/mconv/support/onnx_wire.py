@@ -15,6 +15,8 @@ TENSOR_PATHS = {
     "model": {7: "graph", 25: "function"}, "graph": {1: "node", 5: "tensor"}, "function": {7: "node"},
     "node": {5: "attribute"}, "attribute": {5: "tensor", 6: "graph"}, "tensor": {},
 }  # fmt: skip
+_VARINT, _LENGTH_DELIMITED = 0, 2
+_FIXED_SIZES = {1: 8, 5: 4}  # bytes, by wire type
 _LOCATION_KEY = re.compile(rb"\x0a\x08location\x12")  # how an entry of external_data begins
 _SEARCHED_WHOLE = 1 << 16  # bytes; a larger field is taken apart, so that its weights are skipped
 
@@ -24,7 +26,9 @@ def _varint(data: mmap.mmap, at: int) -> tuple[int, int]:
     while data[at] & 128:
         if shift > 63:
             raise ValueError("a number is too long")
-        number, shift, at = number | (data[at] & 127) << shift, shift + 7, at + 1
+        number |= (data[at] & 127) << shift
+        shift += 7
+        at += 1
     return number | data[at] << shift, at + 1
 
 
@@ -32,8 +36,14 @@ def fields(data: mmap.mmap, at: int, end: int) -> Iterator[tuple[int, int, int, 
     """Number, start, start of the content and end of each field."""
     while at < end:
         key, content = _varint(data, at)
-        number, after = _varint(data, content) if key & 7 in (0, 2) else (0, content)
-        content, stop = (after, after + number) if key & 7 == 2 else (content, after + {1: 8, 5: 4}.get(key & 7, 0))
+        wire_type = key & 7
+        if wire_type == _LENGTH_DELIMITED:
+            length, content = _varint(data, content)
+            stop = content + length
+        elif wire_type == _VARINT:
+            stop = _varint(data, content)[1]
+        else:
+            stop = content + _FIXED_SIZES.get(wire_type, 0)
         if stop > end or key < 8:
             raise ValueError("a field is damaged")
         yield key >> 3, at, content, stop

@@ -18,12 +18,12 @@ from mconv.support.locks import release, try_lock
 Guard: TypeAlias = Callable[[Sequence[Path]], None]
 
 _STAGING_PREFIX, _LOCK = ".mconv-staged-", ".mconv-lock"
-_PATIENCE_S, _POLL_S = 60, 0.01
+_LOCK_TIMEOUT_S, _POLL_S = 60, 0.01
 
 
 @contextmanager
 def _exclusive(folder: Path) -> Iterator[None]:
-    deadline = time.monotonic() + _PATIENCE_S
+    deadline = time.monotonic() + _LOCK_TIMEOUT_S
     while (lock := try_lock(folder / _LOCK)) is None:
         if time.monotonic() > deadline:
             raise ModelError(f"another mconv keeps {folder} locked", f"end it, or else remove {folder / _LOCK}")
@@ -57,7 +57,7 @@ def _remove_abandoned(parent: Path) -> None:
     """A run that was killed leaves its folder, but its lock dies with it."""
     for folder in parent.glob(f"{_STAGING_PREFIX}*"):
         with suppress(OSError):  # it may be another user's, or be just about to go
-            if not folder.is_symlink() and (lock := try_lock(folder / _LOCK, needs_proof=True)) is not None:
+            if not folder.is_symlink() and (lock := try_lock(folder / _LOCK, strict=True)) is not None:
                 os.close(lock)
                 shutil.rmtree(folder)
 
@@ -71,8 +71,8 @@ def publish(staged: Sequence[Path], folder: Path, guard: Guard | None = None) ->
         if len(staged) == 1:
             staged[0].replace(paths[0])
             return paths
-        aside = [(path, staged[0].with_name(f".old{at}")) for at, path in enumerate(paths) if os.path.lexists(path)]
-        moves = [*aside, *zip(staged[::-1], paths[::-1])]
+        backups = [(path, staged[0].with_name(f".old{at}")) for at, path in enumerate(paths) if os.path.lexists(path)]
+        moves = [*backups, *zip(staged[::-1], paths[::-1])]
         try:
             for origin, destination in moves:
                 origin.replace(destination)

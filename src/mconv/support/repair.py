@@ -1,4 +1,4 @@
-"""Mends what copying and pasting did to a graph: its encoding, its line breaks and the clutter around it.
+"""Repairs what copying and pasting did to a graph: its encoding, its line breaks and the clutter around it.
 
 It changes no token, which is why the readers and the checker may both rely on it.
 """
@@ -12,13 +12,14 @@ from pathlib import Path
 from mconv.errors import ModelError
 from mconv.support import limits
 from mconv.support.text import decode, encode
+from mconv.support.wording import counted
 
 NCNN_MAGIC = 7767517
 _PARAM_HEADER = re.compile(rf"{NCNN_MAGIC}\s+([0-9]{{1,10}})\s+[0-9]{{1,10}}(?!\S)")
 _HEADER_OF_2017 = re.compile(r"\s*[0-9]{1,7}[ \t]+[0-9]{1,7}[ \t]*\n\s*Input\s")
 _TOKEN = re.compile(r'-?\d+="[^"\n]*"|\S+')
-_SETTING = re.compile(r"-?\d+=")
-_BROKEN_SETTING = re.compile(r"[-+.\d\s]*=|,|[-+]?\d*[.,]\d\S*( |$)(?![^\W\d])")
+_PARAM = re.compile(r"-?\d+=")
+_BROKEN_PARAM = re.compile(r"[-+.\d\s]*=|,|[-+]?\d*[.,]\d\S*( |$)(?![^\W\d])")
 _NET = re.compile(r"<net\s")
 
 
@@ -46,15 +47,11 @@ def holds_net(text: str) -> bool:
 
 def holds_param(text: str) -> bool:
     return bool(
-        _PARAM_HEADER.search(text) or _PARAM_HEADER.search(_without_gutter(text)) or _HEADER_OF_2017.match(text)
+        _PARAM_HEADER.search(text) or _PARAM_HEADER.search(_without_line_numbers(text)) or _HEADER_OF_2017.match(text)
     )
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
-
-
-def _without_gutter(text: str) -> str:
+def _without_line_numbers(text: str) -> str:
     """Removes line numbers that stand in front of every line, or on lines of their own between them."""
     lines = text.split("\n")
     first = next((index for index, line in enumerate(lines) if str(NCNN_MAGIC) in line), 0)
@@ -69,7 +66,7 @@ def _without_gutter(text: str) -> str:
 def repair_param(path: Path, data: bytes) -> Repaired:
     """One layer per line. `rows` holds the counts first, and then the layers."""
     original = decode(data)
-    text = _without_gutter(original)
+    text = _without_line_numbers(original)
     header = _PARAM_HEADER.search(text)
     if header is None:
         if not _HEADER_OF_2017.match(text):
@@ -78,9 +75,11 @@ def repair_param(path: Path, data: bytes) -> Repaired:
         return Repaired(text, rows=rows)
     limits.require(int(header[1]), limits.MAX_LAYERS, f"{path} counts", "layers")
     above = text[: header.start()]
-    repaired = Repaired("", ["removed the line numbers"] * (text != original))
+    repaired = Repaired("")
+    if text != original:
+        repaired.repairs.append("removed the line numbers")
     if above.strip():
-        repaired.repairs.append(f"skipped {_count(len(above.splitlines()), 'line')} above the magic number")
+        repaired.repairs.append(f"skipped {counted(len(above.splitlines()), 'line')} above the magic number")
     lines = enumerate(text[header.start() :].split("\n"), above.count("\n") + 1)
     tokens = [(number, token) for number, line in lines for token in _TOKEN.findall(line)]
     repaired.rows = [Row(tokens[1][0], [tokens[1][1], tokens[2][1]])]
@@ -96,7 +95,7 @@ def repair_param(path: Path, data: bytes) -> Repaired:
             )
         if layers == expected > 0:
             _require_no_stray_params(path, tokens[at - 1][0], tokens[at:], repaired)
-        repaired.repairs.append(f"skipped {_count(tokens[-1][0] - tokens[at][0] + 1, 'line')} after the last layer")
+        repaired.repairs.append(f"skipped {counted(tokens[-1][0] - tokens[at][0] + 1, 'line')} after the last layer")
     repaired.text = "\n".join([str(NCNN_MAGIC), *(" ".join(row.tokens) for row in repaired.rows), ""])
     return repaired
 
@@ -107,7 +106,7 @@ def _require_no_stray_params(path: Path, last_line: int, rest: list[tuple[int, s
     words = [token for number, token in rest[:8] if number == line]
     shown = " ".join(words)
     if line != last_line:
-        is_stray = bool(_BROKEN_SETTING.match(shown))
+        is_stray = bool(_BROKEN_PARAM.match(shown))
     elif repaired.rows[0].line == last_line:  # with the line breaks gone, the foot of a page follows on the same line
         is_stray = not shown[0].isalpha() or "=" in shown
     else:
@@ -120,13 +119,13 @@ def _require_no_stray_params(path: Path, last_line: int, rest: list[tuple[int, s
 
 
 def _take_layers(tokens: list[tuple[int, str]], repaired: Repaired) -> int:
-    """The counts of a layer fix where its names end, and its settings last while tokens look like `id=`."""
+    """The counts of a layer fix where its names end, and its params last while tokens look like `id=`."""
     at, reflowed = 3, False
     while at + 4 <= len(tokens) and all(re.fullmatch(r"[0-9]{1,7}", token) for _, token in tokens[at + 2 : at + 4]):
         end = at + 4 + int(tokens[at + 2][1]) + int(tokens[at + 3][1])
         if end > len(tokens) or not re.match(r"[A-Za-z_]", tokens[at][1]):
             break
-        while end < len(tokens) and _SETTING.match(tokens[end][1]):
+        while end < len(tokens) and _PARAM.match(tokens[end][1]):
             end += 1
         reflowed |= tokens[at][0] == tokens[at - 1][0] or tokens[at][0] != tokens[end - 1][0]
         repaired.rows.append(Row(tokens[at][0], [token for _, token in tokens[at:end]]))
@@ -152,30 +151,25 @@ def repair_xml(path: Path, data: bytes) -> Repaired:
         raise ModelError(
             f"{path} declares XML entities, which no IR file has", "remove its DOCTYPE, or get the file again"
         )
-    start = net.start() if (net := _NET.search(comments_blanked)) else 0
-    end = closing + len("</net>") if (closing := comments_blanked.rfind("</net>")) > 0 else len(text)
+    opening, closing = _NET.search(comments_blanked), comments_blanked.rfind("</net>")
+    start = opening.start() if opening else 0
+    end = closing + len("</net>") if closing > 0 else len(text)
     repairs = []
     for clutter, place in ((comments_blanked[:start], "above"), (comments_blanked[end:], "after")):
         if lines := [line for line in re.sub(r"<[?!][^<>]*>", "", clutter).splitlines() if re.search(r"[^\d\s]", line)]:
-            repairs.append(f"skipped {_count(len(lines), 'line')} {place} the model")
-    body = (
-        comments_blanked[start:end].replace("\xa0", " ")
-        if re.search(r">\s*\xa0|<\w+\xa0", text)
-        else comments_blanked[start:end]
-    )
+            repairs.append(f"skipped {counted(len(lines), 'line')} {place} the model")
+    body = comments_blanked[start:end]
+    if re.search(r">\s*\xa0|<\w+\xa0", text):
+        body = body.replace("\xa0", " ")
     # Numbers between two tags are line numbers, unless they are the content of an element.
-    has_numbers = re.search(r">\s*\d[\d\s:|]*(<(?!/dim>)|\Z)", body)  # a quick look first, as the rest is slow
-    body, removed = (
-        (body, 0)
-        if not has_numbers
-        else re.subn(r"(<(/?)[^<>]*?(/?)>)(\s*\d[\d\s:|]*)(?=<(/?)|\Z)", _without_line_number, body)
-    )
-    if removed and len(body) != end - start:
+    if re.search(r">\s*\d[\d\s:|]*(<(?!/dim>)|\Z)", body):  # a quick look first, as the rest is slow
+        body = re.sub(r"(<(/?)[^<>]*?(/?)>)(\s*\d[\d\s:|]*)(?=<(/?)|\Z)", _drop_line_number, body)
+    if len(body) != end - start:
         repairs.append("removed the line numbers")
     return Repaired("\n" * text.count("\n", 0, start) + body, repairs)
 
 
-def _without_line_number(match: re.Match[str]) -> str:
+def _drop_line_number(match: re.Match[str]) -> str:
     tag, closes, is_empty, digits, next_closes = match.groups()
     is_content = not closes and not is_empty and next_closes != ""
     return match[0] if is_content else tag + "\n" * digits.count("\n")

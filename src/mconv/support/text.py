@@ -25,7 +25,7 @@ def read_bytes(path: Path, limit: int = -1) -> bytes:
 def read_whole(path: Path) -> bytes:
     """A graph or another file that has to fit into memory."""
     with suppress(OSError):  # reading reports it
-        limits.require(path.stat().st_size, limits.LARGEST_TEXT, f"{path} has", "bytes")
+        limits.require(path.stat().st_size, limits.MAX_TEXT_BYTES, f"{path} has", "bytes")
     return read_bytes(path)
 
 

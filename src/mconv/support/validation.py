@@ -1,4 +1,4 @@
-"""Holds a file that people write by hand to its JSON Schema."""
+"""Validates a file that people write by hand against its JSON Schema."""
 
 from __future__ import annotations
 

@@ -17,7 +17,7 @@ def is_json(content: str) -> bool:
 
 
 def is_pipeline(path: Path) -> bool:
-    """To be asked of a file that is no model."""
+    """Whether a file that is no model is a pipeline, in either form."""
     content = text.decode(text.read_bytes(path, _SNIFFED_BYTES))
     return json_form.FORMAT in content if is_json(content) else descriptor.first_line(content.split("\n")) is not None
 
@@ -28,4 +28,5 @@ def read_pipeline(path: Path, tensors_of: descriptor.TensorLookup = lambda model
 
 
 def write_pipeline(pipeline: Pipeline, path: Path, as_json: bool) -> None:
-    overwriting.write_file(path, text.encode(json_form.spell(pipeline) if as_json else descriptor.spell(pipeline)))
+    content = json_form.format_pipeline(pipeline) if as_json else descriptor.format_pipeline(pipeline)
+    overwriting.write_file(path, text.encode(content))

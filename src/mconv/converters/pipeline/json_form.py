@@ -34,8 +34,9 @@ def parse(path: Path, content: str) -> Pipeline:
         {group["name"]: group.get("numbers", []) for group in document.get("groups", [])},
         {End(**wire["to"]): End(**wire["from"]) for wire in document.get("wires", [])},
         [Feed(End(**feed["to"]), feed.get("asset"), feed.get("constant")) for feed in document.get("feeds", [])],
-        [f"{path.name}: skipped the text above the JSON"] * bool(above.strip()),
     )
+    if above.strip():
+        pipeline.notes.append(f"{path.name}: skipped the text above the JSON")
     if fault := _inconsistency(pipeline, document):
         raise ModelError(f"{path} contradicts itself: {fault}", "correct that entry")
     require_safe_entries(path, pipeline)
@@ -63,9 +64,9 @@ def _inconsistency(pipeline: Pipeline, document: dict[str, Any]) -> str:
     return next(backwards, "")
 
 
-def spell(pipeline: Pipeline) -> str:
-    def stated(entries: dict[str, Any]) -> dict[str, Any]:
-        return {key: value for key, value in entries.items() if value is not None and value != {} and key != "path"}
+def format_pipeline(pipeline: Pipeline) -> str:
+    def without_defaults(fields: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in fields.items() if value is not None and value != {} and key != "path"}
 
     document = {
         "format": FORMAT,
@@ -73,10 +74,10 @@ def spell(pipeline: Pipeline) -> str:
         "numbers": pipeline.numbers,
         "assets": pipeline.assets,
         "groups": [{"name": name, "numbers": numbers} for name, numbers in pipeline.groups.items()],
-        "stages": [stated(asdict(stage)) for stage in pipeline.stages],
+        "stages": [without_defaults(asdict(stage)) for stage in pipeline.stages],
         "wires": [{"from": origin._asdict(), "to": end._asdict()} for end, origin in pipeline.wires.items()],
         "feeds": [
-            stated({"to": feed.end._asdict(), "asset": feed.asset, "constant": feed.constant})
+            without_defaults({"to": feed.end._asdict(), "asset": feed.asset, "constant": feed.constant})
             for feed in pipeline.feeds
         ],
     }
