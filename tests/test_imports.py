@@ -1,0 +1,31 @@
+"""No module imports itself by way of others, whether at its top, in a function or for annotations."""
+
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+
+import grimp
+import pytest
+
+import mconv
+
+
+def imports(with_annotations):
+    graph = grimp.build_graph("mconv", exclude_type_checking_imports=not with_annotations, cache_dir=None)
+    return {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+
+
+def test_there_is_no_cycle():
+    at_run_time, everything = imports(with_annotations=False), imports(with_annotations=True)
+    # The builder makes ops, and an op's expansion gets the builder, so ir/ may name its type.
+    for module, imported in everything.items():
+        if module.startswith("mconv.ir.") and "mconv.ir.builder" not in at_run_time[module]:
+            imported.discard("mconv.ir.builder")
+    try:
+        TopologicalSorter(everything).prepare()
+    except CycleError as error:
+        pytest.fail(" imports ".join(reversed(error.args[1])))
+
+
+def test_no_package_takes_the_name_of_a_public_function():
+    """Importing it would put the package in the function's place."""
+    assert {path.stem for path in Path(mconv.__file__).parent.iterdir()}.isdisjoint(mconv.__all__)
