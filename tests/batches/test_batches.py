@@ -170,3 +170,13 @@ def test_rules_for_make():
     assert make("convert") == ["models/deep/b.param"] == make("check")
     Path("build/a.bin").write_bytes(bytes(Path("build/a.bin").stat().st_size))
     assert make("check", code=2) == ["models/a.onnx"]
+
+
+def test_the_digest_covers_the_whole_package(tmp_path, monkeypatch):
+    monkeypatch.setattr(state, "__file__", str(tmp_path / "batches" / "state.py"))
+    Path("converters").mkdir()
+    digests = set()
+    for code in ("old", "new"):
+        Path("converters/writer.py").write_text(code)
+        digests.add(state.mconv_digest.__wrapped__())
+    assert len(digests) == 2

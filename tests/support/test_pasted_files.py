@@ -70,3 +70,10 @@ def test_saved_batch_options(form, tmp_path):
     path = tmp_path / "我的 OPTIONS.TOML"
     path.write_bytes(FORMS[form]('version = 1\n[models."*.xml"]\nprecision = "fp16"\n'))
     assert options_by_model(path, ["a.xml", "b.onnx"])[0] == {"a.xml": {"precision": "fp16"}, "b.onnx": {}}
+
+
+@pytest.mark.parametrize("bom", ["", "\ufeff"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_names_survive_every_unicode_encoding(encoding, bom, tmp_path):
+    (path := tmp_path / "net.param").write_bytes(f"{bom}7767517\r\n1 1\r\nInput a 0 1 größe图 0=4\r\n".encode(encoding))
+    assert mconv.inspect(path).inputs[0].name == "größe图"
