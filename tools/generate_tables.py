@@ -66,8 +66,8 @@ def onnx_section() -> list[str]:
     others = {name for name in onnx_importer.READERS if not defs.has(name)}
     gaps = defaultdict(list)
     for op, reason in NcnnWriter.gaps.items():
-        if defs.has(op):
-            gaps[reason].append(op)
+        if defs.has(op.op_type):
+            gaps[reason].append(op.op_type)
     return [
         "## ONNX ops",
         "mconv reads these ops, and any that the standard or the model defines as a function of them:",

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from mconv.checker import Branch, Choice, OutputSpec
+from mconv.ir import ops
 from mconv.ir.dtypes import is_float
-from mconv.ir.graph import Graph, Node, Value
-from mconv.ir.ops.detection import DETECTING_OPS
+from mconv.ir.graph import Graph, Value
 
 _MAX_CHOICES = 4
 
@@ -15,7 +15,7 @@ _MAX_CHOICES = 4
 def output_specs(graph: Graph, results: Sequence[Value], can_probe: bool) -> list[OutputSpec]:
     """`can_probe` says that the source's runtime gives inner tensors in the graph's shapes."""
     varying = _depending_on_data(graph)
-    choosers = [node for node in graph.nodes if can_probe and node.op in ("ArgMax", "TopK") and node.x.name]
+    choosers = [node for node in graph.nodes if can_probe and isinstance(node, ops.Ranking) and node.x.name]
     has_labels = not all(is_float(value.dtype) for value in results)
     origins = [_ancestors(value) & varying if has_labels or choosers else set() for value in results]
     specs = []
@@ -26,7 +26,7 @@ def output_specs(graph: Graph, results: Sequence[Value], can_probe: bool) -> lis
             if is_float(other.dtype) and not is_float(value.dtype) and (own & origins[at]).difference(graph.inputs)
         ]
         choices = [_choice(node, value) for node in choosers if node.outputs[-1] in own][-_MAX_CHOICES:]
-        is_detection = value.made_by(*DETECTING_OPS) is not None
+        is_detection = value.producer is not None and value.producer.gives_detections
         specs.append(OutputSpec(is_detection, value not in varying, frozenset(companions), tuple(choices)))
     return specs
 
@@ -37,23 +37,23 @@ def branches(graph: Graph, can_probe: bool) -> list[Branch]:
     return [
         Branch(node.name, _source_name(node.x) if can_probe and node in outermost else "")
         for node in graph.walk()
-        if node.op == "If"
+        if isinstance(node, ops.If)
     ]
 
 
 def _source_name(condition: Value) -> str:
-    while not condition.name and (step := condition.made_by("Reshape", "Cast")):
+    while not condition.name and (step := condition.produced_by(ops.Reshape, ops.Cast)):
         condition = step.x
     return condition.name
 
 
-def _choice(node: Node, result: Value) -> Choice:
-    while step := result.made_by("Reshape", "Cast"):
+def _choice(node: ops.Ranking, result: Value) -> Choice:
+    while step := result.produced_by(ops.Reshape, ops.Cast):
         result = step.x
     count = node.y.shape[node.axis]
     is_output = result is node.outputs[-1] and not is_float(result.dtype)
     count = count if isinstance(count, int) else 2**31
-    return Choice(node.x.name, node.axis, count, node.attrs.get("largest", True), is_output)
+    return Choice(node.x.name, node.axis, count, node.largest if isinstance(node, ops.TopK) else True, is_output)
 
 
 def _depending_on_data(graph: Graph) -> set[Value]:

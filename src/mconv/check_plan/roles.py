@@ -10,19 +10,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mconv.checker import InputSpec
-from mconv.ir import dims
+from mconv.ir import dims, ops
 from mconv.ir.dims import Dim
 from mconv.ir.dtypes import is_float
-from mconv.ir.graph import Graph, Node, Value
-from mconv.ir.ops.elementwise import COMPARISONS
+from mconv.ir.graph import Graph, Value
+from mconv.ir.node import Node
 from mconv.ir.ops.indexing import table_sizes
 
-# These hand on the values of their first input.
-_PASSING_OPS = ("Reshape", "Transpose", "Expand", "Tile", "Slice", "Split", "Gather", "Pad", "Clip")
-_RECURRENT_OPS = ("LSTM", "GRU", "RNN")
-_LENGTHS_INPUT = 4
-# Whatever these get, their results are valid indices or truth values.
-_BOUNDING_OPS = (*COMPARISONS, "ArgMax", "TopK", "NonZero", "NonMaxSuppression")
 # Valid as a size, a divisor and an index of most tensors.
 _SMALL_COUNTS, _SMALL_FACTORS = (1, 9), (1, 3)
 _MIN_MASK_FACTOR = 1e3
@@ -130,9 +124,11 @@ class _Uses:
         self.results = {output.value for output in graph.outputs}
         for node in graph.walk():
             for position, value in enumerate(node.inputs):
-                if value is not None and (position == 0 or node.op not in ("If", "Loop")):
+                if value is not None and (position == 0 or not isinstance(node, ops.ControlFlow)):
                     self.takers[value].append((node, position))
-            skipped = int(node.op == "Loop")  # the step's number comes in first, and the condition goes out first
+            skipped = int(
+                isinstance(node, ops.Loop)
+            )  # the step's number comes in first, and the condition goes out first
             for body in node.bodies():
                 pairs = [*zip(node.inputs[1:], body.inputs[skipped:])]
                 pairs += zip((output.value for output in body.outputs[skipped:]), node.outputs)
@@ -157,53 +153,43 @@ def _follow(uses: _Uses, start: Value, role: Role) -> None:
 
 def _images(node: Node, position: int, image: _Image) -> Iterator[_Image]:
     scale, offset = image.scale, image.offset
-    is_passed = (node.op in _PASSING_OPS and position == 0) or (node.op == "Where" and position > 0)
-    if is_passed or node.op == "Concat" or (node.op == "Cast" and node.to != "bool"):
+    if node.passes_on(position):
         yield from (_Image(value, scale, offset) for value in node.outputs)
-    elif node.op == "Neg":
+    elif isinstance(node, ops.Neg):
         yield _Image(node.y, -scale, -offset)
-    elif node.op in ("Add", "Sub", "Mul", "Div", "Min", "Max"):
+    elif isinstance(node, ops.Add | ops.Sub | ops.Mul | ops.Div | ops.Min | ops.Max):
         number = node.inputs[1 - position].splat_value()
         if number is None or not math.isfinite(number):
             return
-        if node.op in ("Min", "Max"):
+        if isinstance(node, ops.Min | ops.Max):
             yield _Image(node.y, scale, offset)
-        elif node.op == "Add" or (node.op == "Sub" and position == 0):
-            yield _Image(node.y, scale, offset + (number if node.op == "Add" else -number))
-        elif node.op == "Sub":
+        elif isinstance(node, ops.Add) or (isinstance(node, ops.Sub) and position == 0):
+            yield _Image(node.y, scale, offset + (number if isinstance(node, ops.Add) else -number))
+        elif isinstance(node, ops.Sub):
             yield _Image(node.y, -scale, number - offset)
-        elif number and (node.op == "Mul" or (position == 0 and is_float(node.y.dtype))):
-            factor = number if node.op == "Mul" else 1 / number
+        elif number and (isinstance(node, ops.Mul) or (position == 0 and is_float(node.y.dtype))):
+            factor = number if isinstance(node, ops.Mul) else 1 / number
             if 0 < abs(scale * factor) < math.inf:
                 yield _Image(node.y, scale * factor, offset * factor)
 
 
 def _note_use(node: Node, position: int, image: _Image, role: Role) -> None:
-    if (size := _indexed_size(node, position)) is not None:
+    if (size := node.indexed_size(position)) is not None:
         role.limits.append((image, 0, size - 1))
-    elif node.op in _RECURRENT_OPS and position == _LENGTHS_INPUT:
+    elif _is_sequence_lengths(node, position):
         role.limits.append((image, 1, node.x.shape[0]))
-    elif node.op == "Cast":
+    elif isinstance(node, ops.Cast):
         role.equal_to.append(image.solve(0))
-    elif node.op in COMPARISONS:
+    elif isinstance(node, ops.Comparison):
         _note_comparison(node, node.inputs[1 - position], image, role)
-    elif node.op in ("Add", "Attention") and _shuts_out(image):
+    elif isinstance(node, ops.Add | ops.Attention) and _shuts_out(image):
         role.is_additive_mask = True
     else:
         role.has_other_uses = True
 
 
-def _indexed_size(node: Node, position: int) -> Dim | None:
-    if position != 1:
-        return None
-    if node.op in ("Gather", "GatherElements"):
-        return node.x.shape[node.axis]
-    if node.op in ("GatherND", "ScatterND") and isinstance(count := node.inputs[1].shape[-1], int) and count:
-        first, *others = node.x.shape[node.attrs.get("batch_dims", 0) :][:count]
-        for size in others:
-            first = dims.minimum(first, size)
-        return first
-    return None
+def _is_sequence_lengths(node: Node, position: int) -> bool:
+    return isinstance(node, ops.Recurrent) and node.signature.input_at(position).name == "lengths"
 
 
 def _shuts_out(image: _Image) -> bool:
@@ -213,17 +199,17 @@ def _shuts_out(image: _Image) -> bool:
 
 
 def _note_comparison(node: Node, other: Value, image: _Image, role: Role) -> None:
-    while other.const is None and (step := other.made_by("Reshape", "Expand", "Cast", "Tile")):
+    while other.const is None and (step := other.produced_by(ops.Reshape, ops.Expand, ops.Cast, ops.Tile)):
         other = step.x
     constants = np.unique(other.array()).tolist() if other.const is not None else []
-    count = other.producer.count if other.producer and other.made_by("Iota") else None
+    count = counter.count if (counter := other.produced_by(ops.Iota)) else None
     if len(constants) > 2 and constants == list(range(len(constants))):
         count = len(constants)
     if count is not None and not is_float(image.value.dtype):  # a one-hot index, or a length that becomes a mask
-        role.limits.append((image, 0, count - 1) if node.op == "Equal" else (image, 1, count))
+        role.limits.append((image, 0, count - 1) if isinstance(node, ops.Equal) else (image, 1, count))
     elif constants:
         numbers = [image.solve(number) for number in constants[:_MAX_SPECIAL_VALUES] if math.isfinite(number)]
-        (role.equal_to if node.op == "Equal" else role.thresholds).extend(numbers)
+        (role.equal_to if isinstance(node, ops.Equal) else role.thresholds).extend(numbers)
     else:
         role.has_other_uses = True
 
@@ -234,16 +220,16 @@ def _find_constraints(uses: _Uses, start: Value, role: Role) -> None:
         value = waiting.pop()
         following = list(uses.aliases[value])
         for node, position in uses.takers[value]:
-            role.becomes_size |= node.op == "Measure"
-            role.is_constrained |= node.op == "Measure" or _needs_small_numbers(node, position)
-            if node.op not in _BOUNDING_OPS and _indexed_size(node, position) is None:
+            role.becomes_size |= isinstance(node, ops.Measure)
+            role.is_constrained |= isinstance(node, ops.Measure) or _needs_small_numbers(node, position)
+            if not node.is_decision and node.indexed_size(position) is None:
                 following += node.outputs
         waiting += [each for each in following if each not in seen]
         seen.update(following)
 
 
 def _needs_small_numbers(node: Node, position: int) -> bool:
-    if _indexed_size(node, position) is not None or (node.op in _RECURRENT_OPS and position == _LENGTHS_INPUT):
+    if node.indexed_size(position) is not None or (_is_sequence_lengths(node, position)):
         return True
-    is_divisor = node.op in ("Div", "FloorDiv", "Mod", "FMod") and position == 1
-    return (is_divisor or node.op in ("Pow", "ReduceProd")) and not is_float(node.inputs[position].dtype)
+    is_divisor = isinstance(node, ops.Division) and position == 1
+    return (is_divisor or isinstance(node, ops.Pow | ops.ReduceProd)) and not is_float(node.inputs[position].dtype)

@@ -5,20 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
-from mconv.ir import dims
+from mconv.ir import dims, ops
 from mconv.ir.dims import Dim
-from mconv.ir.graph import Graph, Node
+from mconv.ir.graph import Graph
+from mconv.ir.node import Node
 from mconv.ir.sizing import SizeFinder, growing_symbols, input_symbols
 
 Sizes: TypeAlias = dict[str, int]
 _MAX_SMALLEST, _MAX_EMPTY_TRIALS = 512, 3
 _MIN_LARGE_SIZE = 256
-# Runtimes do not agree on what these make of an empty tensor, or on whether they take one.
-_NEEDS_ELEMENTS = (
-    "Conv", "ConvTranspose", "DeformConv", "MaxPool", "AveragePool", "Resize", "GridSample", "RoiAlign", "Pad",
-    "LSTM", "GRU", "RNN", "Attention", "ArgMax", "TopK", "ReduceMax", "ReduceMin", "ReduceMean", "ReduceLogSumExp",
-    "GroupNormalization", "LayerNormalization", "RMSNormalization", "Native",
-)  # fmt: skip
 
 
 class _SmallestFinder(SizeFinder):
@@ -42,7 +37,7 @@ def trial_sizes(graph: Graph, is_ncnn: bool) -> list[Sizes]:
     if not trials or not input_symbols(graph):
         return trials
     # ncnn takes sizes that are too small without complaint, so the graph must show that they fit.
-    if not (is_ncnn and any(node.op == "Measure" for node in graph.nodes)):
+    if not (is_ncnn and any(isinstance(node, ops.Measure) for node in graph.nodes)):
         trials += _SmallestFinder(graph, positive).trials(1)
     for condition in _size_conditions(graph):
         for side in (condition, 1 - condition):
@@ -63,7 +58,7 @@ def _room_in_bodies_and_pads(graph: Graph) -> Iterator[Dim]:
     top, growing = set(graph.nodes), growing_symbols(graph)
     for node in graph.walk():
         sizes = [] if node in top else [dim for value in node.outputs for dim in value.shape]
-        if node.op == "Pad" and node.mode in ("reflect", "symmetric"):
+        if isinstance(node, ops.Pad) and node.mode in ("reflect", "symmetric"):
             edge = int(node.mode == "symmetric")
             sizes += [size + edge - width for size, widths in zip(node.x.shape, node.pads) for width in widths]
         yield from (size for size in sizes if not isinstance(size, int) and not dims.symbols_in(size) & growing)
@@ -72,7 +67,7 @@ def _room_in_bodies_and_pads(graph: Graph) -> Iterator[Dim]:
 def _size_conditions(graph: Graph) -> Iterator[Dim]:
     known = set(input_symbols(graph))
     for node in graph.walk():
-        if node.op == "If" and node.x.sizes is not None:
+        if isinstance(node, ops.If) and node.x.sizes is not None:
             condition = node.x.sizes.ravel()[0]
             if not isinstance(condition, int) and dims.symbols_in(condition) <= known:
                 yield condition
@@ -89,7 +84,7 @@ def _with_an_empty_size(graph: Graph, usual: Sizes) -> Iterator[Sizes]:
 
 
 def _fails_at(node: Node, name: str, sizes: Sizes) -> bool:
-    if node.op in _NEEDS_ELEMENTS and name in dims.symbols_in([value.shape for value in node.operands()]):
+    if node.needs_elements and name in dims.symbols_in([value.shape for value in node.operands()]):
         return True
     return any(dims.at_most(dims.substitute(dim, sizes), -1) for value in node.outputs for dim in value.shape)
 

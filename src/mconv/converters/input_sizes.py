@@ -7,17 +7,18 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from mconv.converters.obstacles import Obstacles
-from mconv.ir import dims
+from mconv.ir import dims, ops
 from mconv.ir.batch_axis import mixing_node
 from mconv.ir.dims import Atom, Dim
 from mconv.ir.empty_sizes import never_empty
-from mconv.ir.graph import Graph, Node, Origin
+from mconv.ir.graph import Graph, Origin
+from mconv.ir.node import Node
 from mconv.ir.sizing import forced_sizes, growing_symbols
 
 _MAX_ROUNDS = 12
 _MAX_BATCH = 2**24
 # ncnn refuses these at any batch size, and its refusal names the tensors at which to cut the model.
-_NEVER_IN_NCNN = ("NonMaxSuppression", "NonZero", "Measure")
+_NEVER_IN_NCNN = (ops.NonMaxSuppression, ops.NonZero, ops.Measure)
 
 
 class Source(Protocol):
@@ -126,11 +127,13 @@ class Lowering:
             return False
         results = [*(output.value for output in self.graph.outputs), *self.obstacles.frontier]
         node = mixing_node(self.graph, name, results)
-        return node is None or node.op in _NEVER_IN_NCNN
+        return node is None or isinstance(node, _NEVER_IN_NCNN)
 
     def _shares_only_statistics(self, name: str) -> bool:
         """For the batch of a convolution, which cannot stay, whose samples meet only in a number such as their peak."""
-        is_convolved = any(node.op == "Conv" and dims.name_of(node.x.shape[0]) == name for node in self.graph.walk())
+        is_convolved = any(
+            isinstance(node, ops.Conv) and dims.name_of(node.x.shape[0]) == name for node in self.graph.walk()
+        )
         if self.obstacles or not is_convolved or mixing_node(self.graph, name, ignore_statistics=True):
             return False
         if node := mixing_node(self.graph, name):
@@ -143,10 +146,10 @@ class Lowering:
     def _note_dropped_branches(self) -> None:
         if not any(origin.kind == "If" for origin in self.source.origins()):
             return
-        kept = {node.origins for node in self.graph.walk() if node.op == "If"}
+        kept = {node.origins for node in self.graph.walk() if isinstance(node, ops.If)}
         trial = self._lowered_with_empty({atom.name for atom in self._input_symbols() if atom.low == 1})
         for node in trial.graph.walk():
-            if node.op == "If" and node.origins not in kept:
+            if isinstance(node, ops.If) and node.origins not in kept:
                 self.notes.append(f"{node.origins[-1]} loses its branch for an empty input, which ncnn cannot be fed")
 
 

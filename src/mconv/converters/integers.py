@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from mconv.converters.registry import IntegerLimit
-from mconv.ir.graph import Graph, Node, Value
-from mconv.ir.ops.elementwise import COMPARISONS
-from mconv.ir.ranges import Range, Ranges, type_range
+from mconv.ir import ops
+from mconv.ir.graph import Graph, Value
+from mconv.ir.intervals import Range, type_range
+from mconv.ir.node import Node
+from mconv.ir.ranges import Ranges
 from mconv.passes.liveness import needed_nodes
 
 # Nothing bounds an input, and a warning for every model would tell nothing. So inputs are taken to be ordinary.
@@ -16,7 +18,7 @@ _MASK, _FLOATS = Range(0, 1), Range(-1, 1)
 _ORDINARY_SIZE = 128
 _MIN_HASH_BUCKETS = 256
 _WIDE = ("int32", "int64")
-_NEED_EVERY_DIGIT = ("Mod", "FMod", "Div", "FloorDiv", "BitwiseAnd", "BitwiseOr", "BitwiseXor")
+_NEED_EVERY_DIGIT = (ops.Division, ops.Bitwise)
 _OPEN_BOUNDS = (2**31 - 1, 2**31, 2**63 - 1, 2**63)  # what exporters write for "no limit"
 
 
@@ -25,10 +27,10 @@ def warn_of_large_integers(graph: Graph, target: IntegerLimit) -> None:
     outputs = [output.value for output in graph.outputs if output.value.dtype in _WIDE]
     if not outputs and not any(value.dtype in _WIDE for node in nodes for value in node.operands()):
         return
-    exact = [*outputs, *(value for node in nodes if node.op in _NEED_EVERY_DIGIT for value in node.operands())]
+    exact = [*outputs, *(value for node in nodes if isinstance(node, _NEED_EVERY_DIGIT) for value in node.operands())]
     ranges = Ranges(graph, _input_ranges(graph, nodes, exact), _ORDINARY_SIZE, _ORDINARY)
     for node in nodes:
-        if node.op in COMPARISONS or (node.op == "Cast" and target.wraps):
+        if isinstance(node, ops.Comparison) or (isinstance(node, ops.Cast) and target.wraps):
             exact += node.operands()
     needed = _sources(nodes, exact)
 
@@ -37,9 +39,9 @@ def warn_of_large_integers(graph: Graph, target: IntegerLimit) -> None:
 
     def suspects() -> Iterator[tuple[object, Value]]:
         for node in nodes:
-            place = node.origins[-1] if node.origins else node.op
+            place = node.origins[-1] if node.origins else node.op_type
             yield from ((place, value) for value in node.outputs)
-            if node.op in COMPARISONS or node.op in _NEED_EVERY_DIGIT:
+            if isinstance(node, (ops.Comparison, *_NEED_EVERY_DIGIT)):
                 for value in node.operands():
                     if value.const is None or ranges[value].magnitude not in _OPEN_BOUNDS:
                         yield place, value
@@ -66,7 +68,7 @@ def _sources(nodes: list[Node], values: Iterable[Value]) -> set[Value]:
     feeding: dict[Value, list[Value]] = {}
     for node in nodes:
         results = [output.value for body in node.bodies() for output in body.outputs]
-        operands = [node.x] if node.op.startswith("Gather") else list(node.operands())
+        operands = [node.x] if isinstance(node, ops.Gathering) else list(node.operands())
         feeding |= dict.fromkeys(node.outputs, operands + results)
         for body in node.bodies():
             feeding |= {inner: [outer] for inner, outer in zip(body.inputs[::-1], node.inputs[:0:-1])}
@@ -80,7 +82,7 @@ def _sources(nodes: list[Node], values: Iterable[Value]) -> set[Value]:
 
 
 def _unmoved(value: Value) -> Value:
-    while step := value.made_by("Reshape", "Transpose", "Slice", "Expand", "Cast"):
+    while step := value.produced_by(ops.Reshape, ops.Transpose, ops.Slice, ops.Expand, ops.Cast):
         value = step.x
     return value
 
@@ -90,17 +92,17 @@ def _input_ranges(graph: Graph, nodes: list[Node], exact: list[Value]) -> dict[V
     scaled = [
         value
         for node in nodes
-        if node.op in ("Mul", "Pow") and any(abs(factor.splat_value() or 0) > 1 for factor in node.operands())
+        if isinstance(node, ops.Mul | ops.Pow) and any(abs(factor.splat_value() or 0) > 1 for factor in node.operands())
         for value in node.operands()
     ]
-    counted = {_unmoved(node.x) for node in nodes if node.op in ("ReduceSum", "CumSum")}
+    counted = {_unmoved(node.x) for node in nodes if isinstance(node, ops.ReduceSum | ops.CumSum)}
     numbers = (_sources(nodes, exact) - counted) | _sources(nodes, scaled)
     ranges = {value: _ORDINARY if value in numbers else _MASK for value in graph.inputs if value.dtype in _WIDE}
     for node in nodes:
-        if node.op in ("Mod", "FMod") and (key := _unmoved(node.x)) in ranges:
+        if isinstance(node, ops.Mod | ops.FMod) and (key := _unmoved(node.x)) in ranges:
             if (node.inputs[1].splat_value() or 0) >= _MIN_HASH_BUCKETS:
                 ranges[key] = type_range(key.dtype)
-        elif node.op == "Gather" and (index := _unmoved(node.inputs[1])) in ranges:
+        elif isinstance(node, ops.Gather) and (index := _unmoved(node.inputs[1])) in ranges:
             rows = node.x.shape[node.axis]
             if isinstance(rows, int):
                 ranges[index] = Range(-rows, rows)

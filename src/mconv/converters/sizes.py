@@ -10,9 +10,10 @@ from typing import Any, Generic, TypeVar
 
 from mconv.converters.writer import Writer
 from mconv.errors import Unsupported
-from mconv.ir import dims
+from mconv.ir import dims, ops
 from mconv.ir.dims import Atom, Dim, Sym
-from mconv.ir.graph import Graph, Node, Value
+from mconv.ir.graph import Graph, Value
+from mconv.ir.node import Node
 from mconv.passes.liveness import count_uses, needed_nodes
 
 Handle = TypeVar("Handle")
@@ -71,7 +72,7 @@ class SizeComputingWriter(Writer, Generic[Handle]):
             self.write(node)
         return [*map(self.get, results)]
 
-    def reshape_pattern(self, node: Node) -> list[Dim] | None:
+    def reshape_pattern(self, node: ops.Reshape) -> list[Dim] | None:
         """A shape with 0 for a size that stays and -1 for the hardest other, which spares computing them.
 
         None where an empty tensor would be misread: a computed 0 as a copy, or -1 as any size at all.
@@ -88,7 +89,7 @@ class SizeComputingWriter(Writer, Generic[Handle]):
             return None
         return pattern
 
-    def slice_bounds(self, node: Node, end: int) -> tuple[Dim, Dim]:
+    def slice_bounds(self, node: ops.Slice, end: int) -> tuple[Dim, Dim]:
         """Start and stop of a Slice as in Python, where `end` is a number beyond every axis."""
         size = node.x.shape[node.axis]
         start, stop = (
@@ -101,7 +102,7 @@ class SizeComputingWriter(Writer, Generic[Handle]):
             stop = -end if node.stop == -1 else stop if isinstance(stop, int) else node.stop - size
         return start, stop
 
-    def define_sizes(self, node: Node) -> None:
+    def define_sizes(self, node: ops.Measure) -> None:
         """Gives the symbols of a Measure node their values."""
         for index, name in enumerate(node.defines):
             self.scope.computed["symbol", name] = self._shared("Gather", self.get(node.x), self.numbers([index]))
@@ -161,7 +162,7 @@ class SizeComputingWriter(Writer, Generic[Handle]):
         return self._size(size) if is_plain else self._shared("Signed", self._size(size))
 
 
-SIZE_HANDLERS: dict[str, Callable[[Any, Node], None]] = {
-    "Sizes": lambda w, node: w.bind(node.y, w.sizes(node.sizes)),
-    "Measure": lambda w, node: w.define_sizes(node),
+SIZE_HANDLERS: dict[type[Node], Callable[[Any, Any], None]] = {
+    ops.Sizes: lambda w, node: w.bind(node.y, w.sizes(node.sizes)),
+    ops.Measure: lambda w, node: w.define_sizes(node),
 }

@@ -5,28 +5,35 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, TypeAlias, TypeVar
+from typing import Any, ClassVar, Protocol, TypeAlias, TypeVar
 
 from mconv.converters.obstacles import Obstacles
 from mconv.converters.profile import Profile
 from mconv.errors import Unsupported
 from mconv.ir.builder import Builder
-from mconv.ir.graph import Graph, Node, Value
-from mconv.ir.ops import OPS
+from mconv.ir.graph import Graph, Value
+from mconv.ir.node import Node
 from mconv.passes.liveness import count_uses, needed_nodes
 from mconv.results import Port
 
 # A handler writes the node itself and returns None, or returns the same results made from other ops.
 Rewritten: TypeAlias = Value | Sequence[Value] | None
+_Key = TypeVar("_Key", contravariant=True)
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def registrar(table: dict[str, Any]) -> Callable[..., Callable[[_Function], _Function]]:
-    """A decorator that enters a function into `table` under one or more names."""
+class Registrar(Protocol[_Key]):
+    def __call__(self, *keys: _Key) -> Callable[[_Function], _Function]: ...
 
-    def under(*names: str) -> Callable[[_Function], _Function]:
+
+def registrar(table: dict[_Key, Any]) -> Registrar[_Key]:
+    """A decorator that enters a function into `table` under one or more keys."""
+
+    def under(*keys: _Key) -> Callable[[_Function], _Function]:
         def register(function: _Function) -> _Function:
-            table.update(dict.fromkeys(names, function))
+            if taken := table.keys() & keys:  # the order of imports would decide
+                raise ValueError(f"{taken} already have a handler")
+            table.update(dict.fromkeys(keys, function))
             return function
 
         return register
@@ -55,11 +62,11 @@ class Names:
 class Writer(ABC):
     """A graph in the terms of one format. Making it finds every obstacle; only `save` touches weights."""
 
-    handlers: ClassVar[Mapping[str, Callable[[Any, Node], Rewritten]]]
+    handlers: ClassVar[Mapping[type[Node], Callable[[Any, Any], Rewritten]]]
     # Whether compressed weights are unpacked by the model, rather than now.
     unpacks: ClassVar[bool]
     # Why there is no way to write some ops.
-    gaps: ClassVar[Mapping[str, str]] = {}
+    gaps: ClassVar[Mapping[type[Node], str]] = {}
 
     def __init__(self, graph: Graph, profile: Profile) -> None:
         self.graph = graph
@@ -90,13 +97,13 @@ class Writer(ABC):
         lost: set[Value] = set()
         lost_sizes: set[str] = set()
         for node in self.nodes:
-            place = node.origins[-1] if node.origins else node.op
+            place = node.origins[-1] if node.origins else node.op_type
             if lost.isdisjoint(node.operands()) and lost_sizes.isdisjoint(node.symbols()):
                 with self.obstacles.at(place):
                     self.write(node)
                     continue
-            elif node.op in self.gaps:
-                self.obstacles.add(place, self.gaps[node.op])
+            elif type(node) in self.gaps:
+                self.obstacles.add(place, self.gaps[type(node)])
             self.obstacles.stop_at(value for value in node.operands() if value not in lost)
             lost.update(node.outputs)
             lost_sizes.update(node.defines)
@@ -106,7 +113,7 @@ class Writer(ABC):
         outer = self.b.origins, self.b.graph.nodes
         self.b.origins, self.b.graph.nodes = node.origins, []
         try:
-            results = self.handlers.get(node.op, Writer.expand)(self, node)
+            results = self.handlers.get(type(node), Writer.expand)(self, node)
             if results is not None:
                 pairs = list(zip(node.outputs, [results] if isinstance(results, Value) else results, strict=True))
                 pairs = [pair for pair in pairs if len(pairs) == 1 or self.uses[pair[0]]]
@@ -127,7 +134,7 @@ class Writer(ABC):
                 self.write(node)
 
     def expand(self, node: Node) -> Value | Sequence[Value]:
-        expansion = OPS[node.op].expand
-        if expansion is None:
-            raise Unsupported(self.gaps.get(node.op, f"the target has no counterpart of {node.op}"))
-        return expansion(self.b, node)
+        results = node.expand(self.b)
+        if results is None:
+            raise Unsupported(self.gaps.get(type(node), f"the target has no counterpart of {node.op_type}"))
+        return results

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias
 
-from mconv.ir import dims
+from mconv.ir import dims, ops
 from mconv.ir.dims import Dim
 from mconv.ir.folding import sizes_of
-from mconv.ir.graph import Graph, Node, Value
-from mconv.ir.ops.axes import result_axis
+from mconv.ir.graph import Graph, Value
+from mconv.ir.node import Node
 from mconv.ir.ranges import Ranges
 
 
@@ -116,9 +116,9 @@ class _Analysis:
         return state if self.axes_of(value) == ([state.axis] if state else []) else node
 
     def results(self, node: Node) -> Sequence[State]:
-        if node.op == "If":
+        if isinstance(node, ops.If):
             return self.branch(node)
-        if node.op == "Loop":
+        if isinstance(node, ops.Loop):
             return self.loop(node)
         symbols = node.symbols()
         earlier = [*map(self.state, node.operands()), *map(self.mixed_sizes.get, sorted(symbols))]
@@ -126,18 +126,18 @@ class _Analysis:
             return _all(node, blamed)
         if self.name not in symbols and not any(earlier):
             return _all(node, None)
-        if self.ignore_statistics and node.op.startswith("Reduce") and len(node.axes) == node.x.rank > 1:
+        if self.ignore_statistics and isinstance(node, ops.Reduction) and len(node.axes) == node.x.rank > 1:
             return [None]
         _require(not node.defines and self.related.isdisjoint(node.operands()))
         if (special := self.along_the_batch(node)) is not None:
             return special
-        _require(self.name not in symbols or node.op in ("Resize", "Expand"))
+        _require(self.name not in symbols or isinstance(node, ops.Resize | ops.Expand))
         return [self.counting(node, self.passed_on(node, index)) for index in range(len(node.outputs))]
 
     def passed_on(self, node: Node, index: int) -> Samples:
         """For an op that works on other axes."""
         given = [(slot, samples) for slot, value in enumerate(node.inputs) if (samples := self.samples(value))]
-        axes = {result_axis(node, slot, samples.axis, index) for slot, samples in given}
+        axes = {node.result_axis(slot, samples.axis, index) for slot, samples in given}
         outers = {samples.outer for _, samples in given} - {None}
         _require(len(axes) == 1 and len(outers) <= 1)
         axis = axes.pop()
@@ -145,7 +145,7 @@ class _Analysis:
             raise _Mixed
         for slot, value in enumerate(node.inputs):
             for own, size in enumerate(value.shape if value else ()):
-                if result_axis(node, slot, own, index) == axis:
+                if node.result_axis(slot, own, index) == axis:
                     # What the samples share must be the same for each of them.
                     _require(size == 1 or size == node.outputs[index].shape[axis])
                     _require(size == 1 or self.samples(value))
@@ -162,37 +162,37 @@ class _Analysis:
             return result
         _require(len(counters) == 1)
         ((slot, counter),) = counters
-        if node.op == "Cast" and node.to in ("int32", "int64"):
+        if isinstance(node, ops.Cast) and node.to in ("int32", "int64"):
             return counter
         _require(counter.column is None)
-        if node.op in ("Add", "Expand", "Transpose") or (node.op, slot) == ("Sub", 0):
+        if isinstance(node, ops.Add | ops.Expand | ops.Transpose) or (isinstance(node, ops.Sub) and slot == 0):
             return replace(result, step=counter.step)
-        if node.op == "Mul" and (factors := sizes_of(node.inputs[1 - slot])) is not None and factors.size == 1:
+        if isinstance(node, ops.Mul) and (factors := sizes_of(node.inputs[1 - slot])) is not None and factors.size == 1:
             return replace(result, step=counter.step * factors.item())
-        _require(node.op == "Concat" and node.axis == node.y.rank - 1)
+        _require(isinstance(node, ops.Concat) and node.axis == node.y.rank - 1)
         _require(all(value.shape[-1] == 1 for value in node.inputs))
         return replace(result, step=counter.step, column=slot)
 
     def along_the_batch(self, node: Node) -> list[State] | None:
         """For ops that make, move or cut the axis of the samples itself. None for all others."""
         first = self.samples(node.inputs[0]) if node.inputs else None
-        if node.op == "Iota":
+        if isinstance(node, ops.Iota):
             _require(dims.name_of(node.count) == self.name)
             return [Samples(0, step=1)]
-        if node.op == "Reshape" and first:
+        if isinstance(node, ops.Reshape) and first:
             return [self.reshaped(node, first)]
-        if node.op in ("Expand", "Tile") and not first:
+        if isinstance(node, ops.Expand | ops.Tile) and not first:
             axis = self.axes_of(node.y)[0] if self.axes_of(node.y) else 0
             if node.x.shape[axis] == 1:
                 return [Samples(axis, None)]
-            _require(node.op == "Tile" and dims.name_of(node.repeats[axis]) == self.name)
+            _require(isinstance(node, ops.Tile) and dims.name_of(node.repeats[axis]) == self.name)
             return [Samples(axis)]
-        if node.op == "Tile" and first and first.step == 0 and self.name not in node.symbols():
+        if isinstance(node, ops.Tile) and first and first.step == 0 and self.name not in node.symbols():
             return [Samples(first.axis, first.outer and first.outer * node.repeats[first.axis])]
-        if node.op in ("Concat", "Split", "Slice") and first and first.axis == node.axis:
+        if isinstance(node, ops.Concat | ops.Split | ops.Slice) and first and first.axis == node.axis:
             return self.runs(node, first)
-        if node.op in ("Gather", "GatherND", "ScatterND") and first:
-            indices = self.samples(node.inputs[1])
+        if isinstance(node, ops.Gather | ops.GatherND | ops.ScatterND) and first:
+            indices = self.samples(node.indices)
             if indices and indices.step != 0:
                 return [self.own_rows(node, first, indices)]
         return None
@@ -205,39 +205,40 @@ class _Analysis:
         self.inner(node.y, result)
         return result
 
-    def runs(self, node: Node, first: Samples) -> list[State]:
+    def runs(self, node: ops.Concat | ops.Split | ops.Slice, first: Samples) -> list[State]:
         """Whole runs of the batch may be joined and parted, as by a model that runs two inputs through one net."""
         inner = self.inner(node.x, first)
         for value in node.inputs:
             samples = self.samples(value)
             _require(samples and (samples.axis, samples.step) == (node.axis, 0) and self.inner(value, samples) == inner)
         run = _quotient(node.x.shape[node.axis], first.outer or 1)
-        if node.op == "Slice":
+        if isinstance(node, ops.Slice):
             _require(node.step == 1 and self.name not in dims.symbols_in(_quotient(node.start, run)))
         counts = [_quotient(value.shape[node.axis], run) for value in node.outputs]
         _require(self.name not in dims.symbols_in(counts))
         return [Samples(node.axis, count) for count in counts]
 
-    def own_rows(self, node: Node, data: Samples, indices: Samples) -> Samples:
+    def own_rows(self, node: ops.Gather | ops.GatherND | ops.ScatterND, data: Samples, indices: Samples) -> Samples:
         """For x[arange(N), i], and for its flat form x[arange(N) * T + i], where each sample finds its own entries."""
         _require(data.step == 0 and data.outer in (1, None) and indices.step == self.inner(node.x, data))
         # A negative index would count from the end of the whole batch.
-        _require(self.never_negative(node.inputs[1], indices.column))
-        if node.op == "Gather":
+        _require(self.never_negative(node.indices, indices.column))
+        if isinstance(node, ops.Gather):
             _require(data.axis == node.axis and indices.column is None)
             return Samples(node.axis + indices.axis, indices.outer)
-        column = 0 if node.inputs[1].shape[-1] == 1 else indices.column
-        _require(column == data.axis and not node.attrs.get("batch_dims"))
-        if node.op == "GatherND":
+        column = 0 if node.indices.shape[-1] == 1 else indices.column
+        _require(column == data.axis)
+        if isinstance(node, ops.GatherND):
+            _require(node.batch_dims == 0)
             return Samples(indices.axis, indices.outer)
-        updates = self.samples(node.inputs[2])
+        updates = self.samples(node.updates)
         _require(
             updates and (updates.axis, updates.step) == (indices.axis, 0) and updates.outer in (indices.outer, None)
         )
         return Samples(data.axis)
 
     def never_negative(self, indices: Value, column: int | None) -> bool:
-        if column is not None and (joined := indices.made_by("Concat")):
+        if column is not None and (joined := indices.produced_by(ops.Concat)):
             indices = joined.inputs[column]
         return self.ranges[indices].low >= 0
 
@@ -246,12 +247,12 @@ class _Analysis:
         self.visit(body)
         return [self.state(output.value) for output in body.outputs]
 
-    def branch(self, node: Node) -> list[State]:
+    def branch(self, node: ops.If) -> list[State]:
         condition, *arguments = map(self.state, node.inputs)
         _require(condition is None and self.related.isdisjoint(node.operands()))
         return [_either(node, *pair) for pair in zip(*(self.body(body, arguments) for body in node.bodies()))]
 
-    def loop(self, node: Node) -> list[State]:
+    def loop(self, node: ops.Loop) -> list[State]:
         condition, *arguments = map(self.state, node.inputs)
         _require(condition is None and self.related.isdisjoint(node.operands()))
         _require(dims.symbols_in(node.trips).isdisjoint([self.name, *self.mixed_sizes]))

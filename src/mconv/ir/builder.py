@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any, ParamSpec, TypeAlias
 
 import numpy as np
 
 from mconv.errors import Unsupported
-from mconv.ir import dims
-from mconv.ir.dims import Dim, Shape, Sym
+from mconv.ir import dims, ops
+from mconv.ir.dims import Dim, Shape, Sym, with_axis
 from mconv.ir.dtypes import Array, numpy_type
 from mconv.ir.folding import fold, sizes_of
-from mconv.ir.graph import Graph, Node, Origin, Value, static
-from mconv.ir.ops import OPS
-from mconv.ir.ops.registry import with_axis
+from mconv.ir.graph import Graph, Origin, Value, static
+from mconv.ir.node import Node
+from mconv.ir.ops.movement import PadMode
 from mconv.ir.tensors import MemoryTensor, Tensor
 from mconv.support import limits
 
 Operand: TypeAlias = "Value | Array | float | Sym"
+
+_Fields = ParamSpec("_Fields")
 
 _symbol_numbers = itertools.count()
 
@@ -37,11 +39,24 @@ class Builder:
 
     # Nodes
 
-    def node(self, op: str, *inputs: Value | None, **attrs: Any) -> list[Value]:
-        node = Node(op, list(inputs), attrs, self.origins)
+    def node(self, op: Callable[_Fields, Node], /, *inputs: _Fields.args, **attributes: _Fields.kwargs) -> list[Value]:
+        """All results of a new node."""
+        return self.insert(op(*inputs, **attributes))
+
+    def op(self, op: Callable[_Fields, Node], /, *inputs: _Fields.args, **attributes: _Fields.kwargs) -> Value:
+        """The first result of a new node."""
+        return self.insert(op(*inputs, **attributes))[0]
+
+    def rebuild(self, node: Node, /, *inputs: Value | None, **changes: Any) -> Value:
+        """The first result of a node like this one, on other inputs. `changes` replace some attributes."""
+        return self.insert(node.with_inputs(inputs, **changes))[0]
+
+    def insert(self, node: Node) -> list[Value]:
+        """Gives a new node its results, and appends it unless they are constants."""
+        node.origins = self.origins
         self._new_symbols, self._steps = [], self._steps + 1
         limits.require(self._steps, limits.MAX_STEPS, "the model takes", "ops or more")
-        types = OPS[op].infer(self, node)
+        types = node.infer(self)
         node.defines = tuple(self._new_symbols)
         node.outputs = [Value(tuple(shape), dtype) for shape, dtype in (types if isinstance(types, list) else [types])]
         for value in node.outputs:
@@ -53,9 +68,6 @@ class Builder:
             for value in node.outputs:
                 value.producer = node
         return node.outputs
-
-    def op(self, op: str, *inputs: Value | None, **attrs: Any) -> Value:
-        return self.node(op, *inputs, **attrs)[0]
 
     def const(self, content: Any, dtype: str | None = None) -> Value:
         if not isinstance(content, Tensor):
@@ -108,7 +120,7 @@ class Builder:
 
     def sizes(self, sizes: Iterable[Dim]) -> Value:
         """Sizes as an int64 vector."""
-        return self.op("Sizes", sizes=tuple(sizes))
+        return self.op(ops.Sizes, sizes=tuple(sizes))
 
     def as_sizes(self, value: Value, low: float = -math.inf) -> list[Dim]:
         """The elements of a short integer tensor as sizes, none of which is below `low`."""
@@ -117,54 +129,54 @@ class Builder:
         known = sizes_of(self.cast(value, "int64"))
         if known is not None:
             return list(known.ravel().tolist())
-        if (joined := value.made_by("Concat")) and value.rank == 1:
+        if (joined := value.produced_by(ops.Concat)) and value.rank == 1:
             return [size for part in joined.inputs for size in self.as_sizes(part, low)]
         count = static(dims.product(value.shape), "the length of a list of sizes")
         limits.pieces(count)
-        self.node("Measure", self.cast(self.reshape(value, (count,)), "int64"), low=low)
+        self.node(ops.Measure, self.cast(self.reshape(value, (count,)), "int64"), low=low)
         return [dims.symbol(name, low) for name in self.graph.nodes[-1].defines]
 
     def iota(self, count: Dim, dtype: str = "float32") -> Value:
         """0, 1, ..., count - 1."""
-        return self.cast(self.op("Iota", count=count), dtype)
+        return self.cast(self.op(ops.Iota, count=count), dtype)
 
     # Arithmetic
 
-    def apply(self, op: str, *operands: Operand) -> Value:
+    def apply(self, op: type[Node], *operands: Operand) -> Value:
         """An element-wise op whose plain numbers take the type of the other operands."""
         dtype = next(operand.dtype for operand in operands if isinstance(operand, Value))
         return self.op(op, *(self.value(operand, dtype) for operand in operands))
 
     def add(self, a: Operand, b: Operand) -> Value:
-        return self._unless_neutral("Add", a, b, 0)
+        return self._unless_neutral(ops.Add, a, b, 0)
 
     def sub(self, a: Operand, b: Operand) -> Value:
-        return self._unless_neutral("Sub", a, b, 0)
+        return self._unless_neutral(ops.Sub, a, b, 0)
 
     def mul(self, a: Operand, b: Operand) -> Value:
-        return self._unless_neutral("Mul", a, b, 1)
+        return self._unless_neutral(ops.Mul, a, b, 1)
 
     def div(self, a: Operand, b: Operand) -> Value:
-        return self._unless_neutral("Div", a, b, 1)
+        return self._unless_neutral(ops.Div, a, b, 1)
 
-    def _unless_neutral(self, op: str, a: Operand, b: Operand, neutral: int) -> Value:
+    def _unless_neutral(self, op: type[Node], a: Operand, b: Operand, neutral: int) -> Value:
         if isinstance(a, Value) and isinstance(b, int | float) and b == neutral:
             return a
         return self.apply(op, a, b)
 
     def clip(self, x: Value, low: float = -math.inf, high: float = math.inf) -> Value:
-        return self.op("Clip", x, low=low, high=high)
+        return self.op(ops.Clip, x, low=low, high=high)
 
     def where(self, condition: Value, a: Operand, b: Operand) -> Value:
         dtype = next((operand.dtype for operand in (a, b) if isinstance(operand, Value)), "float32")
-        return self.op("Where", condition, self.value(a, dtype), self.value(b, dtype))
+        return self.op(ops.Where, condition, self.value(a, dtype), self.value(b, dtype))
 
     def cast(self, x: Value, dtype: str) -> Value:
-        return x if x.dtype == dtype else self.op("Cast", x, to=dtype)
+        return x if x.dtype == dtype else self.op(ops.Cast, x, to=dtype)
 
-    def reduce(self, kind: str, x: Value, axes: Iterable[int], keepdims: bool = True) -> Value:
+    def reduce(self, op: type[ops.Reduction], x: Value, axes: Iterable[int], keepdims: bool = True) -> Value:
         chosen = tuple(sorted({self.axis(x, axis) for axis in axes}))
-        return self.op(f"Reduce{kind}", x, axes=chosen, keepdims=keepdims) if chosen else x
+        return self.op(op, x, axes=chosen, keepdims=keepdims) if chosen else x
 
     # Movement
 
@@ -182,7 +194,7 @@ class Builder:
             if known == 0 or list(shape).count(-1) > 1:
                 raise Unsupported(f"the shape {list(shape)} is ambiguous")
             shape = with_axis(tuple(shape), list(shape).index(-1), dims.product(x.shape) // known)
-        return x if tuple(shape) == x.shape else self.op("Reshape", x, shape=tuple(shape))
+        return x if tuple(shape) == x.shape else self.op(ops.Reshape, x, shape=tuple(shape))
 
     def unsqueeze(self, x: Value, *axes: int) -> Value:
         new = {self.axis(x, axis, len(axes)) for axis in axes}
@@ -206,7 +218,7 @@ class Builder:
         moved = [axis for axis in order if x.shape[axis] != 1]
         if moved == sorted(moved):
             return self.reshape(x, [x.shape[axis] for axis in order])
-        return self.op("Transpose", x, perm=order)
+        return self.op(ops.Transpose, x, perm=order)
 
     def move_axis(self, x: Value, source: int, target: int) -> Value:
         order = [axis for axis in range(x.rank) if axis != self.axis(x, source)]
@@ -216,7 +228,7 @@ class Builder:
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
         axis = self.axis(parts[0], axis)
         filled = [part for part in parts if part.rank != parts[0].rank or part.shape[axis] != 0] or [parts[0]]
-        return filled[0] if len(filled) == 1 else self.op("Concat", *filled, axis=axis)
+        return filled[0] if len(filled) == 1 else self.op(ops.Concat, filled, axis=axis)
 
     def stack(self, parts: Sequence[Value], axis: int) -> Value:
         return self.concat([self.unsqueeze(part, axis) for part in parts], axis)
@@ -225,14 +237,14 @@ class Builder:
         """Into parts of the given sizes, or into that many equal parts."""
         axis = self.axis(x, axis)
         parts = (x.shape[axis] // sizes,) * limits.pieces(sizes) if isinstance(sizes, int) else tuple(sizes)
-        return [x] if parts == (x.shape[axis],) else self.node("Split", x, sizes=parts, axis=axis)
+        return [x] if parts == (x.shape[axis],) else self.node(ops.Split, x, sizes=parts, axis=axis)
 
     def slice(self, x: Value, axis: int, start: Dim, stop: Dim, step: int = 1) -> Value:
         """Bounds lie inside the axis and count from its start. Going backwards, -1 is before the first."""
         axis = self.axis(x, axis)
         if (start, stop, step) == (0, x.shape[axis], 1):
             return x
-        return self.op("Slice", x, axis=axis, start=start, stop=stop, step=step)
+        return self.op(ops.Slice, x, axis=axis, start=start, stop=stop, step=step)
 
     def take(self, x: Value, axis: int, index: Dim) -> Value:
         """One entry of an axis, which then disappears."""
@@ -242,9 +254,9 @@ class Builder:
         return self.slice(x, axis, x.shape[axis] - 1, -1, -1)
 
     def gather(self, x: Value, indices: Any, axis: int) -> Value:
-        return self.op("Gather", x, self.value(indices, "int64"), axis=self.axis(x, axis))
+        return self.op(ops.Gather, x, self.value(indices, "int64"), axis=self.axis(x, axis))
 
-    def pad(self, x: Value, pads: Sequence[tuple[Dim, Dim]], mode: str = "constant", value: float = 0.0) -> Value:
+    def pad(self, x: Value, pads: Sequence[tuple[Dim, Dim]], mode: PadMode = "constant", value: float = 0.0) -> Value:
         """`pads` is the amount before and after each of the last axes. Negative amounts crop."""
         every = [(0, 0)] * (x.rank - len(pads)) + list(pads)
         for axis, pair in enumerate(every):
@@ -253,12 +265,12 @@ class Builder:
             every[axis] = (pair[0] + cut[0], pair[1] + cut[1])
         if all(pair == (0, 0) for pair in every):
             return x
-        return self.op("Pad", x, pads=tuple(every), mode=mode, value=value)
+        return self.op(ops.Pad, x, pads=tuple(every), mode=mode, value=value)
 
     def expand(self, x: Value, shape: Sequence[Dim]) -> Value:
         full = self.broadcast_shape(x.shape, tuple(shape))
         x = self.reshape(x, (1,) * (len(full) - x.rank) + x.shape)
-        return x if full == x.shape else self.op("Expand", x, shape=full)
+        return x if full == x.shape else self.op(ops.Expand, x, shape=full)
 
     def tile(self, x: Value, repeats: Sequence[Dim]) -> Value:
-        return x if all(count == 1 for count in repeats) else self.op("Tile", x, repeats=tuple(repeats))
+        return x if all(count == 1 for count in repeats) else self.op(ops.Tile, x, repeats=tuple(repeats))

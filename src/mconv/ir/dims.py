@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any, TypeAlias, cast
 from weakref import WeakValueDictionary
@@ -12,8 +12,6 @@ from weakref import WeakValueDictionary
 # Coefficients are fractions only while a size passes through float arithmetic, before its floor.
 Number: TypeAlias = int | Fraction
 Monomial: TypeAlias = "tuple[Atom, ...]"
-Dim: TypeAlias = "int | Sym"
-Shape: TypeAlias = "tuple[Dim, ...]"
 
 _LONGEST_PRINTED = 24
 _PROOF_DEPTH = 8
@@ -121,6 +119,17 @@ class Sym:
             number = [str(abs(factor))] if abs(factor) != 1 or not parts else []
             text += ("-" if factor < 0 else "+") + "*".join(number + parts)
         return text.removeprefix("+")
+
+
+Dim: TypeAlias = int | Sym
+Shape: TypeAlias = tuple[Dim, ...]
+# For each axis, the amounts before and after it.
+Pads: TypeAlias = tuple[tuple[Dim, Dim], ...]
+
+
+def with_axis(shape: Sequence[Any], axis: int, *sizes: Any) -> tuple[Any, ...]:
+    """`shape` with one axis replaced by any number of others."""
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
 def symbol(name: str, low: float = 1, high: float = math.inf) -> Sym:

@@ -1,4 +1,4 @@
-"""Works out the content of a new node's results, where its inputs are constants or sizes."""
+"""Constant folding: the content of a new node's results, where its inputs are constants or symbolic sizes."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from mconv.ir.dims import Sym, is_static, is_whole
-from mconv.ir.dtypes import Array, bits, is_float, numpy_type
-from mconv.ir.graph import Node, Value, static_shape
-from mconv.ir.ops.registry import OPS
-from mconv.ir.tensors import SMALL, Computed, Mapped, MemoryTensor, Sliced, Tensor, transposed
+from mconv.ir.dtypes import Array, bits, numpy_type
+from mconv.ir.graph import Value, static_shape
+from mconv.ir.node import Node
+from mconv.ir.tensors import SMALL, Computed, MemoryTensor, Tensor
 from mconv.support.limits import LARGEST_FOLDED
 
 _MAX_SIZES = 64  # longer integer tensors are data, not shapes
-_DEEPEST_FOLDED = 48  # lazy tensors call each other
+_MAX_DEPTH = 48  # lazy tensors call each other
 
 
 def fold(node: Node) -> bool:
@@ -29,7 +29,7 @@ def fold(node: Node) -> bool:
         return False
     if all(value.const is not None for value in operands) and not node.symbols():
         return _fold_constants(node)
-    return _track_sizes(node)
+    return _fold_sizes(node)
 
 
 def sizes_of(value: Value) -> Array | None:
@@ -48,19 +48,19 @@ def _objects(items: Any, shape: tuple[int, ...]) -> Array:
 
 
 def _fold_constants(node: Node) -> bool:
-    op = OPS[node.op]
     operands = list(node.operands())
     shapes = [static_shape(value.shape, "a constant") for value in node.outputs]
     largest_input = max((value.const.size for value in operands if value.const), default=0)
     largest_output = max((math.prod(shape) for shape in shapes), default=0)
-    if op.evaluate is None or largest_output > max(LARGEST_FOLDED, largest_input):
+    if node.evaluate is None or largest_output > max(LARGEST_FOLDED, largest_input):
         return False
-    if any(value.const and value.const.depth > _DEEPEST_FOLDED for value in operands):
+    if any(value.const and value.const.depth > _MAX_DEPTH for value in operands):
         return False
+    tensors = [value and value.const for value in node.inputs]
     for index, (value, shape) in enumerate(zip(node.outputs, shapes)):
-        value.const = _lazy_result(node, index, shape)
+        value.const = node.lazy_result(tensors, index, shape) or _computed_result(node, tensors, index, shape)
     if largest_output <= SMALL:
-        if largest_input <= SMALL and node.op != "Cast":
+        if largest_input <= SMALL and not node.folds_to_view:
             for value in node.outputs:
                 value.const = _in_memory(value.const)  # keeps chains of lazy results short
         return True
@@ -73,49 +73,29 @@ def _in_memory(tensor: Any) -> Tensor:
     return MemoryTensor(tensor.storage_form.array(), tensor.storage_form.dtype).astype(tensor.dtype)
 
 
-def _lazy_result(node: Node, index: int, shape: tuple[int, ...]) -> Tensor:
-    tensors = [value and value.const for value in node.inputs]
-    dtype = node.outputs[index].dtype
-    if node.op == "Reshape":
-        return tensors[0].reshaped(shape)
-    if node.op == "Cast":
-        return tensors[0].astype(dtype)
-    if node.op == "Transpose":
-        return transposed(tensors[0], node.perm)
-    if node.op == "Split" or (node.op == "Slice" and node.step == 1 and node.start <= node.stop):
-        start = node.start if node.op == "Slice" else sum(node.sizes[:index])
-        return Sliced(tensors[0].storage_form, shape, node.axis, start).astype(dtype)
-    op: Any = OPS[node.op]
-    if op.is_pointwise:
-        return Mapped(shape, dtype, tensors, partial(op.evaluate, node))
-    if node.op == "DequantizeLinear":
-        grid = [
-            tensor.reshaped(tensor.shape + (1,) * (len(shape) - node.axis - 1)) if tensor.shape else tensor
-            for tensor in tensors[1:]
-        ]
-        return Mapped(shape, dtype, [tensors[0], *grid], partial(op.evaluate, node))
+def _computed_result(node: Node, tensors: list[Any], index: int, shape: tuple[int, ...]) -> Tensor:
+    dtype = stored_dtype = node.outputs[index].dtype
     storage = {tensor.storage_form.dtype for tensor in tensors if tensor and tensor.dtype == dtype}
-    if is_compact := op.moves and len(storage) == 1:
-        tensors = [tensor and tensor.storage_form for tensor in tensors]
+    if node.moves_elements and len(storage) == 1:  # 16-bit weights stay that small
+        tensors, stored_dtype = [tensor and tensor.storage_form for tensor in tensors], storage.pop()
     compute = partial(_evaluate, node, tensors, index)
-    return Computed(shape, storage.pop() if is_compact else dtype, compute, *filter(None, tensors)).astype(dtype)
+    return Computed(shape, stored_dtype, compute, *filter(None, tensors)).astype(dtype)
 
 
 def _evaluate(node: Node, tensors: list[Any], index: int) -> Any:
-    evaluate: Any = OPS[node.op].evaluate
-    result = evaluate(node, *(tensor and tensor.array() for tensor in tensors))
+    result = node.evaluate(*(tensor and tensor.array() for tensor in tensors))
     return result[index] if isinstance(result, list) else result
 
 
-def _track_sizes(node: Node) -> bool:
-    arrays = [sizes_of(value) for value in node.operands()]
+def _fold_sizes(node: Node) -> bool:
+    arrays: list[Any] = [sizes_of(value) for value in node.operands()]
     shapes = [static_shape(value.shape, "a size") for value in node.outputs]
     if any(array is None for array in arrays) or any(math.prod(shape) > _MAX_SIZES for shape in shapes):
         return False
-    results = _symbolic_results(node, arrays)
+    results = node.evaluate_sizes(arrays)
     if results is None:
         return False
-    for value, shape, result in zip(node.outputs, shapes, results):
+    for value, shape, result in zip(node.outputs, shapes, results if isinstance(results, list) else [results]):
         items = np.asarray(result, object).ravel().tolist()
         if any(item is None for item in items):
             return False
@@ -124,35 +104,3 @@ def _track_sizes(node: Node) -> bool:
         else:
             value.const = MemoryTensor(_objects(items, shape).astype(numpy_type(value.dtype)))
     return all(value.const is not None for value in node.outputs)
-
-
-def _symbolic_results(node: Node, arrays: list[Any]) -> list[Any] | None:
-    op = OPS[node.op]
-    if node.op == "Sizes":
-        return [_objects(node.sizes, (-1,))]
-    if node.symbols():
-        return None
-    if op.moves and op.evaluate:
-        if node.op.startswith(("Gather", "Scatter")):
-            if node.inputs[1].const is None:
-                return None
-            arrays[1] = node.inputs[1].array()
-        result = op.evaluate(node, *arrays)
-        return result if isinstance(result, list) else [result]
-    if op.on_sizes is None:
-        return None
-    if is_float(node.x.dtype) and not _exact_in_float(node, arrays):
-        return None
-    if node.op.startswith("Reduce"):
-        return [np.frompyfunc(partial(op.on_sizes, node), 2, 1).reduce(arrays[0])] if node.x.rank == 1 else None
-    return [np.frompyfunc(partial(op.on_sizes, node), len(arrays), 1)(*arrays)]
-
-
-def _exact_in_float(node: Node, arrays: list[Array]) -> bool:
-    """Whether float rounding cannot change the floor of the result, so that exact algebra may stand in."""
-    items = [item for array in arrays for item in array.ravel().tolist()]
-    if node.op in ("Add", "Sub", "Mul"):
-        # Exporters add a tiny number before a floor, which is harmless.
-        tiny = [item for item in items if node.op == "Add" and isinstance(item, Fraction) and 0 < item < 1e-3]
-        return all(is_whole(item * 256) for item in items if item not in tiny)
-    return node.op in ("Cast", "Floor", "Ceil", "Div", "Neg") or all(map(is_whole, items))

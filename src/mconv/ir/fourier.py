@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from mconv.errors import Unsupported
+from mconv.ir import ops
 from mconv.ir.builder import Builder
 from mconv.ir.dtypes import Array
 from mconv.ir.graph import Value, static
@@ -27,7 +28,7 @@ def _multiply(b: Builder, x: Value, axis: int, matrix: Array) -> Value:
         ..., : static(rows.shape[-1], "the last axis of a complex tensor")
     ]
     y = b.op(
-        "Linear",
+        ops.Linear,
         b.reshape(rows, (*rows.shape[:-2], -1)),
         b.const(real_form.reshape(2 * len(matrix), -1), "float32"),
         None,
@@ -55,7 +56,7 @@ def short_time_transform(b: Builder, x: Value, window: Value, step: int, frequen
     waves = _waves(length, inverse=False)[:frequencies]
     filters = b.mul(window, np.stack([waves.real, waves.imag], 1).reshape(-1, 1, length))
     parts = b.op(
-        "Conv",
+        ops.Conv,
         b.reshape(x, (-1, 1, x.shape[-1])),
         filters,
         None,

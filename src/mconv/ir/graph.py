@@ -1,17 +1,20 @@
-"""Values, nodes and graphs."""
+"""Values and graphs."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypeAlias, TypeVar
 
 from mconv.errors import NeedsShape, Unsupported
 from mconv.ir.description import Description
-from mconv.ir.dims import Dim, Shape, symbols_in
+from mconv.ir.dims import Dim, Shape
 from mconv.ir.dtypes import Array
+from mconv.ir.node import Node
 from mconv.ir.tensors import SMALL, Tensor
 from mconv.support import limits
+
+_Op = TypeVar("_Op", bound=Node)
 
 
 @dataclass(frozen=True)
@@ -62,62 +65,16 @@ class Value:
         flat = self.const.array().ravel()
         return flat[0].item() if (flat == flat[0]).all() else None
 
-    def made_by(self, *ops: str) -> Node | None:
-        return self.producer if self.producer and self.producer.op in ops else None
+    def produced_by(self, *ops: type[_Op]) -> _Op | None:
+        """Its producer, if that is one of these ops or families."""
+        return self.producer if isinstance(self.producer, ops) else None
 
     def __repr__(self) -> str:
         return f"{self.name or '%'}:{self.dtype}{list(self.shape)}"
 
 
-@dataclass(eq=False, slots=True, repr=False)
-class Node:
-    """One operation. Its attributes read as `node.strides`; absent optional inputs are None.
-
-    Sizes are attributes too, never inputs, and may be symbolic. `defines` names the symbols whose
-    values this node is the first to know.
-    """
-
-    op: str
-    inputs: list[Any]
-    attrs: dict[str, Any]
-    origins: tuple[Origin, ...]
-    outputs: list[Value] = field(default_factory=list)
-    defines: tuple[str, ...] = ()
-
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return self.attrs[name]
-        except KeyError:
-            raise AttributeError(name) from None
-
-    @property
-    def x(self) -> Value:
-        return self.inputs[0]
-
-    @property
-    def y(self) -> Value:
-        return self.outputs[0]
-
-    @property
-    def name(self) -> str:
-        """Of fused layers, the one with the weights gives the name, or else the last."""
-        return (
-            self.origins[0 if self.op in ("Conv", "ConvTranspose", "Linear") else -1].name if self.origins else self.op
-        )
-
-    def operands(self) -> Iterator[Value]:
-        return (value for value in self.inputs if value is not None)
-
-    def bodies(self) -> Iterator[Graph]:
-        return (attr for attr in self.attrs.values() if isinstance(attr, Graph))
-
-    def symbols(self) -> frozenset[str]:
-        """The symbols whose values this node needs."""
-        inner = (node.symbols() for body in self.bodies() for node in body.nodes)
-        return symbols_in(list(self.attrs.values())).union(*inner)
-
-    def __repr__(self) -> str:
-        return f"{self.outputs} = {self.op}({self.inputs}, {self.attrs})"
+# Marks an input of an op that a lower precision may round.
+Weight: TypeAlias = Value
 
 
 @dataclass

@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from mconv.errors import NeedsShape, Unsupported
-from mconv.ir import dims
+from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim
 from mconv.ir.dtypes import bits, computed_as, is_float, numpy_type
 from mconv.ir.folding import sizes_of
 from mconv.ir.graph import Value
+from mconv.ir.node import Node
+from mconv.ir.ops.movement import PadMode
 
 
 def widened(b: Builder, x: Value) -> Value:
@@ -31,24 +33,24 @@ def wrapping_cast(b: Builder, x: Value, dtype: str) -> Value:
     return b.cast(b.cast(x, "int32") if overflows(x, dtype) else x, computed_as(dtype))
 
 
-def integer_unary(b: Builder, op: str, x: Value) -> Value:
-    """In at least 32 bits."""
-    if op in ("Floor", "Ceil", "Round"):
+def integer_unary(b: Builder, op: type[Node], x: Value) -> Value:
+    """A unary op on integers, in at least 32 bits."""
+    if issubclass(op, ops.Rounding):
         return x
-    if op not in ("Abs", "Neg", "Sign", "Relu"):
+    if op not in (ops.Abs, ops.Neg, ops.Sign, ops.Relu):
         raise Unsupported(f"its input is {x.dtype}, for which runtimes round the result differently")
-    return b.apply("Max", widened(b, x), 0) if op == "Relu" else b.op(op, widened(b, x))
+    return b.apply(ops.Max, widened(b, x), 0) if op is ops.Relu else b.op(op, widened(b, x))
 
 
 def shrink(b: Builder, x: Value, threshold: float, bias: float) -> Value:
-    above = b.where(b.apply("Greater", x, threshold), b.sub(x, bias), 0)
-    return b.where(b.apply("Less", x, -threshold), b.add(x, bias), above)
+    above = b.where(b.apply(ops.Greater, x, threshold), b.sub(x, bias), 0)
+    return b.where(b.apply(ops.Less, x, -threshold), b.add(x, bias), above)
 
 
 def unless_whole(lengths: Value | None, steps: Dim) -> Value | None:
     """The lengths of a batch of sequences, or None if all run through all steps."""
     source = lengths
-    while source and (step := source.made_by("Expand", "Reshape", "Cast")):
+    while source and (step := source.produced_by(ops.Expand, ops.Reshape, ops.Cast)):
         source = step.x
     known = sizes_of(source) if source else None
     return None if known is not None and all(length == steps for length in known.ravel().tolist()) else lengths
@@ -103,11 +105,11 @@ def _range_length(b: Builder, start: Value, stop: Value, step: Value) -> Dim:
         return dims.maximum(-((known[0] - known[1]) // known[2]), 0)
     span = b.sub(stop, start)
     count = (
-        b.op("Ceil", b.div(span, step))
+        b.op(ops.Ceil, b.div(span, step))
         if is_float(span.dtype)
-        else b.op("Neg", b.op("FloorDiv", b.op("Neg", span), step))
+        else b.op(ops.Neg, b.op(ops.FloorDiv, b.op(ops.Neg, span), step))
     )
-    return b.as_sizes(b.apply("Max", count, 0), low=0)[0]
+    return b.as_sizes(b.apply(ops.Max, count, 0), low=0)[0]
 
 
 def einsum(b: Builder, equation: str, inputs: Sequence[Value]) -> Value:
@@ -123,7 +125,7 @@ def einsum(b: Builder, equation: str, inputs: Sequence[Value]) -> Value:
     hidden = [value.rank - len(term) + 3 if "..." in term else 0 for term, value in zip(terms, inputs)]
     spare = string.digits[: max(hidden)]
     spelled = tuple(term.replace("...", spare[len(spare) - count :]) for term, count in zip(terms, hidden))
-    return b.op("Einsum", *inputs, terms=spelled, result=result.replace("...", spare))
+    return b.op(ops.Einsum, inputs, terms=spelled, result=result.replace("...", spare))
 
 
 def running_sum(b: Builder, x: Value, axis: int, exclusive: bool, backwards: bool) -> Value:
@@ -131,7 +133,7 @@ def running_sum(b: Builder, x: Value, axis: int, exclusive: bool, backwards: boo
     y = b.flip(x, axis) if backwards else x
     if exclusive:
         y = b.slice(b.pad(y, [(int(other == axis), 0) for other in range(x.rank)]), axis, 0, x.shape[axis])
-    y = y if x.shape[axis] == 1 else b.op("CumSum", y, axis=axis)
+    y = y if x.shape[axis] == 1 else b.op(ops.CumSum, y, axis=axis)
     return b.flip(y, axis) if backwards else y
 
 
@@ -141,11 +143,11 @@ def reverse_sequences(b: Builder, x: Value, lengths: Value, batch_axis: int, tim
         b.along(b.iota(x.shape[time], "int64"), time, x.rank),
         b.along(b.cast(lengths, "int64"), batch, x.rank),
     )
-    sources = b.where(b.op("Less", steps, ends), b.sub(b.sub(ends, 1), steps), steps)
-    return b.op("GatherElements", x, b.expand(sources, x.shape), axis=time)
+    sources = b.where(b.op(ops.Less, steps, ends), b.sub(b.sub(ends, 1), steps), steps)
+    return b.op(ops.GatherElements, x, b.expand(sources, x.shape), axis=time)
 
 
-def pad_or_cut(b: Builder, x: Value, pairs: Sequence[tuple[Dim, Dim]], mode: str, value: float) -> Value:
+def pad_or_cut(b: Builder, x: Value, pairs: Sequence[tuple[Dim, Dim]], mode: PadMode, value: float) -> Value:
     """Negative amounts cut, but only after the border was taken from the whole axis."""
     if mode == "constant":
         return b.pad(x, pairs, value=value)

@@ -6,9 +6,9 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 
-from mconv.ir import dims
+from mconv.ir import dims, ops
 from mconv.ir.dims import Atom, Dim, Sym
-from mconv.ir.graph import Graph, Node
+from mconv.ir.graph import Graph
 
 _LARGEST_TRIED = 2048
 _MAX_ATTEMPTS = 12_000
@@ -71,19 +71,7 @@ def pinned_symbols(graph: Graph) -> set[frozenset[str]]:
 
 def multiplications(graph: Graph) -> Dim:
     """Those of its convolutions and matrix products, in one run."""
-    return dims.total(map(_multiplications, graph.nodes))
-
-
-def _multiplications(node: Node) -> Dim:
-    if node.op in ("Conv", "DeformConv", "Linear", "ConvTranspose"):
-        return dims.product((node.x if node.op == "ConvTranspose" else node.y).shape + node.inputs[1].shape[1:])
-    if node.op == "MatMul":
-        return dims.product(node.y.shape) * node.x.shape[-1]
-    if node.op == "Attention":
-        return dims.product(node.y.shape[:-1]) * node.inputs[1].shape[-2] * (node.x.shape[-1] + node.y.shape[-1])
-    if node.op in ("LSTM", "GRU", "RNN"):
-        return dims.product(node.x.shape[:-1]) * dims.total(dims.product(weights.shape) for weights in node.inputs[1:3])
-    return 0
+    return dims.total(node.multiplications() for node in graph.nodes)
 
 
 class SizeFinder:
@@ -100,7 +88,7 @@ class SizeFinder:
         demands = [("equal", *pair) for pair in graph.equalities] + [("broadcast", *pair) for pair in graph.broadcasts]
         demands += [("positive", dim, 0) for dim in sizes if not dims.symbols_in(dim) & self.empty]
         demands += [("positive", dim, 0) for dim in positive]
-        cuts = [node for node in graph.nodes if node.op == "Slice" and node.step > 0]
+        cuts = [node for node in graph.nodes if isinstance(node, ops.Slice) and node.step > 0]
         demands += [
             ("positive", room + 1, 0) for node in cuts for room in (node.start, node.x.shape[node.axis] - node.stop)
         ]

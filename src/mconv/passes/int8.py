@@ -2,51 +2,32 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
 
+from mconv.ir import ops
 from mconv.ir.dtypes import Array
-from mconv.ir.graph import Graph, Node, Value
+from mconv.ir.graph import Graph, Value
+from mconv.ir.node import Node
+from mconv.ir.ops.linear import Int8
 from mconv.ir.tensors import Mapped, MemoryTensor, Tensor
 from mconv.passes.rewrite import Rewriter, sweep
 
 Range: TypeAlias = tuple[float, float]
 LARGEST_CODE = 127
-_KEEP_RANGE = (
-    "Reshape",
-    "Transpose",
-    "Slice",
-    "Split",
-    "MaxPool",
-    "AveragePool",
-    "ReduceMean",
-    "ReduceMax",
-    "Relu",
-    "Pad",
-    "Resize",
-    "DepthToSpace",
-)
 _CUTS_TRIED = 2.0 ** -np.arange(0, 8, 1 / 16)
-
-
-@dataclass(frozen=True)
-class Int8:
-    """The attribute `int8` of a layer that its target rounds by itself. A step is what one code stands for."""
-
-    codes: Tensor
-    steps: Array
-    input_step: float
 
 
 def quantizable(graph: Graph, for_ncnn: bool) -> list[Node]:
     return [
         node
         for node in graph.nodes
-        if (node.op == "Linear" or (node.op == "Conv" and (node.x.rank == 4 or not for_ncnn)))
+        if (isinstance(node, ops.Linear) or (isinstance(node, ops.Conv) and (node.x.rank == 4 or not for_ncnn)))
         and node.x.const is None
         and all(value is None or value.const is not None for value in node.inputs[1:])
         and not graph.keeps_float(node)
@@ -62,7 +43,7 @@ def clamp_instead_of_rounding(graph: Graph) -> None:
 
 
 def _clamped(b: Rewriter, node: Node) -> Value | None:
-    if node.op == "DequantizeLinear" and (rounding := node.x.made_by("QuantizeLinear")):
+    if isinstance(node, ops.DequantizeLinear) and (rounding := node.x.produced_by(ops.QuantizeLinear)):
         codes, x = np.iinfo(node.x.dtype), rounding.x
         limits = [
             (code - step.inputs[2].array().astype("float64")) * step.inputs[1].array()
@@ -70,7 +51,7 @@ def _clamped(b: Rewriter, node: Node) -> Value | None:
             for code in (codes.min, codes.max)
         ]
         limits = [limit.reshape(-1, *[1] * (x.rank - node.axis - 1)) if limit.ndim else limit for limit in limits]
-    elif node.op == "FakeQuantize" and node.levels >= 255 and all(limit.const for limit in node.inputs[1:]):
+    elif isinstance(node, ops.FakeQuantize) and node.levels >= 255 and all(limit.const for limit in node.inputs[1:]):
         x, limits = node.x, [limit.array().astype("float64") for limit in node.inputs[1:]]
     else:
         return None
@@ -79,7 +60,7 @@ def _clamped(b: Rewriter, node: Node) -> Value | None:
         return None
     is_same = np.allclose(low, out_low, atol=0) and np.allclose(high, out_high, atol=0)
     if np.ptp(low) or np.ptp(high) or not is_same:
-        x = b.apply("Min", b.apply("Max", x, low), high)
+        x = b.apply(ops.Min, b.apply(ops.Max, x, low), high)
     if not is_same:
         gain = (out_high - out_low) / (high - low)
         x = b.add(b.mul(x, gain), out_low - low * gain)
@@ -87,13 +68,13 @@ def _clamped(b: Rewriter, node: Node) -> Value | None:
 
 
 def stated_range(value: Value) -> Range | None:
-    while step := value.made_by(*_KEEP_RANGE):
-        if step.attrs.get("value"):  # a pad that may lie outside
+    while (step := value.producer) and step.keeps_quantization_range:
+        if isinstance(step, ops.Pad) and step.value:  # a pad that may lie outside
             return None
         value = step.x
-    if clip := value.made_by("Clip"):
+    if clip := value.produced_by(ops.Clip):
         return (clip.low, clip.high) if math.isfinite(clip.high - clip.low) else None
-    if joined := value.made_by("Concat"):
+    if joined := value.produced_by(ops.Concat):
         parts = [part for part in map(stated_range, joined.inputs) if part]
         if len(parts) == len(joined.inputs):
             return min(low for low, _ in parts), max(high for _, high in parts)
@@ -127,33 +108,33 @@ def quantize(graph: Graph, ranges: Mapping[Node, Range], for_ncnn: bool) -> None
 def switchable(graph: Graph, ranges: Mapping[Node, Range], for_ncnn: bool) -> Graph:
     """A copy with one more input in front, whose entries choose between float (0) and int8 (1) for each layer."""
     switches, places = Value((1, len(ranges)), "float32", "switches"), {node: at for at, node in enumerate(ranges)}
-    originals = {replace(node): node for node in graph.nodes}
+    originals = {copy.copy(node): node for node in graph.nodes}
     outputs = [replace(output) for output in graph.outputs]
-    copy = replace(graph, inputs=[switches, *graph.inputs], outputs=outputs, nodes=list(originals), notes=[])
+    switched = replace(graph, inputs=[switches, *graph.inputs], outputs=outputs, nodes=list(originals), notes=[])
 
     def blended(b: Rewriter, node: Node) -> Value | None:
         if (original := originals[node]) not in ranges:
             return None
-        exact, coarse = b.op(node.op, *node.inputs, **node.attrs), _in_int8(b, node, ranges[original], for_ncnn, {})
+        exact, coarse = b.rebuild(node, *node.inputs), _in_int8(b, node, ranges[original], for_ncnn, {})
         return b.add(exact, b.mul(b.sub(coarse, exact), b.take(switches, 1, places[original])))
 
-    sweep(copy, blended)
-    return copy
+    sweep(switched, blended)
+    return switched
 
 
 def _in_int8(b: Rewriter, node: Node, limits: Range, for_ncnn: bool, rounded: dict[Value, Value]) -> Value:
     """ncnn's int8 layers round their input themselves. Other targets get the QDQ form."""
     (x, weight, bias), (low, high) = node.inputs, limits
-    groups = node.attrs.get("group", 1) if for_ncnn else 1  # ncnn has one scale for each group
+    groups = node.group if for_ncnn and isinstance(node, ops.Conv) else 1  # ncnn has one scale for each group
     codes, steps = _weight_codes(weight.const, groups if groups > 1 else weight.shape[0])
     if for_ncnn:
-        return b.op(node.op, *node.inputs, **node.attrs, int8=Int8(codes, steps, max(-low, high) / LARGEST_CODE))
+        return b.rebuild(node, *node.inputs, int8=Int8(codes, steps, max(-low, high) / LARGEST_CODE))
     if x not in rounded:
         step = (max(high, 0) - min(low, 0)) / 255
         grid = b.const(step, "float32"), b.const(round(-min(low, 0) / step), "uint8")
-        rounded[x] = b.op("DequantizeLinear", b.op("QuantizeLinear", x, *grid, axis=0), *grid, axis=0)
+        rounded[x] = b.op(ops.DequantizeLinear, b.op(ops.QuantizeLinear, x, *grid, axis=0), *grid, axis=0)
     grid = b.const(steps, "float32"), b.const(np.zeros(steps.shape), "int8")
-    return b.op(node.op, rounded[x], b.op("DequantizeLinear", b.const(codes), *grid, axis=0), bias, **node.attrs)
+    return b.rebuild(node, rounded[x], b.op(ops.DequantizeLinear, b.const(codes), *grid, axis=0), bias)
 
 
 def _weight_codes(weights: Tensor, rows: int) -> tuple[Tensor, Array]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from mconv.ir.graph import Graph, Node, Value
+from mconv.ir.graph import Graph, Value
+from mconv.ir.node import Node
 
 
 def needed_nodes(nodes: Sequence[Node], results: Iterable[Value], unpack: bool = True) -> list[Node]:

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from mconv.ir.graph import Graph, Node
+from mconv.ir import ops
+from mconv.ir.graph import Graph
+from mconv.ir.node import Node
 from mconv.ir.tensors import Mapped, Tensor, Transposed
 
 PRECISIONS = ("keep", "fp32", "fp16", "int8")
 
-# Only these operands are rounded: a bias, an epsilon or a table of angles does not survive it.
-_WEIGHT_SLOTS = {
-    "Conv": [1], "ConvTranspose": [1], "DeformConv": [1], "Linear": [1], "Gather": [0], "LSTM": [1, 2], "GRU": [1, 2],
-    "RNN": [1, 2],
-}  # fmt: skip
 _FLOAT16_RANGE = (2**-14, 65504)  # of a tensor's peak; below it even the largest values would be subnormal
 
 
@@ -23,14 +20,11 @@ def set_precision(graph: Graph, precision: str) -> None:
         for slot, value in enumerate(node.inputs):
             if value is None or value.const is None or value.dtype != "float32":
                 continue
-            if precision == "int8" and (value.producer or "int8" in node.attrs):
+            if precision == "int8" and (value.producer or (isinstance(node, ops.WeightedLayer) and node.int8)):
                 continue
             if precision == "fp32" or graph.keeps_float(node):
                 value.const, value.producer = _widened(value.const), None
-            elif (
-                slot in (node.kept.rounded if node.op == "Native" else _WEIGHT_SLOTS.get(node.op, ()))
-                and value.const.storage_form.dtype != "float16"
-            ):
+            elif slot in node.weight_slots() and value.const.storage_form.dtype != "float16":
                 value.const, value.producer = _halved(graph, node, value.const), None
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from mconv.ir import ops
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Graph, Origin
 from mconv.support.selection import Preprocessing
@@ -18,7 +19,7 @@ def add_preprocessing(graph: Graph, preprocessing: Mapping[int, Preprocessing]) 
         b.origins = (Origin("input", f"{given.name}/preprocessing", "Preprocessing"),)
         if steps.reverse:  # older releases of ncnn cannot flip
             x = b.concat(b.split(x, 3, steps.axis)[::-1], steps.axis)
-        for op, numbers in (("Sub", steps.mean), ("Div", steps.scale)):
+        for op, numbers in ((ops.Sub, steps.mean), (ops.Div, steps.scale)):
             x = b.op(op, x, b.along(b.const(numbers, "float32"), steps.axis, x.rank))
         prepared[given] = x
     graph.substitute(prepared)

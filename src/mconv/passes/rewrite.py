@@ -8,19 +8,21 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from typing import TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from mconv.ir.builder import Builder
-from mconv.ir.graph import Graph, Node, Value
+from mconv.ir.graph import Graph, Value
+from mconv.ir.node import Node
 from mconv.passes.liveness import count_uses, drop_dead_nodes
 
-Rule: TypeAlias = "Callable[[Rewriter, Node], Value | None]"
+Rule: TypeAlias = "Callable[[Rewriter, Any], Value | None]"
+_Op = TypeVar("_Op", bound=Node)
 
-_RULES: dict[str, list[Rule]] = defaultdict(list)
+_RULES: dict[type[Node], list[Rule]] = defaultdict(list)
 _MAX_SWEEPS = 12
 
 
-def rule(*roots: str) -> Callable[[Rule], Rule]:
+def rule(*roots: type[Node]) -> Callable[[Rule], Rule]:
     def register(function: Rule) -> Rule:
         for root in roots:
             _RULES[root].append(function)
@@ -35,9 +37,9 @@ class Rewriter(Builder):
         self.uses = count_uses(graph.nodes, (output.value for output in graph.outputs))
         self.seen: dict[tuple[object, ...], Value] = {}
 
-    def single_use_producer(self, value: Value, *ops: str) -> Node | None:
+    def single_use_producer(self, value: Value, *ops: type[_Op]) -> _Op | None:
         """The producer of `value`, if it is one of `ops` and nothing else needs its result."""
-        node = value.made_by(*ops)
+        node = value.produced_by(*ops)
         if node is None or self.uses[value] > 1:
             return None
         self.origins = tuple(dict.fromkeys(node.origins + self.origins))
@@ -82,7 +84,7 @@ def sweep(graph: Graph, replacement: Rule) -> bool:
 
 
 def _first_match(b: Rewriter, node: Node) -> Value | None:
-    for function in _RULES.get(node.op, ()):
+    for function in _RULES.get(type(node), ()):
         b.origins = node.origins
         if (result := function(b, node)) is not None:
             return result

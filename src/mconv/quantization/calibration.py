@@ -22,7 +22,8 @@ from mconv.converters.dispatch import prepare_writer
 from mconv.converters.profile import Profile
 from mconv.converters.registry import FORMATS
 from mconv.errors import ModelError
-from mconv.ir.graph import Graph, Node, Output
+from mconv.ir.graph import Graph, Output
+from mconv.ir.node import Node
 from mconv.passes import int8
 
 _ERROR_BUDGET = 0.3  # of the check's limit, which leaves room for inputs that the calibration has not seen

@@ -11,7 +11,8 @@ from mconv.checker import Plan
 from mconv.converters.profile import Profile
 from mconv.converters.registry import FORMATS
 from mconv.errors import ModelError, UsageError
-from mconv.ir.graph import Graph, Node
+from mconv.ir.graph import Graph
+from mconv.ir.node import Node
 from mconv.passes import int8, optimize
 from mconv.quantization.calibration import Calibrator
 from mconv.support.progress import Progress

@@ -9,16 +9,18 @@ from mconv.converters.ncnn.ops.common import axis_of, weight
 from mconv.converters.ncnn.param import KNOWN_TYPES, Layer
 from mconv.converters.ncnn.reader import READERS
 from mconv.errors import Unsupported, UsageError
+from mconv.ir import ops
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Value
-from mconv.ir.ops import elementwise
 from mconv.ir.ops.linear import matmul
 from mconv.ir.ops.movement import python_slice
 from mconv.schemas import ncnn_weights
 from mconv.schemas.ncnn_layers import LAYER_TYPES, LayerType, Param, layer_type
 
 _Lowering = TypeVar("_Lowering", bound=Callable[..., Any])
-_ELEMENTWISE = {*elementwise.UNARY, *elementwise.BINARY, *elementwise.COMPARISONS, "Softplus", "Mish", "Swish"}
+_ELEMENTWISE = {
+    name: op for name, op in ops.OPS.items() if issubclass(op, ops.Unary | ops.Binary) and not op.signature.attributes
+}
 
 KNOWN_TYPES.update({name: layer_type(name) for name in ("YoloV5Focus", "rife.Warp")})
 
@@ -49,7 +51,7 @@ class CustomLayer:
             raise Unsupported(
                 f'its plugin applies "{op}", which is not one of Where, {", ".join(sorted(_ELEMENTWISE))}'
             )
-        return self._b.apply(op, *operands)
+        return self._b.apply(_ELEMENTWISE[op], *operands)
 
     def reshape(self, x: Any, shape: Sequence[Any]) -> Any:
         return self._b.reshape(x, (1, *shape))
@@ -68,7 +70,8 @@ class CustomLayer:
 
     def reduce(self, kind: str, x: Any, axes: Sequence[int]) -> Any:
         """Sum, Mean, Max, Min or Prod. The axes stay, with size 1."""
-        return self._b.reduce(kind, x, [axis_of(x, axis) for axis in axes])
+        op: Any = ops.OPS[f"Reduce{kind}"]
+        return self._b.reduce(op, x, [axis_of(x, axis) for axis in axes])
 
     def matmul(self, left: Any, right: Any) -> Any:
         return self._b.unsqueeze(matmul(self._b, self._b.squeeze(left, 0), self._b.squeeze(right, 0)), 0)

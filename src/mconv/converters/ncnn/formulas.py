@@ -13,10 +13,11 @@ from typing import Any, Generic, TypeAlias, TypeVar
 import numpy as np
 
 from mconv.errors import NeedsShape, Unsupported
-from mconv.ir import dims
+from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim, Shape, Sym
 from mconv.ir.graph import Value
+from mconv.ir.node import Node
 from mconv.ir.ranges import Ranges
 from mconv.support import limits
 
@@ -66,10 +67,10 @@ _ROUNDING: dict[str, Callable[[Any], Any]] = {
     "trunc": _truncate, "floor": math.floor, "ceil": lambda a: -math.floor(-a), "round": _round,
 }  # fmt: skip
 # These keep integers integers. Each has its count of arguments, its function on sizes, and its op.
-_ARITHMETIC: dict[str, tuple[int, Callable[..., Any], str]] = {
-    "+": (2, operator.add, "Add"), "-": (2, operator.sub, "Sub"), "*": (2, operator.mul, "Mul"),
-    "min": (2, dims.minimum, "Min"), "max": (2, dims.maximum, "Max"), "neg": (1, operator.neg, "Neg"),
-    "abs": (1, lambda a: dims.maximum(a, -a), "Abs"),
+_ARITHMETIC: dict[str, tuple[int, Callable[..., Any], type[Node]]] = {
+    "+": (2, operator.add, ops.Add), "-": (2, operator.sub, ops.Sub), "*": (2, operator.mul, ops.Mul),
+    "min": (2, dims.minimum, ops.Min), "max": (2, dims.maximum, ops.Max), "neg": (1, operator.neg, ops.Neg),
+    "abs": (1, lambda a: dims.maximum(a, -a), ops.Abs),
 }  # fmt: skip
 _ON_NUMBERS: dict[str, Callable[..., Any]] = {"min": min, "max": max, "abs": abs}
 _ON_INTEGERS: dict[str, Callable[..., Any]] = {
@@ -178,8 +179,8 @@ def _quotient(b: Builder, *args: _Term) -> _Float:
     """One division of exact numbers is never rounded across an integer, but what is computed from it may be."""
     dividend, divisor = (_as_float(b, arg) for arg in args)
     # OpenVINO would multiply by the reciprocal of a constant, which rounds twice. It cannot see through this 1.
-    one = b.op("Sign", b.add(b.op("Abs", dividend.value), 1))
-    value = b.op("Div", dividend.value, b.mul(one, divisor.value))
+    one = b.op(ops.Sign, b.add(b.op(ops.Abs, dividend.value), 1))
+    value = b.op(ops.Div, dividend.value, b.mul(one, divisor.value))
     if not (dividend.is_exact and divisor.is_exact):
         return _Float(value)
     if not isinstance(divisor.ideal, Sym):
@@ -200,12 +201,12 @@ def _to_integer(b: Builder, rounding: str, term: _Term) -> Dim:
     # The size depends on float rounding, so the converted model has to repeat the computation.
     value = term.value
     if rounding == "round":
-        size = b.op("Abs", value)
-        whole = b.op("Floor", size)
-        is_raised = b.apply("GreaterOrEqual", b.sub(size, whole), 0.5)
-        value = b.mul(b.op("Sign", value), b.add(whole, b.cast(is_raised, "float32")))
+        size = b.op(ops.Abs, value)
+        whole = b.op(ops.Floor, size)
+        is_raised = b.apply(ops.GreaterOrEqual, b.sub(size, whole), 0.5)
+        value = b.mul(b.op(ops.Sign, value), b.add(whole, b.cast(is_raised, "float32")))
     elif rounding != "trunc":
-        value = b.op(rounding.capitalize(), value)
+        value = b.op(ops.Floor if rounding == "floor" else ops.Ceil, value)
     return b.as_sizes(b.cast(value, "int64"), 0 if Ranges(b.graph)[term.value].low >= 0 else -math.inf)[0]
 
 

@@ -8,10 +8,10 @@ from mconv.converters.ncnn import weights
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.errors import Unsupported
+from mconv.ir import ops
 from mconv.ir.builder import Builder
 from mconv.ir.dtypes import is_float
-from mconv.ir.graph import Node, Value
-from mconv.ir.ops.native import Kept
+from mconv.ir.graph import Value
 
 # Layers that may fuse or vanish, or that may be in a form which ncnn no longer loads.
 _REWRITTEN = (
@@ -30,7 +30,7 @@ def _is_rewritten(layer: Layer, inputs: Sequence[Value]) -> bool:
     if layer.kind == "BinaryOp":
         return layer.operation in (0, 2)
     if layer.kind in ("Scale", "Bias"):  # alone, each would become two layers
-        return inputs[0].made_by("Conv", "Linear", "BatchNormalization") is not None
+        return inputs[0].produced_by(ops.Conv, ops.Linear, ops.BatchNormalization) is not None
     return layer.kind.startswith(_REWRITTEN) and not (layer.kind == "Padding" and layer.count)
 
 
@@ -45,13 +45,13 @@ def keep_as_is(b: Builder, layer: Layer, inputs: Sequence[Value], results: Seque
     ]
     rounded = [slot for slot, array in enumerate(arrays, len(inputs)) if array.role in ("weight", "table")]
     types = [(value.shape, value.dtype) for value in results[: len(layer.outputs)]]
-    kept = b.node("Native", *inputs, *stored, kept=Kept(layer, list(types), rounded))
-    return [b.op("Detections", new) if old.made_by("Detections") else new for old, new in zip(results, kept)]
+    kept = b.node(ops.Native, [*inputs, *stored], layer=layer, types=tuple(types), weights=tuple(rounded))
+    return [b.op(ops.Detections, new) if old.produced_by(ops.Detections) else new for old, new in zip(results, kept)]
 
 
-@writes("Native")
-def write_native(w: NcnnWriter, node: Node) -> None:
-    layer = node.kept.layer
+@writes(ops.Native)
+def write_native(w: NcnnWriter, node: ops.Native) -> None:
+    layer = node.layer
     blobs = []
     for value in node.inputs[: len(layer.inputs)]:
         if value.dtype == "int32" and not w.blobs(value)[0].table_rows and value.producer is None:

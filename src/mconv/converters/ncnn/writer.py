@@ -25,10 +25,11 @@ from mconv.converters.profile import Profile
 from mconv.converters.reader import port
 from mconv.converters.writer import Rewritten, Writer, registrar
 from mconv.errors import Unsupported
-from mconv.ir import dims
+from mconv.ir import dims, ops
 from mconv.ir.batch_axis import mixing_node
 from mconv.ir.dims import Dim, Shape, Sym
-from mconv.ir.graph import Graph, Node, Value, static, static_shape
+from mconv.ir.graph import Graph, Value, static, static_shape
+from mconv.ir.node import Node
 from mconv.ir.ops.indexing import table_sizes
 from mconv.ir.tensors import Computed, Tensor
 
@@ -40,17 +41,18 @@ _KNOW_VOLUMES = ("UnaryOp", "BinaryOp", "ReLU", "Clip", "Sigmoid", "TanH", "Swis
 # What came after this release is named in the report.
 _OLD_RELEASE, _NEWER_LAYERS = "20250503", ("Flip", "SDPA", "RotaryEmbed")
 _FIRST_NEWER_OPERATION = {"UnaryOp": 20, "BinaryOp": 12}
+_NO_INTEGERS = "ncnn has no integer arithmetic"
 _SORTS, _VARIES = "ncnn cannot sort", "its output size depends on the data"
 
 
 class NcnnWriter(Writer):
-    handlers: ClassVar[dict[str, Callable[[Any, Node], Rewritten]]] = {}
+    handlers: ClassVar[dict[type[Node], Callable[[Any, Any], Rewritten]]] = {}
     unpacks = False
-    gaps: ClassVar[Mapping[str, str]] = {
-        "NonMaxSuppression": _VARIES, "NonZero": _VARIES, "Measure": "it takes a size from the data", "TopK": _SORTS,
-        "ScatterElements": "ncnn cannot write to places that depend on the data",
-        "IsNaN": "ncnn's kernels do not keep NaN", "IsInf": "ncnn's kernels do not keep infinities",
-        **dict.fromkeys(("BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot"), "ncnn has no integer arithmetic"),
+    gaps: ClassVar[Mapping[type[Node], str]] = {
+        ops.NonMaxSuppression: _VARIES, ops.NonZero: _VARIES, ops.Measure: "it takes a size from the data",
+        ops.TopK: _SORTS, ops.ScatterElements: "ncnn cannot write to places that depend on the data",
+        ops.IsNaN: "ncnn's kernels do not keep NaN", ops.IsInf: "ncnn's kernels do not keep infinities",
+        **dict.fromkeys((ops.BitwiseAnd, ops.BitwiseOr, ops.BitwiseXor, ops.BitwiseNot), _NO_INTEGERS),
     }  # fmt: skip
 
     def __init__(self, graph: Graph, profile: Profile) -> None:
@@ -149,7 +151,7 @@ class NcnnWriter(Writer):
 
     def write(self, node: Node) -> None:
         self._stem, first = node.name, len(self.drafts)
-        if node.op != "PadDetections" and not self.final.keys().isdisjoint(node.operands()):
+        if not isinstance(node, ops.PadDetections) and not self.final.keys().isdisjoint(node.operands()):
             raise Unsupported("it works on detections, of which there may be none, and ncnn has no empty tensors")
         super().write(node)
         if self.graph.compute_precision != "int8" and self.graph.keeps_float(node):
@@ -216,7 +218,7 @@ class NcnnWriter(Writer):
             self.b.split(value, count, 0) if value and slot in batched else [value] * count
             for slot, value in enumerate(node.inputs)
         ]
-        return self.b.concat([self.b.op(node.op, *inputs, **node.attrs) for inputs in zip(*columns)], 0)
+        return self.b.concat([self.b.rebuild(node, *inputs) for inputs in zip(*columns)], 0)
 
     def formula(self, blob: Blob) -> Formula[Blob]:
         return Formula(blob, blob.shape, self.measures)

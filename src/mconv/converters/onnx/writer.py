@@ -21,7 +21,8 @@ from mconv.converters.writer import Names, Rewritten, registrar
 from mconv.errors import Unsupported
 from mconv.ir.description import PORTS_KEY
 from mconv.ir.dtypes import bits
-from mconv.ir.graph import Graph, Node, Value
+from mconv.ir.graph import Graph, Value
+from mconv.ir.node import Node
 from mconv.ir.tensors import MemoryTensor, Tensor
 
 DEFAULT_OPSET = 17
@@ -34,7 +35,7 @@ class HigherOpsetNeeded(Exception):
 
 
 class OnnxWriter(SizeComputingWriter[str]):
-    handlers: ClassVar[dict[str, Callable[[Any, Node], Rewritten]]] = dict(SIZE_HANDLERS)
+    handlers: ClassVar[dict[type[Node], Callable[[Any, Any], Rewritten]]] = dict(SIZE_HANDLERS)
     scope: PendingGraph
 
     def __init__(self, graph: Graph, profile: Profile, may_raise: bool) -> None:

@@ -12,6 +12,7 @@ from pathlib import Path
 from mconv.converters.openvino import elements
 from mconv.converters.openvino.xml import Body, Layer
 from mconv.errors import Unsupported
+from mconv.ir import ops
 from mconv.ir.builder import Builder
 from mconv.ir.dtypes import computed_as, is_float
 from mconv.ir.graph import Origin, Value
@@ -57,14 +58,14 @@ class Means:
             ordered = [means[number] for number in range(count)]
             if not self.ends():
                 values = b.const([float(mean.get("value", "")) for mean in ordered], dtype)
-                return b.op("Sub", x, b.reshape(b.cast(values, x.dtype), (count, *[1] * len(plane))))
+                return b.op(ops.Sub, x, b.reshape(b.cast(values, x.dtype), (count, *[1] * len(plane))))
             images = [FileTensor(weights, int(mean.get("offset", "")), (1, *plane), dtype) for mean in ordered]
         except ValueError:
             raise Unsupported("its means must all have a number as their value, or all an offset and a size") from None
         for mean, image in zip(ordered, images):
             if mean.get("value") is not None or mean.get("size") != str(image.nbytes) or image.offset < 0:
                 raise Unsupported(f"each channel of its mean image must be {math.prod(plane)} {dtype} numbers")
-        return b.op("Sub", x, b.concat([b.const(image.astype(computed_as(dtype))) for image in images], 0))
+        return b.op(ops.Sub, x, b.concat([b.const(image.astype(computed_as(dtype))) for image in images], 0))
 
 
 def _sizes(parameter: Layer) -> list[str]:

@@ -25,8 +25,8 @@ from mconv.converters.sizes import SIZE_HANDLERS, SizeComputingWriter
 from mconv.converters.writer import Names, Rewritten, registrar
 from mconv.ir import dims
 from mconv.ir.description import PortInfo
-from mconv.ir.graph import Graph, Node, Value
-from mconv.ir.ops.registry import Type
+from mconv.ir.graph import Graph, Value
+from mconv.ir.node import Node, Type
 from mconv.ir.tensors import MemoryTensor, Tensor
 
 _TINY = 16  # elements; a Convert layer would take more room than 16-bit storage saves
@@ -55,7 +55,7 @@ def _legal_text(text: str) -> str:
 
 
 class OpenVinoWriter(SizeComputingWriter[PendingPort]):
-    handlers: ClassVar[dict[str, Callable[[Any, Node], Rewritten]]] = dict(SIZE_HANDLERS)
+    handlers: ClassVar[dict[type[Node], Callable[[Any, Any], Rewritten]]] = dict(SIZE_HANDLERS)
     scope: PendingBody
 
     def __init__(self, graph: Graph, profile: Profile) -> None:

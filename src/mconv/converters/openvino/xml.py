@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar, cast
 
 from lxml import etree
 
@@ -19,6 +19,8 @@ from mconv.support import limits, repair, text
 Element: TypeAlias = etree._Element
 VERSIONS = ("10", "11")
 _GET_AGAIN = "get the whole file again; on a web page, use its raw or download link"
+
+_Choice = TypeVar("_Choice", bound=str)
 
 
 @dataclass(eq=False)
@@ -101,13 +103,13 @@ class Layer:
     def flag(self, key: str, default: bool | None = None) -> bool:
         return self.choice(key, ("true", "false", "1", "0"), None if default is None else str(default)) in ("true", "1")
 
-    def choice(self, key: str, options: Collection[str], default: str | None = None) -> str:
+    def choice(self, key: str, options: Collection[_Choice], default: str | None = None) -> _Choice:
         chosen = self.string(key, default).lower()
         if chosen not in options:
             raise Unsupported(
                 f'mconv does not handle its {key}="{self.attrs.get(key, default)}", only {", ".join(options)}'
             )
-        return chosen
+        return cast(_Choice, chosen)
 
     def body(self, tag: str) -> Body:
         element = self.element.find(tag)

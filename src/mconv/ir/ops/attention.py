@@ -2,31 +2,54 @@
 
 from __future__ import annotations
 
+from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING
 
-from mconv.ir.graph import Node, Value
-from mconv.ir.ops.registry import Type, defines, expands
+from mconv.ir import dims
+from mconv.ir.dims import Dim
+from mconv.ir.graph import Value
+from mconv.ir.node import Node, Type
+from mconv.ir.ops.elementwise import broadcast_axis
+from mconv.ir.ops.linear import MatMul
+from mconv.ir.ops.reduction import Softmax
 
 if TYPE_CHECKING:
     from mconv.ir.builder import Builder
 
 
-@defines("Attention")
-def infer_attention(b: Builder, node: Node) -> Type:
-    """softmax(scale * q @ k.T + mask) @ v, on (..., tokens, features). The mask is optional."""
-    q, k, v, mask = node.inputs
-    b.same_size(q.shape[-1], k.shape[-1], "the feature sizes of queries and keys")
-    keys = b.same_size(k.shape[-2], v.shape[-2], "the numbers of keys and values")
-    scores = (*b.broadcast_shape(q.shape[:-2], k.shape[:-2], v.shape[:-2]), q.shape[-2], keys)
-    return (*b.broadcast_shape(scores, mask.shape if mask else ())[:-1], v.shape[-1]), q.dtype
+class Attention(Node):
+    """softmax(scale * query @ key.T + mask) @ value, on (..., tokens, features)."""
 
+    query: Value
+    key: Value
+    value: Value
+    mask: Value | None = None
+    _: KW_ONLY
+    scale: float
 
-@expands("Attention")
-def expand_attention(b: Builder, node: Node) -> Value:
-    q, k, v, mask = node.inputs
-    scores = b.op("MatMul", b.mul(q, node.scale), b.move_axis(k, -1, -2))
-    scores = b.add(scores, mask) if mask else scores
-    return b.op("MatMul", b.op("Softmax", scores, axis=scores.rank - 1), v)
+    needs_elements = True
+
+    def infer(self, b: Builder) -> Type:
+        q, k, v = self.query.shape, self.key.shape, self.value.shape
+        b.same_size(q[-1], k[-1], "the feature sizes of queries and keys")
+        keys = b.same_size(k[-2], v[-2], "the numbers of keys and values")
+        scores = (*b.broadcast_shape(q[:-2], k[:-2], v[:-2]), q[-2], keys)
+        masked = b.broadcast_shape(scores, self.mask.shape if self.mask else ())
+        return (*masked[:-1], v[-1]), self.query.dtype
+
+    def expand(self, b: Builder) -> Value:
+        scores = b.op(MatMul, b.mul(self.query, self.scale), b.move_axis(self.key, -1, -2))
+        if self.mask:
+            scores = b.add(scores, self.mask)
+        return b.op(MatMul, b.op(Softmax, scores, axis=scores.rank - 1), self.value)
+
+    def result_axis(self, slot: int, axis: int, index: int = 0) -> int | None:
+        tokens = self.inputs[slot].rank - 2
+        has_queries = self.signature.input_at(slot).name in ("query", "mask")
+        return broadcast_axis(self, slot, axis) if axis < tokens or (axis == tokens and has_queries) else None
+
+    def multiplications(self) -> Dim:
+        return dims.product(self.y.shape[:-1]) * self.key.shape[-2] * (self.query.shape[-1] + self.y.shape[-1])
 
 
 def split_heads(b: Builder, x: Value, heads: int) -> Value:

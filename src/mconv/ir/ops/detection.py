@@ -3,49 +3,123 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mconv.ir import dims
+from mconv.ir import dims, intervals
 from mconv.ir.dims import Dim
-from mconv.ir.graph import Node, Value, static
-from mconv.ir.ops.registry import Type, defines, expands
+from mconv.ir.graph import Value, static
+from mconv.ir.intervals import Range
+from mconv.ir.node import Node, Type
+from mconv.ir.ops.arithmetic import Max
+from mconv.ir.ops.indexing import GatherND
+from mconv.ir.ops.reduction import TopK
+from mconv.ir.ops.unary import Exp
 from mconv.support import limits
 
 if TYPE_CHECKING:
     from mconv.ir.builder import Builder, Operand
+    from mconv.ir.ranges import Ranges
 
-DETECTING_OPS = ("DetectionOutput", "PadDetections", "Detections")
+
+class NonMaxSuppression(Node):
+    """ONNX's non-maximum suppression, which gives rows of batch, class and box index."""
+
+    boxes: Value
+    scores: Value
+    max_boxes: Value
+    nms_threshold: Value
+    confidence_threshold: Value | None = None
+    _: KW_ONLY
+    centered: bool = False
+
+    is_decision = True
+
+    def infer(self, b: Builder) -> Type:
+        b.same_size(self.boxes.shape[2], 4, "the numbers in a box and 4")
+        return (b.unknown_size(), 3), "int64"
+
+    def result_range(self, ranges: Ranges) -> Range:
+        return intervals.union(map(ranges.indices, (1, *self.boxes.shape)))
 
 
-@defines("NonMaxSuppression")
-def infer_nms(b: Builder, node: Node) -> Type:
-    """ONNX's op: rows of batch, class and box index."""
-    b.same_size(node.x.shape[2], 4, "the numbers in a box and 4")
-    return (b.unknown_size(), 3), "int64"
+class Detections(Node):
+    """A mark on rows of label, score and box that says they are a set. It changes nothing."""
+
+    x: Value
+
+    gives_detections = keeps_range = True
+
+    def expand(self, b: Builder) -> Value:
+        return self.x
+
+
+class DetectionOutput(Node):
+    """SSD's head for one image, with class 0 as the background. Rows of label, score and box come best first.
+
+    It takes offsets (priors, 4), scores (priors, classes) and the priors with their variances (2, priors, 4).
+    """
+
+    offsets: Value
+    scores: Value
+    priors: Value
+    _: KW_ONLY
+    top_k: int | None = None
+    keep_top_k: int | None = None
+    nms_threshold: float
+    confidence_threshold: float
+
+    gives_detections = True
+
+    def infer(self, b: Builder) -> Type:
+        b.same_size(self.offsets.shape[0], self.scores.shape[0], "the numbers of boxes and of scores")
+        b.same_size(self.offsets.shape[0], self.priors.shape[1], "the numbers of boxes and of priors")
+        return (b.unknown_size(), 6), "float32"
+
+    def expand(self, b: Builder) -> Value:
+        boxes = shift_boxes(b, b.take(self.priors, 0, 0), b.mul(self.offsets, b.take(self.priors, 0, 1)))
+        return select_detections(b, boxes, self.scores, background=0, **self.attributes())
+
+
+class PadDetections(Node):
+    """OpenVINO's table of the detections of each image: image number first, by label, closed by a row of -1."""
+
+    images: Sequence[Value]
+    _: KW_ONLY
+    rows: Dim
+
+    gives_detections = True
+
+    def infer(self, b: Builder) -> Type:
+        return (1, 1, self.rows, 7), "float32"
+
+    def expand(self, b: Builder) -> Value:
+        parts = []
+        for image, rows in enumerate(self.images):
+            _, by_label = b.node(TopK, b.take(rows, 1, 0), k=rows.shape[0], axis=0, largest=False)
+            parts.append(b.pad(b.gather(rows, by_label, 0), [(1, 0)], value=float(image)))
+        table = b.concat([*parts, b.const([[-1, 0, 0, 0, 0, 0, 0]], "float32")], 0)
+        return b.reshape(b.slice(b.pad(table, [(0, self.rows), (0, 0)]), 0, 0, self.rows), self.y.shape)
 
 
 def suppress(
-    b: Builder, boxes: Value, scores: Value, most: Dim, nms_threshold: float, confidence_threshold: float | None
+    b: Builder, boxes: Value, scores: Value, max_boxes: Dim, nms_threshold: float, confidence_threshold: float | None
 ) -> Value:
     """Rows of (group, index) that survive, for boxes (groups, n, 4) and scores (groups, n)."""
     near, far = b.split(boxes, 2, -1)
-    upright = b.concat([near, b.op("Max", near, far)], -1)  # an inverted box overlaps nothing
-    limits = (
-        b.sizes([most]),
-        b.const([nms_threshold], "float32"),
-        None if confidence_threshold is None else b.const([confidence_threshold], "float32"),
-    )
-    return b.gather(b.op("NonMaxSuppression", upright, b.unsqueeze(scores, 1), *limits, centered=False), [0, 2], 1)
+    upright = b.concat([near, b.op(Max, near, far)], -1)  # an inverted box overlaps nothing
+    count, max_overlap = b.sizes([max_boxes]), b.const([nms_threshold], "float32")
+    min_score = None if confidence_threshold is None else b.const([confidence_threshold], "float32")
+    kept = b.op(NonMaxSuppression, upright, b.unsqueeze(scores, 1), count, max_overlap, min_score)
+    return b.gather(kept, [0, 2], 1)
 
 
-def best(b: Builder, scores: Value, most: Dim | None) -> list[Value]:
+def top_scores(b: Builder, scores: Value, max_count: Dim | None) -> list[Value]:
     """The highest scores along the last axis, and their indices."""
-    size = scores.shape[-1]
-    return b.node(
-        "TopK", scores, k=size if most is None else dims.minimum(most, size), axis=scores.rank - 1, largest=True
-    )
+    count = scores.shape[-1] if max_count is None else dims.minimum(max_count, scores.shape[-1])
+    return b.node(TopK, scores, k=count, axis=scores.rank - 1)
 
 
 def grid_points(b: Builder, height: Dim, width: Dim) -> Value:
@@ -77,38 +151,7 @@ def shift_boxes(b: Builder, anchors: Value, deltas: Value) -> Value:
     near, far = b.split(anchors, 2, -1)
     move, grow = b.split(deltas, 2, -1)
     extents = b.sub(far, near)
-    return corners(b, b.add(b.mul(move, extents), b.mul(b.add(near, far), 0.5)), b.mul(b.op("Exp", grow), extents))
-
-
-@defines("Detections")
-def infer_detections(b: Builder, node: Node) -> Type:
-    """Changes nothing. It marks rows of label, score and box as a set, whose order may vary with rounding."""
-    return node.x.shape, node.x.dtype
-
-
-@expands("Detections")
-def expand_detections(b: Builder, node: Node) -> Value:
-    return node.x
-
-
-@defines("DetectionOutput")
-def infer_detection_output(b: Builder, node: Node) -> Type:
-    """SSD's head for one image, with class 0 as the background.
-
-    Inputs are offsets (priors, 4), scores (priors, classes) and the priors with their variances
-    (2, priors, 4). Rows of label, score and box come best first.
-    """
-    offsets, scores, priors = node.inputs
-    b.same_size(offsets.shape[0], scores.shape[0], "the numbers of boxes and of scores")
-    b.same_size(offsets.shape[0], priors.shape[1], "the numbers of boxes and of priors")
-    return (b.unknown_size(), 6), "float32"
-
-
-@expands("DetectionOutput")
-def expand_detection_output(b: Builder, node: Node) -> Value:
-    offsets, scores, priors = node.inputs
-    boxes = shift_boxes(b, b.take(priors, 0, 0), b.mul(offsets, b.take(priors, 0, 1)))
-    return select_detections(b, boxes, scores, background=0, **node.attrs)
+    return corners(b, b.add(b.mul(move, extents), b.mul(b.add(near, far), 0.5)), b.mul(b.op(Exp, grow), extents))
 
 
 def select_detections(
@@ -130,29 +173,13 @@ def select_detections(
             if label != background
         ]
     )
-    ranked, order = best(b, b.transpose(b.gather(scores, labels, 1), (1, 0)), top_k)
+    ranked, order = top_scores(b, b.transpose(b.gather(scores, labels, 1), (1, 0)), top_k)
     if boxes.rank == 2:
         candidates = b.gather(boxes, order, 0)
     else:
-        candidates = b.op("GatherND", b.gather(boxes, labels, 0), b.unsqueeze(order, 2), batch_dims=1)
+        candidates = b.op(GatherND, b.gather(boxes, labels, 0), b.unsqueeze(order, 2), batch_dims=1)
     kept = suppress(b, candidates, ranked, ranked.shape[1], nms_threshold, confidence_threshold)
-    confidence, order = best(b, b.op("GatherND", ranked, kept, batch_dims=0), keep_top_k)
+    confidence, order = top_scores(b, b.op(GatherND, ranked, kept), keep_top_k)
     kept = b.gather(kept, order, 0)
     label = b.gather(b.const(labels, "float32"), b.slice(kept, 1, 0, 1), 0)
-    return b.concat([label, b.unsqueeze(confidence, 1), b.op("GatherND", candidates, kept, batch_dims=0)], 1)
-
-
-@defines("PadDetections")
-def infer_pad_detections(b: Builder, node: Node) -> Type:
-    """OpenVINO's table from the rows of each image: image number first, by label, closed by a row of -1."""
-    return (1, 1, node.rows, 7), "float32"
-
-
-@expands("PadDetections")
-def expand_pad_detections(b: Builder, node: Node) -> Value:
-    parts = []
-    for image, rows in enumerate(node.inputs):
-        _, by_label = b.node("TopK", b.take(rows, 1, 0), k=rows.shape[0], axis=0, largest=False)
-        parts.append(b.pad(b.gather(rows, by_label, 0), [(1, 0)], value=float(image)))
-    table = b.concat([*parts, b.const([[-1, 0, 0, 0, 0, 0, 0]], "float32")], 0)
-    return b.reshape(b.slice(b.pad(table, [(0, node.rows), (0, 0)]), 0, 0, node.rows), node.y.shape)
+    return b.concat([label, b.unsqueeze(confidence, 1), b.op(GatherND, candidates, kept)], 1)

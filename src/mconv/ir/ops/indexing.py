@@ -3,145 +3,269 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from dataclasses import KW_ONLY
+from functools import reduce
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
 from mconv.errors import Unsupported
-from mconv.ir import dims
+from mconv.ir import dims, intervals
+from mconv.ir.dims import Dim, Shape, with_axis
 from mconv.ir.dtypes import Array
-from mconv.ir.graph import Graph, Node, Value, static
-from mconv.ir.ops.registry import Type, defines, expands, like_input, with_axis
+from mconv.ir.graph import Graph, Value, Weight, static
+from mconv.ir.intervals import Range
+from mconv.ir.node import Node, Type
+from mconv.ir.ops.arithmetic import Max, Min
+from mconv.ir.ops.elementwise import Cast, Clip, broadcast_axis
+from mconv.ir.ops.linear import MatMul
+from mconv.ir.ops.logic import Equal, Less
+from mconv.ir.ops.movement import Reshape
+from mconv.ir.ops.reduction import AlongAxis, ReduceSum
 from mconv.support import limits
 
 if TYPE_CHECKING:
     from mconv.ir.builder import Builder
+    from mconv.ir.ranges import Ranges
+
+ScatterReduction: TypeAlias = Literal["none", "add", "mul", "min", "max"]
+
+_SCATTER_UFUNCS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
 
 
-@defines("Gather", evaluate=lambda node, x, indices: x.take(indices, node.axis), moves=True)
-def infer_gather(b: Builder, node: Node) -> Type:
-    """Negative indices count from the end. Others outside the axis give 0 if `zero_outside` is set."""
-    return with_axis(node.x.shape, node.axis, *node.inputs[1].shape), node.x.dtype
+class Gathering(Node, abstract=True):
+    """An op that picks elements of `x` by `indices`. Negative indices count from the end."""
+
+    keeps_range = True
+
+
+class Gather(Gathering):
+    """The entries of one axis at `indices`. With `zero_outside`, an index outside the axis gives 0."""
+
+    x: Weight
+    indices: Value
+    _: KW_ONLY
+    axis: int
+    zero_outside: bool = False
+
+    moves_elements = True
+
+    def infer(self, b: Builder) -> Type:
+        return with_axis(self.x.shape, self.axis, *self.indices.shape), self.x.dtype
+
+    def evaluate(self, x: Array, indices: Array) -> Array:
+        return x.take(indices, self.axis)
+
+    def evaluate_sizes(self, sizes: list[Array]) -> Array | None:
+        return self.evaluate(sizes[0], self.indices.array()) if self.indices.const else None
+
+    def expand(self, b: Builder) -> Value:
+        x, size = self.x, self.x.shape[self.axis]
+        selector = _selector(b, b.reshape(self.indices, (-1,)), size, x.dtype)
+        before, after = dims.product(x.shape[: self.axis]), dims.product(x.shape[self.axis + 1 :])
+        if after == 1:
+            picked = b.op(MatMul, b.reshape(x, (before, size)), b.transpose(selector, (1, 0)))
+        else:
+            picked = b.op(MatMul, selector, b.reshape(x, (before, size, after)))
+        return b.reshape(picked, self.y.shape)
+
+    def result_axis(self, slot: int, axis: int, index: int = 0) -> int | None:
+        if slot == 1:
+            return self.axis + axis
+        if axis == self.axis:
+            return None
+        return axis if axis < self.axis else axis + self.indices.rank - 1
+
+    def result_range(self, ranges: Ranges) -> Range:
+        return intervals.union([ranges[self.x], intervals.ZERO]) if self.zero_outside else ranges[self.x]
+
+    def passes_on(self, slot: int) -> bool:
+        return slot == 0
+
+    def indexed_size(self, slot: int) -> Dim | None:
+        return self.x.shape[self.axis] if slot == 1 else None
+
+    def nonempty_sizes(self) -> Shape:
+        picks_some = self.indices.const is not None and self.indices.const.size > 0
+        return (self.x.shape[self.axis],) if picks_some and not self.zero_outside else ()
 
 
 def gather_or_zero(b: Builder, x: Value, indices: Value, axis: int) -> Value:
     size = x.shape[axis]
-    inside = b.apply("Min", b.apply("Max", indices, -size), size - 1)
-    is_valid = b.reshape(b.op("Equal", inside, indices), indices.shape + (1,) * (x.rank - axis - 1))
+    inside = b.apply(Min, b.apply(Max, indices, -size), size - 1)
+    is_valid = b.reshape(b.op(Equal, inside, indices), indices.shape + (1,) * (x.rank - axis - 1))
     return b.where(is_valid, b.gather(x, inside, axis), 0)
 
 
 def one_hot(b: Builder, indices: Value, depth: dims.Dim) -> Value:
     """True where a new last axis equals the index."""
-    return b.op("Equal", b.unsqueeze(indices, -1), b.iota(depth, indices.dtype))
+    return b.op(Equal, b.unsqueeze(indices, -1), b.iota(depth, indices.dtype))
 
 
 def from_the_start(b: Builder, indices: Value, size: dims.Dim) -> Value:
     """Indices of which the negative ones, which count from the end, no longer do."""
-    return b.where(b.apply("Less", indices, 0), b.add(indices, size), indices)
+    return b.where(b.apply(Less, indices, 0), b.add(indices, size), indices)
 
 
 def _selector(b: Builder, indices: Value, depth: dims.Dim, dtype: str) -> Value:
     return b.cast(one_hot(b, from_the_start(b, indices, depth), depth), dtype)
 
 
-@expands("Gather")
-def expand_gather(b: Builder, node: Node) -> Value:
-    x, indices = node.inputs
-    size = x.shape[node.axis]
-    selector = _selector(b, b.reshape(indices, (-1,)), size, x.dtype)
-    before, after = dims.product(x.shape[: node.axis]), dims.product(x.shape[node.axis + 1 :])
-    if after == 1:
-        picked = b.op("MatMul", b.reshape(x, (before, size)), b.transpose(selector, (1, 0)))
-    else:
-        picked = b.op("MatMul", selector, b.reshape(x, (before, size, after)))
-    return b.reshape(picked, node.y.shape)
+class GatherElements(Gathering):
+    """For each index, the element at its own position, but for one axis along which the index says where."""
+
+    x: Value
+    indices: Value
+    _: KW_ONLY
+    axis: int
+
+    def infer(self, b: Builder) -> Type:
+        return self.indices.shape, self.x.dtype
+
+    def expand(self, b: Builder) -> Value:
+        x = self.x
+        for axis, size in enumerate(self.indices.shape):
+            if axis != self.axis:
+                x = b.slice(x, axis, 0, size)
+        candidates = b.unsqueeze(b.move_axis(x, self.axis, -1), self.axis)
+        selector = _selector(b, self.indices, x.shape[self.axis], x.dtype)
+        return b.reduce(ReduceSum, b.mul(candidates, selector), [-1], keepdims=False)
+
+    def result_axis(self, slot: int, axis: int, index: int = 0) -> int | None:
+        return axis if slot == 1 or axis != self.axis else None
+
+    def indexed_size(self, slot: int) -> Dim | None:
+        return self.x.shape[self.axis] if slot == 1 else None
 
 
-@defines("GatherElements")
-def infer_gather_elements(b: Builder, node: Node) -> Type:
-    return node.inputs[1].shape, node.x.dtype
+class GatherND(Gathering):
+    """The slices at the coordinates along the last axis of `indices`. The first `batch_dims` axes are shared."""
+
+    x: Value
+    indices: Value
+    _: KW_ONLY
+    batch_dims: int = 0
+
+    def first_kept_axis(self) -> int:
+        """The first axis of `x` that is neither shared nor indexed."""
+        return self.batch_dims + static(self.indices.shape[-1], "the length of an index")
+
+    def infer(self, b: Builder) -> Type:
+        return (*self.indices.shape[:-1], *self.x.shape[self.first_kept_axis() :]), self.x.dtype
+
+    def expand(self, b: Builder) -> Value:
+        x, indices, end = self.x, self.indices, self.first_kept_axis()
+        position = b.full(indices.shape[:-1], 0, indices.dtype)
+        for axis, size in enumerate(x.shape[:end]):
+            if axis < self.batch_dims:
+                index = b.along(b.iota(size, indices.dtype), axis, position.rank)
+            else:
+                index = from_the_start(b, b.take(indices, -1, axis - self.batch_dims), size)
+            position = b.add(b.mul(position, size), index)
+        return b.gather(b.reshape(x, (-1, *x.shape[end:])), position, 0)
+
+    def result_axis(self, slot: int, axis: int, index: int = 0) -> int | None:
+        if slot == 1:
+            return axis if axis < self.indices.rank - 1 else None
+        if axis < self.batch_dims:
+            return axis
+        return broadcast_axis(self, slot, axis) if axis >= self.first_kept_axis() else None
+
+    def indexed_size(self, slot: int) -> Dim | None:
+        return _smallest_indexed(self.x.shape[self.batch_dims :], self.indices) if slot == 1 else None
 
 
-@expands("GatherElements")
-def expand_gather_elements(b: Builder, node: Node) -> Value:
-    x, indices = node.inputs
-    for axis, size in enumerate(indices.shape):
-        x = x if axis == node.axis else b.slice(x, axis, 0, size)
-    candidates = b.unsqueeze(b.move_axis(x, node.axis, -1), node.axis)
-    return b.reduce("Sum", b.mul(candidates, _selector(b, indices, x.shape[node.axis], x.dtype)), [-1], False)
+def _smallest_indexed(sizes: Shape, indices: Value) -> Dim | None:
+    count = indices.shape[-1]
+    return reduce(dims.minimum, sizes[:count]) if isinstance(count, int) and count else None
 
 
-@defines("GatherND")
-def infer_gather_nd(b: Builder, node: Node) -> Type:
-    x, indices = node.inputs
-    depth = static(indices.shape[-1], "the length of an index")
-    return (*indices.shape[:-1], *x.shape[node.batch_dims + depth :]), x.dtype
+class Scattering(Node, abstract=True):
+    """A copy of `x` in which `updates` replace the elements at `indices`, or are combined with them."""
+
+    x: Value
+    indices: Value
+    updates: Value
+    _: KW_ONLY
+    reduction: ScatterReduction = "none"
+
+    def result_range(self, ranges: Ranges) -> Range:
+        if self.reduction in ("add", "mul"):
+            return intervals.EVERYTHING
+        return intervals.union([ranges[self.x], ranges[self.updates]])
 
 
-@expands("GatherND")
-def expand_gather_nd(b: Builder, node: Node) -> Value:
-    x, indices = node.inputs
-    end = node.batch_dims + indices.shape[-1]
-    position = b.full(indices.shape[:-1], 0, indices.dtype)
-    for axis, size in enumerate(x.shape[:end]):
-        if axis < node.batch_dims:
-            index = b.along(b.iota(size, indices.dtype), axis, position.rank)
+class ScatterND(Scattering):
+    """The counterpart of GatherND that writes."""
+
+    moves_elements = True
+
+    def evaluate(self, x: Array, indices: Array, updates: Array) -> Array:
+        result, where = x.copy(), tuple(np.moveaxis(indices, -1, 0))
+        if self.reduction == "none":
+            result[where] = updates
         else:
-            index = from_the_start(b, b.take(indices, -1, axis - node.batch_dims), size)
-        position = b.add(b.mul(position, size), index)
-    return b.gather(b.reshape(x, (-1, *x.shape[end:])), position, 0)
+            _SCATTER_UFUNCS[self.reduction].at(result, where, updates)
+        return result
+
+    def evaluate_sizes(self, sizes: list[Array]) -> Array | None:
+        return self.evaluate(sizes[0], self.indices.array(), sizes[2]) if self.indices.const else None
+
+    def expand(self, b: Builder) -> Value:
+        x, indices = self.x, self.indices
+        if indices.const is None or self.reduction != "none":
+            raise Unsupported("it writes to places that depend on the data, or combines values there")
+        places = [static(size, "the size of a scattered axis") for size in x.shape[: indices.const.shape[-1]]]
+        sources = np.arange(limits.table(math.prod(places))).reshape(places)
+        count = math.prod(indices.const.shape[:-1])
+        sources[tuple(indices.array().reshape(count, -1).T)] = sources.size + np.arange(count)
+        rows = [b.reshape(part, (-1, *x.shape[len(places) :])) for part in (x, self.updates)]
+        return b.gather(b.concat(rows, 0), sources, 0)
+
+    def result_axis(self, slot: int, axis: int, index: int = 0) -> int | None:
+        depth, aligned = self.indices.shape[-1], broadcast_axis(self, slot, axis)
+        return aligned if slot != 1 and isinstance(depth, int) and aligned >= depth else None
+
+    def indexed_size(self, slot: int) -> Dim | None:
+        return _smallest_indexed(self.x.shape, self.indices) if slot == 1 else None
 
 
-def _scatter_nd(node: Node, x: Array, indices: Array, updates: Array) -> Array:
-    result = x.copy()
-    where = tuple(np.moveaxis(indices, -1, 0))
-    if node.reduction == "none":
-        result[where] = updates
-    else:
-        {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}[node.reduction].at(
-            result, where, updates
-        )
-    return result
+class ScatterElements(Scattering, AlongAxis):
+    """The counterpart of GatherElements that writes."""
 
 
-defines("ScatterND", evaluate=_scatter_nd, moves=True)(like_input)
-defines("ScatterElements")(like_input)
+class NonZero(Node):
+    """The coordinates of the true elements, one row for each axis."""
 
+    x: Value
 
-@expands("ScatterND")
-def expand_scatter_nd(b: Builder, node: Node) -> Value:
-    x, indices, updates = node.inputs
-    if indices.const is None or node.reduction != "none":
-        raise Unsupported("it writes to places that depend on the data, or combines values there")
-    places = [static(size, "the size of a scattered axis") for size in x.shape[: indices.shape[-1]]]
-    sources = np.arange(limits.table(math.prod(places))).reshape(places)
-    count = static(dims.product(indices.shape[:-1]), "the number of updates")
-    sources[tuple(indices.array().reshape(count, -1).T)] = sources.size + np.arange(count)
-    rows = [b.reshape(part, (-1, *x.shape[len(places) :])) for part in (x, updates)]
-    return b.gather(b.concat(rows, 0), sources, 0)
+    is_decision = True
 
+    def infer(self, b: Builder) -> Type:
+        if self.x.const is not None:
+            return (self.x.rank, int(np.count_nonzero(self.x.array()))), "int64"
+        return (self.x.rank, b.unknown_size()), "int64"
 
-@defines("NonZero", evaluate=lambda node, x: np.nonzero(x))
-def infer_non_zero(b: Builder, node: Node) -> Type:
-    if node.x.const is not None:
-        return (node.x.rank, int(np.count_nonzero(node.x.array()))), "int64"
-    return (node.x.rank, b.unknown_size()), "int64"
+    def evaluate(self, x: Array) -> Any:
+        return np.nonzero(x)
+
+    def result_range(self, ranges: Ranges) -> Range:
+        return intervals.union(map(ranges.indices, (1, *self.x.shape)))
 
 
 def compress(b: Builder, x: Value, keep: Value) -> Value:
     """The rows of `x` for which the vector `keep` is true."""
-    return b.gather(x, b.take(b.op("NonZero", keep), 0, 0), 0)
+    return b.gather(x, b.take(b.op(NonZero, keep), 0, 0), 0)
 
 
 def table_sizes(graph: Graph) -> dict[Value, int]:
     """For each integer input whose numbers pick rows of a constant table, how many rows it has."""
     sizes = {value: graph.table_rows[value.name] for value in graph.inputs if value.name in graph.table_rows}
     for node in graph.nodes:
-        if node.op == "Gather" and node.axis == 0 and node.x.const is not None:
-            indices = node.inputs[1]
-            while (step := indices.made_by("Reshape", "Cast", "Clip")) and step.x.dtype in ("int32", "int64"):
+        if isinstance(node, Gather) and node.axis == 0 and node.x.const is not None:
+            indices, rows = node.indices, node.x.const.shape[0]
+            while (step := indices.produced_by(Reshape, Cast, Clip)) and step.x.dtype in ("int32", "int64"):
                 indices = step.x
             if indices in graph.inputs and indices.dtype in ("int32", "int64"):
-                sizes[indices] = min(sizes.get(indices, node.x.const.shape[0]), node.x.const.shape[0])
+                sizes[indices] = min(sizes.get(indices, rows), rows)
     return sizes

@@ -2,25 +2,34 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING, Any
 
-from mconv.ir.graph import Node
-from mconv.ir.ops.registry import Type, defines
+from mconv.ir.graph import Value
+from mconv.ir.node import Node, Type
 
 if TYPE_CHECKING:
     from mconv.ir.builder import Builder
 
 
-@dataclass(frozen=True)
-class Kept:
-    """`layer` means something to its own format only. `rounded` are the inputs that a lower precision applies to."""
+class Native(Node):
+    """A layer that only its own format understands. `types` are those of its results."""
 
+    arguments: Sequence[Value]
+    _: KW_ONLY
     layer: Any
-    results: list[Type]
-    rounded: list[int]
+    types: tuple[Type, ...]
+    weights: tuple[int, ...] = ()
 
+    needs_elements = True
 
-@defines("Native")
-def infer_native(b: Builder, node: Node) -> list[Type]:
-    return node.kept.results
+    def infer(self, b: Builder) -> list[Type]:
+        return list(self.types)
+
+    def weight_slots(self) -> Sequence[int]:
+        return self.weights
+
+    def symbols(self) -> frozenset[str]:
+        """None: the layer works out the sizes of its results by itself."""
+        return frozenset()

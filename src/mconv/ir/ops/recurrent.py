@@ -1,113 +1,174 @@
-"""LSTM, GRU and RNN over a sequence.
-
-Inputs are x (steps, batch, features), W, R, one bias (directions, gates * hidden), optional lengths
-and the optional initial states (directions, batch, hidden). Results are y (steps, directions, batch,
-hidden) and the last states. Gates are in ONNX's order. A GRU with `linear_before_reset` has a fourth
-bias block, for the recurrent half of its candidate.
-"""
+"""LSTM, GRU and RNN over a sequence."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from dataclasses import KW_ONLY
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from mconv.errors import Unsupported
-from mconv.ir.graph import Node, Value, static
-from mconv.ir.ops.registry import Type, defines, expands
+from mconv.ir import dims
+from mconv.ir.dims import Dim
+from mconv.ir.graph import Value, Weight, static
+from mconv.ir.node import Node, Type
+from mconv.ir.ops.activations import Sigmoid
+from mconv.ir.ops.elementwise import Unary
+from mconv.ir.ops.linear import Linear
+from mconv.ir.ops.logic import Greater
+from mconv.ir.ops.unary import Tanh
 
 if TYPE_CHECKING:
     from mconv.ir.builder import Builder
 
-USUAL_ACTIVATIONS = {"LSTM": ("Sigmoid", "Tanh", "Tanh"), "GRU": ("Sigmoid", "Tanh"), "RNN": ("Tanh",)}
+Direction: TypeAlias = Literal["forward", "reverse", "bidirectional"]
+Activations: TypeAlias = tuple[type[Unary], ...]
+
 MAX_UNROLLED_STEPS = 512
+_BATCH_AXES = {"x": 1, "lengths": 0, "initial_hidden": 1, "initial_cell": 1}
 
 
-def recurrent(b: Builder, op: str, *inputs: Value | None, **attrs: Any) -> list[Value]:
-    defaults = {"direction": "forward", "activations": USUAL_ACTIVATIONS[op], "clip": 0.0, "linear_before_reset": False}
-    return b.node(op, *inputs, **defaults | attrs)
+class Recurrent(Node, abstract=True):
+    """A recurrent layer over x (steps, batch, features), with its gates in ONNX's order.
+
+    There is one bias (directions, gates * hidden), and states are (directions, batch, hidden). The results are
+    y (steps, directions, batch, hidden) and the last states. A `clip` of 0 means none.
+    """
+
+    x: Value
+    weight: Weight
+    recurrence: Weight
+    bias: Value
+    lengths: Value | None = None
+    initial_hidden: Value | None = None
+    _: KW_ONLY
+    direction: Direction = "forward"
+    activations: Activations
+    clip: float = 0.0
+    linear_before_reset: bool = False
+
+    needs_elements = True
+
+    def initial_states(self) -> list[Value | None]:
+        return [self.initial_hidden]
+
+    def infer(self, b: Builder) -> list[Type]:
+        x = self.x
+        if x.rank != 3:
+            raise Unsupported(f"its input must be a sequence of vectors, but has the shape {list(x.shape)}")
+        b.same_size(x.shape[2], self.weight.shape[2], "the size of its input and the size that its weights expect")
+        state = (self.recurrence.shape[0], x.shape[1], self.recurrence.shape[2])
+        for initial in filter(None, self.initial_states()):
+            for pair in zip(initial.shape, state, strict=True):
+                b.same_size(*pair, "the sizes of its state and of its weights")
+        return [((x.shape[0], *state), x.dtype), *((state, x.dtype) for _ in self.initial_states())]
+
+    def step(
+        self, b: Builder, fed: Value, recurrence: Value, extra_bias: Value | None, states: list[Value]
+    ) -> list[Value]:
+        """The next states, from the input's share of the gates (`fed`, bias included) and the last states."""
+        raise NotImplementedError
+
+    def _activate(self, b: Builder, index: int, x: Value) -> Value:
+        return b.op(self.activations[index], b.clip(x, -self.clip, self.clip) if self.clip else x)
+
+    def expand(self, b: Builder) -> list[Value]:
+        """Unrolls the steps."""
+        steps = static(self.x.shape[0], "the length of a sequence whose steps are written out one by one")
+        if steps > MAX_UNROLLED_STEPS:
+            raise Unsupported(
+                f"its {steps} steps would have to be written out one by one; the limit is {MAX_UNROLLED_STEPS}"
+            )
+        directions = static(self.weight.shape[0], "the number of directions")
+        sequences, *states = zip(*(self._unroll(b, index, steps) for index in range(directions)))
+        return [b.stack(sequences, 1), *(b.stack(state, 0) for state in states)]
+
+    def _unroll(self, b: Builder, direction: int, steps: int) -> list[Value]:
+        weight, recurrence, bias = (b.take(value, 0, direction) for value in (self.weight, self.recurrence, self.bias))
+        rows = weight.shape[0]
+        fed = b.op(Linear, self.x, weight, b.slice(bias, 0, 0, rows))
+        extra_bias = b.slice(bias, 0, rows, bias.shape[0]) if bias.shape[0] != rows else None
+        states = [
+            b.take(state, 0, direction) if state else b.full(self.y.shape[2:], 0) for state in self.initial_states()
+        ]
+        outputs = {}
+        is_backwards = direction == 1 or self.direction == "reverse"
+        for time in reversed(range(steps)) if is_backwards else range(steps):
+            new = self.step(b, b.take(fed, 0, time), recurrence, extra_bias, states)
+            outputs[time] = new[0]
+            if self.lengths:
+                is_running = b.unsqueeze(b.apply(Greater, self.lengths, time), 1)
+                outputs[time] = b.where(is_running, new[0], 0)
+                new = [b.where(is_running, *pair) for pair in zip(new, states)]
+            states = new
+        return [b.stack([outputs[time] for time in range(steps)], 0), *states]
+
+    def result_axis(self, slot: int, axis: int, index: int = 0) -> int | None:
+        if _BATCH_AXES.get(self.signature.input_at(slot).name) != axis:
+            return None
+        return 2 if index == 0 else 1
+
+    def multiplications(self) -> Dim:
+        per_step = dims.product(self.weight.shape) + dims.product(self.recurrence.shape)
+        return dims.product(self.x.shape[:-1]) * per_step
+
+
+class LSTM(Recurrent):
+    """A long short-term memory, with the gates input, output, forget and cell."""
+
+    initial_cell: Value | None = None
+    _: KW_ONLY
+    activations: Activations = (Sigmoid, Tanh, Tanh)
+
+    def initial_states(self) -> list[Value | None]:
+        return [self.initial_hidden, self.initial_cell]
+
+    def step(
+        self, b: Builder, fed: Value, recurrence: Value, extra_bias: Value | None, states: list[Value]
+    ) -> list[Value]:
+        hidden, cell = states
+        input_gate, output_gate, forget_gate, candidate = b.split(b.add(fed, b.op(Linear, hidden, recurrence)), 4, -1)
+        kept = b.mul(self._activate(b, 0, forget_gate), cell)
+        cell = b.add(kept, b.mul(self._activate(b, 0, input_gate), self._activate(b, 1, candidate)))
+        return [b.mul(self._activate(b, 0, output_gate), b.op(self.activations[2], cell)), cell]
+
+
+class GRU(Recurrent):
+    """A gated recurrent unit, with the gates update, reset and hidden.
+
+    With `linear_before_reset`, its bias has a fourth block, for the recurrent half of the hidden gate.
+    """
+
+    _: KW_ONLY
+    activations: Activations = (Sigmoid, Tanh)
+
+    def step(
+        self, b: Builder, fed: Value, recurrence: Value, extra_bias: Value | None, states: list[Value]
+    ) -> list[Value]:
+        (hidden,) = states
+        size = hidden.shape[-1]
+        fed_gates, fed_candidate = b.split(fed, [2 * size, size], -1)
+        for_gates, for_candidate = b.split(recurrence, [2 * size, size], 0)
+        update, reset = b.split(self._activate(b, 0, b.add(fed_gates, b.op(Linear, hidden, for_gates))), 2, -1)
+        if self.linear_before_reset:
+            recurrent_part = b.mul(reset, b.op(Linear, hidden, for_candidate, extra_bias))
+        else:
+            recurrent_part = b.op(Linear, b.mul(reset, hidden), for_candidate)
+        candidate = self._activate(b, 1, b.add(fed_candidate, recurrent_part))
+        return [b.add(candidate, b.mul(update, b.sub(hidden, candidate)))]
+
+
+class RNN(Recurrent):
+    """A plain recurrent layer, with one gate."""
+
+    _: KW_ONLY
+    activations: Activations = (Tanh,)
+
+    def step(
+        self, b: Builder, fed: Value, recurrence: Value, extra_bias: Value | None, states: list[Value]
+    ) -> list[Value]:
+        return [self._activate(b, 0, b.add(fed, b.op(Linear, states[0], recurrence)))]
 
 
 def reorder_gates(b: Builder, weights: Value, order: list[int]) -> Value:
     """Reorders the equal blocks of axis 1."""
     blocks = b.reshape(weights, (weights.shape[0], len(order), -1))
     return b.reshape(b.gather(blocks, order, 1), weights.shape)
-
-
-@defines("LSTM", "GRU", "RNN")
-def infer_recurrent(b: Builder, node: Node) -> list[Type]:
-    x, weights, recurrence = node.inputs[:3]
-    if x.rank != 3:
-        raise Unsupported(f"its input must be a sequence of vectors, but has the shape {list(x.shape)}")
-    b.same_size(x.shape[2], weights.shape[2], "the size of its input and the size that its weights expect")
-    state = (recurrence.shape[0], x.shape[1], recurrence.shape[2])
-    for initial in filter(None, node.inputs[5:]):
-        for pair in zip(initial.shape, state, strict=True):
-            b.same_size(*pair, "the sizes of its state and of its weights")
-    return [((x.shape[0], *state), x.dtype)] + [(state, x.dtype)] * (2 if node.op == "LSTM" else 1)
-
-
-def step(
-    b: Builder,
-    op: str,
-    attrs: dict[str, Any],
-    fed: Value,
-    recurrence: Value,
-    extra_bias: Value | None,
-    states: list[Value],
-) -> list[Value]:
-    """The next states, from the input's share of the gates (`fed`, bias included) and the last states."""
-
-    def activate(index: int, value: Value) -> Value:
-        return b.op(
-            attrs["activations"][index], b.clip(value, -attrs["clip"], attrs["clip"]) if attrs["clip"] else value
-        )
-
-    hidden = states[0]
-    if op == "GRU":
-        size = hidden.shape[-1]
-        fed_gates, fed_candidate = b.split(fed, [2 * size, size], -1)
-        for_gates, for_candidate = b.split(recurrence, [2 * size, size], 0)
-        update, reset = b.split(activate(0, b.add(fed_gates, b.op("Linear", hidden, for_gates, None))), 2, -1)
-        if attrs["linear_before_reset"]:
-            recalled = b.mul(reset, b.op("Linear", hidden, for_candidate, extra_bias))
-        else:
-            recalled = b.op("Linear", b.mul(reset, hidden), for_candidate, None)
-        candidate = activate(1, b.add(fed_candidate, recalled))
-        return [b.add(candidate, b.mul(update, b.sub(hidden, candidate)))]
-    gates = b.add(fed, b.op("Linear", hidden, recurrence, None))
-    if op == "RNN":
-        return [activate(0, gates)]
-    admit, emit, forget, candidate = b.split(gates, 4, -1)
-    cell = b.add(b.mul(activate(0, forget), states[1]), b.mul(activate(0, admit), activate(1, candidate)))
-    return [b.mul(activate(0, emit), b.op(attrs["activations"][2], cell)), cell]
-
-
-@expands("LSTM", "GRU", "RNN")
-def unroll(b: Builder, node: Node) -> list[Value]:
-    steps = static(node.x.shape[0], "the length of a sequence whose steps are written out one by one")
-    if steps > MAX_UNROLLED_STEPS:
-        raise Unsupported(
-            f"its {steps} steps would have to be written out one by one; the limit is {MAX_UNROLLED_STEPS}"
-        )
-    passes = [_unroll_direction(b, node, index, steps) for index in range(node.inputs[1].shape[0])]
-    sequences, *states = zip(*passes)
-    return [b.stack(sequences, 1), *(b.stack(state, 0) for state in states)]
-
-
-def _unroll_direction(b: Builder, node: Node, index: int, steps: int) -> list[Value]:
-    x, lengths = node.x, node.inputs[4]
-    weights, recurrence, bias = (b.take(value, 0, index) for value in node.inputs[1:4])
-    rows = weights.shape[0]
-    fed = b.op("Linear", x, weights, b.slice(bias, 0, 0, rows))
-    extra_bias = b.slice(bias, 0, rows, bias.shape[0]) if bias.shape[0] != rows else None
-    states = [b.take(state, 0, index) if state else b.full(node.y.shape[2:], 0) for state in node.inputs[5:]]
-    outputs = {}
-    backwards = index == 1 or node.direction == "reverse"
-    for time in reversed(range(steps)) if backwards else range(steps):
-        new = step(b, node.op, node.attrs, b.take(fed, 0, time), recurrence, extra_bias, states)
-        outputs[time] = new[0]
-        if lengths:
-            running = b.unsqueeze(b.apply("Greater", lengths, time), 1)
-            outputs[time] = b.where(running, new[0], 0)
-            new = [b.where(running, *pair) for pair in zip(new, states)]
-        states = new
-    return [b.stack([outputs[time] for time in range(steps)], 0), *states]

@@ -2,72 +2,222 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
-from typing import TYPE_CHECKING, Any
+import operator
+from dataclasses import KW_ONLY
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from mconv.ir.dtypes import Array
-from mconv.ir.graph import Node, Value
-from mconv.ir.ops.registry import OPS, Op, Type, defines, expands, like_input, with_axis
+from mconv.ir import dims, intervals
+from mconv.ir.dims import Dim, with_axis
+from mconv.ir.dtypes import Array, is_float
+from mconv.ir.graph import Value
+from mconv.ir.intervals import Range
+from mconv.ir.node import Node, Type
+from mconv.ir.ops.logic import GreaterOrEqual
+from mconv.ir.ops.unary import Exp, Log
 
 if TYPE_CHECKING:
     from mconv.ir.builder import Builder
+    from mconv.ir.ranges import Ranges
 
 
-@defines("ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum", "ReduceLogSumExp")
-def infer_reduce(b: Builder, node: Node) -> Type:
-    sizes = [(1 if axis in node.axes else size, axis) for axis, size in enumerate(node.x.shape)]
-    return tuple(size for size, axis in sizes if node.keepdims or axis not in node.axes), node.x.dtype
+class Reduction(Node, abstract=True):
+    """An op that combines all elements along `axes`, which are sorted. With `keepdims` they stay, with size 1."""
+
+    x: Value
+    _: KW_ONLY
+    axes: tuple[int, ...]
+    keepdims: bool = True
+
+    # The function that combines two symbolic sizes.
+    combine_sizes: ClassVar[Any] = None
+
+    def infer(self, b: Builder) -> Type:
+        if self.keepdims:
+            return tuple(1 if axis in self.axes else size for axis, size in enumerate(self.x.shape)), self.x.dtype
+        return tuple(size for axis, size in enumerate(self.x.shape) if axis not in self.axes), self.x.dtype
+
+    def evaluate_sizes(self, sizes: list[Array]) -> Any:
+        if self.combine_sizes is None or self.x.rank != 1:
+            return None
+        if is_float(self.x.dtype) and not all(map(dims.is_whole, sizes[0].tolist())):
+            return None
+        return np.frompyfunc(self.combine_sizes, 2, 1).reduce(sizes[0])
+
+    def result_axis(self, slot: int, axis: int, index: int = 0) -> int | None:
+        if axis in self.axes:
+            return None
+        return axis if self.keepdims else axis - sum(other < axis for other in self.axes)
+
+    def count_range(self, ranges: Ranges) -> Range:
+        """How many elements go into each of the result."""
+        return ranges.count(self.x.shape[axis] for axis in self.axes)
 
 
-def _reduce(function: Callable[..., Any], node: Node, x: Array) -> Any:
-    return function(x, node.axes, keepdims=node.keepdims)
+class ReduceSum(Reduction):
+    """The sum."""
+
+    combine_sizes = operator.add
+
+    def evaluate(self, x: Array) -> Any:
+        return np.sum(x, self.axes, keepdims=self.keepdims)
+
+    def result_range(self, ranges: Ranges) -> Range:
+        return intervals.multiply(ranges[self.x], self.count_range(ranges))
 
 
-_FOLDED: dict[str, tuple[Callable[..., Any], str | None]] = {
-    "Sum": (np.sum, "Add"), "Prod": (np.prod, "Mul"), "Max": (np.max, "Max"), "Min": (np.min, "Min"),
-    "Mean": (np.mean, None),
-}  # fmt: skip
-for _kind, (_function, _pairwise) in _FOLDED.items():
-    OPS[f"Reduce{_kind}"] = Op(
-        infer_reduce, partial(_reduce, _function), OPS[_pairwise].on_sizes if _pairwise else None
-    )
+class ReduceProd(Reduction):
+    """The product."""
+
+    combine_sizes = operator.mul
+
+    def evaluate(self, x: Array) -> Any:
+        return np.prod(x, self.axes, keepdims=self.keepdims)
+
+    def result_range(self, ranges: Ranges) -> Range:
+        return intervals.power(ranges[self.x], self.count_range(ranges))
 
 
-@expands("ReduceLogSumExp")
-def expand_log_sum_exp(b: Builder, node: Node) -> Value:
-    peak = b.reduce("Max", node.x, node.axes)
-    rest = b.op("Log", b.reduce("Sum", b.op("Exp", b.sub(node.x, peak)), node.axes))
-    return b.reshape(b.add(peak, rest), node.y.shape)
+class ReduceMax(Reduction):
+    """The greatest element."""
+
+    keeps_range = keeps_quantization_range = needs_elements = True
+    combine_sizes = staticmethod(dims.maximum)
+
+    def evaluate(self, x: Array) -> Any:
+        return np.max(x, self.axes, keepdims=self.keepdims)
 
 
-defines("Softmax", "LogSoftmax")(like_input)
-defines("CumSum", evaluate=lambda node, x: np.cumsum(x, node.axis))(like_input)
+class ReduceMin(Reduction):
+    """The smallest element."""
+
+    keeps_range = needs_elements = True
+    combine_sizes = staticmethod(dims.minimum)
+
+    def evaluate(self, x: Array) -> Any:
+        return np.min(x, self.axes, keepdims=self.keepdims)
 
 
-@expands("LogSoftmax")
-def expand_log_softmax(b: Builder, node: Node) -> Value:
-    return b.sub(node.x, b.reduce("LogSumExp", node.x, [node.axis]))
+class ReduceMean(Reduction):
+    """The mean."""
+
+    keeps_range = keeps_quantization_range = needs_elements = True
+
+    def evaluate(self, x: Array) -> Any:
+        return np.mean(x, self.axes, keepdims=self.keepdims)
 
 
-@defines("ArgMax")
-def infer_arg_max(b: Builder, node: Node) -> Type:
-    """The first of equal elements wins. The axis stays, with size 1."""
-    return with_axis(node.x.shape, node.axis, 1), "int64"
+class ReduceL1(Reduction):
+    """The sum of the absolute values."""
+
+    def result_range(self, ranges: Ranges) -> Range:
+        return intervals.multiply(intervals.absolute(ranges[self.x]), self.count_range(ranges))
 
 
-@expands("ArgMax")
-def expand_arg_max(b: Builder, node: Node) -> Value:
-    size = node.x.shape[node.axis]
-    is_peak = b.cast(b.op("GreaterOrEqual", node.x, b.reduce("Max", node.x, [node.axis])), "int64")
-    from_end = b.along(b.sub(size, b.iota(size, "int64")), node.axis, node.x.rank)
-    return b.sub(size, b.reduce("Max", b.mul(is_peak, from_end), [node.axis]))
+class ReduceL2(Reduction):
+    """The square root of the sum of squares."""
+
+    bounds = intervals.NOT_NEGATIVE
 
 
-@defines("TopK")
-def infer_top_k(b: Builder, node: Node) -> list[Type]:
-    """Values and indices, best first; among equals the lower index comes first."""
-    shape = with_axis(node.x.shape, node.axis, node.k)
-    return [(shape, node.x.dtype), (shape, "int64")]
+class ReduceSumSquare(Reduction):
+    """The sum of squares."""
+
+    def result_range(self, ranges: Ranges) -> Range:
+        magnitude = intervals.absolute(ranges[self.x])
+        return intervals.multiply(intervals.multiply(magnitude, magnitude), self.count_range(ranges))
+
+
+class ReduceLogSum(Reduction):
+    """The logarithm of the sum."""
+
+
+class ReduceLogSumExp(Reduction):
+    """The logarithm of the sum of exponentials."""
+
+    needs_elements = True
+
+    def expand(self, b: Builder) -> Value:
+        peak = b.reduce(ReduceMax, self.x, self.axes)
+        rest = b.op(Log, b.reduce(ReduceSum, b.op(Exp, b.sub(self.x, peak)), self.axes))
+        return b.reshape(b.add(peak, rest), self.y.shape)
+
+
+class AlongAxis(Node, abstract=True):
+    """An op that works along one axis, and treats the entries of all other axes alike."""
+
+    _: KW_ONLY
+    axis: int
+
+    def result_axis(self, slot: int, axis: int, index: int = 0) -> int | None:
+        return axis if axis != self.axis else None
+
+
+class Softmax(AlongAxis):
+    """exp(x), divided by its sum along the axis."""
+
+    x: Value
+
+    bounds = Range(0, 1)
+
+
+class LogSoftmax(AlongAxis):
+    """The logarithm of Softmax."""
+
+    x: Value
+
+    def expand(self, b: Builder) -> Value:
+        return b.sub(self.x, b.reduce(ReduceLogSumExp, self.x, [self.axis]))
+
+
+class CumSum(AlongAxis):
+    """The inclusive cumulative sum."""
+
+    x: Value
+
+    def evaluate(self, x: Array) -> Array:
+        return np.cumsum(x, self.axis)
+
+    def result_range(self, ranges: Ranges) -> Range:
+        longest = ranges.count([self.x.shape[self.axis]]).high
+        return intervals.multiply(ranges[self.x], Range(1, max(longest, 1)))
+
+
+class Ranking(AlongAxis, abstract=True):
+    """A search for the extreme elements along an axis. Its last result holds their indices."""
+
+    x: Value
+
+    is_decision = needs_elements = True
+
+    def result_range(self, ranges: Ranges) -> Range:
+        return ranges.indices(self.x.shape[self.axis])
+
+
+class ArgMax(Ranking):
+    """The index of the first greatest element. The axis stays, with size 1."""
+
+    def infer(self, b: Builder) -> Type:
+        return with_axis(self.x.shape, self.axis, 1), "int64"
+
+    def expand(self, b: Builder) -> Value:
+        size = self.x.shape[self.axis]
+        is_peak = b.cast(b.op(GreaterOrEqual, self.x, b.reduce(ReduceMax, self.x, [self.axis])), "int64")
+        from_end = b.along(b.sub(size, b.iota(size, "int64")), self.axis, self.x.rank)
+        return b.sub(size, b.reduce(ReduceMax, b.mul(is_peak, from_end), [self.axis]))
+
+
+class TopK(Ranking):
+    """The k greatest or smallest elements and their indices, best first. Among equals the lower index comes first."""
+
+    _: KW_ONLY
+    k: Dim
+    largest: bool = True
+
+    def infer(self, b: Builder) -> list[Type]:
+        shape = with_axis(self.x.shape, self.axis, self.k)
+        return [(shape, self.x.dtype), (shape, "int64")]
+
+    def result_ranges(self, ranges: Ranges) -> list[Range]:
+        return [ranges[self.x], self.result_range(ranges)]

@@ -12,25 +12,26 @@ from mconv.converters.ncnn.reader import reads
 from mconv.converters.ncnn.writer import NcnnWriter, constants, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
-from mconv.ir import dims
+from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.dtypes import is_float
-from mconv.ir.graph import Node, Value
+from mconv.ir.graph import Value
 from mconv.ir.idioms import shrink
+from mconv.ir.node import Node
 from mconv.schemas.ncnn_layers import FLOAT_MAX
 
 # Layers that are one op, with the names that their params and its attributes share.
-_SAME = {
-    "AbsVal": ("Abs", ()), "Sigmoid": ("Sigmoid", ()), "TanH": ("Tanh", ()), "Erf": ("Erf", ()), "Mish": ("Mish", ()),
-    "Swish": ("Swish", ()), "Softplus": ("Softplus", ()), "BNLL": ("Softplus", ()), "ELU": ("Elu", ("alpha",)),
-    "CELU": ("Celu", ("alpha",)), "SELU": ("Selu", ("alpha", "gamma")),
-    "HardSigmoid": ("HardSigmoid", ("alpha", "beta")), "HardSwish": ("HardSwish", ("alpha", "beta")),
+_SAME: dict[str, tuple[type[Node], tuple[str, ...]]] = {
+    "AbsVal": (ops.Abs, ()), "Sigmoid": (ops.Sigmoid, ()), "TanH": (ops.Tanh, ()), "Erf": (ops.Erf, ()),
+    "Mish": (ops.Mish, ()), "Swish": (ops.Swish, ()), "Softplus": (ops.Softplus, ()), "BNLL": (ops.Softplus, ()),
+    "ELU": (ops.Elu, ("alpha",)), "CELU": (ops.Celu, ("alpha",)), "SELU": (ops.Selu, ("alpha", "gamma")),
+    "HardSigmoid": (ops.HardSigmoid, ("alpha", "beta")), "HardSwish": (ops.HardSwish, ("alpha", "beta")),
 }  # fmt: skip
 _LAYERS = {op: kind for kind, (op, _) in _SAME.items()}  # BNLL wins: Softplus overflows
 # Fused activations from number 1 on, with their params in order.
-_FUSED = {
-    "Relu": (), "LeakyRelu": ("alpha",), "Clip": ("low", "high"), "Sigmoid": (), "Mish": (),
-    "HardSwish": ("alpha", "beta"),
+_FUSED: dict[type[Node], tuple[str, ...]] = {
+    ops.Relu: (), ops.LeakyRelu: ("alpha",), ops.Clip: ("low", "high"), ops.Sigmoid: (), ops.Mish: (),
+    ops.HardSwish: ("alpha", "beta"),
 }  # fmt: skip
 
 
@@ -42,7 +43,7 @@ def read_same(b: Builder, layer: Layer, x: Value) -> Value:
 
 @writes(*_LAYERS)
 def write_same(w: NcnnWriter, node: Node) -> None:
-    _activate(w, node, _LAYERS[node.op], **node.attrs)
+    _activate(w, node, _LAYERS[type(node)], **node.attributes())
 
 
 def read_fused(b: Builder, layer: Layer, x: Value) -> Value:
@@ -55,9 +56,9 @@ def read_fused(b: Builder, layer: Layer, x: Value) -> Value:
 
 
 def _activate(w: NcnnWriter, node: Node, kind: str, **params: Any) -> None:
-    if node.op in _FUSED and w.uses[node.x] == 1 and (host := w.activatable.pop(node.x, None)):
-        host.params["activation"] = list(_FUSED).index(node.op) + 1
-        host.params["activation_params"] = tuple(node.attrs[name] for name in _FUSED[node.op])
+    if type(node) in _FUSED and w.uses[node.x] == 1 and (host := w.activatable.pop(node.x, None)):
+        host.params["activation"] = list(_FUSED).index(type(node)) + 1
+        host.params["activation_params"] = tuple(getattr(node, name) for name in _FUSED[type(node)])
         host.outputs[0].name_hint = node.y.name
         w.alias(node.y, node.x)
     else:
@@ -67,14 +68,14 @@ def _activate(w: NcnnWriter, node: Node, kind: str, **params: Any) -> None:
 @reads("ReLU")
 def read_relu(b: Builder, layer: Layer, x: Value) -> Value:
     if x.dtype == "int8":
-        codes = b.op("Trunc", read_relu(b, layer, b.cast(x, "float32")))
+        codes = b.op(ops.Trunc, read_relu(b, layer, b.cast(x, "float32")))
         return b.cast(codes, "int8")
-    return b.op("LeakyRelu", x, alpha=layer.slope) if layer.slope else b.op("Relu", x)
+    return b.op(ops.LeakyRelu, x, alpha=layer.slope) if layer.slope else b.op(ops.Relu, x)
 
 
-@writes("Relu", "LeakyRelu")
-def write_relu(w: NcnnWriter, node: Node) -> None:
-    _activate(w, node, "ReLU", slope=node.attrs.get("alpha", 0))
+@writes(ops.Relu, ops.LeakyRelu)
+def write_relu(w: NcnnWriter, node: ops.Relu | ops.LeakyRelu) -> None:
+    _activate(w, node, "ReLU", slope=node.alpha if isinstance(node, ops.LeakyRelu) else 0)
 
 
 @reads("Clip")
@@ -86,22 +87,22 @@ def read_clip(b: Builder, layer: Layer, x: Value) -> Value:
     )
 
 
-@writes("Clip")
-def write_clip(w: NcnnWriter, node: Node) -> None:
+@writes(ops.Clip)
+def write_clip(w: NcnnWriter, node: ops.Clip) -> None:
     blobs = w.blobs(node.x)
     if not is_float(node.x.dtype) and blobs and node.low <= 0 and 0 < blobs[0].table_rows <= node.high + 1:
         w.alias(node.y, node.x)  # Embed clamps by itself
     else:
-        _activate(w, node, "Clip", **node.attrs)
+        _activate(w, node, "Clip", **node.attributes())
 
 
 @reads("GELU")
 def read_gelu(b: Builder, layer: Layer, x: Value) -> Value:
-    return b.op("Gelu", x, approximate="tanh" if layer.approximate else "none")
+    return b.op(ops.Gelu, x, approximate="tanh" if layer.approximate else "none")
 
 
-@writes("Gelu")
-def write_gelu(w: NcnnWriter, node: Node) -> None:
+@writes(ops.Gelu)
+def write_gelu(w: NcnnWriter, node: ops.Gelu) -> None:
     w.in_place(node, "GELU", approximate=int(node.approximate == "tanh"))
 
 
@@ -109,11 +110,11 @@ def write_gelu(w: NcnnWriter, node: Node) -> None:
 def read_prelu(b: Builder, layer: Layer, x: Value) -> Value:
     if layer.count != 1:
         b.same_size(x.shape[1], layer.count, "the channels of its input and of its slopes")
-    return b.op("PRelu", x, b.along(weight(b, layer, "slope"), 1, x.rank))
+    return b.op(ops.PRelu, x, b.along(weight(b, layer, "slope"), 1, x.rank))
 
 
-@writes("PRelu")
-def write_prelu(w: NcnnWriter, node: Node) -> Rewritten:
+@writes(ops.PRelu)
+def write_prelu(w: NcnnWriter, node: ops.PRelu) -> Rewritten:
     x, slope = node.inputs
     varying = [axis for axis, size in enumerate(slope.shape, x.rank - slope.rank) if size != 1]
     if slope.const is None or len(varying) != 1 or x.shape != node.y.shape or dims.product(x.shape[: varying[0]]) != 1:
@@ -124,7 +125,7 @@ def write_prelu(w: NcnnWriter, node: Node) -> Rewritten:
 
 @reads("Threshold")
 def read_threshold(b: Builder, layer: Layer, x: Value) -> Value:
-    return b.cast(b.apply("Greater", x, layer.threshold), "float32")
+    return b.cast(b.apply(ops.Greater, x, layer.threshold), "float32")
 
 
 @reads("Shrink")
@@ -136,4 +137,4 @@ def read_shrink(b: Builder, layer: Layer, x: Value) -> Value:
 def read_glu(b: Builder, layer: Layer, x: Value) -> Value:
     axis = axis_of(x, layer.axis)
     half = x.shape[axis] // 2
-    return b.mul(b.slice(x, axis, 0, half), b.op("Sigmoid", b.slice(x, axis, half, 2 * half)))
+    return b.mul(b.slice(x, axis, 0, half), b.op(ops.Sigmoid, b.slice(x, axis, half, 2 * half)))

@@ -15,52 +15,60 @@ from mconv.converters.ncnn.reader import reads
 from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import NeedsShape, Unsupported
-from mconv.ir import dims
+from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.dtypes import bits, is_float
-from mconv.ir.graph import Node, Value
+from mconv.ir.graph import Value
 from mconv.ir.ops.normalization import affine
 from mconv.schemas.ncnn_layers import FLOAT_MAX, UNSET
 
-# In the order of their numbers. Lower case marks what is no single op.
-_UNARY = """Abs Neg Floor Ceil square Sqrt rsqrt Exp Log Sin Cos Tan Asin Acos Atan Reciprocal Tanh log10
-Round Trunc Sign Expm1 Sinh Asinh Cosh Acosh Atanh Log1p""".split()  # noqa: SIM905
+# In the order of their numbers. A string stands for what is no single op.
+_UNARY: tuple[type[ops.Unary] | str, ...] = (
+    ops.Abs, ops.Neg, ops.Floor, ops.Ceil, "square", ops.Sqrt, "rsqrt", ops.Exp, ops.Log, ops.Sin, ops.Cos, ops.Tan,
+    ops.Asin, ops.Acos, ops.Atan, ops.Reciprocal, ops.Tanh, "log10", ops.Round, ops.Trunc, ops.Sign, ops.Expm1,
+    ops.Sinh, ops.Asinh, ops.Cosh, ops.Acosh, ops.Atanh, ops.Log1p,
+)  # fmt: skip
 _COMPOSED_UNARY: dict[str, Callable[[Builder, Value], Value]] = {
     "square": lambda b, x: b.mul(x, x),
-    "rsqrt": lambda b, x: b.op("Reciprocal", b.op("Sqrt", x)),
-    "log10": lambda b, x: b.div(b.op("Log", x), math.log(10)),
+    "rsqrt": lambda b, x: b.op(ops.Reciprocal, b.op(ops.Sqrt, x)),
+    "log10": lambda b, x: b.div(b.op(ops.Log, x), math.log(10)),
 }
-# A leading ~ swaps the operands.
-_BINARY = """Add Sub Mul Div Max Min Pow ~Sub ~Div ~Pow Atan2 ~Atan2 FMod ~FMod logaddexp FloorDiv ~FloorDiv remainder
-~remainder""".split()  # noqa: SIM905
+# An op comes a second time for its form with swapped operands.
+_BINARY: tuple[type[ops.Binary] | str, ...] = (
+    ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Max, ops.Min, ops.Pow, ops.Sub, ops.Div, ops.Pow, ops.Atan2, ops.Atan2,
+    ops.FMod, ops.FMod, "logaddexp", ops.FloorDiv, ops.FloorDiv, "remainder", "remainder",
+)  # fmt: skip
+_SWAPPED = {op: number for number, op in enumerate(_BINARY) if op in _BINARY[:number]}
 _COMPOSED_BINARY: dict[str, Callable[[Builder, Value, Value], Value]] = {
-    "logaddexp": lambda b, x, y: b.add(b.op("Max", x, y), b.op("Softplus", b.op("Neg", b.op("Abs", b.sub(x, y))))),
-    "remainder": lambda b, x, y: b.sub(x, b.mul(b.op("Round", b.div(x, y)), y)),
+    "logaddexp": lambda b, x, y: b.add(
+        b.op(ops.Max, x, y), b.op(ops.Softplus, b.op(ops.Neg, b.op(ops.Abs, b.sub(x, y))))
+    ),
+    "remainder": lambda b, x, y: b.sub(x, b.mul(b.op(ops.Round, b.div(x, y)), y)),
 }
 
 
 @reads("UnaryOp")
 def read_unary(b: Builder, layer: Layer, x: Value) -> Value:
     op = choose(_UNARY, layer.operation, "operation")
-    return _COMPOSED_UNARY[op](b, x) if op.islower() else b.op(op, x)
+    return _COMPOSED_UNARY[op](b, x) if isinstance(op, str) else b.op(op, x)
 
 
-@writes(*(op for op in _UNARY if not op.islower() and op not in ("Abs", "Tanh", "Sign")))
-def write_unary(w: NcnnWriter, node: Node) -> Rewritten:
-    if node.op in ("Floor", "Trunc") and (division := node.x.made_by("Div")):
-        return _quotient(w.b, division.x, division.inputs[1], toward_zero=node.op == "Trunc")
-    if node.op == "Round" and (division := node.x.made_by("Div")):
+@writes(*(op for op in _UNARY if not isinstance(op, str) and op not in (ops.Abs, ops.Tanh, ops.Sign)))
+def write_unary(w: NcnnWriter, node: ops.Unary) -> Rewritten:
+    if isinstance(node, ops.Floor | ops.Trunc) and (division := node.x.produced_by(ops.Div)):
+        return _quotient(w.b, division.x, division.inputs[1], toward_zero=isinstance(node, ops.Trunc))
+    if isinstance(node, ops.Round) and (division := node.x.produced_by(ops.Div)):
         # One step of refinement lets a tie be a tie.
         rest = w.b.sub(division.x, w.b.mul(node.x, division.inputs[1]))
         return w.in_place(
-            node, "UnaryOp", w.b.add(node.x, w.b.div(rest, division.inputs[1])), operation=_UNARY.index("Round")
+            node, "UnaryOp", w.b.add(node.x, w.b.div(rest, division.inputs[1])), operation=_UNARY.index(ops.Round)
         )
-    if node.op in ("Floor", "Ceil", "Trunc") and _is_inexact_position(node.x):
+    if isinstance(node, ops.Floor | ops.Ceil | ops.Trunc) and _is_inexact_position(node.x):
         raise NeedsShape(
             "it rounds numbers that come from sizes and may be whole, "
             "where ncnn's approximate functions fall just short"
         )
-    return w.in_place(node, "UnaryOp", operation=_UNARY.index(node.op))
+    return w.in_place(node, "UnaryOp", operation=_UNARY.index(type(node)))
 
 
 def _is_inexact_position(x: Value) -> bool:
@@ -73,7 +81,7 @@ def _is_inexact_position(x: Value) -> bool:
                 return False
             seen.add(value.producer)
             waiting += value.producer.operands()
-    return any(node.op in ("Log", "Exp", "Pow", "Sqrt") for node in seen)
+    return any(isinstance(node, ops.Log | ops.Exp | ops.Pow | ops.Sqrt) for node in seen)
 
 
 @reads("BinaryOp")
@@ -85,8 +93,9 @@ def read_binary(b: Builder, layer: Layer, x: Value, y: Value | None = None) -> V
         raise Unsupported("it has one input and no scalar")
     else:
         x, y = _aligned(b, x, y), _aligned(b, y, x)
-    x, y, op = (y, x, op[1:]) if op.startswith("~") else (x, y, op)
-    return _COMPOSED_BINARY[op](b, x, y) if op.islower() else b.op(op, x, y)
+    if layer.operation == _SWAPPED.get(op):
+        x, y = y, x
+    return _COMPOSED_BINARY[op](b, x, y) if isinstance(op, str) else b.op(op, x, y)
 
 
 def _aligned(b: Builder, x: Value, other: Value) -> Value:
@@ -98,15 +107,16 @@ def _aligned(b: Builder, x: Value, other: Value) -> Value:
     return b.reshape(x, x.shape + missing)
 
 
-@writes("Add", "Sub", "Mul", "Max", "Min")
-def write_binary(w: NcnnWriter, node: Node) -> Rewritten:
+@writes(ops.Add, ops.Sub, ops.Mul, ops.Max, ops.Min)
+def write_binary(w: NcnnWriter, node: ops.Binary) -> Rewritten:
     x, y = node.inputs
-    if node.op == "Mul" and x is y:
+    if isinstance(node, ops.Mul) and x is y:
         return w.in_place(node, "UnaryOp", operation=_UNARY.index("square"))
-    for tensor, number, op in ((x, y, node.op), (y, x, f"~{node.op}" if f"~{node.op}" in _BINARY else node.op)):
+    plain = _BINARY.index(type(node))
+    for tensor, number, operation in ((x, y, plain), (y, x, _SWAPPED.get(type(node), plain))):
         scalar = number.splat_value()
         if scalar is not None and math.isfinite(scalar) and dims.product(tensor.shape) == dims.product(node.y.shape):
-            return w.in_place(node, "BinaryOp", tensor, operation=_BINARY.index(op), has_scalar=1, scalar=float(scalar))
+            return w.in_place(node, "BinaryOp", tensor, operation=operation, has_scalar=1, scalar=float(scalar))
     shapes = [(1,) * (node.y.rank - value.rank) + value.shape for value in node.inputs] + [node.y.shape]
     if shapes[0] == shapes[1]:
         first = w.blob(x if x.const is None else y)
@@ -115,74 +125,74 @@ def write_binary(w: NcnnWriter, node: Node) -> Rewritten:
             "BinaryOp",
             [w.blob(x, first.shape), w.blob(y, first.shape)],
             first.shape,
-            operation=_BINARY.index(node.op),
+            operation=plain,
         )
     fitting = layout.arrange(shapes)
     if fitting is None:
-        return w.b.op(node.op, w.b.expand(x, node.y.shape), w.b.expand(y, node.y.shape))
+        return w.b.rebuild(node, w.b.expand(x, node.y.shape), w.b.expand(y, node.y.shape))
     blobs = [w.blob(value, fitting.shape(shape)) for value, shape in zip(node.inputs, shapes)]
-    return w.finish(node, "BinaryOp", blobs, fitting.shape(node.y.shape), operation=_BINARY.index(node.op))
+    return w.finish(node, "BinaryOp", blobs, fitting.shape(node.y.shape), operation=plain)
 
 
-@writes("Div")
-def write_div(w: NcnnWriter, node: Node) -> Rewritten:
+@writes(ops.Div)
+def write_div(w: NcnnWriter, node: ops.Div) -> Rewritten:
     x, divisor = node.inputs
     if not is_float(x.dtype):
         return _quotient(w.b, x, divisor, toward_zero=True)
     # ncnn's division is approximate even for a power of 2.
     is_invertible = divisor.const is not None and bool((np.abs(divisor.array()) > 1e-30).all())
-    return w.b.mul(x, w.b.op("Reciprocal", divisor)) if is_invertible else write_binary(w, node)
+    return w.b.mul(x, w.b.op(ops.Reciprocal, divisor)) if is_invertible else write_binary(w, node)
 
 
-@writes("FloorDiv", "FMod")
-def write_whole_division(w: NcnnWriter, node: Node) -> Rewritten:
+@writes(ops.FloorDiv, ops.FMod)
+def write_whole_division(w: NcnnWriter, node: ops.FloorDiv | ops.FMod) -> Rewritten:
     x, y = node.inputs
-    quotient = _quotient(w.b, x, y, toward_zero=node.op == "FMod")
-    return quotient if node.op == "FloorDiv" else w.b.sub(x, w.b.mul(quotient, y))
+    quotient = _quotient(w.b, x, y, toward_zero=isinstance(node, ops.FMod))
+    return quotient if isinstance(node, ops.FloorDiv) else w.b.sub(x, w.b.mul(quotient, y))
 
 
 def _quotient(b: Builder, x: Value, y: Value, toward_zero: bool) -> Value:
     """ncnn's division is approximate, so that 7 / 7 may be just below 1. The remainder tells the truth."""
     dtype, x, y = x.dtype, b.cast(x, "float32"), b.cast(y, "float32")
     if toward_zero:
-        sign = b.mul(b.op("Sign", x), b.op("Sign", y))
-        return b.cast(b.mul(_quotient(b, b.op("Abs", x), b.op("Abs", y), False), sign), dtype)
-    nearest = b.op("Round", b.div(x, y))
-    too_far = b.apply("Less", b.mul(b.sub(x, b.mul(nearest, y)), b.op("Sign", y)), 0)
+        sign = b.mul(b.op(ops.Sign, x), b.op(ops.Sign, y))
+        return b.cast(b.mul(_quotient(b, b.op(ops.Abs, x), b.op(ops.Abs, y), False), sign), dtype)
+    nearest = b.op(ops.Round, b.div(x, y))
+    too_far = b.apply(ops.Less, b.mul(b.sub(x, b.mul(nearest, y)), b.op(ops.Sign, y)), 0)
     return b.cast(b.sub(nearest, b.cast(too_far, "float32")), dtype)
 
 
 @reads("Power")
 def read_power(b: Builder, layer: Layer, x: Value) -> Value:
-    return b.apply("Pow", b.add(b.mul(x, layer.scale), layer.shift), layer.power)
+    return b.apply(ops.Pow, b.add(b.mul(x, layer.scale), layer.shift), layer.power)
 
 
-@writes("Pow")
-def write_pow(w: NcnnWriter, node: Node) -> Rewritten:
+@writes(ops.Pow)
+def write_pow(w: NcnnWriter, node: ops.Pow) -> Rewritten:
     """BinaryOp's pow is wrong for bases up to 0. Power is right, but takes only one exponent."""
     b, (base, exponent) = w.b, node.inputs
     if not is_float(base.dtype):
-        return b.cast(b.op("Round", b.op("Pow", b.cast(base, "float32"), b.cast(exponent, "float32"))), base.dtype)
+        return b.cast(b.op(ops.Round, b.op(ops.Pow, b.cast(base, "float32"), b.cast(exponent, "float32"))), base.dtype)
     if (power := exponent.splat_value()) is not None and base.shape == node.y.shape:
         return w.in_place(node, "Power", power=power)
-    if (base.const and (base.array() > 0).all()) or ((limit := base.made_by("Clip")) and limit.low > 0):
+    if (base.const and (base.array() > 0).all()) or ((limit := base.produced_by(ops.Clip)) and limit.low > 0):
         return write_binary(w, node)
-    magnitude = b.op("Pow", b.clip(b.op("Abs", base), low=1e-37), exponent)
-    sign = b.where(b.apply("Less", base, 0), b.sub(1, b.mul(b.apply("Mod", exponent, 2), 2)), 1)
-    vanishes = b.op("And", b.apply("Equal", base, 0), b.apply("Greater", exponent, 0))
+    magnitude = b.op(ops.Pow, b.clip(b.op(ops.Abs, base), low=1e-37), exponent)
+    sign = b.where(b.apply(ops.Less, base, 0), b.sub(1, b.mul(b.apply(ops.Mod, exponent, 2), 2)), 1)
+    vanishes = b.op(ops.And, b.apply(ops.Equal, base, 0), b.apply(ops.Greater, exponent, 0))
     return b.where(vanishes, 0, b.mul(magnitude, sign))
 
 
 @reads("Exp")
 def read_exp(b: Builder, layer: Layer, x: Value) -> Value:
     x = b.add(b.mul(x, layer.scale), layer.shift)
-    return b.op("Exp", x) if layer.base == -1 else b.apply("Pow", layer.base, x)
+    return b.op(ops.Exp, x) if layer.base == -1 else b.apply(ops.Pow, layer.base, x)
 
 
 @reads("Log")
 def read_log(b: Builder, layer: Layer, x: Value) -> Value:
     return b.div(
-        b.op("Log", b.add(b.mul(x, layer.scale), layer.shift)), 1 if layer.base == -1 else math.log(layer.base)
+        b.op(ops.Log, b.add(b.mul(x, layer.scale), layer.shift)), 1 if layer.base == -1 else math.log(layer.base)
     )
 
 
@@ -193,7 +203,7 @@ def read_dropout(b: Builder, layer: Layer, x: Value) -> Value:
 
 @reads("Eltwise")
 def read_eltwise(b: Builder, layer: Layer, x: Value, y: Value, *others: Value) -> Value:
-    op, parts = choose(("Mul", "Add", "Max"), layer.operation, "operation"), [x, y, *others]
+    op, parts = choose((ops.Mul, ops.Add, ops.Max), layer.operation, "operation"), [x, y, *others]
     for part in parts[1:]:
         if part.rank != x.rank:
             raise Unsupported(f"its inputs have the shapes {list(x.shape[1:])} and {list(part.shape[1:])}")
@@ -201,7 +211,7 @@ def read_eltwise(b: Builder, layer: Layer, x: Value, y: Value, *others: Value) -
         reduce(lambda a, size: b.same_size(a, size, "the sizes of its inputs"), sizes)
         for sizes in zip(*(part.shape for part in parts))
     ]
-    if op == "Add" and layer.factors:
+    if op is ops.Add and layer.factors:
         parts = [b.mul(part, layer.factors[index]) for index, part in enumerate(parts)]
     result = reduce(lambda total, part: b.op(op, total, part), parts)
     result.shape = tuple(shape)  # Eltwise never broadcasts, so the simpler formula holds
@@ -230,9 +240,9 @@ def read_bias(b: Builder, layer: Layer, x: Value) -> Value:
 # Comparisons and logic
 
 
-@writes("Greater", "Less")
-def write_strict_comparison(w: NcnnWriter, node: Node) -> None:
-    x, y = node.inputs if node.op == "Greater" else node.inputs[::-1]
+@writes(ops.Greater, ops.Less)
+def write_strict_comparison(w: NcnnWriter, node: ops.Greater | ops.Less) -> None:
+    x, y = node.inputs if isinstance(node, ops.Greater) else node.inputs[::-1]
     limit = y.splat_value()
     if limit is not None and math.isfinite(limit) and x.shape == node.y.shape:
         w.in_place(node, "Threshold", x, threshold=float(limit))
@@ -240,35 +250,36 @@ def write_strict_comparison(w: NcnnWriter, node: Node) -> None:
         w.in_place(node, "Threshold", w.b.sub(w.b.cast(x, "float32"), w.b.cast(y, "float32")))
 
 
-@writes("GreaterOrEqual", "LessOrEqual")
-def write_comparison(w: NcnnWriter, node: Node) -> Value:
-    return w.b.op("Not", w.b.op("Less" if node.op == "GreaterOrEqual" else "Greater", *node.inputs))
+@writes(ops.GreaterOrEqual, ops.LessOrEqual)
+def write_comparison(w: NcnnWriter, node: ops.GreaterOrEqual | ops.LessOrEqual) -> Value:
+    return w.b.op(ops.Not, w.b.op(ops.Less if isinstance(node, ops.GreaterOrEqual) else ops.Greater, *node.inputs))
 
 
-@writes("Equal", "Xor")
-def write_equal(w: NcnnWriter, node: Node) -> Value:
+@writes(ops.Equal, ops.Xor)
+def write_equal(w: NcnnWriter, node: ops.Equal | ops.Xor) -> Value:
     differs = w.b.cast(w.b.sub(*(w.b.cast(value, "float32") for value in node.inputs)), "bool")
-    return differs if node.op == "Xor" else w.b.op("Not", differs)
+    return differs if isinstance(node, ops.Xor) else w.b.op(ops.Not, differs)
 
 
-@writes("Not")
-def write_not(w: NcnnWriter, node: Node) -> Value:
+@writes(ops.Not)
+def write_not(w: NcnnWriter, node: ops.Not) -> Value:
     return w.b.sub(1, w.b.cast(node.x, "float32"))
 
 
-@writes("And", "Or")
-def write_and_or(w: NcnnWriter, node: Node) -> Value:
-    return w.b.op("Min" if node.op == "And" else "Max", *(w.b.cast(value, "float32") for value in node.inputs))
+@writes(ops.And, ops.Or)
+def write_and_or(w: NcnnWriter, node: ops.And | ops.Or) -> Value:
+    left, right = (w.b.cast(value, "float32") for value in node.inputs)
+    return w.b.op(ops.Min if isinstance(node, ops.And) else ops.Max, left, right)
 
 
-@writes("Sign")
-def write_sign(w: NcnnWriter, node: Node) -> Value:
+@writes(ops.Sign)
+def write_sign(w: NcnnWriter, node: ops.Sign) -> Value:
     """UnaryOp has it only in recent releases."""
-    return w.b.sub(*(w.b.cast(w.b.apply(op, node.x, 0), "float32") for op in ("Greater", "Less")))
+    return w.b.sub(*(w.b.cast(w.b.apply(op, node.x, 0), "float32") for op in (ops.Greater, ops.Less)))
 
 
-@writes("Where")
-def write_where(w: NcnnWriter, node: Node) -> Value:
+@writes(ops.Where)
+def write_where(w: NcnnWriter, node: ops.Where) -> Value:
     b = w.b
     chosen, *options = (b.cast(value, "float32") for value in node.inputs)
     terms = []
@@ -284,16 +295,16 @@ def write_where(w: NcnnWriter, node: Node) -> Value:
     return b.expand(reduce(b.add, terms) if terms else b.mul(chosen, 0), node.y.shape)
 
 
-@writes("Cast")
-def write_cast(w: NcnnWriter, node: Node) -> Rewritten:
+@writes(ops.Cast)
+def write_cast(w: NcnnWriter, node: ops.Cast) -> Rewritten:
     if node.to == "bool":
-        return w.b.apply("Greater", w.b.op("Abs", w.b.cast(node.x, "float32")), 0)
-    if is_float(node.x.dtype) and not is_float(node.to) and not node.x.made_by("Round", "Floor", "Ceil", "Trunc"):
-        return w.b.op("Trunc", node.x)
+        return w.b.apply(ops.Greater, w.b.op(ops.Abs, w.b.cast(node.x, "float32")), 0)
+    if is_float(node.x.dtype) and not is_float(node.to) and not node.x.produced_by(ops.Rounding):
+        return w.b.op(ops.Trunc, node.x)
     if "int" in node.x.dtype and "int" in node.to and bits(node.to) < 32 and not np.can_cast(node.x.dtype, node.to):
-        limits, clip = np.iinfo(node.to), node.x.made_by("Clip")
+        limits, clip = np.iinfo(node.to), node.x.produced_by(ops.Clip)
         if not clip or clip.low < limits.min or clip.high > limits.max:
             return w.b.add(
-                w.b.apply("Mod", w.b.sub(w.b.cast(node.x, "float32"), limits.min), 2**limits.bits), limits.min
+                w.b.apply(ops.Mod, w.b.sub(w.b.cast(node.x, "float32"), limits.min), 2**limits.bits), limits.min
             )
     return node.x

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TypeVar
+
 from mconv.converters.ncnn import layout
 from mconv.converters.ncnn.assembly import Blob
 from mconv.converters.ncnn.ops import int8
@@ -11,12 +13,15 @@ from mconv.converters.ncnn.reader import reads
 from mconv.converters.ncnn.writer import NcnnWriter, are_constants, constants, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
-from mconv.ir import dims
+from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim
-from mconv.ir.graph import Node, Value, static
+from mconv.ir.graph import Value, static
+from mconv.ir.node import Node
 from mconv.ir.ops.attention import join_heads, split_heads
 from mconv.ir.tensors import Tensor
+
+_Op = TypeVar("_Op", bound=Node)
 
 
 def _sort_inputs(
@@ -39,7 +44,7 @@ def read_multi_head(b: Builder, layer: Layer, *inputs: Value) -> list[Value]:
     sources, mask, cache = _sort_inputs(b, layer, inputs, (1, 2, 3))
 
     def project(name: str, x: Value) -> Value:
-        return b.op("Linear", with_rank(b, x, 2), int8.layer_weight(b, layer, name), weight(b, layer, f"{name}_bias"))
+        return b.op(ops.Linear, with_rank(b, x, 2), int8.layer_weight(b, layer, name), weight(b, layer, f"{name}_bias"))
 
     q, k, v = (split_heads(b, project(name, x), layer.heads) for name, x in zip("qkv", sources + sources[-1:] * 2))
     if cache and len(sources) > 1:
@@ -49,7 +54,7 @@ def read_multi_head(b: Builder, layer: Layer, *inputs: Value) -> list[Value]:
     elif cache:
         k, v = (b.concat([old, new], 2) for old, new in zip(cache, (k, v)))
     scale = (layer.width // layer.heads) ** -0.5 if layer.scale is None else layer.scale
-    return [project("out", join_heads(b, b.op("Attention", q, k, v, mask, scale=scale))), k, v]
+    return [project("out", join_heads(b, b.op(ops.Attention, q, k, v, mask, scale=scale))), k, v]
 
 
 @reads("SDPA")
@@ -65,11 +70,11 @@ def read_sdpa(b: Builder, layer: Layer, *inputs: Value) -> list[Value]:
             b.reshape(b.expand(b.unsqueeze(x, 2), (sharing, 1, 1)), (1, q.shape[1], *x.shape[2:])) for x in (k, v)
         )
     scale = layer.scale or static(q.shape[3], "the size of a head") ** -0.5
-    return [b.op("Attention", q, keys, values, mask, scale=scale), k, v]
+    return [b.op(ops.Attention, q, keys, values, mask, scale=scale), k, v]
 
 
-@writes("Attention")
-def write_attention(w: NcnnWriter, node: Node) -> Rewritten:
+@writes(ops.Attention)
+def write_attention(w: NcnnWriter, node: ops.Attention) -> Rewritten:
     q, k, v, mask = node.inputs
     if any(x.shape[:-2] != node.y.shape[:-2] for x in (q, k, v)) or not node.scale:
         return w.expand(node)
@@ -79,7 +84,7 @@ def write_attention(w: NcnnWriter, node: Node) -> Rewritten:
     )
 
 
-def _mask_blobs(w: NcnnWriter, node: Node) -> list[Blob]:
+def _mask_blobs(w: NcnnWriter, node: ops.Attention) -> list[Blob]:
     """ncnn does not broadcast a mask, except that one may serve all heads."""
     q, k, _, mask = node.inputs
     if not mask:
@@ -92,9 +97,9 @@ def _mask_blobs(w: NcnnWriter, node: Node) -> list[Blob]:
     return [w.expanded[key]]
 
 
-def write_as_multi_head(w: NcnnWriter, node: Node) -> bool:
+def write_as_multi_head(w: NcnnWriter, node: ops.Linear) -> bool:
     """Where a dense layer ends a block of attention, one layer replaces all that was written for the block."""
-    core, turned = _behind_heads(w, node.x, "Attention")
+    core, turned = _behind_heads(w, node.x, ops.Attention)
     if not core or not core.scale or any(x.shape[:-2] != core.y.shape[:-2] for x in core.inputs[:3]):
         return False
     heads, tokens, size = layout.planes(core.y.shape, 2)
@@ -102,7 +107,7 @@ def write_as_multi_head(w: NcnnWriter, node: Node) -> bool:
         return False
     dense = {"out": node}
     for name, value in zip("qkv", core.inputs):
-        layer, turned = _behind_heads(w, value, "Linear")
+        layer, turned = _behind_heads(w, value, ops.Linear)
         if (
             not layer
             or not _regroups(turned, value.shape[-2], heads, size)
@@ -113,7 +118,7 @@ def write_as_multi_head(w: NcnnWriter, node: Node) -> bool:
         dense[name] = layer
     widths = {name: layer.inputs[1].shape[1] for name, layer in dense.items()}
     if widths["q"] != node.y.shape[-1] or not all(
-        are_constants(layer.inputs[1:]) and not layer.attrs for layer in dense.values()
+        are_constants(layer.inputs[1:]) and not layer.int8 for layer in dense.values()
     ):
         return False
     arrays: dict[str, Tensor] = {}
@@ -145,19 +150,19 @@ def write_as_multi_head(w: NcnnWriter, node: Node) -> bool:
     return True
 
 
-def _behind_heads(w: NcnnWriter, value: Value, op: str) -> tuple[Node | None, Node | None]:
+def _behind_heads(w: NcnnWriter, value: Value, op: type[_Op]) -> tuple[_Op | None, ops.Transpose | None]:
     """The node from which reshapes and at most one Transpose lead to `value`, with no use on the side."""
     turned = None
     while w.uses[value] == 1 and (step := value.producer):
-        if step.op == op:
+        if isinstance(step, op):
             return step, turned
-        if step.op != "Reshape" and (step.op != "Transpose" or turned):
+        if not isinstance(step, ops.Reshape) and (not isinstance(step, ops.Transpose) or turned):
             break
-        value, turned = step.x, step if step.op == "Transpose" else turned
+        value, turned = step.x, step if isinstance(step, ops.Transpose) else turned
     return None, None
 
 
-def _regroups(turned: Node | None, outer: Dim, middle: Dim, size: Dim) -> bool:
+def _regroups(turned: ops.Transpose | None, outer: Dim, middle: Dim, size: Dim) -> bool:
     """Whether it swaps the first two axes of (outer, middle, size). That takes no step if one of them is 1."""
     if turned is None or turned.x.rank < 3:
         return turned is None and 1 in (outer, middle)

@@ -12,11 +12,12 @@ from mconv.converters.ncnn.reader import reads
 from mconv.converters.ncnn.writer import NcnnWriter, are_constants, constants, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
-from mconv.ir import dims
+from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
-from mconv.ir.graph import Node, Value, static_shape
+from mconv.ir.dims import Pads
+from mconv.ir.graph import Value, static_shape
 from mconv.ir.ops import windows
-from mconv.ir.ops.windows import Pads
+from mconv.ir.ops.convolution import col2im
 
 SPATIAL_AXES = {1: "w", 2: "hw", 3: "dhw"}
 SUFFIXES = {1: "1D", 2: "", 3: "3D"}
@@ -72,12 +73,12 @@ def read_convolution(b: Builder, layer: Layer, x: Value, *extras: Value) -> Valu
     filters, bias = _filters(b, layer, extras)
     x = int8.layer_input(b, layer, x)
     if layer.kind == "Convolution" and x.rank == 2 and filters.shape[2:] == (1, 1) and filters.shape[1] != 1:
-        return int8.layer_output(b, layer, b.op("Linear", x, b.squeeze(filters, 2, 3), bias))
+        return int8.layer_output(b, layer, b.op(ops.Linear, x, b.squeeze(filters, 2, 3), bias))
     x = with_rank(b, x, filters.rank - 1)
     pads = _pads(layer, x, filters.shape[2:])
     if layer.pad_value:
         x, pads = b.pad(x, pads, value=layer.pad_value), windows.no_pads(len(pads))
-    y = b.op("Conv", x, filters, bias, pads=pads, group=layer.params.get("groups", 1), **_steps(layer))
+    y = b.op(ops.Conv, x, filters, bias, pads=pads, group=layer.params.get("groups", 1), **_steps(layer))
     return int8.layer_output(b, layer, y)
 
 
@@ -107,7 +108,7 @@ def read_deconvolution(b: Builder, layer: Layer, x: Value, *extras: Value) -> Va
             raise Unsupported("it mixes negative and positive pads")
         pads = windows.no_pads(len(axes))
     y = b.op(
-        "ConvTranspose",
+        ops.ConvTranspose,
         x,
         filters,
         bias,
@@ -119,29 +120,31 @@ def read_deconvolution(b: Builder, layer: Layer, x: Value, *extras: Value) -> Va
     return read_fused(b, layer, y)
 
 
-@writes("Conv", "ConvTranspose")
-def write_convolution(w: NcnnWriter, node: Node) -> Rewritten:
+@writes(ops.Conv, ops.ConvTranspose)
+def write_convolution(w: NcnnWriter, node: ops.Convolution) -> Rewritten:
     x, filters, bias = node.inputs
-    count, is_plain = x.rank - 2, node.op == "Conv"
+    count, is_plain = x.rank - 2, isinstance(node, ops.Conv)
     if count not in SUFFIXES:
         raise Unsupported(f"ncnn has no convolution over {count} axes")
     if x.shape[0] != 1:
         return w.each_sample(node)
     pads = node.pads
-    if not windows.has_static_pads(node) or min(map(min, pads)) < 0:
-        if not is_plain or not (mode := windows.same_mode(node)):
+    if not node.has_plain_pads():
+        if not is_plain or not (mode := node.same_mode()):
             return w.expand(node)
-        pads = [(_SAME_PADS[mode],) * 2] * count
+        pads = ((_SAME_PADS[mode], _SAME_PADS[mode]),) * count
     before, after = zip(*pads)
     shape = static_shape(filters.shape, "the shape of its weights")
     params = per_axis(count, kernel=shape[2:], stride=node.strides, dilation=node.dilations, before=before, after=after)
     params |= {"num_output": node.y.shape[1], "has_bias": int(bias is not None), "weight_count": dims.product(shape)}
-    params |= {"groups": node.group} | ({} if is_plain else per_axis(count, extra=node.output_padding))
+    params |= {"groups": node.group} | (
+        per_axis(count, extra=node.output_padding) if isinstance(node, ops.ConvTranspose) else {}
+    )
     blobs, weights = [w.blob(x, x.shape[1:])], {}
     if are_constants([filters, bias]) or count == 3:
         weights = constants(weight=filters if is_plain else _swap_channels(w.b, filters, node.group), bias=bias)
         weights |= int8.written_weights(node)
-        params["int8"] = int("int8" in node.attrs)
+        params["int8"] = int(node.int8 is not None)
     else:
         blobs += [w.blob(value, value.shape) for value in (filters, bias) if value]
         params["dynamic_weight"] = 1
@@ -156,7 +159,7 @@ def read_deformable(b: Builder, layer: Layer, x: Value, offsets: Value, mask: Va
     require_rank(x, 3)
     inputs = x, weight(b, layer, "weight"), offsets, optional_weight(b, layer, "bias"), mask
     return read_fused(
-        b, layer, b.op("DeformConv", *inputs, pads=stated_pads(layer), group=1, offset_group=1, **_steps(layer))
+        b, layer, b.op(ops.DeformConv, *inputs, pads=stated_pads(layer), group=1, offset_group=1, **_steps(layer))
     )
 
 
@@ -170,6 +173,6 @@ def read_unfold(b: Builder, layer: Layer, x: Value) -> Value:
 @reads("Fold")
 def read_fold(b: Builder, layer: Layer, x: Value) -> Value:
     require_rank(x, 2)
-    return windows.fold(
+    return col2im(
         b, x, layer.per_axis("output", "hw"), layer.per_axis("kernel", "hw"), pads=stated_pads(layer), **_steps(layer)
     )

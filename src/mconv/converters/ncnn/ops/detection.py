@@ -11,9 +11,9 @@ from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
 from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.errors import Unsupported
-from mconv.ir import dims
+from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
-from mconv.ir.graph import Node, Value, static
+from mconv.ir.graph import Value, static
 from mconv.ir.ops import detection
 from mconv.schemas.ncnn_layers import UNSET
 
@@ -40,7 +40,7 @@ def read_prior_box(b: Builder, layer: Layer, features: Value, image: Value | Non
             for stated, axis in ((layer.image_w, -1), (layer.image_h, -2))
         ),
     )
-    derived = b.op("Ceil", b.div(whole, cells)) if layer.whole_steps else b.div(whole, cells)
+    derived = b.op(ops.Ceil, b.div(whole, cells)) if layer.whole_steps else b.div(whole, cells)
     steps = _stated_or(b, layer, derived)
     centres = b.add(b.mul(points, steps), b.mul(b.sub(steps, 1 if layer.centre_in_step else 0), layer.offset))
     extents = []
@@ -77,31 +77,31 @@ def read_detection_output(b: Builder, layer: Layer, offsets: Value, scores: Valu
         priors, scores = b.reshape(priors, (2, -1, 4)), b.reshape(scores, (-1, layer.classes))
     limits = {name: layer.params[name] for name in ("top_k", "keep_top_k", "nms_threshold", "confidence_threshold")}
     return b.op(
-        "Detections", b.unsqueeze(b.op("DetectionOutput", b.reshape(offsets, (-1, 4)), scores, priors, **limits), 0)
+        ops.Detections, b.unsqueeze(b.op(ops.DetectionOutput, b.reshape(offsets, (-1, 4)), scores, priors, **limits), 0)
     )
 
 
-@writes("DetectionOutput")
-def write_detection_output(w: NcnnWriter, node: Node) -> None:
+@writes(ops.DetectionOutput)
+def write_detection_output(w: NcnnWriter, node: ops.DetectionOutput) -> None:
     b, (offsets, scores, priors) = w.b, node.inputs
     source = scores
-    while step := source.made_by("Reshape"):
+    while step := source.produced_by(ops.Reshape):
         source = step.x
-    if not ((softmax := source.made_by("Softmax")) and source.shape[softmax.axis :] == scores.shape[1:]):
+    if not ((softmax := source.produced_by(ops.Softmax)) and source.shape[softmax.axis :] == scores.shape[1:]):
         # ncnn does not decode a box with a high background score, which is only safe after a softmax.
         scores = b.pad(b.slice(scores, 1, 1, scores.shape[1]), [(1, 0)])
     blobs = [w.blob(value, (dims.product(value.shape),)) for value in (offsets, scores)] + [
         w.blob(priors, (2, 4 * priors.shape[1]))
     ]
-    limits = {name: _NO_LIMIT if limit is None else limit for name, limit in node.attrs.items()}
+    limits = {name: _NO_LIMIT if limit is None else limit for name, limit in node.attributes().items()}
     w.finish(
         node, "DetectionOutput", blobs, node.y.shape, classes=static(scores.shape[1], "the number of classes"), **limits
     )
     w.final[node.y] = w.blob(node.y)
 
 
-@writes("PadDetections")
-def write_pad_detections(w: NcnnWriter, node: Node) -> Value:
+@writes(ops.PadDetections)
+def write_pad_detections(w: NcnnWriter, node: ops.PadDetections) -> Value:
     if len(node.inputs) > 1:
         raise Unsupported("ncnn's DetectionOutput takes one image, not a batch")
     return node.x
@@ -117,7 +117,7 @@ def read_yolo(b: Builder, layer: Layer, first: Value, *others: Value) -> Value:
     kept = detection.suppress(
         b, b.unsqueeze(boxes, 0), b.unsqueeze(scores, 0), rows.shape[0], layer.nms_threshold, least
     )
-    return b.op("Detections", b.unsqueeze(b.gather(rows, b.take(kept, 1, 1), 0), 0))
+    return b.op(ops.Detections, b.unsqueeze(b.gather(rows, b.take(kept, 1, 1), 0), 0))
 
 
 def _yolo_candidates(b: Builder, layer: Layer, level: int, x: Value) -> Value:
@@ -129,17 +129,18 @@ def _yolo_candidates(b: Builder, layer: Layer, level: int, x: Value) -> Value:
     shift, growth, presence, classes = b.split(fields, [2, 2, 1, layer.classes], -1)
     if layer.kind == "YoloDetectionOutput":
         anchors = b.div(sizes[: layer.anchors], cells)
-        score = b.mul(b.op("Sigmoid", presence), b.reduce("Max", b.op("Softmax", classes, axis=3), [3]))
+        score = b.mul(b.op(ops.Sigmoid, presence), b.reduce(ops.ReduceMax, b.op(ops.Softmax, classes, axis=3), [3]))
     else:
         chosen = [int(index) for index in layer.mask[level * layer.anchors :][: layer.anchors]]
-        anchors = b.div(sizes[chosen], b.op("Floor", b.mul(cells, layer.strides[level])))
+        anchors = b.div(sizes[chosen], b.op(ops.Floor, b.mul(cells, layer.strides[level])))
         # Not quite a product of two sigmoids, but it is what ncnn computes.
         doubt = b.mul(
-            b.op("Exp", b.op("Neg", presence)), b.add(b.op("Exp", b.op("Neg", b.reduce("Max", classes, [3]))), 1)
+            b.op(ops.Exp, b.op(ops.Neg, presence)),
+            b.add(b.op(ops.Exp, b.op(ops.Neg, b.reduce(ops.ReduceMax, classes, [3]))), 1),
         )
-        score = b.op("Reciprocal", b.add(doubt, 1))
-    centres = b.div(b.add(detection.grid_points(b, height, width), b.op("Sigmoid", shift)), cells)
-    label = b.add(b.cast(b.op("ArgMax", classes, axis=3), "float32"), 1)
+        score = b.op(ops.Reciprocal, b.add(doubt, 1))
+    centres = b.div(b.add(detection.grid_points(b, height, width), b.op(ops.Sigmoid, shift)), cells)
+    label = b.add(b.cast(b.op(ops.ArgMax, classes, axis=3), "float32"), 1)
     return b.reshape(
-        b.concat([label, score, detection.corners(b, centres, b.mul(b.op("Exp", growth), anchors))], -1), (-1, 6)
+        b.concat([label, score, detection.corners(b, centres, b.mul(b.op(ops.Exp, growth), anchors))], -1), (-1, 6)
     )

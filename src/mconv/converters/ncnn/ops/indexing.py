@@ -11,9 +11,9 @@ from mconv.converters.ncnn.reader import reads
 from mconv.converters.ncnn.writer import NcnnWriter, constants, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
-from mconv.ir import dims
+from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
-from mconv.ir.graph import Node, Value
+from mconv.ir.graph import Value
 
 _MAX_PIECES = 16  # with more, one matrix product is cheaper than cutting and joining
 _LARGEST_SELECTOR = 1 << 27  # elements
@@ -30,8 +30,8 @@ def read_embed(b: Builder, layer: Layer, x: Value) -> Value:
     return b.add(rows, bias) if bias else rows
 
 
-@writes("Gather")
-def write_gather(w: NcnnWriter, node: Node) -> Rewritten:
+@writes(ops.Gather)
+def write_gather(w: NcnnWriter, node: ops.Gather) -> Rewritten:
     b, (x, indices) = w.b, node.inputs
     size = x.shape[node.axis]
     if x.const and node.axis == 0 and (numbers := w.row_numbers(indices)):
@@ -40,7 +40,7 @@ def write_gather(w: NcnnWriter, node: Node) -> Rewritten:
         return w.finish(
             node, "Embed", [numbers], (*numbers.shape, width), constants(weight=b.cast(x, "float32")), **params
         )
-    if indices.const and indices.const.size and not node.attrs.get("zero_outside"):
+    if indices.const and indices.const.size and not node.zero_outside:
         places = indices.array().ravel().astype("int64")
         steps = set(np.diff(places).tolist())
         if len(steps) == 1 and min(steps) > 0 and places[0] >= 0:

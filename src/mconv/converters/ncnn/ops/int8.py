@@ -9,11 +9,12 @@ from mconv.converters.ncnn.ops.common import optional_weight, weight
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
 from mconv.errors import Unsupported
+from mconv.ir import ops
 from mconv.ir.builder import Builder
 from mconv.ir.dtypes import Array
-from mconv.ir.graph import Node, Value
-from mconv.ir.ops.elementwise import round_half_away
+from mconv.ir.graph import Value
 from mconv.ir.ops.normalization import affine
+from mconv.ir.ops.unary import round_half_away
 from mconv.ir.tensors import Computed, MemoryTensor, Tensor
 
 _LARGEST_CODE = 127
@@ -34,7 +35,7 @@ def _blob_scale(layer: Layer, name: str) -> Array:
 
 
 def _quantize(b: Builder, x: Value, scale: Array) -> Value:
-    return b.op("QuantizeLinear", b.clip(x, low=float(-_LARGEST_CODE / scale)), *_steps(b, scale), axis=0)
+    return b.op(ops.QuantizeLinear, b.clip(x, low=float(-_LARGEST_CODE / scale)), *_steps(b, scale), axis=0)
 
 
 def layer_input(b: Builder, layer: Layer, x: Value) -> Value:
@@ -45,7 +46,7 @@ def layer_input(b: Builder, layer: Layer, x: Value) -> Value:
         return x
     b.graph.compute_precision = "int8"
     scale = _blob_scale(layer, "input_scale")
-    return b.op("DequantizeLinear", x if x.dtype == "int8" else _quantize(b, x, scale), *_steps(b, scale), axis=0)
+    return b.op(ops.DequantizeLinear, x if x.dtype == "int8" else _quantize(b, x, scale), *_steps(b, scale), axis=0)
 
 
 def layer_output(b: Builder, layer: Layer, y: Value) -> Value:
@@ -67,7 +68,7 @@ def layer_weight(b: Builder, layer: Layer, name: str = "weight", axis: int = 0) 
         if not hasattr(layer, "activation"):
             raise Unsupported(f'it has int8 scales, but its array "{name}" is {stored.dtype}')
         codes = Computed(shape, "int8", lambda: _codes(stored.array() * scales.reshape(-1, *(1,) * (len(shape) - 1))))
-    return b.reshape(b.op("DequantizeLinear", b.const(codes), *_steps(b, scales), axis=axis), shape)
+    return b.reshape(b.op(ops.DequantizeLinear, b.const(codes), *_steps(b, scales), axis=axis), shape)
 
 
 def _codes(scaled: Array) -> Array:
@@ -125,11 +126,11 @@ def read_cast(b: Builder, layer: Layer, x: Value) -> Value:
     )
 
 
-def written_weights(node: Node) -> dict[str, Tensor]:
+def written_weights(node: ops.WeightedLayer) -> dict[str, Tensor]:
     """What takes the place of a layer's float weights, if it is to be int8."""
-    if (rounding := node.attrs.get("int8")) is None:
+    if (rounding := node.int8) is None:
         return {}
-    scales = {"weight_scales": 1 / rounding.steps, "input_scale": [1 / rounding.input_step]}
-    return {"weight": rounding.codes} | {
+    scales = {"weight_scales": 1 / rounding.scales, "input_scale": [1 / rounding.input_scale]}
+    return {"weight": rounding.values} | {
         name: MemoryTensor(np.array(values, "float32")) for name, values in scales.items()
     }

@@ -11,9 +11,9 @@ from mconv.converters.ncnn.reader import reads
 from mconv.converters.ncnn.writer import NcnnWriter, are_constants, constants, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
-from mconv.ir import dims
+from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
-from mconv.ir.graph import Node, Value
+from mconv.ir.graph import Value
 from mconv.ir.ops.linear import matmul
 
 _C_AS_ROW, _NO_C = 4, -1
@@ -26,7 +26,7 @@ def read_inner_product(b: Builder, layer: Layer, x: Value) -> Value:
     if x.rank != 3 or (isinstance(x.shape[2], int) and x.shape[2] != weights.shape[1]):
         x = b.reshape(x, (1, -1))
         weights = _for_input(b, layer, weights, x.shape[1])
-    return int8.layer_output(b, layer, b.op("Linear", x, weights, optional_weight(b, layer, "bias")))
+    return int8.layer_output(b, layer, b.op(ops.Linear, x, weights, optional_weight(b, layer, "bias")))
 
 
 def _for_input(b: Builder, layer: Layer, weights: Value, length: dims.Dim) -> Value:
@@ -42,8 +42,8 @@ def _for_input(b: Builder, layer: Layer, weights: Value, length: dims.Dim) -> Va
     return b.reshape(b.slice(b.reshape(weights, (-1,)), 0, 0, outputs * length), (outputs, length))
 
 
-@writes("Linear")
-def write_linear(w: NcnnWriter, node: Node) -> Rewritten:
+@writes(ops.Linear)
+def write_linear(w: NcnnWriter, node: ops.Linear) -> Rewritten:
     x, weights, bias = node.inputs
     if not are_constants([weights, bias]):
         return w.expand(node)
@@ -86,7 +86,7 @@ def read_gemm(b: Builder, layer: Layer, *inputs: Value) -> Value:
     left = int8.layer_weight(b, layer, "a", axis=layer.trans_a) if layer.constant_a else _matrix(b, given.pop(0))
     right = int8.layer_weight(b, layer, "b") if layer.constant_b else _matrix(b, given.pop(0))
     left = b.transpose(left, (1, 0)) if layer.trans_a else left
-    y = b.op("Linear", left, right, None) if layer.trans_b else b.op("MatMul", left, right)
+    y = b.op(ops.Linear, left, right, None) if layer.trans_b else b.op(ops.MatMul, left, right)
     addend = optional_weight(b, layer, "c")
     if given and not layer.constant_c:
         require_rank(given[0], 1, 2)
@@ -102,15 +102,15 @@ def read_matmul(b: Builder, layer: Layer, left: Value, right: Value) -> Value:
     if layer.trans_b and right.rank > 2:
         right = b.move_axis(right, -1, -2)
     if min(left.rank, right.rank) > 2:
-        return b.op("MatMul", left, right)
+        return b.op(ops.MatMul, left, right)
     y = matmul(b, b.squeeze(left, 0), b.squeeze(right, 0))
     return b.reshape(y, (1, *(y.shape or (1,))))
 
 
-@writes("MatMul")
-def write_matmul(w: NcnnWriter, node: Node) -> Rewritten:
+@writes(ops.MatMul)
+def write_matmul(w: NcnnWriter, node: ops.MatMul) -> Rewritten:
     left, right = node.inputs
-    rank, turn = node.y.rank, right.made_by("Transpose")
+    rank, turn = node.y.rank, right.produced_by(ops.Transpose)
     is_turned = (
         turn is not None and turn.perm == (*range(right.rank - 2), right.rank - 1, right.rank - 2) and not right.const
     )
@@ -118,7 +118,7 @@ def write_matmul(w: NcnnWriter, node: Node) -> Rewritten:
     shapes = [(1,) * (rank - value.rank) + value.shape for value in operands] + [node.y.shape]
     fitting = layout.arrange(shapes, apart=(rank - 2, rank - 1))
     if fitting is None:
-        return w.b.op("MatMul", *(w.b.expand(value, (*node.y.shape[:-2], 1, 1)) for value in node.inputs))
+        return w.b.op(ops.MatMul, *(w.b.expand(value, (*node.y.shape[:-2], 1, 1)) for value in node.inputs))
     blobs = [w.blob(value, fitting.shape(shape)) for value, shape in zip(operands, shapes)]
     return w.finish(node, "MatMul", blobs, fitting.shape(node.y.shape), trans_b=int(is_turned))
 
@@ -128,5 +128,5 @@ def read_einsum(b: Builder, layer: Layer, *inputs: Value) -> Value:
     terms, _, result = "".join(map(chr, layer.equation)).partition("->")
     if len(terms.split(",")) != len(inputs):
         raise Unsupported(f'its equation "{terms}" does not fit its {len(inputs)} inputs')
-    y = b.op("Einsum", *(b.squeeze(x, 0) for x in inputs), terms=tuple(terms.split(",")), result=result)
+    y = b.op(ops.Einsum, [b.squeeze(x, 0) for x in inputs], terms=tuple(terms.split(",")), result=result)
     return b.reshape(y, (1, *(y.shape or (1,))))

@@ -13,14 +13,14 @@ from mconv.converters.ncnn.reader import reads
 from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import NeedsShape, Unsupported
-from mconv.ir import dims
+from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
-from mconv.ir.dims import Dim
-from mconv.ir.graph import Node, Value
-from mconv.ir.ops.registry import with_axis
+from mconv.ir.dims import Dim, with_axis
+from mconv.ir.graph import Value
+from mconv.ir.ops.movement import PadMode
 from mconv.schemas.ncnn_layers import UNSET
 
-_PAD_MODES = ("constant", "edge", "reflect")
+_PAD_MODES: tuple[PadMode, ...] = ("constant", "edge", "reflect")
 
 
 @reads("Concat")
@@ -28,8 +28,8 @@ def read_concat(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
     return b.concat([x, *others], 1 if x.rank == 2 else axis_of(x, layer.axis))
 
 
-@writes("Concat")
-def write_concat(w: NcnnWriter, node: Node) -> None:
+@writes(ops.Concat)
+def write_concat(w: NcnnWriter, node: ops.Concat) -> None:
     fitting = layout.around(node.y.shape, node.axis)
     blobs = [w.blob(part, fitting.shape(part.shape)) for part in node.inputs]
     w.finish(node, "Concat", blobs, fitting.shape(node.y.shape), axis=fitting.axis(node.axis))
@@ -50,8 +50,8 @@ def read_slice(b: Builder, layer: Layer, x: Value) -> list[Value]:
     return b.split(b.slice(x, axis, 0, ends[-1]), [stop - start for start, stop in pairwise(ends)], axis)
 
 
-@writes("Split")
-def write_split(w: NcnnWriter, node: Node) -> Rewritten:
+@writes(ops.Split)
+def write_split(w: NcnnWriter, node: ops.Split) -> Rewritten:
     # An unused part would show up as an output of the model.
     if not dims.is_static(node.sizes[:-1]) or 0 in node.sizes or not all(w.uses[part] for part in node.outputs):
         return w.expand(node)
@@ -141,8 +141,8 @@ def read_flip(b: Builder, layer: Layer, x: Value) -> Value:
     return x
 
 
-@writes("Slice")
-def write_slice(w: NcnnWriter, node: Node) -> Rewritten:
+@writes(ops.Slice)
+def write_slice(w: NcnnWriter, node: ops.Slice) -> Rewritten:
     b, x, axis, size = w.b, node.x, node.axis, node.x.shape[node.axis]
     count = node.y.shape[axis]
     fitting = layout.around(x.shape, axis)
@@ -221,8 +221,8 @@ def read_padding(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
     return b.where(b.cast(inside, "bool"), b.pad(x, pairs), b.along(weight(b, layer, "values"), 1, x.rank))
 
 
-@writes("Pad")
-def write_pad(w: NcnnWriter, node: Node) -> Rewritten:
+@writes(ops.Pad)
+def write_pad(w: NcnnWriter, node: ops.Pad) -> Rewritten:
     b, x = w.b, node.x
     axes = [axis for axis, pair in enumerate(node.pads) if pair != (0, 0)]
     if not all(map(dims.is_static, node.pads)):
@@ -243,7 +243,7 @@ def write_pad(w: NcnnWriter, node: Node) -> Rewritten:
     )
 
 
-def _pad_generously_and_cut(b: Builder, node: Node) -> Rewritten:
+def _pad_generously_and_cut(b: Builder, node: ops.Pad) -> Rewritten:
     """Padding takes fixed amounts only, but Crop takes formulas."""
     most = [[dims.bounds(amount)[1] for amount in pair] for pair in node.pads]
     most = [
@@ -274,8 +274,8 @@ def read_tile(b: Builder, layer: Layer, x: Value) -> Value:
     return b.tile(b.reshape(x, (1,) * (rank - x.rank) + x.shape), (1,) * (rank - len(layer.repeats)) + layer.repeats)
 
 
-@writes("Tile")
-def write_tile(w: NcnnWriter, node: Node) -> Rewritten:
+@writes(ops.Tile)
+def write_tile(w: NcnnWriter, node: ops.Tile) -> Rewritten:
     fitting = layout.arrange([node.x.shape], [axis for axis, count in enumerate(node.repeats) if count != 1])
     if fitting is None or not dims.is_static(node.repeats):
         return w.expand(node)
@@ -285,8 +285,8 @@ def write_tile(w: NcnnWriter, node: Node) -> Rewritten:
     return w.finish(node, "Tile", [w.blob(node.x, source)], shape, repeats=repeats)
 
 
-@writes("Expand")
-def write_expand(w: NcnnWriter, node: Node) -> Rewritten:
+@writes(ops.Expand)
+def write_expand(w: NcnnWriter, node: ops.Expand) -> Rewritten:
     x = node.x
     *outer, axis = [axis for axis, (old, new) in enumerate(zip(x.shape, node.shape)) if old != new]
     if outer:
@@ -305,8 +305,8 @@ def read_diag(b: Builder, layer: Layer, x: Value) -> Value:
     require_rank(x, 1, 2)
     row, column = max(-layer.offset, 0), max(layer.offset, 0)
     count = x.shape[1] if x.rank == 2 else dims.minimum(x.shape[1] - row, x.shape[2] - column)
-    diagonal = b.op("Equal", b.unsqueeze(b.iota(count), 1), b.iota(count))
+    diagonal = b.op(ops.Equal, b.unsqueeze(b.iota(count), 1), b.iota(count))
     if x.rank == 2:
         return b.pad(b.where(diagonal, b.unsqueeze(x, 1), 0), [(row, column), (column, row)])
     square = b.slice(b.slice(x, 1, row, row + count), 2, column, column + count)
-    return b.reduce("Sum", b.where(diagonal, square, 0), [2], keepdims=False)
+    return b.reduce(ops.ReduceSum, b.where(diagonal, square, 0), [2], keepdims=False)

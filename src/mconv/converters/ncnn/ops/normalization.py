@@ -8,22 +8,22 @@ from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
 from mconv.converters.ncnn.writer import NcnnWriter, are_constants, constants, writes
 from mconv.converters.writer import Rewritten
-from mconv.ir import dims
+from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
-from mconv.ir.graph import Node, Value, static
-from mconv.ir.ops.normalization import affine, group_norm_by_rows, standardize, window_lrn
+from mconv.ir.graph import Value, static
+from mconv.ir.ops.normalization import affine, standardize, window_lrn
 
 
 @reads("BatchNorm")
 def read_batch_norm(b: Builder, layer: Layer, x: Value) -> Value:
     scale, bias, mean, variance = (weight(b, layer, name) for name in ("scale", "bias", "mean", "variance"))
     # ncnn divides by 1e-4 where it would divide by 0.
-    variance = b.where(b.apply("Equal", b.add(variance, layer.epsilon), 0), 1e-8 - layer.epsilon, variance)
-    return b.op("BatchNormalization", x, scale, bias, mean, variance, epsilon=layer.epsilon)
+    variance = b.where(b.apply(ops.Equal, b.add(variance, layer.epsilon), 0), 1e-8 - layer.epsilon, variance)
+    return b.op(ops.BatchNormalization, x, scale, bias, mean, variance, epsilon=layer.epsilon)
 
 
-@writes("BatchNormalization")
-def write_batch_norm(w: NcnnWriter, node: Node) -> Rewritten:
+@writes(ops.BatchNormalization)
+def write_batch_norm(w: NcnnWriter, node: ops.BatchNormalization) -> Rewritten:
     x, scale, bias, mean, variance = node.inputs
     if x.shape[0] != 1 or not are_constants(node.inputs[1:]):
         return w.expand(node)
@@ -42,9 +42,9 @@ def _affine_weights(b: Builder, layer: Layer) -> list[Value | None]:
 def read_instance_norm(b: Builder, layer: Layer, x: Value) -> Value:
     images = with_rank(b, x, max(x.rank - 1, 3))
     if not layer.affine:
-        return b.reshape(b.op("LayerNormalization", images, None, None, axis=2, epsilon=layer.epsilon), x.shape)
+        return b.reshape(b.op(ops.LayerNormalization, images, None, None, axis=2, epsilon=layer.epsilon), x.shape)
     return b.reshape(
-        b.op("GroupNormalization", images, *_affine_weights(b, layer), groups=layer.channels, epsilon=layer.epsilon),
+        b.op(ops.GroupNormalization, images, *_affine_weights(b, layer), groups=layer.channels, epsilon=layer.epsilon),
         x.shape,
     )
 
@@ -54,14 +54,14 @@ def read_group_norm(b: Builder, layer: Layer, x: Value) -> Value:
     b.same_size(
         x.shape[1], layer.channels // layer.groups * layer.groups, "the channels of its input and of its groups"
     )
-    return b.op("GroupNormalization", x, *_affine_weights(b, layer), groups=layer.groups, epsilon=layer.epsilon)
+    return b.op(ops.GroupNormalization, x, *_affine_weights(b, layer), groups=layer.groups, epsilon=layer.epsilon)
 
 
-@writes("GroupNormalization")
-def write_group_norm(w: NcnnWriter, node: Node) -> Rewritten:
+@writes(ops.GroupNormalization)
+def write_group_norm(w: NcnnWriter, node: ops.GroupNormalization) -> Rewritten:
     b, (x, scale, bias) = w.b, node.inputs
     if x.shape[0] != 1 or not are_constants([scale, bias]):
-        return group_norm_by_rows(b, node)
+        return node.as_layer_norm(b)
     channels = static(x.shape[1], "the number of channels")
     weights = constants(scale=scale or b.full((channels,), 1), bias=bias or b.full((channels,), 0))
     params = {"groups": node.groups, "channels": channels, "epsilon": node.epsilon, "affine": int(bool(scale or bias))}
@@ -86,15 +86,15 @@ def read_layer_norm(b: Builder, layer: Layer, x: Value) -> Value:
         for vector in _affine_weights(b, layer)
     ]
     if layer.kind == "RMSNorm":
-        return b.op("RMSNormalization", x, weights[0], axis=axis, epsilon=layer.epsilon)
-    return b.op("LayerNormalization", x, *weights, axis=axis, epsilon=layer.epsilon)
+        return b.op(ops.RMSNormalization, x, weights[0], axis=axis, epsilon=layer.epsilon)
+    return b.op(ops.LayerNormalization, x, *weights, axis=axis, epsilon=layer.epsilon)
 
 
-@writes("LayerNormalization", "RMSNormalization")
-def write_layer_norm(w: NcnnWriter, node: Node) -> Rewritten:
+@writes(ops.LayerNormalization, ops.RMSNormalization)
+def write_layer_norm(w: NcnnWriter, node: ops.TrailingNormalization) -> Rewritten:
     b, x, (scale, bias) = w.b, node.x, [*node.inputs[1:], None][:2]
     if not are_constants([scale, bias]):
-        return affine(b, b.op(node.op, x, *[None] * len(node.inputs[1:]), **node.attrs), scale, bias)
+        return affine(b, b.rebuild(node, x, *[None] * len(node.inputs[1:])), scale, bias)
     shape = layout.rows(x.shape, node.axis)
     size, natural = shape[1], layout.natural(x.shape)
     if (
@@ -107,7 +107,7 @@ def write_layer_norm(w: NcnnWriter, node: Node) -> Rewritten:
     params = {"size": size if isinstance(size, int) else 0, "epsilon": node.epsilon, "affine": int(bool(weights))}
     return w.finish(
         node,
-        "LayerNorm" if node.op == "LayerNormalization" else "RMSNorm",
+        "LayerNorm" if isinstance(node, ops.LayerNormalization) else "RMSNorm",
         [w.blob(x, shape)],
         shape,
         weights,
@@ -122,7 +122,7 @@ def read_mvn(b: Builder, layer: Layer, x: Value) -> Value:
     return (
         standardize(b, x, axes, layer.epsilon, inside_root=False)
         if layer.divide
-        else b.sub(x, b.reduce("Mean", x, axes))
+        else b.sub(x, b.reduce(ops.ReduceMean, x, axes))
     )
 
 
@@ -132,11 +132,13 @@ def read_normalize(b: Builder, layer: Layer, x: Value) -> Value:
         return x
     images = with_rank(b, x, max(x.rank - 1, 3))
     power = b.reduce(
-        "SumSquare", images, [1] * bool(layer.across_channels) + [*range(2, images.rank)] * bool(layer.across_space)
+        ops.ReduceSumSquare,
+        images,
+        [1] * bool(layer.across_channels) + [*range(2, images.rank)] * bool(layer.across_space),
     )
     mode = choose(("added", "length", "power"), layer.epsilon_mode, "way to use epsilon")
     length = b.op(
-        "Sqrt",
+        ops.Sqrt,
         b.add(power, layer.epsilon) if mode == "added" else b.clip(power, layer.epsilon) if mode == "power" else power,
     )
     scale = b.slice(weight(b, layer, "scale"), 0, 0, 1 if layer.shared_scale or x.rank < 4 else layer.count)
@@ -148,7 +150,7 @@ def read_normalize(b: Builder, layer: Layer, x: Value) -> Value:
 def read_lrn(b: Builder, layer: Layer, x: Value) -> Value:
     require_rank(x, 3)
     if layer.size % 2 and not layer.within_channel:
-        return b.op("LRN", x, size=layer.size, alpha=layer.alpha, beta=layer.beta, bias=layer.bias)
+        return b.op(ops.LRN, x, size=layer.size, alpha=layer.alpha, beta=layer.beta, bias=layer.bias)
     axes = choose(([1], [2, 3]), layer.within_channel, "kind of region")
     return window_lrn(
         b,
@@ -162,8 +164,8 @@ def read_lrn(b: Builder, layer: Layer, x: Value) -> Value:
     )
 
 
-@writes("LRN")
-def write_lrn(w: NcnnWriter, node: Node) -> Rewritten:
+@writes(ops.LRN)
+def write_lrn(w: NcnnWriter, node: ops.LRN) -> Rewritten:
     if node.x.rank != 4 or node.x.shape[0] != 1 or node.size % 2 == 0:
         return w.expand(node)
-    return w.finish(node, "LRN", [w.blob(node.x, node.x.shape[1:])], node.x.shape[1:], **node.attrs)
+    return w.finish(node, "LRN", [w.blob(node.x, node.x.shape[1:])], node.x.shape[1:], **node.attributes())

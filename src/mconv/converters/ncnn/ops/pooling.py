@@ -10,12 +10,14 @@ from mconv.converters.ncnn.reader import reads
 from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
+from mconv.ir import ops
 from mconv.ir.builder import Builder
-from mconv.ir.graph import Node, Value
+from mconv.ir.graph import Value
 from mconv.ir.ops import windows
+from mconv.ir.ops.pooling import adaptive_pool
 from mconv.schemas.ncnn_layers import UNSET
 
-_OPS = ("MaxPool", "AveragePool")
+_OPS: tuple[type[ops.Pool], ...] = (ops.MaxPool, ops.AveragePool)
 _PAD_MODES = ("ceil", "floor", "upper", "lower")
 
 
@@ -24,9 +26,9 @@ def read_pooling(b: Builder, layer: Layer, x: Value) -> Value:
     axes, op = axes_of(layer), choose(_OPS, layer.average, "kind of pooling")
     require_rank(x, len(axes) + 1)  # at other ranks the result depends on ncnn's packing
     if layer.is_global:
-        return b.reshape(b.reduce("Mean" if layer.average else "Max", x, range(2, x.rank)), x.shape[:2])
+        return b.reshape(b.reduce(op.reduction, x, range(2, x.rank)), x.shape[:2])
     if layer.adaptive:
-        return windows.adaptive_pool(
+        return adaptive_pool(
             b,
             op,
             x,
@@ -42,22 +44,31 @@ def read_pooling(b: Builder, layer: Layer, x: Value) -> Value:
         if layer.average and not count_pads and any(amount > 0 for pair in pads for amount in pair):  # type: ignore[operator]
             raise Unsupported("it has both pads and a SAME pad mode, which makes ncnn skip real pixels")
         pads, count_pads = windows.same_pads(x.shape[2:], kernel, strides, mode == "upper"), True
-    return windows.pool(b, op, x, kernel, strides, pads, **{"count_pads": count_pads} if layer.average else {})
+    dilations = (1,) * len(kernel)
+    if layer.average:
+        return b.op(
+            ops.AveragePool, x, kernel=kernel, strides=strides, dilations=dilations, pads=pads, count_pads=count_pads
+        )
+    return b.op(ops.MaxPool, x, kernel=kernel, strides=strides, dilations=dilations, pads=pads)
 
 
 @writes(*_OPS)
-def write_pooling(w: NcnnWriter, node: Node) -> Rewritten:
-    count, mode = len(node.kernel), "floor" if windows.has_static_pads(node) else windows.same_mode(node)
+def write_pooling(w: NcnnWriter, node: ops.Pool) -> Rewritten:
+    count, mode = len(node.kernel), "floor" if node.has_static_pads() else node.same_mode()
     if count not in SUFFIXES:
         raise Unsupported(f"ncnn has no pooling over {count} axes")
-    if set(node.dilations) != {1} or mode is None or (mode != "floor" and not node.attrs.get("count_pads", True)):
+    if (
+        set(node.dilations) != {1}
+        or mode is None
+        or (mode != "floor" and isinstance(node, ops.AveragePool) and not node.count_pads)
+    ):
         return w.expand(node)
     before, after = zip(*node.pads if mode == "floor" else windows.no_pads(count))
     params = per_axis(count, kernel=node.kernel, stride=node.strides, before=before, after=after)
     params |= {
-        "average": _OPS.index(node.op),
+        "average": _OPS.index(type(node)),
         "pad_mode": _PAD_MODES.index(mode),
-        "count_pads": int(node.attrs.get("count_pads", 0)),
+        "count_pads": int(isinstance(node, ops.AveragePool) and node.count_pads),
     }
     blob = w.blob(node.x, layout.planes(node.x.shape, count))
     return w.finish(node, f"Pooling{SUFFIXES[count]}", [blob], layout.planes(node.y.shape, count), **params)
@@ -67,8 +78,8 @@ def write_pooling(w: NcnnWriter, node: Node) -> Rewritten:
 def read_statistics(b: Builder, layer: Layer, x: Value) -> Value:
     x = with_rank(b, x, max(x.rank - 1, 3))
     space = range(2, x.rank)
-    parts = [b.reduce("Mean", x, space)]
+    parts = [b.reduce(ops.ReduceMean, x, space)]
     if layer.with_deviation:
         centred = b.sub(x, parts[0])
-        parts.append(b.op("Sqrt", b.reduce("Mean", b.mul(centred, centred), space)))
+        parts.append(b.op(ops.Sqrt, b.reduce(ops.ReduceMean, b.mul(centred, centred), space)))
     return b.reshape(b.concat(parts, 1), (1, -1))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from mconv.converters.ncnn.ops import int8
@@ -11,12 +13,14 @@ from mconv.converters.ncnn.reader import reads
 from mconv.converters.ncnn.writer import NcnnWriter, are_constants, constants, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
+from mconv.ir import ops
 from mconv.ir.builder import Builder
-from mconv.ir.graph import Node, Value
+from mconv.ir.graph import Value
 from mconv.ir.ops.control import loop
-from mconv.ir.ops.recurrent import USUAL_ACTIVATIONS, recurrent, reorder_gates, step
+from mconv.ir.ops.recurrent import Direction, reorder_gates
 
-_DIRECTIONS = ("forward", "reverse", "bidirectional")
+_OPS: dict[str, type[ops.Recurrent]] = {"LSTM": ops.LSTM, "GRU": ops.GRU, "RNN": ops.RNN}
+_DIRECTIONS: tuple[Direction, ...] = ("forward", "reverse", "bidirectional")
 # Each of these swaps two gates, so it leads from ncnn's order to ONNX's and back.
 _GATES = {"LSTM": [0, 2, 1, 3], "GRU": [1, 0, 2], "RNN": [0]}
 _BIAS_ROWS = _GATES | {"GRU": [1, 0, 2, 3]}
@@ -47,8 +51,10 @@ def read_recurrent(b: Builder, layer: Layer, x: Value, *given: Value) -> list[Va
         initial = [state or b.full((directions, 1, width), 0) for state, width in zip(states, widths)]
         y, *last = _projected(b, x, [*weights, weight(b, layer, "projection")], initial, direction)
     else:
-        y, *last = recurrent(
-            b, layer.kind, x, *weights, None, *states, direction=direction, linear_before_reset=layer.kind == "GRU"
+        op = _OPS[layer.kind]
+        inputs: list[Any] = [x, *weights, None, *states]
+        y, *last = b.node(
+            op, *inputs, direction=direction, activations=op.activations, linear_before_reset=op is ops.GRU
         )
     return [
         b.reshape(y, (1, x.shape[0], directions * layer.num_output)),
@@ -58,31 +64,31 @@ def read_recurrent(b: Builder, layer: Layer, x: Value, *given: Value) -> list[Va
 
 def _projected(b: Builder, x: Value, weights: list[Value], states: list[Value], direction: str) -> list[Value]:
     """ONNX's LSTM has no projection of the hidden state, so this one is a loop."""
-    attrs = {"activations": USUAL_ACTIVATIONS["LSTM"], "clip": 0}
+    lstm = ops.LSTM(x, *weights[:3])
 
     def body(inputs: list[Value]) -> list[Value]:
         time, hidden, cell, fed, recurrence, projection = inputs
-        hidden, cell = step(b, "LSTM", attrs, b.gather(fed, time, 0), recurrence, None, [hidden, cell])
-        hidden = b.op("Linear", hidden, projection, None)
+        hidden, cell = lstm.step(b, b.gather(fed, time, 0), recurrence, None, [hidden, cell])
+        hidden = b.op(ops.Linear, hidden, projection, None)
         return [b.const(True), hidden, cell, hidden]
 
     passes = []
     for index in range(2 if direction == "bidirectional" else 1):
         feeding, recurrence, bias, projection, *initial = (b.take(value, 0, index) for value in weights + states)
         backwards = index == 1 or direction == "reverse"
-        fed = b.op("Linear", b.flip(x, 0) if backwards else x, feeding, bias)
+        fed = b.op(ops.Linear, b.flip(x, 0) if backwards else x, feeding, bias)
         *last, y = loop(b, x.shape[0], None, initial, [fed, recurrence, projection], body)
         passes.append([b.flip(y, 0) if backwards else y, *last])
     return [b.stack(parts, int(slot == 0)) for slot, parts in enumerate(zip(*passes))]
 
 
-@writes("LSTM", "GRU", "RNN")
-def write_recurrent(w: NcnnWriter, node: Node) -> Rewritten:
+@writes(ops.LSTM, ops.GRU, ops.RNN)
+def write_recurrent(w: NcnnWriter, node: ops.Recurrent) -> Rewritten:
     b, (x, weights, recurrence, bias, lengths, *states) = w.b, node.inputs
     is_usual = (
-        tuple(node.activations) == USUAL_ACTIVATIONS[node.op]
+        node.activations == type(node).activations
         and not node.clip
-        and node.linear_before_reset == (node.op == "GRU")
+        and node.linear_before_reset == (isinstance(node, ops.GRU))
     )
     if not is_usual or lengths or x.shape[1] != 1 or not are_constants([weights, recurrence, bias]):
         return w.expand(node)
@@ -90,13 +96,15 @@ def write_recurrent(w: NcnnWriter, node: Node) -> Rewritten:
     blobs = [w.blob(x, (steps, x.shape[2]))]
     if any(state and (state.const is None or np.any(state.array())) for state in states):
         blobs += [w.blob(state or b.full((directions, hidden), 0), (directions, hidden)) for state in states]
-    arrays = constants(**dict(zip(("weight", "recurrence", "bias"), _reordered(b, node.op, weights, recurrence, bias))))
+    arrays = constants(
+        **dict(zip(("weight", "recurrence", "bias"), _reordered(b, node.op_type, weights, recurrence, bias)))
+    )
     params = {
         "num_output": hidden,
         "weight_count": arrays["weight"].size,
         "direction": _DIRECTIONS.index(node.direction),
     }
-    w.finish(node, node.op, blobs, (steps, directions * hidden), arrays, **params)
+    w.finish(node, node.op_type, blobs, (steps, directions * hidden), arrays, **params)
     for state in node.outputs[1:] if any(w.uses[state] for state in node.outputs[1:]) else ():
         w.bind(state, w.further_output((directions, hidden)))
     return None

@@ -9,14 +9,17 @@ from mconv.converters.ncnn.reader import reads
 from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
-from mconv.ir import dims
+from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.dtypes import is_float
-from mconv.ir.graph import Node, Value
+from mconv.ir.graph import Value
 
 # In the order of their numbers. LogSumExp overflows in ncnn, so it is read but not written.
-_KINDS = ("Sum", "L1", "SumSquare", "Mean", "Max", "Min", "Prod", "L1", "L2", "LogSum", "LogSumExp")
-_SUMMED_FURTHER = {"L1": "Sum", "SumSquare": "Sum"}
+_OPS: tuple[type[ops.Reduction], ...] = (
+    ops.ReduceSum, ops.ReduceL1, ops.ReduceSumSquare, ops.ReduceMean, ops.ReduceMax, ops.ReduceMin, ops.ReduceProd,
+    ops.ReduceL1, ops.ReduceL2, ops.ReduceLogSum, ops.ReduceLogSumExp,
+)  # fmt: skip
+_SUMMED_FURTHER = (ops.ReduceL1, ops.ReduceSumSquare)
 
 
 @reads("Reduction")
@@ -32,30 +35,34 @@ def read_reduction(b: Builder, layer: Layer, x: Value) -> Value:
     if not stated and not layer.all_axes:
         raise Unsupported("it has no axes to reduce")
     axes = range(1, x.rank) if layer.all_axes else [axis_of(x, axis) for axis in stated]
-    y = b.mul(b.reduce(choose(_KINDS, layer.operation, "operation"), x, axes, bool(layer.keepdims)), layer.factor)
+    y = b.mul(b.reduce(choose(_OPS, layer.operation, "operation"), x, axes, bool(layer.keepdims)), layer.factor)
     return b.unsqueeze(y, 1) if y.rank == 1 else y
 
 
-@writes(*(f"Reduce{kind}" for kind in _KINDS[:-1]))
-def write_reduction(w: NcnnWriter, node: Node) -> Rewritten:
-    x, kind = node.x, node.op.removeprefix("Reduce")
-    if kind == "Mean" and not is_float(x.dtype):
+@writes(*_OPS[:-1])
+def write_reduction(w: NcnnWriter, node: ops.Reduction) -> Rewritten:
+    x, op = node.x, type(node)
+    if op is ops.ReduceMean and not is_float(x.dtype):
         return w.b.div(
-            w.b.reduce("Sum", x, node.axes, node.keepdims), dims.product(x.shape[axis] for axis in node.axes)
+            w.b.reduce(ops.ReduceSum, x, node.axes, node.keepdims), dims.product(x.shape[axis] for axis in node.axes)
         )
-    if kind in ("Mean", "Max") and x.rank == 4 and node.axes == (2, 3):
+    if op in (ops.ReduceMean, ops.ReduceMax) and x.rank == 4 and node.axes == (2, 3):
         planes = layout.planes(x.shape, 2)
-        return w.finish(node, "Pooling", [w.blob(x, planes)], planes[:1], average=int(kind == "Mean"), is_global=1)
+        return w.finish(
+            node, "Pooling", [w.blob(x, planes)], planes[:1], average=int(op is ops.ReduceMean), is_global=1
+        )
     fitting = layout.arrange([x.shape], apart=node.axes)
     if fitting is None:
-        first = w.b.reduce("Sum" if kind == "LogSum" else kind, x, node.axes[:1])
-        return w.b.reshape(w.b.reduce(_SUMMED_FURTHER.get(kind, kind), first, node.axes[1:]), node.y.shape)
+        first = w.b.reduce(ops.ReduceSum if op is ops.ReduceLogSum else op, x, node.axes[:1])
+        return w.b.reshape(
+            w.b.reduce(ops.ReduceSum if op in _SUMMED_FURTHER else op, first, node.axes[1:]), node.y.shape
+        )
     blob, axes = w.blob(x, fitting.shape(x.shape)), tuple(map(fitting.axis, node.axes))
     shape = tuple(
         1 if axis in axes else size for axis, size in enumerate(blob.shape) if node.keepdims or axis not in axes
     )
     params = {
-        "operation": _KINDS.index(kind),
+        "operation": _OPS.index(op),
         "all_axes": 0,
         "axes": axes,
         "keepdims": int(node.keepdims),
@@ -70,28 +77,28 @@ def read_softmax(b: Builder, layer: Layer, x: Value) -> Value:
         raise Unsupported(
             "it lacks 1=1, so it is from before ncnn's fix of Softmax, when its axis meant something else"
         )
-    return b.op("Softmax", x, axis=1 if x.rank == 2 else axis_of(x, layer.axis))
+    return b.op(ops.Softmax, x, axis=1 if x.rank == 2 else axis_of(x, layer.axis))
 
 
 @reads("CumulativeSum")
 def read_cumulative_sum(b: Builder, layer: Layer, x: Value) -> Value:
-    return b.op("CumSum", x, axis=1 if x.rank == 2 else axis_of(x, layer.axis))
+    return b.op(ops.CumSum, x, axis=1 if x.rank == 2 else axis_of(x, layer.axis))
 
 
-@writes("Softmax", "CumSum")
-def write_along_axis(w: NcnnWriter, node: Node) -> None:
+@writes(ops.Softmax, ops.CumSum)
+def write_along_axis(w: NcnnWriter, node: ops.Softmax | ops.CumSum) -> None:
     fitting = layout.around(node.x.shape, node.axis)
     shape, axis = fitting.shape(node.x.shape), fitting.axis(node.axis)
-    if node.op == "Softmax":
+    if isinstance(node, ops.Softmax):
         w.finish(node, "Softmax", [w.blob(node.x, shape)], shape, axis=axis, axis_fixed=1)
     else:
         shape, axis = (layout.middle(node.x.shape, node.axis), 1) if len(shape) == 4 else (shape, axis)
         w.finish(node, "CumulativeSum", [w.blob(node.x, shape)], shape, axis=axis)
 
 
-@writes("TopK")
-def write_top_k(w: NcnnWriter, node: Node) -> Rewritten:
+@writes(ops.TopK)
+def write_top_k(w: NcnnWriter, node: ops.TopK) -> Rewritten:
     if node.k != 1:
         return w.expand(node)
-    best = w.b.reduce("Max" if node.largest else "Min", node.x, [node.axis])
-    return [best, w.b.op("ArgMax", node.x if node.largest else w.b.op("Neg", node.x), axis=node.axis)]
+    best = w.b.reduce(ops.ReduceMax if node.largest else ops.ReduceMin, node.x, [node.axis])
+    return [best, w.b.op(ops.ArgMax, node.x if node.largest else w.b.op(ops.Neg, node.x), axis=node.axis)]

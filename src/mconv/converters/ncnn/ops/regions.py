@@ -12,11 +12,12 @@ from mconv.converters.ncnn.reader import reads
 from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
+from mconv.ir import ops
 from mconv.ir.builder import Builder
-from mconv.ir.graph import Node, Value, static
+from mconv.ir.graph import Value, static
 from mconv.ir.ops import detection
-from mconv.ir.ops.elementwise import round_half_away
 from mconv.ir.ops.indexing import compress
+from mconv.ir.ops.unary import round_half_away
 
 _ANCHOR_RATIOS, _ANCHOR_SCALES = (0.5, 1, 2), (8, 16, 32)
 
@@ -39,15 +40,15 @@ def read_proposal(b: Builder, layer: Layer, scores: Value, deltas: Value, image_
     boxes = b.reshape(detection.shift_boxes(b, detection.corners(b, centres, extents), deltas), (-1, 4))
     scores = b.reshape(b.transpose(b.slice(scores, 1, len(extents), 2 * len(extents)), (0, 2, 3, 1)), (-1,))
     info = b.reshape(image_info, (3,))
-    boxes = b.apply("Max", b.op("Min", boxes, b.sub(b.gather(info, [1, 0, 1, 0], 0), 1)), 0)
+    boxes = b.apply(ops.Max, b.op(ops.Min, boxes, b.sub(b.gather(info, [1, 0, 1, 0], 0), 1)), 0)
     near, far = b.split(boxes, 2, 1)
     is_large = b.op(
-        "GreaterOrEqual",
-        b.reduce("Min", b.add(b.sub(far, near), 1), [1], False),
+        ops.GreaterOrEqual,
+        b.reduce(ops.ReduceMin, b.add(b.sub(far, near), 1), [1], False),
         b.mul(b.take(info, 0, 2), layer.min_size),
     )
     rows = compress(b, b.concat([boxes, b.unsqueeze(scores, 1)], 1), is_large)
-    ranked, order = detection.best(b, b.take(rows, 1, 4), layer.top_k if layer.top_k > 0 else None)
+    ranked, order = detection.top_scores(b, b.take(rows, 1, 4), layer.top_k if layer.top_k > 0 else None)
     rows = b.gather(rows, order, 0)
     kept = detection.suppress(
         b, b.unsqueeze(b.slice(rows, 1, 0, 4), 0), b.unsqueeze(ranked, 0), layer.keep_top_k, layer.nms_threshold, None
@@ -63,7 +64,11 @@ def _region(b: Builder, x: Value, regions: Value) -> Value:
 @reads("ROIPooling")
 def read_roi_pooling(b: Builder, layer: Layer, x: Value, regions: Value) -> Value:
     return b.op(
-        "MaxRoiPool", x, b.pad(_region(b, x, regions), [(1, 0)]), size=layer.per_axis("output", "hw"), scale=layer.scale
+        ops.MaxRoiPool,
+        x,
+        b.pad(_region(b, x, regions), [(1, 0)]),
+        size=layer.per_axis("output", "hw"),
+        scale=layer.scale,
     )
 
 
@@ -77,21 +82,21 @@ def read_roi_align(b: Builder, layer: Layer, x: Value, regions: Value) -> Value:
         "samples": max(layer.samples, 0),
         "aligned": bool(layer.aligned),
     }
-    return b.op("RoiAlign", x, _region(b, x, regions), b.const([0], "int64"), mode="avg", **attrs)
+    return b.op(ops.RoiAlign, x, _region(b, x, regions), b.const([0], "int64"), mode="avg", **attrs)
 
 
-@writes("RoiAlign", "MaxRoiPool")
-def write_regions(w: NcnnWriter, node: Node) -> Rewritten:
+@writes(ops.RoiAlign, ops.MaxRoiPool)
+def write_regions(w: NcnnWriter, node: ops.RoiAlign | ops.MaxRoiPool) -> Rewritten:
     b, x, regions = w.b, node.x, node.inputs[1]
-    if x.shape[0] != 1 or node.attrs.get("mode") == "max":
+    if x.shape[0] != 1 or (isinstance(node, ops.RoiAlign) and node.mode == "max"):
         raise Unsupported("ncnn pools regions of one image only, and aligns them only by their average")
     count = static(regions.shape[0], "the number of regions")
     if count > 1:
         rest = [b.const([0], "int64")] * len(node.inputs[2:])
-        return b.concat([b.op(node.op, x, region, *rest, **node.attrs) for region in b.split(regions, count, 0)], 0)
+        return b.concat([b.rebuild(node, x, region, *rest) for region in b.split(regions, count, 0)], 0)
     blobs = [w.blob(x, x.shape[1:]), w.blob(b.slice(regions, 1, regions.shape[1] - 4, regions.shape[1]), (4,))]
     params = {"output_h": node.size[0], "output_w": node.size[1], "scale": node.scale}
-    if node.op == "MaxRoiPool":
+    if isinstance(node, ops.MaxRoiPool):
         return w.finish(node, "ROIPooling", blobs, node.y.shape[1:], **params)
     return w.finish(
         node, "ROIAlign", blobs, node.y.shape[1:], samples=node.samples, aligned=int(node.aligned), version=1, **params
@@ -107,13 +112,14 @@ def read_position_sensitive_pooling(b: Builder, layer: Layer, x: Value, regions:
     masks = []
     for axis, count in ((1, layer.output_h), (0, layer.output_w)):
         start = b.take(corners, 0, axis)
-        step = b.div(b.apply("Max", b.sub(b.take(corners, 0, axis + 2), start), 0.1), count)
+        step = b.div(b.apply(ops.Max, b.sub(b.take(corners, 0, axis + 2), start), 0.1), count)
         edges, pixels = b.unsqueeze(b.add(start, b.mul(b.iota(count + 1), step)), 1), b.iota(x.shape[3 - axis])
-        after_start = b.op("GreaterOrEqual", pixels, b.op("Floor", b.slice(edges, 0, 0, count)))
+        after_start = b.op(ops.GreaterOrEqual, pixels, b.op(ops.Floor, b.slice(edges, 0, 0, count)))
         inside = b.cast(
-            b.op("And", after_start, b.op("Less", pixels, b.op("Ceil", b.slice(edges, 0, 1, count + 1)))), "float32"
+            b.op(ops.And, after_start, b.op(ops.Less, pixels, b.op(ops.Ceil, b.slice(edges, 0, 1, count + 1)))),
+            "float32",
         )
-        masks.append(b.div(inside, b.apply("Max", b.reduce("Sum", inside, [1]), 1)))
+        masks.append(b.div(inside, b.apply(ops.Max, b.reduce(ops.ReduceSum, inside, [1]), 1)))
     cells = b.reshape(x, (layer.num_output, layer.output_h, layer.output_w, *x.shape[2:]))
-    means = b.op("MatMul", b.unsqueeze(masks[0], 1, 2), b.op("MatMul", cells, b.unsqueeze(masks[1], 2)))
+    means = b.op(ops.MatMul, b.unsqueeze(masks[0], 1, 2), b.op(ops.MatMul, cells, b.unsqueeze(masks[1], 2)))
     return b.reshape(means, (1, *cells.shape[:3]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -13,16 +14,15 @@ from mconv.converters.ncnn.reader import reads
 from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import NeedsShape, Unsupported
-from mconv.ir import dims
+from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
-from mconv.ir.dims import Dim
-from mconv.ir.graph import Node, Value
+from mconv.ir.dims import Dim, with_axis
+from mconv.ir.graph import Value
 from mconv.ir.ops import sampling
-from mconv.ir.ops.registry import with_axis
 
-_MODES = ("nearest", "linear", "cubic")
-_GRID_MODES = ("linear", "nearest", "cubic")
-_GRID_PADDINGS = ("zeros", "border", "reflection")
+_MODES: tuple[sampling.Interpolation, ...] = ("nearest", "linear", "cubic")
+_GRID_MODES: tuple[sampling.Interpolation, ...] = ("linear", "nearest", "cubic")
+_GRID_PADDINGS: tuple[sampling.GridPadding, ...] = ("zeros", "border", "reflection")
 _PROBE = 1024  # a size at which whole factors are tried, in the place of a dynamic one
 
 
@@ -81,18 +81,22 @@ def read_interp(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
     return b.squeeze(y, 1) if x.rank == 3 else y
 
 
-def _resize(b: Builder, layer: Layer, x: Value, mode: str, sizes: list[Dim], scales: list[float | None]) -> Value:
+def _resize(
+    b: Builder, layer: Layer, x: Value, mode: sampling.Interpolation, sizes: list[Dim], scales: list[float | None]
+) -> Value:
     axes = list(zip(x.shape[2:], sizes, scales))
     if mode == "nearest" and not all(_picks_alike(b, *axis, "asymmetric", "floor") for axis in axes):
         for axis, (size, new, scale) in enumerate(axes, 2):
             x = b.gather(x, _ncnn_picks(b, size, new, scale), axis)
         return x
-    coordinates = "asymmetric" if mode == "nearest" else "align_corners" if layer.align_corners else "half_pixel"
-    stated = None if None in scales or coordinates == "align_corners" else (1.0, 1.0, *scales)
+    coordinates: sampling.Coordinates = (
+        "asymmetric" if mode == "nearest" else "align_corners" if layer.align_corners else "half_pixel"
+    )
+    stated: Any = None if None in scales or coordinates == "align_corners" else (1.0, 1.0, *scales)
     return sampling.resize(b, x, (*x.shape[:2], *sizes), mode, coordinates, scales=stated)
 
 
-def _is_interp(w: NcnnWriter, node: Node, axes: list[int]) -> bool:
+def _is_interp(w: NcnnWriter, node: ops.Resize, axes: list[int]) -> bool:
     pairs = [(node.x.shape[axis], node.sizes[axis]) for axis in axes]
     if node.antialias or node.scales or node.exclude_outside:
         return False
@@ -112,9 +116,9 @@ def _is_interp(w: NcnnWriter, node: Node, axes: list[int]) -> bool:
     return True
 
 
-@writes("Resize")
-def write_resize(w: NcnnWriter, node: Node) -> Rewritten:
-    x, axes = node.x, sampling.resized_axes(node)
+@writes(ops.Resize)
+def write_resize(w: NcnnWriter, node: ops.Resize) -> Rewritten:
+    x, axes = node.x, node.resized_axes()
     if not axes or not _is_interp(w, node, axes):
         pairs = [(x.shape[axis], node.sizes[axis]) for axis in axes]
         if node.mode == "nearest" and not all(
@@ -130,8 +134,8 @@ def write_resize(w: NcnnWriter, node: Node) -> Rewritten:
     elif len(axes) == 1:
         source, shape = (layout.middle(value.shape, axes[0]) for value in (x, node.y))
     else:
-        first = w.b.op("Resize", x, **node.attrs | {"sizes": with_axis(x.shape, axes[0], node.sizes[axes[0]])})
-        return w.b.op("Resize", first, **node.attrs)
+        first = w.b.rebuild(node, x, sizes=with_axis(x.shape, axes[0], node.sizes[axes[0]]))
+        return w.b.rebuild(node, first)
     blob, factors = w.blob(x, source), [sampling.whole_factor(*pair) for pair in zip(source[1:], shape[1:])]
     params = {
         "mode": _MODES.index(node.mode) + 1,
@@ -150,7 +154,7 @@ def _on_pixels(b: Builder, x: Value, grid: Value, is_aligned: bool, rounded: Cal
     """A grid that points at the centres of pixels, so that no runtime has a tie to break."""
     sizes = b.cast(b.sizes(x.shape[:1:-1]), "float32")
     reach, centre = b.mul(b.sub(sizes, int(is_aligned)), 0.5), b.mul(b.sub(sizes, 1), 0.5)
-    return b.div(b.sub(rounded(b.add(b.mul(grid, reach), centre)), centre), b.apply("Max", reach, 0.25))
+    return b.div(b.sub(rounded(b.add(b.mul(grid, reach), centre)), centre), b.apply(ops.Max, reach, 0.25))
 
 
 @reads("GridSample")
@@ -164,19 +168,19 @@ def read_grid_sample(b: Builder, layer: Layer, x: Value, grid: Value) -> Value:
         raise Unsupported("ncnn has no cubic sampling of volumes")
     grid = b.move_axis(grid, 1, -1) if layer.coordinates_first else grid
     if mode == "nearest" and padding != "reflection":  # ncnn rounds a half up
-        grid = _on_pixels(b, x, grid, layer.align_corners, lambda position: b.op("Floor", b.add(position, 0.5)))
-    return b.op("GridSample", x, grid, mode=mode, padding=padding, align_corners=bool(layer.align_corners))
+        grid = _on_pixels(b, x, grid, layer.align_corners, lambda position: b.op(ops.Floor, b.add(position, 0.5)))
+    return b.op(ops.GridSample, x, grid, mode=mode, padding=padding, align_corners=bool(layer.align_corners))
 
 
-@writes("GridSample")
-def write_grid_sample(w: NcnnWriter, node: Node) -> Rewritten:
+@writes(ops.GridSample)
+def write_grid_sample(w: NcnnWriter, node: ops.GridSample) -> Rewritten:
     if node.x.shape[0] != 1:
         return w.each_sample(node, batched=(0, 1))
     b, (x, grid) = w.b, node.inputs
     if node.padding == "reflection":  # ncnn reflects only once
-        grid = b.sub(1, b.op("Abs", b.sub(b.apply("Mod", b.add(grid, 1), 4), 2)))
+        grid = b.sub(1, b.op(ops.Abs, b.sub(b.apply(ops.Mod, b.add(grid, 1), 4), 2)))
     if node.mode == "nearest":
-        grid = _on_pixels(b, x, grid, node.align_corners, lambda position: b.op("Round", position))
+        grid = _on_pixels(b, x, grid, node.align_corners, lambda position: b.op(ops.Round, position))
     params = {
         "mode": _GRID_MODES.index(node.mode) + 1,
         "padding": _GRID_PADDINGS.index(node.padding) + 1,

@@ -12,14 +12,15 @@ from mconv.converters.ncnn.reader import reads
 from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import NeedsShape, Unsupported
-from mconv.ir import dims
+from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim
-from mconv.ir.graph import Node, Value, static
+from mconv.ir.graph import Value, static
+from mconv.ir.ops.movement import BlockMode
 from mconv.schemas.ncnn_layers import UNSET
 
 _NO_BATCH_AXIS = 233
-_BLOCK_MODES = ("CRD", "DCR")
+_BLOCK_MODES: tuple[BlockMode, ...] = ("CRD", "DCR")
 
 
 @reads("MemoryData")
@@ -65,8 +66,8 @@ def read_reshape(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
     )
 
 
-@writes("Reshape")
-def write_reshape(w: NcnnWriter, node: Node) -> Value:
+@writes(ops.Reshape)
+def write_reshape(w: NcnnWriter, node: ops.Reshape) -> Value:
     return node.x
 
 
@@ -96,8 +97,8 @@ def read_permute(b: Builder, layer: Layer, x: Value) -> Value:
     return x if x.rank == 2 else b.transpose(x, (0, *choose(orders, layer.order, f"order of {x.rank - 1} axes")))
 
 
-@writes("Transpose")
-def write_transpose(w: NcnnWriter, node: Node) -> Rewritten:
+@writes(ops.Transpose)
+def write_transpose(w: NcnnWriter, node: ops.Transpose) -> Rewritten:
     shape, perm = layout.simplest_transpose(node.x.shape, node.perm)
     if len(shape) <= layout.MAX_AXES:
         order = list(itertools.permutations(range(len(shape)))).index(perm)
@@ -114,7 +115,7 @@ def write_transpose(w: NcnnWriter, node: Node) -> Rewritten:
 @reads("PixelShuffle")
 def read_pixel_shuffle(b: Builder, layer: Layer, x: Value) -> Value:
     require_rank(x, 3)
-    return b.op("DepthToSpace", x, blocksize=layer.block, mode=choose(_BLOCK_MODES, layer.mode, "mode"))
+    return b.op(ops.DepthToSpace, x, blocksize=layer.block, mode=choose(_BLOCK_MODES, layer.mode, "mode"))
 
 
 @reads("Reorg")
@@ -122,14 +123,14 @@ def read_reorg(b: Builder, layer: Layer, x: Value) -> Value:
     require_rank(x, 3)
     for axis in (2, 3):  # ncnn drops what is left over
         x = b.slice(x, axis, 0, x.shape[axis] // layer.block * layer.block)
-    return b.op("SpaceToDepth", x, blocksize=layer.block, mode=choose(_BLOCK_MODES, layer.mode, "mode"))
+    return b.op(ops.SpaceToDepth, x, blocksize=layer.block, mode=choose(_BLOCK_MODES, layer.mode, "mode"))
 
 
-@writes("DepthToSpace", "SpaceToDepth")
-def write_block_move(w: NcnnWriter, node: Node) -> Rewritten:
+@writes(ops.DepthToSpace, ops.SpaceToDepth)
+def write_block_move(w: NcnnWriter, node: ops.BlockMove) -> Rewritten:
     if node.x.rank != 4 or node.x.shape[0] != 1:
         return w.expand(node)
-    kind, blob = "PixelShuffle" if node.op == "DepthToSpace" else "Reorg", w.blob(node.x, node.x.shape[1:])
+    kind, blob = "PixelShuffle" if isinstance(node, ops.DepthToSpace) else "Reorg", w.blob(node.x, node.x.shape[1:])
     return w.finish(node, kind, [blob], node.y.shape[1:], block=node.blocksize, mode=_BLOCK_MODES.index(node.mode))
 
 
@@ -151,13 +152,13 @@ def read_focus(b: Builder, layer: Layer, x: Value) -> Value:
     )
 
 
-@writes("Iota")
-def write_iota(w: NcnnWriter, node: Node) -> Value:
-    return w.b.sub(w.b.op("CumSum", w.b.full((node.count,), 1), axis=0), 1)
+@writes(ops.Iota)
+def write_iota(w: NcnnWriter, node: ops.Iota) -> Value:
+    return w.b.sub(w.b.op(ops.CumSum, w.b.full((node.count,), 1), axis=0), 1)
 
 
-@writes("Sizes")
-def write_sizes(w: NcnnWriter, node: Node) -> Value:
+@writes(ops.Sizes)
+def write_sizes(w: NcnnWriter, node: ops.Sizes) -> Value:
     return w.b.concat([_as_data(w, size) for size in node.sizes], 0)
 
 
@@ -170,14 +171,17 @@ def _as_data(w: NcnnWriter, size: Dim) -> Value:
     assert isinstance(core, dims.Sym)
     if core in w.measures:
         included = w.measures[core][2]
-        return b.add(b.reduce("Sum", b.full((core + included,), 1), [0]), offset - included)
+        return b.add(b.reduce(ops.ReduceSum, b.full((core + included,), 1), [0]), offset - included)
     if atom := core.atom:
         if not atom.args:
             static(size, "a size that depends on the data")
         if atom.kind == "broadcast":
             return _as_data(w, dims.broadcast_formula(atom) + offset)
         return b.add(
-            b.op({"div": "FloorDiv", "min": "Min", "max": "Max"}[atom.kind], *(_as_data(w, arg) for arg in atom.args)),
+            b.op(
+                {"div": ops.FloorDiv, "min": ops.Min, "max": ops.Max}[atom.kind],
+                *(_as_data(w, arg) for arg in atom.args),
+            ),
             offset,
         )
     terms = [

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from mconv.converters.ncnn.ops.common import choose, require_rank
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
+from mconv.ir import ops
 from mconv.ir.builder import Builder
 from mconv.ir.dtypes import Array
 from mconv.ir.graph import Value, static
@@ -29,7 +32,7 @@ def _waves(layer: Layer, count: int) -> Array:
     return np.exp(2j * np.pi * np.outer(np.arange(count), np.arange(layer.n_fft)) / layer.n_fft)
 
 
-def _steps(layer: Layer) -> dict[str, object]:
+def _steps(layer: Layer) -> dict[str, Any]:
     return {"strides": (layer.n_fft // 4 if layer.hop is None else layer.hop,), "dilations": (1,), "group": 1}
 
 
@@ -42,9 +45,9 @@ def read_spectrogram(b: Builder, layer: Layer, x: Value) -> Value:
     if layer.center == 1:
         x = b.pad(x, [(layer.n_fft // 2,) * 2], choose(("constant", "edge", "reflect"), layer.pad_mode, "pad mode"))
     parts = b.reshape(
-        b.op("Conv", b.unsqueeze(x, 1), filters, None, pads=((0, 0),), **_steps(layer)), (1, count, 2, -1)
+        b.op(ops.Conv, b.unsqueeze(x, 1), filters, None, pads=((0, 0),), **_steps(layer)), (1, count, 2, -1)
     )
-    kind = choose((None, "L2", "SumSquare"), layer.power, "power")
+    kind = choose((None, ops.ReduceL2, ops.ReduceSumSquare), layer.power, "power")
     return b.reduce(kind, parts, [2], keepdims=False) if kind else b.move_axis(parts, 2, 3)
 
 
@@ -63,13 +66,20 @@ def read_inverse_spectrogram(b: Builder, layer: Layer, x: Value) -> Value:
     filters = np.stack(
         choose(([shares.real, shares.imag], [shares.real], [shares.imag]), layer.returns, "kind of result"), 2
     )
-    attrs = _steps(layer) | {"pads": ((layer.n_fft // 2 if layer.center else 0,) * 2,), "output_padding": (0,)}
+    attrs: dict[str, Any] = _steps(layer) | {
+        "pads": ((layer.n_fft // 2 if layer.center else 0,) * 2,),
+        "output_padding": (0,),
+    }
     columns = b.reshape(b.move_axis(x, 3, 2), (1, 2 * count, -1))
     signal = b.op(
-        "ConvTranspose", columns, b.const(filters.reshape(2 * count, -1, layer.n_fft), "float32"), None, **attrs
+        ops.ConvTranspose, columns, b.const(filters.reshape(2 * count, -1, layer.n_fft), "float32"), None, **attrs
     )
     overlap = b.op(
-        "ConvTranspose", b.full((1, 1, x.shape[2]), 1), b.const(window.reshape(1, 1, -1) ** 2, "float32"), None, **attrs
+        ops.ConvTranspose,
+        b.full((1, 1, x.shape[2]), 1),
+        b.const(window.reshape(1, 1, -1) ** 2, "float32"),
+        None,
+        **attrs,
     )
-    y = b.div(signal, b.where(b.apply("Equal", overlap, 0), 1, overlap))
+    y = b.div(signal, b.where(b.apply(ops.Equal, overlap, 0), 1, overlap))
     return b.move_axis(y, 1, 2) if layer.returns == 0 else b.squeeze(y, 1)

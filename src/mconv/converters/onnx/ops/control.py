@@ -11,13 +11,13 @@ from onnx import GraphProto
 from mconv.converters.onnx.importer import Importer, Sequenced, SourceNode, captured_names, reads
 from mconv.converters.onnx.writer import OnnxWriter, writes
 from mconv.errors import Unsupported
-from mconv.ir import dims
-from mconv.ir.graph import Node, Value, static
+from mconv.ir import dims, ops
+from mconv.ir.graph import Value, static
 from mconv.ir.ops.control import branch, loop
 
 
-@writes("Loop")
-def write_loop(w: OnnxWriter, node: Node) -> None:
+@writes(ops.Loop)
+def write_loop(w: OnnxWriter, node: ops.Loop) -> None:
     condition, arguments = node.inputs[0] and w.get(node.inputs[0]), [*map(w.get, node.inputs[1:])]
     step, *inner = node.body.inputs
     trips = None if node.trips is None else w.scalar(node.trips)
@@ -30,8 +30,8 @@ def write_loop(w: OnnxWriter, node: Node) -> None:
     w.finish(node, "Loop", trips, condition or w.numbers(True, "bool"), *arguments[: node.carried], body=body)
 
 
-@writes("If")
-def write_if(w: OnnxWriter, node: Node) -> None:
+@writes(ops.If)
+def write_if(w: OnnxWriter, node: ops.If) -> None:
     condition, *arguments = map(w.get, node.inputs)
     branches = {}
     for key, graph in (("then_branch", node.then_body), ("else_branch", node.else_body)):

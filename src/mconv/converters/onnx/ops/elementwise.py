@@ -13,63 +13,61 @@ from mconv.converters.onnx.payloads import ELEMENT_TYPES
 from mconv.converters.onnx.writer import OnnxWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
+from mconv.ir import ops
 from mconv.ir.dtypes import bits, is_float
-from mconv.ir.graph import Node, Value, coarsest
+from mconv.ir.graph import Value, coarsest
 from mconv.ir.idioms import integer_unary, shrink, widened, wrapping_cast
-from mconv.ir.ops.elementwise import BINARY, COMPARISONS, UNARY, is_standard_hard_swish
+from mconv.ir.node import Node
 
-_UNCHANGED = {
-    *UNARY,
-    *BINARY,
-    *COMPARISONS,
-    "LeakyRelu",
-    "Elu",
-    "Selu",
-    "Celu",
-    "HardSigmoid",
-    "Softplus",
-    "IsNaN",
-    "IsInf",
-}
+# These have the same name and the same attributes in ONNX.
+_SAME_UNARY = (
+    ops.Abs, ops.Neg, ops.Sign, ops.Floor, ops.Ceil, ops.Round, ops.Sqrt, ops.Reciprocal, ops.Exp, ops.Log, ops.Sin,
+    ops.Cos, ops.Tan, ops.Asin, ops.Acos, ops.Atan, ops.Sinh, ops.Cosh, ops.Tanh, ops.Asinh, ops.Acosh, ops.Atanh,
+    ops.Erf, ops.Relu, ops.Sigmoid, ops.Softplus, ops.IsNaN,
+)  # fmt: skip
+_SAME_ACTIVATIONS = (ops.LeakyRelu, ops.Elu, ops.Selu, ops.Celu, ops.HardSigmoid, ops.IsInf)
+_SAME_ARITHMETIC = (ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Max, ops.Min)
+_SAME_COMPARISONS = (ops.Equal, ops.Less, ops.LessOrEqual, ops.Greater, ops.GreaterOrEqual)
+_SAME_LOGIC = (ops.Not, ops.And, ops.Or, ops.Xor, ops.BitwiseNot, ops.BitwiseAnd, ops.BitwiseOr, ops.BitwiseXor)
 
 
-@writes(*_UNCHANGED - {"Trunc", "FloorDiv", "Atan2", "Expm1", "Log1p"})
+@writes(*_SAME_UNARY, *_SAME_ACTIVATIONS, *_SAME_ARITHMETIC, *_SAME_COMPARISONS, *_SAME_LOGIC, ops.Pow)
 def write_unchanged(w: OnnxWriter, node: Node) -> None:
-    if node.op.startswith("Bitwise"):
+    if isinstance(node, ops.Bitwise | ops.BitwiseNot):
         w.need(18)
-    w.finish(node, node.op, *node.inputs, **node.attrs)
+    w.finish(node, node.op_type, *node.inputs, **node.attributes())
 
 
-@writes("Mod", "FMod")
-def write_mod(w: OnnxWriter, node: Node) -> Rewritten:
+@writes(ops.Mod, ops.FMod)
+def write_mod(w: OnnxWriter, node: ops.Mod | ops.FMod) -> Rewritten:
     x, y = node.inputs
-    if node.op == "Mod" and is_float(x.dtype):
-        rest = w.b.op("FMod", x, y)
-        return w.b.where(w.b.apply("Less", w.b.mul(w.b.op("Sign", rest), y), 0), w.b.add(rest, y), rest)
-    return w.finish(node, "Mod", x, y, fmod=int(node.op == "FMod"))
+    if isinstance(node, ops.Mod) and is_float(x.dtype):
+        rest = w.b.op(ops.FMod, x, y)
+        return w.b.where(w.b.apply(ops.Less, w.b.mul(w.b.op(ops.Sign, rest), y), 0), w.b.add(rest, y), rest)
+    return w.finish(node, "Mod", x, y, fmod=int(isinstance(node, ops.FMod)))
 
 
-@writes("PRelu")
-def write_prelu(w: OnnxWriter, node: Node) -> Rewritten:
+@writes(ops.PRelu)
+def write_prelu(w: OnnxWriter, node: ops.PRelu) -> Rewritten:
     return w.finish(node, "PRelu", *node.inputs) if node.x.shape == node.y.shape else w.expand(node)
 
 
-@writes("HardSwish")
-def write_hard_swish(w: OnnxWriter, node: Node) -> Rewritten:
-    return w.finish(node, "HardSwish", node.x) if is_standard_hard_swish(node) and w.opset >= 14 else w.expand(node)
+@writes(ops.HardSwish)
+def write_hard_swish(w: OnnxWriter, node: ops.HardSwish) -> Rewritten:
+    return w.finish(node, "HardSwish", node.x) if node.is_standard() and w.opset >= 14 else w.expand(node)
 
 
-@writes("Gelu", "Mish")
-def write_recent_activation(w: OnnxWriter, node: Node) -> Rewritten:
+@writes(ops.Gelu, ops.Mish)
+def write_recent_activation(w: OnnxWriter, node: ops.Gelu | ops.Mish) -> Rewritten:
     return (
-        w.finish(node, node.op, node.x, **node.attrs)
-        if w.opset >= {"Gelu": 20, "Mish": 18}[node.op]
+        w.finish(node, node.op_type, node.x, **node.attributes())
+        if w.opset >= (20 if isinstance(node, ops.Gelu) else 18)
         else w.expand(node)
     )
 
 
-@writes("Clip")
-def write_clip(w: OnnxWriter, node: Node) -> None:
+@writes(ops.Clip)
+def write_clip(w: OnnxWriter, node: ops.Clip) -> None:
     w.finish(
         node,
         "Clip",
@@ -78,8 +76,8 @@ def write_clip(w: OnnxWriter, node: Node) -> None:
     )
 
 
-@writes("Cast")
-def write_cast(w: OnnxWriter, node: Node) -> Rewritten:
+@writes(ops.Cast)
+def write_cast(w: OnnxWriter, node: ops.Cast) -> Rewritten:
     if bits(node.x.dtype) != 4:
         return w.finish(node, "Cast", node.x, to=ELEMENT_TYPES[node.to])
     if w.opset < 21 and not w.may_raise:
@@ -90,8 +88,8 @@ def write_cast(w: OnnxWriter, node: Node) -> Rewritten:
     return w.finish(node, "Cast", floats, to=ELEMENT_TYPES[node.to])
 
 
-@writes("Where")
-def write_where(w: OnnxWriter, node: Node) -> Rewritten:
+@writes(ops.Where)
+def write_where(w: OnnxWriter, node: ops.Where) -> Rewritten:
     condition, a, b = node.inputs
     if a.dtype in ("bool", "int8", "int16", "uint16"):
         return w.b.cast(w.b.where(condition, w.b.cast(a, "int32"), w.b.cast(b, "int32")), a.dtype)
@@ -100,7 +98,7 @@ def write_where(w: OnnxWriter, node: Node) -> Rewritten:
 
 # Reading
 
-_FLOAT_UNARY = {*UNARY, "Softplus", "Mish", "IsNaN"} - {"Trunc", "Not", "BitwiseNot"}
+_FLOAT_UNARY = [op.op_type for op in (*_SAME_UNARY, ops.Mish, ops.Expm1, ops.Log1p)]
 _ACTIVATION_DEFAULTS: dict[str, dict[str, object]] = {
     "LeakyRelu": {"alpha": 0.01}, "Elu": {"alpha": 1.0}, "Celu": {"alpha": 1.0},
     "HardSigmoid": {"alpha": 0.2, "beta": 0.5},
@@ -155,27 +153,29 @@ def read_cast_like(b: Importer, op: SourceNode, x: Value, like: Value) -> Value:
 
 @reads(*_FLOAT_UNARY)
 def read_unary(b: Importer, op: SourceNode, x: Value) -> Value:
-    return b.op(op.type, x) if is_float(x.dtype) else b.cast(integer_unary(b, op.type, x), x.dtype)
+    return b.op(ops.OPS[op.type], x) if is_float(x.dtype) else b.cast(integer_unary(b, ops.OPS[op.type], x), x.dtype)
 
 
 @reads(*_ACTIVATION_DEFAULTS)
 def read_activation(b: Importer, op: SourceNode, x: Value) -> Value:
-    return b.op(op.type, x, **{name: op.get(name, default) for name, default in _ACTIVATION_DEFAULTS[op.type].items()})
+    return b.op(
+        ops.OPS[op.type], x, **{name: op.get(name, default) for name, default in _ACTIVATION_DEFAULTS[op.type].items()}
+    )
 
 
 @reads("HardSwish")
 def read_hard_swish(b: Importer, op: SourceNode, x: Value) -> Value:
-    return b.op("HardSwish", x, alpha=1 / 6, beta=0.5)
+    return b.op(ops.HardSwish, x, alpha=1 / 6, beta=0.5)
 
 
 @reads("Softsign")
 def read_softsign(b: Importer, op: SourceNode, x: Value) -> Value:
-    return b.div(x, b.add(b.op("Abs", x), 1))
+    return b.div(x, b.add(b.op(ops.Abs, x), 1))
 
 
 @reads("ThresholdedRelu")
 def read_thresholded_relu(b: Importer, op: SourceNode, x: Value) -> Value:
-    return b.where(b.apply("Greater", x, op.get("alpha", 1.0)), x, 0)
+    return b.where(b.apply(ops.Greater, x, op.get("alpha", 1.0)), x, 0)
 
 
 @reads("Shrink")
@@ -185,7 +185,7 @@ def read_shrink(b: Importer, op: SourceNode, x: Value) -> Value:
 
 @reads("Not", "And", "Or", "Xor", "BitwiseNot", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "PRelu")
 def read_unchanged(b: Importer, op: SourceNode, x: Value, y: Value | None = None) -> Value:
-    return b.op(op.type, *filter(None, (x, y)))
+    return b.op(ops.OPS[op.type], *filter(None, (x, y)))
 
 
 @reads("Where")
@@ -193,13 +193,15 @@ def read_where(b: Importer, op: SourceNode, condition: Value, x: Value, y: Value
     return b.where(condition, x, y)
 
 
-@reads("Add", "Sub", "Mul", "Div", "Max", "Min", "Sum", "Mean", "Mod", *COMPARISONS)
+@reads("Add", "Sub", "Mul", "Div", "Max", "Min", "Sum", "Mean", "Mod", *(op.op_type for op in _SAME_COMPARISONS))
 def read_arithmetic(b: Importer, op: SourceNode, x: Value, *others: Value) -> Value:
-    kind = "FMod" if op.type == "Mod" and op.get("fmod", 0) else {"Sum": "Add", "Mean": "Add"}.get(op.type, op.type)
+    kind = ops.Add if op.type in ("Sum", "Mean") else ops.OPS[op.type]
+    if kind is ops.Mod and op.get("fmod", 0):
+        kind = ops.FMod
     result = reduce(lambda total, other: b.op(kind, total, widened(b, other)), others, widened(b, x))
     return (
         result
-        if op.type in COMPARISONS
+        if issubclass(kind, ops.Comparison)
         else b.cast(b.div(result, len(others) + 1 if op.type == "Mean" else 1), x.dtype)
     )
 
@@ -207,9 +209,9 @@ def read_arithmetic(b: Importer, op: SourceNode, x: Value, *others: Value) -> Va
 @reads("Pow")
 def read_pow(b: Importer, op: SourceNode, x: Value, exponent: Value) -> Value:
     if is_float(x.dtype) or not is_float(exponent.dtype):
-        return b.op("Pow", x, b.cast(exponent, x.dtype))
+        return b.op(ops.Pow, x, b.cast(exponent, x.dtype))
     # A power that should be whole may come out just below it.
-    return b.cast(b.mul(b.op("Pow", b.cast(x, "float32"), exponent), 1 + 1e-6), x.dtype)
+    return b.cast(b.mul(b.op(ops.Pow, b.cast(x, "float32"), exponent), 1 + 1e-6), x.dtype)
 
 
 @reads("BitShift")
@@ -221,7 +223,7 @@ def read_bit_shift(b: Importer, op: SourceNode, x: Value, places: Value) -> Valu
         b.const(2 ** np.arange(31), "int64"), b.clip(b.cast(places, "int64"), 0, min(bits(x.dtype), 30)), 0
     )
     is_left = op.choice("direction", ("LEFT", "RIGHT"), None) == "LEFT"
-    return wrapping_cast(b, b.op("Mul" if is_left else "FloorDiv", b.cast(x, "int64"), factor), x.dtype)
+    return wrapping_cast(b, b.op(ops.Mul if is_left else ops.FloorDiv, b.cast(x, "int64"), factor), x.dtype)
 
 
 @reads("Clip")
@@ -233,6 +235,6 @@ def read_clip(b: Importer, op: SourceNode, x: Value, low: Value | None = None, h
             for limit, name, default in ((low, "min", -math.inf), (high, "max", math.inf))
         )
         return b.cast(b.clip(y, min(least, most), most), x.dtype)
-    for kind, limit in (("Max", low), ("Min", high)):
+    for kind, limit in ((ops.Max, low), (ops.Min, high)):
         y = b.op(kind, y, widened(b, limit)) if limit else y
     return b.cast(y, x.dtype)

@@ -6,27 +6,28 @@ from mconv.converters.onnx.importer import Importer, SourceNode, listed, reads
 from mconv.converters.onnx.loading import dtype_of
 from mconv.converters.onnx.writer import OnnxWriter, writes
 from mconv.converters.writer import Rewritten
-from mconv.ir import dims, idioms
+from mconv.ir import dims, idioms, ops
 from mconv.ir.dtypes import computed_as
-from mconv.ir.graph import Node, Value
+from mconv.ir.graph import Value
+from mconv.ir.node import Node
 from mconv.ir.ops.indexing import compress, from_the_start, gather_or_zero, one_hot
 from mconv.ir.ops.movement import python_slice
 
 _END = 2**63 - 1
 
 
-@writes("Transpose", "Concat", "GatherElements", "GatherND", "NonZero")
+@writes(ops.Transpose, ops.Concat, ops.GatherElements, ops.GatherND, ops.NonZero)
 def write_unchanged(w: OnnxWriter, node: Node) -> None:
-    w.finish(node, node.op, *node.inputs, **node.attrs)
+    w.finish(node, node.op_type, *node.inputs, **node.attributes())
 
 
-@writes("Iota")
-def write_iota(w: OnnxWriter, node: Node) -> None:
+@writes(ops.Iota)
+def write_iota(w: OnnxWriter, node: ops.Iota) -> None:
     w.finish(node, "Range", w.scalar(0), w.scalar(node.count), w.scalar(1))
 
 
-@writes("Reshape")
-def write_reshape(w: OnnxWriter, node: Node) -> Rewritten:
+@writes(ops.Reshape)
+def write_reshape(w: OnnxWriter, node: ops.Reshape) -> Rewritten:
     x, pattern = w.get(node.x), w.reshape_pattern(node)
     if pattern is None:
         if 0 in node.shape or w.may_raise:
@@ -35,13 +36,13 @@ def write_reshape(w: OnnxWriter, node: Node) -> Rewritten:
     return w.finish(node, "Reshape", x, w.sizes(pattern))
 
 
-@writes("Split")
-def write_split(w: OnnxWriter, node: Node) -> None:
+@writes(ops.Split)
+def write_split(w: OnnxWriter, node: ops.Split) -> None:
     w.finish(node, "Split", w.get(node.x), w.sizes(node.sizes), axis=node.axis)
 
 
-@writes("Slice")
-def write_slice(w: OnnxWriter, node: Node) -> None:
+@writes(ops.Slice)
+def write_slice(w: OnnxWriter, node: ops.Slice) -> None:
     w.finish(
         node,
         "Slice",
@@ -52,8 +53,8 @@ def write_slice(w: OnnxWriter, node: Node) -> None:
     )
 
 
-@writes("Pad")
-def write_pad(w: OnnxWriter, node: Node) -> Rewritten:
+@writes(ops.Pad)
+def write_pad(w: OnnxWriter, node: ops.Pad) -> Rewritten:
     if node.mode == "symmetric" or node.x.dtype in ("int16", "uint16"):
         return w.expand(node)
     x, (before, after) = w.get(node.x), zip(*node.pads)
@@ -61,36 +62,43 @@ def write_pad(w: OnnxWriter, node: Node) -> Rewritten:
     return w.finish(node, "Pad", x, w.sizes(before + after), value, mode=node.mode)
 
 
-@writes("Expand")
-def write_expand(w: OnnxWriter, node: Node) -> None:
+@writes(ops.Expand)
+def write_expand(w: OnnxWriter, node: ops.Expand) -> None:
     w.finish(
         node, "Expand", w.get(node.x), w.sizes([1 if new == old else new for new, old in zip(node.shape, node.x.shape)])
     )
 
 
-@writes("Tile")
-def write_tile(w: OnnxWriter, node: Node) -> None:
+@writes(ops.Tile)
+def write_tile(w: OnnxWriter, node: ops.Tile) -> None:
     w.finish(node, "Tile", w.get(node.x), w.sizes(node.repeats))
 
 
-@writes("DepthToSpace", "SpaceToDepth")
-def write_block_move(w: OnnxWriter, node: Node) -> Rewritten:
-    if node.x.rank != 4 or node.x.dtype != "float32" or (node.op, node.mode) == ("SpaceToDepth", "CRD"):
+@writes(ops.DepthToSpace, ops.SpaceToDepth)
+def write_block_move(w: OnnxWriter, node: ops.BlockMove) -> Rewritten:
+    if node.x.rank != 4 or node.x.dtype != "float32" or (isinstance(node, ops.SpaceToDepth) and node.mode == "CRD"):
         return w.expand(node)
-    return w.finish(node, node.op, node.x, **node.attrs if node.op == "DepthToSpace" else {"blocksize": node.blocksize})
+    return w.finish(
+        node,
+        node.op_type,
+        node.x,
+        **node.attributes() if isinstance(node, ops.DepthToSpace) else {"blocksize": node.blocksize},
+    )
 
 
-@writes("Gather")
-def write_gather(w: OnnxWriter, node: Node) -> Rewritten:
-    if node.attrs.get("zero_outside"):
+@writes(ops.Gather)
+def write_gather(w: OnnxWriter, node: ops.Gather) -> Rewritten:
+    if node.zero_outside:
         return gather_or_zero(w.b, node.x, node.inputs[1], node.axis)
     return w.finish(node, "Gather", *node.inputs, axis=node.axis)
 
 
-@writes("ScatterND", "ScatterElements")
-def write_scatter(w: OnnxWriter, node: Node) -> None:
+@writes(ops.ScatterND, ops.ScatterElements)
+def write_scatter(w: OnnxWriter, node: ops.Scattering) -> None:
     w.need({"none": 13, "add": 16, "mul": 16}.get(node.reduction, 18))
-    w.finish(node, node.op, *node.inputs, **{key: attr for key, attr in node.attrs.items() if attr != "none"})
+    w.finish(
+        node, node.op_type, *node.inputs, **{key: attr for key, attr in node.attributes().items() if attr != "none"}
+    )
 
 
 # Reading
@@ -121,14 +129,16 @@ def read_range(b: Importer, op: SourceNode, start: Value, stop: Value, step: Val
 @reads("EyeLike")
 def read_eye_like(b: Importer, op: SourceNode, x: Value) -> Value:
     dtype = computed_as(dtype_of(op.get("dtype"))) if "dtype" in op.attrs else x.dtype
-    return b.cast(b.op("Equal", b.unsqueeze(b.add(b.iota(x.shape[0]), op.get("k", 0)), 1), b.iota(x.shape[1])), dtype)
+    return b.cast(b.op(ops.Equal, b.unsqueeze(b.add(b.iota(x.shape[0]), op.get("k", 0)), 1), b.iota(x.shape[1])), dtype)
 
 
 @reads("Trilu")
 def read_trilu(b: Importer, op: SourceNode, x: Value, shift: Value | None = None) -> Value:
     rows = b.unsqueeze(b.iota(x.shape[-2]), 1)
     diagonal = b.add(rows, b.reshape(b.cast(shift, "float32"), ())) if shift else rows
-    return b.where(b.op("GreaterOrEqual" if op.get("upper", 1) else "LessOrEqual", b.iota(x.shape[-1]), diagonal), x, 0)
+    return b.where(
+        b.op(ops.GreaterOrEqual if op.get("upper", 1) else ops.LessOrEqual, b.iota(x.shape[-1]), diagonal), x, 0
+    )
 
 
 @reads("Reshape")
@@ -215,7 +225,7 @@ def read_pad(
             x = (
                 x
                 if before == after == 0
-                else b.gather(x, b.apply("Mod", b.sub(b.iota(size + before + after, "int64"), before), size), axis)
+                else b.gather(x, b.apply(ops.Mod, b.sub(b.iota(size + before + after, "int64"), before), size), axis)
             )
         return x
     if value and value.const is None and mode == "constant":
@@ -235,7 +245,7 @@ def read_tile(b: Importer, op: SourceNode, x: Value, repeats: Value) -> Value:
 
 @reads("DepthToSpace", "SpaceToDepth")
 def read_block_move(b: Importer, op: SourceNode, x: Value) -> Value:
-    return b.op(op.type, x, blocksize=op.get("blocksize"), mode=op.choice("mode", ("DCR", "CRD"), "DCR"))
+    return b.op(ops.OPS[op.type], x, blocksize=op.get("blocksize"), mode=op.choice("mode", ("DCR", "CRD"), "DCR"))
 
 
 @reads("ReverseSequence")
@@ -245,25 +255,25 @@ def read_reverse_sequence(b: Importer, op: SourceNode, x: Value, lengths: Value)
 
 @reads("Gather", "GatherElements")
 def read_gather(b: Importer, op: SourceNode, x: Value, indices: Value) -> Value:
-    return b.op(op.type, x, indices, axis=b.axis(x, op.get("axis", 0)))
+    return b.op(ops.OPS[op.type], x, indices, axis=b.axis(x, op.get("axis", 0)))
 
 
 @reads("GatherND")
 def read_gather_nd(b: Importer, op: SourceNode, x: Value, indices: Value) -> Value:
-    return b.op("GatherND", x, b.cast(indices, "int64"), batch_dims=op.get("batch_dims", 0))
+    return b.op(ops.GatherND, x, b.cast(indices, "int64"), batch_dims=op.get("batch_dims", 0))
 
 
 @reads("ScatterND", "ScatterElements", "Scatter")
 def read_scatter(b: Importer, op: SourceNode, x: Value, indices: Value, updates: Value) -> Value:
     reduction = op.choice("reduction", ("none", "add", "mul", "min", "max"), "none")
     if op.type == "ScatterND":
-        return b.op("ScatterND", x, b.cast(indices, "int64"), updates, reduction=reduction)
-    return b.op("ScatterElements", x, indices, updates, axis=b.axis(x, op.get("axis", 0)), reduction=reduction)
+        return b.op(ops.ScatterND, x, b.cast(indices, "int64"), updates, reduction=reduction)
+    return b.op(ops.ScatterElements, x, indices, updates, axis=b.axis(x, op.get("axis", 0)), reduction=reduction)
 
 
 @reads("NonZero")
 def read_non_zero(b: Importer, op: SourceNode, x: Value) -> Value:
-    return b.op("NonZero", b.cast(b.reshape(x, x.shape or (1,)), "bool"))
+    return b.op(ops.NonZero, b.cast(b.reshape(x, x.shape or (1,)), "bool"))
 
 
 @reads("Compress")

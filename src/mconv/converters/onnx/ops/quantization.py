@@ -11,19 +11,19 @@ from mconv.converters.onnx.ops.windows import read_conv
 from mconv.converters.onnx.writer import OnnxWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
-from mconv.ir import dims
-from mconv.ir.graph import Node, Value
+from mconv.ir import dims, ops
+from mconv.ir.dims import with_axis
+from mconv.ir.graph import Value
 from mconv.ir.ops.linear import matmul
-from mconv.ir.ops.registry import with_axis
 
 
-@writes("QuantizeLinear", "DequantizeLinear")
-def write_linear_quantization(w: OnnxWriter, node: Node) -> None:
-    w.finish(node, node.op, *node.inputs, **{"axis": node.axis} if node.inputs[1].rank else {})
+@writes(ops.QuantizeLinear, ops.DequantizeLinear)
+def write_linear_quantization(w: OnnxWriter, node: ops.LinearQuantization) -> None:
+    w.finish(node, node.op_type, *node.inputs, **{"axis": node.axis} if node.inputs[1].rank else {})
 
 
-@writes("FakeQuantize")
-def write_fake_quantize(w: OnnxWriter, node: Node) -> Rewritten:
+@writes(ops.FakeQuantize)
+def write_fake_quantize(w: OnnxWriter, node: ops.FakeQuantize) -> Rewritten:
     """A pair of QuantizeLinear and DequantizeLinear where that has the same levels and the same ties."""
     x, *limits = node.inputs
     if node.levels != 256 or x.shape != node.y.shape or any(limit.const is None for limit in limits):
@@ -41,7 +41,7 @@ def write_fake_quantize(w: OnnxWriter, node: Node) -> Rewritten:
             return w.expand(node)
         pairs.append([w.b.const(scale, "float32"), w.b.const(np.rint(zero), "uint8")])
     axis = varying[0] if varying else 0
-    return w.b.op("DequantizeLinear", w.b.op("QuantizeLinear", x, *pairs[0], axis=axis), *pairs[1], axis=axis)
+    return w.b.op(ops.DequantizeLinear, w.b.op(ops.QuantizeLinear, x, *pairs[0], axis=axis), *pairs[1], axis=axis)
 
 
 # Reading
@@ -80,10 +80,10 @@ def read_quantize(b: Importer, op: SourceNode, x: Value, scale: Value, zero: Val
     zero, x, b.graph.compute_precision = zero or b.full(scale.shape, 0, dtype), b.cast(x, "float32"), "int8"
     if _is_plain(op, scale, zero):
         settings, axis = _plain_settings(b, op, x, scale, zero)
-        return b.op("QuantizeLinear", x, *settings, axis=axis)
+        return b.op(ops.QuantizeLinear, x, *settings, axis=axis)
     if zero.dtype not in ("int8", "uint8", "int16", "uint16"):
         raise Unsupported(f"mconv does not quantise to {zero.dtype} while a model runs")
-    codes = b.add(b.op("Round", b.div(x, _spread(b, op, x, scale))), _spread(b, op, x, zero))
+    codes = b.add(b.op(ops.Round, b.div(x, _spread(b, op, x, scale))), _spread(b, op, x, zero))
     return b.cast(b.clip(codes, np.iinfo(zero.dtype).min, np.iinfo(zero.dtype).max), zero.dtype)
 
 
@@ -92,7 +92,7 @@ def read_dequantize(b: Importer, op: SourceNode, x: Value, scale: Value, zero: V
     op.ignore("output_dtype", "axis")  # all floats are computed in float32
     if x.dtype in ("int8", "uint8") and _is_plain(op, scale, offset := zero or b.full(scale.shape, 0, x.dtype)):
         settings, axis = _plain_settings(b, op, x, scale, offset)
-        return b.op("DequantizeLinear", x, *settings, axis=axis)
+        return b.op(ops.DequantizeLinear, x, *settings, axis=axis)
     codes = b.cast(x, "float32")
     return b.mul(b.sub(codes, _spread(b, op, x, zero)) if zero else codes, _spread(b, op, x, scale))
 
@@ -143,7 +143,11 @@ def read_qlinear_binary(
     zero: Value | None = None,
 ) -> Value:
     left, right = _real(b, x, x_scale, x_zero, -2), _real(b, y, y_scale, y_zero, -1)
-    result = matmul(b, left, right) if op.type == "QLinearMatMul" else b.op(op.type[-3:], left, right)
+    result = (
+        matmul(b, left, right)
+        if op.type == "QLinearMatMul"
+        else b.op(ops.Add if op.type.endswith("Add") else ops.Mul, left, right)
+    )
     return read_quantize(b, _plain_op(), result, scale, zero or b.const(0, x.dtype))
 
 
@@ -196,5 +200,6 @@ def read_integer_product(
         for codes, offset, axis in zip((x, weights), (x_zero, zero), axes)
     )
     return b.cast(
-        b.op("Round", matmul(b, left, right) if op.type == "MatMulInteger" else read_conv(b, op, left, right)), "int32"
+        b.op(ops.Round, matmul(b, left, right) if op.type == "MatMulInteger" else read_conv(b, op, left, right)),
+        "int32",
     )

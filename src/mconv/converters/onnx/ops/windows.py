@@ -11,58 +11,59 @@ from mconv.converters.onnx.importer import Importer, SourceNode, reads
 from mconv.converters.onnx.writer import OnnxWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import NeedsShape, Unsupported
-from mconv.ir import dims
-from mconv.ir.dims import Dim
-from mconv.ir.graph import Node, Value, static, static_shape
+from mconv.ir import dims, ops
+from mconv.ir.dims import Dim, Pads
+from mconv.ir.graph import Value, static, static_shape
 from mconv.ir.ops import windows
-from mconv.ir.ops.sampling import resize, resized_axes, scaled_size, whole_factor
-from mconv.ir.ops.windows import Pads, has_static_pads, kernel_of, same_mode
+from mconv.ir.ops.convolution import col2im
+from mconv.ir.ops.pooling import max_pool_indices
+from mconv.ir.ops.sampling import resize, scaled_size, whole_factor
 
 
-def _window(node: Node) -> dict[str, Any] | None:
+def _window(node: ops.Windowed) -> dict[str, Any] | None:
     """The attributes that describe the node's windows, if there are any that do."""
-    attrs = {"kernel_shape": kernel_of(node), "strides": node.strides}
+    attrs = {"kernel_shape": node.kernel_shape(), "strides": node.strides}
     is_dilated = set(node.dilations) != {1}
     attrs |= {"dilations": node.dilations} if is_dilated else {}
-    if has_static_pads(node):
+    if node.has_static_pads():
         before, after = zip(*node.pads)
-        return attrs | {"pads": before + after} if min(before + after) >= 0 else None
-    mode = same_mode(node) if node.op != "ConvTranspose" else None
-    if mode and not is_dilated and all(size >= stride for size, stride in zip(kernel_of(node), node.strides)):
+        return attrs | {"pads": before + after} if node.has_plain_pads() else None
+    mode = node.same_mode() if not isinstance(node, ops.ConvTranspose) else None
+    if mode and not is_dilated and all(size >= stride for size, stride in zip(node.kernel_shape(), node.strides)):
         return attrs | {"auto_pad": f"SAME_{mode.upper()}"}
     return None
 
 
-@writes("Conv")
-def write_conv(w: OnnxWriter, node: Node) -> Rewritten:
+@writes(ops.Conv)
+def write_conv(w: OnnxWriter, node: ops.Conv) -> Rewritten:
     window = _window(node)
     return w.finish(node, "Conv", *node.inputs, group=node.group, **window) if window else w.expand(node)
 
 
-@writes("ConvTranspose")
-def write_conv_transpose(w: OnnxWriter, node: Node) -> Rewritten:
+@writes(ops.ConvTranspose)
+def write_conv_transpose(w: OnnxWriter, node: ops.ConvTranspose) -> Rewritten:
     window = _window(node)
     if not window or any(extra >= stride for extra, stride in zip(node.output_padding, node.strides)):
         return w.expand(node)
-    return w.finish(node, node.op, *node.inputs, group=node.group, output_padding=node.output_padding, **window)
+    return w.finish(node, node.op_type, *node.inputs, group=node.group, output_padding=node.output_padding, **window)
 
 
-@writes("MaxPool", "AveragePool")
-def write_pool(w: OnnxWriter, node: Node) -> Rewritten:
+@writes(ops.MaxPool, ops.AveragePool)
+def write_pool(w: OnnxWriter, node: ops.MaxPool | ops.AveragePool) -> Rewritten:
     window = _window(node)
     if not window or any(pad >= size for pad, size in zip(window.get("pads", ()), node.kernel * 2)):
         return w.expand(node)
-    if node.op == "MaxPool":
-        return w.finish(node, node.op, node.x, **window)
+    if isinstance(node, ops.MaxPool):
+        return w.finish(node, node.op_type, node.x, **window)
     return (
         w.expand(node)
         if "dilations" in window
-        else w.finish(node, node.op, node.x, count_include_pad=int(node.count_pads), **window)
+        else w.finish(node, node.op_type, node.x, count_include_pad=int(node.count_pads), **window)
     )
 
 
-def _runs_resize(node: Node) -> bool:
-    axes, rank = set(resized_axes(node)), node.x.rank
+def _runs_resize(node: ops.Resize) -> bool:
+    axes, rank = set(node.resized_axes()), node.x.rank
     if node.coordinates in ("tf_half_pixel_for_nn", "half_pixel_symmetric"):
         return False
     if node.mode == "nearest" or (rank == 4 and axes <= {2, 3}):
@@ -70,8 +71,8 @@ def _runs_resize(node: Node) -> bool:
     return node.mode == "linear" and ((rank == 4 and axes <= {1, 2}) or (rank == 5 and axes <= {2, 3, 4}) or rank == 2)
 
 
-@writes("Resize")
-def write_resize(w: OnnxWriter, node: Node) -> Rewritten:
+@writes(ops.Resize)
+def write_resize(w: OnnxWriter, node: ops.Resize) -> Rewritten:
     pairs = list(zip(node.x.shape, node.sizes))
     scales = node.scales or [whole_factor(size, new) for size, new in pairs]
     gives_sizes = None not in scales and all(
@@ -81,7 +82,7 @@ def write_resize(w: OnnxWriter, node: Node) -> Rewritten:
     # onnxruntime copies the input whenever the shape stays.
     if not _runs_resize(node) or (node.scales and (not gives_sizes or node.sizes == node.x.shape)):
         return w.expand(node)
-    attrs = {"mode": node.mode, "coordinate_transformation_mode": node.coordinates}
+    attrs: dict[str, Any] = {"mode": node.mode, "coordinate_transformation_mode": node.coordinates}
     attrs |= {"nearest_mode": node.rounding} if node.mode == "nearest" else {}
     attrs |= {"cubic_coeff_a": float(node.cubic_a)} if node.mode == "cubic" else {}
     attrs |= {"exclude_outside": 1} if node.exclude_outside else {}
@@ -99,16 +100,18 @@ def write_resize(w: OnnxWriter, node: Node) -> Rewritten:
     )
 
 
-@writes("GridSample")
-def write_grid_sample(w: OnnxWriter, node: Node) -> None:
+@writes(ops.GridSample)
+def write_grid_sample(w: OnnxWriter, node: ops.GridSample) -> None:
     w.need(16 if node.x.rank == 4 else 20)
     mode = node.mode if w.opset >= 20 or node.mode == "nearest" else f"bi{node.mode}"
-    w.finish(node, node.op, *node.inputs, mode=mode, padding_mode=node.padding, align_corners=int(node.align_corners))
+    w.finish(
+        node, node.op_type, *node.inputs, mode=mode, padding_mode=node.padding, align_corners=int(node.align_corners)
+    )
 
 
-@writes("RoiAlign")
-def write_roi_align(w: OnnxWriter, node: Node) -> None:
-    attrs = {
+@writes(ops.RoiAlign)
+def write_roi_align(w: OnnxWriter, node: ops.RoiAlign) -> None:
+    attrs: dict[str, Any] = {
         "output_height": node.size[0],
         "output_width": node.size[1],
         "sampling_ratio": node.samples,
@@ -117,12 +120,12 @@ def write_roi_align(w: OnnxWriter, node: Node) -> None:
     if node.aligned or w.opset >= 16:
         w.need(16)
         attrs["coordinate_transformation_mode"] = "half_pixel" if node.aligned else "output_half_pixel"
-    w.finish(node, node.op, *node.inputs, spatial_scale=float(node.scale), **attrs)
+    w.finish(node, node.op_type, *node.inputs, spatial_scale=float(node.scale), **attrs)
 
 
-@writes("MaxRoiPool")
-def write_max_roi_pool(w: OnnxWriter, node: Node) -> None:
-    w.finish(node, node.op, *node.inputs, pooled_shape=node.size, spatial_scale=float(node.scale))
+@writes(ops.MaxRoiPool)
+def write_max_roi_pool(w: OnnxWriter, node: ops.MaxRoiPool) -> None:
+    w.finish(node, node.op_type, *node.inputs, pooled_shape=node.size, spatial_scale=float(node.scale))
 
 
 # Reading
@@ -158,7 +161,7 @@ def _pads(op: SourceNode, x: Value, kernel: Sequence[Any], steps: dict[str, Any]
 def read_conv(b: Importer, op: SourceNode, x: Value, filters: Value, bias: Value | None = None) -> Value:
     op.ignore("kernel_shape")
     kernel, steps = static_shape(filters.shape[2:], "its kernel"), _steps(op, x.rank - 2)
-    return b.op("Conv", x, filters, bias, pads=_pads(op, x, kernel, steps), group=op.get("group", 1), **steps)
+    return b.op(ops.Conv, x, filters, bias, pads=_pads(op, x, kernel, steps), group=op.get("group", 1), **steps)
 
 
 @reads("ConvTranspose")
@@ -177,7 +180,9 @@ def read_conv_transpose(b: Importer, op: SourceNode, x: Value, filters: Value, b
         ]
         starts = [dims.maximum(cut + (_auto_pad(op) != "SAME_UPPER"), 0) // 2 for cut in cuts]
         pads = tuple((start, cut - start) for start, cut in zip(starts, cuts))
-    return b.op("ConvTranspose", x, filters, bias, pads=pads, output_padding=extras, group=op.get("group", 1), **steps)
+    return b.op(
+        ops.ConvTranspose, x, filters, bias, pads=pads, output_padding=extras, group=op.get("group", 1), **steps
+    )
 
 
 @reads("DeformConv")
@@ -194,7 +199,7 @@ def read_deform_conv(
     if x.rank != 4:
         raise Unsupported("mconv handles it for images only")
     groups = {name: op.get(name, 1) for name in ("group", "offset_group")}
-    return b.op("DeformConv", x, filters, offsets, bias, mask, pads=_stated_pads(op, 2), **groups, **_steps(op, 2))
+    return b.op(ops.DeformConv, x, filters, offsets, bias, mask, pads=_stated_pads(op, 2), **groups, **_steps(op, 2))
 
 
 def _pool_window(op: SourceNode, x: Value) -> tuple[Pads, dict[str, Any]]:
@@ -213,13 +218,13 @@ def _pool_window(op: SourceNode, x: Value) -> tuple[Pads, dict[str, Any]]:
 def read_max_pool(b: Importer, op: SourceNode, x: Value) -> list[Value]:
     _, window = _pool_window(op, x)
     floats, is_column_major = b.cast(x, "float32"), op.get("storage_order", 0)
-    results = [b.cast(b.op("MaxPool", floats, **window), x.dtype)]
+    results = [b.cast(b.op(ops.MaxPool, floats, **window), x.dtype)]
     if op.wants(1):
         order = [0, 1, *range(x.rank - 1, 1, -1)] if is_column_major else list(range(x.rank))
         places = b.transpose(
             b.reshape(b.iota(dims.product(x.shape), "int64"), [x.shape[axis] for axis in order]), order
         )
-        results.append(windows.max_pool_indices(b, floats, places, **window))
+        results.append(max_pool_indices(b, floats, places, **window))
     return results
 
 
@@ -230,26 +235,28 @@ def read_average_pool(b: Importer, op: SourceNode, x: Value) -> Value:
     if count_pads and window["pads"] != stated:  # the stated pads count, but not those of rounding up
         x, count_pads = b.pad(x, stated), False
         window["pads"] = tuple((0, dims.maximum(wider[1] - pair[1], 0)) for wider, pair in zip(window["pads"], stated))
-    return b.op("AveragePool", x, count_pads=count_pads, **window)
+    return b.op(ops.AveragePool, x, count_pads=count_pads, **window)
 
 
 @reads("LpPool")
 def read_lp_pool(b: Importer, op: SourceNode, x: Value) -> Value:
     (_, window), power = _pool_window(op, x), op.get("p", 2)
-    mean = b.op("AveragePool", b.apply("Pow", b.op("Abs", x), power), count_pads=True, **window)
-    return b.apply("Pow", b.mul(mean, dims.product(window["kernel"])), 1 / power)
+    mean = b.op(ops.AveragePool, b.apply(ops.Pow, b.op(ops.Abs, x), power), count_pads=True, **window)
+    return b.apply(ops.Pow, b.mul(mean, dims.product(window["kernel"])), 1 / power)
 
 
 @reads("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
 def read_global_pool(b: Importer, op: SourceNode, x: Value) -> Value:
-    kind = {"GlobalAveragePool": "Mean", "GlobalMaxPool": "Max"}.get(op.type) or f"L{op.choice('p', (1, 2), 2)}"
+    kind: type[ops.Reduction] = ops.ReduceMean if op.type == "GlobalAveragePool" else ops.ReduceMax
+    if op.type == "GlobalLpPool":
+        kind = ops.ReduceL1 if op.choice("p", (1, 2), 2) == 1 else ops.ReduceL2
     return b.reduce(kind, x, range(2, x.rank))
 
 
 @reads("Col2Im")
 def read_col2im(b: Importer, op: SourceNode, x: Value, sizes: Value, kernel: Value) -> Value:
     block = kernel.integers("its block shape")
-    return windows.fold(
+    return col2im(
         b, x, tuple(b.as_sizes(sizes, low=1)), block, pads=_stated_pads(op, len(block)), **_steps(op, len(block))
     )
 
@@ -315,7 +322,7 @@ def read_resize(b: Importer, op: SourceNode, x: Value, *others: Value | None) ->
 def read_grid_sample(b: Importer, op: SourceNode, x: Value, grid: Value) -> Value:
     mode = op.choice("mode", ("linear", "bilinear", "nearest", "cubic", "bicubic"), "linear").removeprefix("bi")
     padding = op.choice("padding_mode", ("zeros", "border", "reflection"), "zeros")
-    return b.op("GridSample", x, grid, mode=mode, padding=padding, align_corners=bool(op.get("align_corners", 0)))
+    return b.op(ops.GridSample, x, grid, mode=mode, padding=padding, align_corners=bool(op.get("align_corners", 0)))
 
 
 @reads("RoiAlign")
@@ -331,7 +338,7 @@ def read_roi_align(b: Importer, op: SourceNode, x: Value, regions: Value, images
         "scale": op.get("spatial_scale", 1.0),
     }
     return b.op(
-        "RoiAlign",
+        ops.RoiAlign,
         x,
         regions,
         images,
@@ -343,4 +350,4 @@ def read_roi_align(b: Importer, op: SourceNode, x: Value, regions: Value, images
 
 @reads("MaxRoiPool")
 def read_max_roi_pool(b: Importer, op: SourceNode, x: Value, regions: Value) -> Value:
-    return b.op("MaxRoiPool", x, regions, size=op.get("pooled_shape"), scale=op.get("spatial_scale", 1.0))
+    return b.op(ops.MaxRoiPool, x, regions, size=op.get("pooled_shape"), scale=op.get("spatial_scale", 1.0))

@@ -14,11 +14,11 @@ from mconv.converters.openvino.serializing import PendingLayer
 from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Body, Element, Layer
 from mconv.errors import Unsupported
-from mconv.ir import dims
+from mconv.ir import dims, ops
+from mconv.ir.dims import with_axis
 from mconv.ir.dtypes import computed_as
-from mconv.ir.graph import Node, Value
+from mconv.ir.graph import Value
 from mconv.ir.ops.control import branch, loop, trip_count
-from mconv.ir.ops.registry import with_axis
 
 _UNROLLED = "ncnn: a fixed number of steps, which are written out"
 
@@ -132,7 +132,7 @@ def read_if(b: Importer, layer: Layer, condition: Value, *others: Value) -> list
 
 
 def _is_zero(value: Value) -> bool:
-    while value.const is None and (step := value.made_by("Expand", "Reshape", "Cast", "Tile")):
+    while value.const is None and (step := value.produced_by(ops.Expand, ops.Reshape, ops.Cast, ops.Tile)):
         value = step.x
     return value.const is not None and not np.any(value.array())
 
@@ -173,8 +173,8 @@ def _input_rule(section: str, port: int, parameter: PendingLayer) -> tuple[str, 
     return section, "input", {"external_port_id": port, "internal_layer_id": parameter}
 
 
-@writes("Loop")
-def write_loop(w: OpenVinoWriter, node: Node) -> list[Value]:
+@writes(ops.Loop)
+def write_loop(w: OpenVinoWriter, node: ops.Loop) -> list[Value]:
     arguments = [*map(w.get, node.inputs[1:])]
     inputs = [w.scalar(-1 if node.trips is None else node.trips), w.get(node.inputs[0] or w.b.const(True)), *arguments]
     with w.nested() as body:
@@ -211,8 +211,8 @@ def write_loop(w: OpenVinoWriter, node: Node) -> list[Value]:
     return w.values_of(layer)
 
 
-@writes("If")
-def write_if(w: OpenVinoWriter, node: Node) -> list[Value]:
+@writes(ops.If)
+def write_if(w: OpenVinoWriter, node: ops.If) -> list[Value]:
     layer = w.layer("If", node.inputs, [(value.shape, value.dtype) for value in node.outputs])
     for side, graph in (("then", node.then_body), ("else", node.else_body)):
         with w.nested() as layer.bodies[f"{side}_body"]:

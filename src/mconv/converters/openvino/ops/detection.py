@@ -13,8 +13,9 @@ from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
+from mconv.ir import ops
 from mconv.ir.builder import Builder
-from mconv.ir.graph import Node, Value, static
+from mconv.ir.graph import Value, static
 from mconv.ir.ops import detection
 from mconv.ir.ops.indexing import one_hot
 from mconv.ir.ops.windows import LOWEST
@@ -105,7 +106,9 @@ def read_prior_box(b: Builder, layer: Layer, layer_size: Value, image_size: Valu
     is_dense, is_near = np.arange(len(priors))[:, None] < len(dense), np.array([True, True, False, False])
     boxes, variances = b.split(b.reshape(result, (2, -1, len(priors), 4)), 2, 0)
     boxes = b.apply(
-        "Min", b.apply("Max", boxes, np.where(is_dense & is_near, 0, -np.inf)), np.where(is_dense & ~is_near, 1, np.inf)
+        ops.Min,
+        b.apply(ops.Max, boxes, np.where(is_dense & is_near, 0, -np.inf)),
+        np.where(is_dense & ~is_near, 1, np.inf),
     )
     return b.reshape(b.concat([boxes, variances], 0), result.shape)
 
@@ -142,7 +145,7 @@ def read_detection_output(b: Builder, layer: Layer, offsets: Value, scores: Valu
         _detect(b, layer, *(b.take(value, 0, index % value.shape[0]) for value in (offsets, scores, priors)))
         for index in range(batch)
     ]
-    return b.op("PadDetections", *images, rows=batch * (keep_top_k or (top_k or count) * scores.shape[2]))
+    return b.op(ops.PadDetections, images, rows=batch * (keep_top_k or (top_k or count) * scores.shape[2]))
 
 
 def _normalized(b: Builder, layer: Layer, priors: Value) -> Value:
@@ -181,7 +184,7 @@ def _detect(b: Builder, layer: Layer, offsets: Value, scores: Value, priors: Val
     else:
         if not is_centred or layer.flag("clip_before_nms", False):  # boxes that are done need no further shift
             anchors, offsets = boxes, b.full(boxes.shape, 0)
-        rows = b.op("DetectionOutput", offsets, scores, b.stack([anchors, variances], 0), **settings)
+        rows = b.op(ops.DetectionOutput, offsets, scores, b.stack([anchors, variances], 0), **settings)
     if layer.flag("clip_after_nms", False):
         return b.concat([b.slice(rows, 1, 0, 2), b.clip(b.slice(rows, 1, 2, 6), 0, 1)], 1)
     return rows
@@ -190,10 +193,10 @@ def _detect(b: Builder, layer: Layer, offsets: Value, scores: Value, priors: Val
 def _best_classes(b: Builder, scores: Value, top_k: int | None) -> Value:
     """MXNet's way: a prior counts for its best class only, and `top_k` is over all classes."""
     objects = b.pad(b.slice(scores, 1, 1, scores.shape[1]), [(1, 0)], value=-1)
-    peaks = b.reduce("Max", objects, [1])
-    least = b.reduce("Min", detection.best(b, b.squeeze(peaks, 1), top_k)[0], [0])
-    is_best = one_hot(b, b.squeeze(b.op("ArgMax", objects, axis=1), 1), scores.shape[1])
-    return b.where(b.op("And", is_best, b.op("GreaterOrEqual", peaks, least)), scores, -1)
+    peaks = b.reduce(ops.ReduceMax, objects, [1])
+    least = b.reduce(ops.ReduceMin, detection.top_scores(b, b.squeeze(peaks, 1), top_k)[0], [0])
+    is_best = one_hot(b, b.squeeze(b.op(ops.ArgMax, objects, axis=1), 1), scores.shape[1])
+    return b.where(b.op(ops.And, is_best, b.op(ops.GreaterOrEqual, peaks, least)), scores, -1)
 
 
 @reads("NonMaxSuppression", not_in_ncnn="its output size depends on the data", limits="not soft NMS")
@@ -205,10 +208,10 @@ def read_nms(b: Builder, layer: Layer, boxes: Value, scores: Value, *options: Va
         b.reshape(b.cast(value, dtype), (1,)) for value, dtype in zip(given, ("int64", "float32", "float32"))
     )
     centered = layer.choice("box_encoding", ("corner", "center"), "corner") == "center"
-    kept = b.op("NonMaxSuppression", boxes, scores, most, nms_threshold, least, centered=centered)
-    confidence = b.op("GatherND", scores, kept, batch_dims=0)
+    kept = b.op(ops.NonMaxSuppression, boxes, scores, most, nms_threshold, least, centered=centered)
+    confidence = b.op(ops.GatherND, scores, kept, batch_dims=0)
     if layer.flag("sort_result_descending", True):
-        confidence, order = detection.best(b, confidence, None)
+        confidence, order = detection.top_scores(b, confidence, None)
         kept = b.gather(kept, order, 0)
     scored = b.concat([b.cast(b.slice(kept, 1, 0, 2), "float32"), b.unsqueeze(confidence, 1)], 1)
     return [b.cast(kept, index_type(layer)), scored, b.cast(b.sizes(kept.shape[:1]), index_type(layer))]
@@ -219,8 +222,8 @@ def read_region_yolo(b: Builder, layer: Layer, x: Value) -> Value:
     coords, classes, has_softmax = layer.integer("coords"), layer.integer("classes"), layer.flag("do_softmax", True)
     fields = b.reshape(x, (x.shape[0], -1, coords + 1 + classes, x.shape[2] * x.shape[3]))
     centre, size, presence, scores = b.split(fields, [2, coords - 2, 1, classes], 2)
-    scores = b.op("Softmax", scores, axis=2) if has_softmax else b.op("Sigmoid", scores)
-    y = b.concat([b.op("Sigmoid", centre), size, b.op("Sigmoid", presence), scores], 2)
+    scores = b.op(ops.Softmax, scores, axis=2) if has_softmax else b.op(ops.Sigmoid, scores)
+    y = b.concat([b.op(ops.Sigmoid, centre), size, b.op(ops.Sigmoid, presence), scores], 2)
     first, last = b.axis(x, layer.integer("axis")), b.axis(x, layer.integer("end_axis"))
     return b.reshape(y, (*x.shape[:first], -1, *x.shape[last + 1 :]) if has_softmax else x.shape)
 
@@ -228,8 +231,8 @@ def read_region_yolo(b: Builder, layer: Layer, x: Value) -> Value:
 # Writing
 
 
-@writes("NonMaxSuppression")
-def write_nms(w: OpenVinoWriter, node: Node) -> Value:
+@writes(ops.NonMaxSuppression)
+def write_nms(w: OpenVinoWriter, node: ops.NonMaxSuppression) -> Value:
     boxes, scores, most, nms_threshold, least = node.inputs
     # OpenVINO also suppresses a box whose overlap equals the limit, and ONNX does not.
     limits = [
@@ -244,13 +247,13 @@ def write_nms(w: OpenVinoWriter, node: Node) -> Value:
     return w.emit("NonMaxSuppression", [boxes, scores, *limits], types, **attrs)[0]
 
 
-@writes("PadDetections")
-def write_detection_output(w: OpenVinoWriter, node: Node) -> Rewritten:
-    head = node.x.made_by("DetectionOutput")
+@writes(ops.PadDetections)
+def write_detection_output(w: OpenVinoWriter, node: ops.PadDetections) -> Rewritten:
+    head = node.x.produced_by(ops.DetectionOutput)
     if len(node.inputs) > 1 or not head:
         return w.expand(node)
     offsets, scores, priors = head.inputs
-    attrs = {
+    attrs: dict[str, Any] = {
         "background_label_id": 0,
         "top_k": head.top_k or -1,
         "keep_top_k": head.keep_top_k or -1,

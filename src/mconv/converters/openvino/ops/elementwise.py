@@ -13,28 +13,35 @@ from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
+from mconv.ir import ops
 from mconv.ir.builder import Builder
 from mconv.ir.dtypes import bits, is_float, numpy_type
-from mconv.ir.graph import Node, Value
+from mconv.ir.graph import Value
 from mconv.ir.idioms import integer_unary, overflows, widened, wrapping_cast
-from mconv.ir.ops.elementwise import is_standard_hard_swish, round_half_away
-from mconv.ir.ops.quantization import expand_fake_quantize
+from mconv.ir.node import Node
+from mconv.ir.ops.unary import round_half_away
 from mconv.passes.fuse_weights import per_channel
 
-_SAME_NAME = "Abs Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Floor Log Mish Sigmoid Sign Sin Sinh Sqrt Tan Tanh"
-_UNARY = {name: name for name in _SAME_NAME.split()} | {
-    "Ceiling": "Ceil",
-    "Negative": "Neg",
-    "ReLU": "Relu",
-    "SoftPlus": "Softplus",
-}
-_BINARY = {
-    "Add": "Add", "Subtract": "Sub", "Multiply": "Mul", "Divide": "Div", "Maximum": "Max", "Minimum": "Min",
-    "Power": "Pow", "Mod": "FMod", "FloorMod": "Mod", "Equal": "Equal", "NotEqual": "Equal", "Greater": "Greater",
-    "GreaterEqual": "GreaterOrEqual", "Less": "Less", "LessEqual": "LessOrEqual", "SquaredDifference": "Sub",
+_SAME_NAME = (
+    ops.Abs, ops.Acos, ops.Acosh, ops.Asin, ops.Asinh, ops.Atan, ops.Atanh, ops.Cos, ops.Cosh, ops.Erf, ops.Exp,
+    ops.Floor, ops.Log, ops.Mish, ops.Sigmoid, ops.Sign, ops.Sin, ops.Sinh, ops.Sqrt, ops.Tan, ops.Tanh,
+)  # fmt: skip
+_UNARY: dict[str, type[Node]] = {op.op_type: op for op in _SAME_NAME}
+_UNARY |= {"Ceiling": ops.Ceil, "Negative": ops.Neg, "ReLU": ops.Relu, "SoftPlus": ops.Softplus}
+_BINARY: dict[str, type[Node]] = {
+    "Add": ops.Add, "Subtract": ops.Sub, "Multiply": ops.Mul, "Divide": ops.Div, "Maximum": ops.Max,
+    "Minimum": ops.Min, "Power": ops.Pow, "Mod": ops.FMod, "FloorMod": ops.Mod, "Equal": ops.Equal,
+    "NotEqual": ops.Equal, "Greater": ops.Greater, "GreaterEqual": ops.GreaterOrEqual, "Less": ops.Less,
+    "LessEqual": ops.LessOrEqual, "SquaredDifference": ops.Sub,
 }  # fmt: skip
-_LOGIC = {"LogicalAnd": "And", "LogicalOr": "Or", "LogicalXor": "Xor", "Xor": "Xor", "LogicalNot": "Not"}
-_BITWISE = {"BitwiseAnd": "And", "BitwiseOr": "Or", "BitwiseXor": "Xor", "BitwiseNot": "Not"}
+_LOGIC: dict[str, type[Node]] = {
+    "LogicalAnd": ops.And, "LogicalOr": ops.Or, "LogicalXor": ops.Xor, "Xor": ops.Xor, "LogicalNot": ops.Not,
+}  # fmt: skip
+# Each with the op that it is on booleans.
+_ON_BOOLEANS: dict[type[Node], type[Node]] = {
+    ops.BitwiseAnd: ops.And, ops.BitwiseOr: ops.Or, ops.BitwiseXor: ops.Xor, ops.BitwiseNot: ops.Not,
+}  # fmt: skip
+_BITWISE = {op.op_type: op for op in _ON_BOOLEANS}
 _OPS = {name.lower(): op for name, op in (_UNARY | _BINARY | _LOGIC | _BITWISE).items()}
 _NO_NAN = "ncnn's kernels keep neither NaN nor infinities"
 
@@ -96,13 +103,13 @@ def _require_numpy_broadcast(layer: Layer) -> None:
 def read_binary(b: Builder, layer: Layer, x: Value, y: Value) -> Value:
     _require_numpy_broadcast(layer)
     op = (
-        "FloorDiv"
+        ops.FloorDiv
         if layer.kind == "divide" and not is_float(x.dtype) and layer.flag("m_pythondiv", True)
         else _OPS[layer.kind]
     )
     result = b.op(op, widened(b, x), widened(b, y))
     if result.dtype == "bool":
-        return b.op("Not", result) if layer.kind == "notequal" else result
+        return b.op(ops.Not, result) if layer.kind == "notequal" else result
     return saturate(b, b.mul(result, result) if layer.kind == "squareddifference" else result, x.dtype)
 
 
@@ -115,7 +122,8 @@ def read_logic(b: Builder, layer: Layer, x: Value, y: Value | None = None) -> Va
 @reads(*_BITWISE, limits="ncnn: booleans only")
 def read_bitwise(b: Builder, layer: Layer, x: Value, y: Value | None = None) -> Value:
     _require_numpy_broadcast(layer)
-    return b.op(("" if x.dtype == "bool" else "Bitwise") + _OPS[layer.kind], *filter(None, (x, y)))
+    op = _OPS[layer.kind]
+    return b.op(_ON_BOOLEANS[op] if x.dtype == "bool" else op, *filter(None, (x, y)))
 
 
 @reads("BitwiseLeftShift", "BitwiseRightShift", limits="int32 and int64")
@@ -123,7 +131,7 @@ def read_shift(b: Builder, layer: Layer, x: Value, places: Value) -> Value:
     _require_numpy_broadcast(layer)
     if x.dtype not in ("int32", "int64"):
         raise Unsupported(f"mconv does not shift {x.dtype}")
-    return b.op("Mul" if layer.kind == "bitwiseleftshift" else "FloorDiv", x, b.apply("Pow", 2, places))
+    return b.op(ops.Mul if layer.kind == "bitwiseleftshift" else ops.FloorDiv, x, b.apply(ops.Pow, 2, places))
 
 
 @reads("Select")
@@ -135,14 +143,18 @@ def read_select(b: Builder, layer: Layer, condition: Value, x: Value, y: Value) 
 @reads("IsNaN", "IsInf", "IsFinite", not_in_ncnn=_NO_NAN)
 def read_float_test(b: Builder, layer: Layer, x: Value) -> Value:
     if layer.kind == "isinf":
-        return b.op("IsInf", x, **{key: int(layer.flag(key, True)) for key in ("detect_negative", "detect_positive")})
-    return b.op("IsNaN", x) if layer.kind == "isnan" else b.op("Not", b.op("Or", b.op("IsNaN", x), b.op("IsInf", x)))
+        return b.op(ops.IsInf, x, **{key: int(layer.flag(key, True)) for key in ("detect_negative", "detect_positive")})
+    return (
+        b.op(ops.IsNaN, x)
+        if layer.kind == "isnan"
+        else b.op(ops.Not, b.op(ops.Or, b.op(ops.IsNaN, x), b.op(ops.IsInf, x)))
+    )
 
 
 @reads("Round")
 def read_round(b: Builder, layer: Layer, x: Value) -> Value:
     to_even = layer.choice("mode", ("half_to_even", "half_away_from_zero"), "half_to_even") == "half_to_even"
-    return x if not is_float(x.dtype) else b.op("Round", x) if to_even else round_half_away(b, x)
+    return x if not is_float(x.dtype) else b.op(ops.Round, x) if to_even else round_half_away(b, x)
 
 
 @reads("Clamp")
@@ -156,38 +168,40 @@ def read_clamp(b: Builder, layer: Layer, x: Value) -> Value:
 
 @reads("Elu")
 def read_elu(b: Builder, layer: Layer, x: Value) -> Value:
-    return b.op("Elu", x, alpha=layer.number("alpha"))
+    return b.op(ops.Elu, x, alpha=layer.number("alpha"))
 
 
 @reads("Selu")
 def read_selu(b: Builder, layer: Layer, x: Value, alpha: Value, scale: Value) -> Value:
-    return b.op("Selu", x, alpha=number(alpha, "alpha"), gamma=number(scale, "lambda"))
+    return b.op(ops.Selu, x, alpha=number(alpha, "alpha"), gamma=number(scale, "lambda"))
 
 
 @reads("Gelu")
 def read_gelu(b: Builder, layer: Layer, x: Value) -> Value:
     is_tanh = layer.opset >= 7 and layer.choice("approximation_mode", ("erf", "tanh"), "erf") == "tanh"
-    return b.op("Gelu", x, approximate="tanh" if is_tanh else "none")
+    return b.op(ops.Gelu, x, approximate="tanh" if is_tanh else "none")
 
 
 @reads("HSigmoid", "HSwish")
 def read_hard_gate(b: Builder, layer: Layer, x: Value) -> Value:
-    return b.op("HardSwish" if layer.kind == "hswish" else "HardSigmoid", x, alpha=1 / 6, beta=0.5)
+    return b.op(ops.HardSwish if layer.kind == "hswish" else ops.HardSigmoid, x, alpha=1 / 6, beta=0.5)
 
 
 @reads("HardSigmoid")
 def read_hard_sigmoid(b: Builder, layer: Layer, x: Value, alpha: Value, beta: Value) -> Value:
-    return b.op("HardSigmoid", x, alpha=number(alpha, "alpha"), beta=number(beta, "beta"))
+    return b.op(ops.HardSigmoid, x, alpha=number(alpha, "alpha"), beta=number(beta, "beta"))
 
 
 @reads("Swish")
 def read_swish(b: Builder, layer: Layer, x: Value, beta: Value | None = None) -> Value:
-    return b.op("Swish", x) if beta is None or beta.splat_value() == 1 else b.mul(x, b.op("Sigmoid", b.mul(x, beta)))
+    return (
+        b.op(ops.Swish, x) if beta is None or beta.splat_value() == 1 else b.mul(x, b.op(ops.Sigmoid, b.mul(x, beta)))
+    )
 
 
 @reads("SoftSign")
 def read_soft_sign(b: Builder, layer: Layer, x: Value) -> Value:
-    return b.div(x, b.add(b.op("Abs", x), 1))
+    return b.div(x, b.add(b.op(ops.Abs, x), 1))
 
 
 @reads("PReLU")
@@ -201,7 +215,7 @@ def read_prelu(b: Builder, layer: Layer, x: Value, slope: Value) -> Value:
         and slope.shape[0] != x.shape[-1]
     ):
         b.same_size(x.shape[1], slope.shape[0])
-    return b.op("PRelu", x, b.along(slope, 1, x.rank) if slope.rank == 1 and x.shape[1:2] == slope.shape else slope)
+    return b.op(ops.PRelu, x, b.along(slope, 1, x.rank) if slope.rank == 1 and x.shape[1:2] == slope.shape else slope)
 
 
 @reads("FakeQuantize")
@@ -213,64 +227,68 @@ def read_fake_quantize(
     if levels < 2:
         raise Unsupported(f"it has {levels} levels")
     if x.const is not None:
-        return expand_fake_quantize(b, Node("FakeQuantize", inputs, {"levels": levels}, b.origins))
+        return ops.FakeQuantize(*inputs, levels=levels).expand(b)
     b.graph.compute_precision = "int8"
-    return saturate(b, b.op("FakeQuantize", *inputs, levels=levels), x.dtype)
+    return saturate(b, b.op(ops.FakeQuantize, *inputs, levels=levels), x.dtype)
 
 
 # Writing
 
 _WRITTEN = {op: name for name, op in reversed((_UNARY | _BINARY | _LOGIC).items()) if name != "Xor"}
-_WRITTEN |= {name: name for name in (*_BITWISE, "Swish", "IsNaN")} | {"Where": "Select"}
+_WRITTEN |= {op: name for name, op in _BITWISE.items()}
+_WRITTEN |= {ops.Swish: "Swish", ops.IsNaN: "IsNaN", ops.Where: "Select"}
 
 
 @writes(*_WRITTEN)
 def write_same(w: OpenVinoWriter, node: Node) -> Rewritten:
     attrs = {"auto_broadcast": "numpy"} if len(node.inputs) > 1 else {}
-    if node.op == "Div" and not is_float(node.x.dtype):
+    if isinstance(node, ops.Div) and not is_float(node.x.dtype):
         # In a fused chain, the CPU plugin forgets how to round. Without a remainder there is nothing to round.
-        return w.finish(node, "Divide", w.b.sub(node.x, w.b.op("FMod", *node.inputs)), node.inputs[1], **attrs)
-    return w.finish(node, _WRITTEN[node.op], *node.inputs, **attrs)
+        return w.finish(node, "Divide", w.b.sub(node.x, w.b.op(ops.FMod, *node.inputs)), node.inputs[1], **attrs)
+    return w.finish(node, _WRITTEN[type(node)], *node.inputs, **attrs)
 
 
-@writes("Reciprocal")
-def write_reciprocal(w: OpenVinoWriter, node: Node) -> Value:
+@writes(ops.Reciprocal)
+def write_reciprocal(w: OpenVinoWriter, node: ops.Reciprocal) -> Value:
     return w.b.div(1, node.x)
 
 
-@writes("Round")
-def write_round(w: OpenVinoWriter, node: Node) -> Rewritten:
+@writes(ops.Round)
+def write_round(w: OpenVinoWriter, node: ops.Round) -> Rewritten:
     return w.finish(node, "Round", node.x, mode="half_to_even")
 
 
-@writes("Elu", "IsInf")
-def write_with_attributes(w: OpenVinoWriter, node: Node) -> Rewritten:
+@writes(ops.Elu, ops.IsInf)
+def write_with_attributes(w: OpenVinoWriter, node: ops.Elu | ops.IsInf) -> Rewritten:
     return w.finish(
-        node, node.op, node.x, **{key: attr if key == "alpha" else bool(attr) for key, attr in node.attrs.items()}
+        node,
+        node.op_type,
+        node.x,
+        **{key: attr if key == "alpha" else bool(attr) for key, attr in node.attributes().items()},
     )
 
 
-@writes("Selu", "HardSigmoid")
-def write_with_numbers(w: OpenVinoWriter, node: Node) -> Rewritten:
-    numbers = [[node.alpha], [node.gamma]] if node.op == "Selu" else [node.alpha, node.beta]
-    return w.finish(node, node.op, node.x, *(w.numbers(item, "float32") for item in numbers))
+@writes(ops.Selu, ops.HardSigmoid)
+def write_with_numbers(w: OpenVinoWriter, node: ops.Selu | ops.HardSigmoid) -> Rewritten:
+    numbers = [[node.alpha], [node.gamma]] if isinstance(node, ops.Selu) else [node.alpha, node.beta]
+    return w.finish(node, node.op_type, node.x, *(w.numbers(item, "float32") for item in numbers))
 
 
-@writes("HardSwish")
-def write_hard_swish(w: OpenVinoWriter, node: Node) -> Rewritten:
-    return w.finish(node, "HSwish", node.x) if is_standard_hard_swish(node) else w.expand(node)
+@writes(ops.HardSwish)
+def write_hard_swish(w: OpenVinoWriter, node: ops.HardSwish) -> Rewritten:
+    return w.finish(node, "HSwish", node.x) if node.is_standard() else w.expand(node)
 
 
-@writes("Gelu")
-def write_gelu(w: OpenVinoWriter, node: Node) -> Rewritten:
+@writes(ops.Gelu)
+def write_gelu(w: OpenVinoWriter, node: ops.Gelu) -> Rewritten:
     return w.finish(node, "Gelu", node.x, approximation_mode="TANH" if node.approximate == "tanh" else "ERF")
 
 
-@writes("PRelu")
-def write_prelu(w: OpenVinoWriter, node: Node) -> Rewritten:
+@writes(ops.PRelu)
+def write_prelu(w: OpenVinoWriter, node: ops.PRelu) -> Rewritten:
     x, slope = node.inputs
     # The CPU plugin fuses it into a matrix product as if the slope went along the last axis, and then fails.
-    by_channel = x.made_by("Conv", "ConvTranspose", "BatchNormalization") and per_channel(w.b, slope, x, 1)
+    by_channel = x.produced_by(ops.Conv, ops.ConvTranspose, ops.BatchNormalization) and per_channel(w.b, slope, x, 1)
     may_be_misread = slope.rank > 1 and not by_channel
     if x.shape != node.y.shape or slope.const is None or may_be_misread:
         return w.expand(node)
@@ -278,28 +296,28 @@ def write_prelu(w: OpenVinoWriter, node: Node) -> Rewritten:
     return w.finish(node, "PReLU", x, w.b.reshape(slope, (1,) * (x.rank - slope.rank) + slope.shape))
 
 
-@writes("Clip")
-def write_clip(w: OpenVinoWriter, node: Node) -> Rewritten:
+@writes(ops.Clip)
+def write_clip(w: OpenVinoWriter, node: ops.Clip) -> Rewritten:
     if math.isfinite(node.low) and math.isfinite(node.high):
         return w.finish(node, "Clamp", node.x, min=node.low, max=node.high)
-    x = w.b.apply("Max", node.x, node.low) if math.isfinite(node.low) else node.x
-    return w.b.apply("Min", x, node.high) if math.isfinite(node.high) else x
+    x = w.b.apply(ops.Max, node.x, node.low) if math.isfinite(node.low) else node.x
+    return w.b.apply(ops.Min, x, node.high) if math.isfinite(node.high) else x
 
 
-@writes("Cast")
-def write_cast(w: OpenVinoWriter, node: Node) -> Rewritten:
+@writes(ops.Cast)
+def write_cast(w: OpenVinoWriter, node: ops.Cast) -> Rewritten:
     return w.finish(node, "Convert", node.x, destination_type=TYPE_NAMES[node.to])
 
 
-@writes("FakeQuantize")
-def write_fake_quantize(w: OpenVinoWriter, node: Node) -> Rewritten:
+@writes(ops.FakeQuantize)
+def write_fake_quantize(w: OpenVinoWriter, node: ops.FakeQuantize) -> Rewritten:
     return w.finish(node, "FakeQuantize", *node.inputs, levels=node.levels, auto_broadcast="numpy")
 
 
-@writes("DequantizeLinear")
-def write_dequantize(w: OpenVinoWriter, node: Node) -> Rewritten:
+@writes(ops.DequantizeLinear)
+def write_dequantize(w: OpenVinoWriter, node: ops.DequantizeLinear) -> Rewritten:
     """A pair with QuantizeLinear becomes a FakeQuantize, from which OpenVINO makes int8 kernels."""
-    rounding = node.x.made_by("QuantizeLinear")
+    rounding = node.x.produced_by(ops.QuantizeLinear)
     if not rounding or rounding.x.const is not None:
         return w.expand(node)
     limits, codes = [], np.iinfo(node.x.dtype)
@@ -309,4 +327,4 @@ def write_dequantize(w: OpenVinoWriter, node: Node) -> Rewritten:
             return w.expand(node)
         ends = [w.b.const((code - zero) * scale, "float32") for code in (codes.min, codes.max)]
         limits += [w.b.along(end, step.axis, node.x.rank) if end.rank else end for end in ends]
-    return w.b.op("FakeQuantize", rounding.x, *limits, levels=256)
+    return w.b.op(ops.FakeQuantize, rounding.x, *limits, levels=256)

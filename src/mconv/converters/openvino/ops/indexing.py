@@ -8,14 +8,22 @@ from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
-from mconv.ir import dims
+from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.dtypes import is_float
-from mconv.ir.graph import Node, Value
+from mconv.ir.graph import Value
 from mconv.ir.idioms import reverse_sequences
-from mconv.ir.ops.indexing import from_the_start, gather_or_zero, one_hot
+from mconv.ir.node import Node
+from mconv.ir.ops.indexing import ScatterReduction, from_the_start, gather_or_zero, one_hot
 
-_REDUCTIONS = {"none": "none", "copy": "none", "sum": "add", "prod": "mul", "min": "min", "max": "max"}
+_REDUCTIONS: dict[str, ScatterReduction] = {
+    "none": "none",
+    "copy": "none",
+    "sum": "add",
+    "prod": "mul",
+    "min": "min",
+    "max": "max",
+}
 _DATA_PLACES = "ncnn cannot write to places that depend on the data"
 
 
@@ -34,25 +42,28 @@ def read_gather(b: Builder, layer: Layer, x: Value, indices: Value, axis: Value)
     size = x.shape[at]
     if batch_dims:
         picked = b.op(
-            "GatherND", b.move_axis(x, at, batch_dims), b.cast(b.unsqueeze(indices, -1), "int64"), batch_dims=batch_dims
+            ops.GatherND,
+            b.move_axis(x, at, batch_dims),
+            b.cast(b.unsqueeze(indices, -1), "int64"),
+            batch_dims=batch_dims,
         )
         new, between = range(batch_dims, indices.rank), range(indices.rank, indices.rank + at - batch_dims)
         return b.transpose(picked, [*range(batch_dims), *between, *new, *range(between.stop, picked.rank)])
     if indices.const is None:
-        return b.op("Gather", x, indices, axis=at, zero_outside=layer.opset >= 8)
+        return b.op(ops.Gather, x, indices, axis=at, zero_outside=layer.opset >= 8)
     is_outside = isinstance(size, int) and ((indices.array() < -size) | (indices.array() >= size)).any()
     return gather_or_zero(b, x, indices, at) if is_outside else b.gather(x, indices, at)
 
 
 @reads("GatherElements")
 def read_gather_elements(b: Builder, layer: Layer, x: Value, indices: Value) -> Value:
-    return b.op("GatherElements", x, _as_indices(b, indices), axis=b.axis(x, layer.integer("axis")))
+    return b.op(ops.GatherElements, x, _as_indices(b, indices), axis=b.axis(x, layer.integer("axis")))
 
 
 @reads("GatherND")
 def read_gather_nd(b: Builder, layer: Layer, x: Value, indices: Value) -> Value:
     batch_dims = layer.integer("batch_dims", 0)
-    y = b.op("GatherND", x, b.cast(indices, "int64"), batch_dims=batch_dims)
+    y = b.op(ops.GatherND, x, b.cast(indices, "int64"), batch_dims=batch_dims)
     # Before opset 8, the batch axes come out as one.
     return (
         b.reshape(y, (dims.product(y.shape[:batch_dims]), *y.shape[batch_dims:]))
@@ -66,7 +77,9 @@ def read_scatter_update(b: Builder, layer: Layer, x: Value, indices: Value, upda
     at = b.axis(x, axis.integers("its axis")[0])
     rows = b.move_axis(b.reshape(updates, (*x.shape[:at], -1, *x.shape[at + 1 :])), at, 0)
     return b.move_axis(
-        b.op("ScatterND", b.move_axis(x, at, 0), b.reshape(b.cast(indices, "int64"), (-1, 1)), rows, reduction="none"),
+        b.op(
+            ops.ScatterND, b.move_axis(x, at, 0), b.reshape(b.cast(indices, "int64"), (-1, 1)), rows, reduction="none"
+        ),
         0,
         at,
     )
@@ -75,8 +88,8 @@ def read_scatter_update(b: Builder, layer: Layer, x: Value, indices: Value, upda
 @reads("ScatterNDUpdate", limits="ncnn: constant indices and no reduction")
 def read_scatter_nd(b: Builder, layer: Layer, x: Value, indices: Value, updates: Value) -> Value:
     reduction = layer.choice("reduction", [*_REDUCTIONS, "sub"], "none")
-    updates = b.op("Neg", updates) if reduction == "sub" else updates
-    return b.op("ScatterND", x, b.cast(indices, "int64"), updates, reduction=_REDUCTIONS.get(reduction, "add"))
+    updates = b.op(ops.Neg, updates) if reduction == "sub" else updates
+    return b.op(ops.ScatterND, x, b.cast(indices, "int64"), updates, reduction=_REDUCTIONS.get(reduction, "add"))
 
 
 @reads("ScatterElementsUpdate", not_in_ncnn=_DATA_PLACES, limits="reduction=mean only for floats")
@@ -86,8 +99,8 @@ def read_scatter_elements(b: Builder, layer: Layer, x: Value, indices: Value, up
         layer.choice("reduction", [*_REDUCTIONS, "mean"][: None if is_float(x.dtype) else -1], "none"),
     )
 
-    def scatter(into: Value, values: Value, how: str) -> Value:
-        return b.op("ScatterElements", into, _as_indices(b, indices), values, axis=at, reduction=how)
+    def scatter(into: Value, values: Value, how: ScatterReduction) -> Value:
+        return b.op(ops.ScatterElements, into, _as_indices(b, indices), values, axis=at, reduction=how)
 
     def reduced(into: Value, values: Value) -> Value:
         how = _REDUCTIONS.get(reduction, "add")
@@ -106,7 +119,7 @@ def read_scatter_elements(b: Builder, layer: Layer, x: Value, indices: Value, up
 
 @reads("NonZero", not_in_ncnn="its output size depends on the data")
 def read_non_zero(b: Builder, layer: Layer, x: Value) -> Value:
-    return b.cast(b.op("NonZero", b.cast(b.reshape(x, x.shape or (1,)), "bool")), index_type(layer))
+    return b.cast(b.op(ops.NonZero, b.cast(b.reshape(x, x.shape or (1,)), "bool")), index_type(layer))
 
 
 @reads("OneHot")
@@ -124,11 +137,11 @@ def read_reverse_sequence(b: Builder, layer: Layer, x: Value, lengths: Value) ->
 
 def _count_below(b: Builder, bounds: Value, values: Value, or_equal: bool) -> Value:
     passed = b.op(
-        "LessOrEqual" if or_equal else "Less",
+        ops.LessOrEqual if or_equal else ops.Less,
         b.unsqueeze(bounds, -2) if bounds.rank > 1 else bounds,
         b.unsqueeze(values, -1),
     )
-    return b.reduce("Sum", b.cast(passed, "int64"), [-1], keepdims=False)
+    return b.reduce(ops.ReduceSum, b.cast(passed, "int64"), [-1], keepdims=False)
 
 
 @reads("Bucketize")
@@ -149,7 +162,7 @@ def _weighted_rows(b: Builder, table: Value, indices: Value, weights: Value | No
 
 @reads("EmbeddingBagPacked", "EmbeddingBagPackedSum")
 def read_packed_bags(b: Builder, layer: Layer, table: Value, indices: Value, weights: Value | None = None) -> Value:
-    kind = layer.choice("reduction", ("sum", "mean"), "sum").capitalize()
+    kind = ops.ReduceSum if layer.choice("reduction", ("sum", "mean"), "sum") == "sum" else ops.ReduceMean
     return b.reduce(kind, _weighted_rows(b, table, indices, weights), [1], keepdims=False)
 
 
@@ -158,12 +171,12 @@ def _sum_bags(b: Builder, layer: Layer, table: Value, rows: Value, membership: V
     if not is_float(table.dtype):
         raise Unsupported(f"its table is {table.dtype}")
     membership = b.cast(membership, "float32")
-    counts = b.reduce("Sum", membership, [1])
+    counts = b.reduce(ops.ReduceSum, membership, [1])
     if layer.choice("reduction", ("sum", "mean"), "sum") == "mean":
-        membership = b.div(membership, b.apply("Max", counts, 1))
-    bags = b.op("MatMul", membership, b.reshape(rows, (rows.shape[0], -1)))
+        membership = b.div(membership, b.apply(ops.Max, counts, 1))
+    bags = b.op(ops.MatMul, membership, b.reshape(rows, (rows.shape[0], -1)))
     if default and (row := default.integers("its default index")[0]) >= 0:
-        bags = b.where(b.apply("Equal", counts, 0), b.reshape(b.take(table, 0, row), (-1,)), bags)
+        bags = b.where(b.apply(ops.Equal, counts, 0), b.reshape(b.take(table, 0, row), (-1,)), bags)
     return b.reshape(bags, (bags.shape[0], *table.shape[1:]))
 
 
@@ -202,13 +215,13 @@ def read_segment_bags(
 _WRITTEN_REDUCTIONS = {"none": "none", "add": "sum", "mul": "prod", "min": "min", "max": "max"}
 
 
-@writes("Gather")
-def write_gather(w: OpenVinoWriter, node: Node) -> Rewritten:
+@writes(ops.Gather)
+def write_gather(w: OpenVinoWriter, node: ops.Gather) -> Rewritten:
     return w.finish(node, "Gather", *node.inputs, w.numbers(node.axis), batch_dims=0)
 
 
-@writes("GatherElements")
-def write_gather_elements(w: OpenVinoWriter, node: Node) -> Rewritten:
+@writes(ops.GatherElements)
+def write_gather_elements(w: OpenVinoWriter, node: ops.GatherElements) -> Rewritten:
     x, indices = node.inputs
     for axis, size in enumerate(indices.shape):  # OpenVINO wants the other axes to agree
         x = x if axis == node.axis else w.b.slice(x, axis, 0, size)
@@ -218,21 +231,21 @@ def write_gather_elements(w: OpenVinoWriter, node: Node) -> Rewritten:
 def _whole_indices(w: OpenVinoWriter, node: Node, first: int) -> Value:
     x, indices = node.inputs[:2]
     sizes = w.b.sizes(x.shape[first : first + indices.shape[-1]])
-    return w.b.where(w.b.apply("Less", indices, 0), w.b.add(indices, sizes), indices)
+    return w.b.where(w.b.apply(ops.Less, indices, 0), w.b.add(indices, sizes), indices)
 
 
-@writes("GatherND")
-def write_gather_nd(w: OpenVinoWriter, node: Node) -> Rewritten:
+@writes(ops.GatherND)
+def write_gather_nd(w: OpenVinoWriter, node: ops.GatherND) -> Rewritten:
     return w.finish(node, "GatherND", node.x, _whole_indices(w, node, node.batch_dims), batch_dims=node.batch_dims)
 
 
-@writes("ScatterND")
-def write_scatter_nd(w: OpenVinoWriter, node: Node) -> Rewritten:
+@writes(ops.ScatterND)
+def write_scatter_nd(w: OpenVinoWriter, node: ops.ScatterND) -> Rewritten:
     return w.finish(node, "ScatterNDUpdate", *node.inputs, reduction=_WRITTEN_REDUCTIONS[node.reduction])
 
 
-@writes("ScatterElements")
-def write_scatter_elements(w: OpenVinoWriter, node: Node) -> Rewritten:
+@writes(ops.ScatterElements)
+def write_scatter_elements(w: OpenVinoWriter, node: ops.ScatterElements) -> Rewritten:
     return w.finish(
         node,
         "ScatterElementsUpdate",
@@ -243,6 +256,6 @@ def write_scatter_elements(w: OpenVinoWriter, node: Node) -> Rewritten:
     )
 
 
-@writes("NonZero")
-def write_non_zero(w: OpenVinoWriter, node: Node) -> Rewritten:
+@writes(ops.NonZero)
+def write_non_zero(w: OpenVinoWriter, node: ops.NonZero) -> Rewritten:
     return w.finish(node, "NonZero", node.x, output_type="i64")

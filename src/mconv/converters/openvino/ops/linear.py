@@ -6,8 +6,9 @@ from mconv.converters.openvino.importer import reads
 from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
+from mconv.ir import ops
 from mconv.ir.builder import Builder
-from mconv.ir.graph import Node, Value
+from mconv.ir.graph import Value
 from mconv.ir.idioms import einsum
 from mconv.ir.ops.linear import matmul
 from mconv.ir.ops.windows import LOWEST
@@ -20,7 +21,7 @@ def read_matmul(b: Builder, layer: Layer, left: Value, right: Value) -> Value:
     if not layer.flag("transpose_b", False) or right.rank == 1:
         return matmul(b, left, right)
     if right.rank == 2 and right.const is not None and right.dtype == "float32":
-        return b.op("Linear", left, right, None)  # the weights stay as they are stored
+        return b.op(ops.Linear, left, right, None)  # the weights stay as they are stored
     return matmul(b, left, b.move_axis(right, -1, -2))
 
 
@@ -34,16 +35,16 @@ def read_attention(
     b: Builder, layer: Layer, q: Value, k: Value, v: Value, mask: Value | None = None, scale: Value | None = None
 ) -> Value:
     if layer.flag("causal", False):
-        mask = b.op("GreaterOrEqual", b.unsqueeze(b.iota(q.shape[-2]), 1), b.iota(k.shape[-2]))
+        mask = b.op(ops.GreaterOrEqual, b.unsqueeze(b.iota(q.shape[-2]), 1), b.iota(k.shape[-2]))
     if mask and mask.rank == 0:  # a placeholder in front of the scale
         mask = None
     if mask and mask.dtype == "bool":
         mask = b.where(mask, 0, LOWEST)
     if scale is None:
-        scale = b.op("Reciprocal", b.op("Sqrt", b.value(q.shape[-1], "float32")))
+        scale = b.op(ops.Reciprocal, b.op(ops.Sqrt, b.value(q.shape[-1], "float32")))
     factor = scale.splat_value()
     return b.op(
-        "Attention",
+        ops.Attention,
         b.mul(q, b.reshape(scale, ())) if factor is None else q,
         k,
         v,
@@ -55,22 +56,22 @@ def read_attention(
 # Writing
 
 
-@writes("MatMul")
-def write_matmul(w: OpenVinoWriter, node: Node) -> Rewritten:
+@writes(ops.MatMul)
+def write_matmul(w: OpenVinoWriter, node: ops.MatMul) -> Rewritten:
     if any(0 in value.shape for value in node.inputs):  # the CPU plugin crashes on it
         return w.b.full(node.y.shape, 0, node.y.dtype)
     return w.finish(node, "MatMul", *node.inputs, transpose_a=False, transpose_b=False)
 
 
-@writes("Linear")
-def write_linear(w: OpenVinoWriter, node: Node) -> Value:
+@writes(ops.Linear)
+def write_linear(w: OpenVinoWriter, node: ops.Linear) -> Value:
     x, weights, bias = node.inputs
     (y,) = w.finish(node, "MatMul", x, weights, transpose_a=False, transpose_b=True)
     return w.b.add(y, bias) if bias else y
 
 
-@writes("Attention")
-def write_attention(w: OpenVinoWriter, node: Node) -> Rewritten:
+@writes(ops.Attention)
+def write_attention(w: OpenVinoWriter, node: ops.Attention) -> Rewritten:
     q, k, v, mask = node.inputs
     if q.rank != 4 or any(x.shape[:2] != node.y.shape[:2] for x in (q, k, v)) or v.shape[3] != q.shape[3]:
         return w.expand(node)

@@ -9,12 +9,12 @@ from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
-from mconv.ir import dims
+from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
-from mconv.ir.graph import Node, Value, static
+from mconv.ir.dims import with_axis
+from mconv.ir.graph import Value, static
 from mconv.ir.idioms import pad_or_cut
-from mconv.ir.ops.movement import python_slice
-from mconv.ir.ops.registry import with_axis
+from mconv.ir.ops.movement import BlockMode, PadMode, python_slice
 
 
 @reads("Concat")
@@ -58,7 +58,11 @@ def read_slice_scatter(
     places = read_slice(b, layer, b.reshape(b.iota(count, "int64"), x.shape), starts, stops, steps, axes)
     return b.reshape(
         b.op(
-            "ScatterND", b.reshape(x, (count,)), b.reshape(places, (-1, 1)), b.reshape(updates, (-1,)), reduction="none"
+            ops.ScatterND,
+            b.reshape(x, (count,)),
+            b.reshape(places, (-1, 1)),
+            b.reshape(updates, (-1,)),
+            reduction="none",
         ),
         x.shape,
     )
@@ -114,7 +118,7 @@ def read_roll(b: Builder, layer: Layer, x: Value, shifts: Value, axes: Value) ->
 
 @reads("Pad", limits="a constant pad value")
 def read_pad(b: Builder, layer: Layer, x: Value, before: Value, after: Value, value: Value | None = None) -> Value:
-    mode = layer.choice("pad_mode", ("constant", "edge", "reflect", "symmetric"))
+    mode: PadMode = layer.choice("pad_mode", ("constant", "edge", "reflect", "symmetric"))
     pairs = list(zip(b.as_sizes(before), b.as_sizes(after), strict=True))
     # The CPU plugin takes 0 for a value that is computed, against the specification.
     return pad_or_cut(b, x, pairs, mode, number(value, "its pad value") if value and mode == "constant" else 0)
@@ -122,9 +126,9 @@ def read_pad(b: Builder, layer: Layer, x: Value, before: Value, after: Value, va
 
 @reads("DepthToSpace", "SpaceToDepth")
 def read_block_move(b: Builder, layer: Layer, x: Value) -> Value:
-    mode = "DCR" if layer.choice("mode", ("blocks_first", "depth_first")) == "blocks_first" else "CRD"
+    mode: BlockMode = "DCR" if layer.choice("mode", ("blocks_first", "depth_first")) == "blocks_first" else "CRD"
     return b.op(
-        "DepthToSpace" if layer.kind == "depthtospace" else "SpaceToDepth",
+        ops.DepthToSpace if layer.kind == "depthtospace" else ops.SpaceToDepth,
         x,
         blocksize=layer.integer("block_size", 1),
         mode=mode,
@@ -168,7 +172,7 @@ def read_reorg_yolo(b: Builder, layer: Layer, x: Value) -> Value:
     if static(channels, "the number of channels") % stride**2:
         raise Unsupported(f"its {channels} channels are no multiple of {stride**2}")
     split = b.op(
-        "SpaceToDepth", b.reshape(x, (batch, -1, height * stride, width * stride)), blocksize=stride, mode="DCR"
+        ops.SpaceToDepth, b.reshape(x, (batch, -1, height * stride, width * stride)), blocksize=stride, mode="DCR"
     )
     return b.reshape(split, (batch, channels * stride**2, height // stride, width // stride))
 
@@ -176,25 +180,25 @@ def read_reorg_yolo(b: Builder, layer: Layer, x: Value) -> Value:
 # Writing
 
 
-@writes("Concat")
-def write_concat(w: OpenVinoWriter, node: Node) -> Rewritten:
+@writes(ops.Concat)
+def write_concat(w: OpenVinoWriter, node: ops.Concat) -> Rewritten:
     return w.finish(node, "Concat", *node.inputs, axis=node.axis)
 
 
-@writes("Split")
-def write_split(w: OpenVinoWriter, node: Node) -> Rewritten:
+@writes(ops.Split)
+def write_split(w: OpenVinoWriter, node: ops.Split) -> Rewritten:
     return w.finish(node, "VariadicSplit", w.get(node.x), w.numbers(node.axis), w.sizes(node.sizes))
 
 
-@writes("Slice")
-def write_slice(w: OpenVinoWriter, node: Node) -> Rewritten:
+@writes(ops.Slice)
+def write_slice(w: OpenVinoWriter, node: ops.Slice) -> Rewritten:
     x, (start, stop) = w.get(node.x), w.slice_bounds(node, 2**31 - 1)  # the CPU plugin computes with 32 bits
     bounds = w.sizes([start]), w.sizes([stop])
     return w.finish(node, "Slice", x, *bounds, w.numbers([node.step]), w.numbers([node.axis]))
 
 
-@writes("Pad")
-def write_pad(w: OpenVinoWriter, node: Node) -> Rewritten:
+@writes(ops.Pad)
+def write_pad(w: OpenVinoWriter, node: ops.Pad) -> Rewritten:
     x, (before, after) = w.get(node.x), zip(*node.pads)
     if not all(dims.at_most(0, amount) for amount in before + after):  # the CPU plugin crashes where it cuts too much
         y = w.b.pad(
@@ -210,8 +214,12 @@ def write_pad(w: OpenVinoWriter, node: Node) -> Rewritten:
     return w.finish(node, "Pad", x, w.sizes(before), w.sizes(after), *value, pad_mode=node.mode)
 
 
-@writes("DepthToSpace", "SpaceToDepth")
-def write_block_move(w: OpenVinoWriter, node: Node) -> Rewritten:
+@writes(ops.DepthToSpace, ops.SpaceToDepth)
+def write_block_move(w: OpenVinoWriter, node: ops.BlockMove) -> Rewritten:
     return w.finish(
-        node, node.op, node.x, block_size=node.blocksize, mode="blocks_first" if node.mode == "DCR" else "depth_first"
+        node,
+        node.op_type,
+        node.x,
+        block_size=node.blocksize,
+        mode="blocks_first" if node.mode == "DCR" else "depth_first",
     )

@@ -7,9 +7,10 @@ from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
+from mconv.ir import ops
 from mconv.ir.builder import Builder
-from mconv.ir.graph import Node, Value
-from mconv.ir.ops.normalization import affine, group_norm_by_rows, standardize, window_lrn
+from mconv.ir.graph import Value
+from mconv.ir.ops.normalization import affine, standardize, window_lrn
 
 
 @reads("BatchNormInference")
@@ -17,13 +18,13 @@ def read_batch_norm(
     b: Builder, layer: Layer, first: Value, second: Value, third: Value, mean: Value, variance: Value
 ) -> Value:
     x, scale, bias = (first, second, third) if layer.opset >= 5 else (third, first, second)
-    return b.op("BatchNormalization", x, scale, bias, mean, variance, epsilon=layer.number("epsilon"))
+    return b.op(ops.BatchNormalization, x, scale, bias, mean, variance, epsilon=layer.number("epsilon"))
 
 
 @reads("GroupNormalization")
 def read_group_norm(b: Builder, layer: Layer, x: Value, scale: Value, bias: Value) -> Value:
     return b.op(
-        "GroupNormalization", x, scale, bias, groups=layer.integer("num_groups"), epsilon=layer.number("epsilon")
+        ops.GroupNormalization, x, scale, bias, groups=layer.integer("num_groups"), epsilon=layer.number("epsilon")
     )
 
 
@@ -35,9 +36,9 @@ def read_mvn(b: Builder, layer: Layer, x: Value, stated_axes: Value | None = Non
     axes, epsilon = sorted({b.axis(x, axis) for axis in named}), layer.number("eps")
     is_inside = layer.choice("eps_mode", ("inside_sqrt", "outside_sqrt"), "inside_sqrt") == "inside_sqrt"
     if not layer.flag("normalize_variance"):
-        return b.sub(x, b.reduce("Mean", x, axes))
+        return b.sub(x, b.reduce(ops.ReduceMean, x, axes))
     if axes and is_inside and axes == list(range(axes[0], x.rank)):
-        return b.op("LayerNormalization", x, None, None, axis=axes[0], epsilon=epsilon)
+        return b.op(ops.LayerNormalization, x, None, None, axis=axes[0], epsilon=epsilon)
     return standardize(b, x, axes, epsilon, is_inside)
 
 
@@ -46,13 +47,13 @@ def read_normalize_l2(b: Builder, layer: Layer, x: Value, axes: Value) -> Value:
     named = axes.integers("its axes")
     if not named:
         return b.cast(b.cast(x, "bool"), "float32")
-    guard = "Add" if layer.choice("eps_mode", ("add", "max")) == "add" else "Max"
-    return b.div(x, b.op("Sqrt", b.apply(guard, b.reduce("SumSquare", x, named), layer.number("eps"))))
+    guard = ops.Add if layer.choice("eps_mode", ("add", "max")) == "add" else ops.Max
+    return b.div(x, b.op(ops.Sqrt, b.apply(guard, b.reduce(ops.ReduceSumSquare, x, named), layer.number("eps"))))
 
 
 @reads("GRN")
 def read_grn(b: Builder, layer: Layer, x: Value) -> Value:
-    return b.div(x, b.op("Sqrt", b.add(b.reduce("SumSquare", x, [1]), layer.number("bias"))))
+    return b.div(x, b.op(ops.Sqrt, b.add(b.reduce(ops.ReduceSumSquare, x, [1]), layer.number("bias"))))
 
 
 @reads("LRN", limits="an odd size and a whole bias")
@@ -64,15 +65,15 @@ def read_lrn(b: Builder, layer: Layer, x: Value, axes: Value) -> Value:
             "with an even size or a fractional bias, OpenVINO's CPU plugin departs from the specification"
         )
     if named == [1]:
-        return b.op("LRN", x, size=size, alpha=alpha, beta=beta, bias=bias)
+        return b.op(ops.LRN, x, size=size, alpha=alpha, beta=beta, bias=bias)
     return window_lrn(b, x, named, size // 2, size // 2, alpha / size ** len(named), beta, bias)
 
 
 # Writing
 
 
-@writes("LayerNormalization")
-def write_layer_norm(w: OpenVinoWriter, node: Node) -> Value:
+@writes(ops.LayerNormalization)
+def write_layer_norm(w: OpenVinoWriter, node: ops.LayerNormalization) -> Value:
     x, scale, bias = node.inputs
     (y,) = w.finish(
         node,
@@ -86,14 +87,14 @@ def write_layer_norm(w: OpenVinoWriter, node: Node) -> Value:
     return affine(w.b, y, scale, bias)
 
 
-@writes("GroupNormalization")
-def write_group_norm(w: OpenVinoWriter, node: Node) -> Value:
+@writes(ops.GroupNormalization)
+def write_group_norm(w: OpenVinoWriter, node: ops.GroupNormalization) -> Value:
     """In the steps that OpenVINO's own converter makes of it."""
-    return group_norm_by_rows(w.b, node)
+    return node.as_layer_norm(w.b)
 
 
-@writes("LRN")
-def write_lrn(w: OpenVinoWriter, node: Node) -> Rewritten:
+@writes(ops.LRN)
+def write_lrn(w: OpenVinoWriter, node: ops.LRN) -> Rewritten:
     if node.x.rank != 4 or node.size % 2 == 0 or not float(node.bias).is_integer():
         return w.expand(node)
-    return w.finish(node, "LRN", node.x, w.numbers([1]), **node.attrs)
+    return w.finish(node, "LRN", node.x, w.numbers([1]), **node.attributes())

@@ -10,24 +10,25 @@ from mconv.converters.openvino.importer import reads
 from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.errors import Unsupported
+from mconv.ir import ops
 from mconv.ir.builder import Builder
-from mconv.ir.graph import Node, Value
+from mconv.ir.graph import Value
 from mconv.ir.idioms import unless_whole
-from mconv.ir.ops.recurrent import USUAL_ACTIVATIONS, recurrent, reorder_gates
+from mconv.ir.ops.recurrent import reorder_gates
 
+_OPS: dict[str, type[ops.Recurrent]] = {"lstm": ops.LSTM, "gru": ops.GRU, "rnn": ops.RNN}
+_ACTIVATIONS = {"sigmoid": ops.Sigmoid, "tanh": ops.Tanh, "relu": ops.Relu}
 _LIMITS = "ncnn: a fixed length, unless it has one sequence, the usual activations and, for GRU, linear_before_reset"
 
 
-def _settings(layer: Layer, op: str) -> dict[str, Any]:
-    activations = tuple(
-        name.strip().capitalize() for name in layer.string("activations", "").split(",") if name.strip()
-    )
-    if not set(activations) <= {"Sigmoid", "Tanh", "Relu"} or len(activations) not in (0, len(USUAL_ACTIVATIONS[op])):
+def _settings(layer: Layer, op: type[ops.Recurrent]) -> dict[str, Any]:
+    activations = tuple(name.strip().lower() for name in layer.string("activations", "").split(",") if name.strip())
+    if not set(activations) <= _ACTIVATIONS.keys() or len(activations) not in (0, len(op.activations)):
         raise Unsupported(f'mconv does not handle its activations="{layer.string("activations")}"')
     if layer.flag("input_forget", False):
         raise Unsupported("mconv does not handle input_forget")
     return {
-        "activations": activations or USUAL_ACTIVATIONS[op],
+        "activations": tuple(_ACTIVATIONS[name] for name in activations) or op.activations,
         "clip": layer.number("clip", 0),
         "linear_before_reset": layer.flag("linear_before_reset", False),
         "direction": layer.choice("direction", ("forward", "reverse", "bidirectional"), "forward"),
@@ -37,15 +38,16 @@ def _settings(layer: Layer, op: str) -> dict[str, Any]:
 def _run(
     b: Builder, layer: Layer, x: Value, states: list[Value], lengths: Value | None, weights: list[Value]
 ) -> list[Value]:
-    op = "LSTM" if layer.kind.startswith("lstm") else layer.kind[:3].upper()
+    op = _OPS[layer.kind.removesuffix("cell").removesuffix("sequence")]
     if len(weights) < 3:
         raise Unsupported("it lacks some of its inputs")
     if any(peepholes.const is None or np.any(peepholes.array()) for peepholes in weights[3:]):
         raise Unsupported("it has peepholes")
-    if op == "LSTM":
+    if op is ops.LSTM:
         order = layer.choice("weights_format", ("fico", "icof", "ifco", "ifoc", "iofc"), "fico")
         weights = [reorder_gates(b, value, [*map(order.index, "iofc")]) for value in weights[:3]]
-    return recurrent(b, op, x, *weights[:3], lengths, *states, **_settings(layer, op))
+    inputs: list[Any] = [x, *weights[:3], lengths, *states]
+    return b.node(op, *inputs, **_settings(layer, op))
 
 
 @reads("LSTMCell", "GRUCell", "RNNCell", limits="no peepholes")
@@ -67,25 +69,25 @@ def read_sequence(b: Builder, layer: Layer, x: Value, *others: Value) -> list[Va
 # Writing
 
 
-@writes("LSTM", "GRU", "RNN")
-def write_sequence(w: OpenVinoWriter, node: Node) -> list[Value]:
+@writes(ops.LSTM, ops.GRU, ops.RNN)
+def write_sequence(w: OpenVinoWriter, node: ops.Recurrent) -> list[Value]:
     b, (x, *weights, lengths), (steps, directions, batch, hidden) = w.b, node.inputs[:5], node.y.shape
     state = (batch, directions, hidden)
     states = [b.transpose(value, (1, 0, 2)) if value else b.full(state, 0) for value in node.inputs[5:]]
-    if node.op == "LSTM":
+    if isinstance(node, ops.LSTM):
         weights = [reorder_gates(b, value, [*map("iofc".index, "fico")]) for value in weights]
     inputs = [b.transpose(x, (1, 0, 2)), *states, lengths or b.expand(b.sizes([steps]), (batch,)), *weights]
-    attrs = {
+    attrs: dict[str, Any] = {
         "hidden_size": hidden,
         "direction": node.direction,
-        "activations": [name.lower() for name in node.activations],
+        "activations": [op.op_type.lower() for op in node.activations],
         "clip": node.clip,
     }
     attrs |= {"activations_alpha": "", "activations_beta": ""} | (
-        {"linear_before_reset": node.linear_before_reset} if node.op == "GRU" else {}
+        {"linear_before_reset": node.linear_before_reset} if isinstance(node, ops.GRU) else {}
     )
     y, *last = w.emit(
-        f"{node.op}Sequence",
+        f"{node.op_type}Sequence",
         inputs,
         [((batch, directions, steps, hidden), x.dtype), *[(state, x.dtype)] * len(states)],
         **attrs,

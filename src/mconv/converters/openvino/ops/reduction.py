@@ -8,16 +8,15 @@ from mconv.converters.openvino.ops.shapes import index_type
 from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
-from mconv.ir import dims
+from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
-from mconv.ir.graph import Node, Value
+from mconv.ir.graph import Value
 from mconv.ir.idioms import running_sum, widened
 from mconv.ir.ops.indexing import one_hot
 
-_KINDS = {f"Reduce{kind}": kind for kind in ("Sum", "Prod", "Max", "Min", "Mean", "L1", "L2")} | {
-    "ReduceLogicalAnd": "Min",
-    "ReduceLogicalOr": "Max",
-}
+_SAME_NAME = (ops.ReduceSum, ops.ReduceProd, ops.ReduceMax, ops.ReduceMin, ops.ReduceMean, ops.ReduceL1, ops.ReduceL2)
+_KINDS: dict[str, type[ops.Reduction]] = {op.op_type: op for op in _SAME_NAME}
+_KINDS |= {"ReduceLogicalAnd": ops.ReduceMin, "ReduceLogicalOr": ops.ReduceMax}
 
 
 @reads(*_KINDS)
@@ -30,7 +29,7 @@ def read_reduce(b: Builder, layer: Layer, x: Value, axes: Value) -> Value:
 
 @reads("SoftMax", "LogSoftmax")
 def read_softmax(b: Builder, layer: Layer, x: Value) -> Value:
-    return b.op("Softmax" if layer.kind == "softmax" else "LogSoftmax", x, axis=b.axis(x, layer.integer("axis", 1)))
+    return b.op(ops.Softmax if layer.kind == "softmax" else ops.LogSoftmax, x, axis=b.axis(x, layer.integer("axis", 1)))
 
 
 @reads("CumSum")
@@ -45,33 +44,33 @@ def read_cum_sum(b: Builder, layer: Layer, x: Value, axis: Value | None = None) 
 def read_top_k(b: Builder, layer: Layer, x: Value, k: Value) -> list[Value]:
     axis, largest = b.axis(x, layer.integer("axis")), layer.choice("mode", ("max", "min")) == "max"
     count = dims.minimum(b.as_sizes(k, low=0)[0], x.shape[axis])
-    values, indices = b.node("TopK", widened(b, x), k=count, axis=axis, largest=largest)
+    values, indices = b.node(ops.TopK, widened(b, x), k=count, axis=axis, largest=largest)
     if layer.choice("sort", ("value", "index", "none")) == "index" and count != 1:
-        indices, order = b.node("TopK", indices, k=count, axis=axis, largest=False)
-        values = b.op("GatherElements", values, order, axis=axis)
+        indices, order = b.node(ops.TopK, indices, k=count, axis=axis, largest=False)
+        values = b.op(ops.GatherElements, values, order, axis=axis)
     return [b.cast(values, x.dtype), b.cast(indices, index_type(layer, "index_element_type", "i32"))]
 
 
 def _decode(b: Builder, scores: Value, running: Value, blank: Value, merge: bool) -> tuple[Value, Value]:
     """For scores (batch, steps, classes): the best classes but blanks and repeats, padded with -1, and their count."""
-    best = b.cast(b.squeeze(b.op("ArgMax", scores, axis=2), 2), "float32")
-    kept = b.op("And", running, b.op("Not", b.op("Equal", best, blank)))
+    best = b.cast(b.squeeze(b.op(ops.ArgMax, scores, axis=2), 2), "float32")
+    kept = b.op(ops.And, running, b.op(ops.Not, b.op(ops.Equal, best, blank)))
     if merge:
         previous = b.slice(b.pad(best, [(1, 0)], value=-1), 1, 0, best.shape[1])
-        kept = b.op("And", kept, b.op("Not", b.op("Equal", best, previous)))
+        kept = b.op(ops.And, kept, b.op(ops.Not, b.op(ops.Equal, best, previous)))
     kept = b.cast(kept, "float32")
-    places = b.cast(one_hot(b, b.sub(b.op("CumSum", kept, axis=1), 1), best.shape[1]), "float32")
-    packed = b.op("MatMul", b.unsqueeze(b.mul(b.add(best, 1), kept), 1), places)
-    return b.sub(b.squeeze(packed, 1), 1), b.reduce("Sum", kept, [1], keepdims=False)
+    places = b.cast(one_hot(b, b.sub(b.op(ops.CumSum, kept, axis=1), 1), best.shape[1]), "float32")
+    packed = b.op(ops.MatMul, b.unsqueeze(b.mul(b.add(best, 1), kept), 1), places)
+    return b.sub(b.squeeze(packed, 1), 1), b.reduce(ops.ReduceSum, kept, [1], keepdims=False)
 
 
 @reads("CTCGreedyDecoder")
 def read_ctc_decoder(b: Builder, layer: Layer, scores: Value, mask: Value) -> Value:
     """A sequence ends at the first 0 of its mask."""
-    stops = b.op("CumSum", b.cast(b.apply("Equal", b.transpose(mask, (1, 0)), 0), "float32"), axis=1)
+    stops = b.op(ops.CumSum, b.cast(b.apply(ops.Equal, b.transpose(mask, (1, 0)), 0), "float32"), axis=1)
     blank = b.value(scores.shape[2] - 1, "float32")
     classes, _ = _decode(
-        b, b.transpose(scores, (1, 0, 2)), b.apply("Less", stops, 0.5), blank, layer.flag("ctc_merge_repeated", True)
+        b, b.transpose(scores, (1, 0, 2)), b.apply(ops.Less, stops, 0.5), blank, layer.flag("ctc_merge_repeated", True)
     )
     return b.unsqueeze(classes, 2, 3)
 
@@ -80,7 +79,7 @@ def read_ctc_decoder(b: Builder, layer: Layer, scores: Value, mask: Value) -> Va
 def read_ctc_decoder_with_lengths(
     b: Builder, layer: Layer, scores: Value, lengths: Value, blank: Value | None = None
 ) -> list[Value]:
-    running = b.op("Less", b.iota(scores.shape[1]), b.unsqueeze(b.cast(lengths, "float32"), 1))
+    running = b.op(ops.Less, b.iota(scores.shape[1]), b.unsqueeze(b.cast(lengths, "float32"), 1))
     blank = b.reshape(b.cast(blank, "float32"), ()) if blank else b.value(scores.shape[2] - 1, "float32")
     results = _decode(b, scores, running, blank, layer.flag("merge_repeated", True))
     return [
@@ -92,44 +91,47 @@ def read_ctc_decoder_with_lengths(
 # Writing
 
 
-@writes(*(name for name in _KINDS if "Logical" not in name))
-def write_reduce(w: OpenVinoWriter, node: Node) -> Rewritten:
+@writes(*_SAME_NAME)
+def write_reduce(w: OpenVinoWriter, node: ops.Reduction) -> Rewritten:
     if (
-        node.op == "ReduceSum"
-        and (count := node.x.made_by("Cast"))
+        isinstance(node, ops.ReduceSum)
+        and (count := node.x.produced_by(ops.Cast))
         and count.x.dtype == "bool"
         and node.x.dtype != "float32"
     ):
         # Counting in integers, the CPU plugin misses part of the tensor.
-        return w.b.cast(w.b.reduce("Sum", w.b.cast(count.x, "float32"), node.axes, node.keepdims), node.y.dtype)
-    return w.finish(node, node.op, node.x, w.numbers(node.axes), keep_dims=node.keepdims)
+        return w.b.cast(w.b.reduce(ops.ReduceSum, w.b.cast(count.x, "float32"), node.axes, node.keepdims), node.y.dtype)
+    return w.finish(node, node.op_type, node.x, w.numbers(node.axes), keep_dims=node.keepdims)
 
 
-@writes("ReduceSumSquare", "ReduceLogSum")
-def write_composed_reduce(w: OpenVinoWriter, node: Node) -> Value:
+@writes(ops.ReduceSumSquare, ops.ReduceLogSum)
+def write_composed_reduce(w: OpenVinoWriter, node: ops.ReduceSumSquare | ops.ReduceLogSum) -> Value:
     total = w.b.reduce(
-        "Sum", node.x if node.op == "ReduceLogSum" else w.b.mul(node.x, node.x), node.axes, node.keepdims
+        ops.ReduceSum,
+        node.x if isinstance(node, ops.ReduceLogSum) else w.b.mul(node.x, node.x),
+        node.axes,
+        node.keepdims,
     )
-    return w.b.op("Log", total) if node.op == "ReduceLogSum" else total
+    return w.b.op(ops.Log, total) if isinstance(node, ops.ReduceLogSum) else total
 
 
-@writes("Softmax", "LogSoftmax")
-def write_softmax(w: OpenVinoWriter, node: Node) -> Rewritten:
-    return w.finish(node, "SoftMax" if node.op == "Softmax" else node.op, node.x, axis=node.axis)
+@writes(ops.Softmax, ops.LogSoftmax)
+def write_softmax(w: OpenVinoWriter, node: ops.Softmax | ops.LogSoftmax) -> Rewritten:
+    return w.finish(node, "SoftMax" if isinstance(node, ops.Softmax) else node.op_type, node.x, axis=node.axis)
 
 
-@writes("CumSum")
-def write_cum_sum(w: OpenVinoWriter, node: Node) -> Rewritten:
+@writes(ops.CumSum)
+def write_cum_sum(w: OpenVinoWriter, node: ops.CumSum) -> Rewritten:
     return w.finish(node, "CumSum", node.x, w.numbers(node.axis), exclusive=False, reverse=False)
 
 
-@writes("ArgMax")
-def write_arg_max(w: OpenVinoWriter, node: Node) -> Value:
-    return w.b.node("TopK", node.x, k=1, axis=node.axis, largest=True)[1]
+@writes(ops.ArgMax)
+def write_arg_max(w: OpenVinoWriter, node: ops.ArgMax) -> Value:
+    return w.b.node(ops.TopK, node.x, k=1, axis=node.axis, largest=True)[1]
 
 
-@writes("TopK")
-def write_top_k(w: OpenVinoWriter, node: Node) -> Rewritten:
+@writes(ops.TopK)
+def write_top_k(w: OpenVinoWriter, node: ops.TopK) -> Rewritten:
     attrs = {
         "axis": node.axis,
         "mode": "max" if node.largest else "min",

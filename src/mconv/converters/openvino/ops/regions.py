@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +13,9 @@ from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
+from mconv.ir import ops
 from mconv.ir.builder import Builder
-from mconv.ir.graph import Node, Value
+from mconv.ir.graph import Value
 from mconv.ir.ops import detection
 
 _FIXED_REGIONS = "ncnn: one image and a fixed number of regions"
@@ -26,14 +28,14 @@ def read_roi_align(b: Builder, layer: Layer, x: Value, regions: Value, images: V
         layer.number("spatial_scale"),
         layer.choice("aligned_mode", ("asymmetric", "half_pixel_for_nn", "half_pixel"), "asymmetric"),
     )
-    attrs = {
+    attrs: dict[str, Any] = {
         "size": (layer.integer("pooled_h"), layer.integer("pooled_w")),
         "samples": layer.integer("sampling_ratio"),
         "mode": layer.choice("mode", ("avg",)),
     }
     regions = b.add(regions, 0.5) if alignment == "half_pixel" else regions
     return b.op(
-        "RoiAlign", x, regions, b.cast(images, "int64"), scale=scale, aligned=alignment != "asymmetric", **attrs
+        ops.RoiAlign, x, regions, b.cast(images, "int64"), scale=scale, aligned=alignment != "asymmetric", **attrs
     )
 
 
@@ -41,18 +43,20 @@ def read_roi_align(b: Builder, layer: Layer, x: Value, regions: Value, images: V
 def read_roi_pooling(b: Builder, layer: Layer, x: Value, regions: Value) -> Value:
     layer.choice("method", ("max",), "max")
     size = layer.ints("output_size", "") or (layer.integer("pooled_h"), layer.integer("pooled_w"))
-    return b.op("MaxRoiPool", x, regions, size=size, scale=layer.number("spatial_scale"))
+    return b.op(ops.MaxRoiPool, x, regions, size=size, scale=layer.number("spatial_scale"))
 
 
 @reads("ExperimentalDetectronROIFeatureExtractor", limits=_FIXED_REGIONS)
 def read_pyramid_features(b: Builder, layer: Layer, regions: Value, *levels: Value) -> list[Value]:
     near, far = b.split(regions, 2, 1)
-    area = b.reduce("Prod", b.add(b.sub(far, near), 1), [1])
-    octaves = b.div(b.op("Log", b.add(b.div(b.op("Sqrt", b.op("Relu", area)), _CANONICAL_SIZE), 1e-6)), math.log(2))
-    chosen = b.where(
-        b.apply("Greater", area, 0), b.clip(b.op("Floor", b.add(octaves, _CANONICAL_LEVEL)), 0, len(levels) - 1), -1
+    area = b.reduce(ops.ReduceProd, b.add(b.sub(far, near), 1), [1])
+    octaves = b.div(
+        b.op(ops.Log, b.add(b.div(b.op(ops.Sqrt, b.op(ops.Relu, area)), _CANONICAL_SIZE), 1e-6)), math.log(2)
     )
-    attrs = {
+    chosen = b.where(
+        b.apply(ops.Greater, area, 0), b.clip(b.op(ops.Floor, b.add(octaves, _CANONICAL_LEVEL)), 0, len(levels) - 1), -1
+    )
+    attrs: dict[str, Any] = {
         "size": (layer.integer("output_size"),) * 2,
         "samples": layer.integer("sampling_ratio"),
         "aligned": layer.flag("aligned", False),
@@ -60,8 +64,8 @@ def read_pyramid_features(b: Builder, layer: Layer, regions: Value, *levels: Val
     }
     features = b.const(0, "float32")
     for index, (x, stride) in enumerate(zip(levels, layer.ints("pyramid_scales"))):
-        pooled = b.op("RoiAlign", x, regions, b.full(regions.shape[:1], 0, "int64"), scale=1 / stride, **attrs)
-        features = b.where(b.unsqueeze(b.apply("Equal", chosen, index), 2, 3), pooled, features)
+        pooled = b.op(ops.RoiAlign, x, regions, b.full(regions.shape[:1], 0, "int64"), scale=1 / stride, **attrs)
+        features = b.where(b.unsqueeze(b.apply(ops.Equal, chosen, index), 2, 3), pooled, features)
     return [features, regions]
 
 
@@ -78,12 +82,12 @@ def read_detectron_output(
     deltas = b.div(
         b.transpose(b.reshape(deltas, (-1, classes, 4)), (1, 0, 2)), np.array(layer.floats("deltas_weights"))
     )
-    deltas = b.apply("Min", deltas, np.array([np.inf, np.inf, *[layer.number("max_delta_log_wh")] * 2]))
+    deltas = b.apply(ops.Min, deltas, np.array([np.inf, np.inf, *[layer.number("max_delta_log_wh")] * 2]))
     boxes = b.slice(
-        b.op("Relu", b.sub(detection.shift_boxes(b, b.add(regions, last_pixel), deltas), last_pixel)), 0, 1, classes
+        b.op(ops.Relu, b.sub(detection.shift_boxes(b, b.add(regions, last_pixel), deltas), last_pixel)), 0, 1, classes
     )
     near, far = b.split(regions, 2, 1)
-    scores = b.where(b.apply("Greater", b.reduce("Min", b.sub(far, near), [1]), 0), scores, 0)
+    scores = b.where(b.apply(ops.Greater, b.reduce(ops.ReduceMin, b.sub(far, near), [1]), 0), scores, 0)
     scores = b.transpose(b.slice(scores, 1, 1, classes), (1, 0))
     kept = detection.suppress(
         b,
@@ -93,11 +97,11 @@ def read_detectron_output(
         layer.number("nms_threshold"),
         layer.number("score_threshold"),
     )
-    confidence, count = b.op("GatherND", scores, kept, batch_dims=0), kept.shape[0]
+    confidence, count = b.op(ops.GatherND, scores, kept, batch_dims=0), kept.shape[0]
     # They stay in the order of their classes, unless there are too many.
-    rank = b.where(b.apply("Greater", b.value(count, "float32"), most), confidence, b.op("Neg", b.iota(count)))
-    _, order = detection.best(b, rank, most)
-    columns = b.op("GatherND", boxes, kept, batch_dims=0), b.cast(b.add(b.take(kept, 1, 0), 1), "int32"), confidence
+    rank = b.where(b.apply(ops.Greater, b.value(count, "float32"), most), confidence, b.op(ops.Neg, b.iota(count)))
+    _, order = detection.top_scores(b, rank, most)
+    columns = b.op(ops.GatherND, boxes, kept, batch_dims=0), b.cast(b.add(b.take(kept, 1, 0), 1), "int32"), confidence
     return [
         b.slice(b.pad(b.gather(column, order, 0), [(0, most), (0, 0)][: column.rank]), 0, 0, most) for column in columns
     ]
@@ -106,8 +110,8 @@ def read_detectron_output(
 # Writing
 
 
-@writes("RoiAlign")
-def write_roi_align(w: OpenVinoWriter, node: Node) -> Rewritten:
+@writes(ops.RoiAlign)
+def write_roi_align(w: OpenVinoWriter, node: ops.RoiAlign) -> Rewritten:
     if node.mode != "avg":
         raise Unsupported("ONNX and OpenVINO take the maximum of a region in different ways")
     attrs = {
@@ -129,8 +133,8 @@ def _in_rows_of(w: OpenVinoWriter, regions: Value, width: int) -> PendingPort:
     return w.layer("Reshape", inputs, [result], special_zero=False).outputs[0] if regions.producer else inputs[0]
 
 
-@writes("MaxRoiPool")
-def write_roi_pooling(w: OpenVinoWriter, node: Node) -> Rewritten:
+@writes(ops.MaxRoiPool)
+def write_roi_pooling(w: OpenVinoWriter, node: ops.MaxRoiPool) -> Rewritten:
     return w.finish(
         node,
         "ROIPooling",

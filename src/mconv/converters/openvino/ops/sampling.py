@@ -15,15 +15,14 @@ from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
 from mconv.errors import NeedsShape, Unsupported
-from mconv.ir import dims
+from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
-from mconv.ir.dims import Dim
+from mconv.ir.dims import Dim, with_axis
 from mconv.ir.dtypes import is_float
-from mconv.ir.graph import Node, Value
-from mconv.ir.ops.registry import with_axis
-from mconv.ir.ops.sampling import resize, resized_axes, whole_factor
+from mconv.ir.graph import Value
+from mconv.ir.ops.sampling import Coordinates, GridPadding, Interpolation, resize, whole_factor
 
-_MODES = {
+_MODES: dict[str, Interpolation] = {
     "nearest": "nearest",
     "linear": "linear",
     "linear_onnx": "linear",
@@ -31,7 +30,14 @@ _MODES = {
     "bilinear_pillow": "linear",
     "bicubic_pillow": "cubic",
 }
-_COORDINATES = ("half_pixel", "pytorch_half_pixel", "asymmetric", "tf_half_pixel_for_nn", "align_corners")
+_COORDINATES: tuple[Coordinates, ...] = (
+    "half_pixel",
+    "pytorch_half_pixel",
+    "asymmetric",
+    "tf_half_pixel_for_nn",
+    "align_corners",
+)
+_GRID_MODES: dict[str, Interpolation] = {"bilinear": "linear", "bicubic": "cubic", "nearest": "nearest"}
 _ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "simple")
 _PILLOW_CUBIC = -0.5  # the CPU plugin takes this whatever cube_coeff says
 _SIZE_SLACK = 1e-5  # OpenVINO adds this to a scale, so that 1/3 of 9 is 3
@@ -63,7 +69,7 @@ def read_interpolate(b: Builder, layer: Layer, x: Value, target: Value, *others:
     for axis, amount in zip(axes, amounts, strict=True):
         sizes[axis], scales[axis] = (_scaled_size(sizes[axis], amount), amount) if by_scales else (amount, 1.0)
     y = _resize(b, layer, padded, sizes, tuple(scales) if by_scales else None, axes)
-    return y if is_float(x.dtype) else saturate(b, b.op("Round", y), x.dtype)
+    return y if is_float(x.dtype) else saturate(b, b.op(ops.Round, y), x.dtype)
 
 
 def _resize(
@@ -71,6 +77,7 @@ def _resize(
 ) -> Value:
     stated = layer.choice("mode", _MODES)
     options: dict[str, Any] = {"scales": scales, "cubic_a": layer.number("cube_coeff", -0.75)}
+    coordinates: Coordinates
     if layer.opset < 4:
         coordinates, rounding = "align_corners" if layer.flag("align_corners", True) else "asymmetric", "simple"
     else:
@@ -97,7 +104,9 @@ def _resize(
         and any(_shrinks(x.shape[axis], sizes[axis]) for axis in changed)
     ):
         raise Unsupported("it shrinks with antialias along axes other than height and width")
-    if stated != "nearest" or rounding != "simple":
+    if stated != "nearest" and rounding == "simple":  # only the nearest mode rounds
+        rounding = "floor"
+    if rounding != "simple":
         return resize(b, x, sizes, _MODES[stated], coordinates, **options, rounding=rounding)
     # "simple" rounds up where it shrinks, and down elsewhere.
     for axis in (axis for axis in axes if _shrinks(x.shape[axis], sizes[axis])):
@@ -115,9 +124,9 @@ def _shrinks(size: Dim, new: Dim) -> bool:
 
 @reads("GridSample")
 def read_grid_sample(b: Builder, layer: Layer, x: Value, grid: Value) -> Value:
-    mode = layer.choice("mode", ("bilinear", "bicubic", "nearest"), "bilinear").removeprefix("bi")
-    padding = layer.choice("padding_mode", ("zeros", "border", "reflection"), "zeros")
-    return b.op("GridSample", x, grid, mode=mode, padding=padding, align_corners=layer.flag("align_corners", False))
+    mode = _GRID_MODES[layer.choice("mode", _GRID_MODES, "bilinear")]
+    padding: GridPadding = layer.choice("padding_mode", ("zeros", "border", "reflection"), "zeros")
+    return b.op(ops.GridSample, x, grid, mode=mode, padding=padding, align_corners=layer.flag("align_corners", False))
 
 
 @reads("NV12toRGB", "NV12toBGR", "I420toRGB", "I420toBGR")
@@ -133,19 +142,19 @@ def read_yuv(b: Builder, layer: Layer, image: Value, *planes: Value) -> Value:
         [b.sub(luma, 16), b.sub(b.reshape(b.expand(colour, (2, 1, 2, 1)), (batch, height, width, 2)), 128)], -1
     )
     rgb = b.clip(
-        b.op("Linear", yuv, b.const(_YUV_TO_RGB[:: 1 if layer.kind.endswith("rgb") else -1], "float32"), None), 0, 255
+        b.op(ops.Linear, yuv, b.const(_YUV_TO_RGB[:: 1 if layer.kind.endswith("rgb") else -1], "float32"), None), 0, 255
     )
-    return rgb if is_float(image.dtype) else b.cast(b.op("Round", rgb), image.dtype)
+    return rgb if is_float(image.dtype) else b.cast(b.op(ops.Round, rgb), image.dtype)
 
 
 # Writing
 
 
-@writes("Resize")
-def write_resize(w: OpenVinoWriter, node: Node) -> Rewritten:
-    x, axes = node.x, resized_axes(node)
+@writes(ops.Resize)
+def write_resize(w: OpenVinoWriter, node: ops.Resize) -> Rewritten:
+    x, axes = node.x, node.resized_axes()
     is_planar = x.rank == 4 and set(axes) <= {2, 3}
-    factors = node.scales or [whole_factor(*pair) for pair in zip(x.shape, node.sizes)]
+    factors: Sequence[Any] = node.scales or [whole_factor(*pair) for pair in zip(x.shape, node.sizes)]
     by_scales = None not in factors and all(
         not isinstance(size, int) or _scaled_size(size, factor) == new
         for size, new, factor in zip(x.shape, node.sizes, factors)
@@ -153,7 +162,7 @@ def write_resize(w: OpenVinoWriter, node: Node) -> Rewritten:
     is_plain = not node.antialias and not node.exclude_outside and node.coordinates in _COORDINATES
     if not axes or not is_plain or not is_planar or (node.scales and not by_scales) or node.sizes == x.shape:
         return w.expand(node)
-    attrs = {
+    attrs: dict[str, Any] = {
         "mode": "linear_onnx" if node.mode == "linear" else node.mode,
         "shape_calculation_mode": "scales" if by_scales else "sizes",
     }
@@ -170,8 +179,8 @@ def write_resize(w: OpenVinoWriter, node: Node) -> Rewritten:
     )
 
 
-@writes("GridSample")
-def write_grid_sample(w: OpenVinoWriter, node: Node) -> Rewritten:
+@writes(ops.GridSample)
+def write_grid_sample(w: OpenVinoWriter, node: ops.GridSample) -> Rewritten:
     if node.x.rank != 4:
         raise Unsupported("OpenVINO samples images only, not volumes")
     mode = node.mode if node.mode == "nearest" else f"bi{node.mode}"

@@ -7,10 +7,10 @@ from mconv.converters.openvino.importer import reads
 from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
-from mconv.ir import dims
+from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.dtypes import computed_as
-from mconv.ir.graph import Node, Value
+from mconv.ir.graph import Value
 from mconv.ir.idioms import arange, reshape_to, squeeze_ones
 
 
@@ -72,37 +72,37 @@ def read_range(b: Builder, layer: Layer, start: Value, stop: Value, step: Value)
 def read_eye(b: Builder, layer: Layer, rows: Value, columns: Value, shift: Value, batch: Value | None = None) -> Value:
     (height,), (width,) = b.as_sizes(rows, low=0), b.as_sizes(columns, low=0)
     wanted = b.add(b.unsqueeze(b.iota(height), 1), b.reshape(b.cast(shift, "float32"), ()))
-    matrix = b.cast(b.op("Equal", wanted, b.iota(width)), index_type(layer))
+    matrix = b.cast(b.op(ops.Equal, wanted, b.iota(width)), index_type(layer))
     return b.expand(matrix, [*(b.as_sizes(batch, low=0) if batch else ()), height, width])
 
 
 # Writing
 
 
-@writes("Iota")
-def write_iota(w: OpenVinoWriter, node: Node) -> Rewritten:
+@writes(ops.Iota)
+def write_iota(w: OpenVinoWriter, node: ops.Iota) -> Rewritten:
     return w.finish(node, "Range", w.scalar(0), w.scalar(node.count), w.scalar(1), output_type="i64")
 
 
-@writes("Reshape")
-def write_reshape(w: OpenVinoWriter, node: Node) -> Rewritten:
+@writes(ops.Reshape)
+def write_reshape(w: OpenVinoWriter, node: ops.Reshape) -> Rewritten:
     x, pattern = w.get(node.x), w.reshape_pattern(node)
     if pattern is None:
         return w.finish(node, "Reshape", x, w.sizes(node.shape), special_zero=False)
     return w.finish(node, "Reshape", x, w.sizes(pattern), special_zero=True)
 
 
-@writes("Transpose")
-def write_transpose(w: OpenVinoWriter, node: Node) -> Rewritten:
+@writes(ops.Transpose)
+def write_transpose(w: OpenVinoWriter, node: ops.Transpose) -> Rewritten:
     return w.finish(node, "Transpose", node.x, w.numbers(node.perm))
 
 
-@writes("Expand")
-def write_expand(w: OpenVinoWriter, node: Node) -> Rewritten:
+@writes(ops.Expand)
+def write_expand(w: OpenVinoWriter, node: ops.Expand) -> Rewritten:
     return w.finish(node, "Broadcast", w.get(node.x), w.sizes(node.shape), mode="numpy")
 
 
-@writes("Tile")
-def write_tile(w: OpenVinoWriter, node: Node) -> Rewritten:
+@writes(ops.Tile)
+def write_tile(w: OpenVinoWriter, node: ops.Tile) -> Rewritten:
     # With dynamic counts or sizes, the CPU plugin's Tile leaves parts of its output unset.
     return w.finish(node, "Tile", node.x, w.numbers(node.repeats)) if dims.is_static(node.y.shape) else w.expand(node)

@@ -11,11 +11,13 @@ from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
-from mconv.ir import dims
+from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
-from mconv.ir.graph import Node, Value, static, static_shape
+from mconv.ir.dims import Pads
+from mconv.ir.graph import Value, static, static_shape
 from mconv.ir.ops import windows
-from mconv.ir.ops.windows import Pads
+from mconv.ir.ops.convolution import col2im
+from mconv.ir.ops.pooling import adaptive_pool, max_pool_indices
 
 
 def _auto_pad(layer: Layer) -> str:
@@ -52,7 +54,7 @@ def read_convolution(b: Builder, layer: Layer, x: Value, filters: Value) -> Valu
     if x.dtype != "float32":
         raise Unsupported(f"its input is {x.dtype}")
     kernel = static_shape(filters.shape[2:], "its kernel")
-    return b.op("Conv", x, filters, None, pads=_pads(layer, x, kernel, steps), group=groups, **steps)
+    return b.op(ops.Conv, x, filters, None, pads=_pads(layer, x, kernel, steps), group=groups, **steps)
 
 
 @reads("ConvolutionBackpropData", "GroupConvolutionBackpropData")
@@ -72,7 +74,7 @@ def read_backprop(b: Builder, layer: Layer, x: Value, filters: Value, output_sha
             for cut, (before, _) in zip(cuts, pads)
         ]
         pads = tuple((start, cut - start) for start, cut in zip(starts, cuts))
-    return b.op("ConvTranspose", x, filters, None, pads=pads, output_padding=extras, group=groups, **steps)
+    return b.op(ops.ConvTranspose, x, filters, None, pads=pads, output_padding=extras, group=groups, **steps)
 
 
 @reads("DeformableConvolution", limits="bilinear_interpolation_pad=true")
@@ -81,12 +83,18 @@ def read_deformable(
 ) -> Value:
     if not layer.flag("bilinear_interpolation_pad", False):
         raise Unsupported("without bilinear_interpolation_pad it treats the border in a way of its own")
-    steps, groups = (
-        _steps(layer, 2),
-        {"group": layer.integer("group", 1), "offset_group": layer.integer("deformable_group", 1)},
-    )
+    steps, group, offset_group = _steps(layer, 2), layer.integer("group", 1), layer.integer("deformable_group", 1)
     return b.op(
-        "DeformConv", x, filters, offsets, None, mask, pads=_pads(layer, x, filters.shape[2:], steps), **groups, **steps
+        ops.DeformConv,
+        x,
+        filters,
+        offsets,
+        None,
+        mask,
+        pads=_pads(layer, x, filters.shape[2:], steps),
+        group=group,
+        offset_group=offset_group,
+        **steps,
     )
 
 
@@ -106,11 +114,11 @@ def read_max_pool(b: Builder, layer: Layer, x: Value) -> list[Value]:
     steps = _steps(layer, len(kernel))
     pads = _rounded_pads(layer, x, kernel, steps, _pads(layer, x, kernel, steps))
     floats = b.cast(x, "float32")
-    y = b.cast(b.op("MaxPool", floats, kernel=kernel, pads=pads, **steps), x.dtype)
+    y = b.cast(b.op(ops.MaxPool, floats, kernel=kernel, pads=pads, **steps), x.dtype)
     if len(layer.outputs) < 2 or not layer.outputs[1].is_used:
         return [y]
     counted = x.shape[b.axis(x, layer.integer("axis", 0)) :]
-    indices = windows.max_pool_indices(
+    indices = max_pool_indices(
         b, floats, b.reshape(b.iota(dims.product(counted), "int64"), counted), kernel, pads, **steps
     )
     return [y, b.cast(indices, index_type(layer, "index_element_type"))]
@@ -124,7 +132,7 @@ def read_avg_pool(b: Builder, layer: Layer, x: Value) -> Value:
     # Without any pads, the CPU plugin does not count what rounding up adds either.
     count_pads = not layer.flag("exclude-pad", True) and stated != windows.no_pads(len(kernel))
     return b.op(
-        "AveragePool",
+        ops.AveragePool,
         x,
         kernel=kernel,
         pads=_rounded_pads(layer, x, kernel, steps, stated),
@@ -135,8 +143,8 @@ def read_avg_pool(b: Builder, layer: Layer, x: Value) -> Value:
 
 @reads("AdaptiveAvgPool", "AdaptiveMaxPool", limits="no indices")
 def read_adaptive_pool(b: Builder, layer: Layer, x: Value, sizes: Value) -> Value:
-    return windows.adaptive_pool(
-        b, "MaxPool" if layer.kind == "adaptivemaxpool" else "AveragePool", x, b.as_sizes(sizes, low=1)
+    return adaptive_pool(
+        b, ops.MaxPool if layer.kind == "adaptivemaxpool" else ops.AveragePool, x, b.as_sizes(sizes, low=1)
     )
 
 
@@ -149,7 +157,7 @@ def read_image_patches(b: Builder, layer: Layer, x: Value) -> Value:
 @reads("Col2Im")
 def read_col2im(b: Builder, layer: Layer, x: Value, sizes: Value, kernel: Value) -> Value:
     columns = b.reshape(x, (-1, *x.shape[-2:]))
-    y = windows.fold(
+    y = col2im(
         b,
         columns,
         tuple(b.as_sizes(sizes, low=1)),
@@ -163,10 +171,10 @@ def read_col2im(b: Builder, layer: Layer, x: Value, sizes: Value, kernel: Value)
 # Writing
 
 
-def _window(node: Node) -> dict[str, Any] | None:
+def _window(node: ops.Windowed) -> dict[str, Any] | None:
     """The attributes that describe the node's windows, if there are any that do."""
-    is_fixed = windows.has_static_pads(node) and min(map(min, node.pads)) >= 0
-    mode = None if is_fixed or node.op == "ConvTranspose" else windows.same_mode(node)
+    is_fixed = node.has_plain_pads()
+    mode = None if is_fixed or isinstance(node, ops.ConvTranspose) else node.same_mode()
     if not is_fixed and not mode:
         return None
     before, after = zip(*node.pads if is_fixed else windows.no_pads(len(node.pads)))
@@ -178,13 +186,13 @@ def _window(node: Node) -> dict[str, Any] | None:
     }
 
 
-@writes("Conv", "ConvTranspose")
-def write_convolution(w: OpenVinoWriter, node: Node) -> Rewritten:
+@writes(ops.Conv, ops.ConvTranspose)
+def write_convolution(w: OpenVinoWriter, node: ops.Convolution) -> Rewritten:
     (x, filters, bias), window = node.inputs, _window(node)
-    extras = node.attrs.get("output_padding", ())
+    extras = node.output_padding if isinstance(node, ops.ConvTranspose) else ()
     if not window or any(extra >= stride for extra, stride in zip(extras, node.strides)):
         return w.expand(node)
-    kind = "Group" * (node.group > 1) + ("Convolution" if node.op == "Conv" else "ConvolutionBackpropData")
+    kind = "Group" * (node.group > 1) + ("Convolution" if isinstance(node, ops.Conv) else "ConvolutionBackpropData")
     filters = w.b.reshape(filters, (node.group, -1, *filters.shape[1:])) if node.group > 1 else filters
     (y,) = w.finish(
         node, kind, x, filters, dilations=node.dilations, **window, **{"output_padding": extras} if extras else {}
@@ -192,8 +200,8 @@ def write_convolution(w: OpenVinoWriter, node: Node) -> Rewritten:
     return w.b.add(y, w.b.unsqueeze(w.b.along(bias, 1, y.rank), 0)) if bias else y
 
 
-@writes("MaxPool", "AveragePool")
-def write_pool(w: OpenVinoWriter, node: Node) -> Rewritten:
+@writes(ops.MaxPool, ops.AveragePool)
+def write_pool(w: OpenVinoWriter, node: ops.MaxPool | ops.AveragePool) -> Rewritten:
     window = _window(node)
     if (
         not window
@@ -201,7 +209,7 @@ def write_pool(w: OpenVinoWriter, node: Node) -> Rewritten:
         or any(pad >= size for pad, size in zip(window["pads_begin"] + window["pads_end"], node.kernel * 2))
     ):
         return w.expand(node)
-    attrs = {"exclude-pad": not node.count_pads} if node.op == "AveragePool" else {}
+    attrs = {"exclude-pad": not node.count_pads} if isinstance(node, ops.AveragePool) else {}
     return w.finish(
         node, "AvgPool" if attrs else "MaxPool", node.x, kernel=node.kernel, rounding_type="floor", **window, **attrs
     )

@@ -1,0 +1,193 @@
+"""Arithmetic on two tensors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mconv.ir import dims, intervals
+from mconv.ir.dims import Dim
+from mconv.ir.dtypes import Array, is_float
+from mconv.ir.graph import Value
+from mconv.ir.intervals import Range
+from mconv.ir.ops.elementwise import Binary, is_never_negative
+from mconv.ir.ops.logic import Equal, Less
+from mconv.ir.ops.unary import Atan, Floor
+
+if TYPE_CHECKING:
+    from mconv.ir.builder import Builder
+    from mconv.ir.ranges import Ranges
+
+
+def _have_few_binary_places(items: Iterable[Any]) -> bool:
+    return all(dims.is_whole(item * 256) for item in items)
+
+
+class Add(Binary):
+    """left + right."""
+
+    is_commutative = True
+    evaluate = np.add
+
+    def evaluate_size(self, left: Dim, right: Dim) -> Dim:
+        return left + right
+
+    def is_exact_in_float(self, items: list[Any]) -> bool:
+        # Exporters add a tiny number before a floor, which is harmless.
+        return _have_few_binary_places(item for item in items if not (isinstance(item, Fraction) and 0 < item < 1e-3))
+
+    def result_range(self, ranges: Ranges) -> Range:
+        return intervals.add(ranges[self.left], ranges[self.right])
+
+
+class Sub(Binary):
+    """left - right."""
+
+    evaluate = np.subtract
+
+    def evaluate_size(self, left: Dim, right: Dim) -> Dim:
+        return left - right
+
+    def is_exact_in_float(self, items: list[Any]) -> bool:
+        return _have_few_binary_places(items)
+
+    def result_range(self, ranges: Ranges) -> Range:
+        return intervals.add(ranges[self.left], intervals.negate(ranges[self.right]))
+
+
+class Mul(Binary):
+    """left * right."""
+
+    is_commutative = True
+    evaluate = np.multiply
+
+    def evaluate_size(self, left: Dim, right: Dim) -> Dim:
+        return left * right
+
+    def is_exact_in_float(self, items: list[Any]) -> bool:
+        return _have_few_binary_places(items)
+
+    def result_range(self, ranges: Ranges) -> Range:
+        return intervals.multiply(ranges[self.left], ranges[self.right])
+
+
+class Division(Binary, abstract=True):
+    """A quotient or a remainder."""
+
+    def quotient_range(self, ranges: Ranges) -> Range:
+        return intervals.divide(ranges[self.left], ranges[self.right], is_float(self.y.dtype))
+
+
+class Div(Division):
+    """left / right, which for integers rounds towards 0."""
+
+    def evaluate(self, left: Array, right: Array) -> Array:
+        return left / right if left.dtype.kind == "f" else (left - np.fmod(left, right)) // right
+
+    def evaluate_size(self, left: Any, right: Any) -> Any:
+        if not is_float(self.x.dtype):
+            return left // right if right != 0 and is_never_negative(left) and is_never_negative(right) else None
+        is_power_of_two = not isinstance(right, dims.Sym) and right > 0 and math.frexp(right)[0] == 0.5
+        return left * (1 / Fraction(right)) if is_power_of_two else None
+
+    def is_exact_in_float(self, items: list[Any]) -> bool:
+        return True
+
+    def result_range(self, ranges: Ranges) -> Range:
+        quotient = self.quotient_range(ranges)
+        return quotient if is_float(self.y.dtype) else intervals.rounded(quotient)
+
+
+class FloorDiv(Division):
+    """left / right, rounded down."""
+
+    evaluate = np.floor_divide
+
+    def evaluate_size(self, left: Dim, right: Dim) -> Dim | None:
+        return left // right if right != 0 else None
+
+    def expand(self, b: Builder) -> Value:
+        if is_float(self.left.dtype):
+            return b.op(Floor, b.div(self.left, self.right))
+        return b.div(b.sub(self.left, b.op(Mod, self.left, self.right)), self.right)
+
+    def result_range(self, ranges: Ranges) -> Range:
+        return intervals.rounded(self.quotient_range(ranges))
+
+
+class Mod(Division):
+    """The remainder with the sign of the divisor."""
+
+    evaluate = np.mod
+
+    def evaluate_size(self, left: Dim, right: Dim) -> Dim | None:
+        return left % right if right != 0 else None
+
+    def expand(self, b: Builder) -> Value:
+        return b.sub(self.left, b.mul(b.op(FloorDiv, self.left, self.right), self.right))
+
+    def result_range(self, ranges: Ranges) -> Range:
+        return intervals.union([ranges[self.right], intervals.ZERO])
+
+
+class FMod(Division):
+    """The remainder with the sign of the dividend."""
+
+    evaluate = np.fmod
+
+    def evaluate_size(self, left: Dim, right: Dim) -> Dim | None:
+        return left % right if right != 0 and is_never_negative(left) and is_never_negative(right) else None
+
+    def result_range(self, ranges: Ranges) -> Range:
+        limit = ranges[self.right].magnitude
+        return intervals.union([ranges[self.left], intervals.ZERO]).within(Range(-limit, limit))
+
+
+class Pow(Binary):
+    """left to the power of right."""
+
+    def evaluate(self, left: Array, right: Array) -> Array:
+        return np.power(left.astype(float), right)
+
+    def result_range(self, ranges: Ranges) -> Range:
+        return intervals.power(ranges[self.left], ranges[self.right])
+
+
+class Max(Binary):
+    """The greater of two numbers."""
+
+    is_commutative = True
+    evaluate = np.maximum
+    evaluate_size = staticmethod(dims.maximum)
+
+    def result_range(self, ranges: Ranges) -> Range:
+        left, right = ranges[self.left], ranges[self.right]
+        return Range(max(left.low, right.low), max(left.high, right.high))
+
+
+class Min(Binary):
+    """The smaller of two numbers."""
+
+    is_commutative = True
+    evaluate = np.minimum
+    evaluate_size = staticmethod(dims.minimum)
+
+    def result_range(self, ranges: Ranges) -> Range:
+        left, right = ranges[self.left], ranges[self.right]
+        return Range(min(left.low, right.low), min(left.high, right.high))
+
+
+class Atan2(Binary):
+    """The angle of the point whose y is left and whose x is right."""
+
+    evaluate = np.arctan2
+
+    def expand(self, b: Builder) -> Value:
+        y, x = self.inputs
+        angle = b.where(b.apply(Equal, y, 0), 0, b.op(Atan, b.div(y, x)))
+        half_turn = b.where(b.apply(Less, y, 0), -math.pi, math.pi)
+        return b.where(b.apply(Less, x, 0), b.add(angle, half_turn), angle)

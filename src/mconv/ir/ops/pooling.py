@@ -1,0 +1,142 @@
+"""Pooling of windows and of regions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import KW_ONLY
+from functools import reduce
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+from mconv.ir import dims
+from mconv.ir.dims import Dim, Pads, with_axis
+from mconv.ir.graph import Value, static
+from mconv.ir.node import Node, Type
+from mconv.ir.ops.arithmetic import Max
+from mconv.ir.ops.indexing import GatherElements
+from mconv.ir.ops.reduction import ArgMax, ReduceMax, ReduceMean, Reduction
+from mconv.ir.ops.windows import LOWEST, Windowed, no_pads, taps, unfold
+from mconv.support import limits
+
+if TYPE_CHECKING:
+    from mconv.ir.builder import Builder
+
+
+class Pool(Windowed, abstract=True):
+    """An op that reduces each window of each channel to one number."""
+
+    x: Value
+    _: KW_ONLY
+    kernel: tuple[int, ...]
+
+    keeps_quantization_range = True
+    # The reduction that it applies to a window.
+    reduction: ClassVar[type[Reduction]]
+
+    def kernel_shape(self) -> tuple[int, ...]:
+        return self.kernel
+
+    def infer(self, b: Builder) -> Type:
+        return (*self.x.shape[:2], *self.window_counts()), self.x.dtype
+
+    def result_axis(self, slot: int, axis: int, index: int = 0) -> int | None:
+        return axis if axis < 2 else None
+
+
+class MaxPool(Pool):
+    """The greatest element of each window."""
+
+    keeps_range = True
+    reduction = ReduceMax
+
+    def expand(self, b: Builder) -> Value:
+        """Moves the pads out, and takes a dilated window apart."""
+        padded = b.pad(self.x, self.pads, value=LOWEST)
+        if set(self.dilations) == {1}:
+            y = b.rebuild(self, padded, pads=no_pads(len(self.pads)))
+        else:
+            y, *others = taps(b, padded, self.kernel, self.strides, self.dilations)
+            for other in others:
+                y = b.op(Max, y, other)
+        return b.reshape(y, self.y.shape)
+
+
+class AveragePool(Pool):
+    """The mean of each window. It divides by the whole kernel if `count_pads`, else by the part inside the input."""
+
+    _: KW_ONLY
+    count_pads: bool = False
+
+    reduction = ReduceMean
+
+    def expand(self, b: Builder) -> Value:
+        """Moves the pads out, and takes a dilated window apart."""
+        y = self._padded_mean(b, self.x)
+        if not self.count_pads:
+            y = b.div(y, self._padded_mean(b, b.full((1, 1, *self.x.shape[2:]), 1)))
+        return b.reshape(y, self.y.shape)
+
+    def _padded_mean(self, b: Builder, x: Value) -> Value:
+        padded = b.pad(x, self.pads)
+        if set(self.dilations) == {1}:
+            return b.rebuild(self, padded, pads=no_pads(len(self.pads)))
+        total = reduce(b.add, taps(b, padded, self.kernel, self.strides, self.dilations))
+        return b.div(total, math.prod(self.kernel))
+
+
+def adaptive_pool(b: Builder, op: type[Pool], x: Value, counts: Sequence[Dim]) -> Value:
+    """Pools to `counts` windows. Window i of n covers floor(i * size / n) up to ceil((i + 1) * size / n)."""
+    x = b.reduce(op.reduction, x, [axis for axis, count in enumerate(counts, 2) if count == 1 and x.shape[axis] != 1])
+    for axis, count in enumerate(counts, 2):
+        size = x.shape[axis]
+        if size == count:
+            continue
+        count = static(count, "the size of its result")
+        if isinstance(size, int) and size % count == 0:
+            windows = b.reshape(x, with_axis(x.shape, axis, count, size // count))
+            x = b.reduce(op.reduction, windows, [axis + 1], keepdims=False)
+        else:
+            limits.pieces(count)
+            cells = (b.slice(x, axis, size * i // count, dims.ceil_divide(size * (i + 1), count)) for i in range(count))
+            x = b.concat([b.reduce(op.reduction, cell, [axis]) for cell in cells], axis)
+    return x
+
+
+def max_pool_indices(b: Builder, x: Value, indices: Value, kernel: Sequence[int], pads: Pads, **steps: Any) -> Value:
+    """For each window, the entry of `indices` at its first greatest element."""
+    indices = b.expand(indices, x.shape)
+    windows = unfold(b, b.pad(x, pads, value=LOWEST), kernel, **steps)
+    candidates = unfold(b, b.pad(indices, pads, value=0), kernel, **steps)
+    return b.squeeze(b.op(GatherElements, candidates, b.op(ArgMax, windows, axis=2), axis=2), 2)
+
+
+class RegionPool(Node, abstract=True):
+    """An op that pools each region of images to the height and width `size`. `scale` turns regions into pixels."""
+
+    x: Value
+    regions: Value
+    _: KW_ONLY
+    size: tuple[int, ...]
+    scale: float
+
+    def infer(self, b: Builder) -> Type:
+        return (self.regions.shape[0], self.x.shape[1], *self.size), self.x.dtype
+
+
+class MaxRoiPool(RegionPool):
+    """The greatest element of each cell of each region, whose first number names its image."""
+
+    batched_inputs = ("regions",)
+
+
+class RoiAlign(RegionPool):
+    """Pooling of regions from bilinear samples, as in ONNX. With `aligned`, coordinates are shifted by half a pixel."""
+
+    batch_indices: Value
+    _: KW_ONLY
+    samples: int
+    aligned: bool
+    mode: Literal["avg", "max"] = "avg"
+
+    needs_elements = True
+    batched_inputs = ("regions", "batch_indices")
