@@ -67,12 +67,12 @@ def highest_unsteady_score(rows: Array, perturbed: Sequence[Array], tolerance: T
     scores = detection_rows(rows)[:, 1]
     tied = scores[1:][np.diff(scores) > -SIGMOID_NOISE / 10]
     unsteady = np.concatenate([tied, *(unmatched_scores(rows, other, tolerance) for other in perturbed)])
-    least = _INT8_CLEAR_SCORE if tolerance.compute_precision == "int8" else -np.inf
+    lowest = _INT8_CLEAR_SCORE if tolerance.compute_precision == "int8" else -np.inf
     if not unsteady.size:
-        return least
+        return lowest
     moved = (detection_rows(other)[:, 1] for other in perturbed)
     drift = max((np.abs(scores[: len(other)] - other[: len(scores)]).max(initial=0) for other in moved), default=0)
-    return max(float(unsteady.max() + 2 * drift + SIGMOID_NOISE), least)
+    return max(float(unsteady.max() + 2 * drift + SIGMOID_NOISE), lowest)
 
 
 def have_collapsed(

@@ -136,7 +136,9 @@ def _case(
 
 def _with_given_constraints(plan: Plan, specs: Sequence[InputSpec], case: Case) -> Case:
     """Integers of the user's may obey rules that the graph does not show, so they are kept where they fit."""
-    for at, array in plan.given[0].items() if plan.given else ():
+    if not plan.given:
+        return case
+    for at, array in plan.given[0].items():
         spec = specs[at]
         if spec.bounds and not spec.table_rows and not spec.is_switch and array.shape == spec.shape:
             case[at] = array

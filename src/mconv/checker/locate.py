@@ -22,12 +22,12 @@ from mconv.results import FirstDifference
 
 # An error is a break if it is above what rounding explains, and this many times that of the layer's inputs.
 _BREAKS = {"fp32": (1e-4, 20), "fp16": (4e-3, 5), "int8": (0.15, 4)}
-_ALIKE = 0.8  # the correlation from which two tensors of different names may be meant to be the same
-_GROSS = 0.1
+_MIN_CORRELATION = 0.8  # the correlation from which two tensors of different names may be meant to be the same
+_GROSS_ERROR = 0.1
 _MIN_VALUES = 4  # fewer may agree by chance
 _MAX_LAYERS_NAMED = 8
-_FLOAT16_LARGEST = 65504
-_MOVERS = ("Split", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "ExpandDims", "Identity", "Noop")
+_FLOAT16_MAX = 65504
+_DATA_MOVEMENT = ("Split", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "ExpandDims", "Identity", "Noop")
 
 
 @dataclass(frozen=True)
@@ -64,11 +64,11 @@ class Traces:
         for size, (own, other) in groups.items():
             if not own or not other:
                 continue
-            errors, likeness = _distances([self.source[at] for at in own], [self.target[at] for at in other])
+            errors, correlations = _distances([self.source[at] for at in own], [self.target[at] for at in other])
             for column, at in enumerate(other):
                 namesake = next((named[name, size] for name in self.target[at].names if (name, size) in named), None)
                 nearest = int(errors[:, column].argmin())
-                is_alike = size >= _MIN_VALUES and likeness[nearest, column] > _ALIKE
+                is_alike = size >= _MIN_VALUES and correlations[nearest, column] > _MIN_CORRELATION
                 # Two converters may well give the same number to different tensors as a name.
                 if namesake in own and not (
                     is_alike and errors[nearest, column] < self.noise < errors[own.index(namesake), column]
@@ -76,34 +76,37 @@ class Traces:
                     pairs[at] = Pair(namesake, at, float(errors[own.index(namesake), column]), True)
                 elif is_alike:
                     found = Pair(own[nearest], at, float(errors[nearest, column]), False)
-                    (pairs if found.error < self.noise else guesses)[at] = found
+                    if found.error < self.noise:
+                        pairs[at] = found
+                    else:
+                        guesses[at] = found
         # Where names were kept, a tensor without a namesake is a step that the other file does not have.
         computed = [
-            sum(bool(t.parents) and t.kind not in _MOVERS for t in trace) for trace in (self.source, self.target)
+            sum(bool(t.parents) and t.kind not in _DATA_MOVEMENT for t in trace) for trace in (self.source, self.target)
         ]
         return pairs if 2 * sum(pair.is_by_name for pair in pairs.values()) >= min(computed) else pairs | guesses
 
     def first_difference(self) -> FirstDifference | None:
         cleared = self._cleared()
         breaks = [pair for at, pair in self.pairs.items() if pair.error > max(self.noise, self.jump * self.before[at])]
-        telling = [pair for pair in breaks if pair.target not in cleared] or [
-            pair for pair in breaks if pair.is_by_name
-        ]
+        suspects = [pair for pair in breaks if pair.target not in cleared]
+        if not suspects:
+            suspects = [pair for pair in breaks if pair.is_by_name]
         # A slight break that the tolerance allows is not the cause, where a far larger one follows.
-        least = min(max((pair.error for pair in telling), default=0) / 10, 10 * self.noise)
-        telling = [pair for pair in telling if pair.error >= least]
+        min_error = min(max((pair.error for pair in suspects), default=0) / 10, 10 * self.noise)
+        suspects = [pair for pair in suspects if pair.error >= min_error]
         lost = self._first_without_counterpart(cleared)
         # After a gross fault, a later tensor may resemble one of the source by chance.
         if (
             lost
-            and telling
-            and not telling[0].is_by_name
-            and telling[0].error > _GROSS
-            and lost.target < telling[0].target
+            and suspects
+            and not suspects[0].is_by_name
+            and suspects[0].error > _GROSS_ERROR
+            and lost.target < suspects[0].target
         ):
             return self._describe("break", lost)
-        if telling:
-            return self._describe("break", telling[0])
+        if suspects:
+            return self._describe("break", suspects[0])
         drifting = [pair for pair in self.pairs.values() if pair.error > self.noise and pair.target not in cleared]
         if drifting:
             return self._describe("drift", drifting[0])
@@ -127,11 +130,13 @@ class Traces:
         matched = {pair.source for at, pair in self.pairs.items() if at in cleared}
         for at in range(max(cleared, default=0), len(self.target)):
             tensor = self.target[at]
-            if tensor.parents and at not in cleared and at not in self.pairs and tensor.kind not in _MOVERS:
+            if tensor.parents and at not in cleared and at not in self.pairs and tensor.kind not in _DATA_MOVEMENT:
                 later = [
                     place
                     for place in range(max(matched, default=0), len(self.source))
-                    if place not in matched and self.source[place].parents and self.source[place].kind not in _MOVERS
+                    if place not in matched
+                    and self.source[place].parents
+                    and self.source[place].kind not in _DATA_MOVEMENT
                 ]
                 later.sort(key=lambda place: self.source[place].size != tensor.size)
                 return Pair(later[0], at, math.inf, False) if later else None
@@ -192,13 +197,14 @@ def float16_warnings(trace: Sequence[Sketch]) -> list[str]:
     beyond = {
         tensor.layer: tensor.peak
         for tensor in trace
-        if tensor.peak > _FLOAT16_LARGEST and tensor.parents and tensor.kind not in _MOVERS
+        if tensor.peak > _FLOAT16_MAX and tensor.parents and tensor.kind not in _DATA_MOVEMENT
     }
     if not beyond:
         return []
     shown = ", ".join(f'"{layer}" ({peak:.3g})' for layer, peak in list(beyond.items())[:_MAX_LAYERS_NAMED])
-    more = f" and {len(beyond) - _MAX_LAYERS_NAMED} more" * (len(beyond) > _MAX_LAYERS_NAMED)
+    if len(beyond) > _MAX_LAYERS_NAMED:
+        shown += f" and {len(beyond) - _MAX_LAYERS_NAMED} more"
     return [
-        f"activations pass fp16's limit of {_FLOAT16_LARGEST} in {shown}{more}, and will overflow on devices that "
+        f"activations pass fp16's limit of {_FLOAT16_MAX} in {shown}, and will overflow on devices that "
         "compute in fp16; in ncnn, --keep-float LAYER holds a layer to fp32"
     ]

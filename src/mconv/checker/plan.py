@@ -90,7 +90,7 @@ class InputSpec:
 
 @dataclass(frozen=True)
 class Tolerance:
-    """`arithmetic` is fp32, fp16 or int8, and picks the measure and the limits that the user does not set."""
+    """`compute_precision` is fp32, fp16 or int8, and picks the measure and the limits that the user does not set."""
 
     compute_precision: str = "fp32"
     relative_error: float | None = None

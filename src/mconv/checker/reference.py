@@ -42,7 +42,7 @@ def save_reference(path: Path, plan: Plan, outcome: Outcome) -> None:
     described = []
     for number, current in enumerate(outcome.rounds):
         kept = [] if _is_steady(current, plan.tolerance) else current.perturbed
-        parts = {"input": current.cases, "output": current.wanted} | {f"echo{k}": echo for k, echo in enumerate(kept)}
+        parts = {"input": current.cases, "output": current.wanted} | {f"echo{k}": run for k, run in enumerate(kept)}
         for part, cases in parts.items():
             for at, case in enumerate(cases):
                 arrays |= {f"{number}/{at}/{part}/{index}": array for index, array in enumerate(case)}
@@ -110,8 +110,8 @@ def _plan(path: Path, manifest: dict[str, Any], arrays: dict[str, Array]) -> Pla
     for number, described in enumerate(manifest["rounds"]):
         fed = iter(cases(number, "input"))
         sequences = [[next(fed) for _ in range(length)] for length in described["sequences"]]
-        echoes = [cases(number, f"echo{k}") for k in range(described["echoes"])]
-        rounds.append(Round(described.get("name", "the stored inputs"), sequences, cases(number, "output"), echoes))
+        perturbed = [cases(number, f"echo{k}") for k in range(described["echoes"])]
+        rounds.append(Round(described.get("name", "the stored inputs"), sequences, cases(number, "output"), perturbed))
     count = len(manifest["outputs"])
     companions = manifest.get("companions", [range(count)] * count)
     outputs = [

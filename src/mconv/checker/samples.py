@@ -28,14 +28,17 @@ class Samples:
 
 
 def load_samples(
-    sources: Mapping[str, Path | Array], ports: Sequence[Port], specs: Sequence[InputSpec], most: int | None = None
+    sources: Mapping[str, Path | Array],
+    ports: Sequence[Port],
+    specs: Sequence[InputSpec],
+    max_samples: int | None = None,
 ) -> Samples:
     """The name "" means the only input, or those that a .npz file names. `specs` give pictures their size."""
     names, samples, columns = [port.name for port in ports], Samples(), []
     for name, source in sources.items():
         column: list[dict[int, Array]] = []
         for item in _listing(source):
-            if most and len(column) >= most:
+            if max_samples and len(column) >= max_samples:
                 break
             if isinstance(item, Path) and item.suffix.lower() in _PICTURES:
                 at, samples.has_pictures = _position(name, names), True
@@ -46,7 +49,7 @@ def load_samples(
             column += _joined(
                 [[{at: part} for part in _fitted(array, ports[at], specs[at], place)] for at, array in arrays.items()]
             )
-        columns.append(column[:most])
+        columns.append(column[:max_samples])
     samples.cases = _joined(columns) if columns else []
     return samples
 
@@ -116,7 +119,9 @@ def _fitted(array: Array, port: Port, spec: InputSpec, place: str) -> list[Array
         )
         raise ModelError(message, "use inputs that were made for this model")
     wanted, array = port.shape or (), array.astype(spec.dtype)
-    stacks = [array[None], array[None, None], *([array[:, None], array] if array.ndim else [])]
+    stacks = [array[None], array[None, None]]
+    if array.ndim:
+        stacks += [array[:, None], array]
     for stack in stacks:
         sizes = stack.shape[1:]
         if (

@@ -37,7 +37,7 @@ class InnerTensor(NamedTuple):
 
 
 class Runner(ABC):
-    """`scratch` is a folder for mended copies of the model."""
+    """`scratch` is a folder for repaired copies of the model."""
 
     def __init__(self, model: ModelFile, scratch: Path) -> None:
         self.model = model

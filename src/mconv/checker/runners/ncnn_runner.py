@@ -94,7 +94,9 @@ class NcnnRunner(Runner):
         varying = set(fed)
         for number, layer in reversed(needed):
             sources = [names[bottom] for bottom in layer.bottoms]
-            for top in layer.tops if not varying.isdisjoint(sources) else ():
+            if varying.isdisjoint(sources):
+                continue
+            for top in layer.tops:
                 code, mat = extractor.extract(top)
                 if not code and not mat.empty():
                     varying.add(names[top])

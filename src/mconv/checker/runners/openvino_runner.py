@@ -83,10 +83,10 @@ class OpenVinoRunner(Runner):
         return matches[0]
 
     def _cut(self) -> None:
-        entries, exits = [self._find(port.name) for port in self.model.inputs], [*map(self._find, self.model.outputs)]
-        results = [openvino.op.Result(port) for port in exits]
+        inputs, outputs = [self._find(port.name) for port in self.model.inputs], [*map(self._find, self.model.outputs)]
+        results = [openvino.op.Result(port) for port in outputs]
         parameters = []
-        for port in entries:
+        for port in inputs:
             parameters.append(openvino.op.Parameter(port.get_element_type(), port.get_partial_shape()))
             for consumer in port.get_target_inputs():
                 consumer.replace_source_output(parameters[-1].output(0))
