@@ -93,3 +93,12 @@ def test_a_fault_below_the_noise_of_a_quantised_source_is_found():
     noisy, biased = (model(name, text, **weights, shift=1e-3, offset=by) for name, by in (("b", 0.0), ("c", 0.12)))
     assert mconv.check(source, noisy).verdict == "equivalent"
     assert "lasts through perturbations" in mconv.check(source, biased).outputs[0].detail
+
+
+def test_overflow_is_not_warned_of_for_a_range_that_the_model_need_not_be_meant_for():
+    text = "(float[1,30] x) => (y) { a = MatMul(x, w) y = Mul(a, a) }"
+    warnings = [
+        mconv.convert(model("a", text, w=signed((30, 9)) * gain), "b.param", precision="fp16").check.warnings
+        for gain in (1, 100)
+    ]
+    assert not warnings[0] and "pass fp16's limit" in warnings[1][0]

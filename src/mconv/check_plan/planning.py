@@ -67,6 +67,7 @@ def make_plan(graph: Graph, source: ModelFile, compute_precision: str, checking:
         ),
         branches=branches(graph, can_probe),
         preprocessing=preprocessing_of(checking, graph.inputs),
+        not_exercised=[f'other values of "{value.name}" than its default' for value in graph.defaults],
     )
     return with_samples(with_limits(plan, checking), graph.inputs, checking.get("inputs"), checking.get("samples"))
 

@@ -69,6 +69,8 @@ class Tally:
         self.plan = plan
         self.outputs = [_Output() for _ in plan.outputs]
         self.example: Example | None = None
+        # The first inputs that proved an output. Those of later ranges may be far from what the model is meant for.
+        self.typical_case: Case | None = None
         self.samples = 0
         self.shapes: dict[tuple[tuple[int, ...], ...], None] = {}
         # Inputs on which an output differed without proving anything, and why.
@@ -92,6 +94,8 @@ class Tally:
             output.doubts.append(finding.excuse or doubt)
             if output.proof is None and not output.doubts[-1]:
                 output.proof = wanted[0]
+                if self.typical_case is None:
+                    self.typical_case = current.cases[0]
             output.note_movement(wanted)
             output.is_integer = wanted[0].dtype.kind != "f"
             if finding.excuse:

@@ -10,7 +10,7 @@ import numpy as np
 from mconv.checker import inputs
 from mconv.checker.inputs import ALL_RANGES, LARGE_RANGES, RANGES, ValueRange
 from mconv.checker.perturbation import rounding_amount
-from mconv.checker.plan import InputSpec, Plan, Round
+from mconv.checker.plan import Case, InputSpec, Plan, Round
 from mconv.checker.probes import BranchCoverage
 from mconv.checker.process import RunFailed, Workers
 from mconv.checker.sides import Sides, TargetFailed
@@ -27,6 +27,7 @@ class Outcome:
     check: Check
     rounds: list[Round] = field(default_factory=list)
     example: Example | None = None
+    typical_case: Case | None = None
 
 
 def run_check(plan: Plan, workers: Workers, progress: Callable[[str], None], keep_rounds: bool = False) -> Outcome:
@@ -66,7 +67,7 @@ class _Run:
             return Outcome(self._annotated(Check("different" if failure.is_models_fault else "undecided", reason)))
         except RunFailed as failure:  # the source's runtime is missing or too slow
             return self._without_source(failure)
-        return Outcome(self._annotated(self.tally.check()), self.kept, self.tally.example)
+        return Outcome(self._annotated(self.tally.check()), self.kept, self.tally.example, self.tally.typical_case)
 
     def _without_source(self, failure: RunFailed) -> Outcome:
         try:

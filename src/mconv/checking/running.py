@@ -25,8 +25,11 @@ def run_and_report(plan: Plan, workers: Workers, options: CheckOptions, progress
     with_source = needs_location and plan.source.format in FORMATS  # a reference or a chain has no inner tensors
     if plan.target and outcome.example and (with_source or plan.tolerance.compute_precision == "fp16"):
         progress("looking at the inner tensors")
+        case = outcome.example.case
+        if check.verdict != "different" and outcome.typical_case is not None:
+            case = outcome.typical_case
         try:
-            traces = trace_both(plan, workers, outcome.example.case, with_source)
+            traces = trace_both(plan, workers, case, with_source)
         except RunFailed as failure:
             check.warnings.append(f"the inner tensors could not be fetched: {failure}")
         else:
