@@ -65,7 +65,7 @@ def openvino_section() -> list[str]:
 def onnx_section() -> list[str]:
     others = {name for name in onnx_importer.READERS if not defs.has(name)}
     gaps = defaultdict(list)
-    for op, reason in NcnnWriter.gaps.items():
+    for op, reason in NcnnWriter.unsupported_ops.items():
         if defs.has(op.op_type):
             gaps[reason].append(op.op_type)
     return [

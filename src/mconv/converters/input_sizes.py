@@ -26,7 +26,7 @@ class Source(Protocol):
 
     def origins(self) -> list[Origin]: ...
 
-    def lower(self, sizes: Mapping[str, Dim]) -> tuple[Graph, Obstacles]: ...
+    def build_graph(self, sizes: Mapping[str, Dim]) -> tuple[Graph, Obstacles]: ...
 
     def fallback_sizes(self, graph: Graph, obstacles: Obstacles) -> dict[str, Dim]: ...
 
@@ -36,7 +36,7 @@ class Lowering:
 
     def __init__(self, source: Source, sizes: Mapping[str, Dim]) -> None:
         self.source, self.sizes = source, dict(sizes)
-        self.graph, self.obstacles = source.lower(self.sizes)
+        self.graph, self.obstacles = source.build_graph(self.sizes)
         self.notes: list[str] = []
 
     def _with(self, more: Mapping[str, Dim]) -> dict[str, Dim]:
@@ -44,7 +44,7 @@ class Lowering:
 
     def _apply(self, more: Mapping[str, Dim]) -> None:
         self.sizes = self._with(more)
-        self.graph, self.obstacles = self.source.lower(self.sizes)
+        self.graph, self.obstacles = self.source.build_graph(self.sizes)
 
     def _input_symbols(self) -> list[Atom]:
         atoms = dims.symbol_atoms([value.shape for value in self.graph.inputs])

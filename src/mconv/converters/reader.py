@@ -26,7 +26,7 @@ class Reader(ABC):
     """A parsed model file, which can be lowered into the shared IR."""
 
     format: ClassVar[str]
-    is_one_sample: ClassVar[bool] = False
+    has_batch_axis: ClassVar[bool] = True
 
     def __init__(self, path: Path, weights: Path, selection: Selection) -> None:
         self.path, self.weights, self.selection = path, weights, selection
@@ -49,7 +49,7 @@ class Reader(ABC):
         """Inputs and outputs, as far as the file itself describes them."""
 
     @abstractmethod
-    def lower(self, sizes: Mapping[str, Dim]) -> tuple[Graph, Obstacles]:
+    def build_graph(self, sizes: Mapping[str, Dim]) -> tuple[Graph, Obstacles]:
         """One pass over the layers, with `sizes` in the place of some input symbols."""
 
     def files(self) -> list[Path]:
@@ -70,11 +70,11 @@ class Reader(ABC):
         """The graph for a target format. `given` are sizes for the symbols of the inputs."""
         self.target = target
         lowering = Lowering(self, given or {})
-        if target == "ncnn" and not self.is_one_sample:
+        if target == "ncnn" and self.has_batch_axis:
             lowering.fit_to_ncnn()
         else:
             lowering.fix_forced_sizes()
-            if not self.is_one_sample and given is None:
+            if self.has_batch_axis and given is None:
                 lowering.allow_empty()
         graph, obstacles = lowering.graph, lowering.obstacles
         if obstacles:

@@ -31,7 +31,7 @@ class Scope(Generic[Handle]):
 
 
 class SizeComputingWriter(Writer, Generic[Handle]):
-    unpacks = True
+    decompresses_at_run_time = True
     scope: Scope[Handle]
 
     @abstractmethod

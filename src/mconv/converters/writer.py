@@ -64,9 +64,9 @@ class Writer(ABC):
 
     handlers: ClassVar[Mapping[type[Node], Callable[[Any, Any], Rewritten]]]
     # Whether compressed weights are unpacked by the model, rather than now.
-    unpacks: ClassVar[bool]
+    decompresses_at_run_time: ClassVar[bool]
     # Why there is no way to write some ops.
-    gaps: ClassVar[Mapping[type[Node], str]] = {}
+    unsupported_ops: ClassVar[Mapping[type[Node], str]] = {}
 
     def __init__(self, graph: Graph, profile: Profile) -> None:
         self.graph = graph
@@ -76,7 +76,7 @@ class Writer(ABC):
         self.obstacles = Obstacles()
         self.b = Builder(Graph(notes=graph.notes))
         results = [output.value for output in graph.outputs]
-        self.nodes = needed_nodes(graph.nodes, results, self.unpacks)
+        self.nodes = needed_nodes(graph.nodes, results, self.decompresses_at_run_time)
         self.uses = count_uses(self.nodes, results)
 
     @abstractmethod
@@ -102,8 +102,8 @@ class Writer(ABC):
                 with self.obstacles.at(place):
                     self.write(node)
                     continue
-            elif type(node) in self.gaps:
-                self.obstacles.add(place, self.gaps[type(node)])
+            elif type(node) in self.unsupported_ops:
+                self.obstacles.add(place, self.unsupported_ops[type(node)])
             self.obstacles.stop_at(value for value in node.operands() if value not in lost)
             lost.update(node.outputs)
             lost_sizes.update(node.defines)
@@ -126,7 +126,7 @@ class Writer(ABC):
     def write_pending(self, values: Iterable[Value]) -> None:
         """Writes those nodes that the current handler has built and `values` need."""
         pending, results = self.b.graph.nodes, list(values)
-        if needed := needed_nodes(pending, results, self.unpacks):
+        if needed := needed_nodes(pending, results, self.decompresses_at_run_time):
             done = set(needed)
             pending[:] = [node for node in pending if node not in done]
             self.uses.update(count_uses([*needed, *pending], results))
@@ -136,5 +136,5 @@ class Writer(ABC):
     def expand(self, node: Node) -> Value | Sequence[Value]:
         results = node.expand(self.b)
         if results is None:
-            raise Unsupported(self.gaps.get(type(node), f"the target has no counterpart of {node.op_type}"))
+            raise Unsupported(self.unsupported_ops.get(type(node), f"the target has no counterpart of {node.op_type}"))
         return results

@@ -49,7 +49,7 @@ _TAKE_INT32 = ("Embed", "Dequantize", "Requantize")
 
 class NcnnReader(Reader):
     format = "ncnn"
-    is_one_sample = True
+    has_batch_axis = False
 
     def __init__(self, path: Path, weights_path: Path, selection: Selection, weightless: bool = False) -> None:
         super().__init__(path, weights_path, selection)
@@ -184,7 +184,7 @@ class NcnnReader(Reader):
                 integers |= dict.fromkeys(layer.inputs if layer.kind == "Concat" else layer.inputs[:1], rows)
         return integers
 
-    def lower(self, sizes: Mapping[str, Dim]) -> tuple[Graph, Obstacles]:
+    def build_graph(self, sizes: Mapping[str, Dim]) -> tuple[Graph, Obstacles]:
         graph, obstacles = Graph(opaque_outputs=frozenset(self.caches)), Obstacles()
         self._make_inputs(graph, sizes, obstacles)
         has_inputs = not obstacles

@@ -47,8 +47,8 @@ _SORTS, _VARIES = "ncnn cannot sort", "its output size depends on the data"
 
 class NcnnWriter(Writer):
     handlers: ClassVar[dict[type[Node], Callable[[Any, Any], Rewritten]]] = {}
-    unpacks = False
-    gaps: ClassVar[Mapping[type[Node], str]] = {
+    decompresses_at_run_time = False
+    unsupported_ops: ClassVar[Mapping[type[Node], str]] = {
         ops.NonMaxSuppression: _VARIES, ops.NonZero: _VARIES, ops.Measure: "it takes a size from the data",
         ops.TopK: _SORTS, ops.ScatterElements: "ncnn cannot write to places that depend on the data",
         ops.IsNaN: "ncnn's kernels do not keep NaN", ops.IsInf: "ncnn's kernels do not keep infinities",

@@ -164,7 +164,7 @@ class OnnxReader(Reader):
         shape = self.description.port(name, shape).bounded(shape)
         return Value(tuple(dims.substitute(size, sizes) for size in shape), _portable(dtype), name)
 
-    def lower(self, sizes: Mapping[str, Dim]) -> tuple[Graph, Obstacles]:
+    def build_graph(self, sizes: Mapping[str, Dim]) -> tuple[Graph, Obstacles]:
         """An input with a default stays one in ONNX, unless an op needs it to be a constant."""
         if self.optional_names and lists_weights_as_inputs(self.model.graph):
             candidates, reason = [], "the file lists its weights as inputs"

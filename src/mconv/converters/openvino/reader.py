@@ -244,7 +244,7 @@ class OpenVinoReader(Reader):
             name,
         )
 
-    def lower(self, sizes: Mapping[str, Dim]) -> tuple[Graph, Obstacles]:
+    def build_graph(self, sizes: Mapping[str, Dim]) -> tuple[Graph, Obstacles]:
         graph, obstacles = Graph(description=self._description()), Obstacles()
         b, self.values = Importer(graph, self.weights, sizes), {}
         values = self.values
