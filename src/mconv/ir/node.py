@@ -114,10 +114,13 @@ class Node:
     def bodies(self) -> Sequence[Graph]:
         return ()
 
+    def own_symbols(self) -> frozenset[str]:
+        """The symbols whose values its attributes need."""
+        return symbols_in([getattr(self, name) for name in self.signature.attributes])
+
     def symbols(self) -> frozenset[str]:
-        """The symbols whose values this node needs."""
-        own = symbols_in([getattr(self, name) for name in self.signature.attributes])
-        return own.union(*(node.symbols() for body in self.bodies() for node in body.nodes))
+        """The symbols whose values this node and its bodies need."""
+        return self.own_symbols().union(*(node.symbols() for body in self.bodies() for node in body.nodes))
 
     def __repr__(self) -> str:
         return f"{self.outputs} = {self.op_type}({self.inputs}, {self.attributes()})"

@@ -41,6 +41,11 @@ class Attribute:
     def is_required(self) -> bool:
         return self.name not in vars(self.owner)
 
+    @property
+    def type_name(self) -> str:
+        """Its type, as it is written in the declaration."""
+        return inspect.get_annotations(self.owner)[self.name]
+
     @cached_property
     def annotation(self) -> Any:
         return inspect.get_annotations(self.owner, eval_str=True)[self.name]

@@ -30,6 +30,6 @@ class Native(Node):
     def weight_slots(self) -> Sequence[int]:
         return self.weights
 
-    def symbols(self) -> frozenset[str]:
+    def own_symbols(self) -> frozenset[str]:
         """None: the layer works out the sizes of its results by itself."""
         return frozenset()
