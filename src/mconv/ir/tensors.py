@@ -33,6 +33,8 @@ class Tensor:
         # Whether a part costs less than the whole, and how many elements are best fetched at a time.
         self.streams: bool = all(source.streams or source.size <= CHUNK for source in sources)
         self.chunk: int = max((source.chunk for source in sources), default=CHUNK)
+        # The most elements that this tensor, or any that it derives from, has.
+        self.largest_source: int = max([self.size, *(source.largest_source for source in sources)])
         self._kept: Array | None = None
 
     @property
