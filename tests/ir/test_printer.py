@@ -44,7 +44,7 @@ def test_large_weights_are_not_read_even_for_a_short_constant(tmp_path):
     x = Value((2, 4096), "float32", "x")
     b = Builder(graph := Graph([x]))
     weights = b.const(FileTensor(tmp_path / "missing.bin", 0, (2, 4096), "float16").astype("float32"))
-    sums = b.op(ops.Neg, b.reduce(ops.ReduceSum, weights, [1]))
+    sums = b.reduce(ops.ReduceSum, weights, [1])
     graph.outputs = [Output("y", b.add(b.mul(x, weights), sums))]
     text = format_graph(graph)
     assert "Mul(%x, float32[2,4096]{stored as float16})" in text
