@@ -44,7 +44,7 @@ def vectors(size: str, when: str | None = None, **roles: Role) -> Layout:
 
 
 def _bias(p: Any) -> Weights:
-    if p.has_bias:
+    if p.bias_term:
         yield Weight("bias", (p.num_output,), "bias")
 
 
@@ -55,10 +55,12 @@ def convolution(axes: str) -> Layout:
         if getattr(p, "dynamic_weight", 0):
             return
         kernel = tuple(getattr(p, f"kernel_{axis}") for axis in axes)
-        yield Weight("weight", (p.num_output, _share(p.weight_count, p.num_output, *kernel), *kernel), "weight", True)
+        yield Weight(
+            "weight", (p.num_output, _share(p.weight_data_size, p.num_output, *kernel), *kernel), "weight", True
+        )
         yield from _bias(p)
-        if int8 := getattr(p, "int8", 0):
-            count = p.num_output if not hasattr(p, "groups") else p.groups if int8 % 100 == 1 else 1
+        if int8 := getattr(p, "int8_scale_term", 0):
+            count = p.num_output if not hasattr(p, "group") else p.group if int8 % 100 == 1 else 1
             yield Weight("weight_scales", (count,), "weight_scale")
             yield Weight("input_scale", (1,), "blob_scale")
             if int8 > 100:
@@ -68,25 +70,25 @@ def convolution(axes: str) -> Layout:
 
 
 def inner_product(p: Any) -> Weights:
-    yield Weight("weight", (p.num_output, _share(p.weight_count, p.num_output)), "weight", True)
+    yield Weight("weight", (p.num_output, _share(p.weight_data_size, p.num_output)), "weight", True)
     yield from _bias(p)
-    if p.int8:
+    if p.int8_scale_term:
         yield Weight("weight_scales", (p.num_output,), "weight_scale")
         yield Weight("input_scale", (1,), "blob_scale")
 
 
 def embed(p: Any) -> Weights:
-    yield Weight("weight", (_share(p.weight_count, p.num_output), p.num_output), "table", True)
+    yield Weight("weight", (_share(p.weight_data_size, p.num_output), p.num_output), "table", True)
     yield from _bias(p)
-    if p.int8:
+    if p.int8_scale_term:
         yield Weight("weight_scales", (1,), "weight_scale")
 
 
 def scale(p: Any) -> Weights:
-    if p.count != -233:
-        yield Weight("scale", (p.count,), "gain")
-        if p.has_bias:
-            yield Weight("bias", (p.count,), "bias")
+    if p.scale_data_size != -233:
+        yield Weight("scale", (p.scale_data_size,), "gain")
+        if p.bias_term:
+            yield Weight("bias", (p.scale_data_size,), "bias")
 
 
 def blob_shape(p: Any) -> tuple[int, ...]:
@@ -96,42 +98,43 @@ def blob_shape(p: Any) -> tuple[int, ...]:
 
 def memory_data(p: Any) -> Weights:
     if shape := blob_shape(p):
-        yield Weight("data", shape, "data", tagged=p.untagged == 0)
+        yield Weight("data", shape, "data", tagged=p.load_type == 0)
 
 
 def _refuse_block_quantization(p: Any) -> None:
-    if p.int8 >= 400:
+    if p.quantize_term >= 400:
         raise ValueError("it has block-quantised weights, whose layout differs between ncnn releases")
 
 
 def gemm(p: Any) -> Weights:
     _refuse_block_quantization(p)
-    if p.constant_a:
-        yield Weight("a", (p.k, p.m) if p.trans_a else (p.m, p.k), "weight", True)
-    if p.constant_b:
-        yield Weight("b", (p.n, p.k) if p.trans_b else (p.k, p.n), "weight", True)
-    if p.constant_c and p.c_form != -1:
-        if not 0 <= p.c_form <= 4:
-            raise ValueError(f"{p.c_form} is no known form of C")
-        yield Weight("c", [(1, 1), (p.m, 1), (p.m, 1), (p.m, p.n), (1, p.n)][p.c_form], "bias", True)
-    if p.int8 and p.constant_a:
-        yield Weight("a_scales", (p.m,), "weight_scale")
-    if p.int8 and p.constant_b:
+    if p.constantA:
+        yield Weight("a", (p.constantK, p.constantM) if p.transA else (p.constantM, p.constantK), "weight", True)
+    if p.constantB:
+        yield Weight("b", (p.constantN, p.constantK) if p.transB else (p.constantK, p.constantN), "weight", True)
+    form, rows, columns = p.constant_broadcast_type_C, p.constantM, p.constantN
+    if p.constantC and form != -1:
+        if not 0 <= form <= 4:
+            raise ValueError(f"{form} is no known form of C")
+        yield Weight("c", [(1, 1), (rows, 1), (rows, 1), (rows, columns), (1, columns)][form], "bias", True)
+    if p.quantize_term and p.constantA:
+        yield Weight("a_scales", (p.constantM,), "weight_scale")
+    if p.quantize_term and p.constantB:
         yield Weight("b_scales", (1,), "weight_scale")
 
 
 def attention(p: Any) -> Weights:
     _refuse_block_quantization(p)
-    width, q_width = p.width, _share(p.weight_count, p.width)
+    width, q_width = p.embed_dim, _share(p.weight_data_size, p.embed_dim)
     for name, shape in {
         "q": (width, q_width),
-        "k": (width, p.k_width),
-        "v": (width, p.v_width),
+        "k": (width, p.kdim),
+        "v": (width, p.vdim),
         "out": (q_width, width),
     }.items():
         yield Weight(name, shape, "weight", True)
         yield Weight(f"{name}_bias", shape[:1], "bias")
-    if p.int8:
+    if p.quantize_term:
         yield from (
             Weight(f"{name}_scales", (1 if name == "out" else width,), "weight_scale")
             for name in ("q", "k", "v", "out")
@@ -140,14 +143,14 @@ def attention(p: Any) -> Weights:
 
 def recurrent(gates: int, bias_rows: int) -> Layout:
     def layout(p: Any) -> Weights:
-        directions, hidden = 2 if p.direction == 2 else 1, getattr(p, "hidden", p.num_output)
+        directions, hidden = 2 if p.direction == 2 else 1, getattr(p, "hidden_size", p.num_output)
         rows = (directions, gates * hidden)
-        yield Weight("weight", (*rows, _share(p.weight_count, *rows)), "weight", True)
+        yield Weight("weight", (*rows, _share(p.weight_data_size, *rows)), "weight", True)
         yield Weight("bias", (directions, bias_rows * hidden), "bias", True)
         yield Weight("recurrence", (*rows, p.num_output), "weight", True)
         if hidden != p.num_output:
             yield Weight("projection", (directions, p.num_output, hidden), "weight", True)
-        if p.int8:
+        if p.int8_scale_term:
             yield Weight("weight_scales", rows, "weight_scale")
             yield Weight("recurrence_scales", rows, "weight_scale")
 
@@ -155,11 +158,11 @@ def recurrent(gates: int, bias_rows: int) -> Layout:
 
 
 def counted(**roles: Role) -> Layout:
-    """Vectors whose lengths are the params NAME_count."""
+    """Vectors whose lengths are the params NAME_data_size."""
 
     def layout(p: Any) -> Weights:
         for name, role in roles.items():
-            if count := getattr(p, f"{name}_count"):
+            if count := getattr(p, f"{name}_data_size"):
                 yield Weight(name, (count,), role)
 
     return layout

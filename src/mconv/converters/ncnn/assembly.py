@@ -122,7 +122,7 @@ def assemble(drafts: Sequence[PendingLayer], outputs: Sequence[tuple[str, Blob]]
 
 
 def _must_be_last(draft: PendingLayer, blob: Blob) -> bool:
-    return draft.kind in _DETECTORS or (bool(draft.params.get("has_cache")) and blob is not draft.outputs[0])
+    return draft.kind in _DETECTORS or (bool(draft.params.get("kv_cache")) and blob is not draft.outputs[0])
 
 
 def _out_of_order(drafts: Sequence[PendingLayer], outputs: Sequence[tuple[str, Blob]], direct: set[Blob]) -> list[str]:

@@ -22,16 +22,16 @@ _REWRITTEN = (
 
 def _is_rewritten(layer: Layer, inputs: Sequence[Value]) -> bool:
     if (
-        layer.params.get("int8")
-        or layer.params["_feature_mask"]
+        layer.is_int8
+        or layer.params["_featmask"]
         or (layer.kind != "Split" and any(x.dtype != "float32" for x in inputs))
     ):
         return False
     if layer.kind == "BinaryOp":
-        return layer.operation in (0, 2)
+        return layer.op_type in (0, 2)
     if layer.kind in ("Scale", "Bias"):  # alone, each would become two layers
         return inputs[0].produced_by(ops.Conv, ops.Linear, ops.BatchNormalization) is not None
-    return layer.kind.startswith(_REWRITTEN) and not (layer.kind == "Padding" and layer.count)
+    return layer.kind.startswith(_REWRITTEN) and not (layer.kind == "Padding" and layer.per_channel_pad_data_size)
 
 
 def keep_as_is(b: Builder, layer: Layer, inputs: Sequence[Value], results: Sequence[Value]) -> Sequence[Value]:

@@ -15,7 +15,7 @@ import numpy as np
 from mconv.errors import ModelError
 from mconv.ir.graph import Origin
 from mconv.ir.tensors import Tensor
-from mconv.schemas.ncnn_layers import FLOAT_MAX, LAYER_TYPES, NAMES_BY_NUMBER, LayerType, Param
+from mconv.schemas.ncnn_layers import FLOAT_MAX, LAYER_TYPES, NAMES_BY_NUMBER, LayerType, Param, axis_param
 from mconv.support import limits, recognition, repair, text
 
 _ARRAY_IDS, _STRING_IDS, _END_OF_PARAMS = -23300, -23400, -233
@@ -65,8 +65,12 @@ class Layer:
     def origin(self) -> Origin:
         return Origin(str(self.number), self.name, self.kind)
 
-    def per_axis(self, name: str, axes: str) -> tuple[Any, ...]:
-        return tuple(self.params[f"{name}_{axis}"] for axis in axes)
+    @property
+    def is_int8(self) -> bool:
+        return bool(self.params.get("int8_scale_term") or self.params.get("quantize_term"))
+
+    def per_axis(self, stem: str, axes: str) -> tuple[Any, ...]:
+        return tuple(self.params[axis_param(stem, axis)] for axis in axes)
 
 
 @dataclass
@@ -113,6 +117,8 @@ def with_defaults(kind: LayerType, given: Mapping[str, Any]) -> dict[str, Any]:
     params: dict[str, Any] = {}
     for param in kind.params.values():
         params[param.name] = given.get(param.name, params[param.follows] if param.follows else param.default)
+    if unknown := given.keys() - params.keys():
+        raise TypeError(f"{kind.name} has no param {min(unknown)}")
     return params
 
 

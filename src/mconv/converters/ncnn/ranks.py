@@ -29,20 +29,20 @@ _INPUT_RANKS = {
 def _input_ranks(layer: Layer) -> list[int]:
     """0 stands for a rank that the layer leaves open."""
     if layer.kind in ("MultiHeadAttention", "SDPA"):
-        masks = int(layer.has_mask != 0)
-        plain = len(layer.inputs) - masks - 2 * (layer.has_cache != 0)
+        masks = int(layer.attn_mask != 0)
+        plain = len(layer.inputs) - masks - 2 * (layer.kv_cache != 0)
         return [3 if layer.kind == "SDPA" else 2] * plain + [2] * masks + [3]
     if layer.kind.endswith(("1D", "3D")):
         return [int(layer.kind[-2]) + 1, 0]
     if layer.kind == "Einsum":
-        return [len(term) for term in "".join(map(chr, layer.equation)).split("-")[0].split(",")]
+        return [len(term) for term in "".join(map(chr, layer.equation_mat)).split("-")[0].split(",")]
     return _INPUT_RANKS.get(layer.kind) or ([3, 0] if layer.kind in _IMAGE_LAYERS else [0])
 
 
 def _output_rank(layer: Layer) -> int:
     if layer.kind in ("Input", "MemoryData"):
         return len(blob_shape(layer))
-    if layer.kind == "Reshape" and not layer.formula:
+    if layer.kind == "Reshape" and not layer.shape_expr:
         return [layer.w, layer.h, layer.c, layer.d, UNSET].index(UNSET)
     if layer.kind.startswith(("Convolution", "Deconvolution")):
         return _input_ranks(layer)[0]

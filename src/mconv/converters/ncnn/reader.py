@@ -62,7 +62,7 @@ class NcnnReader(Reader):
         self.output_names = list(selection.outputs) or self._loose_ends()
         self.layers = self._needed_layers()
         self.input_names = self._input_names()
-        caching = [layer for layer in self.layers if layer.params.get("has_cache")]
+        caching = [layer for layer in self.layers if layer.params.get("kv_cache")]
         self.caches = {blob for layer in caching for blob in layer.inputs[-2:] + layer.outputs[1:]}
         if caching:
             self.notes.append(
@@ -180,7 +180,7 @@ class NcnnReader(Reader):
         for layer in reversed(self.layers):
             passed = [integers[blob] for blob in layer.outputs if blob in integers and layer.kind in _MOVERS]
             if layer.kind in _TAKE_INT32 or passed:
-                rows = min(passed, default=layer.params.get("rows", 0))
+                rows = min(passed, default=layer.params.get("input_dim", 0))
                 integers |= dict.fromkeys(layer.inputs if layer.kind == "Concat" else layer.inputs[:1], rows)
         return integers
 

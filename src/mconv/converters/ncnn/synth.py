@@ -91,7 +91,7 @@ class _Synthesizer:
         factors: set[str] = set()
         for layer in reversed(layers):
             is_factor = not factors.isdisjoint(layer.outputs)
-            if layer.kind == "BinaryOp" and (is_factor or layer.params.get("operation") == 2):
+            if layer.kind == "BinaryOp" and (is_factor or layer.params.get("op_type") == 2):
                 factors.update(layer.inputs)
             if (layer.kind == "Clip" and is_factor) or (layer.kind == "BinaryOp" and self.gates & {*layer.outputs}):
                 self.gates.update(layer.inputs)
@@ -107,7 +107,7 @@ class _Synthesizer:
 
     def fill(self, layer: Layer, arrays: list[Weight]) -> None:
         inputs = [self.samples.get(blob, self._normal()) for blob in layer.inputs] or [self._normal() * _INPUT_SIZE]
-        fused = dict(enumerate(_FUSED)).get(layer.params.get("activation", 0))
+        fused = dict(enumerate(_FUSED)).get(layer.params.get("activation_type", 0))
         is_logit = not self.logits.isdisjoint(layer.outputs) or fused == "Sigmoid"
         is_gated = not self.gated.isdisjoint(layer.outputs) or fused in _GATED
         spread, size = _LOGIT_SPREAD if is_logit else _GATED_SPREAD if is_gated else 1.0, _size(inputs[0])
@@ -153,7 +153,7 @@ class _Synthesizer:
                     inputs // math.prod(value for name, value in layer.params.items() if name.startswith("stride_")), 1
                 )
         elif layer.kind == "Gemm":
-            inputs = layer.k
+            inputs = layer.constantK
         # With few channels, most draws lose a little of the signal, and a few lucky ones make up the mean.
         spread *= 1 + _NARROW_LOSS / max(weight.shape[0], 8)
         return spread / math.sqrt(inputs) / (1 if weight.name in ("recurrence", "projection", "out") else size)
@@ -167,22 +167,22 @@ class _Synthesizer:
         if layer.kind in ("LSTM", "GRU", "RNN", "MultiHeadAttention"):
             return 0.4 * self._normal()
         if any(weight.role == "weight" for weight in arrays):
-            y, fused = self._normal() * spread, layer.params.get("activation", 0)
+            y, fused = self._normal() * spread, layer.params.get("activation_type", 0)
             try:
                 return _ACTIVATIONS[_FUSED[fused]](y, *layer.activation_params) if fused else y
             except (TypeError, IndexError):  # a broken activation is for the converter to report
                 return y
         if layer.kind in _ACTIVATIONS:
             return _ACTIVATIONS[layer.kind](x, *settings)
-        if layer.kind == "Pooling" and not layer.average:
+        if layer.kind == "Pooling" and not layer.pooling_type:
             return np.maximum(x, self.rng.permutation(x))
         if layer.kind == "Concat":
             return self.rng.choice(np.concatenate(inputs), _SAMPLES)
         if layer.kind == "Eltwise":
-            return reduce(_ARITHMETIC[{0: 2, 1: 0}.get(layer.operation, 4)], inputs)
-        if layer.kind == "BinaryOp" and layer.operation in _ARITHMETIC:
-            return np.clip(_ARITHMETIC[layer.operation](x, layer.scalar if layer.has_scalar else inputs[-1]), -1e6, 1e6)
-        return x / layer.scalar if layer.kind == "BinaryOp" and layer.operation == 3 and layer.scalar else x
+            return reduce(_ARITHMETIC[{0: 2, 1: 0}.get(layer.op_type, 4)], inputs)
+        if layer.kind == "BinaryOp" and layer.op_type in _ARITHMETIC:
+            return np.clip(_ARITHMETIC[layer.op_type](x, layer.b if layer.with_scalar else inputs[-1]), -1e6, 1e6)
+        return x / layer.b if layer.kind == "BinaryOp" and layer.op_type == 3 and layer.b else x
 
 
 def _random(weight: Weight, seed: tuple[int, ...], mean: float, spread: float, dtype: str) -> Tensor:

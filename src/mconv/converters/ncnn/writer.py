@@ -119,10 +119,10 @@ class NcnnWriter(Writer):
     def _describe_ports(self, entries: list[Blob], exits: list[tuple[str, Blob]]) -> None:
         self.layers, names = assemble(self.drafts, exits)
         newer = {
-            layer.kind if layer.kind in _NEWER_LAYERS else f"{layer.kind} 0={layer.operation}"
+            layer.kind if layer.kind in _NEWER_LAYERS else f"{layer.kind} 0={layer.op_type}"
             for layer in self.layers
             if layer.kind in _NEWER_LAYERS
-            or layer.params.get("operation", 0) >= _FIRST_NEWER_OPERATION.get(layer.kind, math.inf)
+            or layer.params.get("op_type", 0) >= _FIRST_NEWER_OPERATION.get(layer.kind, math.inf)
         }
         if newer:
             self.graph.note(f"the model needs a release of ncnn after {_OLD_RELEASE}, for {', '.join(sorted(newer))}")
@@ -156,7 +156,7 @@ class NcnnWriter(Writer):
         super().write(node)
         if self.graph.compute_precision != "int8" and self.graph.keeps_float(node):
             for draft in self.drafts[first:] or self.drafts[-1:]:  # an activation may have joined the latest layer
-                draft.params["_feature_mask"] = draft.params.get("_feature_mask", 0) | _NO_16_BIT_FEATURES
+                draft.params["_featmask"] = draft.params.get("_featmask", 0) | _NO_16_BIT_FEATURES
 
     # Layers
 
@@ -271,14 +271,20 @@ class NcnnWriter(Writer):
         assert numbers
         table = Computed((count, 1), "float32", lambda: np.arange(count))
         return self.layer(
-            "Embed", [numbers], (*numbers.shape, 1), {"weight": table}, num_output=1, rows=count, weight_count=count
+            "Embed",
+            [numbers],
+            (*numbers.shape, 1),
+            {"weight": table},
+            num_output=1,
+            input_dim=count,
+            weight_data_size=count,
         )
 
     def _constant(self, tensor: Tensor, shape: Shape) -> Blob:
         sizes: dict[str, Any] = dict(zip(AXIS_LETTERS[len(shape)], static_shape(shape, "a constant")))
         floats = tensor.astype("float32")
         return self.layer(
-            "MemoryData", [], shape, {"data": floats}, untagged=int(floats.storage_form.dtype != "float16"), **sizes
+            "MemoryData", [], shape, {"data": floats}, load_type=int(floats.storage_form.dtype != "float16"), **sizes
         )
 
     def _reshape(self, blob: Blob, shape: Shape) -> Blob:
@@ -296,7 +302,7 @@ class NcnnWriter(Writer):
             return self.layer("Reshape", [blob], shape, **sizes)
         formula = self.formula(blob)
         text = formula.spell([own[letter] if size == 0 else size for letter, size in reversed(sizes.items())])
-        return self.layer("Reshape", formula.blobs, shape, formula=text)
+        return self.layer("Reshape", formula.blobs, shape, shape_expr=text)
 
 
 def constants(**values: Value | None) -> dict[str, Tensor]:

@@ -20,14 +20,15 @@ from mconv.ir.idioms import shrink
 from mconv.ir.node import Node
 from mconv.schemas.ncnn_layers import FLOAT_MAX
 
-# Layers that are one op, with the names that their params and its attributes share.
-_SAME: dict[str, tuple[type[Node], tuple[str, ...]]] = {
+# Layers that are one op. Their params have the names of its attributes, except for those in _PARAM_NAMES.
+_SINGLE_OPS: dict[str, tuple[type[Node], tuple[str, ...]]] = {
     "AbsVal": (ops.Abs, ()), "Sigmoid": (ops.Sigmoid, ()), "TanH": (ops.Tanh, ()), "Erf": (ops.Erf, ()),
     "Mish": (ops.Mish, ()), "Swish": (ops.Swish, ()), "Softplus": (ops.Softplus, ()), "BNLL": (ops.Softplus, ()),
     "ELU": (ops.Elu, ("alpha",)), "CELU": (ops.Celu, ("alpha",)), "SELU": (ops.Selu, ("alpha", "gamma")),
     "HardSigmoid": (ops.HardSigmoid, ("alpha", "beta")), "HardSwish": (ops.HardSwish, ("alpha", "beta")),
 }  # fmt: skip
-_LAYERS = {op: kind for kind, (op, _) in _SAME.items()}  # BNLL wins: Softplus overflows
+_PARAM_NAMES = {"gamma": "lambda"}
+_LAYERS = {op: kind for kind, (op, _) in _SINGLE_OPS.items()}  # BNLL wins: Softplus overflows
 # Fused activations from number 1 on, with their params in order.
 _FUSED: dict[type[Node], tuple[str, ...]] = {
     ops.Relu: (), ops.LeakyRelu: ("alpha",), ops.Clip: ("low", "high"), ops.Sigmoid: (), ops.Mish: (),
@@ -35,21 +36,22 @@ _FUSED: dict[type[Node], tuple[str, ...]] = {
 }  # fmt: skip
 
 
-@reads(*_SAME)
-def read_same(b: Builder, layer: Layer, x: Value) -> Value:
-    op, names = _SAME[layer.kind]
-    return b.op(op, x, **{name: layer.params[name] for name in names})
+@reads(*_SINGLE_OPS)
+def read_single_op(b: Builder, layer: Layer, x: Value) -> Value:
+    op, names = _SINGLE_OPS[layer.kind]
+    return b.op(op, x, **{name: layer.params[_PARAM_NAMES.get(name, name)] for name in names})
 
 
 @writes(*_LAYERS)
-def write_same(w: NcnnWriter, node: Node) -> None:
-    _activate(w, node, _LAYERS[type(node)], **node.attributes())
+def write_single_op(w: NcnnWriter, node: Node) -> None:
+    params = {_PARAM_NAMES.get(name, name): value for name, value in node.attributes().items()}
+    _activate(w, node, _LAYERS[type(node)], **params)
 
 
 def read_fused(b: Builder, layer: Layer, x: Value) -> Value:
-    if not layer.activation:
+    if not layer.activation_type:
         return x
-    op, names = choose(list(_FUSED.items()), layer.activation, "activation", first=1)
+    op, names = choose(list(_FUSED.items()), layer.activation_type, "activation", first=1)
     if len(layer.activation_params) < len(names):
         raise Unsupported(f"its activation needs {len(names)} params, but has {len(layer.activation_params)}")
     return b.op(op, x, **dict(zip(names, layer.activation_params)))
@@ -57,7 +59,7 @@ def read_fused(b: Builder, layer: Layer, x: Value) -> Value:
 
 def _activate(w: NcnnWriter, node: Node, kind: str, **params: Any) -> None:
     if type(node) in _FUSED and w.uses[node.x] == 1 and (host := w.activatable.pop(node.x, None)):
-        host.params["activation"] = list(_FUSED).index(type(node)) + 1
+        host.params["activation_type"] = list(_FUSED).index(type(node)) + 1
         host.params["activation_params"] = tuple(getattr(node, name) for name in _FUSED[type(node)])
         host.outputs[0].name_hint = node.y.name
         w.alias(node.y, node.x)
@@ -83,7 +85,7 @@ def read_clip(b: Builder, layer: Layer, x: Value) -> Value:
     if x.dtype == "int8":
         raise Unsupported("it would read int8 data as floats")
     return b.clip(
-        x, -math.inf if layer.low <= -FLOAT_MAX else layer.low, math.inf if layer.high >= FLOAT_MAX else layer.high
+        x, -math.inf if layer.min <= -FLOAT_MAX else layer.min, math.inf if layer.max >= FLOAT_MAX else layer.max
     )
 
 
@@ -93,23 +95,23 @@ def write_clip(w: NcnnWriter, node: ops.Clip) -> None:
     if not is_float(node.x.dtype) and blobs and node.low <= 0 and 0 < blobs[0].table_rows <= node.high + 1:
         w.alias(node.y, node.x)  # Embed clamps by itself
     else:
-        _activate(w, node, "Clip", **node.attributes())
+        _activate(w, node, "Clip", min=node.low, max=node.high)
 
 
 @reads("GELU")
 def read_gelu(b: Builder, layer: Layer, x: Value) -> Value:
-    return b.op(ops.Gelu, x, approximate="tanh" if layer.approximate else "none")
+    return b.op(ops.Gelu, x, approximate="tanh" if layer.fast_gelu else "none")
 
 
 @writes(ops.Gelu)
 def write_gelu(w: NcnnWriter, node: ops.Gelu) -> None:
-    w.in_place(node, "GELU", approximate=int(node.approximate == "tanh"))
+    w.in_place(node, "GELU", fast_gelu=int(node.approximate == "tanh"))
 
 
 @reads("PReLU")
 def read_prelu(b: Builder, layer: Layer, x: Value) -> Value:
-    if layer.count != 1:
-        b.same_size(x.shape[1], layer.count, "the channels of its input and of its slopes")
+    if layer.num_slope != 1:
+        b.same_size(x.shape[1], layer.num_slope, "the channels of its input and of its slopes")
     return b.op(ops.PRelu, x, b.along(weight(b, layer, "slope"), 1, x.rank))
 
 
@@ -120,7 +122,7 @@ def write_prelu(w: NcnnWriter, node: ops.PRelu) -> Rewritten:
     if slope.const is None or len(varying) != 1 or x.shape != node.y.shape or dims.product(x.shape[: varying[0]]) != 1:
         return w.expand(node)
     shape = layout.by_channel(x.shape[varying[0] :])
-    return w.finish(node, "PReLU", [w.blob(x, shape)], shape, constants(slope=slope), count=slope.const.size)
+    return w.finish(node, "PReLU", [w.blob(x, shape)], shape, constants(slope=slope), num_slope=slope.const.size)
 
 
 @reads("Threshold")
@@ -130,7 +132,7 @@ def read_threshold(b: Builder, layer: Layer, x: Value) -> Value:
 
 @reads("Shrink")
 def read_shrink(b: Builder, layer: Layer, x: Value) -> Value:
-    return shrink(b, x, layer.threshold, layer.bias)
+    return shrink(b, x, layer.lambd, layer.bias)
 
 
 @reads("GLU")

@@ -49,7 +49,7 @@ _COMPOSED_BINARY: dict[str, Callable[[Builder, Value, Value], Value]] = {
 
 @reads("UnaryOp")
 def read_unary(b: Builder, layer: Layer, x: Value) -> Value:
-    op = choose(_UNARY, layer.operation, "operation")
+    op = choose(_UNARY, layer.op_type, "operation")
     return _COMPOSED_UNARY[op](b, x) if isinstance(op, str) else b.op(op, x)
 
 
@@ -61,14 +61,14 @@ def write_unary(w: NcnnWriter, node: ops.Unary) -> Rewritten:
         # One step of refinement lets a tie be a tie.
         rest = w.b.sub(division.x, w.b.mul(node.x, division.inputs[1]))
         return w.in_place(
-            node, "UnaryOp", w.b.add(node.x, w.b.div(rest, division.inputs[1])), operation=_UNARY.index(ops.Round)
+            node, "UnaryOp", w.b.add(node.x, w.b.div(rest, division.inputs[1])), op_type=_UNARY.index(ops.Round)
         )
     if isinstance(node, ops.Floor | ops.Ceil | ops.Trunc) and _is_inexact_position(node.x):
         raise NeedsShape(
             "it rounds numbers that come from sizes and may be whole, "
             "where ncnn's approximate functions fall just short"
         )
-    return w.in_place(node, "UnaryOp", operation=_UNARY.index(type(node)))
+    return w.in_place(node, "UnaryOp", op_type=_UNARY.index(type(node)))
 
 
 def _is_inexact_position(x: Value) -> bool:
@@ -86,14 +86,14 @@ def _is_inexact_position(x: Value) -> bool:
 
 @reads("BinaryOp")
 def read_binary(b: Builder, layer: Layer, x: Value, y: Value | None = None) -> Value:
-    op = choose(_BINARY, layer.operation, "operation")
-    if layer.has_scalar:
-        y = b.const(layer.scalar, "float32")
+    op = choose(_BINARY, layer.op_type, "operation")
+    if layer.with_scalar:
+        y = b.const(layer.b, "float32")
     elif y is None:
         raise Unsupported("it has one input and no scalar")
     else:
         x, y = _aligned(b, x, y), _aligned(b, y, x)
-    if layer.operation == _SWAPPED.get(op):
+    if layer.op_type == _SWAPPED.get(op):
         x, y = y, x
     return _COMPOSED_BINARY[op](b, x, y) if isinstance(op, str) else b.op(op, x, y)
 
@@ -111,12 +111,12 @@ def _aligned(b: Builder, x: Value, other: Value) -> Value:
 def write_binary(w: NcnnWriter, node: ops.Binary) -> Rewritten:
     x, y = node.inputs
     if isinstance(node, ops.Mul) and x is y:
-        return w.in_place(node, "UnaryOp", operation=_UNARY.index("square"))
+        return w.in_place(node, "UnaryOp", op_type=_UNARY.index("square"))
     plain = _BINARY.index(type(node))
     for tensor, number, operation in ((x, y, plain), (y, x, _SWAPPED.get(type(node), plain))):
         scalar = number.splat_value()
         if scalar is not None and math.isfinite(scalar) and dims.product(tensor.shape) == dims.product(node.y.shape):
-            return w.in_place(node, "BinaryOp", tensor, operation=operation, has_scalar=1, scalar=float(scalar))
+            return w.in_place(node, "BinaryOp", tensor, op_type=operation, with_scalar=1, b=float(scalar))
     shapes = [(1,) * (node.y.rank - value.rank) + value.shape for value in node.inputs] + [node.y.shape]
     if shapes[0] == shapes[1]:
         first = w.blob(x if x.const is None else y)
@@ -125,13 +125,13 @@ def write_binary(w: NcnnWriter, node: ops.Binary) -> Rewritten:
             "BinaryOp",
             [w.blob(x, first.shape), w.blob(y, first.shape)],
             first.shape,
-            operation=plain,
+            op_type=plain,
         )
     fitting = layout.arrange(shapes)
     if fitting is None:
         return w.b.rebuild(node, w.b.expand(x, node.y.shape), w.b.expand(y, node.y.shape))
     blobs = [w.blob(value, fitting.shape(shape)) for value, shape in zip(node.inputs, shapes)]
-    return w.finish(node, "BinaryOp", blobs, fitting.shape(node.y.shape), operation=plain)
+    return w.finish(node, "BinaryOp", blobs, fitting.shape(node.y.shape), op_type=plain)
 
 
 @writes(ops.Div)
@@ -203,7 +203,7 @@ def read_dropout(b: Builder, layer: Layer, x: Value) -> Value:
 
 @reads("Eltwise")
 def read_eltwise(b: Builder, layer: Layer, x: Value, y: Value, *others: Value) -> Value:
-    op, parts = choose((ops.Mul, ops.Add, ops.Max), layer.operation, "operation"), [x, y, *others]
+    op, parts = choose((ops.Mul, ops.Add, ops.Max), layer.op_type, "operation"), [x, y, *others]
     for part in parts[1:]:
         if part.rank != x.rank:
             raise Unsupported(f"its inputs have the shapes {list(x.shape[1:])} and {list(part.shape[1:])}")
@@ -211,8 +211,8 @@ def read_eltwise(b: Builder, layer: Layer, x: Value, y: Value, *others: Value) -
         reduce(lambda a, size: b.same_size(a, size, "the sizes of its inputs"), sizes)
         for sizes in zip(*(part.shape for part in parts))
     ]
-    if op is ops.Add and layer.factors:
-        parts = [b.mul(part, layer.factors[index]) for index, part in enumerate(parts)]
+    if op is ops.Add and layer.coeffs:
+        parts = [b.mul(part, layer.coeffs[index]) for index, part in enumerate(parts)]
     result = reduce(lambda total, part: b.op(op, total, part), parts)
     result.shape = tuple(shape)  # Eltwise never broadcasts, so the simpler formula holds
     return result
@@ -220,9 +220,9 @@ def read_eltwise(b: Builder, layer: Layer, x: Value, y: Value, *others: Value) -
 
 @reads("Scale")
 def read_scale(b: Builder, layer: Layer, x: Value, scale: Value | None = None) -> Value:
-    if layer.count != UNSET:
+    if layer.scale_data_size != UNSET:
         scale = weight(b, layer, "scale")
-    elif scale is None or layer.has_bias:
+    elif scale is None or layer.bias_term:
         raise Unsupported("it takes its scale from a second input, which must be there and goes without a bias")
     b.same_size(x.shape[1], dims.product(scale.shape), "the channels of its input and of its scale")
     return affine(b, x, scale, optional_weight(b, layer, "bias"), axis=1)
@@ -233,7 +233,7 @@ def read_bias(b: Builder, layer: Layer, x: Value) -> Value:
     bias = weight(b, layer, "bias")
     if x.rank < 4:  # such a blob is one channel
         return b.add(x, b.slice(bias, 0, 0, 1))
-    b.same_size(x.shape[1], layer.count, "the channels of its input and of its bias")
+    b.same_size(x.shape[1], layer.bias_data_size, "the channels of its input and of its bias")
     return affine(b, x, None, bias, axis=1)
 
 

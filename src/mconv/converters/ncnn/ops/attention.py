@@ -28,14 +28,14 @@ def _sort_inputs(
     b: Builder, layer: Layer, inputs: tuple[Value, ...], counts: tuple[int, ...]
 ) -> tuple[list[Value], Value | None, list[Value]]:
     """The inputs proper, the mask and the cached keys and values."""
-    count = len(inputs) - bool(layer.has_mask) - 2 * bool(layer.has_cache)
+    count = len(inputs) - bool(layer.attn_mask) - 2 * bool(layer.kv_cache)
     if count not in counts:
         raise Unsupported(f"it cannot work with {len(inputs)} inputs")
     int8.note_dynamic_quantization(b, layer)
     return (
         list(inputs[:count]),
-        with_rank(b, inputs[count], 3) if layer.has_mask else None,
-        list(inputs[-2:]) if layer.has_cache else [],
+        with_rank(b, inputs[count], 3) if layer.attn_mask else None,
+        list(inputs[-2:]) if layer.kv_cache else [],
     )
 
 
@@ -46,14 +46,14 @@ def read_multi_head(b: Builder, layer: Layer, *inputs: Value) -> list[Value]:
     def project(name: str, x: Value) -> Value:
         return b.op(ops.Linear, with_rank(b, x, 2), int8.layer_weight(b, layer, name), weight(b, layer, f"{name}_bias"))
 
-    q, k, v = (split_heads(b, project(name, x), layer.heads) for name, x in zip("qkv", sources + sources[-1:] * 2))
+    q, k, v = (split_heads(b, project(name, x), layer.num_heads) for name, x in zip("qkv", sources + sources[-1:] * 2))
     if cache and len(sources) > 1:
         # Across two sequences, a cache that is not empty replaces keys and values.
         length = cache[0].shape[2] + dims.is_equal(cache[0].shape[2], 0) * k.shape[2]
         k, v = (b.slice(b.concat([old, new], 2), 2, 0, length) for old, new in zip(cache, (k, v)))
     elif cache:
         k, v = (b.concat([old, new], 2) for old, new in zip(cache, (k, v)))
-    scale = (layer.width // layer.heads) ** -0.5 if layer.scale is None else layer.scale
+    scale = (layer.embed_dim // layer.num_heads) ** -0.5 if layer.scale is None else layer.scale
     return [project("out", join_heads(b, b.op(ops.Attention, q, k, v, mask, scale=scale))), k, v]
 
 
@@ -80,7 +80,7 @@ def write_attention(w: NcnnWriter, node: ops.Attention) -> Rewritten:
         return w.expand(node)
     blobs = [w.blob(x, layout.planes(x.shape, 2)) for x in (q, k, v)] + _mask_blobs(w, node)
     return w.finish(
-        node, "SDPA", blobs, layout.planes(node.y.shape, 2), has_mask=int(mask is not None), scale=node.scale
+        node, "SDPA", blobs, layout.planes(node.y.shape, 2), attn_mask=int(mask is not None), scale=node.scale
     )
 
 
@@ -131,11 +131,11 @@ def write_as_multi_head(w: NcnnWriter, node: ops.Linear) -> bool:
         sources.pop()
     blobs = [w.blob(x, layout.rows(x.shape, x.rank - 1)) for x in sources] + _mask_blobs(w, core)
     params = {
-        "width": heads * size,
-        "heads": heads,
-        "weight_count": heads * size * widths["q"],
-        "k_width": widths["k"],
-        "v_width": widths["v"],
+        "embed_dim": heads * size,
+        "num_heads": heads,
+        "weight_data_size": heads * size * widths["q"],
+        "kdim": widths["k"],
+        "vdim": widths["v"],
     }
     w.finish(
         node,
@@ -144,7 +144,7 @@ def write_as_multi_head(w: NcnnWriter, node: ops.Linear) -> bool:
         (tokens, widths["q"]),
         arrays,
         **params,
-        has_mask=int(len(blobs) > len(sources)),
+        attn_mask=int(len(blobs) > len(sources)),
         scale=core.scale,
     )
     return True

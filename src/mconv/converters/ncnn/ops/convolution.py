@@ -18,6 +18,7 @@ from mconv.ir.dims import Pads
 from mconv.ir.graph import Value, static_shape
 from mconv.ir.ops import windows
 from mconv.ir.ops.convolution import col2im
+from mconv.schemas.ncnn_layers import axis_param
 
 SPATIAL_AXES = {1: "w", 2: "hw", 3: "dhw"}
 SUFFIXES = {1: "1D", 2: "", 3: "3D"}
@@ -30,13 +31,15 @@ def axes_of(layer: Layer) -> str:
 
 
 def stated_pads(layer: Layer) -> Pads:
-    return tuple(zip(layer.per_axis("before", axes_of(layer)), layer.per_axis("after", axes_of(layer))))
+    return tuple(zip(layer.per_axis("pad_begin", axes_of(layer)), layer.per_axis("pad_end", axes_of(layer))))
 
 
 def per_axis(count: int, **settings: Any) -> dict[str, Any]:
     """Params such as kernel_h and kernel_w, from one sequence for each of kernel, stride and so on."""
     return {
-        f"{name}_{axis}": item for name, items in settings.items() for axis, item in zip(SPATIAL_AXES[count], items)
+        axis_param(name, axis): item
+        for name, items in settings.items()
+        for axis, item in zip(SPATIAL_AXES[count], items)
     }
 
 
@@ -62,10 +65,10 @@ def _pads(layer: Layer, x: Value, kernel: dims.Shape) -> Pads:
 def _filters(b: Builder, layer: Layer, extras: tuple[Value, ...]) -> tuple[Value, Value | None]:
     if not layer.params.get("dynamic_weight"):
         return int8.layer_weight(b, layer), optional_weight(b, layer, "bias")
-    if len(extras) < 1 + layer.has_bias:
+    if len(extras) < 1 + layer.bias_term:
         raise Unsupported("it takes its weights from further inputs, which are missing")
     require_rank(extras[0], len(axes_of(layer)) + 2)
-    return b.squeeze(extras[0], 0), b.reshape(extras[1], (-1,)) if layer.has_bias else None
+    return b.squeeze(extras[0], 0), b.reshape(extras[1], (-1,)) if layer.bias_term else None
 
 
 @reads(*(f"Convolution{variant}" for variant in _VARIANTS))
@@ -78,7 +81,7 @@ def read_convolution(b: Builder, layer: Layer, x: Value, *extras: Value) -> Valu
     pads = _pads(layer, x, filters.shape[2:])
     if layer.pad_value:
         x, pads = b.pad(x, pads, value=layer.pad_value), windows.no_pads(len(pads))
-    y = b.op(ops.Conv, x, filters, bias, pads=pads, group=layer.params.get("groups", 1), **_steps(layer))
+    y = b.op(ops.Conv, x, filters, bias, pads=pads, group=layer.params.get("group", 1), **_steps(layer))
     return int8.layer_output(b, layer, y)
 
 
@@ -92,7 +95,7 @@ def _swap_channels(b: Builder, filters: Value, groups: int) -> Value:
 @reads(*(f"Deconvolution{variant}" for variant in _VARIANTS))
 def read_deconvolution(b: Builder, layer: Layer, x: Value, *extras: Value) -> Value:
     filters, bias = _filters(b, layer, extras)
-    axes, groups, steps = axes_of(layer), layer.params.get("groups", 1), _steps(layer)
+    axes, groups, steps = axes_of(layer), layer.params.get("group", 1), _steps(layer)
     filters = filters if layer.params.get("dynamic_weight") else _swap_channels(b, filters, groups)
     x, pads = with_rank(b, x, len(axes) + 1), stated_pads(layer)
     amounts: set[Any] = {amount for pair in pads for amount in pair}
@@ -100,7 +103,7 @@ def read_deconvolution(b: Builder, layer: Layer, x: Value, *extras: Value) -> Va
         if not amounts & {-233, -234}:
             raise Unsupported("it states an output size, but no pad mode to reach it")
         spans = windows.extents(filters.shape[2:], steps["dilations"])
-        full = windows.spread_sizes(x.shape[2:], spans, steps["strides"], layer.per_axis("extra", axes))
+        full = windows.spread_sizes(x.shape[2:], spans, steps["strides"], layer.per_axis("output_pad", axes))
         cuts = [size - wanted for size, wanted in zip(full, layer.per_axis("output", axes))]
         pads = tuple((cut // 2, cut - cut // 2) if -233 in amounts else (cut - cut // 2, cut // 2) for cut in cuts)
     elif min(amounts) < 0:
@@ -113,7 +116,7 @@ def read_deconvolution(b: Builder, layer: Layer, x: Value, *extras: Value) -> Va
         filters,
         bias,
         pads=pads,
-        output_padding=layer.per_axis("extra", axes),
+        output_padding=layer.per_axis("output_pad", axes),
         group=groups,
         **steps,
     )
@@ -135,16 +138,24 @@ def write_convolution(w: NcnnWriter, node: ops.Convolution) -> Rewritten:
         pads = ((_SAME_PADS[mode], _SAME_PADS[mode]),) * count
     before, after = zip(*pads)
     shape = static_shape(filters.shape, "the shape of its weights")
-    params = per_axis(count, kernel=shape[2:], stride=node.strides, dilation=node.dilations, before=before, after=after)
-    params |= {"num_output": node.y.shape[1], "has_bias": int(bias is not None), "weight_count": dims.product(shape)}
-    params |= {"groups": node.group} | (
-        per_axis(count, extra=node.output_padding) if isinstance(node, ops.ConvTranspose) else {}
+    params = per_axis(
+        count, kernel=shape[2:], stride=node.strides, dilation=node.dilations, pad_begin=before, pad_end=after
     )
+    params |= {
+        "num_output": node.y.shape[1],
+        "bias_term": int(bias is not None),
+        "weight_data_size": dims.product(shape),
+    }
+    if node.group > 1:
+        params["group"] = node.group
+    if isinstance(node, ops.ConvTranspose):
+        params |= per_axis(count, output_pad=node.output_padding)
     blobs, weights = [w.blob(x, x.shape[1:])], {}
     if are_constants([filters, bias]) or count == 3:
         weights = constants(weight=filters if is_plain else _swap_channels(w.b, filters, node.group), bias=bias)
         weights |= int8.written_weights(node)
-        params["int8"] = int(node.int8 is not None)
+        if node.int8:
+            params["int8_scale_term"] = 1
     else:
         blobs += [w.blob(value, value.shape) for value in (filters, bias) if value]
         params["dynamic_weight"] = 1

@@ -18,10 +18,17 @@ from mconv.ir.ops import detection
 from mconv.schemas.ncnn_layers import UNSET
 
 _NO_LIMIT = 2**31 - 1
+# DetectionOutput's param for each attribute of the op.
+_LIMIT_PARAMS = {
+    "top_k": "nms_top_k",
+    "keep_top_k": "keep_top_k",
+    "nms_threshold": "nms_threshold",
+    "confidence_threshold": "confidence_threshold",
+}
 
 
 def _variances(layer: Layer) -> list[float]:
-    return [layer.params[f"variance_{index}"] for index in range(4)]
+    return [layer.params[f"variances[{index}]"] for index in range(4)]
 
 
 @reads("PriorBox")
@@ -29,30 +36,30 @@ def read_prior_box(b: Builder, layer: Layer, features: Value, image: Value | Non
     require_rank(features, 3)
     height, width = features.shape[2:]
     cells, points = detection.pair(b, width, height), detection.grid_points(b, height, width)
-    if image is None and (layer.image_w, layer.image_h, layer.max_sizes) == (UNSET, UNSET, ()):
+    if image is None and (layer.image_width, layer.image_height, layer.max_sizes) == (UNSET, UNSET, ()):
         return _mxnet_priors(b, layer, cells, points)
-    if image is None and UNSET in (layer.image_w, layer.image_h):
+    if image is None and UNSET in (layer.image_width, layer.image_height):
         raise Unsupported("it takes the image size from a second input, which is missing")
     whole = detection.pair(
         b,
         *(
             image.shape[axis] if image and stated == UNSET else stated
-            for stated, axis in ((layer.image_w, -1), (layer.image_h, -2))
+            for stated, axis in ((layer.image_width, -1), (layer.image_height, -2))
         ),
     )
-    derived = b.op(ops.Ceil, b.div(whole, cells)) if layer.whole_steps else b.div(whole, cells)
+    derived = b.op(ops.Ceil, b.div(whole, cells)) if layer.step_mmdetection else b.div(whole, cells)
     steps = _stated_or(b, layer, derived)
-    centres = b.add(b.mul(points, steps), b.mul(b.sub(steps, 1 if layer.centre_in_step else 0), layer.offset))
+    centres = b.add(b.mul(points, steps), b.mul(b.sub(steps, 1 if layer.center_mmdetection else 0), layer.offset))
     extents = []
     for index, size in enumerate(layer.min_sizes):
         extents += [(size, size)] + [(math.sqrt(size * larger),) * 2 for larger in layer.max_sizes[index : index + 1]]
-        for root in map(math.sqrt, layer.ratios):
+        for root in map(math.sqrt, layer.aspect_ratios):
             extents += [(size * root, size / root), (size / root, size * root)][: 2 if layer.flip else 1]
     return b.unsqueeze(detection.prior_boxes(b, centres, np.array(extents), whole, layer.clip, _variances(layer)), 0)
 
 
 def _stated_or(b: Builder, layer: Layer, derived: Value) -> Value:
-    stated = np.array([layer.step_w, layer.step_h])
+    stated = np.array([layer.step_width, layer.step_height])
     return b.where(b.const(stated == UNSET), derived, stated)
 
 
@@ -60,7 +67,7 @@ def _mxnet_priors(b: Builder, layer: Layer, cells: Value, points: Value) -> Valu
     centres = b.mul(b.add(points, layer.offset), _stated_or(b, layer, b.div(1, cells)))
     first = layer.min_sizes[0]
     extents = [(size, size) for size in layer.min_sizes] + [
-        (first * root, first / root) for root in map(math.sqrt, layer.ratios[1:])
+        (first * root, first / root) for root in map(math.sqrt, layer.aspect_ratios[1:])
     ]
     aspect = b.div(b.slice(cells, 0, 1, 2), cells)  # (height / width, 1)
     boxes = b.reshape(detection.corners(b, centres, b.mul(aspect, np.array(extents))), (1, -1))
@@ -69,13 +76,13 @@ def _mxnet_priors(b: Builder, layer: Layer, cells: Value, points: Value) -> Valu
 
 @reads("DetectionOutput")
 def read_detection_output(b: Builder, layer: Layer, offsets: Value, scores: Value, priors: Value) -> Value:
-    if layer.classes == UNSET:  # MXNet's form: one row of scores per class, and priors without variances
+    if layer.num_class == UNSET:  # MXNet's form: one row of scores per class, and priors without variances
         boxes = b.reshape(priors, (-1, 4))
         priors = b.stack([boxes, b.expand(b.const(_variances(layer), "float32"), boxes.shape)], 0)
         scores = b.transpose(b.reshape(scores, scores.shape[-2:]), (1, 0))
     else:
-        priors, scores = b.reshape(priors, (2, -1, 4)), b.reshape(scores, (-1, layer.classes))
-    limits = {name: layer.params[name] for name in ("top_k", "keep_top_k", "nms_threshold", "confidence_threshold")}
+        priors, scores = b.reshape(priors, (2, -1, 4)), b.reshape(scores, (-1, layer.num_class))
+    limits = {name: layer.params[param] for name, param in _LIMIT_PARAMS.items()}
     return b.op(
         ops.Detections, b.unsqueeze(b.op(ops.DetectionOutput, b.reshape(offsets, (-1, 4)), scores, priors, **limits), 0)
     )
@@ -93,9 +100,14 @@ def write_detection_output(w: NcnnWriter, node: ops.DetectionOutput) -> None:
     blobs = [w.blob(value, (dims.product(value.shape),)) for value in (offsets, scores)] + [
         w.blob(priors, (2, 4 * priors.shape[1]))
     ]
-    limits = {name: _NO_LIMIT if limit is None else limit for name, limit in node.attributes().items()}
+    limits = {_LIMIT_PARAMS[name]: _NO_LIMIT if limit is None else limit for name, limit in node.attributes().items()}
     w.finish(
-        node, "DetectionOutput", blobs, node.y.shape, classes=static(scores.shape[1], "the number of classes"), **limits
+        node,
+        "DetectionOutput",
+        blobs,
+        node.y.shape,
+        num_class=static(scores.shape[1], "the number of classes"),
+        **limits,
     )
     w.final[node.y] = w.blob(node.y)
 
@@ -123,16 +135,16 @@ def read_yolo(b: Builder, layer: Layer, first: Value, *others: Value) -> Value:
 def _yolo_candidates(b: Builder, layer: Layer, level: int, x: Value) -> Value:
     require_rank(x, 3)
     height, width = x.shape[2:]
-    cells, sizes = detection.pair(b, width, height), np.array(layer.anchor_sizes).reshape(-1, 2)
-    b.same_size(x.shape[1], layer.anchors * (layer.classes + 5), "the channels of its input and of its anchors")
-    fields = b.transpose(b.reshape(x, (layer.anchors, layer.classes + 5, height, width)), (2, 3, 0, 1))
-    shift, growth, presence, classes = b.split(fields, [2, 2, 1, layer.classes], -1)
+    cells, sizes = detection.pair(b, width, height), np.array(layer.biases).reshape(-1, 2)
+    b.same_size(x.shape[1], layer.num_box * (layer.num_class + 5), "the channels of its input and of its anchors")
+    fields = b.transpose(b.reshape(x, (layer.num_box, layer.num_class + 5, height, width)), (2, 3, 0, 1))
+    shift, growth, presence, classes = b.split(fields, [2, 2, 1, layer.num_class], -1)
     if layer.kind == "YoloDetectionOutput":
-        anchors = b.div(sizes[: layer.anchors], cells)
+        anchors = b.div(sizes[: layer.num_box], cells)
         score = b.mul(b.op(ops.Sigmoid, presence), b.reduce(ops.ReduceMax, b.op(ops.Softmax, classes, axis=3), [3]))
     else:
-        chosen = [int(index) for index in layer.mask[level * layer.anchors :][: layer.anchors]]
-        anchors = b.div(sizes[chosen], b.op(ops.Floor, b.mul(cells, layer.strides[level])))
+        chosen = [int(index) for index in layer.mask[level * layer.num_box :][: layer.num_box]]
+        anchors = b.div(sizes[chosen], b.op(ops.Floor, b.mul(cells, layer.anchors_scale[level])))
         # Not quite a product of two sigmoids, but it is what ncnn computes.
         doubt = b.mul(
             b.op(ops.Exp, b.op(ops.Neg, presence)),

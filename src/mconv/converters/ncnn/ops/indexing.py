@@ -25,7 +25,7 @@ def read_embed(b: Builder, layer: Layer, x: Value) -> Value:
         raise Unsupported("it would read the bits of floats as row numbers")
     if any(size != 1 for size in x.shape[1:-1]):
         raise Unsupported(f"it reads only the first row of its input, which has the shape {list(x.shape[1:])}")
-    rows = b.gather(int8.layer_weight(b, layer), b.clip(b.reshape(x, (1, -1)), 0, layer.rows - 1), 0)
+    rows = b.gather(int8.layer_weight(b, layer), b.clip(b.reshape(x, (1, -1)), 0, layer.input_dim - 1), 0)
     bias = optional_weight(b, layer, "bias")
     return b.add(rows, bias) if bias else rows
 
@@ -36,7 +36,7 @@ def write_gather(w: NcnnWriter, node: ops.Gather) -> Rewritten:
     size = x.shape[node.axis]
     if x.const and node.axis == 0 and (numbers := w.row_numbers(indices)):
         width = x.const.size // x.const.shape[0]
-        params = {"num_output": width, "rows": size, "weight_count": x.const.size}
+        params = {"num_output": width, "input_dim": size, "weight_data_size": x.const.size}
         return w.finish(
             node, "Embed", [numbers], (*numbers.shape, width), constants(weight=b.cast(x, "float32")), **params
         )

@@ -65,7 +65,7 @@ def layer_weight(b: Builder, layer: Layer, name: str = "weight", axis: int = 0) 
     scales = np.repeat(scales, stored.shape[axis] // scales.size)
     codes = stored
     if stored.dtype != "int8":
-        if not hasattr(layer, "activation"):
+        if not hasattr(layer, "activation_type"):
             raise Unsupported(f'it has int8 scales, but its array "{name}" is {stored.dtype}')
         codes = Computed(shape, "int8", lambda: _codes(stored.array() * scales.reshape(-1, *(1,) * (len(shape) - 1))))
     return b.reshape(b.op(ops.DequantizeLinear, b.const(codes), *_steps(b, scales), axis=axis), shape)
@@ -76,7 +76,7 @@ def _codes(scaled: Array) -> Array:
 
 
 def note_dynamic_quantization(b: Builder, layer: Layer) -> None:
-    if layer.int8:
+    if layer.is_int8:
         b.graph.compute_precision = "int8"
         b.graph.note(
             f"ncnn rounds the activations of int8 {layer.kind} layers as it runs; the result keeps them in float32"
@@ -103,12 +103,11 @@ def read_quantize(b: Builder, layer: Layer, x: Value) -> Value:
 def read_dequantize(b: Builder, layer: Layer, x: Value) -> Value:
     if x.dtype != "int32":
         raise Unsupported(f"it would read {x.dtype} data as int32")
-    y = _scaled(b, x, weight(b, layer, "scale"), optional_weight(b, layer, "bias"))
-    return (
-        y
-        if layer.kind == "Dequantize"
-        else _to_codes(b, _scaled(b, read_fused(b, layer, y), weight(b, layer, "output_scale")))
-    )
+    bias = optional_weight(b, layer, "bias")
+    if layer.kind == "Dequantize":
+        return _scaled(b, x, weight(b, layer, "scale"), bias)
+    y = read_fused(b, layer, _scaled(b, x, weight(b, layer, "scale_in"), bias))
+    return _to_codes(b, _scaled(b, y, weight(b, layer, "scale_out")))
 
 
 @reads("Cast")

@@ -33,7 +33,7 @@ def _for_input(b: Builder, layer: Layer, weights: Value, length: dims.Dim) -> Va
     """ncnn takes the length of a row of weights from the input, and never checks it."""
     outputs, expected = weights.shape
     # With a multiple of 4 outputs or with int8, the kernels repack the weights and each misreads them in its own way.
-    if not isinstance(length, int) or not dims.at_most(length + 1, expected) or outputs % 4 == 0 or layer.int8:
+    if not isinstance(length, int) or not dims.at_most(length + 1, expected) or outputs % 4 == 0 or layer.is_int8:
         return weights
     b.graph.note(
         f"{layer.origin} gets {length} values, but its weights are for {expected}. ncnn then misreads the weights, "
@@ -53,21 +53,21 @@ def write_linear(w: NcnnWriter, node: ops.Linear) -> Rewritten:
     rounded = int8.written_weights(node)
     if count != 1 and not rounded:
         params = {
-            "trans_b": 1,
-            "constant_b": 1,
-            "constant_c": 1,
-            "n": outputs,
-            "k": inputs,
-            "c_form": _C_AS_ROW if bias else _NO_C,
+            "transB": 1,
+            "constantB": 1,
+            "constantC": 1,
+            "constantN": outputs,
+            "constantK": inputs,
+            "constant_broadcast_type_C": _C_AS_ROW if bias else _NO_C,
         }
         return w.finish(
             node, "Gemm", [w.blob(x, (count, x.shape[-1]))], (count, outputs), constants(b=weights, c=bias), **params
         )
     rows = () if count == 1 else (count,)
     blob = w.blob(x) if len(w.blob(x).shape) != 2 and not rows else w.blob(x, (*rows, x.shape[-1]))
-    params = {"num_output": outputs, "has_bias": int(bias is not None), "weight_count": outputs * inputs}
+    params = {"num_output": outputs, "bias_term": int(bias is not None), "weight_data_size": outputs * inputs}
     arrays = constants(weight=weights, bias=bias) | rounded
-    w.finish(node, "InnerProduct", [blob], (*rows, outputs), arrays, **params, int8=int(bool(rounded)))
+    w.finish(node, "InnerProduct", [blob], (*rows, outputs), arrays, **params, int8_scale_term=int(bool(rounded)))
     w.activatable[node.y] = w.drafts[-1]
     return None
 
@@ -80,26 +80,26 @@ def _matrix(b: Builder, x: Value) -> Value:
 @reads("Gemm")
 def read_gemm(b: Builder, layer: Layer, *inputs: Value) -> Value:
     given = list(inputs)
-    if len(given) < 2 - layer.constant_a - layer.constant_b:
+    if len(given) < 2 - layer.constantA - layer.constantB:
         raise Unsupported(f"it cannot work with {len(given)} inputs")
     int8.note_dynamic_quantization(b, layer)
-    left = int8.layer_weight(b, layer, "a", axis=layer.trans_a) if layer.constant_a else _matrix(b, given.pop(0))
-    right = int8.layer_weight(b, layer, "b") if layer.constant_b else _matrix(b, given.pop(0))
-    left = b.transpose(left, (1, 0)) if layer.trans_a else left
-    y = b.op(ops.Linear, left, right, None) if layer.trans_b else b.op(ops.MatMul, left, right)
+    left = int8.layer_weight(b, layer, "a", axis=layer.transA) if layer.constantA else _matrix(b, given.pop(0))
+    right = int8.layer_weight(b, layer, "b") if layer.constantB else _matrix(b, given.pop(0))
+    left = b.transpose(left, (1, 0)) if layer.transA else left
+    y = b.op(ops.Linear, left, right, None) if layer.transB else b.op(ops.MatMul, left, right)
     addend = optional_weight(b, layer, "c")
-    if given and not layer.constant_c:
+    if given and not layer.constantC:
         require_rank(given[0], 1, 2)
         is_column = given[0].rank == 2 and given[0].shape[1] == y.shape[0] != y.shape[1]
         addend = b.transpose(given[0], (1, 0)) if is_column else b.squeeze(given[0], 0)
     y = b.mul(b.add(y, b.mul(addend, layer.beta)) if addend else y, layer.alpha)
-    y = b.transpose(y, (1, 0)) if layer.trans_output else y
-    return b.unsqueeze(y, 0, 2) if layer.unit_axis else b.unsqueeze(y, 0)
+    y = b.transpose(y, (1, 0)) if layer.output_transpose else y
+    return b.unsqueeze(y, 0, 2) if layer.output_N1M else b.unsqueeze(y, 0)
 
 
 @reads("MatMul")
 def read_matmul(b: Builder, layer: Layer, left: Value, right: Value) -> Value:
-    if layer.trans_b and right.rank > 2:
+    if layer.transB and right.rank > 2:
         right = b.move_axis(right, -1, -2)
     if min(left.rank, right.rank) > 2:
         return b.op(ops.MatMul, left, right)
@@ -120,12 +120,12 @@ def write_matmul(w: NcnnWriter, node: ops.MatMul) -> Rewritten:
     if fitting is None:
         return w.b.op(ops.MatMul, *(w.b.expand(value, (*node.y.shape[:-2], 1, 1)) for value in node.inputs))
     blobs = [w.blob(value, fitting.shape(shape)) for value, shape in zip(operands, shapes)]
-    return w.finish(node, "MatMul", blobs, fitting.shape(node.y.shape), trans_b=int(is_turned))
+    return w.finish(node, "MatMul", blobs, fitting.shape(node.y.shape), transB=int(is_turned))
 
 
 @reads("Einsum")
 def read_einsum(b: Builder, layer: Layer, *inputs: Value) -> Value:
-    terms, _, result = "".join(map(chr, layer.equation)).partition("->")
+    terms, _, result = "".join(map(chr, layer.equation_mat)).partition("->")
     if len(terms.split(",")) != len(inputs):
         raise Unsupported(f'its equation "{terms}" does not fit its {len(inputs)} inputs')
     y = b.op(ops.Einsum, [b.squeeze(x, 0) for x in inputs], terms=tuple(terms.split(",")), result=result)

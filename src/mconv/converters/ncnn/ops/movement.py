@@ -39,13 +39,13 @@ def write_concat(w: NcnnWriter, node: ops.Concat) -> None:
 def read_slice(b: Builder, layer: Layer, x: Value) -> list[Value]:
     axis, count = 1 if x.rank == 2 else axis_of(x, layer.axis), len(layer.outputs)
     size = x.shape[axis]
-    if len(layer.cuts or layer.sizes) < count - bool(layer.cuts):
+    if len(layer.indices or layer.slices) < count - bool(layer.indices):
         raise Unsupported(f"it has too few sizes for its {count} outputs")
-    if layer.cuts:
-        ends = [0, *(cut + size if cut < 0 else cut for cut in layer.cuts[: count - 1]), size]
+    if layer.indices:
+        ends = [0, *(cut + size if cut < 0 else cut for cut in layer.indices[: count - 1]), size]
     else:
         ends = [0]
-        for index, length in enumerate(layer.sizes[:count]):
+        for index, length in enumerate(layer.slices[:count]):
             ends.append(ends[-1] + ((size - ends[-1]) // (count - index) if length == UNSET else length))
     return b.split(b.slice(x, axis, 0, ends[-1]), [stop - start for start, stop in pairwise(ends)], axis)
 
@@ -62,7 +62,7 @@ def write_split(w: NcnnWriter, node: ops.Split) -> Rewritten:
         "Slice",
         [blob],
         fitting.shape(node.y.shape),
-        sizes=(*node.sizes[:-1], UNSET),
+        slices=(*node.sizes[:-1], UNSET),
         axis=fitting.axis(node.axis),
     )
     for part in node.outputs[1:]:
@@ -95,10 +95,10 @@ def _listed_axes(x: Value, axes: Sequence[Dim], count: int) -> list[int]:
 @reads("Crop")
 def read_crop(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
     starts, ends, axes = layer.starts, layer.ends, layer.axes
-    if layer.start_formula and layer.end_formula:
+    if layer.starts_expr and layer.ends_expr:
         shapes = [value.shape[1:] for value in (x, *others)]
         starts, ends, axes = (
-            formulas.evaluate(b, layer.params[f"{name}_formula"], shapes) for name in ("start", "end", "axis")
+            formulas.evaluate(b, layer.params[f"{name}_expr"], shapes) for name in ("starts", "ends", "axes")
         )
     if not starts or not ends:
         return _crop_by_offsets(b, layer, x, others)
@@ -110,16 +110,16 @@ def read_crop(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
 
 def _crop_by_offsets(b: Builder, layer: Layer, x: Value, others: Sequence[Value]) -> Value:
     letters = formulas.AXIS_LETTERS[x.rank - 1]
-    by_reference = not any(layer.per_axis("size", "whdc") + layer.per_axis("cut", "whdc"))
-    if by_reference and (not others or layer.offset_w == UNSET):
+    by_reference = not any(layer.params[f"out{letter}"] or layer.params[f"{letter}offset2"] for letter in "whdc")
+    if by_reference and (not others or layer.woffset == UNSET):
         raise Unsupported(
             "it takes its region from the data of a second input"
             if others
             else "it has neither sizes nor a second input"
         )
     for axis, letter in enumerate(letters, 1):
-        start, wanted = layer.params[f"offset_{letter}"], layer.params[f"size_{letter}"]
-        length = x.shape[axis] - start - layer.params[f"cut_{letter}"]
+        start, wanted = layer.params[f"{letter}offset"], layer.params[f"out{letter}"]
+        length = x.shape[axis] - start - layer.params[f"{letter}offset2"]
         if by_reference:
             length = (
                 x.shape[1]
@@ -176,8 +176,8 @@ def write_slice(w: NcnnWriter, node: ops.Slice) -> Rewritten:
     formula = w.formula(blob)
     # Each is said twice, since older releases misread a string without a comma.
     texts = {
-        f"{name}_formula": formula.spell([size] * 2)
-        for name, size in (("start", start), ("end", end), ("axis", fitting.axis(axis)))
+        f"{name}_expr": formula.spell([size] * 2)
+        for name, size in (("starts", start), ("ends", end), ("axes", fitting.axis(axis)))
     }
     return w.finish(node, "Crop", formula.blobs, shape, **texts)
 
@@ -187,7 +187,7 @@ def read_copy_to(b: Builder, layer: Layer, x: Value, patch: Value) -> Value:
     patch = b.reshape(
         patch, (1, *(formulas.named_sizes(patch.shape[1:])[letter] for letter in formulas.AXIS_LETTERS[x.rank - 1]))
     )
-    starts = dict(enumerate(layer.per_axis("offset", formulas.AXIS_LETTERS[x.rank - 1]), 1))
+    starts = {axis: layer.params[f"{letter}offset"] for axis, letter in enumerate(formulas.AXIS_LETTERS[x.rank - 1], 1)}
     if layer.starts:
         starts = {
             axis: _start(start, x.shape[axis])
@@ -207,15 +207,13 @@ def read_copy_to(b: Builder, layer: Layer, x: Value, patch: Value) -> Value:
 
 @reads("Padding")
 def read_padding(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
-    pairs = [(layer.front, layer.behind), (layer.before_h, layer.after_h), (layer.before_w, layer.after_w)][
-        -min(x.rank - 1, 3) :
-    ]
+    pairs = [(layer.front, layer.behind), (layer.top, layer.bottom), (layer.left, layer.right)][-min(x.rank - 1, 3) :]
     if min(map(min, pairs)) < 0:
         raise Unsupported("it has negative pads, with which old releases of ncnn took the pads from a second input")
     if others:
         b.graph.note("a Padding has a second input, which old converters wrote and ncnn never used; mconv ignores it")
-    mode = choose(_PAD_MODES, layer.mode, "pad mode")
-    if mode != "constant" or not layer.count or x.rank < 4:
+    mode = choose(_PAD_MODES, layer.type, "pad mode")
+    if mode != "constant" or not layer.per_channel_pad_data_size or x.rank < 4:
         return b.pad(x, pairs, mode, layer.value)
     inside = b.pad(b.full((1, *x.shape[1:]), 1), pairs)
     return b.where(b.cast(inside, "bool"), b.pad(x, pairs), b.along(weight(b, layer, "values"), 1, x.rank))
@@ -237,9 +235,9 @@ def write_pad(w: NcnnWriter, node: ops.Pad) -> Rewritten:
     else:
         first = b.pad(x, with_axis(((0, 0),) * x.rank, axes[0], node.pads[axes[0]]), node.mode, node.value)
         return b.pad(first, with_axis(node.pads, axes[0], (0, 0)), node.mode, node.value)
-    params = dict(zip(("before_h", "after_h", "before_w", "after_w"), pairs[0] + pairs[1]))
+    params = dict(zip(("top", "bottom", "left", "right"), pairs[0] + pairs[1]))
     return w.finish(
-        node, "Padding", [w.blob(x, shapes[0])], shapes[1], mode=_PAD_MODES.index(node.mode), value=node.value, **params
+        node, "Padding", [w.blob(x, shapes[0])], shapes[1], type=_PAD_MODES.index(node.mode), value=node.value, **params
     )
 
 
@@ -267,7 +265,7 @@ def _most_of_periodic(amount: Dim) -> int:
 @reads("Tile")
 def read_tile(b: Builder, layer: Layer, x: Value) -> Value:
     if not layer.repeats:
-        return b.tile(x, with_axis((1,) * x.rank, 1 if x.rank == 2 else axis_of(x, layer.axis), layer.count))
+        return b.tile(x, with_axis((1,) * x.rank, 1 if x.rank == 2 else axis_of(x, layer.axis), layer.tiles))
     if len(layer.repeats) == 4 and x.rank == 4:  # ncnn keeps c outermost and adds d
         x = b.unsqueeze(x, 2)
     rank = max(x.rank, len(layer.repeats) + 1)
@@ -297,13 +295,13 @@ def write_expand(w: NcnnWriter, node: ops.Expand) -> Rewritten:
     blob, shape = w.blob(x, layout.middle(x.shape, axis)), layout.middle(node.shape, axis)
     formula = w.formula(blob)
     text = formula.spell([shape[2], shape[1]])
-    return w.finish(node, "Interp", formula.blobs, shape, mode=1, formula=text)
+    return w.finish(node, "Interp", formula.blobs, shape, resize_type=1, size_expr=text)
 
 
 @reads("Diag")
 def read_diag(b: Builder, layer: Layer, x: Value) -> Value:
     require_rank(x, 1, 2)
-    row, column = max(-layer.offset, 0), max(layer.offset, 0)
+    row, column = max(-layer.diagonal, 0), max(layer.diagonal, 0)
     count = x.shape[1] if x.rank == 2 else dims.minimum(x.shape[1] - row, x.shape[2] - column)
     diagonal = b.op(ops.Equal, b.unsqueeze(b.iota(count), 1), b.iota(count))
     if x.rank == 2:

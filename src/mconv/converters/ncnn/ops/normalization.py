@@ -18,8 +18,8 @@ from mconv.ir.ops.normalization import affine, standardize, window_lrn
 def read_batch_norm(b: Builder, layer: Layer, x: Value) -> Value:
     scale, bias, mean, variance = (weight(b, layer, name) for name in ("scale", "bias", "mean", "variance"))
     # ncnn divides by 1e-4 where it would divide by 0.
-    variance = b.where(b.apply(ops.Equal, b.add(variance, layer.epsilon), 0), 1e-8 - layer.epsilon, variance)
-    return b.op(ops.BatchNormalization, x, scale, bias, mean, variance, epsilon=layer.epsilon)
+    variance = b.where(b.apply(ops.Equal, b.add(variance, layer.eps), 0), 1e-8 - layer.eps, variance)
+    return b.op(ops.BatchNormalization, x, scale, bias, mean, variance, epsilon=layer.eps)
 
 
 @writes(ops.BatchNormalization)
@@ -29,9 +29,7 @@ def write_batch_norm(w: NcnnWriter, node: ops.BatchNormalization) -> Rewritten:
         return w.expand(node)
     weights = constants(scale=scale, mean=mean, variance=variance, bias=bias)
     shape = layout.by_channel(x.shape[1:])
-    return w.finish(
-        node, "BatchNorm", [w.blob(x, shape)], shape, weights, channels=scale.shape[0], epsilon=node.epsilon
-    )
+    return w.finish(node, "BatchNorm", [w.blob(x, shape)], shape, weights, channels=scale.shape[0], eps=node.epsilon)
 
 
 def _affine_weights(b: Builder, layer: Layer) -> list[Value | None]:
@@ -42,19 +40,17 @@ def _affine_weights(b: Builder, layer: Layer) -> list[Value | None]:
 def read_instance_norm(b: Builder, layer: Layer, x: Value) -> Value:
     images = with_rank(b, x, max(x.rank - 1, 3))
     if not layer.affine:
-        return b.reshape(b.op(ops.LayerNormalization, images, None, None, axis=2, epsilon=layer.epsilon), x.shape)
+        return b.reshape(b.op(ops.LayerNormalization, images, None, None, axis=2, epsilon=layer.eps), x.shape)
     return b.reshape(
-        b.op(ops.GroupNormalization, images, *_affine_weights(b, layer), groups=layer.channels, epsilon=layer.epsilon),
+        b.op(ops.GroupNormalization, images, *_affine_weights(b, layer), groups=layer.channels, epsilon=layer.eps),
         x.shape,
     )
 
 
 @reads("GroupNorm")
 def read_group_norm(b: Builder, layer: Layer, x: Value) -> Value:
-    b.same_size(
-        x.shape[1], layer.channels // layer.groups * layer.groups, "the channels of its input and of its groups"
-    )
-    return b.op(ops.GroupNormalization, x, *_affine_weights(b, layer), groups=layer.groups, epsilon=layer.epsilon)
+    b.same_size(x.shape[1], layer.channels // layer.group * layer.group, "the channels of its input and of its groups")
+    return b.op(ops.GroupNormalization, x, *_affine_weights(b, layer), groups=layer.group, epsilon=layer.eps)
 
 
 @writes(ops.GroupNormalization)
@@ -64,7 +60,7 @@ def write_group_norm(w: NcnnWriter, node: ops.GroupNormalization) -> Rewritten:
         return node.as_layer_norm(b)
     channels = static(x.shape[1], "the number of channels")
     weights = constants(scale=scale or b.full((channels,), 1), bias=bias or b.full((channels,), 0))
-    params = {"groups": node.groups, "channels": channels, "epsilon": node.epsilon, "affine": int(bool(scale or bias))}
+    params = {"group": node.groups, "channels": channels, "eps": node.epsilon, "affine": int(bool(scale or bias))}
     shape = layout.by_channel(x.shape[1:])
     return w.finish(node, "GroupNorm", [w.blob(x, shape)], shape, weights, **params)
 
@@ -75,19 +71,20 @@ def read_layer_norm(b: Builder, layer: Layer, x: Value) -> Value:
     longest = max(x.rank - 2, 1)
     count = 1
     while count < longest and not (
-        layer.size and static(dims.product(x.shape[-count:]), "the size that decides what it normalises") == layer.size
+        layer.affine_size
+        and static(dims.product(x.shape[-count:]), "the size that decides what it normalises") == layer.affine_size
     ):
         count += 1
     axis = x.rank - count
     if layer.affine:
-        b.same_size(dims.product(x.shape[axis:]), layer.size, "the sizes of its input and of its weights")
+        b.same_size(dims.product(x.shape[axis:]), layer.affine_size, "the sizes of its input and of its weights")
     weights = [
-        vector and b.reshape(vector, (layer.size,) if axis == x.rank - 1 else x.shape[axis:])
+        vector and b.reshape(vector, (layer.affine_size,) if axis == x.rank - 1 else x.shape[axis:])
         for vector in _affine_weights(b, layer)
     ]
     if layer.kind == "RMSNorm":
-        return b.op(ops.RMSNormalization, x, weights[0], axis=axis, epsilon=layer.epsilon)
-    return b.op(ops.LayerNormalization, x, *weights, axis=axis, epsilon=layer.epsilon)
+        return b.op(ops.RMSNormalization, x, weights[0], axis=axis, epsilon=layer.eps)
+    return b.op(ops.LayerNormalization, x, *weights, axis=axis, epsilon=layer.eps)
 
 
 @writes(ops.LayerNormalization, ops.RMSNormalization)
@@ -104,7 +101,7 @@ def write_layer_norm(w: NcnnWriter, node: ops.TrailingNormalization) -> Rewritte
     ):
         shape = natural
     weights = constants(scale=scale or b.full((size,), 1), bias=bias or b.full((size,), 0)) if scale or bias else {}
-    params = {"size": size if isinstance(size, int) else 0, "epsilon": node.epsilon, "affine": int(bool(weights))}
+    params = {"affine_size": size if isinstance(size, int) else 0, "eps": node.epsilon, "affine": int(bool(weights))}
     return w.finish(
         node,
         "LayerNorm" if isinstance(node, ops.LayerNormalization) else "RMSNorm",
@@ -120,45 +117,45 @@ def read_mvn(b: Builder, layer: Layer, x: Value) -> Value:
     x = with_rank(b, x, max(x.rank - 1, 3))
     axes = range(1 if layer.across_channels else 2, x.rank)
     return (
-        standardize(b, x, axes, layer.epsilon, inside_root=False)
-        if layer.divide
+        standardize(b, x, axes, layer.eps, inside_root=False)
+        if layer.normalize_variance
         else b.sub(x, b.reduce(ops.ReduceMean, x, axes))
     )
 
 
 @reads("Normalize")
 def read_normalize(b: Builder, layer: Layer, x: Value) -> Value:
-    if not layer.across_space and not layer.across_channels:
+    if not layer.across_spatial and not layer.across_channel:
         return x
     images = with_rank(b, x, max(x.rank - 1, 3))
     power = b.reduce(
         ops.ReduceSumSquare,
         images,
-        [1] * bool(layer.across_channels) + [*range(2, images.rank)] * bool(layer.across_space),
+        [1] * bool(layer.across_channel) + [*range(2, images.rank)] * bool(layer.across_spatial),
     )
-    mode = choose(("added", "length", "power"), layer.epsilon_mode, "way to use epsilon")
+    mode = choose(("added", "length", "power"), layer.eps_mode, "way to use epsilon")
     length = b.op(
         ops.Sqrt,
-        b.add(power, layer.epsilon) if mode == "added" else b.clip(power, layer.epsilon) if mode == "power" else power,
+        b.add(power, layer.eps) if mode == "added" else b.clip(power, layer.eps) if mode == "power" else power,
     )
-    scale = b.slice(weight(b, layer, "scale"), 0, 0, 1 if layer.shared_scale or x.rank < 4 else layer.count)
-    y = b.div(images, b.clip(length, layer.epsilon) if mode == "length" else length)
+    scale = b.slice(weight(b, layer, "scale"), 0, 0, 1 if layer.channel_shared or x.rank < 4 else layer.scale_data_size)
+    y = b.div(images, b.clip(length, layer.eps) if mode == "length" else length)
     return b.reshape(affine(b, y, scale, None, axis=1), x.shape)
 
 
 @reads("LRN")
 def read_lrn(b: Builder, layer: Layer, x: Value) -> Value:
     require_rank(x, 3)
-    if layer.size % 2 and not layer.within_channel:
-        return b.op(ops.LRN, x, size=layer.size, alpha=layer.alpha, beta=layer.beta, bias=layer.bias)
-    axes = choose(([1], [2, 3]), layer.within_channel, "kind of region")
+    if layer.local_size % 2 and not layer.region_type:
+        return b.op(ops.LRN, x, size=layer.local_size, alpha=layer.alpha, beta=layer.beta, bias=layer.bias)
+    axes = choose(([1], [2, 3]), layer.region_type, "kind of region")
     return window_lrn(
         b,
         x,
         axes,
-        layer.size // 2,
-        (layer.size - 1) // 2,
-        layer.alpha / layer.size ** len(axes),
+        layer.local_size // 2,
+        (layer.local_size - 1) // 2,
+        layer.alpha / layer.local_size ** len(axes),
         layer.beta,
         layer.bias,
     )
@@ -168,4 +165,8 @@ def read_lrn(b: Builder, layer: Layer, x: Value) -> Value:
 def write_lrn(w: NcnnWriter, node: ops.LRN) -> Rewritten:
     if node.x.rank != 4 or node.x.shape[0] != 1 or node.size % 2 == 0:
         return w.expand(node)
-    return w.finish(node, "LRN", [w.blob(node.x, node.x.shape[1:])], node.x.shape[1:], **node.attributes())
+    shape, params = (
+        node.x.shape[1:],
+        {"local_size": node.size, "alpha": node.alpha, "beta": node.beta, "bias": node.bias},
+    )
+    return w.finish(node, "LRN", [w.blob(node.x, shape)], shape, **params)

@@ -23,29 +23,29 @@ _PAD_MODES = ("ceil", "floor", "upper", "lower")
 
 @reads("Pooling", "Pooling1D", "Pooling3D")
 def read_pooling(b: Builder, layer: Layer, x: Value) -> Value:
-    axes, op = axes_of(layer), choose(_OPS, layer.average, "kind of pooling")
+    axes, op = axes_of(layer), choose(_OPS, layer.pooling_type, "kind of pooling")
     require_rank(x, len(axes) + 1)  # at other ranks the result depends on ncnn's packing
-    if layer.is_global:
+    if layer.global_pooling:
         return b.reshape(b.reduce(op.reduction, x, range(2, x.rank)), x.shape[:2])
-    if layer.adaptive:
+    if layer.adaptive_pooling:
         return adaptive_pool(
             b,
             op,
             x,
-            [size if count == UNSET else count for size, count in zip(x.shape[2:], layer.per_axis("output", axes))],
+            [size if count == UNSET else count for size, count in zip(x.shape[2:], layer.per_axis("out", axes))],
         )
     kernel, strides, pads = layer.per_axis("kernel", axes), layer.per_axis("stride", axes), stated_pads(layer)
-    mode, count_pads = choose(_PAD_MODES, layer.pad_mode, "pad mode"), bool(layer.count_pads)
+    mode, count_pads = choose(_PAD_MODES, layer.pad_mode, "pad mode"), bool(layer.avgpool_count_include_pad)
     if min(*kernel, *strides) < 1 or (mode in ("ceil", "floor") and min(map(min, pads)) < 0):  # type: ignore[arg-type,operator]
         raise Unsupported("its kernel and stride must be positive, and its pads not negative")
     if mode == "ceil":
         pads = windows.ceil_pads(x.shape[2:], kernel, strides, pads)
     elif mode != "floor":
-        if layer.average and not count_pads and any(amount > 0 for pair in pads for amount in pair):  # type: ignore[operator]
+        if layer.pooling_type and not count_pads and any(amount > 0 for pair in pads for amount in pair):  # type: ignore[operator]
             raise Unsupported("it has both pads and a SAME pad mode, which makes ncnn skip real pixels")
         pads, count_pads = windows.same_pads(x.shape[2:], kernel, strides, mode == "upper"), True
     dilations = (1,) * len(kernel)
-    if layer.average:
+    if layer.pooling_type:
         return b.op(
             ops.AveragePool, x, kernel=kernel, strides=strides, dilations=dilations, pads=pads, count_pads=count_pads
         )
@@ -64,11 +64,11 @@ def write_pooling(w: NcnnWriter, node: ops.Pool) -> Rewritten:
     ):
         return w.expand(node)
     before, after = zip(*node.pads if mode == "floor" else windows.no_pads(count))
-    params = per_axis(count, kernel=node.kernel, stride=node.strides, before=before, after=after)
+    params = per_axis(count, kernel=node.kernel, stride=node.strides, pad_begin=before, pad_end=after)
     params |= {
-        "average": _OPS.index(type(node)),
+        "pooling_type": _OPS.index(type(node)),
         "pad_mode": _PAD_MODES.index(mode),
-        "count_pads": int(isinstance(node, ops.AveragePool) and node.count_pads),
+        "avgpool_count_include_pad": int(isinstance(node, ops.AveragePool) and node.count_pads),
     }
     blob = w.blob(node.x, layout.planes(node.x.shape, count))
     return w.finish(node, f"Pooling{SUFFIXES[count]}", [blob], layout.planes(node.y.shape, count), **params)
@@ -79,7 +79,7 @@ def read_statistics(b: Builder, layer: Layer, x: Value) -> Value:
     x = with_rank(b, x, max(x.rank - 1, 3))
     space = range(2, x.rank)
     parts = [b.reduce(ops.ReduceMean, x, space)]
-    if layer.with_deviation:
+    if layer.include_stddev:
         centred = b.sub(x, parts[0])
         parts.append(b.op(ops.Sqrt, b.reduce(ops.ReduceMean, b.mul(centred, centred), space)))
     return b.reshape(b.concat(parts, 1), (1, -1))

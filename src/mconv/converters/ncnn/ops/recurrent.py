@@ -43,7 +43,7 @@ def read_recurrent(b: Builder, layer: Layer, x: Value, *given: Value) -> list[Va
     stored = int8.layer_weight(b, layer), int8.layer_weight(b, layer, "recurrence"), weight(b, layer, "bias")
     weights = _reordered(b, layer.kind, *stored)
     directions, x = weights[0].shape[0], b.transpose(with_rank(b, x, 2), (1, 0, 2))
-    widths = (layer.num_output, layer.params.get("hidden", 0))[:count]
+    widths = (layer.num_output, layer.params.get("hidden_size", 0))[:count]
     states: list[Value | None] = [b.reshape(state, (directions, 1, width)) for state, width in zip(given, widths)] or [
         None
     ] * count
@@ -101,7 +101,7 @@ def write_recurrent(w: NcnnWriter, node: ops.Recurrent) -> Rewritten:
     )
     params = {
         "num_output": hidden,
-        "weight_count": arrays["weight"].size,
+        "weight_data_size": arrays["weight"].size,
         "direction": _DIRECTIONS.index(node.direction),
     }
     w.finish(node, node.op_type, blobs, (steps, directions * hidden), arrays, **params)

@@ -25,17 +25,17 @@ _SUMMED_FURTHER = (ops.ReduceL1, ops.ReduceSumSquare)
 @reads("Reduction")
 def read_reduction(b: Builder, layer: Layer, x: Value) -> Value:
     stated = layer.axes
-    if stated and not layer.axes_fixed:
+    if stated and not layer.fixbug0:
         if 0 in stated:
             raise Unsupported("it is from before ncnn's fix of Reduction, and names the batch axis")
         b.graph.note(
             "a Reduction lacks 5=1, so ncnn no longer loads the file; its axes count the batch, as they did then"
         )
         stated = [axis - (axis > 0) for axis in stated]
-    if not stated and not layer.all_axes:
+    if not stated and not layer.reduce_all:
         raise Unsupported("it has no axes to reduce")
-    axes = range(1, x.rank) if layer.all_axes else [axis_of(x, axis) for axis in stated]
-    y = b.mul(b.reduce(choose(_OPS, layer.operation, "operation"), x, axes, bool(layer.keepdims)), layer.factor)
+    axes = range(1, x.rank) if layer.reduce_all else [axis_of(x, axis) for axis in stated]
+    y = b.mul(b.reduce(choose(_OPS, layer.operation, "operation"), x, axes, bool(layer.keepdims)), layer.coeff)
     return b.unsqueeze(y, 1) if y.rank == 1 else y
 
 
@@ -49,7 +49,7 @@ def write_reduction(w: NcnnWriter, node: ops.Reduction) -> Rewritten:
     if op in (ops.ReduceMean, ops.ReduceMax) and x.rank == 4 and node.axes == (2, 3):
         planes = layout.planes(x.shape, 2)
         return w.finish(
-            node, "Pooling", [w.blob(x, planes)], planes[:1], average=int(op is ops.ReduceMean), is_global=1
+            node, "Pooling", [w.blob(x, planes)], planes[:1], pooling_type=int(op is ops.ReduceMean), global_pooling=1
         )
     fitting = layout.arrange([x.shape], apart=node.axes)
     if fitting is None:
@@ -63,17 +63,17 @@ def write_reduction(w: NcnnWriter, node: ops.Reduction) -> Rewritten:
     )
     params = {
         "operation": _OPS.index(op),
-        "all_axes": 0,
+        "reduce_all": 0,
         "axes": axes,
         "keepdims": int(node.keepdims),
-        "axes_fixed": 1,
+        "fixbug0": 1,
     }
     return w.finish(node, "Reduction", [blob], shape or (1,), **params)
 
 
 @reads("Softmax")
 def read_softmax(b: Builder, layer: Layer, x: Value) -> Value:
-    if layer.axis and not layer.axis_fixed:
+    if layer.axis and not layer.fixbug0:
         raise Unsupported(
             "it lacks 1=1, so it is from before ncnn's fix of Softmax, when its axis meant something else"
         )
@@ -90,7 +90,7 @@ def write_along_axis(w: NcnnWriter, node: ops.Softmax | ops.CumSum) -> None:
     fitting = layout.around(node.x.shape, node.axis)
     shape, axis = fitting.shape(node.x.shape), fitting.axis(node.axis)
     if isinstance(node, ops.Softmax):
-        w.finish(node, "Softmax", [w.blob(node.x, shape)], shape, axis=axis, axis_fixed=1)
+        w.finish(node, "Softmax", [w.blob(node.x, shape)], shape, axis=axis, fixbug0=1)
     else:
         shape, axis = (layout.middle(node.x.shape, node.axis), 1) if len(shape) == 4 else (shape, axis)
         w.finish(node, "CumulativeSum", [w.blob(node.x, shape)], shape, axis=axis)

@@ -35,7 +35,7 @@ def _anchor_extents(base: int) -> list[tuple[float, float]]:
 def read_proposal(b: Builder, layer: Layer, scores: Value, deltas: Value, image_info: Value) -> list[Value]:
     require_rank(scores, 3)
     extents, (height, width) = np.array(_anchor_extents(layer.base_size)), scores.shape[2:]
-    centres = b.add(b.mul(detection.grid_points(b, height, width), layer.stride), layer.base_size / 2)
+    centres = b.add(b.mul(detection.grid_points(b, height, width), layer.feat_stride), layer.base_size / 2)
     deltas = b.transpose(b.reshape(deltas, (len(extents), 4, height, width)), (2, 3, 0, 1))
     boxes = b.reshape(detection.shift_boxes(b, detection.corners(b, centres, extents), deltas), (-1, 4))
     scores = b.reshape(b.transpose(b.slice(scores, 1, len(extents), 2 * len(extents)), (0, 2, 3, 1)), (-1,))
@@ -48,10 +48,10 @@ def read_proposal(b: Builder, layer: Layer, scores: Value, deltas: Value, image_
         b.mul(b.take(info, 0, 2), layer.min_size),
     )
     rows = compress(b, b.concat([boxes, b.unsqueeze(scores, 1)], 1), is_large)
-    ranked, order = detection.top_scores(b, b.take(rows, 1, 4), layer.top_k if layer.top_k > 0 else None)
+    ranked, order = detection.top_scores(b, b.take(rows, 1, 4), layer.pre_nms_topN if layer.pre_nms_topN > 0 else None)
     rows = b.gather(rows, order, 0)
     kept = detection.suppress(
-        b, b.unsqueeze(b.slice(rows, 1, 0, 4), 0), b.unsqueeze(ranked, 0), layer.keep_top_k, layer.nms_threshold, None
+        b, b.unsqueeze(b.slice(rows, 1, 0, 4), 0), b.unsqueeze(ranked, 0), layer.after_nms_topN, layer.nms_thresh, None
     )
     return b.split(b.unsqueeze(b.gather(rows, b.take(kept, 1, 1), 0), 0, 2), [4, 1], 3)
 
@@ -67,8 +67,8 @@ def read_roi_pooling(b: Builder, layer: Layer, x: Value, regions: Value) -> Valu
         ops.MaxRoiPool,
         x,
         b.pad(_region(b, x, regions), [(1, 0)]),
-        size=layer.per_axis("output", "hw"),
-        scale=layer.scale,
+        size=(layer.pooled_height, layer.pooled_width),
+        scale=layer.spatial_scale,
     )
 
 
@@ -77,9 +77,9 @@ def read_roi_align(b: Builder, layer: Layer, x: Value, regions: Value) -> Value:
     if layer.version != 1:
         raise Unsupported("only its version 1 (5=1) has a counterpart: version 0 reads outside the image")
     attrs = {
-        "size": layer.per_axis("output", "hw"),
-        "scale": layer.scale,
-        "samples": max(layer.samples, 0),
+        "size": (layer.pooled_height, layer.pooled_width),
+        "scale": layer.spatial_scale,
+        "samples": max(layer.sampling_ratio, 0),
         "aligned": bool(layer.aligned),
     }
     return b.op(ops.RoiAlign, x, _region(b, x, regions), b.const([0], "int64"), mode="avg", **attrs)
@@ -95,11 +95,18 @@ def write_regions(w: NcnnWriter, node: ops.RoiAlign | ops.MaxRoiPool) -> Rewritt
         rest = [b.const([0], "int64")] * len(node.inputs[2:])
         return b.concat([b.rebuild(node, x, region, *rest) for region in b.split(regions, count, 0)], 0)
     blobs = [w.blob(x, x.shape[1:]), w.blob(b.slice(regions, 1, regions.shape[1] - 4, regions.shape[1]), (4,))]
-    params = {"output_h": node.size[0], "output_w": node.size[1], "scale": node.scale}
+    params = {"pooled_height": node.size[0], "pooled_width": node.size[1], "spatial_scale": node.scale}
     if isinstance(node, ops.MaxRoiPool):
         return w.finish(node, "ROIPooling", blobs, node.y.shape[1:], **params)
     return w.finish(
-        node, "ROIAlign", blobs, node.y.shape[1:], samples=node.samples, aligned=int(node.aligned), version=1, **params
+        node,
+        "ROIAlign",
+        blobs,
+        node.y.shape[1:],
+        sampling_ratio=node.samples,
+        aligned=int(node.aligned),
+        version=1,
+        **params,
     )
 
 
@@ -107,10 +114,10 @@ def write_regions(w: NcnnWriter, node: ops.RoiAlign | ops.MaxRoiPool) -> Rewritt
 def read_position_sensitive_pooling(b: Builder, layer: Layer, x: Value, regions: Value) -> Value:
     """Each cell of the result is the mean of its own channel over its own part of the region."""
     corners = b.mul(
-        round_half_away(b, b.add(b.squeeze(_region(b, x, regions), 0), np.array([0, 0, 1, 1]))), layer.scale
+        round_half_away(b, b.add(b.squeeze(_region(b, x, regions), 0), np.array([0, 0, 1, 1]))), layer.spatial_scale
     )
     masks = []
-    for axis, count in ((1, layer.output_h), (0, layer.output_w)):
+    for axis, count in ((1, layer.pooled_height), (0, layer.pooled_width)):
         start = b.take(corners, 0, axis)
         step = b.div(b.apply(ops.Max, b.sub(b.take(corners, 0, axis + 2), start), 0.1), count)
         edges, pixels = b.unsqueeze(b.add(start, b.mul(b.iota(count + 1), step)), 1), b.iota(x.shape[3 - axis])
@@ -120,6 +127,6 @@ def read_position_sensitive_pooling(b: Builder, layer: Layer, x: Value, regions:
             "float32",
         )
         masks.append(b.div(inside, b.apply(ops.Max, b.reduce(ops.ReduceSum, inside, [1]), 1)))
-    cells = b.reshape(x, (layer.num_output, layer.output_h, layer.output_w, *x.shape[2:]))
+    cells = b.reshape(x, (layer.output_dim, layer.pooled_height, layer.pooled_width, *x.shape[2:]))
     means = b.op(ops.MatMul, b.unsqueeze(masks[0], 1, 2), b.op(ops.MatMul, cells, b.unsqueeze(masks[1], 2)))
     return b.reshape(means, (1, *cells.shape[:3]))

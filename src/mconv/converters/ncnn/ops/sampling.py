@@ -48,26 +48,27 @@ def _picks_alike(b: Builder, size: Dim, new: Dim, scale: float | None, coordinat
 def read_interp(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
     require_rank(x, 1, 2, 3)
     mode, images = (
-        choose(_MODES, layer.mode, "kind of resizing", first=1),
+        choose(_MODES, layer.resize_type, "kind of resizing", first=1),
         b.unsqueeze(x, 2, 3) if x.rank == 2 else with_rank(b, x, 3),
     )
     scales: list[float | None] = [None, None]
-    if layer.formula:
-        sizes = formulas.evaluate(b, layer.formula, [value.shape[1:] for value in (x, *others)])[::-1]
+    if layer.size_expr:
+        sizes = formulas.evaluate(b, layer.size_expr, [value.shape[1:] for value in (x, *others)])[::-1]
         sizes = [images.shape[2], *sizes][-2:]
-    elif layer.like_second:
+    elif layer.dynamic_target_size:
         if not others:
             raise Unsupported("it takes its size from a second input, which is missing")
         sizes = [formulas.named_sizes(others[0].shape[1:])[letter] for letter in "hw"]
-    elif layer.output_h and layer.output_w:
-        sizes = [layer.output_h, layer.output_w]
+    elif layer.output_height and layer.output_width:
+        sizes = [layer.output_height, layer.output_width]
     else:
         sizes = [
-            sampling.scaled_size(size, scale) for size, scale in zip(images.shape[2:], layer.per_axis("scale", "hw"))
+            sampling.scaled_size(size, scale)
+            for size, scale in zip(images.shape[2:], (layer.height_scale, layer.width_scale))
         ]
         scales = [
             None if stated else scale
-            for stated, scale in zip(layer.per_axis("output", "hw"), layer.per_axis("scale", "hw"))
+            for stated, scale in zip((layer.output_height, layer.output_width), (layer.height_scale, layer.width_scale))
         ]
     if x.rank == 2:
         return b.expand(images, sizes)
@@ -90,7 +91,7 @@ def _resize(
             x = b.gather(x, _ncnn_picks(b, size, new, scale), axis)
         return x
     coordinates: sampling.Coordinates = (
-        "asymmetric" if mode == "nearest" else "align_corners" if layer.align_corners else "half_pixel"
+        "asymmetric" if mode == "nearest" else "align_corners" if layer.align_corner else "half_pixel"
     )
     stated: Any = None if None in scales or coordinates == "align_corners" else (1.0, 1.0, *scales)
     return sampling.resize(b, x, (*x.shape[:2], *sizes), mode, coordinates, scales=stated)
@@ -138,16 +139,16 @@ def write_resize(w: NcnnWriter, node: ops.Resize) -> Rewritten:
         return w.b.rebuild(node, first)
     blob, factors = w.blob(x, source), [sampling.whole_factor(*pair) for pair in zip(source[1:], shape[1:])]
     params = {
-        "mode": _MODES.index(node.mode) + 1,
-        "align_corners": int(node.coordinates == "align_corners" and node.mode != "nearest"),
+        "resize_type": _MODES.index(node.mode) + 1,
+        "align_corner": int(node.coordinates == "align_corners" and node.mode != "nearest"),
     }
     if dims.is_static(shape[1:]):
-        return w.finish(node, "Interp", [blob], shape, output_h=shape[1], output_w=shape[2], **params)
+        return w.finish(node, "Interp", [blob], shape, output_height=shape[1], output_width=shape[2], **params)
     if None not in factors:
-        return w.finish(node, "Interp", [blob], shape, scale_h=factors[0], scale_w=factors[1], **params)
+        return w.finish(node, "Interp", [blob], shape, height_scale=factors[0], width_scale=factors[1], **params)
     formula = w.formula(blob)
     text = formula.spell(shape[:0:-1])
-    return w.finish(node, "Interp", formula.blobs, shape, formula=text, **params)
+    return w.finish(node, "Interp", formula.blobs, shape, size_expr=text, **params)
 
 
 def _on_pixels(b: Builder, x: Value, grid: Value, is_aligned: bool, rounded: Callable[[Value], Value]) -> Value:
@@ -161,15 +162,15 @@ def _on_pixels(b: Builder, x: Value, grid: Value, is_aligned: bool, rounded: Cal
 def read_grid_sample(b: Builder, layer: Layer, x: Value, grid: Value) -> Value:
     require_rank(x, 3, 4)
     mode, padding = (
-        choose(_GRID_MODES, layer.mode, "kind of sampling", first=1),
-        choose(_GRID_PADDINGS, layer.padding, "pad mode", first=1),
+        choose(_GRID_MODES, layer.sample_type, "kind of sampling", first=1),
+        choose(_GRID_PADDINGS, layer.padding_mode, "pad mode", first=1),
     )
     if (mode, x.rank) == ("cubic", 5):
         raise Unsupported("ncnn has no cubic sampling of volumes")
-    grid = b.move_axis(grid, 1, -1) if layer.coordinates_first else grid
+    grid = b.move_axis(grid, 1, -1) if layer.permute_fusion else grid
     if mode == "nearest" and padding != "reflection":  # ncnn rounds a half up
-        grid = _on_pixels(b, x, grid, layer.align_corners, lambda position: b.op(ops.Floor, b.add(position, 0.5)))
-    return b.op(ops.GridSample, x, grid, mode=mode, padding=padding, align_corners=bool(layer.align_corners))
+        grid = _on_pixels(b, x, grid, layer.align_corner, lambda position: b.op(ops.Floor, b.add(position, 0.5)))
+    return b.op(ops.GridSample, x, grid, mode=mode, padding=padding, align_corners=bool(layer.align_corner))
 
 
 @writes(ops.GridSample)
@@ -182,9 +183,9 @@ def write_grid_sample(w: NcnnWriter, node: ops.GridSample) -> Rewritten:
     if node.mode == "nearest":
         grid = _on_pixels(b, x, grid, node.align_corners, lambda position: b.op(ops.Round, position))
     params = {
-        "mode": _GRID_MODES.index(node.mode) + 1,
-        "padding": _GRID_PADDINGS.index(node.padding) + 1,
-        "align_corners": int(node.align_corners),
+        "sample_type": _GRID_MODES.index(node.mode) + 1,
+        "padding_mode": _GRID_PADDINGS.index(node.padding) + 1,
+        "align_corner": int(node.align_corners),
     }
     return w.finish(
         node, "GridSample", [w.blob(value, value.shape[1:]) for value in (x, grid)], node.y.shape[1:], **params

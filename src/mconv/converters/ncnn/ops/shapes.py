@@ -32,7 +32,7 @@ def read_memory_data(b: Builder, layer: Layer) -> Value:
 
 @reads("Split", "DeepCopy", "Packing")
 def read_copy(b: Builder, layer: Layer, x: Value) -> list[Value]:
-    if layer.params.get("padded"):
+    if layer.params.get("use_padding"):
         raise Unsupported("it pads its channels to ncnn's packing")
     return [x] * len(layer.outputs)
 
@@ -49,12 +49,12 @@ def read_flatten(b: Builder, layer: Layer, x: Value) -> Value:
 
 @reads("Reshape")
 def read_reshape(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
-    if (layer.batch_in, layer.batch_out) != (_NO_BATCH_AXIS, _NO_BATCH_AXIS):
+    if (layer.input_batch_axis, layer.output_batch_axis) != (_NO_BATCH_AXIS, _NO_BATCH_AXIS):
         raise Unsupported("it moves data into or out of ncnn's batch, which mconv takes to be 1")
     if layer.params["_permute"]:
         b.graph.note("a Reshape has the old param 3 (permute); like today's ncnn, mconv ignores it")
-    if layer.formula:
-        sizes = formulas.evaluate(b, layer.formula, [value.shape[1:] for value in (x, *others)])[::-1]
+    if layer.shape_expr:
+        sizes = formulas.evaluate(b, layer.shape_expr, [value.shape[1:] for value in (x, *others)])[::-1]
     else:
         rank = [layer.w, layer.h, layer.c, layer.d, UNSET].index(UNSET)
         sizes = [layer.params[letter] for letter in formulas.AXIS_LETTERS.get(rank, "")]
@@ -73,7 +73,9 @@ def write_reshape(w: NcnnWriter, node: ops.Reshape) -> Value:
 
 @reads("Squeeze")
 def read_squeeze(b: Builder, layer: Layer, x: Value) -> Value:
-    flagged = [axis for axis, letter in enumerate(formulas.AXIS_LETTERS[x.rank - 1]) if layer.params[letter]]
+    flagged = [
+        axis for axis, letter in enumerate(formulas.AXIS_LETTERS[x.rank - 1]) if layer.params[f"squeeze_{letter}"]
+    ]
     axes = {axis_of(x, axis) for axis in layer.axes or flagged if axis < x.rank - 1}
     if not layer.axes and len(flagged) == x.rank - 1 and not dims.is_static(x.shape):
         raise NeedsShape("it drops whichever axes are 1, so the rank of its result depends on the input size")
@@ -84,7 +86,7 @@ def read_squeeze(b: Builder, layer: Layer, x: Value) -> Value:
 
 @reads("ExpandDims")
 def read_expand_dims(b: Builder, layer: Layer, x: Value) -> Value:
-    if not layer.axes and any(layer.params[letter] for letter in "whdc"):
+    if not layer.axes and any(layer.per_axis("expand", "whdc")):
         raise Unsupported(
             "it names its axes with flags, which ncnn once followed and now ignores; write them as -23303="
         )
@@ -94,7 +96,7 @@ def read_expand_dims(b: Builder, layer: Layer, x: Value) -> Value:
 @reads("Permute")
 def read_permute(b: Builder, layer: Layer, x: Value) -> Value:
     orders = list(itertools.permutations(range(1, x.rank)))
-    return x if x.rank == 2 else b.transpose(x, (0, *choose(orders, layer.order, f"order of {x.rank - 1} axes")))
+    return x if x.rank == 2 else b.transpose(x, (0, *choose(orders, layer.order_type, f"order of {x.rank - 1} axes")))
 
 
 @writes(ops.Transpose)
@@ -102,7 +104,7 @@ def write_transpose(w: NcnnWriter, node: ops.Transpose) -> Rewritten:
     shape, perm = layout.simplest_transpose(node.x.shape, node.perm)
     if len(shape) <= layout.MAX_AXES:
         order = list(itertools.permutations(range(len(shape)))).index(perm)
-        return w.finish(node, "Permute", [w.blob(node.x, shape)], tuple(shape[axis] for axis in perm), order=order)
+        return w.finish(node, "Permute", [w.blob(node.x, shape)], tuple(shape[axis] for axis in perm), order_type=order)
     # Moving one axis at a time never needs more than four.
     x, current = w.b.reshape(node.x, shape), list(range(len(shape)))
     for place, axis in enumerate(perm):
@@ -115,29 +117,31 @@ def write_transpose(w: NcnnWriter, node: ops.Transpose) -> Rewritten:
 @reads("PixelShuffle")
 def read_pixel_shuffle(b: Builder, layer: Layer, x: Value) -> Value:
     require_rank(x, 3)
-    return b.op(ops.DepthToSpace, x, blocksize=layer.block, mode=choose(_BLOCK_MODES, layer.mode, "mode"))
+    return b.op(ops.DepthToSpace, x, blocksize=layer.upscale_factor, mode=choose(_BLOCK_MODES, layer.mode, "mode"))
 
 
 @reads("Reorg")
 def read_reorg(b: Builder, layer: Layer, x: Value) -> Value:
     require_rank(x, 3)
     for axis in (2, 3):  # ncnn drops what is left over
-        x = b.slice(x, axis, 0, x.shape[axis] // layer.block * layer.block)
-    return b.op(ops.SpaceToDepth, x, blocksize=layer.block, mode=choose(_BLOCK_MODES, layer.mode, "mode"))
+        x = b.slice(x, axis, 0, x.shape[axis] // layer.stride * layer.stride)
+    return b.op(ops.SpaceToDepth, x, blocksize=layer.stride, mode=choose(_BLOCK_MODES, layer.mode, "mode"))
 
 
 @writes(ops.DepthToSpace, ops.SpaceToDepth)
 def write_block_move(w: NcnnWriter, node: ops.BlockMove) -> Rewritten:
     if node.x.rank != 4 or node.x.shape[0] != 1:
         return w.expand(node)
-    kind, blob = "PixelShuffle" if isinstance(node, ops.DepthToSpace) else "Reorg", w.blob(node.x, node.x.shape[1:])
-    return w.finish(node, kind, [blob], node.y.shape[1:], block=node.blocksize, mode=_BLOCK_MODES.index(node.mode))
+    blobs, shape, mode = [w.blob(node.x, node.x.shape[1:])], node.y.shape[1:], _BLOCK_MODES.index(node.mode)
+    if isinstance(node, ops.DepthToSpace):
+        return w.finish(node, "PixelShuffle", blobs, shape, upscale_factor=node.blocksize, mode=mode)
+    return w.finish(node, "Reorg", blobs, shape, stride=node.blocksize, mode=mode)
 
 
 @reads("ShuffleChannel")
 def read_shuffle_channel(b: Builder, layer: Layer, x: Value) -> Value:
     require_rank(x, 3, 4)
-    counts = (layer.groups, x.shape[1] // layer.groups)
+    counts = (layer.group, x.shape[1] // layer.group)
     grouped = b.reshape(x, (1, *(counts[::-1] if layer.reverse else counts), *x.shape[2:]))
     return b.reshape(b.move_axis(grouped, 2, 1), x.shape)
 

@@ -18,10 +18,10 @@ from mconv.support import limits
 
 def _window(layer: Layer) -> tuple[Array, float]:
     """The window, and the number that a normalised spectrum is divided by."""
-    limits.table(max(layer.n_fft, layer.window_length) ** 2)
-    level = choose((1, 0.5, 0.54), layer.window, "window")
-    curve = level - (1 - level) * np.cos(2 * np.pi * np.arange(layer.window_length) / layer.window_length)
-    spare = layer.n_fft - layer.window_length
+    limits.table(max(layer.n_fft, layer.winlen) ** 2)
+    level = choose((1, 0.5, 0.54), layer.window_type, "window")
+    curve = level - (1 - level) * np.cos(2 * np.pi * np.arange(layer.winlen) / layer.winlen)
+    spare = layer.n_fft - layer.winlen
     return np.pad(curve, (spare // 2, spare - spare // 2)), choose(
         (1, layer.n_fft, np.sum(curve**2)), layer.normalized, "normalisation"
     ) ** 0.5
@@ -33,17 +33,17 @@ def _waves(layer: Layer, count: int) -> Array:
 
 
 def _steps(layer: Layer) -> dict[str, Any]:
-    return {"strides": (layer.n_fft // 4 if layer.hop is None else layer.hop,), "dilations": (1,), "group": 1}
+    return {"strides": (layer.n_fft // 4 if layer.hoplen is None else layer.hoplen,), "dilations": (1,), "group": 1}
 
 
 @reads("Spectrogram")
 def read_spectrogram(b: Builder, layer: Layer, x: Value) -> Value:
     require_rank(x, 1)
-    (window, norm), count = _window(layer), layer.n_fft // 2 + 1 if layer.one_sided else layer.n_fft
+    (window, norm), count = _window(layer), layer.n_fft // 2 + 1 if layer.onesided else layer.n_fft
     waves = _waves(layer, count).conj() * window / norm
     filters = b.const(np.stack([waves.real, waves.imag], 1).reshape(2 * count, 1, layer.n_fft), "float32")
     if layer.center == 1:
-        x = b.pad(x, [(layer.n_fft // 2,) * 2], choose(("constant", "edge", "reflect"), layer.pad_mode, "pad mode"))
+        x = b.pad(x, [(layer.n_fft // 2,) * 2], choose(("constant", "edge", "reflect"), layer.pad_type, "pad mode"))
     parts = b.reshape(
         b.op(ops.Conv, b.unsqueeze(x, 1), filters, None, pads=((0, 0),), **_steps(layer)), (1, count, 2, -1)
     )
