@@ -13,7 +13,7 @@ from openvino import opset13 as ops
 import mconv
 from helpers import ir_models, ncnn_models, onnx_models
 from helpers.runtimes import signed
-from mconv.converters.dispatch import open_reader, prepare_writer
+from mconv.converters.dispatch import open_reader, prepare_writer, read_graph
 from mconv.converters.ncnn.formulas import evaluate
 from mconv.converters.ncnn.param import read_net
 from mconv.converters.pipeline import json_form, read_pipeline, write_pipeline
@@ -23,7 +23,8 @@ from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Graph
-from mconv.passes import optimize
+from mconv.passes import pass_lists
+from mconv.passes.driver import run_passes
 from mconv.schemas.ncnn_layers import NAMES_BY_NUMBER
 from mconv.support.selection import Selection
 
@@ -70,8 +71,8 @@ def _written(path, data):
 
 
 def _lower(path, source_format, target, weightless=False):
-    graph = open_reader(path, FORMATS[source_format], Selection(), weightless).read(target)
-    optimize(graph)
+    graph = read_graph(open_reader(path, FORMATS[source_format], Selection(), weightless), target)
+    run_passes(graph, pass_lists.OPTIMIZE)
     return prepare_writer(graph, Profile(target))
 
 

@@ -10,15 +10,14 @@ from mconv.checking.result_files import refusals_in_junit, require_no_overwrite
 from mconv.conversion.options import ConversionOptions
 from mconv.conversion.writing import prepare_or_refuse, require_free_target, write_and_check
 from mconv.converters import file_names, overwriting
-from mconv.converters.dispatch import open_reader
+from mconv.converters.dispatch import open_reader, read_graph
 from mconv.converters.format_detection import detect_format
 from mconv.converters.reader import Reader
 from mconv.converters.registry import FORMATS
 from mconv.errors import ModelError
 from mconv.ir.graph import Graph
-from mconv.passes import optimize
-from mconv.passes.precision import set_precision
-from mconv.passes.preprocessing import add_preprocessing
+from mconv.passes import pass_lists
+from mconv.passes.driver import run_passes
 from mconv.results import Conversion
 from mconv.support.progress import Progress
 from mconv.support.selection import require_name
@@ -42,14 +41,14 @@ def convert_model(source: Path, target: Path | None, options: ConversionOptions,
             from mconv.quantization.quantizing import quantize
 
             plan = quantize(graph, options.profile, plan, options.calibrate, progress)
-        set_precision(graph, options.precision)
+        run_passes(graph, pass_lists.to_precision(options.precision))
         progress(f"writing {target.name}")
         writer = prepare_or_refuse(graph, options, source.name, lambda: len(model.origins()))
         return write_and_check(writer, target, plan if options.check else None, options, progress)
 
 
 def _read_and_optimize(model: Reader, options: ConversionOptions) -> Graph:
-    graph = model.read(options.profile.format)
+    graph = read_graph(model, options.profile.format)
     is_float64 = FORMATS[model.format].has_float64 and any(value.dtype == "float64" for value in graph.inputs)
     if is_float64 and options.precision == "keep":
         message = f"{model.path.name} computes in float64, and mconv computes in float32"
@@ -57,8 +56,8 @@ def _read_and_optimize(model: Reader, options: ConversionOptions) -> Graph:
     for name in options.keep_float:
         require_name(name, {origin.name for origin in model.origins()}, "layer")
     graph.float_layers = frozenset(options.keep_float)
-    add_preprocessing(graph, preprocessing_of(options.checking, graph.inputs))
-    optimize(graph)
+    run_passes(graph, pass_lists.preprocessing(preprocessing_of(options.checking, graph.inputs)))
+    run_passes(graph, pass_lists.OPTIMIZE)
     return graph
 
 

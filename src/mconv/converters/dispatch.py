@@ -5,13 +5,13 @@ from __future__ import annotations
 from pathlib import Path
 from pkgutil import resolve_name
 
-from mconv.converters import integers
 from mconv.converters.file_names import weights_of
 from mconv.converters.profile import Profile
 from mconv.converters.reader import Reader
 from mconv.converters.registry import FORMATS, Format
 from mconv.converters.writer import Writer
 from mconv.ir.graph import Graph
+from mconv.passes.driver import after_reading, run_passes
 from mconv.support.selection import Selection
 
 
@@ -22,10 +22,17 @@ def open_reader(path: Path, source_format: Format, selection: Selection, weightl
     return make_reader(path, weights_of(path, selection), selection, weightless)
 
 
+def read_graph(model: Reader, target: str) -> Graph:
+    """The graph on which the passes for this target start."""
+    graph = model.read(target)
+    after_reading(graph, f"{model.path.name} for {FORMATS[target].name}")
+    return graph
+
+
 def prepare_writer(graph: Graph, profile: Profile) -> Writer:
+    """Runs the target's own passes, which may change the graph, and hands it to the target's writer."""
     target_format = FORMATS[profile.format]
-    if target_format.integer_limit:
-        integers.warn_of_large_integers(graph, target_format.integer_limit)
+    run_passes(graph, resolve_name(target_format.passes)(profile))
     return resolve_name(target_format.writer)(graph, profile)
 
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
 
-from mconv.converters.registry import IntegerLimit
 from mconv.ir import ops
 from mconv.ir.graph import Graph, Value
 from mconv.ir.intervals import Range, type_range
 from mconv.ir.node import Node
 from mconv.ir.ranges import Ranges
+from mconv.passes.driver import Pass
 from mconv.passes.liveness import needed_nodes
 
 # Nothing bounds an input, and a warning for every model would tell nothing. So inputs are taken to be ordinary.
@@ -22,7 +24,20 @@ _NEED_EVERY_DIGIT = (ops.Division, ops.Bitwise)
 _OPEN_BOUNDS = (2**31 - 1, 2**31, 2**63 - 1, 2**63)  # what exporters write for "no limit"
 
 
-def warn_of_large_integers(graph: Graph, target: IntegerLimit) -> None:
+@dataclass(frozen=True)
+class IntegerLimit:
+    """How a runtime computes integers. Beyond `limit` it wraps around, or else rounds."""
+
+    description: str
+    limit: int
+    wraps: bool
+
+
+def large_integer_warning(target: IntegerLimit) -> Pass:
+    return Pass("warn-of-large-integers", partial(_warn_of_large_integers, target=target))
+
+
+def _warn_of_large_integers(graph: Graph, target: IntegerLimit) -> None:
     nodes = list(_live_nodes(graph))
     outputs = [output.value for output in graph.outputs if output.value.dtype in _WIDE]
     if not outputs and not any(value.dtype in _WIDE for node in nodes for value in node.operands()):

@@ -8,15 +8,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 
-@dataclass(frozen=True)
-class IntegerLimit:
-    """How a runtime computes integers. Beyond `limit` it wraps around, or else rounds."""
-
-    description: str
-    limit: int
-    wraps: bool
-
-
 @dataclass(frozen=True, kw_only=True)
 class Format:
     """A model format. `key` is public: it stands in `--to`, in the names of commands and in JSON."""
@@ -45,6 +36,8 @@ class Format:
 
     # (path, selection) -> Reader with `external_data`, and else (path, weights, selection, weightless) -> Reader.
     reader: str
+    # (profile) -> the passes that run for this target alone, in their order.
+    passes: str
     # (graph, profile) -> Writer.
     writer: str
     # By language: (snippets.Model) -> the lines that run the model.
@@ -55,7 +48,6 @@ class Format:
     synthesizer: str | None = None
 
     opsets: range | None = None
-    integer_limit: IntegerLimit | None = None
     has_batch_axis: bool = True
     # A file declares which tensors are its outputs, and the types and ranks of its ports.
     declares_ports: bool = True
@@ -78,9 +70,9 @@ OPENVINO = Format(
     weights_name="{stem}.bin",
     is_in_text="mconv.support.repair:holds_net",
     reader="mconv.converters.openvino:OpenVinoReader",
+    passes="mconv.converters.openvino.passes:pass_list",
     writer="mconv.converters.openvino:OpenVinoWriter",
     snippets="mconv.converters.openvino.snippets:SNIPPETS",
-    integer_limit=IntegerLimit("OpenVINO's CPU plugin computes integers in 32 bits, up to 2^31", 2**31, wraps=True),
 )
 NCNN = Format(
     key="ncnn",
@@ -94,10 +86,10 @@ NCNN = Format(
     magic=rb"\xdd\x85\x76\x00",
     is_in_text="mconv.support.repair:holds_param",
     reader="mconv.converters.ncnn:NcnnReader",
+    passes="mconv.converters.ncnn.passes:pass_list",
     writer="mconv.converters.ncnn:NcnnWriter",
     snippets="mconv.converters.ncnn.snippets:SNIPPETS",
     synthesizer="mconv.converters.ncnn.synth:synthesize",
-    integer_limit=IntegerLimit("ncnn computes integers in float32, exactly only up to 2^24", 2**24, wraps=False),
     has_batch_axis=False,
     declares_ports=False,
     has_metadata=False,
@@ -116,6 +108,7 @@ ONNX = Format(
     # Its IR version, and then a field that is a string, a number or the graph.
     magic=rb"\x08[\x01-\x3f][\x12\x1a\x22\x28\x32\x3a\x42]..",
     reader="mconv.converters.onnx:OnnxReader",
+    passes="mconv.converters.onnx.passes:pass_list",
     writer="mconv.converters.onnx:prepare",
     snippets="mconv.converters.onnx.snippets:SNIPPETS",
     file_check="mconv.converters.onnx.file_check:require_local_data",

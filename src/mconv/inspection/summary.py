@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from mconv.converters import file_names
-from mconv.converters.dispatch import open_reader, prepare_writer
+from mconv.converters.dispatch import open_reader, prepare_writer, read_graph
 from mconv.converters.format_detection import detect_format
 from mconv.converters.profile import Profile
 from mconv.converters.reader import Reader, own_ports, port
@@ -16,7 +16,8 @@ from mconv.inspection.snippet import snippet_for
 from mconv.ir import dims
 from mconv.ir.graph import Graph
 from mconv.ir.sizing import SizeFinder, multiplications
-from mconv.passes import optimize
+from mconv.passes import pass_lists
+from mconv.passes.driver import run_passes
 from mconv.results import Inspection, LayerSummary, Obstacle
 from mconv.support.selection import Selection
 
@@ -65,10 +66,10 @@ def _try_target(model: Reader, target: str) -> tuple[Graph | None, list[Obstacle
     if (screened := model.screen(target)) is not None:
         return None, screened
     try:
-        graph = model.read(target)
+        graph = read_graph(model, target)
     except ModelError as error:
         return None, list(error.obstacles) or [Obstacle(model.path.name, error.message)]
-    optimize(graph)
+    run_passes(graph, pass_lists.OPTIMIZE)
     return graph, prepare_writer(graph, Profile(target)).obstacles.found
 
 

@@ -1,82 +1,60 @@
-"""Turns convolutions and dense layers into int8, from the range of each one's input."""
+"""Turns convolutions and dense layers into int8, from the range of each one's input.
+
+With `as_layers`, int8 is a mode of the layer, which quantises its input itself, as in ncnn. Without it, the
+result has the QDQ form.
+"""
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
 
 from mconv.ir import ops
+from mconv.ir.builder import Builder
 from mconv.ir.dtypes import Array
 from mconv.ir.graph import Graph, Value
 from mconv.ir.node import Node
 from mconv.ir.ops.linear import Int8
 from mconv.ir.tensors import Mapped, MemoryTensor, Tensor
-from mconv.passes.rewrite import Rewriter, sweep
+from mconv.passes.copying import copy_graph
+from mconv.passes.rewriter import sweep
 
 Range: TypeAlias = tuple[float, float]
-LARGEST_CODE = 127
-_CUTS_TRIED = 2.0 ** -np.arange(0, 8, 1 / 16)
+_MAX_INT8, _MAX_UINT8 = 127, 255
+_CLIPPING_RATIOS = 2.0 ** -np.arange(0, 8, 1 / 16)  # of the largest magnitude
 
 
-def quantizable(graph: Graph, for_ncnn: bool) -> list[Node]:
-    return [
-        node
-        for node in graph.nodes
-        if (isinstance(node, ops.Linear) or (isinstance(node, ops.Conv) and (node.x.rank == 4 or not for_ncnn)))
-        and node.x.const is None
-        and all(value is None or value.const is not None for value in node.inputs[1:])
-        and not graph.keeps_float(node)
-    ]
+def quantizable(graph: Graph, as_layers: bool) -> list[Node]:
+    """The layers that can be int8."""
+    layers: list[Node] = []
+    for node in graph.nodes:
+        if not isinstance(node, ops.Linear | ops.Conv) or graph.keeps_float(node):
+            continue
+        if as_layers and isinstance(node, ops.Conv) and node.x.rank != 4:
+            continue
+        has_constant_weights = node.weight.const is not None and (node.bias is None or node.bias.const is not None)
+        if has_constant_weights and node.x.const is None:
+            layers.append(node)
+    return layers
 
 
 # Ranges
 
 
-def clamp_instead_of_rounding(graph: Graph) -> None:
-    """Of a source's own quantisation, keeps the ranges, which often do the work of a ReLU as well."""
-    sweep(graph, _clamped)
-
-
-def _clamped(b: Rewriter, node: Node) -> Value | None:
-    if isinstance(node, ops.DequantizeLinear) and (rounding := node.x.produced_by(ops.QuantizeLinear)):
-        codes, x = np.iinfo(node.x.dtype), rounding.x
-        limits = [
-            (code - step.inputs[2].array().astype("float64")) * step.inputs[1].array()
-            for step in (rounding, node)
-            for code in (codes.min, codes.max)
-        ]
-        limits = [limit.reshape(-1, *[1] * (x.rank - node.axis - 1)) if limit.ndim else limit for limit in limits]
-    elif isinstance(node, ops.FakeQuantize) and node.levels >= 255 and all(limit.const for limit in node.inputs[1:]):
-        x, limits = node.x, [limit.array().astype("float64") for limit in node.inputs[1:]]
-    else:
-        return None
-    low, high, out_low, out_high = limits
-    if (high <= low).any() or x.shape != node.y.shape:
-        return None
-    is_same = np.allclose(low, out_low, atol=0) and np.allclose(high, out_high, atol=0)
-    if np.ptp(low) or np.ptp(high) or not is_same:
-        x = b.apply(ops.Min, b.apply(ops.Max, x, low), high)
-    if not is_same:
-        gain = (out_high - out_low) / (high - low)
-        x = b.add(b.mul(x, gain), out_low - low * gain)
-    return b.clip(x, float(min(out_low.min(), out_high.min())), float(max(out_low.max(), out_high.max())))
-
-
 def stated_range(value: Value) -> Range | None:
-    while (step := value.producer) and step.keeps_quantization_range:
-        if isinstance(step, ops.Pad) and step.value:  # a pad that may lie outside
+    """The range that the Clips before a value give it."""
+    while (producer := value.producer) and producer.keeps_quantization_range:
+        if isinstance(producer, ops.Pad) and producer.value:  # a pad that may lie outside
             return None
-        value = step.x
+        value = producer.x
     if clip := value.produced_by(ops.Clip):
         return (clip.low, clip.high) if math.isfinite(clip.high - clip.low) else None
-    if joined := value.produced_by(ops.Concat):
-        parts = [part for part in map(stated_range, joined.inputs) if part]
-        if len(parts) == len(joined.inputs):
+    if concat := value.produced_by(ops.Concat):
+        parts = [part for part in map(stated_range, concat.parts) if part]
+        if len(parts) == len(concat.parts):
             return min(low for low, _ in parts), max(high for _, high in parts)
     return None
 
@@ -86,75 +64,96 @@ def best_range(values: Array, counts: Array, is_symmetric: bool) -> Range | None
     if not values.size or np.abs(values).max() < 1e-30:
         return None
     peak = np.abs(values).max()
-    lows, highs = (
-        np.maximum(-peak * _CUTS_TRIED, min(values.min(), 0)),
-        np.minimum(peak * _CUTS_TRIED, max(values.max(), 0)),
-    )
-    steps = np.maximum(-lows, highs) / LARGEST_CODE if is_symmetric else (highs - lows) / 255
-    rounded = np.round(np.clip(values, lows[:, None], highs[:, None]) / steps[:, None]) * steps[:, None]
-    best = int(((rounded - values) ** 2 @ counts).argmin())
+    lows = np.maximum(-peak * _CLIPPING_RATIOS, min(values.min(), 0))
+    highs = np.minimum(peak * _CLIPPING_RATIOS, max(values.max(), 0))
+    scales = np.maximum(-lows, highs) / _MAX_INT8 if is_symmetric else (highs - lows) / _MAX_UINT8
+    rounded = np.round(np.clip(values, lows[:, None], highs[:, None]) / scales[:, None]) * scales[:, None]
+    squared_errors = (rounded - values) ** 2 @ counts
+    best = int(squared_errors.argmin())
     return float(lows[best]), float(highs[best])
 
 
-# Rounding
+# Quantising
 
 
-def quantize(graph: Graph, ranges: Mapping[Node, Range], for_ncnn: bool) -> None:
-    rounded: dict[Value, Value] = {}
-    sweep(graph, lambda b, node: _in_int8(b, node, ranges[node], for_ncnn, rounded) if node in ranges else None)
+def quantize(graph: Graph, ranges: Mapping[Node, Range], as_layers: bool) -> None:
+    rounded_inputs: dict[Value, Value] = {}
+
+    def quantized(b: Builder, node: Node) -> Value | None:
+        if node not in ranges:
+            return None
+        return _quantize_layer(b, node, ranges[node], as_layers, rounded_inputs)
+
+    sweep(graph, quantized)
     graph.compute_precision = "int8"
 
 
-def switchable(graph: Graph, ranges: Mapping[Node, Range], for_ncnn: bool) -> Graph:
+def switchable(graph: Graph, ranges: Mapping[Node, Range], as_layers: bool) -> Graph:
     """A copy with one more input in front, whose entries choose between float (0) and int8 (1) for each layer."""
-    switches, places = Value((1, len(ranges)), "float32", "switches"), {node: at for at, node in enumerate(ranges)}
-    originals = {copy.copy(node): node for node in graph.nodes}
-    outputs = [replace(output) for output in graph.outputs]
-    switched = replace(graph, inputs=[switches, *graph.inputs], outputs=outputs, nodes=list(originals), notes=[])
+    copied = copy_graph(graph)
+    originals = dict(zip(copied.nodes, graph.nodes))
+    positions = {node: position for position, node in enumerate(ranges)}
+    switches = Value((1, len(ranges)), "float32", "switches")
+    copied.inputs.insert(0, switches)
 
-    def blended(b: Rewriter, node: Node) -> Value | None:
-        if (original := originals[node]) not in ranges:
+    def switched(b: Builder, node: Node) -> Value | None:
+        original = originals[node]
+        if original not in ranges:
             return None
-        exact, coarse = b.rebuild(node, *node.inputs), _in_int8(b, node, ranges[original], for_ncnn, {})
-        return b.add(exact, b.mul(b.sub(coarse, exact), b.take(switches, 1, places[original])))
+        in_float = b.rebuild(node, *node.inputs)
+        in_int8 = _quantize_layer(b, node, ranges[original], as_layers, {})
+        return b.add(in_float, b.mul(b.sub(in_int8, in_float), b.take(switches, 1, positions[original])))
 
-    sweep(switched, blended)
-    return switched
-
-
-def _in_int8(b: Rewriter, node: Node, limits: Range, for_ncnn: bool, rounded: dict[Value, Value]) -> Value:
-    """ncnn's int8 layers round their input themselves. Other targets get the QDQ form."""
-    (x, weight, bias), (low, high) = node.inputs, limits
-    groups = node.group if for_ncnn and isinstance(node, ops.Conv) else 1  # ncnn has one scale for each group
-    codes, steps = _weight_codes(weight.const, groups if groups > 1 else weight.shape[0])
-    if for_ncnn:
-        return b.rebuild(node, *node.inputs, int8=Int8(codes, steps, max(-low, high) / LARGEST_CODE))
-    if x not in rounded:
-        step = (max(high, 0) - min(low, 0)) / 255
-        grid = b.const(step, "float32"), b.const(round(-min(low, 0) / step), "uint8")
-        rounded[x] = b.op(ops.DequantizeLinear, b.op(ops.QuantizeLinear, x, *grid, axis=0), *grid, axis=0)
-    grid = b.const(steps, "float32"), b.const(np.zeros(steps.shape), "int8")
-    return b.rebuild(node, rounded[x], b.op(ops.DequantizeLinear, b.const(codes), *grid, axis=0), bias)
+    sweep(copied, switched)
+    return copied
 
 
-def _weight_codes(weights: Tensor, rows: int) -> tuple[Tensor, Array]:
-    length = weights.size // rows
-    steps = np.concatenate([_steps(chunk.reshape(-1, length)) for chunk in weights.chunks(length)])
-    along = np.repeat(steps, weights.shape[0] // rows).reshape(-1, *[1] * (len(weights.shape) - 1))
-    codes = Mapped(weights.shape, "int8", [weights, MemoryTensor(along)], _codes)
-    return codes, steps
+def _quantize_layer(
+    b: Builder, node: Node, input_range: Range, as_layers: bool, rounded_inputs: dict[Value, Value]
+) -> Value:
+    x, weight, bias = node.inputs
+    low, high = input_range
+    scale_count = weight.shape[0]
+    if as_layers and isinstance(node, ops.Conv) and node.group > 1:  # ncnn has one scale for each group
+        scale_count = node.group
+    values, scales = _quantize_weights(weight.const, scale_count)
+    if as_layers:
+        return b.rebuild(node, *node.inputs, int8=Int8(values, scales, max(-low, high) / _MAX_INT8))
+    if x not in rounded_inputs:
+        rounded_inputs[x] = _quantize_and_dequantize(b, x, min(low, 0), max(high, 0))
+    scale, zero_point = b.const(scales, "float32"), b.const(np.zeros(scales.shape), "int8")
+    dequantized = b.op(ops.DequantizeLinear, b.const(values), scale, zero_point, axis=0)
+    return b.rebuild(node, rounded_inputs[x], dequantized, bias)
 
 
-def _codes(weights: Array, steps: Array) -> Array:
-    return np.clip(np.round(weights / steps), -LARGEST_CODE, LARGEST_CODE)
+def _quantize_and_dequantize(b: Builder, x: Value, low: float, high: float) -> Value:
+    scale = (high - low) / _MAX_UINT8
+    parameters = b.const(scale, "float32"), b.const(round(-low / scale), "uint8")
+    return b.op(ops.DequantizeLinear, b.op(ops.QuantizeLinear, x, *parameters), *parameters)
 
 
-def _steps(rows: Array) -> Array:
-    """Weights that lie on a grid already keep it, since a second rounding would add to the error of the first."""
-    sizes = np.abs(rows)
-    peaks = sizes.max(axis=1)
-    counts = np.round(peaks / np.maximum(sizes.min(axis=1, where=sizes > 0, initial=np.inf), 1e-37))
-    own = peaks / np.clip(counts, 1, LARGEST_CODE + 1) + (peaks == 0)
-    fits = np.abs(rows / own[:, None] - np.round(rows / own[:, None])).max(axis=1) < 0.02
+def _quantize_weights(weights: Tensor, scale_count: int) -> tuple[Tensor, Array]:
+    """The quantised values, and the scales of that many equal parts."""
+    length = weights.size // scale_count
+    scales = np.concatenate([_row_scales(chunk.reshape(-1, length)) for chunk in weights.chunks(length)])
+    channel_scales = np.repeat(scales, weights.shape[0] // scale_count).reshape(-1, *[1] * (len(weights.shape) - 1))
+    return Mapped(weights.shape, "int8", [weights, MemoryTensor(channel_scales)], _round_to_int8), scales
+
+
+def _round_to_int8(weights: Array, scales: Array) -> Array:
+    return np.clip(np.round(weights / scales), -_MAX_INT8, _MAX_INT8)
+
+
+def _row_scales(rows: Array) -> Array:
+    """Weights that were quantised before keep their scale, since a second rounding would add to the first's error."""
+    magnitudes = np.abs(rows)
+    peaks = magnitudes.max(axis=1)
+    smallest = magnitudes.min(axis=1, where=magnitudes > 0, initial=np.inf)
+    levels = np.round(peaks / np.maximum(smallest, 1e-37))
+    earlier_scales = peaks / np.clip(levels, 1, _MAX_INT8 + 1)
+    earlier_scales[peaks == 0] = 1
+    multiples = rows / earlier_scales[:, None]
+    was_quantized = np.abs(multiples - np.round(multiples)).max(axis=1) < 0.02
+    scales = np.where(was_quantized, earlier_scales, peaks / _MAX_INT8)
     # A row that is all but zero would have a scale beyond float32.
-    return np.where(peaks < 1e-20, 1, np.where(fits, own, peaks / LARGEST_CODE)).astype("float32")
+    return np.where(peaks < 1e-20, 1, scales).astype("float32")

@@ -25,23 +25,25 @@ def aligned(shape: Shape, like: Shape) -> Shape | None:
     return shape if fits else None
 
 
-def wire_by_shape(stage: str, inputs: Sequence[Value], offered: Mapping[End, Value]) -> dict[End, End]:
+def wire_by_shape(stage: str, inputs: Sequence[Value], unused_outputs: Mapping[End, Value]) -> dict[End, End]:
     """Connects outputs that nothing uses yet, where there is only one way to."""
-    options = {
+    candidates = {
         End(stage, value.name): [
             end
-            for end, output in offered.items()
+            for end, output in unused_outputs.items()
             if is_float(output.dtype) == is_float(value.dtype) and aligned(output.shape, value.shape) is not None
         ]
         for value in inputs
     }
-    wires = {end: origins[0] for end, origins in options.items() if origins}
-    if wires and all(len(origins) < 2 for origins in options.values()) and len(set(wires.values())) == len(wires):
+    wires = {end: origins[0] for end, origins in candidates.items() if origins}
+    has_choice = any(len(origins) > 1 for origins in candidates.values())
+    shares_output = len(set(wires.values())) < len(wires)
+    if wires and not has_choice and not shares_output:
         return wires
     if wires:
         obstacles = [
             Obstacle(str(end), f"could be fed by {' or '.join(map(str, origins))}")
-            for end, origins in options.items()
+            for end, origins in candidates.items()
             if origins
         ]
         end, origin = next(iter(wires.items()))
@@ -50,7 +52,7 @@ def wire_by_shape(stage: str, inputs: Sequence[Value], offered: Mapping[End, Val
             f"say it, as in --wire {shlex.quote(f'{origin}={end}')}",
             obstacles,
         )
-    shown = [*offered.items(), *((End(stage, value.name), value) for value in inputs)]
+    shown = [*unused_outputs.items(), *((End(stage, value.name), value) for value in inputs)]
     obstacles = [Obstacle(str(end), f"{value.dtype} {list(value.shape)}") for end, value in shown]
     raise ModelError(
         f"no earlier output fits an input of {stage}", "connect it with --wire STAGE:OUT=STAGE:IN", obstacles
@@ -60,15 +62,17 @@ def wire_by_shape(stage: str, inputs: Sequence[Value], offered: Mapping[End, Val
 def sizes_from(graph: Graph, fed: Mapping[str, Value], suffix: str) -> dict[str, Dim]:
     """For the symbols of a stage's inputs: the size that is fed in, or else a symbol that no other stage has."""
     sizes: dict[str, Dim] = {}
-    for value in sorted(graph.inputs, key=lambda value: value.name not in fed):
+    fed_first = sorted(graph.inputs, key=lambda value: value.name not in fed)
+    for value in fed_first:
         given = aligned(fed[value.name].shape, value.shape) if value.name in fed else None
         for axis, dim in enumerate(value.shape):
-            if name := dims.name_of(dim):
-                sizes.setdefault(name, given[axis] if given else dims.symbol(name + suffix, *dims.bounds(dim)))
+            name = dims.name_of(dim)
+            if name and name not in sizes:
+                sizes[name] = given[axis] if given else dims.symbol(name + suffix, *dims.bounds(dim))
     return sizes
 
 
-def append(whole: Graph, part: Graph, stage: str, fed: Mapping[str, Value]) -> None:
+def append_stage(whole: Graph, part: Graph, stage: str, fed: Mapping[str, Value]) -> None:
     """The inputs of `part` that are not fed become inputs of the whole."""
     b, replaced = Builder(whole), {}
     b.origins = (Origin(stage, stage, "Wire"),)
@@ -81,6 +85,7 @@ def append(whole: Graph, part: Graph, stage: str, fed: Mapping[str, Value]) -> N
             whole.inputs.append(value)
     part.substitute(replaced)
     whole.nodes += part.nodes
+    whole.defaults |= part.defaults
     whole.equalities += part.equalities
     whole.broadcasts += part.broadcasts
     whole.size_hints |= part.size_hints

@@ -30,5 +30,13 @@ def drop_dead_nodes(graph: Graph) -> None:
     graph.nodes = needed_nodes(graph.nodes, [output.value for output in graph.outputs])
 
 
+def drop_all_dead_nodes(graph: Graph) -> None:
+    """In the bodies of loops and branches too."""
+    for node in graph.nodes:
+        for body in node.bodies():
+            drop_all_dead_nodes(body)
+    drop_dead_nodes(graph)
+
+
 def count_uses(nodes: Sequence[Node], results: Iterable[Value]) -> Counter[Value]:
     return Counter([*(value for node in nodes for value in node.operands()), *results])

@@ -16,26 +16,26 @@ _FLOAT16_RANGE = (2**-14, 65504)  # of a tensor's peak; below it even the larges
 
 def set_precision(graph: Graph, precision: str) -> None:
     """With int8, the weights that are still float become fp16."""
-    for node in graph.walk() if precision != "keep" else ():
+    for node in graph.walk():
         for slot, value in enumerate(node.inputs):
             if value is None or value.const is None or value.dtype != "float32":
                 continue
             if precision == "int8" and (value.producer or (isinstance(node, ops.WeightedLayer) and node.int8)):
                 continue
             if precision == "fp32" or graph.keeps_float(node):
-                value.const, value.producer = _widened(value.const), None
+                value.const, value.producer = _as_float32(value.const), None
             elif slot in node.weight_slots() and value.const.storage_form.dtype != "float16":
-                value.const, value.producer = _halved(graph, node, value.const), None
+                value.const, value.producer = _as_float16(graph, node, value.const), None
 
 
-def _widened(weights: Tensor) -> Tensor:
+def _as_float32(weights: Tensor) -> Tensor:
     """Hides the 16-bit form, which writers would prefer."""
     return weights if weights.storage_form is weights else Mapped(weights.shape, "float32", [weights], np.asarray)
 
 
-def _halved(graph: Graph, node: Node, weights: Tensor) -> Tensor:
-    unordered = weights.source if isinstance(weights, Transposed) else weights
-    peak = max((float(max(chunk.max(), -chunk.min())) for chunk in unordered.chunks()), default=0)
+def _as_float16(graph: Graph, node: Node, weights: Tensor) -> Tensor:
+    untransposed = weights.source if isinstance(weights, Transposed) else weights
+    peak = max((float(max(chunk.max(), -chunk.min())) for chunk in untransposed.chunks()), default=0)
     if peak and not _FLOAT16_RANGE[0] <= peak <= _FLOAT16_RANGE[1]:
         graph.note(f"{node.origins[0]} keeps its weights as they are: their peak of {peak:.3g} does not suit fp16")
         return weights

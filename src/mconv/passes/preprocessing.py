@@ -1,4 +1,4 @@
-"""Builds the preparation of pictures into a model."""
+"""Builds the preprocessing of images into a model."""
 
 from __future__ import annotations
 
@@ -11,16 +11,15 @@ from mconv.support.selection import Preprocessing
 
 
 def add_preprocessing(graph: Graph, preprocessing: Mapping[int, Preprocessing]) -> None:
-    if not preprocessing:
-        return
-    b, prepared = Builder(Graph()), {}
+    """`preprocessing` is by the position of the input."""
+    b, preprocessed = Builder(Graph()), {}
     for position, steps in preprocessing.items():
-        x = given = graph.inputs[position]
-        b.origins = (Origin("input", f"{given.name}/preprocessing", "Preprocessing"),)
+        x = raw = graph.inputs[position]
+        b.origins = (Origin("input", f"{raw.name}/preprocessing", "Preprocessing"),)
         if steps.reverse:  # older releases of ncnn cannot flip
             x = b.concat(b.split(x, 3, steps.axis)[::-1], steps.axis)
         for op, numbers in ((ops.Sub, steps.mean), (ops.Div, steps.scale)):
             x = b.op(op, x, b.along(b.const(numbers, "float32"), steps.axis, x.rank))
-        prepared[given] = x
-    graph.substitute(prepared)
+        preprocessed[raw] = x
+    graph.substitute(preprocessed)
     graph.nodes[:0] = b.graph.nodes

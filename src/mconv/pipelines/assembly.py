@@ -20,7 +20,8 @@ from mconv.ir.description import Description
 from mconv.ir.dtypes import Array
 from mconv.ir.graph import Graph, Output, Value
 from mconv.ir.pipeline import End, Feed, Stage
-from mconv.passes import joining
+from mconv.passes import joining, pass_lists
+from mconv.passes.driver import after_reading, run_passes
 from mconv.pipelines.resolution import ResolvedPipeline
 from mconv.support.selection import Selection, StatedShape, parse_shapes, require_name
 
@@ -82,15 +83,15 @@ class Assembler:
             )
         fed = self._fed_inputs(stage, alone)
         part = model.read(self.target_format, joining.sizes_from(alone, fed, f"_{len(self.models) + 1}"))
+        after_reading(part, f"the pipeline up to {stage.name}", whole=self.graph)
         self.inputs |= {End(stage.name, value.name): value for value in part.inputs if value.name not in fed}
         self.table_rows |= {End(stage.name, name): rows for name, rows in part.table_rows.items()}
         try:
-            joining.append(self.graph, part, stage.name, fed)
+            run_passes(self.graph, pass_lists.joining(part, stage.name, fed))
         except Unsupported as error:
             raise ModelError(f"{stage.name} cannot be joined: {error}", "check the wires and --input-shape") from None
         self.outputs |= {End(stage.name, output.name): output.value for output in part.outputs}
         self.optional |= {End(stage.name, value.name): value for value in part.defaults}
-        self.graph.defaults |= part.defaults
         self.descriptions[stage.name] = part.description
         self.files += model.files()
         self.models[stage.name] = source_file(model, alone)

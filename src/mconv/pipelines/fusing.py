@@ -11,9 +11,8 @@ from mconv.conversion.options import ConversionOptions
 from mconv.conversion.writing import prepare_or_refuse, require_free_target, write_and_check
 from mconv.errors import ModelError, UsageError
 from mconv.ir.pipeline import Stage
-from mconv.passes import optimize
-from mconv.passes.precision import set_precision
-from mconv.passes.preprocessing import add_preprocessing
+from mconv.passes import pass_lists
+from mconv.passes.driver import run_passes
 from mconv.pipelines.assembly import Assembler
 from mconv.pipelines.resolution import ResolvedPipeline
 from mconv.results import Conversion
@@ -37,9 +36,9 @@ def fuse_group(
         assembler.add(stage)
     graph, chain = assembler.finish()
     require_free_target(target, assembler.files, options)
-    add_preprocessing(graph, preprocessing_of(options.checking, graph.inputs))
-    optimize(graph)
-    set_precision(graph, options.precision)
+    run_passes(graph, pass_lists.preprocessing(preprocessing_of(options.checking, graph.inputs)))
+    run_passes(graph, pass_lists.OPTIMIZE)
+    run_passes(graph, pass_lists.to_precision(options.precision))
     plan = make_plan(graph, chain, options.compute_precision, options.checking) if options.check else None
     progress(f"writing {target.name}")
     writer = prepare_or_refuse(graph, options, "the fused model", lambda: len(graph.nodes))

@@ -25,6 +25,7 @@ from mconv.errors import ModelError
 from mconv.ir.graph import Graph, Output
 from mconv.ir.node import Node
 from mconv.passes import int8
+from mconv.passes.copying import copy_graph
 
 _ERROR_BUDGET = 0.3  # of the check's limit, which leaves room for inputs that the calibration has not seen
 # Detections and labels have no limit to take a share of, so these stand in for one.
@@ -59,7 +60,7 @@ class Calibrator:
     def ranges(self, layers: Sequence[Node]) -> list[int8.Range | None]:
         inputs_of_layers = list(dict.fromkeys(node.x for node in layers))
         outputs = [Output(f"tap{at}", value) for at, value in enumerate(inputs_of_layers)]
-        with self._written(replace(self.graph, outputs=outputs, notes=[])) as model:
+        with self._written(copy_graph(replace(self.graph, outputs=outputs))) as model:
             histograms = call(model, self.plan.time_limit, "histograms", self.cases, self.states)
         found = {
             value: int8.best_range(*distribution(counts), self.format.has_int8_layers)

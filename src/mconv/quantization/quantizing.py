@@ -13,7 +13,8 @@ from mconv.converters.registry import FORMATS
 from mconv.errors import ModelError, UsageError
 from mconv.ir.graph import Graph
 from mconv.ir.node import Node
-from mconv.passes import int8, optimize
+from mconv.passes import int8, pass_lists
+from mconv.passes.driver import run_passes
 from mconv.quantization.calibration import Calibrator
 from mconv.support.progress import Progress
 
@@ -46,8 +47,7 @@ def _quantize_layers(graph: Graph, profile: Profile, calibration: Plan | None, p
         raise UsageError(
             "the model is not quantised, so int8 needs samples of its input", "name them with --calibrate FOLDER"
         )
-    int8.clamp_instead_of_rounding(graph)
-    optimize(graph)
+    run_passes(graph, pass_lists.BEFORE_INT8)
     layers = int8.quantizable(graph, as_layers)
     calibrator = Calibrator(graph, profile, calibration) if calibration and layers else None
     progress("finding the ranges for int8")
@@ -61,7 +61,7 @@ def _quantize_layers(graph: Graph, profile: Profile, calibration: Plan | None, p
         sensitive = calibrator.sensitive_layers(ranges)
         _note_float(graph, sensitive, len(layers), "int8 there would cost too much accuracy")
         ranges = {node: limits for node, limits in ranges.items() if node not in sensitive}
-    int8.quantize(graph, ranges, as_layers)
+    run_passes(graph, pass_lists.to_int8(ranges, as_layers))
 
 
 def _note_float(graph: Graph, nodes: Sequence[Node], total: int, reason: str) -> None:

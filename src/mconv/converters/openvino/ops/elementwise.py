@@ -20,7 +20,7 @@ from mconv.ir.graph import Value
 from mconv.ir.idioms import integer_unary, overflows, widened, wrapping_cast
 from mconv.ir.node import Node
 from mconv.ir.ops.unary import round_half_away
-from mconv.passes.fuse_weights import per_channel
+from mconv.passes.rules.weights import per_channel
 
 _SAME_NAME = (
     ops.Abs, ops.Acos, ops.Acosh, ops.Asin, ops.Asinh, ops.Atan, ops.Atanh, ops.Cos, ops.Cosh, ops.Erf, ops.Exp,

@@ -1,0 +1,13 @@
+"""The passes that run for ncnn alone, after the shared ones."""
+
+from __future__ import annotations
+
+from mconv.converters.integers import IntegerLimit, large_integer_warning
+from mconv.converters.profile import Profile
+from mconv.passes.driver import Pass
+
+_INTEGERS = IntegerLimit("ncnn computes integers in float32, exactly only up to 2^24", 2**24, wraps=False)
+
+
+def pass_list(profile: Profile) -> list[Pass]:
+    return [large_integer_warning(_INTEGERS)]

@@ -1,0 +1,13 @@
+"""The passes that run for OpenVINO alone, after the shared ones."""
+
+from __future__ import annotations
+
+from mconv.converters.integers import IntegerLimit, large_integer_warning
+from mconv.converters.profile import Profile
+from mconv.passes.driver import Pass
+
+_INTEGERS = IntegerLimit("OpenVINO's CPU plugin computes integers in 32 bits, up to 2^31", 2**31, wraps=True)
+
+
+def pass_list(profile: Profile) -> list[Pass]:
+    return [large_integer_warning(_INTEGERS)]

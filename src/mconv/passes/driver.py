@@ -1,0 +1,92 @@
+"""Runs lists of passes. After each pass, MCONV_DUMP writes the graph and MCONV_DEBUG verifies it."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+from mconv.ir import ops
+from mconv.ir.graph import Graph, Value
+from mconv.ir.node import Node
+from mconv.ir.verifier import InvalidGraph, verify
+from mconv.passes.dump import Dump
+from mconv.passes.liveness import drop_dead_nodes
+from mconv.passes.patterns import Rule
+from mconv.passes.rewriter import Rewriter, sweep
+
+_MAX_SWEEPS = 12
+
+# Several packages run passes on one graph in turn, and its files are numbered throughout.
+_dumps: WeakKeyDictionary[Graph, Dump] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Pass:
+    """A named step that changes a graph in place. `run` may return how often each of its rules fired."""
+
+    name: str
+    run: Callable[[Graph], Counter[str] | None]
+
+
+class RuleSet:
+    """The `run` of a pass that applies rules until none fires. At each node, the first rule that fits wins."""
+
+    def __init__(self, rules: Sequence[Rule], enters_bodies: bool = True) -> None:
+        self.rules, self.enters_bodies = rules, enters_bodies
+        self._by_root = {
+            op: [rule for rule in rules if issubclass(op, rule.pattern.producers)] for op in ops.OPS.values()
+        }
+
+    def __call__(self, graph: Graph) -> Counter[str]:
+        fired: Counter[str] = Counter()
+        if self.enters_bodies:
+            for node in graph.nodes:
+                for body in node.bodies():
+                    fired += self(body)
+        if fired:  # a body may no longer need some size
+            drop_dead_nodes(graph)
+
+        def first_replacement(b: Rewriter, node: Node) -> Value | None:
+            for rule in self._by_root[type(node)]:
+                if (result := rule.apply(b, node)) is not None:
+                    fired[rule.name] += 1
+                    return result
+            return None
+
+        for _ in range(_MAX_SWEEPS):
+            if not sweep(graph, first_replacement):
+                break
+        return fired
+
+
+def after_reading(graph: Graph, subject: str, whole: Graph | None = None) -> None:
+    """Dumps and verifies a graph that was just read. One that is to be joined shares the dump of the `whole`."""
+    dump = None
+    if folder := os.environ.get("MCONV_DUMP"):
+        dump = _dumps.setdefault(whole or graph, Dump(Path(folder)))
+        dump.subject = subject
+    _dump_and_verify(graph, dump, "read", Counter())
+
+
+def run_passes(graph: Graph, passes: Iterable[Pass]) -> Counter[str]:
+    """Returns how often each rule fired."""
+    total: Counter[str] = Counter()
+    for each in passes:
+        fired = each.run(graph) or Counter()
+        _dump_and_verify(graph, _dumps.get(graph), each.name, fired)
+        total += fired
+    return total
+
+
+def _dump_and_verify(graph: Graph, dump: Dump | None, step: str, fired: Counter[str]) -> None:
+    if dump:  # first, so that a broken graph can be seen
+        dump.write(graph, step, fired)
+    if os.environ.get("MCONV_DEBUG"):
+        try:
+            verify(graph)
+        except InvalidGraph as fault:
+            raise InvalidGraph(f'after "{step}": {fault}') from None

@@ -1,0 +1,92 @@
+"""The shared pass lists. A conversion runs them in this order, and then the list of its target.
+
+joining          for each stage of a fused pipeline
+preprocessing
+OPTIMIZE
+BEFORE_INT8      for int8; the calibration comes next
+to_int8
+to_precision
+converters/FORMAT/passes/__init__.py
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+
+from mconv.ir.graph import Graph, Value
+from mconv.ir.node import Node
+from mconv.passes import int8
+from mconv.passes.driver import Pass, RuleSet
+from mconv.passes.joining import append_stage
+from mconv.passes.liveness import drop_all_dead_nodes
+from mconv.passes.precision import set_precision
+from mconv.passes.preprocessing import add_preprocessing
+from mconv.passes.rules import activations, attention, norms, quantization, simplify, weights
+from mconv.support.selection import Preprocessing
+
+# Fusions and simplifications make room for each other, so they run as one set. Order matters among rules of one root.
+_REWRITE_RULES = (
+    activations.fuse_swish,
+    activations.fuse_hard_swish,
+    activations.fuse_mish,
+    activations.fuse_gelu,
+    activations.prelu_to_leaky_relu,
+    attention.fuse_attention,
+    attention.fuse_guarded_attention,
+    attention.fold_attention_scales,
+    weights.matmul_to_linear,
+    weights.fold_bias,
+    weights.fold_scale,
+    weights.fold_bias_past_scale,
+    weights.fold_batch_norm,
+    weights.fold_pad,
+    norms.fuse_layer_norm,
+    norms.fuse_rms_norm,
+    norms.fuse_group_norm,
+    norms.fold_norm_scale,
+    norms.fold_norm_bias,
+    simplify.drop_identity_reshape,
+    simplify.merge_reshapes,
+    simplify.merge_transposes,
+    simplify.share_transposes,
+    simplify.merge_casts,
+    simplify.drop_neutral_operand,
+    simplify.merge_clips,
+    simplify.expand_power,
+    simplify.reciprocal_to_division,
+    simplify.find_fully_masked_rows,
+    simplify.gather_to_slice,
+    simplify.fuse_depth_to_space,
+)
+_ROUNDING_RULES = (quantization.qdq_to_clip, quantization.fake_quantize_to_clip)
+
+OPTIMIZE = (
+    Pass("drop-dead-nodes", drop_all_dead_nodes),
+    Pass("rewrite", RuleSet(_REWRITE_RULES)),
+)
+BEFORE_INT8 = (
+    # No layer in a body becomes int8, so there the source's own rounding stays.
+    Pass("drop-rounding", RuleSet(_ROUNDING_RULES, enters_bodies=False)),
+    *OPTIMIZE,
+)
+
+
+def joining(part: Graph, stage: str, fed: Mapping[str, Value]) -> list[Pass]:
+    return [Pass("join", partial(append_stage, part=part, stage=stage, fed=fed))]
+
+
+def preprocessing(by_input: Mapping[int, Preprocessing]) -> list[Pass]:
+    if not by_input:
+        return []
+    return [Pass("preprocessing", partial(add_preprocessing, preprocessing=by_input))]
+
+
+def to_int8(ranges: Mapping[Node, int8.Range], as_layers: bool) -> list[Pass]:
+    return [Pass("int8", partial(int8.quantize, ranges=ranges, as_layers=as_layers))]
+
+
+def to_precision(precision: str) -> list[Pass]:
+    if precision == "keep":
+        return []
+    return [Pass("precision", partial(set_precision, precision=precision))]

@@ -1,0 +1,54 @@
+"""One walk over a graph that replaces nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from mconv.ir.builder import Builder
+from mconv.ir.graph import Graph, Value
+from mconv.ir.node import Node
+from mconv.passes.liveness import count_uses, drop_dead_nodes
+
+
+class Rewriter(Builder):
+    """The builder of one sweep. Its nodes go where the node stands that is being replaced."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        # Nodes that die during the sweep still count, so a count is never too low.
+        self.uses = count_uses(graph.nodes, (output.value for output in graph.outputs))
+        # Earlier results that a rule may use again, under keys of its choice.
+        self.seen: dict[tuple[object, ...], Value] = {}
+
+
+# Builds a value that takes the place of a node's result, or returns None to keep the node.
+Replacement: TypeAlias = Callable[[Rewriter, Node], Value | None]
+
+
+def sweep(graph: Graph, replacement: Replacement) -> bool:
+    """Offers each node with one computed result to `replacement`, and drops what that leaves unused.
+
+    Returns whether any node was replaced.
+    """
+    b = Rewriter(graph)
+    nodes, graph.nodes = graph.nodes, []
+    replaced: dict[Value, Value] = {}
+    for node in nodes:
+        node.inputs = [replaced.get(value, value) for value in node.inputs]
+        b.origins, first_new = node.origins, len(graph.nodes)
+        result = None
+        if len(node.outputs) == 1 and node.y.const is None:
+            result = replacement(b, node)
+        if result is None:
+            graph.nodes.append(node)
+            continue
+        b.uses.update(value for new in graph.nodes[first_new:] for value in new.operands())
+        replaced[node.y] = result
+        result.name = result.name or node.y.name
+        b.uses[result] += b.uses[node.y]
+    for output in graph.outputs:
+        output.value = replaced.get(output.value, output.value)
+    if replaced:
+        drop_dead_nodes(graph)
+    return bool(replaced)

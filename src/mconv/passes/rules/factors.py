@@ -1,0 +1,39 @@
+"""Looks through the scalar factors that exporters put in varying places."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from mconv.ir import ops
+from mconv.ir.graph import Value
+from mconv.ir.node import Node
+from mconv.passes.patterns import Match, Pattern, operand_orders
+
+
+def split_factor(value: Value) -> tuple[Value, float]:
+    """A value without the scalars that multiply or divide it, and the factor that they amount to."""
+    node = value.produced_by(ops.Mul, ops.Div)
+    if node and value.dtype == "float32":
+        for x, scalar in operand_orders(node):
+            number = scalar.splat_value()
+            if number and x.shape == value.shape:
+                inner, inner_factor = split_factor(x)
+                factor = number if isinstance(node, ops.Mul) else 1 / number
+                return inner, inner_factor * factor
+    return value, 1.0
+
+
+class Scaled(Pattern):
+    """A pattern times any number of scalars. `name` captures their factor, which is 1 if there are none."""
+
+    def __init__(self, inner: Pattern, name: str) -> None:
+        self.inner, self.name = inner, name
+
+    def match(self, value: Value | None, user: Node, state: Match) -> list[Match]:
+        if value is None:
+            return []
+        unscaled, factor = split_factor(value)
+        return [bound for inner in self.inner.match(unscaled, user, state) for bound in inner.bind(self.name, factor)]
+
+    def capture_counts(self) -> Counter[str]:
+        return self.inner.capture_counts() + Counter([self.name])

@@ -1,0 +1,112 @@
+"""Rules that fold pads, scales and biases into convolutions and dense layers."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from mconv.ir import dims, ops
+from mconv.ir.builder import Builder
+from mconv.ir.graph import Value
+from mconv.passes.op_patterns import Add, BatchNormalization, Conv, Linear, MatMul, Mul, Pad, WeightedLayer
+from mconv.passes.patterns import ANY, CONSTANT, X, constant, only_use, optional, rule
+from mconv.passes.rewriter import Rewriter
+
+_MAX_MOVED_BIAS = 1e3  # it must not overflow where a device computes in fp16
+
+# The first axis of their weight is that of the result's channels.
+_CONV_OR_LINEAR = only_use(Conv | Linear).as_node("layer")
+
+
+def per_channel(b: Builder, operand: Value, like: Value, axis: int) -> Value | None:
+    """A constant as a vector along one axis of `like`, if it varies along no other."""
+    channels = like.shape[axis]
+    if operand.const is None or operand.rank > like.rank or not isinstance(channels, int):
+        return None
+    shape = (1,) * (like.rank - operand.rank) + operand.shape
+    if shape[axis] not in (1, channels) or shape[axis] != operand.const.size:
+        return None
+    vector = b.expand(b.reshape(operand, (-1,)), (channels,))
+    return b.const(vector.const)
+
+
+def _channel_axis(layer: ops.WeightedLayer) -> int:
+    return layer.y.rank - 1 if isinstance(layer, ops.Linear) else 1
+
+
+def _per_output_channel(b: Builder, operand: Value, layer: ops.WeightedLayer) -> Value | None:
+    return per_channel(b, operand, layer.y, _channel_axis(layer))
+
+
+def _with_added_bias(b: Builder, layer: ops.WeightedLayer, bias: Value) -> Value:
+    if layer.bias:
+        bias = b.add(layer.bias, bias)
+    return b.rebuild(layer, layer.x, layer.weight, bias)
+
+
+def _may_scale(b: Rewriter, weight: Value) -> bool:
+    """Compressed weights would have to be rounded again or grow, and shared ones be stored twice."""
+    return (
+        weight.const is not None
+        and weight.const.storage_form is weight.const
+        and not weight.producer
+        and b.uses[weight] <= 1
+    )
+
+
+@rule(MatMul(X, constant("weight")))
+def matmul_to_linear(b: Builder, node: ops.MatMul, x: Value, weight: Value) -> Value | None:
+    if weight.dtype != "float32" or dims.product(weight.shape[:-2]) != 1:
+        return None
+    matrix = b.transpose(b.reshape(weight, weight.shape[-2:]), (1, 0))
+    return b.reshape(b.op(ops.Linear, x, matrix), node.y.shape)
+
+
+@rule(Add(only_use(WeightedLayer(ANY, ANY, optional(CONSTANT))).as_node("layer"), constant("addend")))
+def fold_bias(b: Builder, layer: ops.WeightedLayer, addend: Value) -> Value | None:
+    bias = _per_output_channel(b, addend, layer)
+    return _with_added_bias(b, layer, bias) if bias else None
+
+
+@rule(Mul(_CONV_OR_LINEAR, constant("factor")))
+def fold_scale(b: Rewriter, layer: ops.WeightedLayer, factor: Value) -> Value | None:
+    scale = _per_output_channel(b, factor, layer)
+    if not scale or not _may_scale(b, layer.weight):
+        return None
+    weight = b.mul(layer.weight, b.along(scale, 0, layer.weight.rank))
+    bias = b.mul(layer.bias, scale) if layer.bias else None
+    return b.rebuild(layer, layer.x, weight, bias)
+
+
+@rule(Add(only_use(Mul(_CONV_OR_LINEAR, constant("factor"))), constant("addend")))
+def fold_bias_past_scale(
+    b: Builder, node: ops.Add, layer: ops.WeightedLayer, factor: Value, addend: Value
+) -> Value | None:
+    """Where compressed weights could not take a scale, the bias after it can still go before it."""
+    if layer.y.shape != node.y.shape:
+        return None
+    shift, scale = _per_output_channel(b, addend, layer), _per_output_channel(b, factor, layer)
+    if not shift or not scale:
+        return None
+    bias = b.div(shift, scale)
+    if np.abs(bias.array()).max() < _MAX_MOVED_BIAS:  # not so for the NaN of 0 / 0
+        return b.mul(_with_added_bias(b, layer, bias), factor)
+    return None
+
+
+@rule(BatchNormalization(_CONV_OR_LINEAR, CONSTANT, CONSTANT, CONSTANT, CONSTANT))
+def fold_batch_norm(b: Rewriter, node: ops.BatchNormalization, layer: ops.WeightedLayer) -> Value | None:
+    if _channel_axis(layer) != 1 or not _may_scale(b, layer.weight):
+        return None
+    scale, bias = node.as_affine(b)
+    weight = b.mul(layer.weight, b.along(scale, 0, layer.weight.rank))
+    if layer.bias:
+        bias = b.add(b.mul(layer.bias, scale), bias)
+    return b.rebuild(layer, layer.x, weight, bias)
+
+
+@rule(Conv(only_use(Pad(X, mode="constant", value=0)).as_node("pad"), ANY, optional(ANY)))
+def fold_pad(b: Builder, node: ops.Conv, x: Value, pad: ops.Pad) -> Value | None:
+    if pad.pads[:2] != ((0, 0), (0, 0)) or not pad.has_static_pads() or not node.has_static_pads():
+        return None
+    pads = tuple((outer[0] + own[0], outer[1] + own[1]) for outer, own in zip(pad.pads[2:], node.pads))
+    return b.rebuild(node, x, node.weight, node.bias, pads=pads)
