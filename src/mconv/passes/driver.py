@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
-from mconv.ir import ops
 from mconv.ir.graph import Graph, Value
 from mconv.ir.node import Node
 from mconv.ir.verifier import InvalidGraph, verify
@@ -37,9 +36,14 @@ class RuleSet:
 
     def __init__(self, rules: Sequence[Rule], enters_bodies: bool = True) -> None:
         self.rules, self.enters_bodies = rules, enters_bodies
-        self._by_root = {
-            op: [rule for rule in rules if issubclass(op, rule.pattern.producers)] for op in ops.OPS.values()
-        }
+        self._index: dict[tuple[type, ...], list[Rule]] = {}
+
+    def candidates(self, node: Node) -> list[Rule]:
+        """The rules that may fit, by the op of the root and those of its inputs' producers."""
+        key = (type(node), *[type(value and value.producer) for value in node.inputs])
+        if key not in self._index:
+            self._index[key] = [rule for rule in self.rules if rule.pattern.may_match(node)]
+        return self._index[key]
 
     def __call__(self, graph: Graph) -> Counter[str]:
         fired: Counter[str] = Counter()
@@ -51,7 +55,7 @@ class RuleSet:
             drop_dead_nodes(graph)
 
         def first_replacement(b: Rewriter, node: Node) -> Value | None:
-            for rule in self._by_root[type(node)]:
+            for rule in self.candidates(node):
                 if (result := rule.apply(b, node)) is not None:
                     fired[rule.name] += 1
                     return result

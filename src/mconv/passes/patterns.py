@@ -39,6 +39,10 @@ class Pattern(ABC):
     def match(self, value: Value | None, user: Node, state: Match) -> list[Match]:
         """Every way in which an input of `user` fits, the preferred one first. None is an absent input."""
 
+    def may_match(self, node: Node) -> bool:
+        """A quick test, by nothing but the ops of a node and of its inputs' producers. Rules are indexed by it."""
+        return not self.producers or isinstance(node, self.producers)
+
     def capture_counts(self) -> Counter[str]:
         """How often one match meets each name."""
         return Counter()
@@ -67,7 +71,6 @@ class OpPattern(Pattern):
     def __init__(self, op: type[Node], inputs: Sequence[Pattern] = (), attributes: dict[str, Any] | None = None):
         self.op, self.inputs, self.attributes = op, inputs, attributes or {}
         self.producers = (op,)
-        self._input_producers = [(slot, each.producers) for slot, each in enumerate(inputs) if each.producers]
 
     def __call__(self, *inputs: InputPattern, **attributes: Any) -> OpPattern:
         """Without `inputs`, any will do. With them, optional ones that are left out must be absent."""
@@ -97,10 +100,6 @@ class OpPattern(Pattern):
     def _match_inputs(self, node: Node, operands: Sequence[Value | None], state: Match) -> list[Match]:
         if len(operands) != len(self.inputs):
             return []
-        for slot, producers in self._input_producers:  # most attempts end here, before anything is captured
-            operand = operands[slot]
-            if operand is None or not isinstance(operand.producer, producers):
-                return []
         states = [state]
         for pattern, operand in zip(self.inputs, operands):
             earlier_states, states = states, []
@@ -108,8 +107,17 @@ class OpPattern(Pattern):
                 states += pattern.match(operand, node, earlier)
         return states
 
+    def may_match(self, node: Node) -> bool:
+        if not isinstance(node, self.op):
+            return False
+        return any(all(map(_has_fitting_producer, self.inputs, operands)) for operands in operand_orders(node))
+
     def capture_counts(self) -> Counter[str]:
         return sum((pattern.capture_counts() for pattern in self.inputs), Counter())
+
+
+def _has_fitting_producer(pattern: Pattern, value: Value | None) -> bool:
+    return not pattern.producers or (value is not None and isinstance(value.producer, pattern.producers))
 
 
 def operand_orders(node: Node) -> Sequence[Sequence[Any]]:
@@ -155,7 +163,7 @@ def _widens(value: Value, user: Node) -> bool:
     return all(other is value or other.shape != user.y.shape for other in user.operands())
 
 
-class Wrapper(Pattern):
+class _Wrapper(Pattern):
     """A pattern that adds something to another."""
 
     def __init__(self, inner: Pattern) -> None:
@@ -165,7 +173,7 @@ class Wrapper(Pattern):
         return self.inner.capture_counts()
 
 
-class _Capture(Wrapper):
+class _Capture(_Wrapper):
     def __init__(self, inner: Pattern, name: str, pick: Callable[[Value], object]) -> None:
         super().__init__(inner)
         self.name, self.pick = name, pick
@@ -180,14 +188,14 @@ class _Capture(Wrapper):
         return super().capture_counts() + Counter([self.name])
 
 
-class _OnlyUse(Wrapper):
+class _OnlyUse(_Wrapper):
     def match(self, value: Value | None, user: Node, state: Match) -> list[Match]:
         if value is None or value.producer is None or state.uses[value] > 1:
             return []
         return self.inner.match(value, user, Match(state.uses, state.captures, (value.producer, *state.absorbed)))
 
 
-class _Optional(Wrapper):
+class _Optional(_Wrapper):
     def __init__(self, inner: Pattern) -> None:
         super().__init__(inner)
         self.producers = ()
@@ -210,6 +218,9 @@ class _Alternatives(Pattern):
 
     def match(self, value: Value | None, user: Node, state: Match) -> list[Match]:
         return self.first.match(value, user, state) + self.second.match(value, user, state)
+
+    def may_match(self, node: Node) -> bool:
+        return self.first.may_match(node) or self.second.may_match(node)
 
     def capture_counts(self) -> Counter[str]:
         return self.first.capture_counts() | self.second.capture_counts()
