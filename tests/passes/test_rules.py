@@ -1,0 +1,81 @@
+"""Each rule fires where it should, keeps the results when it does, and leaves other graphs alone."""
+
+import importlib
+import pkgutil
+
+import pytest
+
+import mconv.passes.rules
+from cases.rules import CASES
+from helpers.graphs import build_graph, op_types, run_graph
+from helpers.runtimes import as_arrays, assert_close
+from mconv.converters.profile import Profile
+from mconv.converters.registry import FORMATS
+from mconv.ir.printer import format_graph
+from mconv.passes import pass_lists
+from mconv.passes.driver import Pass, RuleSet, run_passes
+from mconv.passes.patterns import Rule
+
+FIRING = [case for case in CASES if case.result]
+DECLINING = [case for case in CASES if not case.result]
+
+
+def name_of(case):
+    return f"{case.rule.name}: {case.name}"
+
+
+def alone(rule):
+    return [Pass(rule.name, RuleSet([rule]))]
+
+
+def listed_rules():
+    lists = [each for each in vars(pass_lists).values() if isinstance(each, tuple)]
+    lists += [pkgutil.resolve_name(each.passes)(Profile(each.key)) for each in FORMATS.values()]
+    runs = [each.run for passes in lists for each in passes if isinstance(each, Pass)]
+    return {rule for run in runs if isinstance(run, RuleSet) for rule in run.rules}
+
+
+def defined_rules():
+    packages = [mconv.passes.rules]
+    packages += [importlib.import_module(each.passes.partition(":")[0]) for each in FORMATS.values()]
+    modules = list(packages)
+    for package in packages:
+        found = pkgutil.walk_packages(package.__path__, f"{package.__name__}.")
+        modules += [importlib.import_module(each.name) for each in found]
+    return {item for module in modules for item in vars(module).values() if isinstance(item, Rule)}
+
+
+@pytest.mark.parametrize("case", FIRING, ids=name_of)
+def test_a_rule_fires_and_keeps_the_results(case, tmp_path):
+    arrays = as_arrays(case.inputs)
+    original, graph = build_graph(case.build, *arrays), build_graph(case.build, *arrays)
+    assert run_passes(graph, alone(case.rule))[case.rule.name] > 0
+    assert op_types(graph) == case.result
+    wanted = run_graph(original, arrays, tmp_path / "original.onnx")
+    for got, want in zip(run_graph(graph, arrays, tmp_path / "rewritten.onnx"), wanted, strict=True):
+        assert (got.shape, got.dtype) == (want.shape, want.dtype)
+        assert_close(got, want)
+
+
+@pytest.mark.parametrize("case", DECLINING, ids=name_of)
+def test_a_rule_declines(case):
+    graph = build_graph(case.build, *case.inputs)
+    assert any(isinstance(node, case.rule.pattern.producers) for node in graph.nodes), "the rule is never tried"
+    before = format_graph(graph)
+    assert not run_passes(graph, alone(case.rule))
+    assert format_graph(graph) == before
+
+
+def test_every_rule_is_listed_and_has_both_kinds_of_case():
+    assert listed_rules() == defined_rules()
+    assert listed_rules() == {case.rule for case in FIRING}
+    assert listed_rules() == {case.rule for case in DECLINING}
+    assert len({rule.name for rule in listed_rules()}) == len(listed_rules())
+
+
+def test_no_shared_rule_is_hidden_by_an_earlier_one():
+    fired = set()
+    for case in FIRING:
+        fired.update(run_passes(build_graph(case.build, *case.inputs), pass_lists.BEFORE_INT8))
+    shared = {rule.name for rule in listed_rules() if rule.function.__module__.startswith("mconv.passes.")}
+    assert fired == shared
