@@ -9,7 +9,8 @@ from mconv.ir import dims, ops
 from mconv.ir.dims import Dim
 from mconv.ir.graph import Graph
 from mconv.ir.node import Node
-from mconv.ir.sizing import SizeFinder, growing_symbols, input_symbols
+from mconv.ir.size_search import SizeFinder
+from mconv.ir.sizing import growing_symbols, input_symbols
 
 Sizes: TypeAlias = dict[str, int]
 _MAX_SMALLEST, _MAX_EMPTY_TRIALS = 512, 3

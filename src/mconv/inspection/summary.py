@@ -15,7 +15,8 @@ from mconv.errors import ModelError
 from mconv.inspection.snippet import snippet_for
 from mconv.ir import dims
 from mconv.ir.graph import Graph
-from mconv.ir.sizing import SizeFinder, multiplications
+from mconv.ir.size_search import SizeFinder
+from mconv.ir.sizing import multiplications
 from mconv.passes import pass_lists
 from mconv.passes.driver import run_passes
 from mconv.results import Inspection, LayerSummary, Obstacle

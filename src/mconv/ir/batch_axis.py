@@ -45,7 +45,12 @@ def mixing_node(
     A statistic is the reduction of a whole tensor to one number.
     """
     analysis = _Analysis(graph, name, ignore_statistics)
-    states = map(analysis.state, [output.value for output in graph.outputs] if results is None else results)
+    if results is None:
+        results = [output.value for output in graph.outputs]
+    return _first_mixer(map(analysis.state, results))
+
+
+def _first_mixer(states: Iterable[State]) -> Node | None:
     return next((state for state in states if isinstance(state, Node)), None)
 
 
@@ -63,7 +68,7 @@ class _Analysis:
     def __init__(self, graph: Graph, name: str, ignore_statistics: bool) -> None:
         self.graph, self.name, self.ignore_statistics = graph, name, ignore_statistics
         self.states: dict[Value, State] = {}
-        # Sizes that were taken from the data of the whole batch, and the node to blame.
+        # Sizes that were taken from the data of the whole batch, and the node that mixed the samples.
         self.mixed_sizes: dict[str, Node] = {}
         # A value with the size on two axes, such as a matrix of distances, relates samples to each other.
         self.related = {value for value in graph.inputs if len(self.axes_of(value)) > 1}
@@ -86,12 +91,12 @@ class _Analysis:
     def axes_of(self, value: Value) -> list[int]:
         return [axis for axis, size in enumerate(value.shape) if self.name in dims.symbols_in(size)]
 
-    def for_one(self, size: Dim) -> Dim:
+    def at_batch_one(self, size: Dim) -> Dim:
         return dims.substitute(size, {self.name: 1})
 
-    def inner(self, value: Value, samples: Samples) -> Dim:
+    def inner_size(self, value: Value, samples: Samples) -> Dim:
         """How many neighbours along the axis belong to one sample."""
-        return _quotient(self.for_one(value.shape[samples.axis]), samples.outer or 1)
+        return _quotient(self.at_batch_one(value.shape[samples.axis]), samples.outer or 1)
 
     def visit(self, graph: Graph) -> None:
         for node in graph.nodes:
@@ -99,14 +104,14 @@ class _Analysis:
             try:
                 states = self.results(node)
             except _Mixed:
-                states = _all(node, node)
-            if blamed := next((state for state in states if isinstance(state, Node)), None):
-                self.mixed_sizes |= dict.fromkeys(node.defines, blamed)
+                states = _for_all_results(node, node)
+            if mixer := _first_mixer(states):
+                self.mixed_sizes |= dict.fromkeys(node.defines, mixer)
             for value, state in zip(node.outputs, states):
-                self.states[value] = self.verified(node, value, state)
+                self.states[value] = self.checked_against_shape(node, value, state)
 
-    def verified(self, node: Node, value: Value, state: State) -> State:
-        """The shape must agree: the size of the batch shows on the axis of the samples, and nowhere else."""
+    def checked_against_shape(self, node: Node, value: Value, state: State) -> State:
+        """`state`, if the shape has the size of the batch on the axis of the samples and nowhere else."""
         if value.sizes is not None:  # its content is known, whatever else the shape held that it was taken from
             names = dims.symbols_in(value.sizes.ravel().tolist())
             if self.name not in names and names.isdisjoint(self.mixed_sizes):
@@ -122,20 +127,20 @@ class _Analysis:
             return self.loop(node)
         symbols = node.symbols()
         earlier = [*map(self.state, node.operands()), *map(self.mixed_sizes.get, sorted(symbols))]
-        if blamed := next((state for state in earlier if isinstance(state, Node)), None):
-            return _all(node, blamed)
+        if mixer := _first_mixer(earlier):
+            return _for_all_results(node, mixer)
         if self.name not in symbols and not any(earlier):
-            return _all(node, None)
+            return _for_all_results(node, None)
         if self.ignore_statistics and isinstance(node, ops.Reduction) and len(node.axes) == node.x.rank > 1:
             return [None]
         _require(not node.defines and self.related.isdisjoint(node.operands()))
-        if (special := self.along_the_batch(node)) is not None:
+        if (special := self.on_sample_axis(node)) is not None:
             return special
         _require(self.name not in symbols or isinstance(node, ops.Resize | ops.Expand))
-        return [self.counting(node, self.passed_on(node, index)) for index in range(len(node.outputs))]
+        return [self.with_sample_index(node, self.across_other_axes(node, index)) for index in range(len(node.outputs))]
 
-    def passed_on(self, node: Node, index: int) -> Samples:
-        """For an op that works on other axes."""
+    def across_other_axes(self, node: Node, index: int) -> Samples:
+        """The state of a result of an op that works on other axes."""
         given = [(slot, samples) for slot, value in enumerate(node.inputs) if (samples := self.samples(value))]
         axes = {node.result_axis(slot, samples.axis, index) for slot, samples in given}
         outers = {samples.outer for _, samples in given} - {None}
@@ -151,13 +156,10 @@ class _Analysis:
                     _require(size == 1 or self.samples(value))
         return Samples(axis, outers.pop() if outers else None)
 
-    def counting(self, node: Node, result: Samples) -> Samples:
-        """Adds what becomes of operands that count the samples."""
-        counters = [
-            (slot, found)
-            for slot, value in enumerate(node.inputs)
-            if (found := self.samples(value)) and found.step != 0
-        ]
+    def with_sample_index(self, node: Node, result: Samples) -> Samples:
+        """`result`, with what becomes of an operand that holds the index of each sample."""
+        given = [(slot, self.samples(value)) for slot, value in enumerate(node.inputs)]
+        counters = [(slot, samples) for slot, samples in given if samples and samples.step != 0]
         if not counters:
             return result
         _require(len(counters) == 1)
@@ -173,8 +175,8 @@ class _Analysis:
         _require(all(value.shape[-1] == 1 for value in node.inputs))
         return replace(result, step=counter.step, column=slot)
 
-    def along_the_batch(self, node: Node) -> list[State] | None:
-        """For ops that make, move or cut the axis of the samples itself. None for all others."""
+    def on_sample_axis(self, node: Node) -> list[State] | None:
+        """The states after an op that makes, moves or cuts the axis of the samples itself. None for other ops."""
         first = self.samples(node.inputs[0]) if node.inputs else None
         if isinstance(node, ops.Iota):
             _require(dims.name_of(node.count) == self.name)
@@ -190,11 +192,11 @@ class _Analysis:
         if isinstance(node, ops.Tile) and first and first.step == 0 and self.name not in node.symbols():
             return [Samples(first.axis, first.outer and first.outer * node.repeats[first.axis])]
         if isinstance(node, ops.Concat | ops.Split | ops.Slice) and first and first.axis == node.axis:
-            return self.runs(node, first)
+            return self.joined_or_split(node, first)
         if isinstance(node, ops.Gather | ops.GatherND | ops.ScatterND) and first:
             indices = self.samples(node.indices)
             if indices and indices.step != 0:
-                return [self.own_rows(node, first, indices)]
+                return [self.indexed_by_sample(node, first, indices)]
         return None
 
     def reshaped(self, node: Node, samples: Samples) -> Samples:
@@ -202,15 +204,17 @@ class _Analysis:
         _require(len(axes) == 1 and (samples.column is None or node.x.shape[-1] == node.y.shape[-1]))
         before = dims.product(node.x.shape[: samples.axis]) * (samples.outer or 1)
         result = replace(samples, axis=axes[0], outer=_quotient(before, dims.product(node.y.shape[: axes[0]])))
-        self.inner(node.y, result)
+        self.inner_size(node.y, result)
         return result
 
-    def runs(self, node: ops.Concat | ops.Split | ops.Slice, first: Samples) -> list[State]:
+    def joined_or_split(self, node: ops.Concat | ops.Split | ops.Slice, first: Samples) -> list[State]:
         """Whole runs of the batch may be joined and parted, as by a model that runs two inputs through one net."""
-        inner = self.inner(node.x, first)
+        inner = self.inner_size(node.x, first)
         for value in node.inputs:
             samples = self.samples(value)
-            _require(samples and (samples.axis, samples.step) == (node.axis, 0) and self.inner(value, samples) == inner)
+            _require(
+                samples and (samples.axis, samples.step) == (node.axis, 0) and self.inner_size(value, samples) == inner
+            )
         run = _quotient(node.x.shape[node.axis], first.outer or 1)
         if isinstance(node, ops.Slice):
             _require(node.step == 1 and self.name not in dims.symbols_in(_quotient(node.start, run)))
@@ -218,9 +222,11 @@ class _Analysis:
         _require(self.name not in dims.symbols_in(counts))
         return [Samples(node.axis, count) for count in counts]
 
-    def own_rows(self, node: ops.Gather | ops.GatherND | ops.ScatterND, data: Samples, indices: Samples) -> Samples:
-        """For x[arange(N), i], and for its flat form x[arange(N) * T + i], where each sample finds its own entries."""
-        _require(data.step == 0 and data.outer in (1, None) and indices.step == self.inner(node.x, data))
+    def indexed_by_sample(
+        self, node: ops.Gather | ops.GatherND | ops.ScatterND, data: Samples, indices: Samples
+    ) -> Samples:
+        """The state of x[arange(N), i] or x[arange(N) * T + i], where each sample finds its own entries."""
+        _require(data.step == 0 and data.outer in (1, None) and indices.step == self.inner_size(node.x, data))
         # A negative index would count from the end of the whole batch.
         _require(self.never_negative(node.indices, indices.column))
         if isinstance(node, ops.Gather):
@@ -250,7 +256,8 @@ class _Analysis:
     def branch(self, node: ops.If) -> list[State]:
         condition, *arguments = map(self.state, node.inputs)
         _require(condition is None and self.related.isdisjoint(node.operands()))
-        return [_either(node, *pair) for pair in zip(*(self.body(body, arguments) for body in node.bodies()))]
+        branches = [self.body(body, arguments) for body in node.bodies()]
+        return [_join(node, *pair) for pair in zip(*branches)]
 
     def loop(self, node: ops.Loop) -> list[State]:
         condition, *arguments = map(self.state, node.inputs)
@@ -260,7 +267,7 @@ class _Analysis:
         while True:
             goes_on, *results = self.body(node.body, [None, *carried, *shared])
             _require(goes_on is None)
-            settled = [_either(node, *pair) for pair in zip(carried, results)]
+            settled = [_join(node, *pair) for pair in zip(carried, results)]
             if settled == carried:
                 break
             carried = settled
@@ -268,12 +275,12 @@ class _Analysis:
         return carried + [replace(one, axis=one.axis + 1) if isinstance(one, Samples) else one for one in collected]
 
 
-def _all(node: Node, state: State) -> list[State]:
-    """Also for a node without results, which may define sizes."""
+def _for_all_results(node: Node, state: State) -> list[State]:
+    """One state for each result, and one for a node without results, which may define sizes."""
     return [state] * max(len(node.outputs), 1)
 
 
-def _either(node: Node, a: State, b: State) -> State:
+def _join(node: Node, a: State, b: State) -> State:
     """The state of a value that is one of two."""
     if isinstance(a, Node) or a == b:
         return a

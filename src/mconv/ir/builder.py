@@ -29,13 +29,13 @@ _symbol_numbers = itertools.count()
 
 
 class Builder:
-    """Every method returns the result of the op, which may be an existing value or a constant."""
+    """The one way to add nodes. A method returns the op's result, which may be an existing value or a constant."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.origins: tuple[Origin, ...] = ()
         self._new_symbols: list[str] = []
-        self._steps = 0
+        self._node_count = 0
 
     # Nodes
 
@@ -54,11 +54,14 @@ class Builder:
     def insert(self, node: Node) -> list[Value]:
         """Gives a new node its results, and appends it unless they are constants."""
         node.origins = self.origins
-        self._new_symbols, self._steps = [], self._steps + 1
-        limits.require(self._steps, limits.MAX_STEPS, "the model takes", "ops or more")
+        self._new_symbols = []
+        self._node_count += 1
+        limits.require(self._node_count, limits.MAX_STEPS, "the model takes", "ops or more")
         types = node.infer(self)
         node.defines = tuple(self._new_symbols)
-        node.outputs = [Value(tuple(shape), dtype) for shape, dtype in (types if isinstance(types, list) else [types])]
+        if not isinstance(types, list):
+            types = [types]
+        node.outputs = [Value(tuple(shape), dtype) for shape, dtype in types]
         for value in node.outputs:
             limits.axes(value.rank)
             if any(isinstance(dim, int) and dim < 0 for dim in value.shape):
@@ -137,7 +140,7 @@ class Builder:
         return [dims.symbol(name, low) for name in self.graph.nodes[-1].defines]
 
     def iota(self, count: Dim, dtype: str = "float32") -> Value:
-        """0, 1, ..., count - 1."""
+        """The vector 0, 1, ..., count - 1."""
         return self.cast(self.op(ops.Iota, count=count), dtype)
 
     # Arithmetic
@@ -188,7 +191,7 @@ class Builder:
         return axis % rank
 
     def reshape(self, x: Value, shape: Sequence[Dim]) -> Value:
-        """One size may be -1. A 0 is a size, not a copy."""
+        """`x` in another shape, in which one size may be -1. A 0 is a size, not a copy."""
         if -1 in shape:
             known = dims.product(dim for dim in shape if dim != -1)
             if known == 0 or list(shape).count(-1) > 1:
@@ -227,20 +230,23 @@ class Builder:
 
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
         axis = self.axis(parts[0], axis)
-        filled = [part for part in parts if part.rank != parts[0].rank or part.shape[axis] != 0] or [parts[0]]
-        return filled[0] if len(filled) == 1 else self.op(ops.Concat, filled, axis=axis)
+        # A part of another rank stays, so that shape inference reports it.
+        filled = [part for part in parts if part.rank != parts[0].rank or part.shape[axis] != 0]
+        if len(filled) > 1:
+            return self.op(ops.Concat, filled, axis=axis)
+        return filled[0] if filled else parts[0]
 
     def stack(self, parts: Sequence[Value], axis: int) -> Value:
         return self.concat([self.unsqueeze(part, axis) for part in parts], axis)
 
     def split(self, x: Value, sizes: Sequence[Dim] | int, axis: int) -> list[Value]:
-        """Into parts of the given sizes, or into that many equal parts."""
+        """Parts of the given sizes, or that many equal parts."""
         axis = self.axis(x, axis)
         parts = (x.shape[axis] // sizes,) * limits.pieces(sizes) if isinstance(sizes, int) else tuple(sizes)
         return [x] if parts == (x.shape[axis],) else self.node(ops.Split, x, sizes=parts, axis=axis)
 
     def slice(self, x: Value, axis: int, start: Dim, stop: Dim, step: int = 1) -> Value:
-        """Bounds lie inside the axis and count from its start. Going backwards, -1 is before the first."""
+        """A range of one axis, with the bounds of `ops.Slice`."""
         axis = self.axis(x, axis)
         if (start, stop, step) == (0, x.shape[axis], 1):
             return x
@@ -257,7 +263,7 @@ class Builder:
         return self.op(ops.Gather, x, self.value(indices, "int64"), axis=self.axis(x, axis))
 
     def pad(self, x: Value, pads: Sequence[tuple[Dim, Dim]], mode: PadMode = "constant", value: float = 0.0) -> Value:
-        """`pads` is the amount before and after each of the last axes. Negative amounts crop."""
+        """`x` with amounts before and after each of its last axes. Negative amounts crop."""
         every = [(0, 0)] * (x.rank - len(pads)) + list(pads)
         for axis, pair in enumerate(every):
             cut = [-amount if isinstance(amount, int) and amount < 0 else 0 for amount in pair]

@@ -15,7 +15,7 @@ from mconv.ir.dims import Dim, Shape
 # The metadata entry in which a format keeps those facts about ports that it has no place for.
 PORTS_KEY = "mconv.ports"
 # Metadata that exporters and quantisers leave about themselves. It is carried along, but nobody misses it.
-_BOOKKEEPING = re.compile(
+_TOOL_METADATA = re.compile(
     r"rt_info (nncf|optimum|runtime_options) |onnx\.(infer|quant\.|domain$|model_version$)|(onnx\.graph\.)?pkg\."
     r"|onnx\.graph\.doc_string$"
 )
@@ -102,7 +102,7 @@ class Description:
 
     def summary(self, shapes: Mapping[str, Shape], only: Collection[str] = ()) -> str:
         """A few words on all that a user would miss, or on `only` these kinds, for ports of these shapes."""
-        keys = [key.removeprefix("onnx.") for key in self.metadata if not _BOOKKEEPING.match(key)]
+        keys = [key.removeprefix("onnx.") for key in self.metadata if not _TOOL_METADATA.match(key)]
         ports = {name: self.port(name, shape) for name, shape in shapes.items()}
         kinds = {
             "layout": [name for name, info in ports.items() if info.layout],

@@ -2,138 +2,34 @@
 
 from __future__ import annotations
 
-import math
-import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any, TypeAlias, cast
-from weakref import WeakValueDictionary
 
-# Coefficients are fractions only while a size passes through float arithmetic, before its floor.
-Number: TypeAlias = int | Fraction
-Monomial: TypeAlias = "tuple[Atom, ...]"
+from mconv.ir.polynomials import (  # noqa: F401 (other modules take these from here)
+    Atom,
+    Dim,
+    Shape,
+    Sym,
+    bounds,
+    floor_divide,
+    from_atom,
+    new_atom,
+    symbol,
+    symbols_in,
+    terms_of,
+    weight,
+)
 
-_LONGEST_PRINTED = 24
-_PROOF_DEPTH = 8
-
-
-class Atom:
-    """What a polynomial cannot take apart: a name, `div`, `min`, `max` or `broadcast`. Equal atoms are one object."""
-
-    __slots__ = ("__weakref__", "args", "high", "key", "kind", "low", "name", "symbols", "weight")
-
-    def __init__(self, kind: str, name: str, args: Shape, low: float, high: float) -> None:
-        self.kind, self.name, self.args, self.low, self.high = kind, name, args, low, high
-        # Orders atoms the same way in every process, which hash(str) does not.
-        self.key: int = hash((zlib.crc32(f"{kind} {name}".encode(errors="replace")), args))
-        self.weight: int = 1 + sum(map(weight, args))
-        self.symbols: frozenset[str] = symbols_in(args) if args else frozenset([name])
-
-    def __hash__(self) -> int:
-        return self.key
-
-    def __str__(self) -> str:
-        if self.kind == "div":
-            left, right = (f"({arg})" if _is_compound(arg) else str(arg) for arg in self.args)
-            return f"{left}//{right}"
-        return f"{self.kind}({','.join(map(str, self.args))})" if self.args else self.name
-
-
-_ATOMS: WeakValueDictionary[tuple[Any, ...], Atom] = WeakValueDictionary()
-
-
-class Sym:
-    """A size that is not known until the model runs. `==` means provably equal."""
-
-    __slots__ = ("_hash", "terms")
-
-    def __init__(self, terms: dict[Monomial, Number]) -> None:
-        self.terms = terms
-        self._hash = hash(frozenset(terms.items()))
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Sym) and self._hash == other._hash and self.terms == other.terms
-
-    def __add__(self, other: Dim | Fraction) -> Dim:
-        if other == 0:
-            return self
-        terms = dict(self.terms)
-        for monomial, factor in _terms(other).items():
-            terms[monomial] = terms.get(monomial, 0) + factor
-        return _polynomial(terms)
-
-    def __mul__(self, other: Dim | Fraction) -> Dim:
-        if other == 1:
-            return self
-        terms: dict[Monomial, Number] = {}
-        for left, a in self.terms.items():
-            for right, b in _terms(other).items():
-                monomial = tuple(sorted(left + right, key=hash))
-                terms[monomial] = terms.get(monomial, 0) + a * b
-        return _polynomial(terms)
-
-    __radd__ = __add__
-    __rmul__ = __mul__
-
-    def __neg__(self) -> Dim:
-        return self * -1
-
-    def __sub__(self, other: Dim | Fraction) -> Dim:
-        return self + -other
-
-    def __rsub__(self, other: Dim) -> Dim:
-        return -self + other
-
-    def __floordiv__(self, other: Dim) -> Dim:
-        return _floor_divide(self, other)
-
-    def __rfloordiv__(self, other: Dim) -> Dim:
-        return _floor_divide(other, self)
-
-    def __mod__(self, other: Dim) -> Dim:
-        return self - self // other * other
-
-    def __rmod__(self, other: Dim) -> Dim:
-        return other - other // self * self
-
-    def __floor__(self) -> Dim:
-        common = math.lcm(*(factor.denominator for factor in self.terms.values()))
-        return (self * common) // common
-
-    @property
-    def atom(self) -> Atom | None:
-        """The atom that this size consists of, if it is no more than that."""
-        (monomial, factor), *others = self.terms.items()
-        return monomial[0] if not others and factor == 1 and len(monomial) == 1 else None
-
-    def __repr__(self) -> str:
-        if weight(self) > _LONGEST_PRINTED:
-            return "?"
-        text = ""
-        for monomial, factor in sorted(self.terms.items(), key=lambda term: (not term[0], [*map(str, term[0])])):
-            alone = len(monomial) == 1 and factor == 1
-            parts = sorted(f"({atom})" if atom.kind == "div" and not alone else str(atom) for atom in monomial)
-            number = [str(abs(factor))] if abs(factor) != 1 or not parts else []
-            text += ("-" if factor < 0 else "+") + "*".join(number + parts)
-        return text.removeprefix("+")
-
-
-Dim: TypeAlias = int | Sym
-Shape: TypeAlias = tuple[Dim, ...]
 # For each axis, the amounts before and after it.
 Pads: TypeAlias = tuple[tuple[Dim, Dim], ...]
+
+_PROOF_DEPTH = 8
 
 
 def with_axis(shape: Sequence[Any], axis: int, *sizes: Any) -> tuple[Any, ...]:
     """`shape` with one axis replaced by any number of others."""
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
-
-
-def symbol(name: str, low: float = 1, high: float = math.inf) -> Sym:
-    return _atom("symbol", name, (), low, high)
 
 
 def name_of(dim: Dim) -> str | None:
@@ -142,8 +38,9 @@ def name_of(dim: Dim) -> str | None:
     return atom.name if atom and atom.kind == "symbol" else None
 
 
-def from_atom(atom: Atom) -> Sym:
-    return Sym({(atom,): 1})
+def is_data_dependent(dim: Dim) -> bool:
+    """Whether a size is a bare symbol that a node defines, rather than an input."""
+    return (name_of(dim) or "").startswith("#")
 
 
 def product(dims: Iterable[Dim]) -> Dim:
@@ -165,11 +62,15 @@ def ceil_divide(a: Dim, b: Dim) -> Dim:
 
 
 def minimum(a: Dim, b: Dim) -> Dim:
-    return a if at_most(a, b) else b if at_most(b, a) else _extreme("min", a, b)
+    if at_most(a, b):
+        return a
+    return b if at_most(b, a) else _extreme("min", a, b)
 
 
 def maximum(a: Dim, b: Dim) -> Dim:
-    return b if at_most(a, b) else a if at_most(b, a) else _extreme("max", a, b)
+    if at_most(a, b):
+        return b
+    return a if at_most(b, a) else _extreme("max", a, b)
 
 
 def broadcast(a: Dim, b: Dim) -> Dim:
@@ -184,7 +85,7 @@ def broadcast(a: Dim, b: Dim) -> Dim:
     parts = {*_broadcast_parts(a), *_broadcast_parts(b)}
     result, *others = sorted(parts, key=hash)
     for other in others:
-        result = _atom("broadcast", "", (result, other), 0, max(bounds(result)[1], bounds(other)[1]))
+        result = new_atom("broadcast", "", (result, other), 0, max(bounds(result)[1], bounds(other)[1]))
     return result
 
 
@@ -209,7 +110,9 @@ def broadcast_formula(atom: Atom) -> Dim:
 
 def is_less(a: Dim, b: Dim) -> Dim:
     """1 where a < b, else 0."""
-    return 1 if at_most(a + 1, b) else 0 if at_most(b, a) else -maximum(minimum(a - b, 0), -1)
+    if at_most(a + 1, b):
+        return 1
+    return 0 if at_most(b, a) else -maximum(minimum(a - b, 0), -1)
 
 
 def is_equal(a: Dim, b: Dim) -> Dim:
@@ -230,26 +133,12 @@ def is_static(dims: Iterable[Dim]) -> bool:
 
 def split_offset(dim: Dim) -> tuple[Dim, int]:
     """A size as a part without a constant term, and that term."""
-    offset = int(_terms(dim).get((), 0))
+    offset = int(terms_of(dim).get((), 0))
     return dim - offset, offset
 
 
 def is_whole(size: Dim | Fraction) -> bool:
-    return all(factor.denominator == 1 for factor in _terms(size).values())
-
-
-def weight(dim: Dim) -> int:
-    """How long the formula is."""
-    return sum(atom.weight for monomial in dim.terms for atom in monomial) if isinstance(dim, Sym) else 0
-
-
-def symbols_in(item: object) -> frozenset[str]:
-    """The names that a size, or nested sequences of sizes, depend on."""
-    if isinstance(item, Sym):
-        return frozenset().union(*(atom.symbols for monomial in item.terms for atom in monomial))
-    if isinstance(item, tuple | list):
-        return frozenset().union(*(symbols_in(part) for part in item if not isinstance(part, int)))
-    return frozenset()
+    return all(factor.denominator == 1 for factor in terms_of(size).values())
 
 
 def symbol_atoms(item: object) -> set[Atom]:
@@ -291,41 +180,10 @@ def evaluate(shape: Shape, sizes: Mapping[str, int]) -> tuple[int, ...]:
     return tuple(cast(int, substitute(dim, sizes)) for dim in shape)
 
 
-def bounds(dim: Dim) -> tuple[float, float]:
-    low: Any = 0
-    high: Any = 0
-    for monomial, factor in _terms(dim).items():
-        ends: list[Any] = [factor]
-        for atom in monomial:
-            corners = [a * b if a and b else 0 for a in ends for b in (atom.low, atom.high)]
-            ends = [min(corners), max(corners)]
-        low, high = low + ends[0], high + ends[-1]
-    return low, high
-
-
-def _terms(size: Dim | Fraction) -> dict[Monomial, Number]:
-    return size.terms if isinstance(size, Sym) else {(): size}
-
-
-def _is_compound(dim: Dim) -> bool:
-    return isinstance(dim, Sym) and (dim.atom is None or dim.atom.kind == "div")
-
-
-def _polynomial(terms: dict[Monomial, Number]) -> Any:
-    kept = {
-        monomial: int(factor) if factor.denominator == 1 else factor for monomial, factor in terms.items() if factor
-    }
-    return Sym(kept) if any(kept) else kept.get((), 0)
-
-
-def _atom(kind: str, name: str, args: Shape, low: float, high: float) -> Sym:
-    return from_atom(_ATOMS.setdefault((kind, name, args, low, high), Atom(kind, name, args, low, high)))
-
-
 def _extreme(kind: str, a: Dim, b: Dim) -> Sym:
     pick = min if kind == "min" else max
     (a_low, a_high), (b_low, b_high) = bounds(a), bounds(b)
-    return _atom(kind, "", tuple(sorted((a, b), key=hash)), pick(a_low, b_low), pick(a_high, b_high))
+    return new_atom(kind, "", tuple(sorted((a, b), key=hash)), pick(a_low, b_low), pick(a_high, b_high))
 
 
 def _never_negative(dim: Any, depth: int) -> bool:
@@ -333,7 +191,7 @@ def _never_negative(dim: Any, depth: int) -> bool:
     low, high = bounds(dim)
     if low > -1:  # sizes are whole, so above -1 is enough
         return True
-    linear = [(m[0], factor) for m, factor in _terms(dim).items() if len(m) == 1 and m[0].args]
+    linear = [(m[0], factor) for m, factor in terms_of(dim).items() if len(m) == 1 and m[0].args]
     if high < 0 or depth <= 0 or not linear:
         return False
     atom, factor = max(linear, key=lambda term: term[0].weight)
@@ -347,49 +205,8 @@ def _never_negative(dim: Any, depth: int) -> bool:
             return False
         return _never_negative(rest + (a - (b - 1 if factor > 0 else 0)) * Fraction(factor, b), depth - 1)
     one_suffices = (atom.kind == "max") == (factor > 0)
-    return (any if one_suffices else all)(_never_negative(rest + arg * factor, depth - 2) for arg in (a, b))
+    proofs = (_never_negative(rest + arg * factor, depth - 2) for arg in (a, b))
+    return any(proofs) if one_suffices else all(proofs)
 
 
-def _floor_divide(a: Dim, b: Dim) -> Dim:
-    if isinstance(b, Sym):
-        return _divide_by_symbolic(a, b)
-    if isinstance(a, int):
-        return a // b
-    if b < 0:
-        return _floor_divide(-a, -b)
-    whole = _polynomial({m: f // b for m, f in a.terms.items() if not m or f % b == 0})
-    rest = a - whole * b
-    if isinstance(rest, int):
-        return whole
-    offset = int(rest.terms.get((), 0))
-    common = math.gcd(b, *(int(factor) for monomial, factor in rest.terms.items() if monomial))
-    core: Any = (rest - offset) * Fraction(1, common)
-    offset, b = offset // common, b // common
-    if (inner := core.atom) and inner.kind == "div" and isinstance(step := inner.args[1], int):
-        return whole + (inner.args[0] + offset * step) // (step * b)
-    low, high = (end // b if math.isfinite(end) else end for end in bounds(core + offset))
-    return whole + (int(low) if low == high else _atom("div", "", (core + offset, b), low, high))
-
-
-def _divide_by_symbolic(a: Dim, b: Sym) -> Dim:
-    quotient: Any = 0
-    rest: Any = a
-    lead, lead_factor = max(b.terms.items(), key=_graded)
-    while rest != 0:
-        monomial, factor = max(_terms(rest).items(), key=_graded)
-        left = list(monomial)
-        if any(left.count(atom) < lead.count(atom) for atom in lead):
-            positive = bounds(a)[0] >= 0 and bounds(b)[0] >= 0
-            return _atom("div", "", (a, b), 0 if positive else -math.inf, math.inf)
-        for atom in lead:
-            left.remove(atom)
-        step = _polynomial({tuple(left): Fraction(factor, lead_factor)})
-        quotient, rest = quotient + step, rest - b * step
-    return math.floor(quotient)
-
-
-def _graded(term: tuple[Monomial, Number]) -> tuple[int, list[int]]:
-    return len(term[0]), [atom.key for atom in term[0]]
-
-
-_APPLY = {"div": _floor_divide, "min": minimum, "max": maximum, "broadcast": broadcast}
+_APPLY = {"div": floor_divide, "min": minimum, "max": maximum, "broadcast": broadcast}

@@ -59,7 +59,7 @@ class Value:
         return [int(number) for number in self.array(what).ravel().tolist()]
 
     def splat_value(self) -> float | None:
-        """The one number that a small constant holds throughout."""
+        """The number that all elements of a small constant have, if they are equal."""
         if self.const is None or not 0 < self.const.size <= 8 * SMALL:
             return None
         flat = self.const.array().ravel()
@@ -125,7 +125,7 @@ class Graph:
         return any(origin.name in self.float_layers for origin in node.origins)
 
     def substitute(self, values: Mapping[Value, Value]) -> None:
-        """Wherever a node or an output takes one of these values."""
+        """Replaces all uses of these values, by nodes and by outputs."""
         for node in self.nodes:
             node.inputs = [values.get(value, value) for value in node.inputs]
         for output in self.outputs:

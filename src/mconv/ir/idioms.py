@@ -1,11 +1,10 @@
-"""Ops that several formats have, in terms of the shared IR."""
+"""Composite ops that several formats have, built from the ops of the shared IR."""
 
 from __future__ import annotations
 
 import math
 import string
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -21,7 +20,7 @@ from mconv.ir.ops.movement import PadMode
 
 
 def widened(b: Builder, x: Value) -> Value:
-    """Runtimes have few kernels for narrow integers."""
+    """Narrow integers as int32, since runtimes have few kernels for them."""
     return b.cast(x, "int32") if not is_float(x.dtype) and bits(x.dtype) < 32 else x
 
 
@@ -57,27 +56,20 @@ def unless_whole(lengths: Value | None, steps: Dim) -> Value | None:
 
 
 def reshape_to(b: Builder, x: Value, target: Value, zero_copies: bool) -> Value:
+    """A reshape to the sizes in a tensor, where -1 is the rest and, with `zero_copies`, 0 keeps a size."""
     sizes = b.as_sizes(target, low=-1)
     # Only a number that comes from the data can turn out to be 0 or -1 when the model runs.
-    from_data = [
-        axis
-        for axis, size in enumerate(sizes)
-        if (dims.name_of(size) or "").startswith("#") and dims.bounds(size)[0] < 0
-    ]
+    from_data = [axis for axis, size in enumerate(sizes) if dims.is_data_dependent(size) and dims.bounds(size)[0] < 0]
     if zero_copies:
         for axis, size in enumerate(sizes[: x.rank]):
-            sizes[axis] = (
-                size + dims.is_equal(size, 0) * x.shape[axis]
-                if axis in from_data
-                else x.shape[axis]
-                if size == 0
-                else size
-            )
+            if axis in from_data:
+                sizes[axis] = size + dims.is_equal(size, 0) * x.shape[axis]
+            elif size == 0:
+                sizes[axis] = x.shape[axis]
     if from_data and -1 not in sizes:
         rest = dims.product(x.shape) // dims.product(dims.maximum(size, 1) for size in sizes)
-        sizes = [
-            size + dims.is_less(size, 0) * (rest + 1) if axis in from_data else size for axis, size in enumerate(sizes)
-        ]
+        for axis in from_data:
+            sizes[axis] += dims.is_less(sizes[axis], 0) * (rest + 1)
     return b.reshape(x, sizes)
 
 
@@ -98,34 +90,36 @@ def arange(b: Builder, start: Value, stop: Value, step: Value, dtype: str) -> Va
 
 
 def _range_length(b: Builder, start: Value, stop: Value, step: Value) -> Dim:
-    known: list[Any] = [None if (sizes := sizes_of(value)) is None else sizes.item() for value in (start, stop, step)]
-    if None not in known and dims.is_static(known):
-        return max(math.ceil((known[1] - known[0]) / known[2]), 0)
-    if None not in known and all(map(dims.is_whole, known)) and isinstance(known[2], int):
-        return dims.maximum(-((known[0] - known[1]) // known[2]), 0)
+    known = [sizes.item() for sizes in map(sizes_of, (start, stop, step)) if sizes is not None]
+    if len(known) == 3:
+        first, end, stride = known
+        if dims.is_static(known):
+            return max(math.ceil((end - first) / stride), 0)
+        if all(map(dims.is_whole, known)) and isinstance(stride, int):
+            return dims.maximum(-((first - end) // stride), 0)
     span = b.sub(stop, start)
-    count = (
-        b.op(ops.Ceil, b.div(span, step))
-        if is_float(span.dtype)
-        else b.op(ops.Neg, b.op(ops.FloorDiv, b.op(ops.Neg, span), step))
-    )
+    if is_float(span.dtype):
+        count = b.op(ops.Ceil, b.div(span, step))
+    else:
+        count = b.op(ops.Neg, b.op(ops.FloorDiv, b.op(ops.Neg, span), step))
     return b.as_sizes(b.apply(ops.Max, count, 0), low=0)[0]
 
 
 def einsum(b: Builder, equation: str, inputs: Sequence[Value]) -> Value:
+    """An Einsum from an equation that may have ellipses and may lack its result."""
     left, arrow, result = equation.replace(" ", "").partition("->")
     terms = left.split(",")
     if len(terms) != len(inputs):
         raise Unsupported(f"its equation does not fit its {len(inputs)} inputs")
     if not arrow:
-        result = "..." * ("..." in left) + "".join(
-            sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1)
-        )
+        result = "".join(sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1))
+        if "..." in left:
+            result = f"...{result}"
     # An ellipsis becomes digits, which no equation uses.
-    hidden = [value.rank - len(term) + 3 if "..." in term else 0 for term, value in zip(terms, inputs)]
-    spare = string.digits[: max(hidden)]
-    spelled = tuple(term.replace("...", spare[len(spare) - count :]) for term, count in zip(terms, hidden))
-    return b.op(ops.Einsum, inputs, terms=spelled, result=result.replace("...", spare))
+    counts = [value.rank - len(term) + 3 if "..." in term else 0 for term, value in zip(terms, inputs)]
+    digits = string.digits[: max(counts)]
+    explicit = tuple(term.replace("...", digits[len(digits) - count :]) for term, count in zip(terms, counts))
+    return b.op(ops.Einsum, inputs, terms=explicit, result=result.replace("...", digits))
 
 
 def running_sum(b: Builder, x: Value, axis: int, exclusive: bool, backwards: bool) -> Value:
@@ -139,16 +133,14 @@ def running_sum(b: Builder, x: Value, axis: int, exclusive: bool, backwards: boo
 
 def reverse_sequences(b: Builder, x: Value, lengths: Value, batch_axis: int, time_axis: int) -> Value:
     batch, time = b.axis(x, batch_axis), b.axis(x, time_axis)
-    steps, ends = (
-        b.along(b.iota(x.shape[time], "int64"), time, x.rank),
-        b.along(b.cast(lengths, "int64"), batch, x.rank),
-    )
+    steps = b.along(b.iota(x.shape[time], "int64"), time, x.rank)
+    ends = b.along(b.cast(lengths, "int64"), batch, x.rank)
     sources = b.where(b.op(ops.Less, steps, ends), b.sub(b.sub(ends, 1), steps), steps)
     return b.op(ops.GatherElements, x, b.expand(sources, x.shape), axis=time)
 
 
 def pad_or_cut(b: Builder, x: Value, pairs: Sequence[tuple[Dim, Dim]], mode: PadMode, value: float) -> Value:
-    """Negative amounts cut, but only after the border was taken from the whole axis."""
+    """A pad whose negative amounts crop, but only after the border was taken from the whole axis."""
     if mode == "constant":
         return b.pad(x, pairs, value=value)
     grown = b.pad(x, [(dims.maximum(first, 0), dims.maximum(last, 0)) for first, last in pairs], mode)

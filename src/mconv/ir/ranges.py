@@ -107,7 +107,8 @@ class Ranges:
             return self._loop(node, passes)
         if isinstance(node, ops.If):
             arguments = [self[value] for value in node.arguments]
-            return [*map(union, zip(*(self._body(body, arguments, passes) for body in node.bodies())))]
+            branches = [self._body(body, arguments, passes) for body in node.bodies()]
+            return [union(pair) for pair in zip(*branches)]
         return node.result_ranges(self)
 
 

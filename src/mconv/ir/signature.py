@@ -69,6 +69,8 @@ class Signature:
     def _add_fields(self, op: type) -> None:
         is_attribute = False
         for name, annotation in inspect.get_annotations(op).items():
+            if not isinstance(annotation, str):
+                raise TypeError(f"the module of {self.op_type} needs `from __future__ import annotations`")
             if annotation == "KW_ONLY":
                 is_attribute = True
             elif annotation.startswith("ClassVar"):

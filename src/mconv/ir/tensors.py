@@ -18,7 +18,7 @@ Window: TypeAlias = tuple[slice, ...]
 SMALL = 1024  # elements; up to here a tensor is cheap to compute and to keep
 CHUNK = 1 << 20  # elements moved at a time
 _TRANSPOSED_CHUNK = 1 << 23  # larger, as each takes one read for every row of its source
-_SHORTEST_READ, _CACHE_LINE, _STRIP = 512, 64, 32
+_MIN_READ_BYTES, _CACHE_LINE, _STRIP = 512, 64, 32
 
 
 class Tensor:
@@ -35,7 +35,7 @@ class Tensor:
         self.chunk: int = max((source.chunk for source in sources), default=CHUNK)
         # The most elements that this tensor, or any that it derives from, has.
         self.largest_source: int = max([self.size, *(source.largest_source for source in sources)])
-        self._kept: Array | None = None
+        self._values: Array | None = None
 
     @property
     def nbytes(self) -> int:
@@ -47,15 +47,15 @@ class Tensor:
         return self
 
     def array(self) -> Array:
-        if self._kept is not None:
-            return self._kept
+        if self._values is not None:
+            return self._values
         values = self.window(tuple(slice(0, size) for size in self.shape))
         if self.size <= SMALL:
-            self._kept = values
+            self._values = values
         return values
 
     def run(self, start: int, stop: int) -> Array:
-        """These elements of the flattened tensor."""
+        """A range of the elements of the flattened tensor."""
         parts = [_flattened(self.window(index)) for index in _windows_of_run(self.shape, start, stop)]
         return parts[0] if len(parts) == 1 else np.concatenate([np.zeros(0, numpy_type(self.dtype)), *parts])
 
@@ -123,7 +123,7 @@ class MemoryTensor(Tensor):
 
     def __init__(self, values: Array, dtype: str | None = None) -> None:
         super().__init__(values.shape, dtype or values.dtype.name)
-        self._kept = values
+        self._values = values
 
     def window(self, index: Window) -> Array:
         return np.asarray(self.array()[index])
@@ -155,15 +155,14 @@ class FileTensor(Tensor):
         return decode(data.data, self.dtype, stop - start + skipped)[skipped:]
 
     def window(self, index: Window) -> Array:
-        """Skips what lies between the rows of the box, where they are long enough for that to pay."""
+        """Reads the rows of the box one by one, where they are long enough for that to pay."""
         sizes = [cut.stop - cut.start for cut in index]
         split = max((axis for axis, size in enumerate(sizes) if size != self.shape[axis]), default=0)
         length = byte_count(math.prod(sizes[split:]), self.dtype)
-        if not split or length < _SHORTEST_READ or bits(self.dtype) == 4:
+        if not split or length < _MIN_READ_BYTES or bits(self.dtype) == 4:
             return super().window(index)
-        corners = np.ix_(
-            *(range(cut.start, cut.stop) for cut in index[:split]), *([cut.start] for cut in index[split:])
-        )
+        outer = [range(cut.start, cut.stop) for cut in index[:split]]
+        corners = np.ix_(*outer, *([cut.start] for cut in index[split:]))
         starts = np.ravel_multi_index(corners, self.shape).ravel().tolist()
         data = np.empty((len(starts), length), "uint8")
         with io.FileIO(self.path) as file:
@@ -197,6 +196,8 @@ class FileTensor(Tensor):
 
 
 class Reshaped(Tensor):
+    """Another tensor in another shape."""
+
     def __init__(self, source: Tensor, shape: tuple[int, ...]) -> None:
         super().__init__(shape, source.dtype, source)
         self.source = source
@@ -209,14 +210,15 @@ class Reshaped(Tensor):
 
 
 class Transposed(Tensor):
+    """Another tensor with its axes permuted."""
+
     def __init__(self, source: Tensor, perm: tuple[int, ...]) -> None:
         super().__init__(tuple(source.shape[axis] for axis in perm), source.dtype, source)
         self.source, self.perm, self.chunk = source, perm, _TRANSPOSED_CHUNK
 
     def window(self, index: Window) -> Array:
-        return self.source.window(tuple(index[self.perm.index(axis)] for axis in range(len(index)))).transpose(
-            self.perm
-        )
+        source_index = tuple(index[self.perm.index(axis)] for axis in range(len(index)))
+        return self.source.window(source_index).transpose(self.perm)
 
 
 class Sliced(Tensor):
@@ -241,17 +243,15 @@ class Mapped(Tensor):
         self.operands, self.function = operands, function
 
     def window(self, index: Window) -> Array:
-        parts = [
-            operand.window(
-                tuple(
-                    slice(0, 1) if size == 1 else cut
-                    for size, cut in zip(operand.shape, index[len(index) - len(operand.shape) :])
-                )
-            )
-            for operand in self.operands
-        ]
+        parts = [operand.window(_broadcast_window(operand.shape, index)) for operand in self.operands]
         with np.errstate(all="ignore"):
             return np.asarray(self.function(*parts)).astype(numpy_type(self.dtype), copy=False)
+
+
+def _broadcast_window(shape: tuple[int, ...], index: Window) -> Window:
+    """The part of an operand that a window of the broadcast result needs."""
+    own = index[len(index) - len(shape) :]
+    return tuple(slice(0, 1) if size == 1 else cut for size, cut in zip(shape, own))
 
 
 class Converted(Mapped):

@@ -19,7 +19,8 @@ from mconv.ir import dims
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim
 from mconv.ir.graph import Graph, Origin, Output, Value
-from mconv.ir.sizing import SizeFinder, pinned_symbols
+from mconv.ir.size_search import SizeFinder
+from mconv.ir.sizing import pinned_symbols
 from mconv.results import Port
 from mconv.schemas.ncnn_weights import blob_shape
 from mconv.support.selection import Selection, StatedShape, require_name

@@ -44,7 +44,7 @@ class If(ControlFlow):
     def infer(self, b: Builder) -> list[Type]:
         types = []
         for first, second in zip(self.then_body.outputs, self.else_body.outputs, strict=True):
-            shape = _covering(b, first.value.shape, second.value.shape)
+            shape = _common_shape(b, first.value.shape, second.value.shape)
             types.append((self._outer_shape(b, self.then_body, shape), first.value.dtype))
         return types
 
@@ -155,7 +155,7 @@ def loop(
         like = [Value((), "int64"), *(Value(shape, value.dtype) for shape, value in zip(shapes, carried)), *shared]
         body = make_body(b, like, build)
         after = [output.value.shape for output in body.outputs[1 : 1 + len(carried)]]
-        wider = [_covering(b, *pair) for pair in zip(shapes, after)]
+        wider = [_common_shape(b, *pair) for pair in zip(shapes, after)]
         if wider == shapes:
             return b.node(Loop, condition, [*carried, *shared], trips=trips, body=body, carried=len(carried))
         shapes = wider
@@ -163,21 +163,20 @@ def loop(
 
 
 def trip_count(b: Builder, count: Value) -> Dim | None:
-    """A negative count means no limit."""
+    """The limit on a loop's steps. A negative count means that there is none."""
     (trips,) = b.as_sizes(count)
     return None if dims.at_most(trips, -1) else trips + dims.is_less(trips, 0) * 2**31
 
 
-def _covering(b: Builder, first: Shape, second: Shape) -> Shape:
+def _common_shape(b: Builder, first: Shape, second: Shape) -> Shape:
     """A shape that stands for both."""
     if len(first) != len(second):
         raise Unsupported("the rank of one of its results depends on the data")
-    varies = [(dims.name_of(dim) or "").startswith("#") for dim in first]
-    return tuple(a if a == other or free else b.unknown_size() for a, other, free in zip(first, second, varies))
+    return tuple(a if a == other or dims.is_data_dependent(a) else b.unknown_size() for a, other in zip(first, second))
 
 
 def inline(b: Builder, body: Graph, arguments: Sequence[Value]) -> list[Value]:
-    """Builds the nodes of `body` again, on other inputs."""
+    """The results of a copy of `body` on other inputs."""
     values = dict(zip(body.inputs, arguments, strict=True))
     varying = any(old.shape != new.shape for old, new in values.items())
     if varying or any(node.defines for node in body.nodes):

@@ -166,13 +166,8 @@ def select_detections(
     confidence_threshold: float,
 ) -> Value:
     """Per-class suppression of boxes (priors, 4) or (classes, priors, 4) with scores (priors, classes)."""
-    labels = np.array(
-        [
-            label
-            for label in range(limits.entries(static(scores.shape[1], "the number of classes")))
-            if label != background
-        ]
-    )
+    classes = limits.entries(static(scores.shape[1], "the number of classes"))
+    labels = np.array([label for label in range(classes) if label != background])
     ranked, order = top_scores(b, b.transpose(b.gather(scores, labels, 1), (1, 0)), top_k)
     if boxes.rank == 2:
         candidates = b.gather(boxes, order, 0)

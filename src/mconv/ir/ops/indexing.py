@@ -103,7 +103,7 @@ def one_hot(b: Builder, indices: Value, depth: dims.Dim) -> Value:
 
 
 def from_the_start(b: Builder, indices: Value, size: dims.Dim) -> Value:
-    """Indices of which the negative ones, which count from the end, no longer do."""
+    """Indices with `size` added to the negative ones."""
     return b.where(b.apply(Less, indices, 0), b.add(indices, size), indices)
 
 

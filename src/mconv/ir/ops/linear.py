@@ -125,10 +125,10 @@ class Einsum(Node):
         x, letters = operands[0]
         for index, (other, other_letters) in enumerate(operands[1:], 2):
             wanted = self.result + "".join(self.terms[index:])
-            x, letters = _sum_unless(b, x, letters, wanted + other_letters)
-            other, other_letters = _sum_unless(b, other, other_letters, wanted + letters)
+            x, letters = _sum_other_letters(b, x, letters, wanted + other_letters)
+            other, other_letters = _sum_other_letters(b, other, other_letters, wanted + letters)
             x, letters = _contract(b, (x, letters), (other, other_letters), wanted)
-        x, letters = _sum_unless(b, x, letters, self.result)
+        x, letters = _sum_other_letters(b, x, letters, self.result)
         return b.transpose(x, map(letters.index, self.result))
 
     def result_axis(self, slot: int, axis: int, index: int = 0) -> int | None:
@@ -145,7 +145,7 @@ def _diagonals(b: Builder, x: Value, letters: str) -> tuple[Value, str]:
     return x, letters
 
 
-def _sum_unless(b: Builder, x: Value, letters: str, wanted: str) -> tuple[Value, str]:
+def _sum_other_letters(b: Builder, x: Value, letters: str, wanted: str) -> tuple[Value, str]:
     axes = [axis for axis, letter in enumerate(letters) if letter not in wanted]
     return b.reduce(ReduceSum, x, axes, False), "".join(letter for letter in letters if letter in wanted)
 
@@ -166,9 +166,8 @@ def _contract(b: Builder, left: tuple[Value, str], right: tuple[Value, str], wan
         x = b.transpose(operand[0], map(operand[1].index, order))
         x = b.expand(x, [inner.get(letter, 1) for letter in order])
         cut = len(batch) + len(first)
-        return b.reshape(
-            x, (*x.shape[: len(batch)], dims.product(x.shape[len(batch) : cut]), dims.product(x.shape[cut:]))
-        )
+        height, width = dims.product(x.shape[len(batch) : cut]), dims.product(x.shape[cut:])
+        return b.reshape(x, (*x.shape[: len(batch)], height, width))
 
     y = b.op(MatMul, matrices(left, rows, summed), matrices(right, summed, columns))
     return b.reshape(y, (*y.shape[:-2], *sizes(left, rows), *sizes(right, columns))), "".join(batch + rows + columns)

@@ -11,7 +11,7 @@ import numpy as np
 
 from mconv.errors import Unsupported
 from mconv.ir import dims
-from mconv.ir.dims import Pads, Shape
+from mconv.ir.dims import Dim, Pads, Shape
 from mconv.ir.graph import Value
 from mconv.ir.node import Node
 from mconv.support import limits
@@ -62,6 +62,7 @@ class Windowed(Node, abstract=True):
 
 
 def extents(kernel: Sequence[Any], dilations: Sequence[int]) -> list[int]:
+    """The sizes of a dilated kernel, which the functions here call its spans."""
     return [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)]
 
 
@@ -100,15 +101,17 @@ def _require_positive(spans: Sequence[int], strides: Sequence[int]) -> None:
         raise Unsupported("its kernel, stride and dilation must be positive")
 
 
+def _is_same_padding(size: Dim, span: int, stride: int, pair: tuple[Dim, Dim]) -> bool:
+    return any(same_pads((size,), [span], [stride], upper) == (pair,) for upper in (True, False))
+
+
 def window_counts(sizes: Shape, spans: Sequence[int], strides: Sequence[int], pads: Pads) -> Shape:
     if not len(sizes) == len(spans) == len(strides) == len(pads):
         raise Unsupported(f"it slides over {len(spans)} axes, but its input has {len(sizes)} beside batch and channels")
     _require_positive(spans, strides)
     counts = []
     for axis, (size, span, stride, pair) in enumerate(zip(sizes, spans, strides, pads)):
-        if not dims.is_static(pair) and any(
-            pair in same_pads((size,), [span], [stride], upper) for upper in (True, False)
-        ):
+        if not dims.is_static(pair) and _is_same_padding(size, span, stride, pair):
             counts.append(dims.ceil_divide(size, stride))
         else:
             counts.append((size + (pair[0] + pair[1] - span + stride)) // stride)
