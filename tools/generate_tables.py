@@ -1,8 +1,9 @@
-"""Writes supported-ops.md from the tables that the converters use.
+"""Writes supported-ops.md from the tables that the converters use, and the table of ops in ir.md.
 
 Usage: python tools/generate_tables.py
 """
 
+import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterable
@@ -17,9 +18,14 @@ from mconv.converters.ncnn import reader as ncnn_reader
 from mconv.converters.ncnn.writer import NcnnWriter
 from mconv.converters.onnx import importer as onnx_importer
 from mconv.converters.openvino.importer import NEWEST_OPSET, OPS
+from mconv.ir import ops
+from mconv.ir.node import Node
+from mconv.ir.printer import format_attribute
+from mconv.ir.signature import Input
 from mconv.schemas.ncnn_layers import LAYER_TYPES, NOT_BUILT
 
 PAGE = Path(__file__).parents[1] / "docs" / "supported-ops.md"
+IR_PAGE = PAGE.with_name("ir.md")
 
 
 def listed(names: Iterable[str]) -> str:
@@ -74,7 +80,7 @@ def onnx_section() -> list[str]:
         listed(onnx_importer.READERS.keys() - others),
         f"It also reads {listed(others)}. These are refused for ncnn, unless they fold away or the table above names "
         "an exception:",
-        table(("Op", "Why"), sorted((listed(ops), reason) for reason, ops in gaps.items())),
+        table(("Op", "Why"), sorted((listed(names), reason) for reason, names in gaps.items())),
     ]
 
 
@@ -93,5 +99,37 @@ def render() -> str:
     return "\n\n".join(wrapped) + "\n"
 
 
+def input_name(declared: Input) -> str:
+    if declared.is_weight:
+        return f"**{declared.name}**"
+    if declared.is_variadic:
+        return f"{declared.name}..."
+    return f"{declared.name}?" if declared.is_optional else declared.name
+
+
+def ir_row(op: type[Node]) -> list[str]:
+    attributes = []
+    for name, declared in op.signature.attributes.items():
+        if declared.is_required:
+            attributes.append(name)
+        else:
+            attributes.append(f"{name}={format_attribute(getattr(op, name))}")
+    abilities = {"folds": op.evaluate is not None, "expands": op.expand is not Node.expand}
+    return [
+        op.op_type,
+        ", ".join(map(input_name, op.signature.inputs)),
+        ", ".join(attributes),
+        ", ".join(name for name, has in abilities.items() if has),
+        op.__doc__.splitlines()[0].replace("*", r"\*"),
+    ]
+
+
+def with_ir_table(page: str) -> str:
+    """The text of ir.md with a current table of ops."""
+    rows = table(("Op", "Inputs", "Attributes", "It", "Meaning"), map(ir_row, ops.OPS.values()))
+    return re.sub(r"^\| Op \|.*\n(\|.*\n)*", lambda _: rows + "\n", page, count=1, flags=re.MULTILINE)
+
+
 if __name__ == "__main__":
     PAGE.write_text(render(), encoding="utf-8")
+    IR_PAGE.write_text(with_ir_table(IR_PAGE.read_text(encoding="utf-8")), encoding="utf-8")

@@ -58,7 +58,7 @@ class _Printer:
             if isinstance(attribute, Graph):
                 bodies[name] = attribute
             elif node.signature.attributes[name].is_required or attribute != getattr(type(node), name):
-                arguments.append(f"{name}={_attribute(attribute)}")
+                arguments.append(f"{name}={format_attribute(attribute)}")
         line = f"{node.op_type}({', '.join(arguments)})"
         if node.outputs:
             line = f"{', '.join(map(self._definition, node.outputs))} = {line}"
@@ -105,15 +105,15 @@ def _type(item: Value | Tensor) -> str:
 
 def _constant(tensor: Tensor) -> str:
     if tensor.size <= _MAX_ELEMENTS_SHOWN and tensor.largest_source <= SMALL:
-        return f"{_type(tensor)}{{{', '.join(map(_attribute, tensor.array().ravel().tolist()))}}}"
+        return f"{_type(tensor)}{{{', '.join(map(format_attribute, tensor.array().ravel().tolist()))}}}"
     if tensor.storage_form is not tensor:
         return f"{_type(tensor)}{{stored as {tensor.storage_form.dtype}}}"
     return f"{_type(tensor)}{{...}}"
 
 
-def _attribute(item: Any) -> str:
+def format_attribute(item: Any) -> str:
     if isinstance(item, tuple | list):
-        return f"[{','.join(map(_attribute, item))}]"
+        return f"[{','.join(map(format_attribute, item))}]"
     if isinstance(item, str):
         return _quoted(item)
     if isinstance(item, float | np.floating):
