@@ -302,4 +302,7 @@ def _format_setting(number: int, value: Any) -> str:
 
 
 def _format_number(value: float) -> str:
-    return f"{max(-FLOAT_MAX, min(value, FLOAT_MAX)):.8e}" if isinstance(value, float) else str(int(value))
+    """A number as text. Nine digits keep every float32, and stay clear of quirks.LONG_FRACTION_OVERFLOWS."""
+    if isinstance(value, float):
+        return f"{max(-FLOAT_MAX, min(value, FLOAT_MAX)):.8e}"
+    return str(int(value))

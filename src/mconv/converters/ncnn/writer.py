@@ -16,7 +16,7 @@ import numpy as np
 
 from mconv.converters.file_names import companion
 from mconv.converters.input_sizes import first_axes, no_batch
-from mconv.converters.ncnn import layout
+from mconv.converters.ncnn import layout, quirks
 from mconv.converters.ncnn.assembly import Blob, PendingLayer, assemble
 from mconv.converters.ncnn.formulas import AXIS_LETTERS, Formula, named_sizes
 from mconv.converters.ncnn.param import Layer, format_net
@@ -36,8 +36,8 @@ from mconv.ir.tensors import Computed, Tensor
 _MAX_SAMPLES = 64
 _HELPER_NAMES = {"MemoryData": "/constant", "Reshape": "/reshape"}  # they leave the plain name to the layer itself
 _NO_16_BIT_FEATURES = 7  # as a feature mask: fp16 arithmetic, fp16 storage and bf16 are off
-# In older releases, the other element-wise layers see only the first slice of a blob with four axes.
-_KNOW_VOLUMES = ("UnaryOp", "BinaryOp", "ReLU", "Clip", "Sigmoid", "TanH", "Swish")
+# The element-wise layers that are free of quirks.ELEMENTWISE_IGNORES_DEPTH in every release.
+_SAFE_ON_VOLUMES = ("UnaryOp", "BinaryOp", "ReLU", "Clip", "Sigmoid", "TanH", "Swish")
 # What came after this release is named in the report.
 _OLD_RELEASE, _NEWER_LAYERS = "20250503", ("Flip", "SDPA", "RotaryEmbed")
 _FIRST_NEWER_OPERATION = {"UnaryOp": 20, "BinaryOp": 12}
@@ -203,7 +203,7 @@ class NcnnWriter(Writer):
     def in_place(self, node: Node, kind: str, x: Value | None = None, /, **params: Any) -> Rewritten:
         """A layer that treats each element alone, so any shape will do."""
         blob = self.blob(x or node.x)
-        if len(blob.shape) == 4 and kind not in _KNOW_VOLUMES:
+        if len(blob.shape) == 4 and kind not in _SAFE_ON_VOLUMES and self.profile.has(quirks.ELEMENTWISE_IGNORES_DEPTH):
             blob = self.blob(x or node.x, layout.planes(blob.shape, 2))
         return self.finish(node, kind, [blob], blob.shape, **params)
 
@@ -289,12 +289,13 @@ class NcnnWriter(Writer):
 
     def _reshape(self, blob: Blob, shape: Shape) -> Blob:
         own = named_sizes(blob.shape)
-        # From four axes to three, ncnn copies the packed count of channels instead of the real one.
-        copied = {letter: size for letter, size in own.items() if (letter, len(blob.shape), len(shape)) != ("c", 4, 3)}
-        sizes: dict[str, Any] = {
-            letter: size if isinstance(size, int) or copied.get(letter) != size else 0
-            for letter, size in zip(AXIS_LETTERS[len(shape)], shape)
-        }
+        copyable = dict(own)
+        if (len(blob.shape), len(shape)) == (4, 3) and self.profile.has(quirks.RESHAPE_COPIES_PACKED_CHANNELS):
+            del copyable["c"]
+        sizes: dict[str, Any] = dict(zip(AXIS_LETTERS[len(shape)], shape))
+        for letter, size in sizes.items():
+            if isinstance(size, Sym) and copyable.get(letter) == size:
+                sizes[letter] = 0  # copies the input's size of that name
         dynamic = [letter for letter, size in sizes.items() if isinstance(size, Sym)]
         if dynamic:
             sizes[max(dynamic, key=lambda letter: dims.weight(sizes[letter]))] = -1

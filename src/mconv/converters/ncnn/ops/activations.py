@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from mconv.converters.ncnn import layout
+from mconv.converters.ncnn import layout, quirks
 from mconv.converters.ncnn.ops.common import axis_of, choose, weight
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
@@ -28,7 +28,7 @@ _SINGLE_OPS: dict[str, tuple[type[Node], tuple[str, ...]]] = {
     "HardSigmoid": (ops.HardSigmoid, ("alpha", "beta")), "HardSwish": (ops.HardSwish, ("alpha", "beta")),
 }  # fmt: skip
 _PARAM_NAMES = {"gamma": "lambda"}
-_LAYERS = {op: kind for kind, (op, _) in _SINGLE_OPS.items()}  # BNLL wins: Softplus overflows
+_LAYERS = {op: kind for kind, (op, _) in _SINGLE_OPS.items() if op is not ops.Softplus}
 # Fused activations from number 1 on, with their params in order.
 _FUSED: dict[type[Node], tuple[str, ...]] = {
     ops.Relu: (), ops.LeakyRelu: ("alpha",), ops.Clip: ("low", "high"), ops.Sigmoid: (), ops.Mish: (),
@@ -46,6 +46,11 @@ def read_single_op(b: Builder, layer: Layer, x: Value) -> Value:
 def write_single_op(w: NcnnWriter, node: Node) -> None:
     params = {_PARAM_NAMES.get(name, name): value for name, value in node.attributes().items()}
     _activate(w, node, _LAYERS[type(node)], **params)
+
+
+@writes(ops.Softplus)
+def write_softplus(w: NcnnWriter, node: ops.Softplus) -> None:
+    w.in_place(node, "BNLL" if w.profile.has(quirks.SOFTPLUS_OVERFLOWS) else "Softplus")
 
 
 def read_fused(b: Builder, layer: Layer, x: Value) -> Value:
@@ -121,7 +126,9 @@ def write_prelu(w: NcnnWriter, node: ops.PRelu) -> Rewritten:
     varying = [axis for axis, size in enumerate(slope.shape, x.rank - slope.rank) if size != 1]
     if slope.const is None or len(varying) != 1 or x.shape != node.y.shape or dims.product(x.shape[: varying[0]]) != 1:
         return w.expand(node)
-    shape = layout.by_channel(x.shape[varying[0] :])
+    shape = x.shape[varying[0] :]
+    if len(shape) > layout.MAX_AXES or w.profile.has(quirks.PRELU_SKIPS_VOLUMES):
+        shape = layout.by_channel(shape)
     return w.finish(node, "PReLU", [w.blob(x, shape)], shape, constants(slope=slope), num_slope=slope.const.size)
 
 

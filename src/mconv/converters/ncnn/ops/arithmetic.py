@@ -8,7 +8,7 @@ from functools import reduce
 
 import numpy as np
 
-from mconv.converters.ncnn import layout
+from mconv.converters.ncnn import layout, quirks
 from mconv.converters.ncnn.ops.common import choose, optional_weight, weight
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
@@ -55,20 +55,20 @@ def read_unary(b: Builder, layer: Layer, x: Value) -> Value:
 
 @writes(*(op for op in _UNARY if not isinstance(op, str) and op not in (ops.Abs, ops.Tanh, ops.Sign)))
 def write_unary(w: NcnnWriter, node: ops.Unary) -> Rewritten:
-    if isinstance(node, ops.Floor | ops.Trunc) and (division := node.x.produced_by(ops.Div)):
-        return _quotient(w.b, division.x, division.inputs[1], toward_zero=isinstance(node, ops.Trunc))
-    if isinstance(node, ops.Round) and (division := node.x.produced_by(ops.Div)):
-        # One step of refinement lets a tie be a tie.
-        rest = w.b.sub(division.x, w.b.mul(node.x, division.inputs[1]))
-        return w.in_place(
-            node, "UnaryOp", w.b.add(node.x, w.b.div(rest, division.inputs[1])), op_type=_UNARY.index(ops.Round)
-        )
-    if isinstance(node, ops.Floor | ops.Ceil | ops.Trunc) and _is_inexact_position(node.x):
+    b, x, division = w.b, node.x, node.x.produced_by(ops.Div)
+    if division and w.profile.has(quirks.DIVISION_IS_APPROXIMATE):
+        if isinstance(node, ops.Floor | ops.Trunc):
+            return _whole_quotient(w, division.left, division.right, toward_zero=isinstance(node, ops.Trunc))
+        if isinstance(node, ops.Round):  # one step of refinement keeps a tie a tie
+            residual = b.sub(division.left, b.mul(x, division.right))
+            x = b.add(x, b.div(residual, division.right))
+    is_directed = isinstance(node, ops.Floor | ops.Ceil | ops.Trunc)
+    if is_directed and w.profile.has(quirks.FUNCTIONS_MISS_WHOLE_RESULTS) and _is_inexact_position(x):
         raise NeedsShape(
             "it rounds numbers that come from sizes and may be whole, "
             "where ncnn's approximate functions fall just short"
         )
-    return w.in_place(node, "UnaryOp", op_type=_UNARY.index(type(node)))
+    return w.in_place(node, "UnaryOp", x, op_type=_UNARY.index(type(node)))
 
 
 def _is_inexact_position(x: Value) -> bool:
@@ -136,30 +136,35 @@ def write_binary(w: NcnnWriter, node: ops.Binary) -> Rewritten:
 
 @writes(ops.Div)
 def write_div(w: NcnnWriter, node: ops.Div) -> Rewritten:
-    x, divisor = node.inputs
+    x, divisor = node.left, node.right
     if not is_float(x.dtype):
-        return _quotient(w.b, x, divisor, toward_zero=True)
-    # ncnn's division is approximate even for a power of 2.
+        return _whole_quotient(w, x, divisor, toward_zero=True)
     is_invertible = divisor.const is not None and bool((np.abs(divisor.array()) > 1e-30).all())
-    return w.b.mul(x, w.b.op(ops.Reciprocal, divisor)) if is_invertible else write_binary(w, node)
+    if is_invertible and w.profile.has(quirks.DIVISION_IS_APPROXIMATE):  # even for a power of 2
+        return w.b.mul(x, w.b.op(ops.Reciprocal, divisor))
+    return write_binary(w, node)
 
 
 @writes(ops.FloorDiv, ops.FMod)
 def write_whole_division(w: NcnnWriter, node: ops.FloorDiv | ops.FMod) -> Rewritten:
     x, y = node.inputs
-    quotient = _quotient(w.b, x, y, toward_zero=isinstance(node, ops.FMod))
+    quotient = _whole_quotient(w, x, y, toward_zero=isinstance(node, ops.FMod))
     return quotient if isinstance(node, ops.FloorDiv) else w.b.sub(x, w.b.mul(quotient, y))
 
 
-def _quotient(b: Builder, x: Value, y: Value, toward_zero: bool) -> Value:
-    """ncnn's division is approximate, so that 7 / 7 may be just below 1. The remainder tells the truth."""
+def _whole_quotient(w: NcnnWriter, x: Value, y: Value, toward_zero: bool) -> Value:
+    """x / y, rounded down or toward zero."""
+    b = w.b
     dtype, x, y = x.dtype, b.cast(x, "float32"), b.cast(y, "float32")
+    if not w.profile.has(quirks.DIVISION_IS_APPROXIMATE):
+        return b.cast(b.op(ops.Trunc if toward_zero else ops.Floor, b.div(x, y)), dtype)
     if toward_zero:
         sign = b.mul(b.op(ops.Sign, x), b.op(ops.Sign, y))
-        return b.cast(b.mul(_quotient(b, b.op(ops.Abs, x), b.op(ops.Abs, y), False), sign), dtype)
+        return b.cast(b.mul(_whole_quotient(w, b.op(ops.Abs, x), b.op(ops.Abs, y), False), sign), dtype)
+    # The sign of the remainder tells whether the nearest integer is too large.
     nearest = b.op(ops.Round, b.div(x, y))
-    too_far = b.apply(ops.Less, b.mul(b.sub(x, b.mul(nearest, y)), b.op(ops.Sign, y)), 0)
-    return b.cast(b.sub(nearest, b.cast(too_far, "float32")), dtype)
+    is_too_large = b.apply(ops.Less, b.mul(b.sub(x, b.mul(nearest, y)), b.op(ops.Sign, y)), 0)
+    return b.cast(b.sub(nearest, b.cast(is_too_large, "float32")), dtype)
 
 
 @reads("Power")
@@ -169,18 +174,24 @@ def read_power(b: Builder, layer: Layer, x: Value) -> Value:
 
 @writes(ops.Pow)
 def write_pow(w: NcnnWriter, node: ops.Pow) -> Rewritten:
-    """BinaryOp's pow is wrong for bases up to 0. Power is right, but takes only one exponent."""
-    b, (base, exponent) = w.b, node.inputs
+    b, base, exponent = w.b, node.left, node.right
     if not is_float(base.dtype):
         return b.cast(b.op(ops.Round, b.op(ops.Pow, b.cast(base, "float32"), b.cast(exponent, "float32"))), base.dtype)
     if (power := exponent.splat_value()) is not None and base.shape == node.y.shape:
         return w.in_place(node, "Power", power=power)
-    if (base.const and (base.array() > 0).all()) or ((limit := base.produced_by(ops.Clip)) and limit.low > 0):
+    if not w.profile.has(quirks.POW_NEEDS_POSITIVE_BASE) or _is_positive(base):
         return write_binary(w, node)
     magnitude = b.op(ops.Pow, b.clip(b.op(ops.Abs, base), low=1e-37), exponent)
     sign = b.where(b.apply(ops.Less, base, 0), b.sub(1, b.mul(b.apply(ops.Mod, exponent, 2), 2)), 1)
     vanishes = b.op(ops.And, b.apply(ops.Equal, base, 0), b.apply(ops.Greater, exponent, 0))
     return b.where(vanishes, 0, b.mul(magnitude, sign))
+
+
+def _is_positive(x: Value) -> bool:
+    if x.const:
+        return bool((x.array() > 0).all())
+    clip = x.produced_by(ops.Clip)
+    return clip is not None and clip.low > 0
 
 
 @reads("Exp")

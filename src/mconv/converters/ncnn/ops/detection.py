@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from mconv.converters.ncnn import quirks
 from mconv.converters.ncnn.ops.common import require_rank
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
@@ -88,18 +89,22 @@ def read_detection_output(b: Builder, layer: Layer, offsets: Value, scores: Valu
     )
 
 
+def _is_softmax_of_rows(scores: Value) -> bool:
+    source = scores
+    while reshape := source.produced_by(ops.Reshape):
+        source = reshape.x
+    softmax = source.produced_by(ops.Softmax)
+    return softmax is not None and source.shape[softmax.axis :] == scores.shape[1:]
+
+
 @writes(ops.DetectionOutput)
 def write_detection_output(w: NcnnWriter, node: ops.DetectionOutput) -> None:
-    b, (offsets, scores, priors) = w.b, node.inputs
-    source = scores
-    while step := source.produced_by(ops.Reshape):
-        source = step.x
-    if not ((softmax := source.produced_by(ops.Softmax)) and source.shape[softmax.axis :] == scores.shape[1:]):
-        # ncnn does not decode a box with a high background score, which is only safe after a softmax.
+    b, offsets, scores, priors = w.b, node.offsets, node.scores, node.priors
+    # After a softmax, a high background score leaves no other class above the threshold.
+    if w.profile.has(quirks.DETECTION_SKIPS_DECODING) and not _is_softmax_of_rows(scores):
         scores = b.pad(b.slice(scores, 1, 1, scores.shape[1]), [(1, 0)])
-    blobs = [w.blob(value, (dims.product(value.shape),)) for value in (offsets, scores)] + [
-        w.blob(priors, (2, 4 * priors.shape[1]))
-    ]
+    blobs = [w.blob(value, (dims.product(value.shape),)) for value in (offsets, scores)]
+    blobs.append(w.blob(priors, (2, 4 * priors.shape[1])))
     limits = {_LIMIT_PARAMS[name]: _NO_LIMIT if limit is None else limit for name, limit in node.attributes().items()}
     w.finish(
         node,

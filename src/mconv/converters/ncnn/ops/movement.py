@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from itertools import pairwise
 
-from mconv.converters.ncnn import formulas, layout
+from mconv.converters.ncnn import formulas, layout, quirks
 from mconv.converters.ncnn.ops.common import axis_of, choose, require_rank, weight
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
@@ -174,9 +174,9 @@ def write_slice(w: NcnnWriter, node: ops.Slice) -> Rewritten:
     if dims.is_static([start, end]):
         return w.finish(node, "Crop", [blob], shape, starts=(start,), ends=(end or UNSET,), axes=(fitting.axis(axis),))
     formula = w.formula(blob)
-    # Each is said twice, since older releases misread a string without a comma.
+    copies = 2 if w.profile.has(quirks.STRING_NEEDS_COMMA) else 1
     texts = {
-        f"{name}_expr": formula.spell([size] * 2)
+        f"{name}_expr": formula.spell([size] * copies)
         for name, size in (("starts", start), ("ends", end), ("axes", fitting.axis(axis)))
     }
     return w.finish(node, "Crop", formula.blobs, shape, **texts)
@@ -278,7 +278,7 @@ def write_tile(w: NcnnWriter, node: ops.Tile) -> Rewritten:
     if fitting is None or not dims.is_static(node.repeats):
         return w.expand(node)
     source, shape, repeats = map(fitting.shape, (node.x.shape, node.y.shape, node.repeats))
-    if len(repeats) == 4 and dims.product(repeats) == repeats[1]:  # older releases overlook a repeat of d alone
+    if len(repeats) == 4 and dims.product(repeats) == repeats[1] and w.profile.has(quirks.TILE_IGNORES_DEPTH):
         source, shape, repeats = (layout.middle(sizes, 1) for sizes in (source, shape, repeats))
     return w.finish(node, "Tile", [w.blob(node.x, source)], shape, repeats=repeats)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mconv.converters.ncnn import layout
+from mconv.converters.ncnn import layout, quirks
 from mconv.converters.ncnn.ops.common import choose, optional_weight, require_rank, weight, with_rank
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
@@ -94,11 +94,9 @@ def write_layer_norm(w: NcnnWriter, node: ops.TrailingNormalization) -> Rewritte
         return affine(b, b.rebuild(node, x, *[None] * len(node.inputs[1:])), scale, bias)
     shape = layout.rows(x.shape, node.axis)
     size, natural = shape[1], layout.natural(x.shape)
-    if (
-        isinstance(size, int)
-        and len(natural) < 4
-        and (natural[-1] == size or (len(natural) == 3 and natural[0] == shape[0]))
-    ):
+    has_same_rows = natural[-1] == size or (len(natural) == 3 and natural[0] == shape[0])
+    is_skipped = len(natural) == 4 and w.profile.has(quirks.LAYER_NORM_SKIPS_VOLUMES)
+    if isinstance(size, int) and has_same_rows and not is_skipped:
         shape = natural
     weights = constants(scale=scale or b.full((size,), 1), bias=bias or b.full((size,), 0)) if scale or bias else {}
     params = {"affine_size": size if isinstance(size, int) else 0, "eps": node.epsilon, "affine": int(bool(weights))}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mconv.converters.ncnn import layout
+from mconv.converters.ncnn import layout, quirks
 from mconv.converters.ncnn.ops.common import choose, require_rank, with_rank
 from mconv.converters.ncnn.ops.convolution import SUFFIXES, axes_of, per_axis, stated_pads
 from mconv.converters.ncnn.param import Layer
@@ -57,13 +57,13 @@ def write_pooling(w: NcnnWriter, node: ops.Pool) -> Rewritten:
     count, mode = len(node.kernel), "floor" if node.has_static_pads() else node.same_mode()
     if count not in SUFFIXES:
         raise Unsupported(f"ncnn has no pooling over {count} axes")
-    if (
-        set(node.dilations) != {1}
-        or mode is None
-        or (mode != "floor" and isinstance(node, ops.AveragePool) and not node.count_pads)
-    ):
+    if set(node.dilations) != {1} or mode is None:
         return w.expand(node)
-    before, after = zip(*node.pads if mode == "floor" else windows.no_pads(count))
+    excludes_pads = isinstance(node, ops.AveragePool) and not node.count_pads
+    if mode != "floor" and excludes_pads and w.profile.has(quirks.AVERAGE_COUNTS_SAME_PADS):
+        return w.expand(node)
+    pads = node.pads if mode == "floor" else windows.no_pads(count)
+    before, after = zip(*pads)
     params = per_axis(count, kernel=node.kernel, stride=node.strides, pad_begin=before, pad_end=after)
     params |= {
         "pooling_type": _OPS.index(type(node)),

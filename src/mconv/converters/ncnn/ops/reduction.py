@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mconv.converters.ncnn import layout
+from mconv.converters.ncnn import layout, quirks
 from mconv.converters.ncnn.ops.common import axis_of, choose
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
@@ -14,7 +14,7 @@ from mconv.ir.builder import Builder
 from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Value
 
-# In the order of their numbers. LogSumExp overflows in ncnn, so it is read but not written.
+# In the order of their numbers.
 _OPS: tuple[type[ops.Reduction], ...] = (
     ops.ReduceSum, ops.ReduceL1, ops.ReduceSumSquare, ops.ReduceMean, ops.ReduceMax, ops.ReduceMin, ops.ReduceProd,
     ops.ReduceL1, ops.ReduceL2, ops.ReduceLogSum, ops.ReduceLogSumExp,
@@ -39,9 +39,11 @@ def read_reduction(b: Builder, layer: Layer, x: Value) -> Value:
     return b.unsqueeze(y, 1) if y.rank == 1 else y
 
 
-@writes(*_OPS[:-1])
+@writes(*_OPS)
 def write_reduction(w: NcnnWriter, node: ops.Reduction) -> Rewritten:
     x, op = node.x, type(node)
+    if op is ops.ReduceLogSumExp and w.profile.has(quirks.LOG_SUM_EXP_OVERFLOWS):
+        return w.expand(node)
     if op is ops.ReduceMean and not is_float(x.dtype):
         return w.b.div(
             w.b.reduce(ops.ReduceSum, x, node.axes, node.keepdims), dims.product(x.shape[axis] for axis in node.axes)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mconv.converters.ncnn import formulas, layout
+from mconv.converters.ncnn import formulas, layout, quirks
 from mconv.converters.ncnn.ops.common import choose, require_rank, with_rank
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
@@ -102,14 +102,20 @@ def _is_interp(w: NcnnWriter, node: ops.Resize, axes: list[int]) -> bool:
     if node.antialias or node.scales or node.exclude_outside:
         return False
     if node.mode != "nearest":
-        is_centred = node.coordinates == "pytorch_half_pixel" and all(new != 1 for _, new in pairs)
-        is_aligned = node.coordinates == "align_corners" and all(new != 1 for _, new in pairs)
-        return (is_centred or is_aligned or node.coordinates == "half_pixel") and (
-            node.mode == "linear" or node.cubic_a == -0.75
-        )
+        if node.mode == "cubic" and node.cubic_a != -0.75:
+            return False
+        makes_one_pixel = any(new == 1 for _, new in pairs)
+        if node.coordinates == "align_corners":
+            return not (makes_one_pixel and w.profile.has(quirks.ALIGNED_INTERP_DIVIDES_BY_ZERO))
+        if node.coordinates == "pytorch_half_pixel":
+            return not makes_one_pixel
+        return node.coordinates == "half_pixel"
+    has_same_mode = (node.coordinates, node.rounding) == ("asymmetric", "floor")
+    if has_same_mode and not w.profile.has(quirks.NEAREST_MISSES_PIXEL):
+        return True
     if all(_picks_alike(w.b, *pair, None, node.coordinates, node.rounding) for pair in pairs):
         return True
-    if (node.coordinates, node.rounding) != ("asymmetric", "floor") or all(map(dims.is_static, pairs)):
+    if not has_same_mode or all(map(dims.is_static, pairs)):
         return False
     w.graph.note(
         f"{node.origins[-1]} resizes between dynamic sizes; at a few of them, rounding makes ncnn pick the next pixel"
@@ -122,9 +128,8 @@ def write_resize(w: NcnnWriter, node: ops.Resize) -> Rewritten:
     x, axes = node.x, node.resized_axes()
     if not axes or not _is_interp(w, node, axes):
         pairs = [(x.shape[axis], node.sizes[axis]) for axis in axes]
-        if node.mode == "nearest" and not all(
-            dims.is_static(pair) or sampling.whole_factor(*pair) in (2, 4, 8, 16) for pair in pairs
-        ):
+        is_exact = all(dims.is_static(pair) or sampling.whole_factor(*pair) in (2, 4, 8, 16) for pair in pairs)
+        if node.mode == "nearest" and not is_exact and w.profile.has(quirks.DIVISION_IS_APPROXIMATE):
             raise NeedsShape(
                 "it picks pixels in another way than Interp, "
                 "and ncnn's division is too coarse to work them out as it runs"
@@ -178,9 +183,9 @@ def write_grid_sample(w: NcnnWriter, node: ops.GridSample) -> Rewritten:
     if node.x.shape[0] != 1:
         return w.each_sample(node, batched=(0, 1))
     b, (x, grid) = w.b, node.inputs
-    if node.padding == "reflection":  # ncnn reflects only once
+    if node.padding == "reflection" and w.profile.has(quirks.GRID_SAMPLE_REFLECTS_ONCE):
         grid = b.sub(1, b.op(ops.Abs, b.sub(b.apply(ops.Mod, b.add(grid, 1), 4), 2)))
-    if node.mode == "nearest":
+    if node.mode == "nearest" and w.profile.has(quirks.GRID_SAMPLE_ROUNDS_HALF_UP):
         grid = _on_pixels(b, x, grid, node.align_corners, lambda position: b.op(ops.Round, position))
     params = {
         "sample_type": _GRID_MODES.index(node.mode) + 1,

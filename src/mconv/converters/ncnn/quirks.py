@@ -1,0 +1,79 @@
+"""The faults of ncnn's runtime that the writer works around. Each has a test that shows it.
+
+Releases are numbered as ncnn's Python package is. The fixed faults still count, since applications keep the
+release that they were built with.
+"""
+
+from __future__ import annotations
+
+from mconv.converters.profile import Quirk
+
+DIVISION_IS_APPROXIMATE = Quirk(
+    "division-is-approximate", "ncnn", "BinaryOp divides by an estimated reciprocal, so that 7 / 7 may be below 1"
+)
+FUNCTIONS_MISS_WHOLE_RESULTS = Quirk(
+    "functions-miss-whole-results", "ncnn", "exp, log and pow are approximate even where the result is a whole number"
+)
+POW_NEEDS_POSITIVE_BASE = Quirk(
+    "pow-needs-positive-base", "ncnn", "BinaryOp's pow gives 2.4e38 for a base of 0 or less"
+)
+SOFTPLUS_OVERFLOWS = Quirk("softplus-overflows", "ncnn", "Softplus gives infinity for inputs above 88")
+LOG_SUM_EXP_OVERFLOWS = Quirk(
+    "log-sum-exp-overflows", "ncnn", "Reduction's LogSumExp gives infinity for inputs above 88"
+)
+RESHAPE_COPIES_PACKED_CHANNELS = Quirk(
+    "reshape-copies-packed-channels",
+    "ncnn",
+    "a Reshape from four axes to three with c=0 copies the packed number of channels, not the real one",
+)
+AVERAGE_COUNTS_SAME_PADS = Quirk(
+    "average-counts-same-pads", "ncnn", "average Pooling counts the pads of a SAME pad mode, even when told not to"
+)
+NEAREST_MISSES_PIXEL = Quirk(
+    "nearest-misses-pixel", "ncnn", "Interp's nearest mode rounds its step to float32, and so may take the wrong pixel"
+)
+GRID_SAMPLE_REFLECTS_ONCE = Quirk(
+    "grid-sample-reflects-once", "ncnn", "GridSample reflects only once, and gives 0 for positions further outside"
+)
+GRID_SAMPLE_ROUNDS_HALF_UP = Quirk(
+    "grid-sample-rounds-half-up", "ncnn", "GridSample's nearest mode rounds a half up, where PyTorch's rounds to even"
+)
+DETECTION_SKIPS_DECODING = Quirk(
+    "detection-skips-decoding",
+    "ncnn",
+    "DetectionOutput leaves a box with a high background score undecoded, but still reports it for other classes",
+)
+
+TILE_IGNORES_DEPTH = Quirk(
+    "tile-ignores-depth", "ncnn", "Tile returns its input when only d is repeated", fixed_in=(1, 0, 20260114)
+)
+STRING_NEEDS_COMMA = Quirk(
+    "string-needs-comma", "ncnn", "a quoted param without a comma is misread", fixed_in=(1, 0, 20260114)
+)
+ELEMENTWISE_IGNORES_DEPTH = Quirk(
+    "elementwise-ignores-depth",
+    "ncnn",
+    "some element-wise layers work on only the first depth slice of a blob with four axes",
+    fixed_in=(1, 0, 20260526),
+)
+PRELU_SKIPS_VOLUMES = Quirk(
+    "prelu-skips-volumes", "ncnn", "PReLU returns a blob with four axes unchanged", fixed_in=(1, 0, 20260526)
+)
+LAYER_NORM_SKIPS_VOLUMES = Quirk(
+    "layer-norm-skips-volumes",
+    "ncnn",
+    "LayerNorm and RMSNorm return a blob with four axes unchanged",
+    fixed_in=(1, 0, 20260526),
+)
+ALIGNED_INTERP_DIVIDES_BY_ZERO = Quirk(
+    "aligned-interp-divides-by-zero",
+    "ncnn",
+    "Interp with align_corner divides by 0 for an output size of 1, and may give NaN",
+    fixed_in=(1, 0, 20261020),
+)
+LONG_FRACTION_OVERFLOWS = Quirk(
+    "long-fraction-overflows",
+    "ncnn",
+    "a param with ten or more digits after the point is read as another number",
+    fixed_in=(1, 0, 20261020),
+)
