@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mconv.converters.file_names import companion
+from mconv.converters.openvino import quirks
 from mconv.converters.openvino.serializing import (
     TYPE_NAMES,
     PendingBody,
@@ -82,7 +83,8 @@ class OpenVinoWriter(SizeComputingWriter[PendingPort]):
         for name, output in zip(names, graph.outputs):
             self._describe(name, output.name, output.value)
         self.write_all()
-        self.refuse_wide_ports("OpenVINO's CPU plugin computes with signed 32-bit integers")
+        if profile.has(quirks.INTEGERS_ARE_INT32):
+            self.refuse_wide_ports("OpenVINO's CPU plugin computes with signed 32-bit integers")
         for name, output in zip(names, graph.outputs if not self.obstacles else ()):
             held, info = self.get(output.value), self._ports[name]
             held.names = list(dict.fromkeys([name, *info.aliases, *held.names]))
@@ -130,7 +132,8 @@ class OpenVinoWriter(SizeComputingWriter[PendingPort]):
     ) -> PendingLayer:
         ports = [self.get(item) if isinstance(item, Value) else item for item in inputs]
         name = attrs.pop("name", None) or (f"{self._stem}/constant" if kind == "Const" else self._stem)
-        layer = PendingLayer(kind, _OPSETS.get(kind, 1), self._layer_names.claim(name), ports, attrs)
+        opset = attrs.pop("opset", _OPSETS.get(kind, 1))
+        layer = PendingLayer(kind, opset, self._layer_names.claim(name), ports, attrs)
         layer.outputs = [PendingPort(layer, *result) for result in types]
         self.scope.layers.append(layer)
         return layer
@@ -208,10 +211,14 @@ class OpenVinoWriter(SizeComputingWriter[PendingPort]):
             return made("Concat", operands, (len(operands),), axis=0)
         if op == "Squeeze":
             return made("Squeeze", [*operands, self.numbers([0])], ())
-        if op == "Signed":  # OpenVINO takes whatever comes from a size for 0 or more, but cannot see through a sum
+        if op == "Signed":
+            if not self.profile.has(quirks.SIZES_ARE_NEVER_NEGATIVE):
+                return operands[0]
+            # The range analysis cannot see through a CumSum, which leaves one element as it is.
             return made("CumSum", [*operands, self.numbers(0)], exclusive=False, reverse=False)
-        if "Div" in op:  # without a remainder, as for every integer division
-            operands = made("Subtract", [operands[0], made("FloorMod", operands)]), operands[1]
+        if op in ("Div", "FloorDiv") and self.profile.has(quirks.FUSED_DIVIDE_MISROUNDS):
+            dividend, divisor = operands
+            operands = made("Subtract", [dividend, made("FloorMod", operands)]), divisor
         return made(_SIZE_OPS[op], operands, auto_broadcast="numpy")
 
 

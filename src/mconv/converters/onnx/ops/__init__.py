@@ -1,6 +1,6 @@
 """ONNX's ops, one file per family, with writing and reading side by side. Importing this fills the tables.
 
-The written forms are those that onnxruntime runs, which are fewer than ONNX allows.
+The written forms are those that onnxruntime runs, which are fewer than ONNX allows: see quirks.py.
 """
 
 from mconv.converters.onnx.ops import control, elementwise, layers, movement, quantization, windows

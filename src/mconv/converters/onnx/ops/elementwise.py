@@ -7,6 +7,7 @@ from functools import reduce
 
 import numpy as np
 
+from mconv.converters.onnx import quirks
 from mconv.converters.onnx.importer import Importer, SourceNode, reads
 from mconv.converters.onnx.loading import dtype_of
 from mconv.converters.onnx.payloads import ELEMENT_TYPES
@@ -90,9 +91,9 @@ def write_cast(w: OnnxWriter, node: ops.Cast) -> Rewritten:
 
 @writes(ops.Where)
 def write_where(w: OnnxWriter, node: ops.Where) -> Rewritten:
-    condition, a, b = node.inputs
-    if a.dtype in ("bool", "int8", "int16", "uint16"):
-        return w.b.cast(w.b.where(condition, w.b.cast(a, "int32"), w.b.cast(b, "int32")), a.dtype)
+    if node.y.dtype in ("bool", "int8", "int16", "uint16") and w.profile.has(quirks.WHERE_LACKS_TYPES):
+        wide = w.b.where(node.condition, w.b.cast(node.if_true, "int32"), w.b.cast(node.if_false, "int32"))
+        return w.b.cast(wide, node.y.dtype)
     return w.finish(node, "Where", *node.inputs)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from mconv.converters.onnx import quirks
 from mconv.converters.onnx.importer import Importer, SourceNode, listed, reads
 from mconv.converters.onnx.writer import OnnxWriter, writes
 from mconv.converters.writer import Rewritten
@@ -69,11 +70,9 @@ def write_nms(w: OnnxWriter, node: ops.NonMaxSuppression) -> None:
 
 @writes(ops.Linear)
 def write_linear(w: OnnxWriter, node: ops.Linear) -> Rewritten:
-    return (
-        w.finish(node, "Gemm", *node.inputs, transB=1)
-        if node.x.rank == 2 and node.x.dtype == "float32"
-        else w.expand(node)
-    )
+    if node.x.rank != 2 or (node.x.dtype != "float32" and w.profile.has(quirks.GEMM_LACKS_INTEGERS)):
+        return w.expand(node)
+    return w.finish(node, "Gemm", *node.inputs, transB=1)
 
 
 @writes(ops.BatchNormalization)
@@ -110,8 +109,10 @@ def write_group_norm(w: OnnxWriter, node: ops.GroupNormalization) -> Rewritten:
 
 @writes(ops.LRN)
 def write_lrn(w: OnnxWriter, node: ops.LRN) -> Rewritten:
-    runs = node.x.rank == 4 and node.size % 2 and node.alpha > 0 and node.beta > 0
-    return w.finish(node, "LRN", node.x, **node.attributes()) if runs else w.expand(node)
+    is_usual = node.x.rank == 4 and node.size % 2 == 1 and node.alpha > 0 and node.beta > 0
+    if not is_usual and w.profile.has(quirks.LRN_IS_RESTRICTED):
+        return w.expand(node)
+    return w.finish(node, "LRN", node.x, **node.attributes())
 
 
 @writes(ops.LSTM, ops.GRU, ops.RNN)

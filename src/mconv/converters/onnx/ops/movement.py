@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from mconv.converters.onnx import quirks
 from mconv.converters.onnx.importer import Importer, SourceNode, listed, reads
 from mconv.converters.onnx.loading import dtype_of
 from mconv.converters.onnx.writer import OnnxWriter, writes
@@ -55,9 +56,12 @@ def write_slice(w: OnnxWriter, node: ops.Slice) -> None:
 
 @writes(ops.Pad)
 def write_pad(w: OnnxWriter, node: ops.Pad) -> Rewritten:
-    if node.mode == "symmetric" or node.x.dtype in ("int16", "uint16"):
+    if node.mode == "symmetric":
         return w.expand(node)
-    x, (before, after) = w.get(node.x), zip(*node.pads)
+    if node.x.dtype in ("int16", "uint16") and w.profile.has(quirks.PAD_LACKS_TYPES):
+        return w.expand(node)
+    x = w.get(node.x)
+    before, after = zip(*node.pads)
     value = w.b.const(node.value, node.x.dtype) if node.mode == "constant" and node.value else None
     return w.finish(node, "Pad", x, w.sizes(before + after), value, mode=node.mode)
 
@@ -76,14 +80,13 @@ def write_tile(w: OnnxWriter, node: ops.Tile) -> None:
 
 @writes(ops.DepthToSpace, ops.SpaceToDepth)
 def write_block_move(w: OnnxWriter, node: ops.BlockMove) -> Rewritten:
-    if node.x.rank != 4 or node.x.dtype != "float32" or (isinstance(node, ops.SpaceToDepth) and node.mode == "CRD"):
+    if node.x.rank != 4 or (node.x.dtype != "float32" and w.profile.has(quirks.BLOCK_MOVES_LACK_TYPES)):
         return w.expand(node)
-    return w.finish(
-        node,
-        node.op_type,
-        node.x,
-        **node.attributes() if isinstance(node, ops.DepthToSpace) else {"blocksize": node.blocksize},
-    )
+    if isinstance(node, ops.DepthToSpace):
+        return w.finish(node, node.op_type, node.x, **node.attributes())
+    if node.mode == "CRD":
+        return w.expand(node)
+    return w.finish(node, node.op_type, node.x, blocksize=node.blocksize)
 
 
 @writes(ops.Gather)

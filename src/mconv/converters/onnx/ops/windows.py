@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mconv.converters.onnx import quirks
 from mconv.converters.onnx.importer import Importer, SourceNode, reads
 from mconv.converters.onnx.writer import OnnxWriter, writes
 from mconv.converters.writer import Rewritten
@@ -20,52 +21,60 @@ from mconv.ir.ops.pooling import max_pool_indices
 from mconv.ir.ops.sampling import resize, scaled_size, whole_factor
 
 
-def _window(node: ops.Windowed) -> dict[str, Any] | None:
-    """The attributes that describe the node's windows, if there are any that do."""
-    attrs = {"kernel_shape": node.kernel_shape(), "strides": node.strides}
+def _window(w: OnnxWriter, node: ops.Windowed) -> dict[str, Any] | None:
+    """The attributes that describe the node's windows, or None if no attributes do."""
+    attrs: dict[str, Any] = {"kernel_shape": node.kernel_shape(), "strides": node.strides}
     is_dilated = set(node.dilations) != {1}
-    attrs |= {"dilations": node.dilations} if is_dilated else {}
+    if is_dilated:
+        attrs["dilations"] = node.dilations
     if node.has_static_pads():
         before, after = zip(*node.pads)
         return attrs | {"pads": before + after} if node.has_plain_pads() else None
-    mode = node.same_mode() if not isinstance(node, ops.ConvTranspose) else None
-    if mode and not is_dilated and all(size >= stride for size, stride in zip(node.kernel_shape(), node.strides)):
-        return attrs | {"auto_pad": f"SAME_{mode.upper()}"}
-    return None
+    if isinstance(node, ops.ConvTranspose) or not (mode := node.same_mode()):
+        return None
+    if is_dilated and w.profile.has(quirks.SAME_PADS_IGNORE_DILATION):
+        return None
+    skips_elements = any(size < stride for size, stride in zip(node.kernel_shape(), node.strides))
+    if skips_elements and w.profile.has(quirks.SAME_PADS_GO_NEGATIVE):
+        return None
+    return attrs | {"auto_pad": f"SAME_{mode.upper()}"}
 
 
 @writes(ops.Conv)
 def write_conv(w: OnnxWriter, node: ops.Conv) -> Rewritten:
-    window = _window(node)
+    window = _window(w, node)
     return w.finish(node, "Conv", *node.inputs, group=node.group, **window) if window else w.expand(node)
 
 
 @writes(ops.ConvTranspose)
 def write_conv_transpose(w: OnnxWriter, node: ops.ConvTranspose) -> Rewritten:
-    window = _window(node)
-    if not window or any(extra >= stride for extra, stride in zip(node.output_padding, node.strides)):
+    window = _window(w, node)
+    limits = node.strides
+    if not w.profile.has(quirks.OUTPUT_PADDING_BELOW_STRIDE):
+        limits = tuple(map(max, node.strides, node.dilations))
+    if not window or any(padding >= limit for padding, limit in zip(node.output_padding, limits)):
         return w.expand(node)
     return w.finish(node, node.op_type, *node.inputs, group=node.group, output_padding=node.output_padding, **window)
 
 
 @writes(ops.MaxPool, ops.AveragePool)
 def write_pool(w: OnnxWriter, node: ops.MaxPool | ops.AveragePool) -> Rewritten:
-    window = _window(node)
-    if not window or any(pad >= size for pad, size in zip(window.get("pads", ()), node.kernel * 2)):
+    window = _window(w, node)
+    if not window:
+        return w.expand(node)
+    has_large_pads = any(pad >= size for pad, size in zip(window.get("pads", ()), node.kernel * 2))
+    if has_large_pads and w.profile.has(quirks.POOL_PADS_BELOW_KERNEL):
         return w.expand(node)
     if isinstance(node, ops.MaxPool):
         return w.finish(node, node.op_type, node.x, **window)
-    return (
-        w.expand(node)
-        if "dilations" in window
-        else w.finish(node, node.op_type, node.x, count_include_pad=int(node.count_pads), **window)
-    )
+    if "dilations" in window:  # AveragePool has them only from opset 19
+        return w.expand(node)
+    return w.finish(node, node.op_type, node.x, count_include_pad=int(node.count_pads), **window)
 
 
-def _runs_resize(node: ops.Resize) -> bool:
+def _is_spatial(node: ops.Resize) -> bool:
+    """Whether onnxruntime has a kernel for its mode along its axes."""
     axes, rank = set(node.resized_axes()), node.x.rank
-    if node.coordinates in ("tf_half_pixel_for_nn", "half_pixel_symmetric"):
-        return False
     if node.mode == "nearest" or (rank == 4 and axes <= {2, 3}):
         return True
     return node.mode == "linear" and ((rank == 4 and axes <= {1, 2}) or (rank == 5 and axes <= {2, 3, 4}) or rank == 2)
@@ -73,31 +82,34 @@ def _runs_resize(node: ops.Resize) -> bool:
 
 @writes(ops.Resize)
 def write_resize(w: OnnxWriter, node: ops.Resize) -> Rewritten:
+    if node.coordinates in ("tf_half_pixel_for_nn", "half_pixel_symmetric"):  # few opsets have these
+        return w.expand(node)
+    if not _is_spatial(node) and w.profile.has(quirks.RESIZE_IS_SPATIAL_ONLY):
+        return w.expand(node)
+    if node.scales and node.sizes == node.x.shape and w.profile.has(quirks.RESIZE_COPIES_SAME_SHAPE):
+        return w.expand(node)
     pairs = list(zip(node.x.shape, node.sizes))
     scales = node.scales or [whole_factor(size, new) for size, new in pairs]
-    gives_sizes = None not in scales and all(
+    by_scales = None not in scales and all(
         not isinstance(size, int) or int(np.float32(size) * np.float32(scale)) == new
         for (size, new), scale in zip(pairs, scales)
     )
-    # onnxruntime copies the input whenever the shape stays.
-    if not _runs_resize(node) or (node.scales and (not gives_sizes or node.sizes == node.x.shape)):
+    if node.scales and not by_scales:
         return w.expand(node)
     attrs: dict[str, Any] = {"mode": node.mode, "coordinate_transformation_mode": node.coordinates}
-    attrs |= {"nearest_mode": node.rounding} if node.mode == "nearest" else {}
-    attrs |= {"cubic_coeff_a": float(node.cubic_a)} if node.mode == "cubic" else {}
-    attrs |= {"exclude_outside": 1} if node.exclude_outside else {}
+    if node.mode == "nearest":
+        attrs["nearest_mode"] = node.rounding
+    if node.mode == "cubic":
+        attrs["cubic_coeff_a"] = float(node.cubic_a)
+    if node.exclude_outside:
+        attrs["exclude_outside"] = 1
     if node.antialias:
         w.need(18)
         attrs["antialias"] = 1
     x = w.get(node.x)
-    return w.finish(
-        node,
-        "Resize",
-        x,
-        None,
-        *([w.numbers(scales, "float32")] if gives_sizes else [None, w.sizes(node.sizes)]),
-        **attrs,
-    )
+    if by_scales:
+        return w.finish(node, "Resize", x, None, w.numbers(scales, "float32"), **attrs)
+    return w.finish(node, "Resize", x, None, None, w.sizes(node.sizes), **attrs)
 
 
 @writes(ops.GridSample)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mconv.converters.openvino import quirks
 from mconv.converters.openvino.importer import reads
 from mconv.converters.openvino.ops.shapes import index_type
 from mconv.converters.openvino.writer import OpenVinoWriter, writes
@@ -233,18 +234,18 @@ def read_region_yolo(b: Builder, layer: Layer, x: Value) -> Value:
 
 @writes(ops.NonMaxSuppression)
 def write_nms(w: OpenVinoWriter, node: ops.NonMaxSuppression) -> Value:
-    boxes, scores, most, nms_threshold, least = node.inputs
-    # OpenVINO also suppresses a box whose overlap equals the limit, and ONNX does not.
-    limits = [
-        w.b.reshape(limit, ()) for limit in (most, w.b.add(nms_threshold, 1e-7), least or w.b.const(LOWEST, "float32"))
-    ]
+    nms_threshold = node.nms_threshold
+    if w.profile.has(quirks.NMS_SUPPRESSES_AT_THRESHOLD):
+        nms_threshold = w.b.add(nms_threshold, 1e-7)
+    confidence_threshold = node.confidence_threshold or w.b.const(LOWEST, "float32")
+    limits = [w.b.reshape(limit, ()) for limit in (node.max_boxes, nms_threshold, confidence_threshold)]
     types = [(node.y.shape, "int64"), (node.y.shape, "float32"), ((1,), "int64")]
     attrs = {
         "box_encoding": "center" if node.centered else "corner",
         "sort_result_descending": False,
         "output_type": "i64",
     }
-    return w.emit("NonMaxSuppression", [boxes, scores, *limits], types, **attrs)[0]
+    return w.emit("NonMaxSuppression", [node.boxes, node.scores, *limits], types, **attrs)[0]
 
 
 @writes(ops.PadDetections)

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from mconv.converters.openvino import elements
+from mconv.converters.openvino import elements, quirks
 from mconv.converters.openvino.importer import Importer, number, reads
 from mconv.converters.openvino.serializing import TYPE_NAMES
 from mconv.converters.openvino.writer import OpenVinoWriter, writes
@@ -239,13 +239,20 @@ _WRITTEN |= {op: name for name, op in _BITWISE.items()}
 _WRITTEN |= {ops.Swish: "Swish", ops.IsNaN: "IsNaN", ops.Where: "Select"}
 
 
-@writes(*_WRITTEN)
+@writes(*_WRITTEN.keys() - {ops.Div})
 def write_same(w: OpenVinoWriter, node: Node) -> Rewritten:
     attrs = {"auto_broadcast": "numpy"} if len(node.inputs) > 1 else {}
-    if isinstance(node, ops.Div) and not is_float(node.x.dtype):
-        # In a fused chain, the CPU plugin forgets how to round. Without a remainder there is nothing to round.
-        return w.finish(node, "Divide", w.b.sub(node.x, w.b.op(ops.FMod, *node.inputs)), node.inputs[1], **attrs)
     return w.finish(node, _WRITTEN[type(node)], *node.inputs, **attrs)
+
+
+@writes(ops.Div)
+def write_div(w: OpenVinoWriter, node: ops.Div) -> Rewritten:
+    if is_float(node.left.dtype):
+        return write_same(w, node)
+    if w.profile.has(quirks.FUSED_DIVIDE_MISROUNDS):  # without a remainder there is nothing to round
+        multiple = w.b.sub(node.left, w.b.op(ops.FMod, node.left, node.right))
+        return w.finish(node, "Divide", multiple, node.right, auto_broadcast="numpy")
+    return w.finish(node, "Divide", node.left, node.right, auto_broadcast="numpy", m_pythondiv=False)
 
 
 @writes(ops.Reciprocal)
@@ -286,12 +293,13 @@ def write_gelu(w: OpenVinoWriter, node: ops.Gelu) -> Rewritten:
 
 @writes(ops.PRelu)
 def write_prelu(w: OpenVinoWriter, node: ops.PRelu) -> Rewritten:
-    x, slope = node.inputs
-    # The CPU plugin fuses it into a matrix product as if the slope went along the last axis, and then fails.
-    by_channel = x.produced_by(ops.Conv, ops.ConvTranspose, ops.BatchNormalization) and per_channel(w.b, slope, x, 1)
-    may_be_misread = slope.rank > 1 and not by_channel
-    if x.shape != node.y.shape or slope.const is None or may_be_misread:
+    x, slope = node.x, node.slope
+    if x.shape != node.y.shape or slope.const is None:
         return w.expand(node)
+    if slope.rank > 1 and w.profile.has(quirks.FUSED_PRELU_MISREADS_SLOPE):
+        is_safe = x.produced_by(ops.Convolution, ops.BatchNormalization) and per_channel(w.b, slope, x, 1)
+        if not is_safe:
+            return w.expand(node)
     # With its full rank, a slope cannot be taken for one per channel.
     return w.finish(node, "PReLU", x, w.b.reshape(slope, (1,) * (x.rank - slope.rank) + slope.shape))
 

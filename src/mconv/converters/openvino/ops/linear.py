@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from mconv.converters.openvino import quirks
 from mconv.converters.openvino.importer import reads
 from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
@@ -58,7 +59,7 @@ def read_attention(
 
 @writes(ops.MatMul)
 def write_matmul(w: OpenVinoWriter, node: ops.MatMul) -> Rewritten:
-    if any(0 in value.shape for value in node.inputs):  # the CPU plugin crashes on it
+    if 0 in node.left.shape + node.right.shape and w.profile.has(quirks.EMPTY_MATMUL_FAILS):
         return w.b.full(node.y.shape, 0, node.y.dtype)
     return w.finish(node, "MatMul", *node.inputs, transpose_a=False, transpose_b=False)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 
+from mconv.converters.openvino import quirks
 from mconv.converters.openvino.importer import number, reads
 from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
@@ -192,26 +193,28 @@ def write_split(w: OpenVinoWriter, node: ops.Split) -> Rewritten:
 
 @writes(ops.Slice)
 def write_slice(w: OpenVinoWriter, node: ops.Slice) -> Rewritten:
-    x, (start, stop) = w.get(node.x), w.slice_bounds(node, 2**31 - 1)  # the CPU plugin computes with 32 bits
+    x = w.get(node.x)
+    end = 2**31 - 1 if w.profile.has(quirks.INTEGERS_ARE_INT32) else 2**63 - 1
+    start, stop = w.slice_bounds(node, end)
     bounds = w.sizes([start]), w.sizes([stop])
     return w.finish(node, "Slice", x, *bounds, w.numbers([node.step]), w.numbers([node.axis]))
 
 
 @writes(ops.Pad)
 def write_pad(w: OpenVinoWriter, node: ops.Pad) -> Rewritten:
-    x, (before, after) = w.get(node.x), zip(*node.pads)
-    if not all(dims.at_most(0, amount) for amount in before + after):  # the CPU plugin crashes where it cuts too much
-        y = w.b.pad(
-            node.x,
-            [(dims.maximum(first, 0), dims.maximum(last, 0)) for first, last in node.pads],
-            node.mode,
-            node.value,
-        )
-        for axis, start in enumerate(dims.maximum(-first, 0) for first in before):
+    x = w.get(node.x)
+    before, after = zip(*node.pads)
+    may_crop = not all(dims.at_most(0, amount) for amount in before + after)
+    if may_crop and w.profile.has(quirks.NEGATIVE_PAD_CRASHES):
+        positive = [(dims.maximum(first, 0), dims.maximum(last, 0)) for first, last in node.pads]
+        y = w.b.pad(node.x, positive, node.mode, node.value)
+        for axis, first in enumerate(before):
+            start = dims.maximum(-first, 0)
             y = w.b.slice(y, axis, start, start + node.y.shape[axis])
         return y
     value = [w.b.const(node.value, node.x.dtype)] if node.mode == "constant" else []
-    return w.finish(node, "Pad", x, w.sizes(before), w.sizes(after), *value, pad_mode=node.mode)
+    opset = 12 if may_crop else 1
+    return w.finish(node, "Pad", x, w.sizes(before), w.sizes(after), *value, opset=opset, pad_mode=node.mode)
 
 
 @writes(ops.DepthToSpace, ops.SpaceToDepth)

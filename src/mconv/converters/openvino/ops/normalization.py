@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from mconv.converters.openvino import quirks
 from mconv.converters.openvino.importer import reads
 from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
@@ -95,6 +96,8 @@ def write_group_norm(w: OpenVinoWriter, node: ops.GroupNormalization) -> Value:
 
 @writes(ops.LRN)
 def write_lrn(w: OpenVinoWriter, node: ops.LRN) -> Rewritten:
-    if node.x.rank != 4 or node.size % 2 == 0 or not float(node.bias).is_integer():
+    if node.x.rank != 4 or node.size % 2 == 0:
+        return w.expand(node)
+    if not float(node.bias).is_integer() and w.profile.has(quirks.LRN_TRUNCATES_BIAS):
         return w.expand(node)
     return w.finish(node, "LRN", node.x, w.numbers([1]), **node.attributes())

@@ -93,14 +93,11 @@ def read_ctc_decoder_with_lengths(
 
 @writes(*_SAME_NAME)
 def write_reduce(w: OpenVinoWriter, node: ops.Reduction) -> Rewritten:
-    if (
-        isinstance(node, ops.ReduceSum)
-        and (count := node.x.produced_by(ops.Cast))
-        and count.x.dtype == "bool"
-        and node.x.dtype != "float32"
-    ):
-        # Counting in integers, the CPU plugin misses part of the tensor.
-        return w.b.cast(w.b.reduce(ops.ReduceSum, w.b.cast(count.x, "float32"), node.axes, node.keepdims), node.y.dtype)
+    cast = node.x.produced_by(ops.Cast)
+    if cast and cast.x.dtype == "bool" and isinstance(node, ops.ReduceSum) and node.x.dtype != "float32":
+        # A precaution: counting in integers, the CPU plugin has missed part of a tensor, but no known model shows it.
+        count = w.b.reduce(ops.ReduceSum, w.b.cast(cast.x, "float32"), node.axes, node.keepdims)
+        return w.b.cast(count, node.y.dtype)
     return w.finish(node, node.op_type, node.x, w.numbers(node.axes), keep_dims=node.keepdims)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mconv.converters.openvino import quirks
 from mconv.converters.openvino.importer import reads
 from mconv.converters.openvino.serializing import PendingPort
 from mconv.converters.openvino.writer import OpenVinoWriter, writes
@@ -121,16 +122,22 @@ def write_roi_align(w: OpenVinoWriter, node: ops.RoiAlign) -> Rewritten:
         "spatial_scale": node.scale,
         "mode": "avg",
     }
-    inputs = node.x, _in_rows_of(w, node.inputs[1], 4), node.inputs[2]
+    inputs = node.x, _regions(w, node, 4), node.batch_indices
     return w.finish(
         node, "ROIAlign", *inputs, aligned_mode="half_pixel_for_nn" if node.aligned else "asymmetric", **attrs
     )
 
 
-def _in_rows_of(w: OpenVinoWriter, regions: Value, width: int) -> PendingPort:
-    """The CPU plugin must know the width before it runs, and cannot infer it behind a varying number of regions."""
-    inputs, result = [w.get(regions), w.numbers([-1, width])], (regions.shape, regions.dtype)
-    return w.layer("Reshape", inputs, [result], special_zero=False).outputs[0] if regions.producer else inputs[0]
+def _regions(w: OpenVinoWriter, node: ops.RegionPool, width: int) -> PendingPort:
+    """The regions, with a width that OpenVINO can infer also behind a varying number of them."""
+    regions = w.get(node.regions)
+    if not w.profile.has(quirks.REGIONS_NEED_STATIC_WIDTH):
+        return regions
+    shape = w.numbers([-1, width])
+    if not node.regions.producer:
+        return regions
+    result = node.regions.shape, node.regions.dtype
+    return w.layer("Reshape", [regions, shape], [result], special_zero=False).outputs[0]
 
 
 @writes(ops.MaxRoiPool)
@@ -139,7 +146,7 @@ def write_roi_pooling(w: OpenVinoWriter, node: ops.MaxRoiPool) -> Rewritten:
         node,
         "ROIPooling",
         node.x,
-        _in_rows_of(w, node.inputs[1], 5),
+        _regions(w, node, 5),
         output_size=node.size,
         pooled_h=node.size[0],
         pooled_w=node.size[1],

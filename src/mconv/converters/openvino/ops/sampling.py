@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from mconv.converters.openvino import quirks
 from mconv.converters.openvino.importer import reads
 from mconv.converters.openvino.ops.elementwise import saturate
 from mconv.converters.openvino.writer import OpenVinoWriter, writes
@@ -152,30 +153,36 @@ def read_yuv(b: Builder, layer: Layer, image: Value, *planes: Value) -> Value:
 
 @writes(ops.Resize)
 def write_resize(w: OpenVinoWriter, node: ops.Resize) -> Rewritten:
-    x, axes = node.x, node.resized_axes()
-    is_planar = x.rank == 4 and set(axes) <= {2, 3}
+    x = node.x
+    if not node.resized_axes() or node.antialias or node.exclude_outside or node.coordinates not in _COORDINATES:
+        return w.expand(node)
+    is_planar = x.rank == 4 and set(node.resized_axes()) <= {2, 3}
+    if not is_planar and w.profile.has(quirks.INTERPOLATE_IS_SPATIAL_ONLY):
+        return w.expand(node)
+    if node.sizes == x.shape and w.profile.has(quirks.INTERPOLATE_COPIES_SAME_SHAPE):
+        return w.expand(node)
     factors: Sequence[Any] = node.scales or [whole_factor(*pair) for pair in zip(x.shape, node.sizes)]
     by_scales = None not in factors and all(
         not isinstance(size, int) or _scaled_size(size, factor) == new
         for size, new, factor in zip(x.shape, node.sizes, factors)
     )
-    is_plain = not node.antialias and not node.exclude_outside and node.coordinates in _COORDINATES
-    if not axes or not is_plain or not is_planar or (node.scales and not by_scales) or node.sizes == x.shape:
+    if node.scales and not by_scales:
         return w.expand(node)
-    attrs: dict[str, Any] = {
-        "mode": "linear_onnx" if node.mode == "linear" else node.mode,
-        "shape_calculation_mode": "scales" if by_scales else "sizes",
-    }
-    attrs |= {
-        "coordinate_transformation_mode": node.coordinates,
-        "nearest_mode": node.rounding,
-        "antialias": False,
-        "cube_coeff": node.cubic_a,
-    }
-    image = w.get(x)
-    target = w.numbers(factors[2:], "float32") if by_scales else w.sizes(node.sizes[2:])
+    first = 2 if is_planar else 0
     return w.finish(
-        node, "Interpolate", image, target, w.numbers([2, 3]), pads_begin=[0] * 4, pads_end=[0] * 4, **attrs
+        node,
+        "Interpolate",
+        w.get(x),
+        w.numbers(factors[first:], "float32") if by_scales else w.sizes(node.sizes[first:]),
+        w.numbers(range(first, x.rank)),
+        pads_begin=[0] * x.rank,
+        pads_end=[0] * x.rank,
+        mode="linear_onnx" if node.mode == "linear" else node.mode,
+        shape_calculation_mode="scales" if by_scales else "sizes",
+        coordinate_transformation_mode=node.coordinates,
+        nearest_mode=node.rounding,
+        antialias=False,
+        cube_coeff=node.cubic_a,
     )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mconv.converters.openvino import elements
+from mconv.converters.openvino import elements, quirks
 from mconv.converters.openvino.importer import reads
 from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
@@ -104,5 +104,6 @@ def write_expand(w: OpenVinoWriter, node: ops.Expand) -> Rewritten:
 
 @writes(ops.Tile)
 def write_tile(w: OpenVinoWriter, node: ops.Tile) -> Rewritten:
-    # With dynamic counts or sizes, the CPU plugin's Tile leaves parts of its output unset.
-    return w.finish(node, "Tile", node.x, w.numbers(node.repeats)) if dims.is_static(node.y.shape) else w.expand(node)
+    if not dims.is_static(node.y.shape) and w.profile.has(quirks.DYNAMIC_TILE_IS_WRONG):
+        return w.expand(node)
+    return w.finish(node, "Tile", node.x, w.sizes(node.repeats))

@@ -1,0 +1,44 @@
+"""The faults of OpenVINO's CPU plugin that the writer works around. Each has a test that shows it."""
+
+from __future__ import annotations
+
+from mconv.converters.profile import Quirk
+
+INTEGERS_ARE_INT32 = Quirk(
+    "integers-are-int32", "ir", "int64, uint32 and uint64 tensors are computed as signed 32-bit integers"
+)
+SIZES_ARE_NEVER_NEGATIVE = Quirk(
+    "sizes-are-never-negative",
+    "ir",
+    "a number computed from a dynamic size is taken for 0 or more, so a Minimum or Maximum of it is folded away",
+)
+FUSED_DIVIDE_MISROUNDS = Quirk(
+    "fused-divide-misrounds", "ir", "an integer Divide that is fused with its neighbours ignores its rounding mode"
+)
+FUSED_PRELU_MISREADS_SLOPE = Quirk(
+    "fused-prelu-misreads-slope",
+    "ir",
+    "a PReLU is fused into a MatMul as if its slope went along the last axis, and the model is refused",
+)
+EMPTY_MATMUL_FAILS = Quirk(
+    "empty-matmul-fails", "ir", "a MatMul with empty constant weights is refused, or leaves its output unset"
+)
+NEGATIVE_PAD_CRASHES = Quirk(
+    "negative-pad-crashes", "ir", "a Pad that crops more than the size of an axis corrupts memory"
+)
+DYNAMIC_TILE_IS_WRONG = Quirk(
+    "dynamic-tile-is-wrong", "ir", "a Tile with dynamic sizes or repeats may misplace elements, or leave them unset"
+)
+LRN_TRUNCATES_BIAS = Quirk("lrn-truncates-bias", "ir", "LRN drops the fraction of its bias")
+NMS_SUPPRESSES_AT_THRESHOLD = Quirk(
+    "nms-suppresses-at-threshold", "ir", "NonMaxSuppression also drops a box whose IoU equals the threshold"
+)
+REGIONS_NEED_STATIC_WIDTH = Quirk(
+    "regions-need-static-width", "ir", "ROIAlign and ROIPooling refuse regions whose last size is dynamic"
+)
+INTERPOLATE_IS_SPATIAL_ONLY = Quirk(
+    "interpolate-is-spatial-only", "ir", "Interpolate refuses some sets of axes that include the batch or the channels"
+)
+INTERPOLATE_COPIES_SAME_SHAPE = Quirk(
+    "interpolate-copies-same-shape", "ir", "Interpolate copies its input whenever the shape stays, whatever the scales"
+)

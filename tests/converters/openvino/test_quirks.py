@@ -1,0 +1,156 @@
+"""Each fault of OpenVINO's CPU plugin that the writer works around, shown on a valid model in the real runtime."""
+
+import numpy as np
+import openvino as ov
+import pytest
+from openvino import opset13 as ops
+
+import mconv
+from helpers.ir_models import const, make, outputs_of, parameter, save
+from helpers.runtime_faults import Demonstrations, differs, fails
+from helpers.runtimes import signed, whole
+from mconv.checker import ModelFile, process
+from mconv.converters.openvino import quirks
+
+FAULTS = Demonstrations("openvino", quirks)
+CORE = ov.Core()
+
+
+def infer(build, *arrays, shapes=None):
+    shapes = shapes or [array.shape for array in arrays]
+    parameters = [parameter(shape, array.dtype) for shape, array in zip(shapes, arrays, strict=True)]
+    model = ov.Model(outputs_of(build(*parameters)), parameters)
+    return CORE.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(list(arrays))[0]
+
+
+def infer_in_child(folder, build, x):
+    path = save(folder / "model.xml", build, [x.shape])
+    model = ModelFile("ir", path, path.with_suffix(".bin"), [mconv.Port("in0", x.shape, "float32")], ["out0"])
+    return process.call(model, 120, "run", [[[x]]], [])[0][0]
+
+
+def test_every_quirk_has_a_test():
+    assert FAULTS.tested == FAULTS.declared
+
+
+@pytest.mark.parametrize(("dtype", "number"), [("int64", 2**40), ("uint32", 2**32 - 5), ("uint64", 2**40)])
+@FAULTS.shows(quirks.INTEGERS_ARE_INT32)
+def test_integers_are_int32(dtype, number):
+    return differs(infer(lambda x: ops.maximum(x, const([1], dtype)), np.array([number], dtype)), [number])
+
+
+@FAULTS.shows(quirks.SIZES_ARE_NEVER_NEGATIVE)
+def test_sizes_are_never_negative():
+    def build(x):
+        length = ops.gather(ops.shape_of(x), const([1]), const(0))
+        last = ops.minimum(const([0]), ops.maximum(ops.add(length, const([-6])), const([-1])))
+        stop = ops.add(last, ops.multiply(length, const([-1])))
+        return ops.slice(x, const([0]), stop, const([-1]), const([1]))
+
+    x = signed((2, 4))
+    return differs(infer(build, x, shapes=[(2, -1)]), x[:, 0:-5:-1])
+
+
+@FAULTS.shows(quirks.FUSED_DIVIDE_MISROUNDS)
+def test_fused_divide_misrounds():
+    def build(x):
+        one, two, three = (const(number, "int32") for number in (1, 2, 3))
+        return ops.multiply(ops.divide(ops.add(x, one), three), two)
+
+    x = whole((4, 7), -20, 20)
+    return differs(infer(build, x), (x + 1) // 3 * 2)
+
+
+@FAULTS.shows(quirks.FUSED_PRELU_MISREADS_SLOPE)
+def test_fused_prelu_misreads_slope():
+    def build(x):
+        return ops.prelu(ops.matmul(x, const(weights), False, True), const(slope))
+
+    x, weights, slope = signed((1, 3, 1, 6)), signed((8, 6), 1), signed((1, 3, 1, 1), 2)
+    product = x @ weights.T
+    return fails(lambda: infer(build, x), np.where(product > 0, product, product * slope), "data.size.. == OC")
+
+
+@FAULTS.shows(quirks.EMPTY_MATMUL_FAILS)
+def test_empty_matmul_fails(tmp_path):
+    def build(x):
+        return ops.matmul(x, const(signed((2, 0, 4))), False, False)
+
+    x = signed((2, 3, 0))
+    return fails(lambda: infer_in_child(tmp_path, build, x), np.zeros((2, 3, 4)), "not initialized|ended with SIG")
+
+
+@FAULTS.shows(quirks.NEGATIVE_PAD_CRASHES)
+def test_negative_pad_crashes(tmp_path):
+    def build(x):
+        return make(12, "Pad", x, [0, 5], [0, -4], 0.0, pad_mode="constant")
+
+    return fails(lambda: infer_in_child(tmp_path, build, signed((2, 3))), np.zeros((2, 4)), "ended with SIG")
+
+
+@FAULTS.shows(quirks.DYNAMIC_TILE_IS_WRONG)
+def test_dynamic_tile_is_wrong():
+    def is_wrong(shape, stated, repeats):
+        x = signed(shape)
+        return differs(infer(lambda x: ops.tile(x, const(repeats)), x, shapes=[stated]), np.tile(x, repeats))
+
+    # The plugin chooses a memory layout by the CPU's vector width, so no one shape need show it everywhere.
+    return any(is_wrong((17, channels, 1, 17), (-1, channels, -1, 17), [1, 2, 3, 1]) for channels in (1, 8, 16))
+
+
+@FAULTS.shows(quirks.LRN_TRUNCATES_BIAS)
+def test_lrn_truncates_bias():
+    x = signed((1, 6, 3, 4))
+    squares = np.pad(x * x, [(0, 0), (1, 1), (0, 0), (0, 0)])
+    want = x / (1.5 + 0.5 / 3 * (squares[:, :-2] + squares[:, 1:-1] + squares[:, 2:])) ** 0.75
+    return differs(infer(lambda x: ops.lrn(x, const([1]), 0.5, 0.75, 1.5, 3), x), want)
+
+
+@FAULTS.shows(quirks.NMS_SUPPRESSES_AT_THRESHOLD)
+def test_nms_suppresses_at_threshold():
+    def build(boxes, scores):
+        attrs = {"box_encoding": "corner", "sort_result_descending": False, "output_type": "i64"}
+        return make(9, "NonMaxSuppression", boxes, scores, 5, 0.5, 0.0, **attrs).output(0)
+
+    whole_and_half = np.float32([[[0, 0, 2, 2], [0, 0, 2, 1]]])
+    return differs(infer(build, whole_and_half, np.float32([[[0.9, 0.8]]])), [[0, 0, 0], [0, 0, 1]])
+
+
+@pytest.mark.parametrize("op", ["ROIAlign", "ROIPooling"])
+@FAULTS.shows(quirks.REGIONS_NEED_STATIC_WIDTH)
+def test_regions_need_static_width(op):
+    def build(x, regions):
+        if op == "ROIPooling":
+            return make(2, op, x, regions, output_size=[2, 2], spatial_scale=1.0, method="max")
+        attrs = {"sampling_ratio": 1, "spatial_scale": 1.0, "mode": "avg", "aligned_mode": "asymmetric"}
+        return make(9, op, x, regions, [0], pooled_h=2, pooled_w=2, **attrs)
+
+    x = np.full((1, 3, 5, 7), 2, "float32")
+    regions = np.float32([[0, 0, 0, 3, 3]] if op == "ROIPooling" else [[0, 0, 3, 3]])
+    shapes = [x.shape, (-1, -1)]
+    return fails(lambda: infer(build, x, regions, shapes=shapes), np.full((1, 3, 2, 2), 2), "invalid shape on 1st")
+
+
+def interpolate(x, scales, axes):
+    options = {"axes": const(axes), "coordinate_transformation_mode": "asymmetric"}
+    return infer(lambda x: ops.interpolate(x, const(scales), "linear_onnx", "scales", **options), x)
+
+
+def interpolated(x, scales):
+    for axis, scale in enumerate(scales):
+        size = x.shape[axis]
+        positions = np.arange(int(size * scale)) / scale
+        x = np.apply_along_axis(lambda row, at, known: np.interp(at, known, row), axis, x, positions, np.arange(size))
+    return x
+
+
+@FAULTS.shows(quirks.INTERPOLATE_IS_SPATIAL_ONLY)
+def test_interpolate_is_spatial_only():
+    x, scales = signed((3, 5, 2, 4)), [2.0] * 4
+    return fails(lambda: interpolate(x, scales, [0, 1, 2, 3]), interpolated(x, scales), "only supports resize on")
+
+
+@FAULTS.shows(quirks.INTERPOLATE_COPIES_SAME_SHAPE)
+def test_interpolate_copies_same_shape():
+    x = signed((1, 1, 2, 3))
+    return differs(interpolate(x, [1.0, 1.25], [2, 3]), interpolated(x, [1, 1, 1, 1.25]))

@@ -1,0 +1,53 @@
+"""Ties a test that shows a runtime's fault to its entry in a format's quirks.py."""
+
+import functools
+import re
+from importlib.metadata import version
+
+import numpy as np
+import pytest
+
+from mconv.checker.process import RunFailed
+from mconv.converters.profile import Profile, Quirk
+
+
+class Demonstrations:
+    """The tests of one runtime's quirks."""
+
+    def __init__(self, package, module):
+        self.package = package
+        self.release = tuple(int(part) for part in re.findall(r"\d+", version(package))[:3])
+        self.declared = {item.name for item in vars(module).values() if isinstance(item, Quirk)}
+        self.tested = set()
+
+    def shows(self, quirk):
+        """Makes a test of a function that returns whether the fault showed. It must, until `fixed_in`."""
+        self.tested.add(quirk.name)
+
+        def decorate(demonstrate):
+            @functools.wraps(demonstrate)
+            def test(*arguments, **fixtures):
+                is_expected = Profile(quirk.format, release=self.release).has(quirk)
+                is_faulty = demonstrate(*arguments, **fixtures)
+                if is_expected and not is_faulty:
+                    pytest.fail(f"{self.package} no longer shows {quirk.name}: set fixed_in={self.release} on it")
+                if is_faulty and not is_expected:
+                    pytest.fail(f"{self.package} {self.release} shows {quirk.name}: correct its since or fixed_in")
+
+            return test
+
+        return decorate
+
+
+def differs(got, want):
+    return got.shape != np.shape(want) or not np.allclose(got, want, rtol=0, atol=1e-4)
+
+
+def fails(compute, want, error):
+    """Whether the result is wrong or `error` matches the refusal. Any other error is a mistake in the test."""
+    try:
+        return differs(compute(), want)
+    except Exception as raised:
+        if re.search(error, str(raised)) and (not isinstance(raised, RunFailed) or raised.is_models_fault):
+            return True
+        raise
