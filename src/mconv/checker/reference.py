@@ -7,7 +7,6 @@ and the "name" of a round, are optional.
 
 from __future__ import annotations
 
-import io
 import json
 import zipfile
 from dataclasses import replace
@@ -21,7 +20,6 @@ from mconv.checker.plan import Array, Case, InputSpec, ModelFile, OutputSpec, Pl
 from mconv.checker.verdict import Outcome
 from mconv.errors import ModelError
 from mconv.results import Port
-from mconv.support import publishing
 
 FORMAT, VERSION = "mconv-reference", 1
 _STEADY = 0.05  # of the limit; below it the perturbed outputs could excuse no mismatch, and are left out
@@ -62,9 +60,8 @@ def save_reference(path: Path, plan: Plan, outcome: Outcome) -> None:
         "not_exercised": outcome.check.not_exercised,
         "rounds": described,
     }
-    content = io.BytesIO()
-    np.savez_compressed(content, manifest=json.dumps(manifest), **arrays)
-    publishing.write_whole(path, content.getvalue())
+    with path.open("wb") as file:  # given a path, numpy would add a suffix
+        np.savez_compressed(file, manifest=json.dumps(manifest), **arrays)
 
 
 def _is_steady(current: Round, tolerance: Tolerance) -> bool:

@@ -48,7 +48,7 @@ def run_and_report(plan: Plan, workers: Workers, options: CheckOptions, progress
 def _publish_reference(path: Path, plan: Plan, outcome: Outcome) -> None:
     """The checker knows no formats, and so cannot tell whether `path` is a part of a model."""
     with publishing.staging(path) as folder:
-        staged = folder / "reference" / path.name  # saving locks its folder, and this one is locked
+        staged = folder / path.name
         save_reference(staged, plan, outcome)
         overwriting.publish([staged], path.parent)
 

@@ -14,7 +14,6 @@ class Format:
 
     key: str
     name: str
-    runtime: str
 
     # Of the graph file that mconv writes.
     suffix: str
@@ -64,7 +63,6 @@ class Format:
 OPENVINO = Format(
     key="ir",
     name="OpenVINO IR",
-    runtime="OpenVINO",
     suffix=".xml",
     infix=".ov",
     weights_name="{stem}.bin",
@@ -77,7 +75,6 @@ OPENVINO = Format(
 NCNN = Format(
     key="ncnn",
     name="ncnn",
-    runtime="ncnn",
     suffix=".param",
     binary_suffix=".param.bin",
     unofficial_suffixes=(".proto",),
@@ -100,7 +97,6 @@ NCNN = Format(
 ONNX = Format(
     key="onnx",
     name="ONNX",
-    runtime="onnxruntime",
     suffix=".onnx",
     infix=".converted",
     weights_name="{name}.data",
