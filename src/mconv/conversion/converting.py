@@ -15,6 +15,7 @@ from mconv.converters.format_detection import detect_format
 from mconv.converters.reader import Reader
 from mconv.converters.registry import FORMATS
 from mconv.errors import ModelError
+from mconv.ir.builder import fresh_symbols
 from mconv.ir.graph import Graph
 from mconv.passes import pass_lists
 from mconv.passes.driver import run_passes
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from mconv.checker import Plan
 
 
+@fresh_symbols()
 def convert_model(source: Path, target: Path | None, options: ConversionOptions, progress: Progress) -> Conversion:
     """Without a `target`, the result is written beside the source."""
     require_no_overwrite(options.checking, [source, file_names.weights_of(source, options.selection)])

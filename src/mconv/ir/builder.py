@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import reduce
 from typing import Any, ParamSpec, TypeAlias
 
@@ -25,7 +27,18 @@ Operand: TypeAlias = "Value | Array | float | Sym"
 
 _Fields = ParamSpec("_Fields")
 
-_symbol_numbers = itertools.count()
+_shared_numbers = itertools.count()
+_symbol_numbers: ContextVar[Iterator[int]] = ContextVar("symbol_numbers", default=_shared_numbers)
+
+
+@contextmanager
+def fresh_symbols() -> Iterator[None]:
+    """Numbers the unknown sizes from 0. Their names order formulas, so earlier models would change what is written."""
+    token = _symbol_numbers.set(itertools.count())
+    try:
+        yield
+    finally:
+        _symbol_numbers.reset(token)
 
 
 class Builder:
@@ -91,7 +104,7 @@ class Builder:
 
     def unknown_size(self, low: float = 0, high: float = math.inf) -> Sym:
         """A size that depends on the data. Only for use while a node's shape is inferred."""
-        self._new_symbols.append(name := f"#{next(_symbol_numbers)}")
+        self._new_symbols.append(name := f"#{next(_symbol_numbers.get())}")
         return dims.symbol(name, low, high)
 
     def same_size(self, a: Dim, b: Dim, what: str = "sizes") -> Dim:

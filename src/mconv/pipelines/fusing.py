@@ -10,6 +10,7 @@ from mconv.check_plan.preprocessing import preprocessing_of
 from mconv.conversion.options import ConversionOptions
 from mconv.conversion.writing import prepare_or_refuse, require_free_target, write_and_check
 from mconv.errors import ModelError, UsageError
+from mconv.ir.builder import fresh_symbols
 from mconv.ir.pipeline import Stage
 from mconv.passes import pass_lists
 from mconv.passes.driver import run_passes
@@ -20,6 +21,7 @@ from mconv.support.progress import Progress
 from mconv.support.selection import require_name
 
 
+@fresh_symbols()
 def fuse_group(
     resolved: ResolvedPipeline,
     group: str | None,
