@@ -135,6 +135,15 @@ def test_rules_are_indexed_by_their_root_and_its_producers():
     assert [RuleSet([swish, unary, clip]).candidates(node) for node in graph.nodes] == [[unary], [swish], []]
 
 
+def test_the_index_tells_constants_from_inputs():
+    @rule(Mul(X, 1))
+    def drop_one(b, x):
+        return x
+
+    graph = build_graph(lambda b, p, q: [b.mul(p, q), b.op(ops.Neg, b.apply(ops.Mul, p, 1))], (2, 3), (2, 3))
+    assert RuleSet([drop_one])(graph) == Counter(drop_one=1)
+
+
 @pytest.mark.parametrize(
     ("define", "fault"),
     [

@@ -14,7 +14,7 @@ from mconv.ir.node import Node
 from mconv.ir.verifier import InvalidGraph, verify
 from mconv.passes.dump import Dump
 from mconv.passes.liveness import drop_dead_nodes
-from mconv.passes.patterns import Rule
+from mconv.passes.patterns import Rule, index_key
 from mconv.passes.rewriter import Rewriter, sweep
 
 _MAX_SWEEPS = 12
@@ -36,14 +36,15 @@ class RuleSet:
 
     def __init__(self, rules: Sequence[Rule], enters_bodies: bool = True) -> None:
         self.rules, self.enters_bodies = rules, enters_bodies
-        self._index: dict[tuple[type, ...], list[Rule]] = {}
+        self._index: dict[tuple[object, ...], list[Rule]] = {}
 
     def candidates(self, node: Node) -> list[Rule]:
-        """The rules that may fit, by the op of the root and those of its inputs' producers."""
-        key = (type(node), *[type(value and value.producer) for value in node.inputs])
-        if key not in self._index:
-            self._index[key] = [rule for rule in self.rules if rule.pattern.may_match(node)]
-        return self._index[key]
+        """The rules that may fit a node. They are worked out once for each kind of node."""
+        key = index_key(node)
+        rules = self._index.get(key)
+        if rules is None:
+            rules = self._index[key] = [rule for rule in self.rules if rule.pattern.may_match(node)]
+        return rules
 
     def __call__(self, graph: Graph) -> Counter[str]:
         fired: Counter[str] = Counter()

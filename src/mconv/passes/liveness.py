@@ -17,12 +17,14 @@ def needed_nodes(nodes: Sequence[Node], results: Iterable[Value], unpack: bool =
 
     wanted = set(filter(is_computed, results))
     symbols: set[str] = set()
+    has_defined_symbols = any(node.defines for node in nodes)  # rare, and collecting symbols is slow
     kept = []
     for node in reversed(nodes):
         if not wanted.isdisjoint(node.outputs) or not symbols.isdisjoint(node.defines):
             kept.append(node)
             wanted.update(filter(is_computed, node.operands()))
-            symbols |= node.symbols()
+            if has_defined_symbols:
+                symbols |= node.symbols()
     return kept[::-1]
 
 

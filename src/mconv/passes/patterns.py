@@ -34,13 +34,15 @@ class Pattern(ABC):
 
     # One of these ops must produce the value. Empty if the pattern does not say.
     producers: tuple[type[Node], ...] = ()
+    # Only a constant can match.
+    needs_constant = False
 
     @abstractmethod
     def match(self, value: Value | None, user: Node, state: Match) -> list[Match]:
         """Every way in which an input of `user` fits, the preferred one first. None is an absent input."""
 
     def may_match(self, node: Node) -> bool:
-        """A quick test, by nothing but the ops of a node and of its inputs' producers. Rules are indexed by it."""
+        """A quick test that gives the same answer for all nodes with the same `index_key`."""
         return not self.producers or isinstance(node, self.producers)
 
     def capture_counts(self) -> Counter[str]:
@@ -105,18 +107,30 @@ class OpPattern(Pattern):
             earlier_states, states = states, []
             for earlier in earlier_states:
                 states += pattern.match(operand, node, earlier)
+            if not states:
+                break
         return states
 
     def may_match(self, node: Node) -> bool:
         if not isinstance(node, self.op):
             return False
-        return any(all(map(_has_fitting_producer, self.inputs, operands)) for operands in operand_orders(node))
+        return any(all(map(_may_match_input, self.inputs, operands)) for operands in operand_orders(node))
 
     def capture_counts(self) -> Counter[str]:
         return sum((pattern.capture_counts() for pattern in self.inputs), Counter())
 
 
-def _has_fitting_producer(pattern: Pattern, value: Value | None) -> bool:
+def index_key(node: Node) -> tuple[object, ...]:
+    """The op of a node, and for each input the op of its producer and whether it is a constant."""
+    key: list[object] = [type(node)]
+    for value in node.inputs:
+        key.append(value and (type(value.producer), value.const is None))
+    return tuple(key)
+
+
+def _may_match_input(pattern: Pattern, value: Value | None) -> bool:
+    if pattern.needs_constant and (value is None or value.const is None):
+        return False
     return not pattern.producers or (value is not None and isinstance(value.producer, pattern.producers))
 
 
@@ -131,8 +145,8 @@ def operand_orders(node: Node) -> Sequence[Sequence[Any]]:
 class _Test(Pattern):
     """An input that passes a test."""
 
-    def __init__(self, test: Callable[[Value | None], bool]) -> None:
-        self.test = test
+    def __init__(self, test: Callable[[Value | None], bool], needs_constant: bool = False) -> None:
+        self.test, self.needs_constant = test, needs_constant
 
     def match(self, value: Value | None, user: Node, state: Match) -> list[Match]:
         return [state] if self.test(value) else []
@@ -140,6 +154,8 @@ class _Test(Pattern):
 
 class _Splat(Pattern):
     """A constant that holds one number throughout, and acts like that number."""
+
+    needs_constant = True
 
     def __init__(self, name: str | None = None, number: float | None = None) -> None:
         self.name, self.number = name, number
@@ -167,7 +183,7 @@ class _Wrapper(Pattern):
     """A pattern that adds something to another."""
 
     def __init__(self, inner: Pattern) -> None:
-        self.inner, self.producers = inner, inner.producers
+        self.inner, self.producers, self.needs_constant = inner, inner.producers, inner.needs_constant
 
     def capture_counts(self) -> Counter[str]:
         return self.inner.capture_counts()
@@ -198,7 +214,7 @@ class _OnlyUse(_Wrapper):
 class _Optional(_Wrapper):
     def __init__(self, inner: Pattern) -> None:
         super().__init__(inner)
-        self.producers = ()
+        self.producers, self.needs_constant = (), False
         self.names = list(inner.capture_counts())
 
     def match(self, value: Value | None, user: Node, state: Match) -> list[Match]:
@@ -227,7 +243,7 @@ class _Alternatives(Pattern):
 
 
 ANY: Pattern = _Test(lambda value: value is not None)
-CONSTANT: Pattern = _Test(lambda value: value is not None and value.const is not None)
+CONSTANT: Pattern = _Test(lambda value: value is not None and value.const is not None, needs_constant=True)
 _ABSENT: Pattern = _Test(lambda value: value is None)
 
 
