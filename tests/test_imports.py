@@ -16,10 +16,11 @@ def imports(with_annotations):
 
 def test_there_is_no_cycle():
     at_run_time, everything = imports(with_annotations=False), imports(with_annotations=True)
-    # The builder makes ops, and an op's expansion gets the builder, so ir/ may name its type.
+    # A value knows its node and a node its values, and the builder makes the ops whose expansions get it. So the
+    # modules of ir/ may name these types, without importing them when they run.
     for module, imported in everything.items():
-        if module.startswith("mconv.ir.") and "mconv.ir.builder" not in at_run_time[module]:
-            imported.discard("mconv.ir.builder")
+        if module.startswith("mconv.ir."):
+            imported -= {"mconv.ir.builder", "mconv.ir.graph"} - at_run_time[module]
     try:
         TopologicalSorter(everything).prepare()
     except CycleError as error:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, dataclass_transform
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeAlias, dataclass_transform
 
 from mconv.ir.dims import Dim, Shape, symbols_in
 from mconv.ir.intervals import EVERYTHING, Range, union
@@ -13,11 +13,22 @@ if TYPE_CHECKING:
     from mconv.ir.builder import Builder
     from mconv.ir.dtypes import Array
     from mconv.ir.graph import Graph, Origin, Value
-    from mconv.ir.ranges import Ranges
     from mconv.ir.tensors import Tensor
 
 # The shape and the element type of a result.
 Type: TypeAlias = tuple[Shape, str]
+
+
+class KnownRanges(Protocol):
+    """What the interval analysis has found so far, from which an op gives the range of its result."""
+
+    def __getitem__(self, value: Value) -> Range: ...
+
+    def size(self, size: Dim) -> Range: ...
+
+    def indices(self, size: Dim) -> Range: ...
+
+    def count(self, sizes: Iterable[Dim]) -> Range: ...
 
 
 @dataclass_transform(eq_default=False)
@@ -158,7 +169,7 @@ class Node:
         """
         return 0 if axis == 0 and self.signature.input_at(slot).name in self.batched_inputs else None
 
-    def result_range(self, ranges: Ranges) -> Range:
+    def result_range(self, ranges: KnownRanges) -> Range:
         """An interval that holds all its results, from those of its inputs."""
         if self.keeps_range:
             return ranges[self.x]
@@ -166,7 +177,7 @@ class Node:
             return union(ranges[value] for value in self.operands())
         return self.bounds
 
-    def result_ranges(self, ranges: Ranges) -> list[Range]:
+    def result_ranges(self, ranges: KnownRanges) -> list[Range]:
         """An interval for each result."""
         return [self.result_range(ranges)] * len(self.outputs)
 

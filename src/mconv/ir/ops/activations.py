@@ -12,14 +12,13 @@ from mconv.ir import intervals
 from mconv.ir.dtypes import Array
 from mconv.ir.graph import Value
 from mconv.ir.intervals import Range
-from mconv.ir.node import Type
+from mconv.ir.node import KnownRanges, Type
 from mconv.ir.ops.arithmetic import Min
 from mconv.ir.ops.elementwise import Elementwise, Unary, broadcast_type
 from mconv.ir.ops.unary import Erf, Tanh
 
 if TYPE_CHECKING:
     from mconv.ir.builder import Builder
-    from mconv.ir.ranges import Ranges
 
 
 class Relu(Unary):
@@ -30,7 +29,7 @@ class Relu(Unary):
     def evaluate(self, x: Array) -> Array:
         return np.maximum(x, 0)
 
-    def result_range(self, ranges: Ranges) -> Range:
+    def result_range(self, ranges: KnownRanges) -> Range:
         return ranges[self.x].within(intervals.NOT_NEGATIVE)
 
 

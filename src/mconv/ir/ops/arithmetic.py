@@ -20,7 +20,7 @@ from mconv.ir.ops.unary import Atan, Floor
 
 if TYPE_CHECKING:
     from mconv.ir.builder import Builder
-    from mconv.ir.ranges import Ranges
+    from mconv.ir.node import KnownRanges
 
 
 def _have_few_binary_places(items: Iterable[Any]) -> bool:
@@ -40,7 +40,7 @@ class Add(Binary):
         # Exporters add a tiny number before a floor, which is harmless.
         return _have_few_binary_places(item for item in items if not (isinstance(item, Fraction) and 0 < item < 1e-3))
 
-    def result_range(self, ranges: Ranges) -> Range:
+    def result_range(self, ranges: KnownRanges) -> Range:
         return intervals.add(ranges[self.left], ranges[self.right])
 
 
@@ -55,7 +55,7 @@ class Sub(Binary):
     def is_exact_in_float(self, items: list[Any]) -> bool:
         return _have_few_binary_places(items)
 
-    def result_range(self, ranges: Ranges) -> Range:
+    def result_range(self, ranges: KnownRanges) -> Range:
         return intervals.add(ranges[self.left], intervals.negate(ranges[self.right]))
 
 
@@ -71,14 +71,14 @@ class Mul(Binary):
     def is_exact_in_float(self, items: list[Any]) -> bool:
         return _have_few_binary_places(items)
 
-    def result_range(self, ranges: Ranges) -> Range:
+    def result_range(self, ranges: KnownRanges) -> Range:
         return intervals.multiply(ranges[self.left], ranges[self.right])
 
 
 class Division(Binary, abstract=True):
     """A quotient or a remainder."""
 
-    def quotient_range(self, ranges: Ranges) -> Range:
+    def quotient_range(self, ranges: KnownRanges) -> Range:
         return intervals.divide(ranges[self.left], ranges[self.right], is_float(self.y.dtype))
 
 
@@ -97,7 +97,7 @@ class Div(Division):
     def is_exact_in_float(self, items: list[Any]) -> bool:
         return True
 
-    def result_range(self, ranges: Ranges) -> Range:
+    def result_range(self, ranges: KnownRanges) -> Range:
         quotient = self.quotient_range(ranges)
         return quotient if is_float(self.y.dtype) else intervals.rounded(quotient)
 
@@ -115,7 +115,7 @@ class FloorDiv(Division):
             return b.op(Floor, b.div(self.left, self.right))
         return b.div(b.sub(self.left, b.op(Mod, self.left, self.right)), self.right)
 
-    def result_range(self, ranges: Ranges) -> Range:
+    def result_range(self, ranges: KnownRanges) -> Range:
         return intervals.rounded(self.quotient_range(ranges))
 
 
@@ -130,7 +130,7 @@ class Mod(Division):
     def expand(self, b: Builder) -> Value:
         return b.sub(self.left, b.mul(b.op(FloorDiv, self.left, self.right), self.right))
 
-    def result_range(self, ranges: Ranges) -> Range:
+    def result_range(self, ranges: KnownRanges) -> Range:
         return intervals.union([ranges[self.right], intervals.ZERO])
 
 
@@ -142,7 +142,7 @@ class FMod(Division):
     def evaluate_size(self, left: Dim, right: Dim) -> Dim | None:
         return left % right if right != 0 and is_never_negative(left) and is_never_negative(right) else None
 
-    def result_range(self, ranges: Ranges) -> Range:
+    def result_range(self, ranges: KnownRanges) -> Range:
         limit = ranges[self.right].magnitude
         return intervals.union([ranges[self.left], intervals.ZERO]).within(Range(-limit, limit))
 
@@ -153,7 +153,7 @@ class Pow(Binary):
     def evaluate(self, left: Array, right: Array) -> Array:
         return np.power(left.astype(float), right)
 
-    def result_range(self, ranges: Ranges) -> Range:
+    def result_range(self, ranges: KnownRanges) -> Range:
         return intervals.power(ranges[self.left], ranges[self.right])
 
 
@@ -164,7 +164,7 @@ class Max(Binary):
     evaluate = np.maximum
     evaluate_size = staticmethod(dims.maximum)
 
-    def result_range(self, ranges: Ranges) -> Range:
+    def result_range(self, ranges: KnownRanges) -> Range:
         left, right = ranges[self.left], ranges[self.right]
         return Range(max(left.low, right.low), max(left.high, right.high))
 
@@ -176,7 +176,7 @@ class Min(Binary):
     evaluate = np.minimum
     evaluate_size = staticmethod(dims.minimum)
 
-    def result_range(self, ranges: Ranges) -> Range:
+    def result_range(self, ranges: KnownRanges) -> Range:
         left, right = ranges[self.left], ranges[self.right]
         return Range(min(left.low, right.low), min(left.high, right.high))
 

@@ -12,7 +12,7 @@ from mconv.ir import dims, intervals
 from mconv.ir.dims import Dim
 from mconv.ir.graph import Value, static
 from mconv.ir.intervals import Range
-from mconv.ir.node import Node, Type
+from mconv.ir.node import KnownRanges, Node, Type
 from mconv.ir.ops.arithmetic import Max
 from mconv.ir.ops.indexing import GatherND
 from mconv.ir.ops.reduction import TopK
@@ -21,7 +21,6 @@ from mconv.support import limits
 
 if TYPE_CHECKING:
     from mconv.ir.builder import Builder, Operand
-    from mconv.ir.ranges import Ranges
 
 
 class NonMaxSuppression(Node):
@@ -41,7 +40,7 @@ class NonMaxSuppression(Node):
         b.same_size(self.boxes.shape[2], 4, "the numbers in a box and 4")
         return (b.unknown_size(), 3), "int64"
 
-    def result_range(self, ranges: Ranges) -> Range:
+    def result_range(self, ranges: KnownRanges) -> Range:
         return intervals.union(map(ranges.indices, (1, *self.boxes.shape)))
 
 

@@ -13,12 +13,11 @@ from mconv.ir import dims, intervals
 from mconv.ir.dtypes import Array, is_float
 from mconv.ir.graph import Value
 from mconv.ir.intervals import Range
-from mconv.ir.node import Node, Type
+from mconv.ir.node import KnownRanges, Node, Type
 from mconv.ir.tensors import Mapped, Tensor
 
 if TYPE_CHECKING:
     from mconv.ir.builder import Builder
-    from mconv.ir.ranges import Ranges
 
 
 class Elementwise(Node, abstract=True):
@@ -106,7 +105,7 @@ class Cast(Elementwise):
     def is_exact_in_float(self, items: list[Any]) -> bool:
         return True
 
-    def result_range(self, ranges: Ranges) -> Range:
+    def result_range(self, ranges: KnownRanges) -> Range:
         return ranges[self.x] if is_float(self.to) else intervals.rounded(ranges[self.x])
 
     def passes_on(self, slot: int) -> bool:
@@ -123,7 +122,7 @@ class Clip(Unary):
     def evaluate(self, x: Array) -> Array:
         return np.clip(x, self.low, self.high)
 
-    def result_range(self, ranges: Ranges) -> Range:
+    def result_range(self, ranges: KnownRanges) -> Range:
         return ranges[self.x].within(Range(self.low, self.high))
 
     def passes_on(self, slot: int) -> bool:
@@ -146,7 +145,7 @@ class Where(Elementwise):
     def evaluate_size(self, condition: Any, if_true: Any, if_false: Any) -> Any:
         return condition * if_true + (1 - condition) * if_false
 
-    def result_range(self, ranges: Ranges) -> Range:
+    def result_range(self, ranges: KnownRanges) -> Range:
         return intervals.union([ranges[self.if_true], ranges[self.if_false]])
 
     def passes_on(self, slot: int) -> bool:

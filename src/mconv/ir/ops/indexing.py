@@ -15,7 +15,7 @@ from mconv.ir.dims import Dim, Shape, with_axis
 from mconv.ir.dtypes import Array
 from mconv.ir.graph import Graph, Value, Weight, static
 from mconv.ir.intervals import Range
-from mconv.ir.node import Node, Type
+from mconv.ir.node import KnownRanges, Node, Type
 from mconv.ir.ops.arithmetic import Max, Min
 from mconv.ir.ops.elementwise import Cast, Clip, broadcast_axis
 from mconv.ir.ops.linear import MatMul
@@ -26,7 +26,6 @@ from mconv.support import limits
 
 if TYPE_CHECKING:
     from mconv.ir.builder import Builder
-    from mconv.ir.ranges import Ranges
 
 ScatterReduction: TypeAlias = Literal["none", "add", "mul", "min", "max"]
 
@@ -76,7 +75,7 @@ class Gather(Gathering):
             return None
         return axis if axis < self.axis else axis + self.indices.rank - 1
 
-    def result_range(self, ranges: Ranges) -> Range:
+    def result_range(self, ranges: KnownRanges) -> Range:
         return intervals.union([ranges[self.x], intervals.ZERO]) if self.zero_outside else ranges[self.x]
 
     def passes_on(self, slot: int) -> bool:
@@ -189,7 +188,7 @@ class Scattering(Node, abstract=True):
     _: KW_ONLY
     reduction: ScatterReduction = "none"
 
-    def result_range(self, ranges: Ranges) -> Range:
+    def result_range(self, ranges: KnownRanges) -> Range:
         if self.reduction in ("add", "mul"):
             return intervals.EVERYTHING
         return intervals.union([ranges[self.x], ranges[self.updates]])
@@ -249,7 +248,7 @@ class NonZero(Node):
     def evaluate(self, x: Array) -> Any:
         return np.nonzero(x)
 
-    def result_range(self, ranges: Ranges) -> Range:
+    def result_range(self, ranges: KnownRanges) -> Range:
         return intervals.union(map(ranges.indices, (1, *self.x.shape)))
 
 

@@ -12,7 +12,7 @@ from mconv.ir.dims import Dim
 from mconv.ir.dtypes import Array
 from mconv.ir.graph import Value, Weight
 from mconv.ir.intervals import Range
-from mconv.ir.node import Node, Type
+from mconv.ir.node import KnownRanges, Node, Type
 from mconv.ir.ops.elementwise import broadcast_axis
 from mconv.ir.ops.logic import Equal
 from mconv.ir.ops.reduction import ReduceSum
@@ -20,7 +20,6 @@ from mconv.ir.tensors import Tensor
 
 if TYPE_CHECKING:
     from mconv.ir.builder import Builder
-    from mconv.ir.ranges import Ranges
 
 
 class MatMul(Node):
@@ -41,14 +40,14 @@ class MatMul(Node):
         summed_axis = self.left.rank - 1 if slot == 0 else self.right.rank - 2
         return broadcast_axis(self, slot, axis) if axis != summed_axis else None
 
-    def result_range(self, ranges: Ranges) -> Range:
+    def result_range(self, ranges: KnownRanges) -> Range:
         return _dot_product_range(ranges, self.left, self.right)
 
     def multiplications(self) -> Dim:
         return dims.product(self.y.shape) * self.left.shape[-1]
 
 
-def _dot_product_range(ranges: Ranges, rows: Value, other: Value) -> Range:
+def _dot_product_range(ranges: KnownRanges, rows: Value, other: Value) -> Range:
     return intervals.multiply(intervals.multiply(ranges[rows], ranges[other]), ranges.count(rows.shape[-1:]))
 
 
@@ -98,7 +97,7 @@ class Linear(WeightedLayer):
     def result_axis(self, slot: int, axis: int, index: int = 0) -> int | None:
         return axis if slot == 0 and axis != self.x.rank - 1 else None
 
-    def result_range(self, ranges: Ranges) -> Range:
+    def result_range(self, ranges: KnownRanges) -> Range:
         total = _dot_product_range(ranges, self.x, self.weight)
         return intervals.add(total, ranges[self.bias]) if self.bias else total
 

@@ -11,12 +11,11 @@ from mconv.ir import dims, intervals
 from mconv.ir.dims import Dim
 from mconv.ir.graph import Value
 from mconv.ir.intervals import Range
-from mconv.ir.node import Type
+from mconv.ir.node import KnownRanges, Type
 from mconv.ir.ops.elementwise import Binary, Elementwise, Unary
 
 if TYPE_CHECKING:
     from mconv.ir.builder import Builder
-    from mconv.ir.ranges import Ranges
 
 
 class Comparison(Binary, abstract=True):
@@ -129,7 +128,7 @@ class BitwiseNot(Unary):
 
     evaluate = np.invert
 
-    def result_range(self, ranges: Ranges) -> Range:
+    def result_range(self, ranges: KnownRanges) -> Range:
         low, high = ranges[self.x]
         return Range(-high - 1, -low - 1)
 
@@ -139,7 +138,7 @@ class Bitwise(Binary, abstract=True):
 
     is_commutative = True
 
-    def result_range(self, ranges: Ranges) -> Range:
+    def result_range(self, ranges: KnownRanges) -> Range:
         both = intervals.union([ranges[self.left], ranges[self.right]])
         peak = 2 * both.magnitude + 1
         return Range(0 if both.low >= 0 else -peak, peak)
@@ -150,7 +149,7 @@ class BitwiseAnd(Bitwise):
 
     evaluate = np.bitwise_and
 
-    def result_range(self, ranges: Ranges) -> Range:
+    def result_range(self, ranges: KnownRanges) -> Range:
         masks = [ranges[value].high for value in self.inputs if ranges[value].low >= 0]
         return Range(0, min(masks)) if masks else super().result_range(ranges)
 

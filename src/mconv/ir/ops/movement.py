@@ -15,14 +15,13 @@ from mconv.ir.dims import Dim, Pads, Shape, with_axis
 from mconv.ir.dtypes import Array
 from mconv.ir.graph import Value, static, static_shape
 from mconv.ir.intervals import Range
-from mconv.ir.node import Node, Type
+from mconv.ir.node import KnownRanges, Node, Type
 from mconv.ir.ops.elementwise import broadcast_axis
 from mconv.ir.ops.reduction import AlongAxis
 from mconv.ir.tensors import Sliced, Tensor, transposed
 
 if TYPE_CHECKING:
     from mconv.ir.builder import Builder
-    from mconv.ir.ranges import Ranges
 
 PadMode: TypeAlias = Literal["constant", "edge", "reflect", "symmetric"]
 BlockMode: TypeAlias = Literal["DCR", "CRD"]
@@ -226,7 +225,7 @@ class Pad(Node):
     def result_axis(self, slot: int, axis: int, index: int = 0) -> int | None:
         return axis if tuple(self.pads[axis]) == (0, 0) else None
 
-    def result_range(self, ranges: Ranges) -> Range:
+    def result_range(self, ranges: KnownRanges) -> Range:
         return intervals.union([ranges[self.x], Range(self.value, self.value)])
 
     def passes_on(self, slot: int) -> bool:

@@ -13,13 +13,12 @@ from mconv.ir.dims import Dim, with_axis
 from mconv.ir.dtypes import Array, is_float
 from mconv.ir.graph import Value
 from mconv.ir.intervals import Range
-from mconv.ir.node import Node, Type
+from mconv.ir.node import KnownRanges, Node, Type
 from mconv.ir.ops.logic import GreaterOrEqual
 from mconv.ir.ops.unary import Exp, Log
 
 if TYPE_CHECKING:
     from mconv.ir.builder import Builder
-    from mconv.ir.ranges import Ranges
 
 
 class Reduction(Node, abstract=True):
@@ -50,7 +49,7 @@ class Reduction(Node, abstract=True):
             return None
         return axis if self.keepdims else axis - sum(other < axis for other in self.axes)
 
-    def count_range(self, ranges: Ranges) -> Range:
+    def count_range(self, ranges: KnownRanges) -> Range:
         """How many elements go into each of the result."""
         return ranges.count(self.x.shape[axis] for axis in self.axes)
 
@@ -63,7 +62,7 @@ class ReduceSum(Reduction):
     def evaluate(self, x: Array) -> Any:
         return np.sum(x, self.axes, keepdims=self.keepdims)
 
-    def result_range(self, ranges: Ranges) -> Range:
+    def result_range(self, ranges: KnownRanges) -> Range:
         return intervals.multiply(ranges[self.x], self.count_range(ranges))
 
 
@@ -75,7 +74,7 @@ class ReduceProd(Reduction):
     def evaluate(self, x: Array) -> Any:
         return np.prod(x, self.axes, keepdims=self.keepdims)
 
-    def result_range(self, ranges: Ranges) -> Range:
+    def result_range(self, ranges: KnownRanges) -> Range:
         return intervals.power(ranges[self.x], self.count_range(ranges))
 
 
@@ -111,7 +110,7 @@ class ReduceMean(Reduction):
 class ReduceL1(Reduction):
     """The sum of the absolute values."""
 
-    def result_range(self, ranges: Ranges) -> Range:
+    def result_range(self, ranges: KnownRanges) -> Range:
         return intervals.multiply(intervals.absolute(ranges[self.x]), self.count_range(ranges))
 
 
@@ -124,7 +123,7 @@ class ReduceL2(Reduction):
 class ReduceSumSquare(Reduction):
     """The sum of squares."""
 
-    def result_range(self, ranges: Ranges) -> Range:
+    def result_range(self, ranges: KnownRanges) -> Range:
         magnitude = intervals.absolute(ranges[self.x])
         return intervals.multiply(intervals.multiply(magnitude, magnitude), self.count_range(ranges))
 
@@ -179,7 +178,7 @@ class CumSum(AlongAxis):
     def evaluate(self, x: Array) -> Array:
         return np.cumsum(x, self.axis)
 
-    def result_range(self, ranges: Ranges) -> Range:
+    def result_range(self, ranges: KnownRanges) -> Range:
         longest = ranges.count([self.x.shape[self.axis]]).high
         return intervals.multiply(ranges[self.x], Range(1, max(longest, 1)))
 
@@ -191,7 +190,7 @@ class Ranking(AlongAxis, abstract=True):
 
     is_decision = needs_elements = True
 
-    def result_range(self, ranges: Ranges) -> Range:
+    def result_range(self, ranges: KnownRanges) -> Range:
         return ranges.indices(self.x.shape[self.axis])
 
 
@@ -219,5 +218,5 @@ class TopK(Ranking):
         shape = with_axis(self.x.shape, self.axis, self.k)
         return [(shape, self.x.dtype), (shape, "int64")]
 
-    def result_ranges(self, ranges: Ranges) -> list[Range]:
+    def result_ranges(self, ranges: KnownRanges) -> list[Range]:
         return [ranges[self.x], self.result_range(ranges)]

@@ -13,11 +13,10 @@ from mconv.ir.dims import Dim, Shape
 from mconv.ir.dtypes import Array
 from mconv.ir.graph import Value, static
 from mconv.ir.intervals import Range
-from mconv.ir.node import Node, Type
+from mconv.ir.node import KnownRanges, Node, Type
 
 if TYPE_CHECKING:
     from mconv.ir.builder import Builder
-    from mconv.ir.ranges import Ranges
 
 
 class Sizes(Node):
@@ -35,7 +34,7 @@ class Sizes(Node):
     def evaluate_sizes(self, sizes: list[Array]) -> Array:
         return np.array(self.sizes, object)
 
-    def result_range(self, ranges: Ranges) -> Range:
+    def result_range(self, ranges: KnownRanges) -> Range:
         return intervals.union(map(ranges.size, self.sizes or (0,)))
 
 
@@ -64,5 +63,5 @@ class Iota(Node):
     def evaluate(self) -> Array:
         return np.arange(static(self.count, "a constant"))
 
-    def result_range(self, ranges: Ranges) -> Range:
+    def result_range(self, ranges: KnownRanges) -> Range:
         return ranges.indices(self.count)

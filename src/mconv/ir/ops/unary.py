@@ -17,7 +17,7 @@ from mconv.ir.ops.logic import Less
 
 if TYPE_CHECKING:
     from mconv.ir.builder import Builder
-    from mconv.ir.ranges import Ranges
+    from mconv.ir.node import KnownRanges
 
 
 class Abs(Unary):
@@ -28,7 +28,7 @@ class Abs(Unary):
     def evaluate_size(self, x: Dim) -> Dim:
         return dims.maximum(x, -x)
 
-    def result_range(self, ranges: Ranges) -> Range:
+    def result_range(self, ranges: KnownRanges) -> Range:
         return intervals.absolute(ranges[self.x])
 
 
@@ -43,7 +43,7 @@ class Neg(Unary):
     def is_exact_in_float(self, items: list[Any]) -> bool:
         return True
 
-    def result_range(self, ranges: Ranges) -> Range:
+    def result_range(self, ranges: KnownRanges) -> Range:
         return intervals.negate(ranges[self.x])
 
 
@@ -60,7 +60,7 @@ class Rounding(Unary, abstract=True):
     def is_exact_in_float(self, items: list[Any]) -> bool:
         return True
 
-    def result_range(self, ranges: Ranges) -> Range:
+    def result_range(self, ranges: KnownRanges) -> Range:
         return intervals.rounded(ranges[self.x])
 
 
