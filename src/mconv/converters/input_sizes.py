@@ -1,4 +1,4 @@
-"""Settles what a model's dynamic input sizes may be, by lowering it again under each new insight."""
+"""The constraints on a model's dynamic input sizes, found by building its graph again until no new one appears."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _NEVER_IN_NCNN = (ops.NonMaxSuppression, ops.NonZero, ops.Measure)
 
 
 class Source(Protocol):
-    """What this module needs of a `Reader`."""
+    """The part of a `Reader` that this module needs."""
 
     def origins(self) -> list[Origin]: ...
 
@@ -31,7 +31,7 @@ class Source(Protocol):
     def fallback_sizes(self, graph: Graph, obstacles: Obstacles) -> dict[str, Dim]: ...
 
 
-class Lowering:
+class SizedGraph:
     """The latest graph of a source, and the `sizes` that stand in it for symbols of the inputs."""
 
     def __init__(self, source: Source, sizes: Mapping[str, Dim]) -> None:
@@ -39,11 +39,11 @@ class Lowering:
         self.graph, self.obstacles = source.build_graph(self.sizes)
         self.notes: list[str] = []
 
-    def _with(self, more: Mapping[str, Dim]) -> dict[str, Dim]:
+    def _merged_sizes(self, more: Mapping[str, Dim]) -> dict[str, Dim]:
         return {**more, **{name: dims.substitute(size, more) for name, size in self.sizes.items()}}
 
     def _apply(self, more: Mapping[str, Dim]) -> None:
-        self.sizes = self._with(more)
+        self.sizes = self._merged_sizes(more)
         self.graph, self.obstacles = self.source.build_graph(self.sizes)
 
     def _input_symbols(self) -> list[Atom]:
@@ -53,44 +53,44 @@ class Lowering:
 
     def fix_forced_sizes(self) -> None:
         for _ in range(_MAX_ROUNDS):
-            if not (more := forced_sizes(self.graph) or self.source.fallback_sizes(self.graph, self.obstacles)):
+            more = forced_sizes(self.graph) or self.source.fallback_sizes(self.graph, self.obstacles)
+            if not more:
                 break
             self._apply(more)
 
     def allow_empty(self) -> None:
-        """Readers take every size for 1 or more. This lets it be 0, unless the model cannot run then."""
+        """Lets each size be 0, unless the model cannot run then. Readers take every size for 1 or more."""
         names = {atom.name for atom in self._input_symbols() if atom.low == 1}
         if not names or self.obstacles:
             return
-        trial = self._lowered_with_empty(names)
+        trial = self._with_empty(names)
         if trial.obstacles:  # some of the sizes may still do
-            possible = {name for name in names if not self._lowered_with_empty({name}).obstacles}
-            trial = self._lowered_with_empty(possible)
+            possible = {name for name in names if not self._with_empty({name}).obstacles}
+            trial = self._with_empty(possible)
             if trial.obstacles:
                 possible, trial = set(), self
             for name in sorted(names - possible - never_empty(self.graph, names)):
                 self.notes.append(f"the input size {name} is taken to be 1 or more; do not feed an empty tensor there")
             names = possible
         if needed := never_empty(trial.graph, names):
-            trial = self._lowered_with_empty(names - needed)
+            trial = self._with_empty(names - needed)
         self.graph, self.obstacles, self.sizes = trial.graph, trial.obstacles, trial.sizes
 
-    def _lowered_with_empty(self, names: set[str]) -> Lowering:
+    def _with_empty(self, names: set[str]) -> SizedGraph:
         if not names:
             return self
         atoms = [atom for atom in self._input_symbols() if atom.name in names]
         return self._trial({atom.name: dims.symbol(atom.name, 0, atom.high) for atom in atoms})
 
-    def _trial(self, more: Mapping[str, Dim]) -> Lowering:
-        # On a copy, as a source remembers the shapes of its latest lowering.
-        return Lowering(copy.copy(self.source), self._with(more))
+    def _trial(self, more: Mapping[str, Dim]) -> SizedGraph:
+        # On a copy, as a source remembers the shapes of its latest graph.
+        return SizedGraph(copy.copy(self.source), self._merged_sizes(more))
 
     def fit_to_ncnn(self) -> None:
-        """A batch becomes 1, sizes that broadcast against each other become equal, and none is 0."""
-        if raised := {
-            atom.name: dims.symbol(atom.name, 1, atom.high) for atom in self._input_symbols() if atom.low < 1
-        }:
-            self._apply(raised)
+        """Makes a batch 1, sizes that broadcast against each other equal, and every size at least 1."""
+        may_be_empty = [atom for atom in self._input_symbols() if atom.low < 1]
+        if may_be_empty:
+            self._apply({atom.name: dims.symbol(atom.name, 1, atom.high) for atom in may_be_empty})
         assumed: list[str] = []
         for _ in range(_MAX_ROUNDS):
             forced = forced_sizes(self.graph, unify_broadcasts=True)
@@ -119,7 +119,9 @@ class Lowering:
             low = 2 if self.obstacles else 1
             trial = self._trial({name: dims.symbol(name, low, _MAX_BATCH) for name in names})
             batches = [name for name in names if trial._is_batch(name)]
-        return dict.fromkeys(batches or filter(self._shares_only_statistics, names), 1)
+        if not batches:
+            batches = [name for name in names if self._shares_only_statistics(name)]
+        return dict.fromkeys(batches, 1)
 
     def _is_batch(self, name: str) -> bool:
         # What follows an obstacle is unknown. DetectionOutput only wants a fixed batch: it takes image by image.
@@ -130,7 +132,7 @@ class Lowering:
         return node is None or isinstance(node, _NEVER_IN_NCNN)
 
     def _shares_only_statistics(self, name: str) -> bool:
-        """For the batch of a convolution, which cannot stay, whose samples meet only in a number such as their peak."""
+        """Whether this is the batch of a convolution, and its samples meet only in a statistic such as their peak."""
         is_convolved = any(
             isinstance(node, ops.Conv) and dims.name_of(node.x.shape[0]) == name for node in self.graph.walk()
         )
@@ -147,7 +149,7 @@ class Lowering:
         if not any(origin.kind == "If" for origin in self.source.origins()):
             return
         kept = {node.origins for node in self.graph.walk() if isinstance(node, ops.If)}
-        trial = self._lowered_with_empty({atom.name for atom in self._input_symbols() if atom.low == 1})
+        trial = self._with_empty({atom.name for atom in self._input_symbols() if atom.low == 1})
         for node in trial.graph.walk():
             if isinstance(node, ops.If) and node.origins not in kept:
                 self.notes.append(f"{node.origins[-1]} loses its branch for an empty input, which ncnn cannot be fed")

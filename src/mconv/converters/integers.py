@@ -1,4 +1,4 @@
-"""Warns of integers that may grow beyond what a target computes exactly."""
+"""The warning about integers that may grow beyond what a target computes exactly."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _MASK, _FLOATS = Range(0, 1), Range(-1, 1)
 _ORDINARY_SIZE = 128
 _MIN_HASH_BUCKETS = 256
 _WIDE = ("int32", "int64")
-_NEED_EVERY_DIGIT = (ops.Division, ops.Bitwise)
+_NEED_EXACT_OPERANDS = (ops.Division, ops.Bitwise)
 _OPEN_BOUNDS = (2**31 - 1, 2**31, 2**63 - 1, 2**63)  # what exporters write for "no limit"
 
 
@@ -42,7 +42,10 @@ def _warn_of_large_integers(graph: Graph, target: IntegerLimit) -> None:
     outputs = [output.value for output in graph.outputs if output.value.dtype in _WIDE]
     if not outputs and not any(value.dtype in _WIDE for node in nodes for value in node.operands()):
         return
-    exact = [*outputs, *(value for node in nodes if isinstance(node, _NEED_EVERY_DIGIT) for value in node.operands())]
+    exact = [
+        *outputs,
+        *(value for node in nodes if isinstance(node, _NEED_EXACT_OPERANDS) for value in node.operands()),
+    ]
     ranges = Ranges(graph, _input_ranges(graph, nodes, exact), _ORDINARY_SIZE, _ORDINARY)
     for node in nodes:
         if isinstance(node, ops.Comparison) or (isinstance(node, ops.Cast) and target.wraps):
@@ -52,17 +55,17 @@ def _warn_of_large_integers(graph: Graph, target: IntegerLimit) -> None:
     def is_too_large(value: Value) -> bool:
         return value in needed and ranges[value].magnitude > target.limit
 
-    def suspects() -> Iterator[tuple[object, Value]]:
+    def candidates() -> Iterator[tuple[object, Value]]:
         for node in nodes:
             place = node.origins[-1] if node.origins else node.op_type
             yield from ((place, value) for value in node.outputs)
-            if isinstance(node, (ops.Comparison, *_NEED_EVERY_DIGIT)):
+            if isinstance(node, (ops.Comparison, *_NEED_EXACT_OPERANDS)):
                 for value in node.operands():
                     if value.const is None or ranges[value].magnitude not in _OPEN_BOUNDS:
                         yield place, value
         yield from ((f'output "{output.name}"', output.value) for output in graph.outputs)
 
-    for place, value in suspects():
+    for place, value in candidates():
         if is_too_large(value):
             graph.note(
                 f"at {place}, integers may reach {ranges[value].magnitude:.2g}, but {target.description}; "
@@ -80,44 +83,46 @@ def _live_nodes(graph: Graph) -> Iterator[Node]:
 
 def _sources(nodes: list[Node], values: Iterable[Value]) -> set[Value]:
     """The wide integers among `values`, and those that they are computed from."""
-    feeding: dict[Value, list[Value]] = {}
+    operands_of: dict[Value, list[Value]] = {}
     for node in nodes:
         results = [output.value for body in node.bodies() for output in body.outputs]
         operands = [node.x] if isinstance(node, ops.Gathering) else list(node.operands())
-        feeding |= dict.fromkeys(node.outputs, operands + results)
-        for body in node.bodies():
-            feeding |= {inner: [outer] for inner, outer in zip(body.inputs[::-1], node.inputs[:0:-1])}
+        operands_of |= dict.fromkeys(node.outputs, operands + results)
+        if isinstance(node, ops.If | ops.Loop):
+            for body in node.bodies():  # the arguments are the last inputs of a body
+                pairs = zip(reversed(body.inputs), reversed(node.arguments))
+                operands_of |= {inner: [outer] for inner, outer in pairs}
     found: set[Value] = set()
-    waiting = list(values)
-    while waiting:
-        if (value := waiting.pop()) not in found and value.dtype in _WIDE:
+    worklist = list(values)
+    while worklist:
+        if (value := worklist.pop()) not in found and value.dtype in _WIDE:
             found.add(value)
-            waiting += feeding.get(value, ())
+            worklist += operands_of.get(value, ())
     return found
 
 
-def _unmoved(value: Value) -> Value:
-    while step := value.produced_by(ops.Reshape, ops.Transpose, ops.Slice, ops.Expand, ops.Cast):
-        value = step.x
+def _before_movement(value: Value) -> Value:
+    while producer := value.produced_by(ops.Reshape, ops.Transpose, ops.Slice, ops.Expand, ops.Cast):
+        value = producer.x
     return value
 
 
 def _input_ranges(graph: Graph, nodes: list[Node], exact: list[Value]) -> dict[Value, Range]:
-    """An integer input is an index, a key to be hashed, a number or a mask, by what the graph does with it."""
+    """The assumed range of each input. An integer is an index, a key to be hashed, a number or a mask, by its uses."""
     scaled = [
         value
         for node in nodes
         if isinstance(node, ops.Mul | ops.Pow) and any(abs(factor.splat_value() or 0) > 1 for factor in node.operands())
         for value in node.operands()
     ]
-    counted = {_unmoved(node.x) for node in nodes if isinstance(node, ops.ReduceSum | ops.CumSum)}
+    counted = {_before_movement(node.x) for node in nodes if isinstance(node, ops.ReduceSum | ops.CumSum)}
     numbers = (_sources(nodes, exact) - counted) | _sources(nodes, scaled)
     ranges = {value: _ORDINARY if value in numbers else _MASK for value in graph.inputs if value.dtype in _WIDE}
     for node in nodes:
-        if isinstance(node, ops.Mod | ops.FMod) and (key := _unmoved(node.x)) in ranges:
-            if (node.inputs[1].splat_value() or 0) >= _MIN_HASH_BUCKETS:
+        if isinstance(node, ops.Mod | ops.FMod) and (key := _before_movement(node.x)) in ranges:
+            if (node.right.splat_value() or 0) >= _MIN_HASH_BUCKETS:
                 ranges[key] = type_range(key.dtype)
-        elif isinstance(node, ops.Gather) and (index := _unmoved(node.inputs[1])) in ranges:
+        elif isinstance(node, ops.Gather) and (index := _before_movement(node.indices)) in ranges:
             rows = node.x.shape[node.axis]
             if isinstance(rows, int):
                 ranges[index] = Range(-rows, rows)

@@ -1,4 +1,4 @@
-"""Collects all that stands in the way of a conversion, so that the user hears of it at once."""
+"""The obstacles to a conversion, collected so that the user hears of them all at once."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from mconv.ir.graph import Value
 from mconv.results import Obstacle
 
 _MAX_SUGGESTED = 16
-# What a handler raises when a file's numbers are absurd in a way that it did not foresee.
-_ABSURD = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+# What a handler raises when a file's numbers are invalid in a way that it did not foresee.
+_INVALID_MODEL_ERRORS = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
 class Obstacles:
@@ -36,7 +36,7 @@ class Obstacles:
         except Unsupported as error:
             self.need_shapes |= isinstance(error, NeedsShape)
             self.add(place, str(error))
-        except _ABSURD as error:
+        except _INVALID_MODEL_ERRORS as error:
             if os.environ.get("MCONV_DEBUG"):
                 raise
             self.add(place, f"its inputs or settings make no sense to mconv ({error})")
@@ -46,29 +46,27 @@ class Obstacles:
         self.frontier.update(dict.fromkeys(value for value in values if value is not None))
 
     def error(self, message: str, hint: str = "") -> ModelError:
-        ways = [hint] if hint else []
+        hints = [hint] if hint else []
         if self.need_shapes:
-            ways.append("fix the sizes with --input-shape")
+            hints.append("fix the sizes with --input-shape")
         if options := self._cut_options():
-            ways.append(f"stop before {'it' if len(self.found) == 1 else 'them'} with {options}")
-        return ModelError(
-            message,
-            "; or ".join(ways) or "change these layers where the model was made, and export it again",
-            self.found,
-        )
+            hints.append(f"stop before {'it' if len(self.found) == 1 else 'them'} with {options}")
+        if not hints:
+            hints.append("change these layers where the model was made, and export it again")
+        return ModelError(message, "; or ".join(hints), self.found)
 
     def _cut_options(self) -> str:
         names: dict[str, None] = {}
-        waiting, seen = list(self.frontier)[::-1], set()
-        while waiting:
-            value = waiting.pop()
+        worklist, seen = list(self.frontier)[::-1], set()
+        while worklist:
+            value = worklist.pop()
             if value in seen or value.const is not None or value.sizes is not None or value.producer is None:
                 continue
             seen.add(value)
             if value.name:
                 names[value.name] = None
             else:  # the source has no name for it, so the cut must come earlier
-                waiting.extend(value.producer.operands())
-        return (
-            " ".join(f"--output-tensor {shlex.quote(name)}" for name in names) if len(names) <= _MAX_SUGGESTED else ""
-        )
+                worklist.extend(value.producer.operands())
+        if len(names) > _MAX_SUGGESTED:
+            return ""
+        return " ".join(f"--output-tensor {shlex.quote(name)}" for name in names)

@@ -1,4 +1,4 @@
-"""Computes symbolic sizes while a model runs, in formats that have integer arithmetic."""
+"""The base class of writers whose format has integer arithmetic, and so computes symbolic sizes at run time."""
 
 from __future__ import annotations
 
@@ -21,11 +21,11 @@ Handle = TypeVar("Handle")
 
 @dataclass
 class Scope(Generic[Handle]):
-    """All that is known in one graph of the file. A handle is how the format refers to a tensor."""
+    """The tensors written so far in one graph of the file. A handle is how the format refers to a tensor."""
 
     tensors: dict[Value, Handle] = field(default_factory=dict)
     # For a size without its constant term: a tensor, the axis that has this size, and that term.
-    measures: dict[Dim, tuple[Handle, int, int]] = field(default_factory=dict)
+    size_sources: dict[Dim, tuple[Handle, int, int]] = field(default_factory=dict)
     # Results that may be used again, by op and inputs.
     computed: dict[tuple[Any, ...], Handle] = field(default_factory=dict)
 
@@ -42,7 +42,7 @@ class SizeComputingWriter(Writer, Generic[Handle]):
 
     @abstractmethod
     def size_op(self, op: str, *operands: Handle) -> Handle:
-        """Shape, Gather, Concat, Squeeze, Add, Mul, Min, Max, Div or FloorDiv on int64 vectors.
+        """One op on int64 vectors: Shape, Gather, Concat, Squeeze, Add, Mul, Min, Max, Div or FloorDiv.
 
         Signed returns its operand, which may be negative.
         """
@@ -52,7 +52,7 @@ class SizeComputingWriter(Writer, Generic[Handle]):
         for axis, dim in enumerate(value.shape):
             if isinstance(dim, Sym):
                 core, offset = dims.split_offset(dim)
-                self.scope.measures.setdefault(core, (handle, axis, offset))
+                self.scope.size_sources.setdefault(core, (handle, axis, offset))
 
     def alias(self, value: Value, same: Value) -> None:
         self.bind(value, self.get(same))
@@ -73,7 +73,7 @@ class SizeComputingWriter(Writer, Generic[Handle]):
         return [*map(self.get, results)]
 
     def reshape_pattern(self, node: ops.Reshape) -> list[Dim] | None:
-        """A shape with 0 for a size that stays and -1 for the hardest other, which spares computing them.
+        """A shape with 0 for a size that stays and -1 for the most complex other, which spares computing them.
 
         None where an empty tensor would be misread: a computed 0 as a copy, or -1 as any size at all.
         """
@@ -92,32 +92,36 @@ class SizeComputingWriter(Writer, Generic[Handle]):
     def slice_bounds(self, node: ops.Slice, end: int) -> tuple[Dim, Dim]:
         """Start and stop of a Slice as in Python, where `end` is a number beyond every axis."""
         size = node.x.shape[node.axis]
-        start, stop = (
-            bound - size if isinstance(bound - size, int) and not isinstance(bound, int) and bound != size else bound
-            for bound in (node.start, node.stop)
-        )
+
+        def as_index(bound: Dim) -> Dim:
+            """A negative number, where a symbolic bound lies a fixed distance from the end."""
+            if not isinstance(bound, int) and bound != size and isinstance(bound - size, int):
+                return bound - size
+            return bound
+
+        start, stop = as_index(node.start), as_index(node.stop)
         if node.step > 0:
-            stop = end if node.stop == size else stop
-        else:  # -1 would count from the end
-            stop = -end if node.stop == -1 else stop if isinstance(stop, int) else node.stop - size
-        return start, stop
+            return start, end if node.stop == size else stop
+        if node.stop == -1:  # that would count from the end
+            return start, -end
+        return start, stop if isinstance(stop, int) else node.stop - size
 
     def define_sizes(self, node: ops.Measure) -> None:
         """Gives the symbols of a Measure node their values."""
         for index, name in enumerate(node.defines):
-            self.scope.computed["symbol", name] = self._shared("Gather", self.get(node.x), self.numbers([index]))
+            self.scope.computed["symbol", name] = self._cached_op("Gather", self.get(node.x), self.numbers([index]))
 
     def sizes(self, sizes: Sequence[Dim]) -> Handle:
         """An int64 vector."""
         if dims.is_static(sizes):
             return self.numbers(sizes)
         parts = [self._size(size) for size in sizes]
-        return parts[0] if len(parts) == 1 else self._shared("Concat", *parts)
+        return parts[0] if len(parts) == 1 else self._cached_op("Concat", *parts)
 
     def scalar(self, size: Dim) -> Handle:
-        return self.numbers(size) if isinstance(size, int) else self._shared("Squeeze", self._size(size))
+        return self.numbers(size) if isinstance(size, int) else self._cached_op("Squeeze", self._size(size))
 
-    def _shared(self, op: str, *operands: Handle) -> Handle:
+    def _cached_op(self, op: str, *operands: Handle) -> Handle:
         if (op, *operands) not in self.scope.computed:
             self.scope.computed[op, *operands] = self.size_op(op, *operands)
         return self.scope.computed[op, *operands]
@@ -126,24 +130,24 @@ class SizeComputingWriter(Writer, Generic[Handle]):
         if isinstance(size, int):
             return self.numbers([size])
         core, offset = dims.split_offset(size)
-        if core in self.scope.measures:
-            tensor, axis, included = self.scope.measures[core]
-            handle, offset = (
-                self._shared("Gather", self._shared("Shape", tensor), self.numbers([axis])),
-                offset - included,
-            )
+        if core in self.scope.size_sources:
+            tensor, axis, included = self.scope.size_sources[core]
+            handle = self._cached_op("Gather", self._cached_op("Shape", tensor), self.numbers([axis]))
+            offset -= included
         else:
             assert isinstance(core, Sym)
             handle = self._atom(core.atom) if core.atom else self._polynomial(core)
-        return self._shared("Add", handle, self.numbers([offset])) if offset else handle
+        return self._cached_op("Add", handle, self.numbers([offset])) if offset else handle
 
     def _polynomial(self, size: Sym) -> Handle:
-        terms = [
-            [*(self._size(dims.from_atom(atom)) for atom in monomial), *map(self.numbers, [[factor]] * (factor != 1))]
-            for monomial, factor in size.terms.items()
-        ]
-        products = [reduce(lambda a, b: self._shared("Mul", a, b), factors) for factors in terms]
-        return reduce(lambda a, b: self._shared("Add", a, b), products)
+        terms = []
+        for monomial, coefficient in size.terms.items():
+            factors = [self._size(dims.from_atom(atom)) for atom in monomial]
+            if coefficient != 1:
+                factors.append(self.numbers([coefficient]))
+            terms.append(factors)
+        products = [reduce(lambda a, b: self._cached_op("Mul", a, b), factors) for factors in terms]
+        return reduce(lambda a, b: self._cached_op("Add", a, b), products)
 
     def _atom(self, atom: Atom) -> Handle:
         if atom.kind == "symbol":
@@ -153,13 +157,14 @@ class SizeComputingWriter(Writer, Generic[Handle]):
         if atom.kind == "broadcast":
             return self._size(dims.broadcast_formula(atom))
         if atom.kind != "div":
-            return self._shared(atom.kind.capitalize(), *map(self._signed_size, atom.args))
+            return self._cached_op(atom.kind.capitalize(), *map(self._signed_size, atom.args))
         may_be_negative = not all(dims.at_most(0, arg) for arg in atom.args)
-        return self._shared("FloorDiv" if may_be_negative else "Div", *map(self._size, atom.args))
+        return self._cached_op("FloorDiv" if may_be_negative else "Div", *map(self._size, atom.args))
 
     def _signed_size(self, size: Dim) -> Handle:
-        is_plain = isinstance(size, int) or dims.at_most(0, size)
-        return self._size(size) if is_plain else self._shared("Signed", self._size(size))
+        if isinstance(size, int) or dims.at_most(0, size):
+            return self._size(size)
+        return self._cached_op("Signed", self._size(size))
 
 
 SIZE_HANDLERS: dict[type[Node], Callable[[Any, Any], None]] = {

@@ -1,4 +1,4 @@
-"""What every writer offers, and the walk over the graph that they share."""
+"""The base class of writers, with the walk over the graph that they share."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def registrar(table: dict[_Key, Any]) -> Registrar[_Key]:
 
 
 class Names:
-    """Hands out names that differ from all earlier ones."""
+    """A source of unique names."""
 
     def __init__(self) -> None:
         self._counts: dict[str, int] = {}
@@ -63,9 +63,9 @@ class Writer(ABC):
     """A graph in the terms of one format. Making it finds every obstacle; only `save` touches weights."""
 
     handlers: ClassVar[Mapping[type[Node], Callable[[Any, Any], Rewritten]]]
-    # Whether compressed weights are unpacked by the model, rather than now.
+    # Whether compressed weights are decompressed by the model, rather than now.
     decompresses_at_run_time: ClassVar[bool]
-    # Why there is no way to write some ops.
+    # The ops that cannot be written, each with the reason.
     unsupported_ops: ClassVar[Mapping[type[Node], str]] = {}
 
     def __init__(self, graph: Graph, profile: Profile) -> None:
@@ -85,29 +85,30 @@ class Writer(ABC):
 
     @abstractmethod
     def alias(self, value: Value, same: Value) -> None:
-        """Records that `value` is held by what was written for `same`."""
+        """Records that `value` is the tensor that was written for `same`."""
 
     def refuse_wide_ports(self, reason: str) -> None:
         ports = [(f'input "{value.name}"', value) for value in self.graph.inputs]
-        for place, value in ports + [(f'output "{output.name}"', output.value) for output in self.graph.outputs]:
+        ports += [(f'output "{output.name}"', output.value) for output in self.graph.outputs]
+        for place, value in ports:
             if value.dtype in ("uint32", "uint64"):
                 self.obstacles.add(place, f"it is {value.dtype}, and {reason}")
 
     def write_all(self) -> None:
-        lost: set[Value] = set()
-        lost_sizes: set[str] = set()
+        blocked: set[Value] = set()
+        blocked_sizes: set[str] = set()
         for node in self.nodes:
             place = node.origins[-1] if node.origins else node.op_type
-            if lost.isdisjoint(node.operands()) and lost_sizes.isdisjoint(node.symbols()):
+            if blocked.isdisjoint(node.operands()) and blocked_sizes.isdisjoint(node.symbols()):
                 with self.obstacles.at(place):
                     self.write(node)
                     continue
             elif type(node) in self.unsupported_ops:
                 self.obstacles.add(place, self.unsupported_ops[type(node)])
-            self.obstacles.stop_at(value for value in node.operands() if value not in lost)
-            lost.update(node.outputs)
-            lost_sizes.update(node.defines)
-        self.obstacles.stop_at(output.value for output in self.graph.outputs if output.value not in lost)
+            self.obstacles.stop_at(value for value in node.operands() if value not in blocked)
+            blocked.update(node.outputs)
+            blocked_sizes.update(node.defines)
+        self.obstacles.stop_at(output.value for output in self.graph.outputs if output.value not in blocked)
 
     def write(self, node: Node) -> None:
         outer = self.b.origins, self.b.graph.nodes
@@ -115,8 +116,11 @@ class Writer(ABC):
         try:
             results = self.handlers.get(type(node), Writer.expand)(self, node)
             if results is not None:
-                pairs = list(zip(node.outputs, [results] if isinstance(results, Value) else results, strict=True))
-                pairs = [pair for pair in pairs if len(pairs) == 1 or self.uses[pair[0]]]
+                if isinstance(results, Value):
+                    results = [results]
+                pairs = list(zip(node.outputs, results, strict=True))
+                if len(pairs) > 1:
+                    pairs = [(value, same) for value, same in pairs if self.uses[value]]
                 self.write_pending(same for _, same in pairs)
                 for value, same in pairs:
                     self.alias(value, same)

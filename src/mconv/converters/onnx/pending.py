@@ -30,7 +30,7 @@ class PendingGraph(Scope[str]):
     outputs: list[Port] = field(default_factory=list)
 
     def nested(self, name: str) -> PendingGraph:
-        return PendingGraph(dict(self.tensors), dict(self.measures), dict(self.computed), name)
+        return PendingGraph(dict(self.tensors), dict(self.size_sources), dict(self.computed), name)
 
     def proto(self, renamed: Mapping[str, str]) -> GraphProto:
         nodes = [_node_proto(node, renamed) for node in self.nodes]

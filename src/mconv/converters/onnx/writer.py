@@ -26,7 +26,7 @@ from mconv.ir.node import Node
 from mconv.ir.tensors import MemoryTensor, Tensor
 
 DEFAULT_OPSET = 17
-_TINY = 16  # elements; a Cast node would take more room than 16-bit storage saves
+_SMALL_CONSTANT = 16  # elements; a Cast node would take more room than 16-bit storage saves
 
 
 class HigherOpsetNeeded(Exception):
@@ -46,7 +46,7 @@ class OnnxWriter(SizeComputingWriter[str]):
         self._weight_names: dict[object, str] = {}
         self._tensor_names, self._node_names = Names(), Names()
         self._renamed: dict[str, str] = {}
-        self._stem = "size"
+        self._name_prefix = "size"
         for value in graph.inputs:
             self.bind(value, self._port_name(value.name))
             self.inputs.append(port(self.scope.tensors[value], value.shape, value.dtype))
@@ -70,9 +70,9 @@ class OnnxWriter(SizeComputingWriter[str]):
         )
 
     def _port_name(self, name_hint: str) -> str:
-        name = self._tensor_names.claim(_legal(name_hint))
+        name = self._tensor_names.claim(_legal_name(name_hint))
         if name != name_hint:
-            self.graph.note(f'"{_legal(name_hint)}" is named "{name}", as ONNX needs unique UTF-8 names')
+            self.graph.note(f'"{_legal_name(name_hint)}" is named "{name}", as ONNX needs unique UTF-8 names')
         return name
 
     def _name_output(self, value: Value, name: str) -> None:
@@ -105,7 +105,7 @@ class OnnxWriter(SizeComputingWriter[str]):
     # Tensors
 
     def write(self, node: Node) -> None:
-        self._stem = _legal(node.name)
+        self._name_prefix = _legal_name(node.name)
         super().write(node)
 
     def constant(self, value: Value) -> str:
@@ -113,14 +113,14 @@ class OnnxWriter(SizeComputingWriter[str]):
         return self._constant(value.const)
 
     def _constant(self, tensor: Tensor) -> str:
-        if tensor.storage_form is not tensor and tensor.size > _TINY:
+        if tensor.storage_form is not tensor and tensor.size > _SMALL_CONSTANT:
             return self.emit("Cast", self._constant(tensor.storage_form), to=payloads.ELEMENT_TYPES[tensor.dtype])
         if bits(tensor.dtype) == 4:
             self.need(21)
-        key = (tensor.dtype, tensor.shape, tensor.array().tobytes()) if tensor.size <= _TINY else tensor
+        key = (tensor.dtype, tensor.shape, tensor.array().tobytes()) if tensor.size <= _SMALL_CONSTANT else tensor
         if key not in self._weight_names:
             name = self._weight_names[key] = self._tensor_names.claim(
-                "constant" if tensor.size <= _TINY else f"{self._stem}/weights"
+                "constant" if tensor.size <= _SMALL_CONSTANT else f"{self._name_prefix}/weights"
             )
             self._weights[name] = tensor
         return self._weight_names[key]
@@ -141,9 +141,11 @@ class OnnxWriter(SizeComputingWriter[str]):
         names = [self.get(value) if isinstance(value, Value) else value or "" for value in inputs]
         while names and not names[-1]:
             names.pop()
-        outputs = [self._tensor_names.claim(_legal(name_hint) or f"{self._stem}/{op}") for name_hint in name_hints]
+        outputs = [
+            self._tensor_names.claim(_legal_name(name_hint) or f"{self._name_prefix}/{op}") for name_hint in name_hints
+        ]
         self.scope.nodes.append(
-            PendingNode(op, self._node_names.claim(self._stem + f"/{op}" * is_helper), names, outputs, attrs)
+            PendingNode(op, self._node_names.claim(self._name_prefix + f"/{op}" * is_helper), names, outputs, attrs)
         )
         return outputs
 
@@ -182,7 +184,7 @@ class OnnxWriter(SizeComputingWriter[str]):
         self.scope.outputs = [port(self.emit("Identity", name), value.shape, value.dtype) for name, value in results]
 
 
-def _legal(name: str) -> str:
+def _legal_name(name: str) -> str:
     return name.encode(errors="replace").decode()
 
 

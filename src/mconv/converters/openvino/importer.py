@@ -20,8 +20,11 @@ NEWEST_OPSET = 17
 
 
 @dataclass(frozen=True)
-class OpEntry:
-    """`not_in_ncnn` says why ncnn can never hold the op. `limits` names forms of it that a target refuses."""
+class SupportedOp:
+    """An op that mconv reads.
+
+    `not_in_ncnn` says why ncnn can never hold it. `limits` names forms of it that a target refuses.
+    """
 
     name: str
     handler: Callable[..., Value | Sequence[Value]]
@@ -29,20 +32,20 @@ class OpEntry:
     limits: str
 
 
-OPS: dict[str, OpEntry] = {}
+OPS: dict[str, SupportedOp] = {}
 
 
 def reads(*names: str, not_in_ncnn: str = "", limits: str = "") -> Callable[[_Handler], _Handler]:
-    """A handler is called with the builder, the layer and the values of its inputs."""
+    """A decorator that registers a handler, which gets the builder, the layer and the values of its inputs."""
 
     def register(handler: _Handler) -> _Handler:
-        OPS.update({name.lower(): OpEntry(name, handler, not_in_ncnn, limits) for name in names})
+        OPS.update({name.lower(): SupportedOp(name, handler, not_in_ncnn, limits) for name in names})
         return handler
 
     return register
 
 
-def entry_of(layer: Layer) -> OpEntry:
+def supported_op(layer: Layer) -> SupportedOp:
     # Model Optimizer marked some standard ops "experimental".
     if not layer.opset and not (layer.version == "experimental" and layer.kind in OPS):
         raise Unsupported("it is an extension op, which is no part of OpenVINO")
@@ -56,27 +59,30 @@ def entry_of(layer: Layer) -> OpEntry:
 class Importer(Builder):
     def __init__(self, graph: Graph, weights: Path, sizes: Mapping[str, Dim]) -> None:
         super().__init__(graph)
-        self.main, self.weights, self.known_sizes = graph, weights, sizes
+        self.main, self.weights, self.fixed_sizes = graph, weights, sizes
         # By variable: the input that brings its value in, and the value that it has for the next call.
         self.states: dict[str, Value] = {}
         self.next_states: dict[str, Value] = {}
 
-    def lower(self, layer: Layer, inputs: Sequence[Value]) -> dict[OutPort, Value]:
-        handler = entry_of(layer).handler
+    def import_layer(self, layer: Layer, inputs: Sequence[Value]) -> dict[OutPort, Value]:
+        handler = supported_op(layer).handler
         require_inputs(handler, len(inputs))
         if layer.kind not in ("convert", "reshape"):
-            inputs = [
-                self.const(x.const.astype(numpy_type(x.dtype).name)) if x.const and bits(x.dtype) == 4 else x
-                for x in inputs
-            ]
+            inputs = [self._unpacked(x) for x in inputs]
         results = handler(self, layer, *inputs)
         values = dict(zip(layer.outputs, [results] if isinstance(results, Value) else results))
         if missing := [port for port in layer.outputs if port.is_used and port not in values]:
             raise Unsupported(f"mconv cannot compute its output port {missing[0].id}")
         return values
 
-    def lower_body(self, body: Body, arguments: Mapping[str, Value]) -> dict[str, Value]:
-        """From the values of a sub-graph's Parameters to those of its Results, both by layer id."""
+    def _unpacked(self, x: Value) -> Value:
+        """A 4-bit constant in 8 bits, or any other value as it is."""
+        if x.const and bits(x.dtype) == 4:
+            return self.const(x.const.astype(numpy_type(x.dtype).name))
+        return x
+
+    def import_body(self, body: Body, arguments: Mapping[str, Value]) -> dict[str, Value]:
+        """The values of a sub-graph's Results for those of its Parameters, both by layer id."""
         values: dict[OutPort, Value] = {}
         results = {}
         for layer in body.needed(body.of_kind("result")):
@@ -86,7 +92,7 @@ class Importer(Builder):
                 elif layer.kind == "result":
                     results[layer.id] = values[layer.inputs[0]]
                 else:
-                    values |= self.lower(layer, [values[port] for port in layer.inputs])
+                    values |= self.import_layer(layer, [values[port] for port in layer.inputs])
             except Unsupported as error:
                 raise type(error)(f"in its body, {layer.origin}: {error}") from None
         return results

@@ -1,4 +1,4 @@
-"""The pre-process section of an IR file: mean values or a mean image, which OpenVINO subtracts from one input.
+"""The pre-process section of an OpenVINO file: mean values or a mean image, which OpenVINO subtracts from one input.
 
 It does so in v11 too. It reads only the first such section, ignores its scales and its `mean-precision`, and takes
 an image to have the type of the input.
@@ -30,22 +30,22 @@ class Means:
         self.origin = Origin("pre-process", f"{self.input_name or 'input'}/mean", "Mean")
 
     def ends(self) -> list[int]:
-        """Where each channel of a mean image ends in the weights."""
-        places = [(mean.get("offset", ""), mean.get("size", "")) for _, mean in self.means]
-        return [int(offset) + int(size) for offset, size in places if offset.isdecimal() and size.isdecimal()]
+        """The offset in the weights at which each channel of a mean image ends."""
+        spans = [(mean.get("offset", ""), mean.get("size", "")) for _, mean in self.means]
+        return [int(offset) + int(size) for offset, size in spans if offset.isdecimal() and size.isdecimal()]
 
     def parameter(self) -> Layer:
         if self.input_name:
             found = [layer for layer in self.parameters if layer.name == self.input_name]
         else:
-            found = [layer for layer in self.parameters if len(_sizes(layer)) == 4] or self.parameters
+            found = [layer for layer in self.parameters if len(layer.stated_sizes()) == 4] or self.parameters
         if not found:
             raise Unsupported(f'it is for the input "{self.input_name}", which the model does not have')
         return found[0]
 
     def subtract(self, b: Builder, x: Value, weights: Path) -> Value:
         layer = self.parameter()
-        dtype, sizes = elements.element_type(layer, "element_type"), _sizes(layer)
+        dtype, sizes = elements.element_type(layer, "element_type"), layer.stated_sizes()
         if not is_float(dtype):
             raise Unsupported(f"mconv does not subtract a mean from {dtype}, as runtimes differ where it overflows")
         if not 2 <= len(sizes) <= 5 or not all(size.isdecimal() for size in sizes):
@@ -66,7 +66,3 @@ class Means:
             if mean.get("value") is not None or mean.get("size") != str(image.nbytes) or image.offset < 0:
                 raise Unsupported(f"each channel of its mean image must be {math.prod(plane)} {dtype} numbers")
         return b.op(ops.Sub, x, b.concat([b.const(image.astype(computed_as(dtype))) for image in images], 0))
-
-
-def _sizes(parameter: Layer) -> list[str]:
-    return [size.strip() for size in parameter.attrs.get("shape", "").strip("[] ").split(",")]

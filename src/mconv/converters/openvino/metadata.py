@@ -1,4 +1,4 @@
-"""Reads and writes the rt_info of an IR file, whose tree becomes the flat keys of the graph's metadata.
+"""The rt_info of an OpenVINO file, whose tree becomes the flat keys of the graph's metadata.
 
 What OpenVINO takes over from an ONNX file lies below `framework`, so those keys stay as they are. The others are
 paths with spaces between their parts: "model_info labels", as OpenVINO's Model API reads it from ONNX, and
@@ -18,21 +18,29 @@ from mconv.converters.openvino.xml import Element
 from mconv.support import limits
 
 # How the source file was made, which would be untrue of any other.
-_STAMPS = ("Runtime_version", "OpenVINO Runtime", "MO_version", "conversion_parameters", "legacy_frontend", "version")
+_PROVENANCE = (
+    "Runtime_version",
+    "OpenVINO Runtime",
+    "MO_version",
+    "conversion_parameters",
+    "legacy_frontend",
+    "version",
+)
 _TAG = re.compile(r"(?!xml)[a-z_][\w.-]*", re.ASCII | re.IGNORECASE)
 
 
 def read_metadata(net: Element) -> dict[str, str]:
     section = net.find("rt_info")
-    entries = () if section is None else _entries(section, ())
-    return {_key(path): value for path, value in entries if path[0] not in _STAMPS}
+    if section is None:
+        return {}
+    return {_key(path): value for path, value in _leaves(section, ()) if path[0] not in _PROVENANCE}
 
 
-def _entries(group: Element, above: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str]]:
+def _leaves(group: Element, parents: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str]]:
     for child in group.iterchildren(etree.Element):
-        path = (*above, child.get("name", str(child.tag)))
+        path = (*parents, child.get("name", str(child.tag)))
         if (value := child.get("value")) is None:
-            yield from _entries(child, path)
+            yield from _leaves(child, path)
         else:
             yield path, value
 
@@ -47,7 +55,7 @@ def _key(path: tuple[str, ...]) -> str:
 def _path(key: str) -> tuple[str, ...]:
     path = tuple(map(unquote, key.removeprefix("rt_info ").split(" ")))
     is_path = _key(path) == key and all(path) and len(path) <= limits.DEEPEST_NESTING
-    return path if is_path and path[0] not in (*_STAMPS, "framework") else ("framework", key)
+    return path if is_path and path[0] not in (*_PROVENANCE, "framework") else ("framework", key)
 
 
 def write_metadata(net: Element, metadata: Mapping[str, str]) -> None:
@@ -55,9 +63,9 @@ def write_metadata(net: Element, metadata: Mapping[str, str]) -> None:
     groups = {path[:end] for path in paths.values() for end in range(1, len(path))}
     tree: dict[str, Any] = {}
     for key, path in paths.items():
-        *above, name = ("framework", key) if path in groups else path  # no entry is both a value and a group
+        *parents, name = ("framework", key) if path in groups else path  # no entry is both a value and a group
         group = tree
-        for part in above:
+        for part in parents:
             group = group.setdefault(part, {})
         group[name] = metadata[key]
     if tree:
@@ -75,7 +83,7 @@ def _write_group(parent: Element, group: Mapping[str, Any]) -> None:
 
 
 def read_layout(port: Element | None) -> str:
-    """In brackets, whichever way the file spells it."""
+    """A port's layout in the form [N,C,H,W], whichever form the file has."""
     attribute = None if port is None else port.find("rt_info/attribute[@name='layout']")
     layout = "" if attribute is None else attribute.get("layout", "").replace(" ", "")
     if layout and not layout.startswith("["):

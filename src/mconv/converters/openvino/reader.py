@@ -1,4 +1,4 @@
-"""Lowers an IR file into the shared IR: its interface, its cuts, and the walk over its layers."""
+"""The reader of OpenVINO files: their interface, cuts, and the walk over their layers."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from mconv.converters.obstacles import Obstacles
 from mconv.converters.openvino import elements
-from mconv.converters.openvino.importer import Importer, entry_of
+from mconv.converters.openvino.importer import Importer, supported_op
 from mconv.converters.openvino.means import Means
 from mconv.converters.openvino.metadata import read_layout, read_metadata
 from mconv.converters.openvino.xml import Layer, OutPort, read_document, split_names
@@ -39,13 +39,9 @@ class OpenVinoReader(Reader):
         super().__init__(path, weights, selection)
         document = read_document(path)
         self.values: dict[OutPort, Value] = {}
-        self.doubt = ""
-        self.body, self.version, self.notes, self.damage = (
-            document.body,
-            document.version,
-            document.notes,
-            document.damage,
-        )
+        self.weights_warning = ""
+        self.body, self.version = document.body, document.version
+        self.notes, self.damage = document.notes, document.damage
         self.all_layers = [inner for layer in self.body.layers for inner in (layer, *layer.nested_layers())]
         self.constants = [layer for layer in self.all_layers if layer.kind == "const"]
         self.means = Means(self.body)
@@ -74,20 +70,21 @@ class OpenVinoReader(Reader):
     # Names
 
     def _port_name(self, port: OutPort) -> str:
-        """In v10 a tensor is also named after its layer."""
-        return port.label if self.version == "10" or port.label in port.names or not port.names else port.names[0]
+        """The first name of a tensor. In v10 it is also named after its layer."""
+        if self.version == "10" or port.label in port.names or not port.names:
+            return port.label
+        return port.names[0]
 
     def _input_name(self, parameter: Layer) -> str:
         return self._port_name(parameter.outputs[0])
 
     def _output_name(self, result: Layer) -> str:
-        return next(iter(split_names(result.element.get("output_names", ""))), None) or self._port_name(
-            result.inputs[0]
-        )
+        names = split_names(result.element.get("output_names", ""))
+        return names[0] if names else self._port_name(result.inputs[0])
 
     @cached_property
     def _ports_by_name(self) -> dict[str, set[OutPort]]:
-        """Tensor names come before the names of layers."""
+        """The ports that each name may mean. Tensor names come before the names of layers."""
         named: dict[str, set[OutPort]] = defaultdict(set)
         labelled: dict[str, set[OutPort]] = defaultdict(set)
         for port in (port for layer in self.body.layers for port in layer.outputs):
@@ -107,29 +104,29 @@ class OpenVinoReader(Reader):
         return next(iter(ports))
 
     def _unique_name(self, port: OutPort) -> str:
-        return next(
-            (name for name in (self._port_name(port), *port.names, port.label) if self._ports_by_name[name] == {port}),
-            "",
-        )
+        for name in (self._port_name(port), *port.names, port.label):
+            if self._ports_by_name[name] == {port}:
+                return name
+        return ""
 
     def _cut(self) -> None:
-        entries = [(name, self._find(name)) for name in self.selection.inputs]
+        cut_inputs = [(name, self._find(name)) for name in self.selection.inputs]
         self.outputs = [(name, self._find(name)) for name in self.selection.outputs] or self.outputs
         if not self.outputs:
             raise ModelError(f"{self.path} has no Result layer, so it has no outputs", "name them with --output-tensor")
-        given = {port for _, port in entries}
+        given = {port for _, port in cut_inputs}
         for _, port in self.outputs:
             port.is_used = True
         try:
             ends = [port.layer for _, port in self.outputs if port not in given]
             self.layers = self.body.needed(ends, given)
-            while writers := [layer for layer in self._assigns_for(self.layers) if layer not in ends]:
-                ends += writers
+            while assigns := [layer for layer in self._assigns_for(self.layers) if layer not in ends]:
+                ends += assigns
                 self.layers = self.body.needed(ends, given)
         except Unsupported as error:
             raise ModelError(f"{self.path} is damaged: {error}", "get the file again") from None
-        if entries:  # unused inputs stay otherwise
-            self.inputs = entries + [
+        if cut_inputs:  # unused inputs stay otherwise
+            self.inputs = cut_inputs + [
                 (name, port) for name, port in self.inputs if port.layer in self.layers and port not in given
             ]
 
@@ -155,9 +152,9 @@ class OpenVinoReader(Reader):
             raise error
         size = self.weights.stat().st_size
         # OpenVINO takes such a file, and an XML that was shortened by hand leaves one.
-        if (spare := size - max(end for end, _ in ends)) > _MAX_PADDING:
-            self.doubt = f"{spare:,} bytes of {self.weights.name} are left over, so it may belong to another model"
-            self.notes.append(self.doubt)
+        if (unused := size - max(end for end, _ in ends)) > _MAX_PADDING:
+            self.weights_warning = f"{unused:,} bytes of {self.weights.name} are left over, so it may belong to another model"
+            self.notes.append(self.weights_warning)
         if beyond := [origin for end, origin in ends if end > size]:
             message = (
                 f"{self.weights} has {size:,} bytes, but the model needs {max(end for end, _ in ends):,}; "
@@ -168,7 +165,9 @@ class OpenVinoReader(Reader):
             )
 
     def advice(self, obstacles: Obstacles) -> str:
-        return self.doubt and f"{self.doubt}; name the right one with --weights"
+        if not self.weights_warning:
+            return ""
+        return f"{self.weights_warning}; name the right one with --weights"
 
     # Description
 
@@ -184,9 +183,9 @@ class OpenVinoReader(Reader):
     def layer_outputs(self) -> list[list[Port]]:
         def described(port: OutPort) -> Port:
             name, value = self._port_name(port), self.values.get(port)
-            return (
-                port_of(name, value.shape, value.dtype) if value and value.const is None else _stated_port(name, port)
-            )
+            if value and value.const is None:
+                return port_of(name, value.shape, value.dtype)
+            return _stated_port(name, port)
 
         return [[*map(described, layer.outputs)] for layer in self.body.layers]
 
@@ -202,8 +201,7 @@ class OpenVinoReader(Reader):
                 info.layout = read_layout(result.element.find("input/port")) or info.layout
             info.aliases = [other for other in names if other != name]
             if port.layer.kind == "parameter" and name not in self.stated:
-                sizes = [size.strip() for size in port.layer.attrs.get("shape", "").strip("[] ").split(",")]
-                info.bounds = [size if size != ".." else "" for size in sizes]
+                info.bounds = [size if size != ".." else "" for size in port.layer.stated_sizes()]
         return description
 
     def screen(self, target: str) -> list[Obstacle] | None:
@@ -216,15 +214,13 @@ class OpenVinoReader(Reader):
             with obstacles.at(layer.origin):
                 if layer.kind == "parameter":
                     elements.element_type(layer, "element_type")
-                elif (
-                    layer.kind != "result"
-                    and (reason := entry_of(layer).not_in_ncnn or _ncnn_gap(layer))
-                    and target == "ncnn"
-                ):
-                    raise Unsupported(reason)
+                elif layer.kind != "result":
+                    reason = supported_op(layer).not_in_ncnn or _ncnn_obstacle(layer)
+                    if reason and target == "ncnn":
+                        raise Unsupported(reason)
         return obstacles.found
 
-    # Lowering
+    # Building the graph
 
     def _make_input(self, index: int, name: str, port: OutPort, sizes: Mapping[str, Dim]) -> Value:
         if port.layer.kind == "parameter":
@@ -238,11 +234,9 @@ class OpenVinoReader(Reader):
             dims.substitute(_size(str(size), default), sizes)
             for size, default in zip(stated, axis_names(stated, index))
         )
-        return Value(
-            shape,
-            computed_as(dtype) if dtype == "bfloat16" or (self.version, dtype) == ("10", "float16") else dtype,
-            name,
-        )
+        if dtype == "bfloat16" or (self.version == "10" and dtype == "float16"):
+            dtype = computed_as(dtype)
+        return Value(shape, dtype, name)
 
     def build_graph(self, sizes: Mapping[str, Dim]) -> tuple[Graph, Obstacles]:
         graph, obstacles = Graph(description=self._description()), Obstacles()
@@ -261,9 +255,9 @@ class OpenVinoReader(Reader):
         for layer in (layer for layer in self.layers if layer.kind != "parameter"):
             b.origins = (layer.origin,)
             with obstacles.at(layer.origin):
-                entry_of(layer)
+                supported_op(layer)
                 if all(port in values for port in layer.inputs):
-                    for port, value in b.lower(layer, [values[port] for port in layer.inputs]).items():
+                    for port, value in b.import_layer(layer, [values[port] for port in layer.inputs]).items():
                         value.name = value.name or self._unique_name(port)
                         values.setdefault(port, value)
                     continue
@@ -289,18 +283,20 @@ def _stated_port(name: str, port: OutPort) -> Port:
     return Port(name, shape, elements.port_type(port.precision) or port.precision.lower())
 
 
-def _ncnn_gap(layer: Layer) -> str:
-    """What the ports of a layer give away, where its constants are not at hand."""
+def _ncnn_obstacle(layer: Layer) -> str:
+    """The reason, if any, that its ports and attributes alone give why ncnn cannot hold a layer."""
     sizes = layer.outputs[0].dims if layer.outputs else []
     if layer.kind == "topk" and sizes and sizes[layer.integer("axis")] != "1":
         return "ncnn cannot sort"
     if layer.kind == "readvalue" and "-1" in sizes[1:]:
         return "its state changes its size, and ncnn has no empty tensors"
-    return "ncnn cannot clip detections, of which there may be none" if layer.flag("clip_after_nms", False) else ""
+    if layer.flag("clip_after_nms", False):
+        return "ncnn cannot clip detections, of which there may be none"
+    return ""
 
 
 def _size(written: str, default_name: str) -> Dim:
-    """A number, a name, ? or -1, or bounds such as 1..10."""
+    """The size for a number, a name, ? or -1, or bounds such as 1..10."""
     if written.isdigit():
         return int(written)
     if bounds := re.fullmatch(r"(\d*)\.\.(\d*)", written):

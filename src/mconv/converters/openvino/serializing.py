@@ -31,7 +31,10 @@ class PendingPort:
 
 @dataclass(eq=False)
 class PendingLayer:
-    """`bodies` are sub-graphs by tag. `rules` are further elements, whose attributes may refer to layers in those."""
+    """A layer that is not serialised yet. `bodies` are its sub-graphs by tag.
+
+    `mappings` are its port maps and back edges as (section, tag, attributes), and may refer to layers in the bodies.
+    """
 
     type: str
     opset: int
@@ -41,7 +44,7 @@ class PendingLayer:
     outputs: list[PendingPort] = field(default_factory=list)
     payload: Tensor | None = None
     bodies: dict[str, PendingBody] = field(default_factory=dict)
-    rules: list[tuple[str, str, dict[str, Any]]] = field(default_factory=list)
+    mappings: list[tuple[str, str, dict[str, Any]]] = field(default_factory=list)
 
 
 @dataclass
@@ -72,7 +75,7 @@ def _names(names: Iterable[str]) -> str:
 
 
 class Serializer:
-    """Appends the constants to `weights` as it meets them."""
+    """The writer of the XML, which appends the constants to `weights` as it meets them."""
 
     def __init__(self, weights: BinaryIO) -> None:
         self.weights = weights
@@ -93,21 +96,21 @@ class Serializer:
         for layer in layers:
             self._layer(listed, layer)
             for slot, port in enumerate(layer.inputs):
-                ends = (
-                    self.ids[port.layer],
-                    len(port.layer.inputs) + port.layer.outputs.index(port),
-                    self.ids[layer],
-                    slot,
-                )
-                etree.SubElement(
-                    edges, "edge", dict(zip(("from-layer", "from-port", "to-layer", "to-port"), map(str, ends)))
-                )
+                edge = {
+                    "from-layer": self.ids[port.layer],
+                    "from-port": len(port.layer.inputs) + port.layer.outputs.index(port),
+                    "to-layer": self.ids[layer],
+                    "to-port": slot,
+                }
+                etree.SubElement(edges, "edge", {key: str(number) for key, number in edge.items()})
 
     def _layer(self, parent: Element, layer: PendingLayer) -> None:
         element = etree.SubElement(
             parent, "layer", id=str(self.ids[layer]), name=layer.name, type=layer.type, version=f"opset{layer.opset}"
         )
-        attrs: dict[str, Any] = layer.attrs | (self._store(layer.payload) if layer.payload else {})
+        attrs = dict(layer.attrs)
+        if layer.payload:
+            attrs |= self._store(layer.payload)
         if names := attrs.pop("output_names", None):
             element.set("output_names", _names(names))
         is_decompression = attrs.pop("decompression", False)
@@ -121,19 +124,23 @@ class Serializer:
                 _ports(etree.SubElement(element, tag), ports, numbers)
         for tag, body in layer.bodies.items():
             self._body(etree.SubElement(element, tag), body)
-        for section, tag, rule in layer.rules:
+        for section, tag, mapping in layer.mappings:
             holder = element.find(section)
+            if holder is None:
+                holder = etree.SubElement(element, section)
             settings = {
-                key: _text(self.ids[value] if isinstance(value, PendingLayer) else value) for key, value in rule.items()
+                key: _text(self.ids[value] if isinstance(value, PendingLayer) else value)
+                for key, value in mapping.items()
             }
-            etree.SubElement(etree.SubElement(element, section) if holder is None else holder, tag, settings)
+            etree.SubElement(holder, tag, settings)
 
     def _store(self, tensor: Tensor) -> dict[str, int]:
         if tensor not in self.offsets:
             self.weights.write(bytes(-self.weights.tell() % 8))
             self.offsets[tensor] = self.weights.tell()
             tensor.write(self.weights)
-            self.weights.write(bytes(not tensor.size))  # OpenVINO wants even an empty constant to lie inside the file
+            if tensor.size == 0:  # the offset of even an empty constant must lie inside the file
+                self.weights.write(b"\0")
         return {"offset": self.offsets[tensor], "size": tensor.nbytes}
 
 

@@ -1,4 +1,4 @@
-"""The state of writing one IR model, and what the op handlers may ask of it."""
+"""The writer of OpenVINO files, and what it offers to the op handlers."""
 
 from __future__ import annotations
 
@@ -26,11 +26,11 @@ from mconv.converters.sizes import SIZE_HANDLERS, SizeComputingWriter
 from mconv.converters.writer import Names, Rewritten, registrar
 from mconv.ir import dims
 from mconv.ir.description import PortInfo
-from mconv.ir.graph import Graph, Value
+from mconv.ir.graph import Graph, Output, Value
 from mconv.ir.node import Node, Type
 from mconv.ir.tensors import MemoryTensor, Tensor
 
-_TINY = 16  # elements; a Convert layer would take more room than 16-bit storage saves
+_SMALL_CONSTANT = 16  # elements; a Convert layer would take more room than 16-bit storage saves
 # The first opset that has the form of an op which mconv writes, where it is not opset1.
 _OPSETS = {
     **dict.fromkeys(("ShapeOf", "Broadcast", "CumSum", "NonZero"), 3),
@@ -46,13 +46,13 @@ _OPSETS = {
 _SIZE_OPS = {"Add": "Add", "Mul": "Multiply", "Min": "Minimum", "Max": "Maximum", "Div": "Divide", "FloorDiv": "Divide"}
 
 
-def _legal(name: str) -> str:
+def _legal_name(name: str) -> str:
     return re.sub("[\x00-\x1f\ud800-\udfff\ufffe\uffff]", "_", name)
 
 
 def _legal_text(text: str) -> str:
-    """Unlike a name, metadata keeps its tabs and line breaks."""
-    return "".join(part if part in "\t\n\r" else _legal(part) for part in re.split("([\t\n\r])", text))
+    """Text that XML can hold. Unlike a name, it keeps its tabs and line breaks."""
+    return "".join(part if part in "\t\n\r" else _legal_name(part) for part in re.split("([\t\n\r])", text))
 
 
 class OpenVinoWriter(SizeComputingWriter[PendingPort]):
@@ -63,67 +63,74 @@ class OpenVinoWriter(SizeComputingWriter[PendingPort]):
         super().__init__(graph, profile)
         self.scope = PendingBody()
         self._layer_names, self._tensor_names = Names(), Names()
-        self._stem = "size"
+        self._name_prefix = "size"
         self._ports: dict[str, PortInfo] = {}
         parameters = []
         for value in graph.inputs:
             name = self._port_name(value.name)
             parameters.append(self.parameter(value, name))
             self.inputs.append(port(name, value.shape, value.dtype))
-        given = dict(zip(graph.inputs, self.inputs))
-        names = [
-            out.name if out.value in given and given[out.value].name == out.name else self._port_name(out.name)
-            for out in graph.outputs
-        ]
+        names = [self._output_name(output) for output in graph.outputs]
         # Other names come after all the first ones, and before those of inner tensors.
-        for value, entry, layer in zip(graph.inputs, self.inputs, parameters):
-            info = self._describe(entry.name, value.name, value)
+        for value, given, layer in zip(graph.inputs, self.inputs, parameters):
+            info = self._describe(given.name, value.name, value)
             layer.attrs["shape"] = shape_text(value.shape, info.bounds)
-            layer.outputs[0].names, layer.outputs[0].layout = [entry.name, *info.aliases], info.layout
+            layer.outputs[0].names, layer.outputs[0].layout = [given.name, *info.aliases], info.layout
         for name, output in zip(names, graph.outputs):
             self._describe(name, output.name, output.value)
         self.write_all()
         if profile.has(quirks.INTEGERS_ARE_INT32):
             self.refuse_wide_ports("OpenVINO's CPU plugin computes with signed 32-bit integers")
-        for name, output in zip(names, graph.outputs if not self.obstacles else ()):
-            held, info = self.get(output.value), self._ports[name]
-            held.names = list(dict.fromkeys([name, *info.aliases, *held.names]))
-            held.layout = held.layout or info.layout
-            self.result(held, f"{name}/sink_port_0").attrs["output_names"] = [name, *info.aliases]
-            self.outputs.append(port(name, output.value.shape, output.value.dtype))
+        if not self.obstacles:
+            for name, output in zip(names, graph.outputs):
+                self._write_output(output.value, name)
+
+    def _output_name(self, output: Output) -> str:
+        """A new name, unless the output is an input under its own name."""
+        for value, given in zip(self.graph.inputs, self.inputs):
+            if value is output.value and given.name == output.name:
+                return output.name
+        return self._port_name(output.name)
+
+    def _write_output(self, value: Value, name: str) -> None:
+        tensor, info = self.get(value), self._ports[name]
+        tensor.names = list(dict.fromkeys([name, *info.aliases, *tensor.names]))
+        tensor.layout = tensor.layout or info.layout
+        self.result(tensor, f"{name}/sink_port_0").attrs["output_names"] = [name, *info.aliases]
+        self.outputs.append(port(name, value.shape, value.dtype))
 
     def _describe(self, name: str, source_name: str, value: Value) -> PortInfo:
         if name not in self._ports:
             info = self._ports[name] = self.graph.description.port(source_name, value.shape)
-            aliases = dict.fromkeys(map(_legal, filter(None, info.aliases)))
+            aliases = dict.fromkeys(map(_legal_name, filter(None, info.aliases)))
             info.aliases = [
                 self._tensor_names.claim(alias) for alias in aliases if not self._tensor_names.is_taken(alias)
             ]
         return self._ports[name]
 
     def _port_name(self, name_hint: str) -> str:
-        name = self._tensor_names.claim(_legal(name_hint))
+        name = self._tensor_names.claim(_legal_name(name_hint))
         if name != name_hint:
             self.graph.note(
-                f'"{_legal(name_hint)}" is named "{name}", as OpenVINO needs unique names that XML can hold'
+                f'"{_legal_name(name_hint)}" is named "{name}", as OpenVINO needs unique names that XML can hold'
             )
         return name
 
     def save(self, path: Path) -> list[Path]:
         description = self.graph.description
         metadata = description.metadata_with(self._ports, "doc_string", "denotation", "axis_denotations")
-        metadata = {_legal(key): _legal_text(value) for key, value in metadata.items()}
+        metadata = {_legal_name(key): _legal_text(value) for key, value in metadata.items()}
         with companion(path).open("wb") as weights:
-            path.write_bytes(Serializer(weights).net(self.scope, _legal(description.name or path.stem), metadata))
+            path.write_bytes(Serializer(weights).net(self.scope, _legal_name(description.name or path.stem), metadata))
         return [path, companion(path)]
 
     def write(self, node: Node) -> None:
-        self._stem = _legal(node.name)
+        self._name_prefix = _legal_name(node.name)
         super().write(node)
         for value in node.outputs:
-            held = self.scope.tensors.get(value)
-            if value.name and held and not held.names and not self._tensor_names.is_taken(_legal(value.name)):
-                held.names.append(self._tensor_names.claim(_legal(value.name)))
+            tensor = self.scope.tensors.get(value)
+            if value.name and tensor and not tensor.names and not self._tensor_names.is_taken(_legal_name(value.name)):
+                tensor.names.append(self._tensor_names.claim(_legal_name(value.name)))
 
     # Layers
 
@@ -131,7 +138,8 @@ class OpenVinoWriter(SizeComputingWriter[PendingPort]):
         self, kind: str, inputs: Sequence[Value | PendingPort], types: Sequence[Type], /, **attrs: Any
     ) -> PendingLayer:
         ports = [self.get(item) if isinstance(item, Value) else item for item in inputs]
-        name = attrs.pop("name", None) or (f"{self._stem}/constant" if kind == "Const" else self._stem)
+        default_name = f"{self._name_prefix}/constant" if kind == "Const" else self._name_prefix
+        name = attrs.pop("name", None) or default_name
         opset = attrs.pop("opset", _OPSETS.get(kind, 1))
         layer = PendingLayer(kind, opset, self._layer_names.claim(name), ports, attrs)
         layer.outputs = [PendingPort(layer, *result) for result in types]
@@ -141,17 +149,17 @@ class OpenVinoWriter(SizeComputingWriter[PendingPort]):
     def emit(
         self, kind: str, inputs: Sequence[Value | PendingPort], types: Sequence[Type], /, **attrs: Any
     ) -> list[Value]:
-        """A layer whose results a handler can go on with."""
+        """Writes a layer, and returns values that a handler can compute with."""
         return self.values_of(self.layer(kind, inputs, types, **attrs))
 
     def values_of(self, layer: PendingLayer) -> list[Value]:
-        values = [Value(made.shape, made.dtype) for made in layer.outputs]
-        for value, made in zip(values, layer.outputs):
-            self.bind(value, made)
+        values = [Value(output.shape, output.dtype) for output in layer.outputs]
+        for value, output in zip(values, layer.outputs):
+            self.bind(value, output)
         return values
 
     def finish(self, node: Node, kind: str, /, *inputs: Value | PendingPort, **attrs: Any) -> list[Value]:
-        """The layer that gives results like those of `node`."""
+        """Writes the layer whose results have the types of those of `node`."""
         return self.emit(kind, inputs, [(value.shape, value.dtype) for value in node.outputs], **attrs)
 
     def parameter(self, value: Value, name: str = "") -> PendingLayer:
@@ -160,8 +168,8 @@ class OpenVinoWriter(SizeComputingWriter[PendingPort]):
         self.bind(value, layer.outputs[0])
         return layer
 
-    def result(self, held: PendingPort, name: str = "") -> PendingLayer:
-        return self.layer("Result", [held], [], name=name)
+    def result(self, tensor: PendingPort, name: str = "") -> PendingLayer:
+        return self.layer("Result", [tensor], [], name=name)
 
     @contextmanager
     def nested(self) -> Iterator[PendingBody]:
@@ -179,12 +187,12 @@ class OpenVinoWriter(SizeComputingWriter[PendingPort]):
 
     def _constant(self, tensor: Tensor) -> PendingPort:
         types = [(tensor.shape, tensor.dtype)]
-        if tensor.storage_form is not tensor and tensor.size > _TINY:
+        if tensor.storage_form is not tensor and tensor.size > _SMALL_CONSTANT:
             return self.layer(
                 "Convert",
                 [self._constant(tensor.storage_form)],
                 types,
-                name=f"{self._stem}/decompression",
+                name=f"{self._name_prefix}/decompression",
                 destination_type="f32",
                 decompression=True,
             ).outputs[0]
@@ -200,26 +208,28 @@ class OpenVinoWriter(SizeComputingWriter[PendingPort]):
         return self.scope.computed[key]
 
     def size_op(self, op: str, *operands: PendingPort) -> PendingPort:
-        def made(kind: str, inputs: Sequence[PendingPort], shape: dims.Shape = (1,), /, **attrs: Any) -> PendingPort:
-            return self.layer(kind, inputs, [(shape, "int64")], name=f"{self._stem}/{kind}", **attrs).outputs[0]
+        def int64_layer(
+            kind: str, inputs: Sequence[PendingPort], shape: dims.Shape = (1,), /, **attrs: Any
+        ) -> PendingPort:
+            return self.layer(kind, inputs, [(shape, "int64")], name=f"{self._name_prefix}/{kind}", **attrs).outputs[0]
 
         if op == "Shape":
-            return made("ShapeOf", operands, (len(operands[0].shape),), output_type="i64")
+            return int64_layer("ShapeOf", operands, (len(operands[0].shape),), output_type="i64")
         if op == "Gather":
-            return made("Gather", [*operands, self.numbers(0)], batch_dims=0)
+            return int64_layer("Gather", [*operands, self.numbers(0)], batch_dims=0)
         if op == "Concat":
-            return made("Concat", operands, (len(operands),), axis=0)
+            return int64_layer("Concat", operands, (len(operands),), axis=0)
         if op == "Squeeze":
-            return made("Squeeze", [*operands, self.numbers([0])], ())
+            return int64_layer("Squeeze", [*operands, self.numbers([0])], ())
         if op == "Signed":
             if not self.profile.has(quirks.SIZES_ARE_NEVER_NEGATIVE):
                 return operands[0]
             # The range analysis cannot see through a CumSum, which leaves one element as it is.
-            return made("CumSum", [*operands, self.numbers(0)], exclusive=False, reverse=False)
+            return int64_layer("CumSum", [*operands, self.numbers(0)], exclusive=False, reverse=False)
         if op in ("Div", "FloorDiv") and self.profile.has(quirks.FUSED_DIVIDE_MISROUNDS):
             dividend, divisor = operands
-            operands = made("Subtract", [dividend, made("FloorMod", operands)]), divisor
-        return made(_SIZE_OPS[op], operands, auto_broadcast="numpy")
+            operands = int64_layer("Subtract", [dividend, int64_layer("FloorMod", operands)]), divisor
+        return int64_layer(_SIZE_OPS[op], operands, auto_broadcast="numpy")
 
 
 writes = registrar(OpenVinoWriter.handlers)

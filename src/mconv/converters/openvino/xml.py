@@ -1,4 +1,4 @@
-"""Parses the XML of an IR file into layers that know their inputs."""
+"""The XML of an OpenVINO file, parsed into layers that know their inputs."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _Choice = TypeVar("_Choice", bound=str)
 
 @dataclass(eq=False)
 class OutPort:
-    """What a layer's output says about itself. OpenVINO ignores `dims` and `precision`, so they are only hints."""
+    """An output port of a layer. OpenVINO ignores `dims` and `precision`, so they are only hints."""
 
     layer: Layer = field(repr=False)
     id: str
@@ -37,8 +37,10 @@ class OutPort:
 
     @property
     def label(self) -> str:
-        """The name that it has by its layer."""
-        return self.layer.name + (f".{self.layer.outputs.index(self)}" if len(self.layer.outputs) > 1 else "")
+        """The name of its layer, and its number if the layer has several outputs."""
+        if len(self.layer.outputs) == 1:
+            return self.layer.name
+        return f"{self.layer.name}.{self.layer.outputs.index(self)}"
 
 
 class Layer:
@@ -119,6 +121,10 @@ class Layer:
         body.link()
         return body
 
+    def stated_sizes(self) -> list[str]:
+        """The sizes in a Parameter's shape, as they are written."""
+        return [size.strip() for size in self.attrs.get("shape", "").strip("[] ").split(",")]
+
     def nested_layers(self) -> Iterator[Layer]:
         return map(Layer, self.element.iterfind(".//layers/layer"))
 
@@ -140,40 +146,40 @@ class Body:
 
     def link(self) -> None:
         if len(self.by_id) < len(self.layers):
-            twin = next(layer for layer in self.layers if self.by_id[layer.id] is not layer)
-            raise Unsupported(f"{twin.origin} shares its id with another layer")
+            duplicate = next(layer for layer in self.layers if self.by_id[layer.id] is not layer)
+            raise Unsupported(f"{duplicate.origin} shares its id with another layer")
         ports = {(layer.id, port.id): port for layer in self.layers for port in layer.outputs}
-        feeds = {
+        edges = {
             (edge.get("to-layer"), edge.get("to-port")): (edge.get("from-layer", ""), edge.get("from-port", ""))
             for edge in self.element.iterfind("edges/edge")
         }
         for layer in self.layers:
             for port_id in layer.input_ids:
-                if (port := ports.get(feeds.get((layer.id, port_id), ("", "")))) is None:
+                if (port := ports.get(edges.get((layer.id, port_id), ("", "")))) is None:
                     raise Unsupported(f"no edge leads from an existing port to port {port_id} of {layer.origin}")
                 layer.inputs.append(port)
                 port.is_used = True
 
     def needed(self, results: Collection[Layer], given: Collection[OutPort] = ()) -> list[Layer]:
-        """What `results` depend on, themselves included, in an order in which it can run."""
-        depends: dict[Layer, list[Layer]] = {}
-        waiting = list(results)
-        while waiting:
-            if (layer := waiting.pop()) not in depends:
-                depends[layer] = [port.layer for port in layer.inputs if port not in given]
-                waiting += depends[layer]
-        places = {layer: place for place, layer in enumerate(self.layers)}
-        if all(places[earlier] < places[layer] for layer, others in depends.items() for earlier in others):
-            return sorted(depends, key=places.__getitem__)
+        """The layers that `results` depend on, themselves included, in topological order."""
+        producers: dict[Layer, list[Layer]] = {}
+        worklist = list(results)
+        while worklist:
+            if (layer := worklist.pop()) not in producers:
+                producers[layer] = [port.layer for port in layer.inputs if port not in given]
+                worklist += producers[layer]
+        positions = {layer: position for position, layer in enumerate(self.layers)}
+        if all(positions[earlier] < positions[layer] for layer, others in producers.items() for earlier in others):
+            return sorted(producers, key=positions.__getitem__)
         try:
-            return list(graphlib.TopologicalSorter(depends).static_order())
+            return list(graphlib.TopologicalSorter(producers).static_order())
         except graphlib.CycleError as error:
             raise Unsupported(f"{error.args[1][0].origin} depends on itself") from None
 
 
 @dataclass
 class Document:
-    """`damage` is set for a file that can be listed, but not converted."""
+    """A parsed file. `damage` is set if it can be listed, but not converted."""
 
     body: Body
     version: str
@@ -189,7 +195,7 @@ def read_document(path: Path) -> Document:
     repaired = repair.repair_xml(path, text.read_whole(path))
     data, damage = repaired.text.encode(errors="replace"), None
     limits.require(
-        sum(data.count(b"<layer" + gap) for gap in (b" ", b"\t", b"\n", b"/", b">")),
+        sum(data.count(b"<layer" + delimiter) for delimiter in (b" ", b"\t", b"\n", b"/", b">")),
         limits.MAX_LAYERS,
         f"{path} has",
         "layers",
@@ -212,11 +218,10 @@ def read_document(path: Path) -> Document:
     if damage and not repaired.text.rstrip().endswith("</net>"):
         damage = ModelError(f"{path} is cut off: it ends {_end_of(repaired.text, body)}", _GET_AGAIN)
     if version not in VERSIONS:
-        hint = (
-            "convert the original model again with OpenVINO 2020.1 or later"
-            if version.isdigit() and int(version) < 10
-            else "save it as v11"
-        )
+        if version.isdigit() and int(version) < 10:
+            hint = "convert the original model again with OpenVINO 2020.1 or later"
+        else:
+            hint = "save it as v11"
         damage = ModelError(f"{path} is IR v{version or '?'}, and like OpenVINO mconv reads only v10 and v11", hint)
     if damage is None:
         try:

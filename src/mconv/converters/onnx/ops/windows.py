@@ -143,7 +143,7 @@ def write_max_roi_pool(w: OnnxWriter, node: ops.MaxRoiPool) -> None:
 # Reading
 
 
-def _steps(op: SourceNode, count: int) -> dict[str, Any]:
+def _strides_and_dilations(op: SourceNode, count: int) -> dict[str, Any]:
     return {key: op.get(key, ()) or (1,) * count for key in ("strides", "dilations")}
 
 
@@ -160,11 +160,14 @@ def _stated_pads(op: SourceNode, count: int) -> Pads:
     )
 
 
-def _pads(op: SourceNode, x: Value, kernel: Sequence[Any], steps: dict[str, Any]) -> Pads:
+def _pads(op: SourceNode, x: Value, kernel: Sequence[Any], spacing: dict[str, Any]) -> Pads:
     stated = _stated_pads(op, len(kernel))
     if _auto_pad(op).startswith("SAME"):
         return windows.same_pads(
-            x.shape[2:], windows.extents(kernel, steps["dilations"]), steps["strides"], _auto_pad(op) == "SAME_UPPER"
+            x.shape[2:],
+            windows.extents(kernel, spacing["dilations"]),
+            spacing["strides"],
+            _auto_pad(op) == "SAME_UPPER",
         )
     return stated
 
@@ -172,28 +175,41 @@ def _pads(op: SourceNode, x: Value, kernel: Sequence[Any], steps: dict[str, Any]
 @reads("Conv")
 def read_conv(b: Importer, op: SourceNode, x: Value, filters: Value, bias: Value | None = None) -> Value:
     op.ignore("kernel_shape")
-    kernel, steps = static_shape(filters.shape[2:], "its kernel"), _steps(op, x.rank - 2)
-    return b.op(ops.Conv, x, filters, bias, pads=_pads(op, x, kernel, steps), group=op.get("group", 1), **steps)
+    kernel, spacing = static_shape(filters.shape[2:], "its kernel"), _strides_and_dilations(op, x.rank - 2)
+    return b.op(ops.Conv, x, filters, bias, pads=_pads(op, x, kernel, spacing), group=op.get("group", 1), **spacing)
 
 
 @reads("ConvTranspose")
 def read_conv_transpose(b: Importer, op: SourceNode, x: Value, filters: Value, bias: Value | None = None) -> Value:
     op.ignore("kernel_shape")
     count = x.rank - 2
-    steps, pads, extras = _steps(op, count), _stated_pads(op, count), op.get("output_padding", ()) or (0,) * count
+    spacing, pads, output_padding = (
+        _strides_and_dilations(op, count),
+        _stated_pads(op, count),
+        op.get("output_padding", ()) or (0,) * count,
+    )
     full = windows.spread_sizes(
-        x.shape[2:], windows.extents(filters.shape[2:], steps["dilations"]), steps["strides"], extras
+        x.shape[2:], windows.extents(filters.shape[2:], spacing["dilations"]), spacing["strides"], output_padding
     )
     wanted = op.get("output_shape", ())[-count:]
     if wanted or _auto_pad(op).startswith("SAME"):
-        cuts = [
+        crops = [
             size - new
-            for size, new in zip(full, wanted or [size * stride for size, stride in zip(x.shape[2:], steps["strides"])])
+            for size, new in zip(
+                full, wanted or [size * stride for size, stride in zip(x.shape[2:], spacing["strides"])]
+            )
         ]
-        starts = [dims.maximum(cut + (_auto_pad(op) != "SAME_UPPER"), 0) // 2 for cut in cuts]
-        pads = tuple((start, cut - start) for start, cut in zip(starts, cuts))
+        starts = [dims.maximum(crop + (_auto_pad(op) != "SAME_UPPER"), 0) // 2 for crop in crops]
+        pads = tuple((start, crop - start) for start, crop in zip(starts, crops))
     return b.op(
-        ops.ConvTranspose, x, filters, bias, pads=pads, output_padding=extras, group=op.get("group", 1), **steps
+        ops.ConvTranspose,
+        x,
+        filters,
+        bias,
+        pads=pads,
+        output_padding=output_padding,
+        group=op.get("group", 1),
+        **spacing,
     )
 
 
@@ -211,19 +227,29 @@ def read_deform_conv(
     if x.rank != 4:
         raise Unsupported("mconv handles it for images only")
     groups = {name: op.get(name, 1) for name in ("group", "offset_group")}
-    return b.op(ops.DeformConv, x, filters, offsets, bias, mask, pads=_stated_pads(op, 2), **groups, **_steps(op, 2))
+    return b.op(
+        ops.DeformConv,
+        x,
+        filters,
+        offsets,
+        bias,
+        mask,
+        pads=_stated_pads(op, 2),
+        **groups,
+        **_strides_and_dilations(op, 2),
+    )
 
 
 def _pool_window(op: SourceNode, x: Value) -> tuple[Pads, dict[str, Any]]:
     """The pads as they are stated, and the attributes of the window, with what rounding up adds to the pads."""
     kernel = op.get("kernel_shape")
-    steps = _steps(op, len(kernel))
-    pads = stated = _pads(op, x, kernel, steps)
+    spacing = _strides_and_dilations(op, len(kernel))
+    pads = stated = _pads(op, x, kernel, spacing)
     if op.get("ceil_mode", 0) and not _auto_pad(op).startswith("SAME"):
         pads = windows.ceil_pads_within(
-            x.shape[2:], windows.extents(kernel, steps["dilations"]), steps["strides"], stated
+            x.shape[2:], windows.extents(kernel, spacing["dilations"]), spacing["strides"], stated
         )
-    return stated, {"kernel": kernel, "pads": pads, **steps}
+    return stated, {"kernel": kernel, "pads": pads, **spacing}
 
 
 @reads("MaxPool")
@@ -269,7 +295,12 @@ def read_global_pool(b: Importer, op: SourceNode, x: Value) -> Value:
 def read_col2im(b: Importer, op: SourceNode, x: Value, sizes: Value, kernel: Value) -> Value:
     block = kernel.integers("its block shape")
     return col2im(
-        b, x, tuple(b.as_sizes(sizes, low=1)), block, pads=_stated_pads(op, len(block)), **_steps(op, len(block))
+        b,
+        x,
+        tuple(b.as_sizes(sizes, low=1)),
+        block,
+        pads=_stated_pads(op, len(block)),
+        **_strides_and_dilations(op, len(block)),
     )
 
 

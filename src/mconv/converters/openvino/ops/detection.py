@@ -44,11 +44,13 @@ def _ratios(layer: Layer) -> list[float]:
     ratios = [1.0]
     for ratio in layer.floats("aspect_ratio", ""):
         if all(abs(ratio - known) >= 1e-6 for known in ratios):
-            ratios += [ratio, 1 / ratio] if layer.flag("flip", False) else [ratio]
+            ratios.append(ratio)
+            if layer.flag("flip", False):
+                ratios.append(1 / ratio)
     return ratios[1:]
 
 
-def _stretched(size: float, ratios: list[float]) -> list[tuple[float, float]]:
+def _extents(size: float, ratios: list[float]) -> list[tuple[float, float]]:
     return [(size * math.sqrt(ratio), size / math.sqrt(ratio)) for ratio in ratios]
 
 
@@ -62,10 +64,9 @@ def _dense_priors(layer: Layer) -> list[tuple[float, ...]]:
     for size, density in zip(layer.floats("fixed_size", ""), layer.ints("density", ""), strict=True):
         step = int(size / density)
         shifts = [step / 2 + index * step - int(size) // 2 for index in range(density)]
-        extents = _stretched(size, list(layer.floats("fixed_ratio", ""))) or [
-            (int(size), int(size)),
-            *_stretched(size, _ratios(layer)),
-        ]
+        extents = _extents(size, list(layer.floats("fixed_ratio", "")))
+        if not extents:
+            extents = [(int(size), int(size)), *_extents(size, _ratios(layer))]
         priors += [(x, y, *extent) for extent in extents for y in shifts for x in shifts]
     return priors
 
@@ -73,29 +74,31 @@ def _dense_priors(layer: Layer) -> list[tuple[float, ...]]:
 @reads("PriorBox")
 def read_prior_box(b: Builder, layer: Layer, layer_size: Value, image_size: Value) -> Value:
     points, cells, image = _grid(b, layer_size, image_size)
-    sizes, larger, step = layer.floats("min_size", ""), layer.floats("max_size", ""), layer.number("step", 0)
+    sizes, max_sizes, step = layer.floats("min_size", ""), layer.floats("max_size", ""), layer.number("step", 0)
     is_absolute = layer.flag("scale_all_sizes", True)
     if not is_absolute:  # MXNet's form measures by the image's height
         height = float(b.take(image, 0, 1).array("the image size"))
-        sizes, step = (
-            tuple(size * height for size in sizes),
-            height / float(b.take(cells, 0, 1).array("the grid size")) if step == -1 else step * height,
-        )
-    centres = (
-        b.mul(b.add(points, layer.number("offset")), step) if step else b.mul(b.add(points, 0.5), b.div(image, cells))
-    )
+        sizes = tuple(size * height for size in sizes)
+        if step == -1:
+            step = height / float(b.take(cells, 0, 1).array("the grid size"))
+        else:
+            step *= height
+    if step:
+        centres = b.mul(b.add(points, layer.number("offset")), step)
+    else:
+        centres = b.mul(b.add(points, 0.5), b.div(image, cells))
     extents: list[tuple[float, ...]] = []
     for index, size in enumerate(sizes):
-        square = [(math.sqrt(size * other),) * 2 for other in larger[index : index + 1]]
-        others = (
-            _stretched(size if is_absolute else sizes[0], _ratios(layer))
-            if is_absolute or index == len(sizes) - 1
-            else []
-        )
-        extents += [
-            (size, size),
-            *([*square, *others] if layer.flag("min_max_aspect_ratios_order", True) else [*others, *square]),
-        ]
+        square = [(math.sqrt(size * max_sizes[index]),) * 2] if index < len(max_sizes) else []
+        others = []
+        if is_absolute:
+            others = _extents(size, _ratios(layer))
+        elif index == len(sizes) - 1:
+            others = _extents(sizes[0], _ratios(layer))
+        if layer.flag("min_max_aspect_ratios_order", True):
+            extents += [(size, size), *square, *others]
+        else:
+            extents += [(size, size), *others, *square]
     dense = _dense_priors(layer)
     priors = np.array(dense + [(0, 0, *extent) for extent in extents])
     result = detection.prior_boxes(
@@ -104,12 +107,12 @@ def read_prior_box(b: Builder, layer: Layer, layer_size: Value, image_size: Valu
     if not dense:
         return result
     # The spread priors never reach outside the image.
-    is_dense, is_near = np.arange(len(priors))[:, None] < len(dense), np.array([True, True, False, False])
+    is_dense, is_min_corner = np.arange(len(priors))[:, None] < len(dense), np.array([True, True, False, False])
     boxes, variances = b.split(b.reshape(result, (2, -1, len(priors), 4)), 2, 0)
     boxes = b.apply(
         ops.Min,
-        b.apply(ops.Max, boxes, np.where(is_dense & is_near, 0, -np.inf)),
-        np.where(is_dense & ~is_near, 1, np.inf),
+        b.apply(ops.Max, boxes, np.where(is_dense & is_min_corner, 0, -np.inf)),
+        np.where(is_dense & ~is_min_corner, 1, np.inf),
     )
     return b.reshape(b.concat([boxes, variances], 0), result.shape)
 
@@ -133,12 +136,11 @@ def _limit(layer: Layer, key: str) -> int | None:
     limits="three inputs. ncnn: one image, shared boxes, background 0, no clip_after_nms and no decrease_label_id",
 )
 def read_detection_output(b: Builder, layer: Layer, offsets: Value, scores: Value, priors: Value) -> Value:
-    batch, width = static(offsets.shape[0], "the batch"), 4 if layer.flag("normalized", False) else 5
-    priors = (
-        b.slice(b.reshape(priors, (*priors.shape[:2], -1, width)), 3, width - 4, width)
-        if width == 4
-        else _normalized(b, layer, priors)
-    )
+    batch = static(offsets.shape[0], "the batch")
+    if layer.flag("normalized", False):
+        priors = b.reshape(priors, (*priors.shape[:2], -1, 4))
+    else:
+        priors = _normalized(b, layer, priors)
     count = static(priors.shape[2], "the number of priors")
     offsets, scores = b.reshape(offsets, (batch, count, -1, 4)), b.reshape(scores, (batch, count, -1))
     top_k, keep_top_k = _limit(layer, "top_k"), _limit(layer, "keep_top_k")
@@ -146,11 +148,13 @@ def read_detection_output(b: Builder, layer: Layer, offsets: Value, scores: Valu
         _detect(b, layer, *(b.take(value, 0, index % value.shape[0]) for value in (offsets, scores, priors)))
         for index in range(batch)
     ]
-    return b.op(ops.PadDetections, images, rows=batch * (keep_top_k or (top_k or count) * scores.shape[2]))
+    per_class = top_k or count
+    per_image = keep_top_k or per_class * scores.shape[2]
+    return b.op(ops.PadDetections, images, rows=batch * per_image)
 
 
 def _normalized(b: Builder, layer: Layer, priors: Value) -> Value:
-    """Priors in pixels have five numbers, of which the first is the image's."""
+    """Priors as fractions of the image. In pixels they have five numbers, of which the first is the image's index."""
     if priors.shape[1] != 1:
         raise Unsupported("its priors are in pixels and come with variances")
     image = np.array([layer.integer("input_width", 1), layer.integer("input_height", 1)] * 2)
@@ -158,7 +162,10 @@ def _normalized(b: Builder, layer: Layer, priors: Value) -> Value:
 
 
 def _detect(b: Builder, layer: Layer, offsets: Value, scores: Value, priors: Value) -> Value:
-    """For one image: offsets (priors, 1 or classes, 4), scores (priors, classes), priors (1 or 2, priors, 4)."""
+    """The detections of one image.
+
+    The shapes are: offsets (priors, 1 or classes, 4), scores (priors, classes), priors (1 or 2, priors, 4).
+    """
     limits = {key: _limit(layer, key) for key in ("top_k", "keep_top_k")}
     settings: dict[str, Any] = {
         "nms_threshold": layer.number("nms_threshold"),
@@ -169,12 +176,10 @@ def _detect(b: Builder, layer: Layer, offsets: Value, scores: Value, priors: Val
     anchors, background = b.take(priors, 0, 0), layer.integer("background_label_id", 0)
     variances = b.full(anchors.shape, 1) if layer.flag("variance_encoded_in_target", False) else b.take(priors, 0, 1)
     offsets = b.squeeze(offsets, 1) if layer.flag("share_location", True) else b.transpose(offsets, (1, 0, 2))
-    boxes = (
-        detection.shift_boxes(b, anchors, b.mul(offsets, variances))
-        if is_centred
-        else b.add(anchors, b.mul(offsets, variances))
-    )
-    boxes = b.clip(boxes, 0, 1) if layer.flag("clip_before_nms", False) else boxes
+    shifts = b.mul(offsets, variances)
+    boxes = detection.shift_boxes(b, anchors, shifts) if is_centred else b.add(anchors, shifts)
+    if layer.flag("clip_before_nms", False):
+        boxes = b.clip(boxes, 0, 1)
     if layer.flag("decrease_label_id", False):
         rows = detection.select_detections(
             b, boxes, _best_classes(b, scores, limits["top_k"]), background=0, **settings
@@ -192,12 +197,12 @@ def _detect(b: Builder, layer: Layer, offsets: Value, scores: Value, priors: Val
 
 
 def _best_classes(b: Builder, scores: Value, top_k: int | None) -> Value:
-    """MXNet's way: a prior counts for its best class only, and `top_k` is over all classes."""
+    """Scores as in MXNet: a prior counts for its best class only, and `top_k` is over all classes."""
     objects = b.pad(b.slice(scores, 1, 1, scores.shape[1]), [(1, 0)], value=-1)
     peaks = b.reduce(ops.ReduceMax, objects, [1])
-    least = b.reduce(ops.ReduceMin, detection.top_scores(b, b.squeeze(peaks, 1), top_k)[0], [0])
+    min_score = b.reduce(ops.ReduceMin, detection.top_scores(b, b.squeeze(peaks, 1), top_k)[0], [0])
     is_best = one_hot(b, b.squeeze(b.op(ops.ArgMax, objects, axis=1), 1), scores.shape[1])
-    return b.where(b.op(ops.And, is_best, b.op(ops.GreaterOrEqual, peaks, least)), scores, -1)
+    return b.where(b.op(ops.And, is_best, b.op(ops.GreaterOrEqual, peaks, min_score)), scores, -1)
 
 
 @reads("NonMaxSuppression", not_in_ncnn="its output size depends on the data", limits="not soft NMS")
@@ -205,11 +210,11 @@ def read_nms(b: Builder, layer: Layer, boxes: Value, scores: Value, *options: Va
     if any(sigma.splat_value() != 0 for sigma in options[3:]):
         raise Unsupported("it is soft NMS, which ONNX lacks")
     given = [*options[:3], *[b.const(0, "float32")] * (3 - len(options))]
-    most, nms_threshold, least = (
+    max_boxes, nms_threshold, confidence_threshold = (
         b.reshape(b.cast(value, dtype), (1,)) for value, dtype in zip(given, ("int64", "float32", "float32"))
     )
     centered = layer.choice("box_encoding", ("corner", "center"), "corner") == "center"
-    kept = b.op(ops.NonMaxSuppression, boxes, scores, most, nms_threshold, least, centered=centered)
+    kept = b.op(ops.NonMaxSuppression, boxes, scores, max_boxes, nms_threshold, confidence_threshold, centered=centered)
     confidence = b.op(ops.GatherND, scores, kept, batch_dims=0)
     if layer.flag("sort_result_descending", True):
         confidence, order = detection.top_scores(b, confidence, None)
@@ -251,29 +256,27 @@ def write_nms(w: OpenVinoWriter, node: ops.NonMaxSuppression) -> Value:
 @writes(ops.PadDetections)
 def write_detection_output(w: OpenVinoWriter, node: ops.PadDetections) -> Rewritten:
     head = node.x.produced_by(ops.DetectionOutput)
-    if len(node.inputs) > 1 or not head:
+    if len(node.images) > 1 or not head:
         return w.expand(node)
-    offsets, scores, priors = head.inputs
-    attrs: dict[str, Any] = {
-        "background_label_id": 0,
-        "top_k": head.top_k or -1,
-        "keep_top_k": head.keep_top_k or -1,
-        "nms_threshold": head.nms_threshold,
-    }
-    attrs |= {
-        "confidence_threshold": head.confidence_threshold,
-        "code_type": "caffe.PriorBoxParameter.CENTER_SIZE",
-        "objectness_score": 0,
-    }
-    attrs |= {"share_location": True, "normalized": True, "input_height": 1, "input_width": 1}
-    attrs |= dict.fromkeys(
-        ("variance_encoded_in_target", "clip_after_nms", "clip_before_nms", "decrease_label_id"), False
-    )
     return w.finish(
         node,
         "DetectionOutput",
-        w.b.reshape(offsets, (1, -1)),
-        w.b.reshape(scores, (1, -1)),
-        w.b.reshape(priors, (1, 2, -1)),
-        **attrs,
+        w.b.reshape(head.offsets, (1, -1)),
+        w.b.reshape(head.scores, (1, -1)),
+        w.b.reshape(head.priors, (1, 2, -1)),
+        background_label_id=0,
+        top_k=head.top_k or -1,
+        keep_top_k=head.keep_top_k or -1,
+        nms_threshold=head.nms_threshold,
+        confidence_threshold=head.confidence_threshold,
+        code_type="caffe.PriorBoxParameter.CENTER_SIZE",
+        objectness_score=0,
+        share_location=True,
+        normalized=True,
+        input_height=1,
+        input_width=1,
+        variance_encoded_in_target=False,
+        clip_after_nms=False,
+        clip_before_nms=False,
+        decrease_label_id=False,
     )

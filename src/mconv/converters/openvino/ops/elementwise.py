@@ -57,12 +57,14 @@ def read_identity(b: Builder, layer: Layer, x: Value) -> Value:
 
 
 def saturate(b: Builder, x: Value, dtype: str) -> Value:
-    """How the CPU plugin stores the result of arithmetic in a narrow integer type."""
-    return b.cast(b.clip(widened(b, x), np.iinfo(dtype).min, np.iinfo(dtype).max) if overflows(x, dtype) else x, dtype)
+    """A cast that clips to the type's range, as the CPU plugin does with the result of arithmetic."""
+    if overflows(x, dtype):
+        x = b.clip(widened(b, x), np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return b.cast(x, dtype)
 
 
 def _convert(b: Builder, x: Value, dtype: str) -> Value:
-    """Unlike arithmetic, a conversion wraps around."""
+    """A cast that wraps around, unlike arithmetic."""
     if bits(dtype) == 4:
         raise Unsupported(f"no target computes in {dtype}")
     return wrapping_cast(b, x, dtype)
@@ -81,18 +83,18 @@ def read_convert_like(b: Builder, layer: Layer, x: Value, like: Value) -> Value:
 @reads("ConvertPromoteTypes", limits="two tensors of one signedness, or with a float among them")
 def read_promote_types(b: Builder, layer: Layer, x: Value, y: Value) -> list[Value]:
     kinds = {numpy_type(value.dtype).kind for value in (x, y)}
-    if kinds == {"i", "u"} or (
-        layer.flag("pytorch_scalar_promotion", False) and "f" not in kinds and (x.rank == 0) != (y.rank == 0)
-    ):
+    has_one_scalar = (x.rank == 0) != (y.rank == 0)
+    if kinds == {"i", "u"} or (layer.flag("pytorch_scalar_promotion", False) and "f" not in kinds and has_one_scalar):
         raise Unsupported(f"mconv does not promote {x.dtype} and {y.dtype} under these rules")
-    return [b.cast(value, "float32" if "f" in kinds else np.promote_types(x.dtype, y.dtype).name) for value in (x, y)]
+    dtype = "float32" if "f" in kinds else np.promote_types(x.dtype, y.dtype).name
+    return [b.cast(x, dtype), b.cast(y, dtype)]
 
 
 @reads(*_UNARY)
 def read_unary(b: Builder, layer: Layer, x: Value) -> Value:
-    return (
-        b.op(_OPS[layer.kind], x) if is_float(x.dtype) else saturate(b, integer_unary(b, _OPS[layer.kind], x), x.dtype)
-    )
+    if is_float(x.dtype):
+        return b.op(_OPS[layer.kind], x)
+    return saturate(b, integer_unary(b, _OPS[layer.kind], x), x.dtype)
 
 
 def _require_numpy_broadcast(layer: Layer) -> None:
@@ -102,11 +104,9 @@ def _require_numpy_broadcast(layer: Layer) -> None:
 @reads(*_BINARY, limits="not auto_broadcast=pdpd")
 def read_binary(b: Builder, layer: Layer, x: Value, y: Value) -> Value:
     _require_numpy_broadcast(layer)
-    op = (
-        ops.FloorDiv
-        if layer.kind == "divide" and not is_float(x.dtype) and layer.flag("m_pythondiv", True)
-        else _OPS[layer.kind]
-    )
+    op = _OPS[layer.kind]
+    if op is ops.Div and not is_float(x.dtype) and layer.flag("m_pythondiv", True):
+        op = ops.FloorDiv
     result = b.op(op, widened(b, x), widened(b, y))
     if result.dtype == "bool":
         return b.op(ops.Not, result) if layer.kind == "notequal" else result
@@ -127,11 +127,11 @@ def read_bitwise(b: Builder, layer: Layer, x: Value, y: Value | None = None) -> 
 
 
 @reads("BitwiseLeftShift", "BitwiseRightShift", limits="int32 and int64")
-def read_shift(b: Builder, layer: Layer, x: Value, places: Value) -> Value:
+def read_shift(b: Builder, layer: Layer, x: Value, shift: Value) -> Value:
     _require_numpy_broadcast(layer)
     if x.dtype not in ("int32", "int64"):
         raise Unsupported(f"mconv does not shift {x.dtype}")
-    return b.op(ops.Mul if layer.kind == "bitwiseleftshift" else ops.FloorDiv, x, b.apply(ops.Pow, 2, places))
+    return b.op(ops.Mul if layer.kind == "bitwiseleftshift" else ops.FloorDiv, x, b.apply(ops.Pow, 2, shift))
 
 
 @reads("Select")
@@ -144,17 +144,17 @@ def read_select(b: Builder, layer: Layer, condition: Value, x: Value, y: Value) 
 def read_float_test(b: Builder, layer: Layer, x: Value) -> Value:
     if layer.kind == "isinf":
         return b.op(ops.IsInf, x, **{key: int(layer.flag(key, True)) for key in ("detect_negative", "detect_positive")})
-    return (
-        b.op(ops.IsNaN, x)
-        if layer.kind == "isnan"
-        else b.op(ops.Not, b.op(ops.Or, b.op(ops.IsNaN, x), b.op(ops.IsInf, x)))
-    )
+    if layer.kind == "isnan":
+        return b.op(ops.IsNaN, x)
+    return b.op(ops.Not, b.op(ops.Or, b.op(ops.IsNaN, x), b.op(ops.IsInf, x)))
 
 
 @reads("Round")
 def read_round(b: Builder, layer: Layer, x: Value) -> Value:
     to_even = layer.choice("mode", ("half_to_even", "half_away_from_zero"), "half_to_even") == "half_to_even"
-    return x if not is_float(x.dtype) else b.op(ops.Round, x) if to_even else round_half_away(b, x)
+    if not is_float(x.dtype):
+        return x
+    return b.op(ops.Round, x) if to_even else round_half_away(b, x)
 
 
 @reads("Clamp")
@@ -194,9 +194,9 @@ def read_hard_sigmoid(b: Builder, layer: Layer, x: Value, alpha: Value, beta: Va
 
 @reads("Swish")
 def read_swish(b: Builder, layer: Layer, x: Value, beta: Value | None = None) -> Value:
-    return (
-        b.op(ops.Swish, x) if beta is None or beta.splat_value() == 1 else b.mul(x, b.op(ops.Sigmoid, b.mul(x, beta)))
-    )
+    if beta is None or beta.splat_value() == 1:
+        return b.op(ops.Swish, x)
+    return b.mul(x, b.op(ops.Sigmoid, b.mul(x, beta)))
 
 
 @reads("SoftSign")
@@ -206,16 +206,14 @@ def read_soft_sign(b: Builder, layer: Layer, x: Value) -> Value:
 
 @reads("PReLU")
 def read_prelu(b: Builder, layer: Layer, x: Value, slope: Value) -> Value:
-    """A vector as long as axis 1 goes along that axis. Anything else broadcasts from the last."""
-    if (
-        slope.rank == 1
-        and x.rank > 1
-        and slope.shape[0] != 1
-        and not isinstance(x.shape[1], int)
-        and slope.shape[0] != x.shape[-1]
-    ):
-        b.same_size(x.shape[1], slope.shape[0])
-    return b.op(ops.PRelu, x, b.along(slope, 1, x.rank) if slope.rank == 1 and x.shape[1:2] == slope.shape else slope)
+    # A vector as long as axis 1 goes along that axis. Anything else broadcasts from the last.
+    if slope.rank == 1 and x.rank > 1:
+        (length,) = slope.shape
+        if not isinstance(x.shape[1], int) and length not in (1, x.shape[-1]):
+            b.same_size(x.shape[1], length)
+        if x.shape[1] == length:
+            slope = b.along(slope, 1, x.rank)
+    return b.op(ops.PRelu, x, slope)
 
 
 @reads("FakeQuantize")
@@ -265,20 +263,24 @@ def write_round(w: OpenVinoWriter, node: ops.Round) -> Rewritten:
     return w.finish(node, "Round", node.x, mode="half_to_even")
 
 
-@writes(ops.Elu, ops.IsInf)
-def write_with_attributes(w: OpenVinoWriter, node: ops.Elu | ops.IsInf) -> Rewritten:
-    return w.finish(
-        node,
-        node.op_type,
-        node.x,
-        **{key: attr if key == "alpha" else bool(attr) for key, attr in node.attributes().items()},
-    )
+@writes(ops.Elu)
+def write_elu(w: OpenVinoWriter, node: ops.Elu) -> Rewritten:
+    return w.finish(node, "Elu", node.x, alpha=node.alpha)
 
 
-@writes(ops.Selu, ops.HardSigmoid)
-def write_with_numbers(w: OpenVinoWriter, node: ops.Selu | ops.HardSigmoid) -> Rewritten:
-    numbers = [[node.alpha], [node.gamma]] if isinstance(node, ops.Selu) else [node.alpha, node.beta]
-    return w.finish(node, node.op_type, node.x, *(w.numbers(item, "float32") for item in numbers))
+@writes(ops.IsInf)
+def write_is_inf(w: OpenVinoWriter, node: ops.IsInf) -> Rewritten:
+    return w.finish(node, "IsInf", node.x, **{key: bool(flag) for key, flag in node.attributes().items()})
+
+
+@writes(ops.Selu)
+def write_selu(w: OpenVinoWriter, node: ops.Selu) -> Rewritten:
+    return w.finish(node, "Selu", node.x, w.numbers([node.alpha], "float32"), w.numbers([node.gamma], "float32"))
+
+
+@writes(ops.HardSigmoid)
+def write_hard_sigmoid(w: OpenVinoWriter, node: ops.HardSigmoid) -> Rewritten:
+    return w.finish(node, "HardSigmoid", node.x, w.numbers(node.alpha, "float32"), w.numbers(node.beta, "float32"))
 
 
 @writes(ops.HardSwish)
@@ -324,15 +326,15 @@ def write_fake_quantize(w: OpenVinoWriter, node: ops.FakeQuantize) -> Rewritten:
 
 @writes(ops.DequantizeLinear)
 def write_dequantize(w: OpenVinoWriter, node: ops.DequantizeLinear) -> Rewritten:
-    """A pair with QuantizeLinear becomes a FakeQuantize, from which OpenVINO makes int8 kernels."""
-    rounding = node.x.produced_by(ops.QuantizeLinear)
-    if not rounding or rounding.x.const is not None:
+    """A FakeQuantize for a pair with QuantizeLinear, as OpenVINO makes int8 kernels from that."""
+    quantize = node.x.produced_by(ops.QuantizeLinear)
+    if not quantize or quantize.x.const is not None:
         return w.expand(node)
-    limits, codes = [], np.iinfo(node.x.dtype)
-    for step in (rounding, node):
-        scale, zero = (value.array().astype("float64") for value in step.inputs[1:])
-        if (scale <= 0).any() or (step is rounding and (zero % 2).any()):  # a tie would go the other way
+    limits, quantized = [], np.iinfo(node.x.dtype)
+    for half in (quantize, node):
+        scale, zero_point = (value.array().astype("float64") for value in (half.scale, half.zero_point))
+        if (scale <= 0).any() or (half is quantize and (zero_point % 2).any()):  # a tie would go the other way
             return w.expand(node)
-        ends = [w.b.const((code - zero) * scale, "float32") for code in (codes.min, codes.max)]
-        limits += [w.b.along(end, step.axis, node.x.rank) if end.rank else end for end in ends]
-    return w.b.op(ops.FakeQuantize, rounding.x, *limits, levels=256)
+        ends = [w.b.const((end - zero_point) * scale, "float32") for end in (quantized.min, quantized.max)]
+        limits += [w.b.along(end, half.axis, node.x.rank) if end.rank else end for end in ends]
+    return w.b.op(ops.FakeQuantize, quantize.x, *limits, levels=256)

@@ -44,14 +44,9 @@ def read_attention(
     if scale is None:
         scale = b.op(ops.Reciprocal, b.op(ops.Sqrt, b.value(q.shape[-1], "float32")))
     factor = scale.splat_value()
-    return b.op(
-        ops.Attention,
-        b.mul(q, b.reshape(scale, ())) if factor is None else q,
-        k,
-        v,
-        mask,
-        scale=1.0 if factor is None else factor,
-    )
+    if factor is None:
+        q, factor = b.mul(q, b.reshape(scale, ())), 1.0
+    return b.op(ops.Attention, q, k, v, mask, scale=factor)
 
 
 # Writing
@@ -66,9 +61,8 @@ def write_matmul(w: OpenVinoWriter, node: ops.MatMul) -> Rewritten:
 
 @writes(ops.Linear)
 def write_linear(w: OpenVinoWriter, node: ops.Linear) -> Value:
-    x, weights, bias = node.inputs
-    (y,) = w.finish(node, "MatMul", x, weights, transpose_a=False, transpose_b=True)
-    return w.b.add(y, bias) if bias else y
+    (y,) = w.finish(node, "MatMul", node.x, node.weight, transpose_a=False, transpose_b=True)
+    return w.b.add(y, node.bias) if node.bias else y
 
 
 @writes(ops.Attention)

@@ -56,24 +56,16 @@ def read_slice_scatter(
     axes: Value | None = None,
 ) -> Value:
     count = dims.product(x.shape)
-    places = read_slice(b, layer, b.reshape(b.iota(count, "int64"), x.shape), starts, stops, steps, axes)
-    return b.reshape(
-        b.op(
-            ops.ScatterND,
-            b.reshape(x, (count,)),
-            b.reshape(places, (-1, 1)),
-            b.reshape(updates, (-1,)),
-            reduction="none",
-        ),
-        x.shape,
-    )
+    positions = read_slice(b, layer, b.reshape(b.iota(count, "int64"), x.shape), starts, stops, steps, axes)
+    flat = b.op(ops.ScatterND, b.reshape(x, (count,)), b.reshape(positions, (-1, 1)), b.reshape(updates, (-1,)))
+    return b.reshape(flat, x.shape)
 
 
 @reads("StridedSlice")
 def read_strided_slice(
     b: Builder, layer: Layer, x: Value, begins: Value, ends: Value, strides: Value | None = None
 ) -> Value:
-    """Each entry cuts one axis, adds one, picks from one, or stands for all axes that no other entry names."""
+    # Each entry cuts one axis, adds one, picks from one, or stands for all axes that no other entry names.
     starts, stops = b.as_sizes(begins), b.as_sizes(ends)
     steps = strides.integers("its strides") if strides else [1] * len(starts)
     masks = ("begin", "end", "new_axis", "shrink_axis", "ellipsis")
@@ -90,19 +82,18 @@ def read_strided_slice(
             index = 0 if open_start[entry] else start
             x = b.take(x, axis, index + dims.is_less(index, 0) * x.shape[axis])
         else:
-            x, axis = (
-                python_slice(b, x, axis, None if open_start[entry] else start, None if open_end[entry] else stop, step),
-                axis + 1,
-            )
+            first, last = None if open_start[entry] else start, None if open_end[entry] else stop
+            x = python_slice(b, x, axis, first, last, step)
+            axis += 1
     return x
 
 
 @reads("Reverse")
 def read_reverse(b: Builder, layer: Layer, x: Value, axes: Value) -> Value:
     listed = axes.integers("its axes")
-    for axis in (
-        set(listed) if layer.choice("mode", ("index", "mask")) == "index" else itertools.compress(range(x.rank), listed)
-    ):
+    if layer.choice("mode", ("index", "mask")) == "mask":
+        listed = list(itertools.compress(range(x.rank), listed))
+    for axis in set(listed):
         x = b.flip(x, axis)
     return x
 
@@ -122,7 +113,8 @@ def read_pad(b: Builder, layer: Layer, x: Value, before: Value, after: Value, va
     mode: PadMode = layer.choice("pad_mode", ("constant", "edge", "reflect", "symmetric"))
     pairs = list(zip(b.as_sizes(before), b.as_sizes(after), strict=True))
     # The CPU plugin takes 0 for a value that is computed, against the specification.
-    return pad_or_cut(b, x, pairs, mode, number(value, "its pad value") if value and mode == "constant" else 0)
+    fill = number(value, "its pad value") if value and mode == "constant" else 0
+    return pad_or_cut(b, x, pairs, mode, fill)
 
 
 @reads("DepthToSpace", "SpaceToDepth")
@@ -168,7 +160,7 @@ def read_shuffle_channels(b: Builder, layer: Layer, x: Value) -> Value:
 
 @reads("ReorgYolo")
 def read_reorg_yolo(b: Builder, layer: Layer, x: Value) -> Value:
-    """Darknet's layer takes the same memory for an image with fewer, larger channels, and splits that."""
+    # Darknet's layer takes the same memory for an image with fewer, larger channels, and splits that.
     stride, (batch, channels, height, width) = layer.ints("stride")[0], x.shape
     if static(channels, "the number of channels") % stride**2:
         raise Unsupported(f"its {channels} channels are no multiple of {stride**2}")

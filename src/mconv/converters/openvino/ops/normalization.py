@@ -33,7 +33,8 @@ def read_group_norm(b: Builder, layer: Layer, x: Value, scale: Value, bias: Valu
 def read_mvn(b: Builder, layer: Layer, x: Value, stated_axes: Value | None = None) -> Value:
     named = stated_axes.integers("its axes") if stated_axes else layer.ints("reduction_axes", "")
     if stated_axes is None:  # the old form looks only at whether the channels are among the axes
-        named = [*range(1 if (1 in named if named else layer.flag("across_channels", False)) else 2, x.rank)]
+        across_channels = 1 in named if named else layer.flag("across_channels", False)
+        named = [*range(1 if across_channels else 2, x.rank)]
     axes, epsilon = sorted({b.axis(x, axis) for axis in named}), layer.number("eps")
     is_inside = layer.choice("eps_mode", ("inside_sqrt", "outside_sqrt"), "inside_sqrt") == "inside_sqrt"
     if not layer.flag("normalize_variance"):
@@ -75,22 +76,21 @@ def read_lrn(b: Builder, layer: Layer, x: Value, axes: Value) -> Value:
 
 @writes(ops.LayerNormalization)
 def write_layer_norm(w: OpenVinoWriter, node: ops.LayerNormalization) -> Value:
-    x, scale, bias = node.inputs
     (y,) = w.finish(
         node,
         "MVN",
-        x,
-        w.numbers(range(node.axis, x.rank)),
+        node.x,
+        w.numbers(range(node.axis, node.x.rank)),
         eps=node.epsilon,
         normalize_variance=True,
         eps_mode="INSIDE_SQRT",
     )
-    return affine(w.b, y, scale, bias)
+    return affine(w.b, y, node.scale, node.bias)
 
 
 @writes(ops.GroupNormalization)
 def write_group_norm(w: OpenVinoWriter, node: ops.GroupNormalization) -> Value:
-    """In the steps that OpenVINO's own converter makes of it."""
+    """The layers that OpenVINO's own converter makes of it."""
     return node.as_layer_norm(w.b)
 
 

@@ -21,7 +21,7 @@ _ACTIVATIONS = {"sigmoid": ops.Sigmoid, "tanh": ops.Tanh, "relu": ops.Relu}
 _LIMITS = "ncnn: a fixed length, unless it has one sequence, the usual activations and, for GRU, linear_before_reset"
 
 
-def _settings(layer: Layer, op: type[ops.Recurrent]) -> dict[str, Any]:
+def _attributes(layer: Layer, op: type[ops.Recurrent]) -> dict[str, Any]:
     activations = tuple(name.strip().lower() for name in layer.string("activations", "").split(",") if name.strip())
     if not set(activations) <= _ACTIVATIONS.keys() or len(activations) not in (0, len(op.activations)):
         raise Unsupported(f'mconv does not handle its activations="{layer.string("activations")}"')
@@ -35,7 +35,7 @@ def _settings(layer: Layer, op: type[ops.Recurrent]) -> dict[str, Any]:
     }
 
 
-def _run(
+def _recurrent_op(
     b: Builder, layer: Layer, x: Value, states: list[Value], lengths: Value | None, weights: list[Value]
 ) -> list[Value]:
     op = _OPS[layer.kind.removesuffix("cell").removesuffix("sequence")]
@@ -47,20 +47,21 @@ def _run(
         order = layer.choice("weights_format", ("fico", "icof", "ifco", "ifoc", "iofc"), "fico")
         weights = [reorder_gates(b, value, [*map(order.index, "iofc")]) for value in weights[:3]]
     inputs: list[Any] = [x, *weights[:3], lengths, *states]
-    return b.node(op, *inputs, **_settings(layer, op))
+    return b.node(op, *inputs, **_attributes(layer, op))
 
 
 @reads("LSTMCell", "GRUCell", "RNNCell", limits="no peepholes")
 def read_cell(b: Builder, layer: Layer, x: Value, *others: Value) -> list[Value]:
-    count, (x, *rest) = 2 if layer.kind == "lstmcell" else 1, [b.unsqueeze(value, 0) for value in (x, *others)]
-    return [b.squeeze(state, 0) for state in _run(b, layer, x, rest[:count], None, rest[count:])[1:]]
+    count = 2 if layer.kind == "lstmcell" else 1
+    x, *rest = [b.unsqueeze(value, 0) for value in (x, *others)]
+    return [b.squeeze(state, 0) for state in _recurrent_op(b, layer, x, rest[:count], None, rest[count:])[1:]]
 
 
 @reads("LSTMSequence", "GRUSequence", "RNNSequence", limits=_LIMITS)
 def read_sequence(b: Builder, layer: Layer, x: Value, *others: Value) -> list[Value]:
     count = 2 if layer.kind == "lstmsequence" else 1
     states, lengths = [b.transpose(state, (1, 0, 2)) for state in others[:count]], others[count]
-    y, *last = _run(
+    y, *last = _recurrent_op(
         b, layer, b.transpose(x, (1, 0, 2)), states, unless_whole(lengths, x.shape[1]), list(others[count + 1 :])
     )
     return [b.transpose(y, (2, 1, 0, 3)), *(b.transpose(state, (1, 0, 2)) for state in last)]
@@ -71,25 +72,27 @@ def read_sequence(b: Builder, layer: Layer, x: Value, *others: Value) -> list[Va
 
 @writes(ops.LSTM, ops.GRU, ops.RNN)
 def write_sequence(w: OpenVinoWriter, node: ops.Recurrent) -> list[Value]:
-    b, (x, *weights, lengths), (steps, directions, batch, hidden) = w.b, node.inputs[:5], node.y.shape
-    state = (batch, directions, hidden)
-    states = [b.transpose(value, (1, 0, 2)) if value else b.full(state, 0) for value in node.inputs[5:]]
+    b, x = w.b, node.x
+    length, directions, batch, hidden = node.y.shape
+    state_shape = (batch, directions, hidden)
+    initial_states = [node.initial_hidden]
+    weights = [node.weight, node.recurrence, node.bias]
+    if isinstance(node, ops.LSTM):
+        initial_states.append(node.initial_cell)
+    states = [b.transpose(value, (1, 0, 2)) if value else b.full(state_shape, 0) for value in initial_states]
     if isinstance(node, ops.LSTM):
         weights = [reorder_gates(b, value, [*map("iofc".index, "fico")]) for value in weights]
-    inputs = [b.transpose(x, (1, 0, 2)), *states, lengths or b.expand(b.sizes([steps]), (batch,)), *weights]
+    inputs = [b.transpose(x, (1, 0, 2)), *states, node.lengths or b.expand(b.sizes([length]), (batch,)), *weights]
     attrs: dict[str, Any] = {
         "hidden_size": hidden,
         "direction": node.direction,
         "activations": [op.op_type.lower() for op in node.activations],
         "clip": node.clip,
+        "activations_alpha": "",
+        "activations_beta": "",
     }
-    attrs |= {"activations_alpha": "", "activations_beta": ""} | (
-        {"linear_before_reset": node.linear_before_reset} if isinstance(node, ops.GRU) else {}
-    )
-    y, *last = w.emit(
-        f"{node.op_type}Sequence",
-        inputs,
-        [((batch, directions, steps, hidden), x.dtype), *[(state, x.dtype)] * len(states)],
-        **attrs,
-    )
+    if isinstance(node, ops.GRU):
+        attrs["linear_before_reset"] = node.linear_before_reset
+    types = [((batch, directions, length, hidden), x.dtype), *[(state_shape, x.dtype)] * len(states)]
+    y, *last = w.emit(f"{node.op_type}Sequence", inputs, types, **attrs)
     return [b.transpose(y, (2, 1, 0, 3)), *(b.transpose(value, (1, 0, 2)) for value in last)]

@@ -51,22 +51,22 @@ def read_top_k(b: Builder, layer: Layer, x: Value, k: Value) -> list[Value]:
     return [b.cast(values, x.dtype), b.cast(indices, index_type(layer, "index_element_type", "i32"))]
 
 
-def _decode(b: Builder, scores: Value, running: Value, blank: Value, merge: bool) -> tuple[Value, Value]:
-    """For scores (batch, steps, classes): the best classes but blanks and repeats, padded with -1, and their count."""
+def _decode(b: Builder, scores: Value, is_in_sequence: Value, blank: Value, merge: bool) -> tuple[Value, Value]:
+    """The best classes of scores (batch, time, classes) but blanks and repeats, padded with -1, and their count."""
     best = b.cast(b.squeeze(b.op(ops.ArgMax, scores, axis=2), 2), "float32")
-    kept = b.op(ops.And, running, b.op(ops.Not, b.op(ops.Equal, best, blank)))
+    kept = b.op(ops.And, is_in_sequence, b.op(ops.Not, b.op(ops.Equal, best, blank)))
     if merge:
         previous = b.slice(b.pad(best, [(1, 0)], value=-1), 1, 0, best.shape[1])
         kept = b.op(ops.And, kept, b.op(ops.Not, b.op(ops.Equal, best, previous)))
     kept = b.cast(kept, "float32")
-    places = b.cast(one_hot(b, b.sub(b.op(ops.CumSum, kept, axis=1), 1), best.shape[1]), "float32")
-    packed = b.op(ops.MatMul, b.unsqueeze(b.mul(b.add(best, 1), kept), 1), places)
+    positions = b.cast(one_hot(b, b.sub(b.op(ops.CumSum, kept, axis=1), 1), best.shape[1]), "float32")
+    packed = b.op(ops.MatMul, b.unsqueeze(b.mul(b.add(best, 1), kept), 1), positions)
     return b.sub(b.squeeze(packed, 1), 1), b.reduce(ops.ReduceSum, kept, [1], keepdims=False)
 
 
 @reads("CTCGreedyDecoder")
 def read_ctc_decoder(b: Builder, layer: Layer, scores: Value, mask: Value) -> Value:
-    """A sequence ends at the first 0 of its mask."""
+    # A sequence ends at the first 0 of its mask.
     stops = b.op(ops.CumSum, b.cast(b.apply(ops.Equal, b.transpose(mask, (1, 0)), 0), "float32"), axis=1)
     blank = b.value(scores.shape[2] - 1, "float32")
     classes, _ = _decode(
@@ -79,9 +79,9 @@ def read_ctc_decoder(b: Builder, layer: Layer, scores: Value, mask: Value) -> Va
 def read_ctc_decoder_with_lengths(
     b: Builder, layer: Layer, scores: Value, lengths: Value, blank: Value | None = None
 ) -> list[Value]:
-    running = b.op(ops.Less, b.iota(scores.shape[1]), b.unsqueeze(b.cast(lengths, "float32"), 1))
+    is_in_sequence = b.op(ops.Less, b.iota(scores.shape[1]), b.unsqueeze(b.cast(lengths, "float32"), 1))
     blank = b.reshape(b.cast(blank, "float32"), ()) if blank else b.value(scores.shape[2] - 1, "float32")
-    results = _decode(b, scores, running, blank, layer.flag("merge_repeated", True))
+    results = _decode(b, scores, is_in_sequence, blank, layer.flag("merge_repeated", True))
     return [
         b.cast(value, index_type(layer, key, "i32"))
         for value, key in zip(results, ("classes_index_type", "sequence_length_type"))
@@ -101,15 +101,14 @@ def write_reduce(w: OpenVinoWriter, node: ops.Reduction) -> Rewritten:
     return w.finish(node, node.op_type, node.x, w.numbers(node.axes), keep_dims=node.keepdims)
 
 
-@writes(ops.ReduceSumSquare, ops.ReduceLogSum)
-def write_composed_reduce(w: OpenVinoWriter, node: ops.ReduceSumSquare | ops.ReduceLogSum) -> Value:
-    total = w.b.reduce(
-        ops.ReduceSum,
-        node.x if isinstance(node, ops.ReduceLogSum) else w.b.mul(node.x, node.x),
-        node.axes,
-        node.keepdims,
-    )
-    return w.b.op(ops.Log, total) if isinstance(node, ops.ReduceLogSum) else total
+@writes(ops.ReduceSumSquare)
+def write_sum_square(w: OpenVinoWriter, node: ops.ReduceSumSquare) -> Value:
+    return w.b.reduce(ops.ReduceSum, w.b.mul(node.x, node.x), node.axes, node.keepdims)
+
+
+@writes(ops.ReduceLogSum)
+def write_log_sum(w: OpenVinoWriter, node: ops.ReduceLogSum) -> Value:
+    return w.b.op(ops.Log, w.b.reduce(ops.ReduceSum, node.x, node.axes, node.keepdims))
 
 
 @writes(ops.Softmax, ops.LogSoftmax)

@@ -25,10 +25,8 @@ _CANONICAL_SIZE, _CANONICAL_LEVEL = 224, 2  # a region of this size is pooled fr
 
 @reads("ROIAlign", limits=f"mode=avg. {_FIXED_REGIONS}")
 def read_roi_align(b: Builder, layer: Layer, x: Value, regions: Value, images: Value) -> Value:
-    scale, alignment = (
-        layer.number("spatial_scale"),
-        layer.choice("aligned_mode", ("asymmetric", "half_pixel_for_nn", "half_pixel"), "asymmetric"),
-    )
+    scale = layer.number("spatial_scale")
+    alignment = layer.choice("aligned_mode", ("asymmetric", "half_pixel_for_nn", "half_pixel"), "asymmetric")
     attrs: dict[str, Any] = {
         "size": (layer.integer("pooled_h"), layer.integer("pooled_w")),
         "samples": layer.integer("sampling_ratio"),
@@ -49,8 +47,8 @@ def read_roi_pooling(b: Builder, layer: Layer, x: Value, regions: Value) -> Valu
 
 @reads("ExperimentalDetectronROIFeatureExtractor", limits=_FIXED_REGIONS)
 def read_pyramid_features(b: Builder, layer: Layer, regions: Value, *levels: Value) -> list[Value]:
-    near, far = b.split(regions, 2, 1)
-    area = b.reduce(ops.ReduceProd, b.add(b.sub(far, near), 1), [1])
+    top_left, bottom_right = b.split(regions, 2, 1)
+    area = b.reduce(ops.ReduceProd, b.add(b.sub(bottom_right, top_left), 1), [1])
     octaves = b.div(
         b.op(ops.Log, b.add(b.div(b.op(ops.Sqrt, b.op(ops.Relu, area)), _CANONICAL_SIZE), 1e-6)), math.log(2)
     )
@@ -74,12 +72,8 @@ def read_pyramid_features(b: Builder, layer: Layer, regions: Value, *levels: Val
 def read_detectron_output(
     b: Builder, layer: Layer, regions: Value, deltas: Value, scores: Value, image_info: Value
 ) -> list[Value]:
-    """Boxes include their last pixel here, so they are 1 larger than their corners say."""
-    classes, most, last_pixel = (
-        layer.integer("num_classes"),
-        layer.integer("max_detections_per_image"),
-        np.array([0, 0, 1, 1]),
-    )
+    classes, max_detections = layer.integer("num_classes"), layer.integer("max_detections_per_image")
+    last_pixel = np.array([0, 0, 1, 1])  # boxes include it here, so they are 1 larger than their corners say
     deltas = b.div(
         b.transpose(b.reshape(deltas, (-1, classes, 4)), (1, 0, 2)), np.array(layer.floats("deltas_weights"))
     )
@@ -87,8 +81,8 @@ def read_detectron_output(
     boxes = b.slice(
         b.op(ops.Relu, b.sub(detection.shift_boxes(b, b.add(regions, last_pixel), deltas), last_pixel)), 0, 1, classes
     )
-    near, far = b.split(regions, 2, 1)
-    scores = b.where(b.apply(ops.Greater, b.reduce(ops.ReduceMin, b.sub(far, near), [1]), 0), scores, 0)
+    top_left, bottom_right = b.split(regions, 2, 1)
+    scores = b.where(b.apply(ops.Greater, b.reduce(ops.ReduceMin, b.sub(bottom_right, top_left), [1]), 0), scores, 0)
     scores = b.transpose(b.slice(scores, 1, 1, classes), (1, 0))
     kept = detection.suppress(
         b,
@@ -100,12 +94,16 @@ def read_detectron_output(
     )
     confidence, count = b.op(ops.GatherND, scores, kept, batch_dims=0), kept.shape[0]
     # They stay in the order of their classes, unless there are too many.
-    rank = b.where(b.apply(ops.Greater, b.value(count, "float32"), most), confidence, b.op(ops.Neg, b.iota(count)))
-    _, order = detection.top_scores(b, rank, most)
+    rank = b.where(
+        b.apply(ops.Greater, b.value(count, "float32"), max_detections), confidence, b.op(ops.Neg, b.iota(count))
+    )
+    _, order = detection.top_scores(b, rank, max_detections)
     columns = b.op(ops.GatherND, boxes, kept, batch_dims=0), b.cast(b.add(b.take(kept, 1, 0), 1), "int32"), confidence
-    return [
-        b.slice(b.pad(b.gather(column, order, 0), [(0, most), (0, 0)][: column.rank]), 0, 0, most) for column in columns
-    ]
+    results = []
+    for column in columns:
+        pads = [(0, max_detections)] + [(0, 0)] * (column.rank - 1)
+        results.append(b.slice(b.pad(b.gather(column, order, 0), pads), 0, 0, max_detections))
+    return results
 
 
 # Writing

@@ -61,14 +61,23 @@ def read_interpolate(b: Builder, layer: Layer, x: Value, target: Value, *others:
     padded = b.pad(b.cast(x, "float32"), list(zip(*pads))[: x.rank])
     by_scales = layer.opset >= 4 and layer.choice("shape_calculation_mode", ("sizes", "scales")) == "scales"
     if 4 <= layer.opset < 11:
-        target, others = others[0] if by_scales else target, others[1:]
-    named = layer.ints("axes") if layer.opset < 4 else others[0].integers("its axes") if others else range(x.rank)
+        if by_scales:
+            target = others[0]
+        others = others[1:]
+    named: Sequence[int] = range(x.rank)
+    if layer.opset < 4:
+        named = layer.ints("axes")
+    elif others:
+        named = others[0].integers("its axes")
     axes, sizes, scales = [b.axis(x, axis) for axis in named], list(padded.shape), [1.0] * x.rank
     if by_scales and target.const is None:
         raise NeedsShape("its scales are computed while the model runs")
     amounts: list[Any] = target.array().ravel().tolist() if by_scales else b.as_sizes(target, low=1)
     for axis, amount in zip(axes, amounts, strict=True):
-        sizes[axis], scales[axis] = (_scaled_size(sizes[axis], amount), amount) if by_scales else (amount, 1.0)
+        if by_scales:
+            sizes[axis], scales[axis] = _scaled_size(sizes[axis], amount), amount
+        else:
+            sizes[axis] = amount
     y = _resize(b, layer, padded, sizes, tuple(scales) if by_scales else None, axes)
     return y if is_float(x.dtype) else saturate(b, b.op(ops.Round, y), x.dtype)
 
@@ -80,7 +89,8 @@ def _resize(
     options: dict[str, Any] = {"scales": scales, "cubic_a": layer.number("cube_coeff", -0.75)}
     coordinates: Coordinates
     if layer.opset < 4:
-        coordinates, rounding = "align_corners" if layer.flag("align_corners", True) else "asymmetric", "simple"
+        coordinates = "align_corners" if layer.flag("align_corners", True) else "asymmetric"
+        rounding = "simple"
     else:
         coordinates = layer.choice("coordinate_transformation_mode", _COORDINATES, "half_pixel")
         rounding = layer.choice("nearest_mode", _ROUNDINGS, "round_prefer_floor")
@@ -111,9 +121,10 @@ def _resize(
         return resize(b, x, sizes, _MODES[stated], coordinates, **options, rounding=rounding)
     # "simple" rounds up where it shrinks, and down elsewhere.
     for axis in (axis for axis in axes if _shrinks(x.shape[axis], sizes[axis])):
-        only = scales and with_axis((1.0,) * x.rank, axis, scales[axis])
+        only = None
+        if scales:
+            only, scales = with_axis((1.0,) * x.rank, axis, scales[axis]), with_axis(scales, axis, 1.0)
         x = resize(b, x, with_axis(x.shape, axis, sizes[axis]), "nearest", coordinates, scales=only, rounding="ceil")
-        scales = scales and with_axis(scales, axis, 1.0)
     return resize(b, x, sizes, "nearest", coordinates, scales=scales, rounding="floor")
 
 
@@ -142,9 +153,8 @@ def read_yuv(b: Builder, layer: Layer, image: Value, *planes: Value) -> Value:
     yuv = b.concat(
         [b.sub(luma, 16), b.sub(b.reshape(b.expand(colour, (2, 1, 2, 1)), (batch, height, width, 2)), 128)], -1
     )
-    rgb = b.clip(
-        b.op(ops.Linear, yuv, b.const(_YUV_TO_RGB[:: 1 if layer.kind.endswith("rgb") else -1], "float32"), None), 0, 255
-    )
+    matrix = _YUV_TO_RGB if layer.kind.endswith("rgb") else _YUV_TO_RGB[::-1]
+    rgb = b.clip(b.op(ops.Linear, yuv, b.const(matrix, "float32")), 0, 255)
     return rgb if is_float(image.dtype) else b.cast(b.op(ops.Round, rgb), image.dtype)
 
 

@@ -45,10 +45,8 @@ def read_transpose(b: Builder, layer: Layer, x: Value, order: Value) -> Value:
 
 @reads("Broadcast", limits="not mode=pdpd")
 def read_broadcast(b: Builder, layer: Layer, x: Value, target: Value, mapping: Value | None = None) -> Value:
-    mode, shape = (
-        layer.choice("mode", ("numpy", "bidirectional", "explicit", "none"), "numpy"),
-        b.as_sizes(target, low=0),
-    )
+    mode = layer.choice("mode", ("numpy", "bidirectional", "explicit", "none"), "numpy")
+    shape = b.as_sizes(target, low=0)
     if mapping and mode in ("explicit", "none"):
         own = dict(zip(mapping.integers("its axes"), x.shape))
         x = b.reshape(x, [own.get(axis, 1) for axis in range(len(shape))])
@@ -73,7 +71,8 @@ def read_eye(b: Builder, layer: Layer, rows: Value, columns: Value, shift: Value
     (height,), (width,) = b.as_sizes(rows, low=0), b.as_sizes(columns, low=0)
     wanted = b.add(b.unsqueeze(b.iota(height), 1), b.reshape(b.cast(shift, "float32"), ()))
     matrix = b.cast(b.op(ops.Equal, wanted, b.iota(width)), index_type(layer))
-    return b.expand(matrix, [*(b.as_sizes(batch, low=0) if batch else ()), height, width])
+    batch_shape = b.as_sizes(batch, low=0) if batch else []
+    return b.expand(matrix, [*batch_shape, height, width])
 
 
 # Writing

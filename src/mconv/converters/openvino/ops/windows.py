@@ -24,7 +24,7 @@ def _auto_pad(layer: Layer) -> str:
     return layer.choice("auto_pad", ("explicit", "valid", "same_upper", "same_lower"), "explicit")
 
 
-def _steps(layer: Layer, count: int) -> dict[str, Any]:
+def _strides_and_dilations(layer: Layer, count: int) -> dict[str, Any]:
     return {key: layer.ints(key, "") or (1,) * count for key in ("strides", "dilations")}
 
 
@@ -34,10 +34,13 @@ def _stated_pads(layer: Layer, count: int) -> Pads:
     return tuple(zip(*(layer.ints(key, "") or (0,) * count for key in ("pads_begin", "pads_end"))))
 
 
-def _pads(layer: Layer, x: Value, kernel: Sequence[Any], steps: dict[str, Any]) -> Pads:
+def _pads(layer: Layer, x: Value, kernel: Sequence[Any], spacing: dict[str, Any]) -> Pads:
     if _auto_pad(layer).startswith("same"):
         return windows.same_pads(
-            x.shape[2:], windows.extents(kernel, steps["dilations"]), steps["strides"], _auto_pad(layer) == "same_upper"
+            x.shape[2:],
+            windows.extents(kernel, spacing["dilations"]),
+            spacing["strides"],
+            _auto_pad(layer) == "same_upper",
         )
     return _stated_pads(layer, len(kernel))
 
@@ -50,31 +53,34 @@ def _ungrouped(b: Builder, layer: Layer, filters: Value) -> tuple[Value, int]:
 
 @reads("Convolution", "GroupConvolution")
 def read_convolution(b: Builder, layer: Layer, x: Value, filters: Value) -> Value:
-    (filters, groups), steps = _ungrouped(b, layer, filters), _steps(layer, x.rank - 2)
+    filters, groups = _ungrouped(b, layer, filters)
+    spacing = _strides_and_dilations(layer, x.rank - 2)
     if x.dtype != "float32":
         raise Unsupported(f"its input is {x.dtype}")
     kernel = static_shape(filters.shape[2:], "its kernel")
-    return b.op(ops.Conv, x, filters, None, pads=_pads(layer, x, kernel, steps), group=groups, **steps)
+    return b.op(ops.Conv, x, filters, None, pads=_pads(layer, x, kernel, spacing), group=groups, **spacing)
 
 
 @reads("ConvolutionBackpropData", "GroupConvolutionBackpropData")
 def read_backprop(b: Builder, layer: Layer, x: Value, filters: Value, output_shape: Value | None = None) -> Value:
     count = x.rank - 2
-    (filters, groups), steps, pads = _ungrouped(b, layer, filters), _steps(layer, count), _stated_pads(layer, count)
-    extras = layer.ints("output_padding", "") or (0,) * count
+    filters, groups = _ungrouped(b, layer, filters)
+    spacing, pads = _strides_and_dilations(layer, count), _stated_pads(layer, count)
+    output_padding = layer.ints("output_padding", "") or (0,) * count
     if output_shape:
         full = windows.spread_sizes(
-            x.shape[2:], windows.extents(filters.shape[2:], steps["dilations"]), steps["strides"], extras
+            x.shape[2:], windows.extents(filters.shape[2:], spacing["dilations"]), spacing["strides"], output_padding
         )
-        cuts = [size - wanted for size, wanted in zip(full, b.as_sizes(output_shape, low=1), strict=True)]
+        crops = [size - wanted for size, wanted in zip(full, b.as_sizes(output_shape, low=1), strict=True)]
         # With same_upper the odd element is cut at the start, the reverse of ONNX.
         mode = _auto_pad(layer)
-        starts = [
-            dims.maximum(cut + (mode == "same_upper"), 0) // 2 if mode.startswith("same") else before
-            for cut, (before, _) in zip(cuts, pads)
-        ]
-        pads = tuple((start, cut - start) for start, cut in zip(starts, cuts))
-    return b.op(ops.ConvTranspose, x, filters, None, pads=pads, output_padding=extras, group=groups, **steps)
+        if mode.startswith("same"):
+            odd = 1 if mode == "same_upper" else 0
+            starts = [dims.maximum(crop + odd, 0) // 2 for crop in crops]
+        else:
+            starts = [before for before, _ in pads]
+        pads = tuple((start, crop - start) for start, crop in zip(starts, crops))
+    return b.op(ops.ConvTranspose, x, filters, None, pads=pads, output_padding=output_padding, group=groups, **spacing)
 
 
 @reads("DeformableConvolution", limits="bilinear_interpolation_pad=true")
@@ -83,7 +89,8 @@ def read_deformable(
 ) -> Value:
     if not layer.flag("bilinear_interpolation_pad", False):
         raise Unsupported("without bilinear_interpolation_pad it treats the border in a way of its own")
-    steps, group, offset_group = _steps(layer, 2), layer.integer("group", 1), layer.integer("deformable_group", 1)
+    spacing = _strides_and_dilations(layer, 2)
+    group, offset_group = layer.integer("group", 1), layer.integer("deformable_group", 1)
     return b.op(
         ops.DeformConv,
         x,
@@ -91,35 +98,35 @@ def read_deformable(
         offsets,
         None,
         mask,
-        pads=_pads(layer, x, filters.shape[2:], steps),
+        pads=_pads(layer, x, filters.shape[2:], spacing),
         group=group,
         offset_group=offset_group,
-        **steps,
+        **spacing,
     )
 
 
-def _rounded_pads(layer: Layer, x: Value, kernel: Sequence[int], steps: dict[str, Any], pads: Pads) -> Pads:
+def _rounded_pads(layer: Layer, x: Value, kernel: Sequence[int], spacing: dict[str, Any], pads: Pads) -> Pads:
     rounding = layer.choice("rounding_type", ("floor", "ceil", "ceil_torch"), "floor")
     if rounding == "floor" or _auto_pad(layer).startswith("same"):
         return pads
-    spans = windows.extents(kernel, steps["dilations"])
-    return (windows.ceil_pads if rounding == "ceil" else windows.ceil_pads_within)(
-        x.shape[2:], spans, steps["strides"], pads
-    )
+    spans = windows.extents(kernel, spacing["dilations"])
+    if rounding == "ceil":
+        return windows.ceil_pads(x.shape[2:], spans, spacing["strides"], pads)
+    return windows.ceil_pads_within(x.shape[2:], spans, spacing["strides"], pads)
 
 
 @reads("MaxPool")
 def read_max_pool(b: Builder, layer: Layer, x: Value) -> list[Value]:
     kernel = layer.ints("kernel")
-    steps = _steps(layer, len(kernel))
-    pads = _rounded_pads(layer, x, kernel, steps, _pads(layer, x, kernel, steps))
+    spacing = _strides_and_dilations(layer, len(kernel))
+    pads = _rounded_pads(layer, x, kernel, spacing, _pads(layer, x, kernel, spacing))
     floats = b.cast(x, "float32")
-    y = b.cast(b.op(ops.MaxPool, floats, kernel=kernel, pads=pads, **steps), x.dtype)
+    y = b.cast(b.op(ops.MaxPool, floats, kernel=kernel, pads=pads, **spacing), x.dtype)
     if len(layer.outputs) < 2 or not layer.outputs[1].is_used:
         return [y]
     counted = x.shape[b.axis(x, layer.integer("axis", 0)) :]
     indices = max_pool_indices(
-        b, floats, b.reshape(b.iota(dims.product(counted), "int64"), counted), kernel, pads, **steps
+        b, floats, b.reshape(b.iota(dims.product(counted), "int64"), counted), kernel, pads, **spacing
     )
     return [y, b.cast(indices, index_type(layer, "index_element_type"))]
 
@@ -127,17 +134,17 @@ def read_max_pool(b: Builder, layer: Layer, x: Value) -> list[Value]:
 @reads("AvgPool")
 def read_avg_pool(b: Builder, layer: Layer, x: Value) -> Value:
     kernel = layer.ints("kernel")
-    steps = _steps(layer, len(kernel))
-    stated = _pads(layer, x, kernel, steps)
+    spacing = _strides_and_dilations(layer, len(kernel))
+    stated = _pads(layer, x, kernel, spacing)
     # Without any pads, the CPU plugin does not count what rounding up adds either.
     count_pads = not layer.flag("exclude-pad", True) and stated != windows.no_pads(len(kernel))
     return b.op(
         ops.AveragePool,
         x,
         kernel=kernel,
-        pads=_rounded_pads(layer, x, kernel, steps, stated),
+        pads=_rounded_pads(layer, x, kernel, spacing, stated),
         count_pads=count_pads,
-        **steps,
+        **spacing,
     )
 
 
@@ -150,8 +157,8 @@ def read_adaptive_pool(b: Builder, layer: Layer, x: Value, sizes: Value) -> Valu
 
 @reads("ExtractImagePatches")
 def read_image_patches(b: Builder, layer: Layer, x: Value) -> Value:
-    kernel, steps = layer.ints("sizes"), {"strides": layer.ints("strides"), "dilations": layer.ints("rates")}
-    return b.concat(windows.taps(b, b.pad(x, _pads(layer, x, kernel, steps)), kernel, **steps), 1)
+    kernel, spacing = layer.ints("sizes"), {"strides": layer.ints("strides"), "dilations": layer.ints("rates")}
+    return b.concat(windows.taps(b, b.pad(x, _pads(layer, x, kernel, spacing)), kernel, **spacing), 1)
 
 
 @reads("Col2Im")
@@ -163,7 +170,7 @@ def read_col2im(b: Builder, layer: Layer, x: Value, sizes: Value, kernel: Value)
         tuple(b.as_sizes(sizes, low=1)),
         kernel.integers("its kernel"),
         pads=_stated_pads(layer, 2),
-        **_steps(layer, 2),
+        **_strides_and_dilations(layer, 2),
     )
     return b.reshape(y, (*x.shape[:-2], *y.shape[1:]))
 
@@ -172,44 +179,45 @@ def read_col2im(b: Builder, layer: Layer, x: Value, sizes: Value, kernel: Value)
 
 
 def _window(node: ops.Windowed) -> dict[str, Any] | None:
-    """The attributes that describe the node's windows, if there are any that do."""
-    is_fixed = node.has_plain_pads()
-    mode = None if is_fixed or isinstance(node, ops.ConvTranspose) else node.same_mode()
-    if not is_fixed and not mode:
+    """The attributes that describe the node's windows, or None if no attributes do."""
+    if node.has_plain_pads():
+        pads, auto_pad = node.pads, "explicit"
+    elif not isinstance(node, ops.ConvTranspose) and (mode := node.same_mode()):
+        pads, auto_pad = windows.no_pads(len(node.pads)), f"same_{mode}"
+    else:
         return None
-    before, after = zip(*node.pads if is_fixed else windows.no_pads(len(node.pads)))
-    return {
-        "strides": node.strides,
-        "pads_begin": before,
-        "pads_end": after,
-        "auto_pad": f"same_{mode}" if mode else "explicit",
-    }
+    before, after = zip(*pads)
+    return {"strides": node.strides, "pads_begin": before, "pads_end": after, "auto_pad": auto_pad}
 
 
 @writes(ops.Conv, ops.ConvTranspose)
 def write_convolution(w: OpenVinoWriter, node: ops.Convolution) -> Rewritten:
-    (x, filters, bias), window = node.inputs, _window(node)
-    extras = node.output_padding if isinstance(node, ops.ConvTranspose) else ()
-    if not window or any(extra >= stride for extra, stride in zip(extras, node.strides)):
+    attrs, kind, filters = _window(node), "Convolution", node.weight
+    if not attrs:
         return w.expand(node)
-    kind = "Group" * (node.group > 1) + ("Convolution" if isinstance(node, ops.Conv) else "ConvolutionBackpropData")
-    filters = w.b.reshape(filters, (node.group, -1, *filters.shape[1:])) if node.group > 1 else filters
-    (y,) = w.finish(
-        node, kind, x, filters, dilations=node.dilations, **window, **{"output_padding": extras} if extras else {}
-    )
-    return w.b.add(y, w.b.unsqueeze(w.b.along(bias, 1, y.rank), 0)) if bias else y
+    if isinstance(node, ops.ConvTranspose):
+        if any(padding >= stride for padding, stride in zip(node.output_padding, node.strides)):
+            return w.expand(node)
+        kind = "ConvolutionBackpropData"
+        if node.output_padding:
+            attrs["output_padding"] = node.output_padding
+    if node.group > 1:
+        kind = f"Group{kind}"
+        filters = w.b.reshape(filters, (node.group, -1, *filters.shape[1:]))
+    (y,) = w.finish(node, kind, node.x, filters, dilations=node.dilations, **attrs)
+    if node.bias:
+        return w.b.add(y, w.b.unsqueeze(w.b.along(node.bias, 1, y.rank), 0))
+    return y
 
 
 @writes(ops.MaxPool, ops.AveragePool)
 def write_pool(w: OpenVinoWriter, node: ops.MaxPool | ops.AveragePool) -> Rewritten:
-    window = _window(node)
-    if (
-        not window
-        or set(node.dilations) != {1}
-        or any(pad >= size for pad, size in zip(window["pads_begin"] + window["pads_end"], node.kernel * 2))
-    ):
+    attrs, kind = _window(node), "MaxPool"
+    if not attrs or set(node.dilations) != {1}:
         return w.expand(node)
-    attrs = {"exclude-pad": not node.count_pads} if isinstance(node, ops.AveragePool) else {}
-    return w.finish(
-        node, "AvgPool" if attrs else "MaxPool", node.x, kernel=node.kernel, rounding_type="floor", **window, **attrs
-    )
+    if any(pad >= size for pad, size in zip(attrs["pads_begin"] + attrs["pads_end"], node.kernel * 2)):
+        return w.expand(node)
+    if isinstance(node, ops.AveragePool):
+        kind = "AvgPool"
+        attrs["exclude-pad"] = not node.count_pads
+    return w.finish(node, kind, node.x, kernel=node.kernel, rounding_type="floor", **attrs)
