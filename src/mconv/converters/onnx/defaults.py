@@ -1,4 +1,4 @@
-"""Tells inputs that have a default value from weights that an exporter listed among the inputs."""
+"""Inputs that have a default value, as against weights that an exporter listed among the inputs."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 
 from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto
 
-_FIRST_WITH_DEFAULTS = 4  # the IR version; before it, every weight had to be listed as an input
+_FIRST_WITH_DEFAULTS = 4  # ONNX's ir_version; before it, every weight had to be listed as an input
 # The operands that are learned, by op.
 _WEIGHT_SLOTS = {
     "Conv": (1, 2), "ConvTranspose": (1, 2), "Gemm": (1, 2), "MatMul": (1,), "Gather": (0,), "PRelu": (1,),
@@ -14,7 +14,7 @@ _WEIGHT_SLOTS = {
     "InstanceNormalization": (1, 2), "LayerNormalization": (1, 2), "GroupNormalization": (1, 2),
     "QLinearConv": (3, 8), "QLinearMatMul": (3,), "ConvInteger": (1,), "MatMulInteger": (1,),
 }  # fmt: skip
-_PASS_WEIGHTS_ON = ("Identity", "Cast", "Transpose", "Reshape", "Unsqueeze", "QuantizeLinear", "DequantizeLinear")
+_PASS_THROUGH_OPS = ("Identity", "Cast", "Transpose", "Reshape", "Unsqueeze", "QuantizeLinear", "DequantizeLinear")
 
 
 def inputs_with_defaults(model: ModelProto) -> list[str]:
@@ -24,7 +24,7 @@ def inputs_with_defaults(model: ModelProto) -> list[str]:
 
 
 def lists_weights_as_inputs(graph: GraphProto) -> bool:
-    """Both kinds look alike. A file that lists most of its layers' weights is taken to list nothing but weights."""
+    """Whether most of the layers' weights are among the inputs. All defaults are then taken for weights."""
     listed, weights = {info.name for info in graph.input}, _weight_names(graph)
     sizes = {tensor.name: math.prod(tensor.dims) for tensor in graph.initializer if tensor.name in weights}
     return 2 * sum(size for name, size in sizes.items() if name in listed) > sum(sizes.values())
@@ -34,7 +34,7 @@ def _weight_names(graph: GraphProto) -> set[str]:
     names: set[str] = set()
     for node in reversed(graph.node):
         names.update(node.input[slot] for slot in _WEIGHT_SLOTS.get(node.op_type, ()) if slot < len(node.input))
-        if node.op_type in _PASS_WEIGHTS_ON and not names.isdisjoint(node.output):
+        if node.op_type in _PASS_THROUGH_OPS and not names.isdisjoint(node.output):
             names.update(node.input[:1])
         names.update(*(_weight_names(attr.g) for attr in node.attribute if attr.HasField("g")))
     return names

@@ -1,6 +1,6 @@
 """The table of ONNX ops, and the builder that their handlers get.
 
-An op without a handler is lowered through its function, if the model or the standard defines one.
+An op without a handler is inlined from its function, if the model or the standard defines one.
 """
 
 from __future__ import annotations
@@ -49,7 +49,7 @@ class SourceNode:
             if default is _REQUIRED:
                 raise Unsupported(f'it lacks the attribute "{name}"')
             return default
-        return _plain(self.attrs[name])
+        return _attribute_value(self.attrs[name])
 
     def choice(self, name: str, options: Collection[Any], default: Any) -> Any:
         if (chosen := self.get(name, default)) not in options:
@@ -57,38 +57,40 @@ class SourceNode:
         return chosen
 
     def ignore(self, *names: str) -> None:
-        """For attributes that cannot change the result."""
+        """Marks attributes as read that cannot change the result."""
         self.unread -= set(names)
 
-    def wants(self, index: int) -> bool:
-        return any(self.proto.output[index : index + 1])
+    def has_output(self, index: int) -> bool:
+        return index < len(self.proto.output) and bool(self.proto.output[index])
 
     def schema(self) -> Any:
-        return (
-            defs.get_schema(self.proto.op_type, self.version, self.domain)
-            if defs.has(self.proto.op_type, self.version, self.domain)
-            else None
-        )
+        if not defs.has(self.proto.op_type, self.version, self.domain):
+            return None
+        return defs.get_schema(self.proto.op_type, self.version, self.domain)
+
+    def defaults(self) -> dict[str, AttributeProto]:
+        """The attributes for which the standard has a default."""
+        if (schema := self.schema()) is None:
+            return {}
+        return {name: attr.default_value for name, attr in schema.attributes.items() if attr.default_value.type}
 
     def require_all_read(self) -> None:
-        declared = schema.attributes if self.unread and (schema := self.schema()) else {}
+        if not self.unread:
+            return
+        defaults = self.defaults()
         for name in sorted(self.unread):
-            if (
-                name not in declared
-                or not declared[name].default_value.type
-                or _plain(declared[name].default_value) != self.get(name)
-            ):
+            if name not in defaults or _attribute_value(defaults[name]) != self.get(name):
                 raise Unsupported(f'mconv does not handle its attribute "{name}"')
 
 
-def _plain(attr: AttributeProto) -> Any:
+def _attribute_value(attr: AttributeProto) -> Any:
     value = helper.get_attribute_value(attr)
     if isinstance(value, list):
         return tuple(item.decode() if isinstance(item, bytes) else item for item in value)
     return value.decode() if isinstance(value, bytes) else value
 
 
-class Sequenced(tuple[Value, ...]):
+class TensorSequence(tuple[Value, ...]):
     """An ONNX sequence whose length is known, and which therefore needs no counterpart in the target."""
 
 
@@ -97,7 +99,7 @@ def opsets_of(proto: ModelProto | FunctionProto) -> dict[str, int]:
 
 
 def captured_names(graph: GraphProto) -> list[str]:
-    """What a nested graph takes from the graphs around it."""
+    """The names that a nested graph takes from the graphs around it."""
     own = {info.name for info in graph.input} | {tensor.name for tensor in graph.initializer}
     own |= {name for node in graph.node for name in node.output}
     used = [*(name for node in graph.node for name in used_names(node)), *(output.name for output in graph.output)]
@@ -121,14 +123,14 @@ class Importer(Builder):
         stored = tensor_of(proto, self.path)
         return self.const(stored.astype(computed_as(stored.dtype)))
 
-    def can_lower(self, op: SourceNode) -> bool:
+    def can_import(self, op: SourceNode) -> bool:
         if op.type in READERS or (op.proto.domain, op.proto.op_type, op.proto.overload) in self.functions:
             return True
         return (schema := op.schema()) is not None and (schema.has_function or schema.has_context_dependent_function)
 
-    def lower(self, op: SourceNode) -> dict[str, Any]:
+    def import_node(self, op: SourceNode) -> dict[str, Any]:
         """The results of one node, whose inputs are among the visible values."""
-        if not self.can_lower(op):
+        if not self.can_import(op):
             raise Unsupported(
                 "it is a custom op, which is no part of ONNX" if op.schema() is None else "mconv cannot convert this op"
             )
@@ -142,33 +144,27 @@ class Importer(Builder):
             require_inputs(READERS[op.type], len(inputs))
             results = READERS[op.type](self, op, *inputs)
             op.require_all_read()
-        values = dict(zip(op.proto.output, [results] if isinstance(results, Value | Sequenced) else results))
+        values = dict(zip(op.proto.output, [results] if isinstance(results, Value | TensorSequence) else results))
         if missing := [name for name in op.proto.output if name and values.get(name) is None]:
             raise Unsupported(f'mconv cannot compute its output "{missing[0]}"')
         return values
 
     def _call(self, op: SourceNode, function: FunctionProto, inputs: Sequence[Any]) -> list[Any]:
-        schema = op.schema()
-        defaults = (
-            {name: attr.default_value for name, attr in schema.attributes.items() if attr.default_value.type}
-            if schema
-            else {}
-        )
-        attrs = defaults | {attr.name: attr for attr in function.attribute_proto} | op.attrs
+        attrs = op.defaults() | {attr.name: attr for attr in function.attribute_proto} | op.attrs
         arguments = dict.fromkeys(function.input) | dict(zip(function.input, inputs))
-        return self._lower_nested(function.node, arguments, function.output, op.opsets | opsets_of(function), attrs)  # type: ignore[operator]
+        return self._import_nested(function.node, arguments, function.output, op.opsets | opsets_of(function), attrs)  # type: ignore[operator]
 
-    def lower_graph(
+    def import_graph(
         self, op: SourceNode, graph: GraphProto, arguments: Sequence[Value], captured: Mapping[str, Any]
     ) -> list[Value]:
-        """A graph that is an attribute of `op`."""
+        """The results of a graph that is an attribute of `op`."""
         known = {**captured, **{proto.name: self.tensor(proto) for proto in graph.initializer}}
         known |= {info.name: value for info, value in zip(graph.input, arguments, strict=True)}
-        return self._lower_nested(
+        return self._import_nested(
             graph.node, known, [output.name for output in graph.output], op.opsets, op.outer_attrs
         )
 
-    def _lower_nested(
+    def _import_nested(
         self,
         nodes: Iterable[NodeProto],
         known: dict[str, Any],
@@ -180,14 +176,25 @@ class Importer(Builder):
         try:
             for node in nodes:
                 try:
-                    self.visible.update(self.lower(SourceNode(node, opsets, attrs)))
+                    self.visible.update(self.import_node(SourceNode(node, opsets, attrs)))
                 except Unsupported as error:
-                    raise type(error)(
-                        f"{error} (inside it, at {node.op_type})" if self._depth == 1 else str(error)
-                    ) from None
+                    place = f" (inside it, at {node.op_type})" if self._depth == 1 else ""
+                    raise type(error)(f"{error}{place}") from None
             return [self.visible.get(name) for name in results]
         finally:
             self.visible, self._depth = outer, self._depth - 1
+
+
+def _version_for(op: SourceNode, versions: Sequence[int]) -> int:
+    """The latest of a function's versions that the op's opset has, or else the first."""
+    return max((version for version in versions if version <= op.version), default=versions[0])
+
+
+def _type_proto(x: Value | None) -> TypeProto:
+    if x is None:
+        return TypeProto()
+    shape = [dim if isinstance(dim, int) else None for dim in x.shape]
+    return helper.make_tensor_type_proto(ELEMENT_TYPES[x.dtype], shape)
 
 
 def _standard_function(op: SourceNode, inputs: Sequence[Value | None]) -> FunctionProto:
@@ -196,20 +203,10 @@ def _standard_function(op: SourceNode, inputs: Sequence[Value | None]) -> Functi
     for attr, name in zip(node.attribute, op.attrs):
         attr.name = name
     if schema.has_function:
-        versions = schema.function_opset_versions
-        return FunctionProto.FromString(
-            schema.get_function_with_opset_version(max([v for v in versions if v <= op.version] or versions[:1]))
-        )
-    versions = schema.context_dependent_function_opset_versions
-    types = [
-        helper.make_tensor_type_proto(
-            ELEMENT_TYPES[x.dtype], [dim if isinstance(dim, int) else None for dim in x.shape]
-        )
-        if x
-        else TypeProto()
-        for x in inputs
-    ]
-    version = max([v for v in versions if v <= op.version] or versions[:1])
+        version = _version_for(op, schema.function_opset_versions)
+        return FunctionProto.FromString(schema.get_function_with_opset_version(version))
+    version = _version_for(op, schema.context_dependent_function_opset_versions)
+    types = [_type_proto(x) for x in inputs]
     try:
         body = schema.get_context_dependent_function_with_opset_version(
             version, node.SerializeToString(), [proto.SerializeToString() for proto in types]
@@ -217,10 +214,10 @@ def _standard_function(op: SourceNode, inputs: Sequence[Value | None]) -> Functi
     except (InferenceError, RuntimeError):
         body = b""
     if not body:
-        raise Unsupported("the standard does not spell it out for these inputs")
+        raise Unsupported("the standard does not define it by other ops for these inputs")
     return FunctionProto.FromString(body)
 
 
-def listed(op: SourceNode, name: str, value: Value | None) -> list[int]:
+def integers_of(op: SourceNode, name: str, value: Value | None) -> list[int]:
     """Integers that older opsets give as an attribute, and newer ones as an input."""
     return value.integers(f"its {name}") if value else list(op.get(name, ()))

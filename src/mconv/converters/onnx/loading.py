@@ -1,4 +1,4 @@
-"""Loads an ONNX model without its weights, which stay where they are, also inside the model's own file."""
+"""Loading of an ONNX model without its weights, which stay where they are, also inside the model's own file."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def load_model(path: Path) -> ModelProto:
 
 
 def _require_bounded(path: Path, model: ModelProto) -> None:
-    """Functions that call each other can make a tiny file stand for any number of nodes."""
+    """Refuses too many nodes. Functions that call each other can make a tiny file stand for any number."""
     functions = {(function.domain, function.name, function.overload): function for function in model.functions}
     sizes: dict[tuple[str, str, str], tuple[int, int]] = {}
 
@@ -78,7 +78,9 @@ class _Scan:
             return self._tensor(start, end)
         pieces, nodes = [], 0
         for number, at, content, stop in fields(self.data, start, end):
-            if (nodes := nodes + (TENSOR_PATHS[kind].get(number) == "node")) > limits.MAX_LAYERS:
+            if TENSOR_PATHS[kind].get(number) == "node":
+                nodes += 1
+            if nodes > limits.MAX_LAYERS:
                 limits.require(nodes, limits.MAX_LAYERS, f"{self.path} has", "layers or more")
             if stop - content > _SMALL_MESSAGE and number in TENSOR_PATHS[kind]:
                 inner = self.without_payloads(content, stop, TENSOR_PATHS[kind][number], depth + 1)
@@ -88,7 +90,10 @@ class _Scan:
         return b"".join(pieces)
 
     def _tensor(self, start: int, end: int) -> bytes:
-        """Packed floats lie in the file like raw data, unless they come in several parts."""
+        """A tensor's message, with a reference in place of its data.
+
+        Packed floats lie in the file like raw data, unless they come in several parts.
+        """
         payloads: list[dict[str, object]] = []
         others = bytearray()
         for number, at, content, stop in fields(self.data, start, end):
@@ -111,9 +116,9 @@ class _Scan:
 
 def dtype_of(number: int) -> str:
     if number not in DTYPES:
-        name = (
-            TensorProto.DataType.Name(number).lower() if number in TensorProto.DataType.values() else f"number {number}"
-        )
+        name = f"number {number}"
+        if number in TensorProto.DataType.values():
+            name = TensorProto.DataType.Name(number).lower()
         raise Unsupported(f"mconv does not handle the type {name}")
     return DTYPES[number]
 
@@ -129,10 +134,12 @@ def data_files(model: ModelProto, path: Path) -> list[Path]:
 def _data_file(proto: TensorProto, model_path: Path) -> Path | None:
     if proto.data_location != TensorProto.EXTERNAL:
         return None
-    return _located(str({entry.key: entry.value for entry in proto.external_data}.get("location", "")), model_path)
+    return _resolve_location(
+        str({entry.key: entry.value for entry in proto.external_data}.get("location", "")), model_path
+    )
 
 
-def _located(location: str, model_path: Path) -> Path:
+def _resolve_location(location: str, model_path: Path) -> Path:
     if location == _OWN_FILE:
         return model_path
     path = model_path.parent / location

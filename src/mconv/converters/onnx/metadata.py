@@ -1,4 +1,4 @@
-"""Reads and writes the fields of an ONNX model that describe it."""
+"""The fields of an ONNX model that describe it."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _GRAPH, _GRAPH_DOC_STRING = "onnx.graph.", "onnx.graph.doc_string"
 
 
 def _text(value: str | bytes) -> str:
-    """Protobuf hands out a string that is not UTF-8 as bytes."""
+    """A string field as text. Protobuf hands out one that is not UTF-8 as bytes."""
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
@@ -41,7 +41,7 @@ def read_description(model: ModelProto) -> Description:
 
 
 def write_description(model: ModelProto, description: Description, ports: Mapping[str, PortInfo]) -> None:
-    """`ports` go by their names in `model`."""
+    """Fills in the fields of `model`, whose names are the keys of `ports`."""
     graph, metadata = model.graph, description.metadata_with(ports, "aliases", "layout", "bounds")
     graph.name = description.name or graph.name
     for message, name, key in (

@@ -1,4 +1,4 @@
-"""Saves an ONNX model without holding its weights in memory.
+"""Saving of an ONNX model without holding its weights in memory.
 
 Protobuf fields may come in any order, so the weights are appended to the serialised graph by hand.
 """
@@ -48,11 +48,8 @@ def save(model: ModelProto, weights: Mapping[str, Tensor], path: Path) -> list[P
         proto = TensorProto(name=name, dims=tensor.shape, data_type=ELEMENT_TYPES[tensor.dtype])
         if name in offsets:
             proto.data_location = TensorProto.EXTERNAL
-            for key, value in {
-                "location": companion(path).name,
-                "offset": offsets[name],
-                "length": tensor.nbytes,
-            }.items():
+            location = {"location": companion(path).name, "offset": offsets[name], "length": tensor.nbytes}
+            for key, value in location.items():
                 proto.external_data.add(key=key, value=str(value))
             pieces.append(field_header(_INITIALIZER_FIELD, proto.ByteSize()) + proto.SerializeToString())
         else:
@@ -61,7 +58,10 @@ def save(model: ModelProto, weights: Mapping[str, Tensor], path: Path) -> list[P
     length = sum(len(piece) if isinstance(piece, bytes) else piece.nbytes for piece in pieces)
     with path.open("wb") as file:
         for piece in [shell.SerializeToString(), field_header(_GRAPH_FIELD, length), *pieces]:
-            file.write(piece) if isinstance(piece, bytes) else piece.write(file)
+            if isinstance(piece, bytes):
+                file.write(piece)
+            else:
+                piece.write(file)
     return [path, companion(path)] if external else [path]
 
 

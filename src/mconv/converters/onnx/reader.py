@@ -1,4 +1,4 @@
-"""Lowers an ONNX file into the shared IR: its interface, its cuts, and the walk over its nodes."""
+"""The reader of ONNX files: their interface, cuts, and the walk over their nodes."""
 
 from __future__ import annotations
 
@@ -34,11 +34,14 @@ def _shape(info: ValueInfoProto) -> StatedShape | None:
         return None
     sizes: list[int | str] = []
     for dim in info.type.tensor_type.shape.dim:
-        name = re.sub(r"\W+", "_", dim.dim_param) if dim.dim_param.lower() not in _PLACEHOLDERS else "?"
-        # Exporters give height and width one name, and runtimes do not hold them to it.
-        sizes.append(
-            dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else "?" if name in sizes else name
-        )
+        name = re.sub(r"\W+", "_", dim.dim_param)
+        if dim.HasField("dim_value") and dim.dim_value >= 0:
+            sizes.append(dim.dim_value)
+        elif dim.dim_param.lower() in _PLACEHOLDERS or name in sizes:
+            # Exporters give height and width one name, and runtimes do not hold them to it.
+            sizes.append("?")
+        else:
+            sizes.append(name)
     return tuple(sizes)
 
 
@@ -93,26 +96,26 @@ class OnnxReader(Reader):
             self.description.ports[name].bounds = []
 
     def _needed_nodes(self) -> tuple[list[int], set[str]]:
-        """In an order in which they can run, which is that of the file wherever it allows."""
+        """The nodes in topological order, which is the file's wherever it allows, and the tensors that they use."""
         nodes, order, used = self.model.graph.node, {}, set(self.output_names)
 
-        def makers(names: list[str]) -> Iterator[int]:
+        def producers_of(names: list[str]) -> Iterator[int]:
             return (
                 self.producers[name] for name in names if name in self.producers and name not in self.selection.inputs
             )
 
         inputs: dict[int, list[str]] = {}
-        waiting = list(makers(self.output_names))
-        while waiting:
-            if (index := waiting.pop()) not in inputs:
+        worklist = list(producers_of(self.output_names))
+        while worklist:
+            if (index := worklist.pop()) not in inputs:
                 inputs[index] = used_names(nodes[index])
                 used.update(inputs[index])
-                waiting += makers(inputs[index])
+                worklist += producers_of(inputs[index])
         path: list[int] = []
         for first in sorted(inputs):
             path.append(first)
             while path:
-                earlier = next((index for index in makers(inputs[path[-1]]) if index not in order), None)
+                earlier = next((index for index in producers_of(inputs[path[-1]]) if index not in order), None)
                 if earlier is None:
                     order[path.pop()] = True
                 elif earlier in path:
@@ -154,18 +157,16 @@ class OnnxReader(Reader):
         info = self.infos.get(name, ValueInfoProto())
         if info.type.WhichOneof("value") not in (None, "tensor_type"):
             raise Unsupported("it is no tensor")
-        stated, dtype = (
-            self.stated.get(name, _shape(info)),
-            dtype_of(info.type.tensor_type.elem_type or TensorProto.FLOAT),
-        )
+        stated = self.stated.get(name, _shape(info))
+        dtype = dtype_of(info.type.tensor_type.elem_type or TensorProto.FLOAT)
         if stated is None:
             raise NeedsShape("the file does not state its rank")
         shape = input_shape(stated, axis_names(stated, index), {})
         shape = self.description.port(name, shape).bounded(shape)
-        return Value(tuple(dims.substitute(size, sizes) for size in shape), _portable(dtype), name)
+        return Value(tuple(dims.substitute(size, sizes) for size in shape), _port_type(dtype), name)
 
     def build_graph(self, sizes: Mapping[str, Dim]) -> tuple[Graph, Obstacles]:
-        """An input with a default stays one in ONNX, unless an op needs it to be a constant."""
+        # An input with a default stays one in ONNX, unless an op needs it to be a constant.
         if self.optional_names and lists_weights_as_inputs(self.model.graph):
             candidates, reason = [], "the file lists its weights as inputs"
         elif self.target == "onnx":
@@ -177,13 +178,13 @@ class OnnxReader(Reader):
             for name in candidates
             if name not in self.output_names and has_shape_of(self.infos[name], self.initializers[name])
         ]
-        graph, obstacles = self._lower(sizes, kept)
+        graph, obstacles = self._build_graph(sizes, kept)
         if obstacles and kept:
             tried, kept = kept[:_MAX_DEFAULTS_TRIED], []
             for name in tried:
-                if not self._lower(sizes, [*kept, name])[1]:
+                if not self._build_graph(sizes, [*kept, name])[1]:
                     kept.append(name)
-            graph, obstacles = self._lower(sizes, kept)
+            graph, obstacles = self._build_graph(sizes, kept)
         if self.target and (fixed := [name for name in self.optional_names if name not in kept]):
             graph.note(
                 f"an input with a default becomes that constant, as {reason}: {listed(fixed)}; "
@@ -191,7 +192,7 @@ class OnnxReader(Reader):
             )
         return graph, obstacles
 
-    def _lower(self, sizes: Mapping[str, Dim], optional_names: list[str]) -> tuple[Graph, Obstacles]:
+    def _build_graph(self, sizes: Mapping[str, Dim], optional_names: list[str]) -> tuple[Graph, Obstacles]:
         graph, obstacles = Graph(description=self.description), Obstacles()
         b = Importer(graph, self.model, self.path)
         self.values = b.visible
@@ -200,21 +201,20 @@ class OnnxReader(Reader):
             with obstacles.at(f'input "{name}"'):
                 graph.inputs.append(value := self._make_input(index, name, sizes))
                 b.visible[name] = b.cast(value, computed_as(value.dtype))
-                graph.compute_precision = coarsest(
-                    graph.compute_precision, "fp16" if value.dtype == "float16" else "fp32"
-                )
+                if value.dtype == "float16":
+                    graph.compute_precision = coarsest(graph.compute_precision, "fp16")
         for name in optional_names:
             b.origins = (Origin("input", name, "Input"),)
             with obstacles.at(f'input "{name}"'):
                 default = tensor_of(self.initializers[name], self.path)
-                graph.defaults[value := Value(default.shape, _portable(default.dtype), name)] = default
+                graph.defaults[value := Value(default.shape, _port_type(default.dtype), name)] = default
                 b.visible[name] = b.cast(value, computed_as(value.dtype))
         for index in self.order:
             node, b.origins = self.model.graph.node[index], (self._origin(index),)
             op, names = SourceNode(node, self.opsets, {}), used_names(node)
             with obstacles.at(b.origins[0]):
-                if self._provide(b, names) or not b.can_lower(op):
-                    for name, result in b.lower(op).items():
+                if self._load_inputs(b, names) or not b.can_import(op):
+                    for name, result in b.import_node(op).items():
                         b.visible.setdefault(name, result)
                         if isinstance(result, Value):
                             result.name = result.name or name
@@ -222,13 +222,13 @@ class OnnxReader(Reader):
             obstacles.stop_at(value for value in map(b.visible.get, names) if isinstance(value, Value))
         for name in self.output_names:
             with obstacles.at(f'output "{name}"'):
-                if self._provide(b, [name]):
+                if self._load_inputs(b, [name]):
                     graph.outputs.append(Output(name, self._as_declared(b, name)))
                     obstacles.stop_at([b.visible[name]])
         return graph, obstacles
 
-    def _provide(self, b: Importer, names: list[str]) -> bool:
-        """Whether all of these tensors are at hand, once the weights among them are."""
+    def _load_inputs(self, b: Importer, names: list[str]) -> bool:
+        """Makes the weights among these tensors visible, and returns whether all of them now are."""
         for name in (name for name in names if name not in b.visible):
             if name in self.initializers:
                 b.visible[name] = b.tensor(self.initializers[name])
@@ -241,10 +241,10 @@ class OnnxReader(Reader):
         if not isinstance(value, Value):
             raise Unsupported("it is no tensor")
         declared = self.infos[name].type.tensor_type.elem_type if name in self.infos else 0
-        return b.cast(value, _portable(dtype_of(declared) if declared else value.dtype))
+        return b.cast(value, _port_type(dtype_of(declared) if declared else value.dtype))
 
 
-def _portable(dtype: str) -> str:
+def _port_type(dtype: str) -> str:
     if dtype == "bfloat16" or bits(dtype) < 8:
         raise Unsupported(f"mconv does not handle inputs and outputs of the type {dtype}")
     return dtype

@@ -1,4 +1,4 @@
-"""The state of writing one ONNX model, and what the op handlers may ask of it."""
+"""The writer of ONNX files, and what it offers to the op handlers."""
 
 from __future__ import annotations
 
@@ -38,9 +38,9 @@ class OnnxWriter(SizeComputingWriter[str]):
     handlers: ClassVar[dict[type[Node], Callable[[Any, Any], Rewritten]]] = dict(SIZE_HANDLERS)
     scope: PendingGraph
 
-    def __init__(self, graph: Graph, profile: Profile, may_raise: bool) -> None:
+    def __init__(self, graph: Graph, profile: Profile, may_raise_opset: bool) -> None:
         super().__init__(graph, profile)
-        self.opset, self.may_raise = profile.opset or DEFAULT_OPSET, may_raise
+        self.opset, self.may_raise_opset = profile.opset or DEFAULT_OPSET, may_raise_opset
         self.scope = PendingGraph()
         self._weights: dict[str, Tensor] = {}
         self._weight_names: dict[object, str] = {}
@@ -76,10 +76,11 @@ class OnnxWriter(SizeComputingWriter[str]):
         return name
 
     def _name_output(self, value: Value, name: str) -> None:
-        held = self.get(value)
-        if held in self._renamed or held in self._weights or any(held == given.name != name for given in self.inputs):
-            held = self.emit("Identity", held)
-        self._renamed[held] = name
+        written = self.get(value)
+        is_renamed_input = written != name and any(written == given.name for given in self.inputs)
+        if written in self._renamed or written in self._weights or is_renamed_input:
+            written = self.emit("Identity", written)
+        self._renamed[written] = name
         self.outputs.append(port(name, value.shape, value.dtype))
 
     def save(self, path: Path) -> list[Path]:
@@ -98,9 +99,12 @@ class OnnxWriter(SizeComputingWriter[str]):
         write_description(model, graph.description, ports)
         return payloads.save(model, self._weights, path)
 
-    def need(self, opset: int) -> None:
-        if opset > self.opset:
-            raise HigherOpsetNeeded(opset) if self.may_raise else Unsupported(f"it needs --opset {opset} or higher")
+    def require_opset(self, opset: int) -> None:
+        if opset <= self.opset:
+            return
+        if self.may_raise_opset:
+            raise HigherOpsetNeeded(opset)
+        raise Unsupported(f"it needs --opset {opset} or higher")
 
     # Tensors
 
@@ -116,7 +120,7 @@ class OnnxWriter(SizeComputingWriter[str]):
         if tensor.storage_form is not tensor and tensor.size > _SMALL_CONSTANT:
             return self.emit("Cast", self._constant(tensor.storage_form), to=payloads.ELEMENT_TYPES[tensor.dtype])
         if bits(tensor.dtype) == 4:
-            self.need(21)
+            self.require_opset(21)
         key = (tensor.dtype, tensor.shape, tensor.array().tobytes()) if tensor.size <= _SMALL_CONSTANT else tensor
         if key not in self._weight_names:
             name = self._weight_names[key] = self._tensor_names.claim(
@@ -144,13 +148,12 @@ class OnnxWriter(SizeComputingWriter[str]):
         outputs = [
             self._tensor_names.claim(_legal_name(name_hint) or f"{self._name_prefix}/{op}") for name_hint in name_hints
         ]
-        self.scope.nodes.append(
-            PendingNode(op, self._node_names.claim(self._name_prefix + f"/{op}" * is_helper), names, outputs, attrs)
-        )
+        name = self._node_names.claim(f"{self._name_prefix}/{op}" if is_helper else self._name_prefix)
+        self.scope.nodes.append(PendingNode(op, name, names, outputs, attrs))
         return outputs
 
     def emit(self, op: str, *inputs: Value | str | None, **attrs: Any) -> str:
-        """A helper node with one result."""
+        """Writes a helper node with one result."""
         return self.emit_many(op, inputs, [""], attrs, is_helper=True)[0]
 
     def size_op(self, op: str, *operands: str) -> str:
@@ -158,10 +161,12 @@ class OnnxWriter(SizeComputingWriter[str]):
             return operands[0]
         if op == "FloorDiv":  # Div rounds towards zero
             return self.emit("Div", self.emit("Sub", operands[0], self.emit("Mod", *operands)), operands[1])
-        return self.emit(op, *operands, **{"axis": 0} if op == "Concat" else {})
+        if op == "Concat":
+            return self.emit(op, *operands, axis=0)
+        return self.emit(op, *operands)
 
     def finish(self, node: Node, op: str, *inputs: Value | str | None, **attrs: Any) -> Rewritten:
-        """The ONNX node that gives the results of `node`. A handler returns what this returns."""
+        """Writes the ONNX node that gives the results of `node`. A handler returns what this returns."""
         for value, name in zip(node.outputs, self.emit_many(op, inputs, [value.name for value in node.outputs], attrs)):
             self.bind(value, name)
         return None
@@ -175,7 +180,7 @@ class OnnxWriter(SizeComputingWriter[str]):
             self.scope = outer
 
     def declare(self, value: Value) -> None:
-        """An input of the current nested graph."""
+        """Adds an input to the current nested graph."""
         self.bind(value, self._tensor_names.claim(f"{self.scope.name}/input"))
         self.scope.inputs.append(port(self.scope.tensors[value], value.shape, value.dtype))
 
@@ -195,6 +200,6 @@ def prepare(graph: Graph, profile: Profile) -> OnnxWriter:
     chosen = profile.opset or DEFAULT_OPSET
     while True:
         try:
-            return OnnxWriter(graph, replace(profile, opset=chosen), may_raise=profile.opset is None)
+            return OnnxWriter(graph, replace(profile, opset=chosen), may_raise_opset=profile.opset is None)
         except HigherOpsetNeeded as needed:
             chosen = needed.opset

@@ -153,7 +153,9 @@ class OpenVinoReader(Reader):
         size = self.weights.stat().st_size
         # OpenVINO takes such a file, and an XML that was shortened by hand leaves one.
         if (unused := size - max(end for end, _ in ends)) > _MAX_PADDING:
-            self.weights_warning = f"{unused:,} bytes of {self.weights.name} are left over, so it may belong to another model"
+            self.weights_warning = (
+                f"{unused:,} bytes of {self.weights.name} are left over, so it may belong to another model"
+            )
             self.notes.append(self.weights_warning)
         if beyond := [origin for end, origin in ends if end > size]:
             message = (

@@ -3,6 +3,38 @@
 The written forms are those that onnxruntime runs, which are fewer than ONNX allows: see quirks.py.
 """
 
-from mconv.converters.onnx.ops import control, elementwise, layers, movement, quantization, windows
+from mconv.converters.onnx.ops import (
+    control,
+    detection,
+    elementwise,
+    indexing,
+    linear,
+    movement,
+    normalization,
+    quantization,
+    recurrent,
+    reduction,
+    regions,
+    sampling,
+    shapes,
+    signals,
+    windows,
+)
 
-__all__ = ["control", "elementwise", "layers", "movement", "quantization", "windows"]
+__all__ = [
+    "control",
+    "detection",
+    "elementwise",
+    "indexing",
+    "linear",
+    "movement",
+    "normalization",
+    "quantization",
+    "recurrent",
+    "reduction",
+    "regions",
+    "sampling",
+    "shapes",
+    "signals",
+    "windows",
+]

@@ -8,7 +8,7 @@ from itertools import chain, repeat
 
 from onnx import GraphProto
 
-from mconv.converters.onnx.importer import Importer, Sequenced, SourceNode, captured_names, reads
+from mconv.converters.onnx.importer import Importer, SourceNode, TensorSequence, captured_names, reads
 from mconv.converters.onnx.writer import OnnxWriter, writes
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops
@@ -18,11 +18,12 @@ from mconv.ir.ops.control import branch, loop
 
 @writes(ops.Loop)
 def write_loop(w: OnnxWriter, node: ops.Loop) -> None:
-    condition, arguments = node.inputs[0] and w.get(node.inputs[0]), [*map(w.get, node.inputs[1:])]
-    step, *inner = node.body.inputs
+    condition = w.get(node.condition) if node.condition else None
+    arguments = [*map(w.get, node.arguments)]
+    iteration, *inner = node.body.inputs
     trips = None if node.trips is None else w.scalar(node.trips)
     with w.nested("body") as body:
-        for value in (step, Value((), "bool"), *inner[: node.carried]):
+        for value in (iteration, Value((), "bool"), *inner[: node.carried]):
             w.declare(value)
         for value, name in list(zip(inner, arguments))[node.carried :]:
             w.bind(value, name)
@@ -61,11 +62,12 @@ def read_if(b: Importer, op: SourceNode, condition: Value) -> list[Value]:
     graphs = op.get("then_branch"), op.get("else_branch")
     if condition.const is not None:
         chosen = graphs[0 if condition.splat_value() else 1]
-        return b.lower_graph(op, chosen, [], {name: b.visible[name] for name in captured_names(chosen)})
+        return b.import_graph(op, chosen, [], {name: b.visible[name] for name in captured_names(chosen)})
     captured = _captured(b, *graphs)
 
     def build(graph: GraphProto, values: list[Value]) -> list[Value]:
-        _require_tensors(results := b.lower_graph(op, graph, [], dict(zip(captured, values))))
+        results = b.import_graph(op, graph, [], dict(zip(captured, values)))
+        _require_tensors(results)
         return results
 
     return branch(b, condition, list(captured.values()), [partial(build, graph) for graph in graphs])
@@ -75,36 +77,39 @@ def read_if(b: Importer, op: SourceNode, condition: Value) -> list[Value]:
 def read_loop(
     b: Importer, op: SourceNode, count: Value | None = None, condition: Value | None = None, *carried: Value
 ) -> list[Value]:
-    captured = _captured(b, graph := op.get("body"))
+    graph = op.get("body")
+    captured = _captured(b, graph)
     _require_tensors(carried)
 
     def build(values: list[Value]) -> list[Value]:
-        step, *rest = values
-        goes_on, *results = b.lower_graph(
-            op, graph, [step, b.const(True), *rest[: len(carried)]], dict(zip(captured, rest[len(carried) :]))
+        iteration, *rest = values
+        keep_going, *results = b.import_graph(
+            op, graph, [iteration, b.const(True), *rest[: len(carried)]], dict(zip(captured, rest[len(carried) :]))
         )
         _require_tensors(results)
-        return [b.reshape(goes_on, ()) if condition else b.const(True), *results]
+        return [b.reshape(keep_going, ()) if condition else b.const(True), *results]
 
     trips = dims.maximum(b.as_sizes(count)[0], 0) if count else None
-    return loop(b, trips, condition and b.reshape(condition, ()), carried, list(captured.values()), build)
+    first_condition = b.reshape(condition, ()) if condition else None
+    return loop(b, trips, first_condition, carried, list(captured.values()), build)
 
 
 @reads("Scan")
 def read_scan(b: Importer, op: SourceNode, *inputs: Value) -> list[Value]:
     if op.version < 9:
         raise Unsupported("mconv does not handle its form of opset 8")
-    captured, count = _captured(b, graph := op.get("body")), len(inputs) - op.get("num_scan_inputs")
+    graph = op.get("body")
+    captured, count = _captured(b, graph), len(inputs) - op.get("num_scan_inputs")
 
     def settings(side: str) -> Iterator[tuple[int, int]]:
         return zip(*(chain(op.get(f"scan_{side}_{name}", ()), repeat(0)) for name in ("axes", "directions")))
 
     def build(values: list[Value]) -> list[Value]:
-        step, *rest = values
-        items = [b.gather(stack, step, 0) for stack in rest[count : len(inputs)]]
+        iteration, *rest = values
+        items = [b.gather(stack, iteration, 0) for stack in rest[count : len(inputs)]]
         return [
             b.const(True),
-            *b.lower_graph(op, graph, rest[:count] + items, dict(zip(captured, rest[len(inputs) :]))),
+            *b.import_graph(op, graph, rest[:count] + items, dict(zip(captured, rest[len(inputs) :]))),
         ]
 
     stacks = [
@@ -119,42 +124,42 @@ def read_scan(b: Importer, op: SourceNode, *inputs: Value) -> list[Value]:
 
 
 @reads("SequenceConstruct", "SequenceEmpty")
-def read_sequence(b: Importer, op: SourceNode, *items: Value) -> Sequenced:
+def read_sequence(b: Importer, op: SourceNode, *items: Value) -> TensorSequence:
     op.ignore("dtype")
-    return Sequenced(items)
+    return TensorSequence(items)
 
 
 @reads("SequenceInsert")
 def read_sequence_insert(
-    b: Importer, op: SourceNode, items: Sequenced, item: Value, position: Value | None = None
-) -> Sequenced:
-    at = position.integers("its position")[0] if position else len(items)
-    return Sequenced((*items[:at], item, *items[at:]))
+    b: Importer, op: SourceNode, items: TensorSequence, item: Value, position: Value | None = None
+) -> TensorSequence:
+    index = position.integers("its position")[0] if position else len(items)
+    return TensorSequence((*items[:index], item, *items[index:]))
 
 
 @reads("SequenceAt")
-def read_sequence_at(b: Importer, op: SourceNode, items: Sequenced, position: Value) -> Value:
+def read_sequence_at(b: Importer, op: SourceNode, items: TensorSequence, position: Value) -> Value:
     return items[position.integers("its position")[0]]
 
 
 @reads("SequenceLength")
-def read_sequence_length(b: Importer, op: SourceNode, items: Sequenced) -> Value:
+def read_sequence_length(b: Importer, op: SourceNode, items: TensorSequence) -> Value:
     return b.const(len(items), "int64")
 
 
 @reads("SplitToSequence")
-def read_split_to_sequence(b: Importer, op: SourceNode, x: Value, lengths: Value | None = None) -> Sequenced:
+def read_split_to_sequence(b: Importer, op: SourceNode, x: Value, lengths: Value | None = None) -> TensorSequence:
     axis, keepdims = b.axis(x, op.get("axis", 0)), op.get("keepdims", 1)
     if lengths and lengths.rank:
-        return Sequenced(b.split(x, b.as_sizes(lengths, low=0), axis))
-    size, step = (
-        static(x.shape[axis], "the size of an axis that becomes a sequence"),
-        lengths.integers("its length")[0] if lengths else 1,
-    )
+        return TensorSequence(b.split(x, b.as_sizes(lengths, low=0), axis))
+    size = static(x.shape[axis], "the size of an axis that becomes a sequence")
+    step = lengths.integers("its length")[0] if lengths else 1
     parts = b.split(x, [min(step, size - start) for start in range(0, size, step)], axis)
-    return Sequenced(parts if lengths or keepdims else [b.squeeze(part, axis) for part in parts])
+    return TensorSequence(parts if lengths or keepdims else [b.squeeze(part, axis) for part in parts])
 
 
 @reads("ConcatFromSequence")
-def read_concat_from_sequence(b: Importer, op: SourceNode, items: Sequenced) -> Value:
-    return (b.stack if op.get("new_axis", 0) else b.concat)(items, op.get("axis"))
+def read_concat_from_sequence(b: Importer, op: SourceNode, items: TensorSequence) -> Value:
+    if op.get("new_axis", 0):
+        return b.stack(items, op.get("axis"))
+    return b.concat(items, op.get("axis"))

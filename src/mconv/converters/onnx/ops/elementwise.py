@@ -35,13 +35,13 @@ _SAME_LOGIC = (ops.Not, ops.And, ops.Or, ops.Xor, ops.BitwiseNot, ops.BitwiseAnd
 @writes(*_SAME_UNARY, *_SAME_ACTIVATIONS, *_SAME_ARITHMETIC, *_SAME_COMPARISONS, *_SAME_LOGIC, ops.Pow)
 def write_unchanged(w: OnnxWriter, node: Node) -> None:
     if isinstance(node, ops.Bitwise | ops.BitwiseNot):
-        w.need(18)
+        w.require_opset(18)
     w.finish(node, node.op_type, *node.inputs, **node.attributes())
 
 
 @writes(ops.Mod, ops.FMod)
 def write_mod(w: OnnxWriter, node: ops.Mod | ops.FMod) -> Rewritten:
-    x, y = node.inputs
+    x, y = node.left, node.right
     if isinstance(node, ops.Mod) and is_float(x.dtype):
         rest = w.b.op(ops.FMod, x, y)
         return w.b.where(w.b.apply(ops.Less, w.b.mul(w.b.op(ops.Sign, rest), y), 0), w.b.add(rest, y), rest)
@@ -60,11 +60,10 @@ def write_hard_swish(w: OnnxWriter, node: ops.HardSwish) -> Rewritten:
 
 @writes(ops.Gelu, ops.Mish)
 def write_recent_activation(w: OnnxWriter, node: ops.Gelu | ops.Mish) -> Rewritten:
-    return (
-        w.finish(node, node.op_type, node.x, **node.attributes())
-        if w.opset >= (20 if isinstance(node, ops.Gelu) else 18)
-        else w.expand(node)
-    )
+    first_opset = 20 if isinstance(node, ops.Gelu) else 18
+    if w.opset < first_opset:
+        return w.expand(node)
+    return w.finish(node, node.op_type, node.x, **node.attributes())
 
 
 @writes(ops.Clip)
@@ -81,7 +80,7 @@ def write_clip(w: OnnxWriter, node: ops.Clip) -> None:
 def write_cast(w: OnnxWriter, node: ops.Cast) -> Rewritten:
     if bits(node.x.dtype) != 4:
         return w.finish(node, "Cast", node.x, to=ELEMENT_TYPES[node.to])
-    if w.opset < 21 and not w.may_raise:
+    if w.opset < 21 and not w.may_raise_opset:
         w.graph.note("4-bit weights are stored in 8 bits, as ONNX holds them only from opset 21")
         return w.b.cast(w.b.const(node.x.const.astype("int8")), node.to)  # type: ignore[union-attr]
     # Runtimes unpack 4 bits in DequantizeLinear, but few do in Cast.
@@ -200,11 +199,11 @@ def read_arithmetic(b: Importer, op: SourceNode, x: Value, *others: Value) -> Va
     if kind is ops.Mod and op.get("fmod", 0):
         kind = ops.FMod
     result = reduce(lambda total, other: b.op(kind, total, widened(b, other)), others, widened(b, x))
-    return (
-        result
-        if issubclass(kind, ops.Comparison)
-        else b.cast(b.div(result, len(others) + 1 if op.type == "Mean" else 1), x.dtype)
-    )
+    if issubclass(kind, ops.Comparison):
+        return result
+    if op.type == "Mean":
+        result = b.div(result, len(others) + 1)
+    return b.cast(result, x.dtype)
 
 
 @reads("Pow")
@@ -216,12 +215,12 @@ def read_pow(b: Importer, op: SourceNode, x: Value, exponent: Value) -> Value:
 
 
 @reads("BitShift")
-def read_bit_shift(b: Importer, op: SourceNode, x: Value, places: Value) -> Value:
-    is_modest = places.const is not None and bool(((places.array() >= 0) & (places.array() < 16)).all())
-    if x.dtype not in ("uint8", "uint16") and not (is_modest and op.get("direction") == "RIGHT"):
+def read_bit_shift(b: Importer, op: SourceNode, x: Value, shift: Value) -> Value:
+    is_small = shift.const is not None and bool(((shift.array() >= 0) & (shift.array() < 16)).all())
+    if x.dtype not in ("uint8", "uint16") and not (is_small and op.get("direction") == "RIGHT"):
         raise Unsupported("mconv shifts wide or signed integers only to the right, by a constant below 16")
     factor = b.gather(
-        b.const(2 ** np.arange(31), "int64"), b.clip(b.cast(places, "int64"), 0, min(bits(x.dtype), 30)), 0
+        b.const(2 ** np.arange(31), "int64"), b.clip(b.cast(shift, "int64"), 0, min(bits(x.dtype), 30)), 0
     )
     is_left = op.choice("direction", ("LEFT", "RIGHT"), None) == "LEFT"
     return wrapping_cast(b, b.op(ops.Mul if is_left else ops.FloorDiv, b.cast(x, "int64"), factor), x.dtype)
@@ -231,11 +230,12 @@ def read_bit_shift(b: Importer, op: SourceNode, x: Value, places: Value) -> Valu
 def read_clip(b: Importer, op: SourceNode, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
     y = widened(b, x)
     if all(limit is None or limit.const is not None for limit in (low, high)):
-        least, most = (
+        lowest, highest = (
             limit.array().item() if limit else op.get(name, default)
             for limit, name, default in ((low, "min", -math.inf), (high, "max", math.inf))
         )
-        return b.cast(b.clip(y, min(least, most), most), x.dtype)
+        return b.cast(b.clip(y, min(lowest, highest), highest), x.dtype)
     for kind, limit in ((ops.Max, low), (ops.Min, high)):
-        y = b.op(kind, y, widened(b, limit)) if limit else y
+        if limit:
+            y = b.op(kind, y, widened(b, limit))
     return b.cast(y, x.dtype)

@@ -19,13 +19,14 @@ from mconv.ir.ops.linear import matmul
 
 @writes(ops.QuantizeLinear, ops.DequantizeLinear)
 def write_linear_quantization(w: OnnxWriter, node: ops.LinearQuantization) -> None:
-    w.finish(node, node.op_type, *node.inputs, **{"axis": node.axis} if node.inputs[1].rank else {})
+    attrs = {"axis": node.axis} if node.scale.rank else {}
+    w.finish(node, node.op_type, *node.inputs, **attrs)
 
 
 @writes(ops.FakeQuantize)
 def write_fake_quantize(w: OnnxWriter, node: ops.FakeQuantize) -> Rewritten:
     """A pair of QuantizeLinear and DequantizeLinear where that has the same levels and the same ties."""
-    x, *limits = node.inputs
+    x, limits = node.x, (node.input_low, node.input_high, node.output_low, node.output_high)
     if node.levels != 256 or x.shape != node.y.shape or any(limit.const is None for limit in limits):
         return w.expand(node)
     low, high, out_low, out_high = np.broadcast_arrays(*(limit.array().astype("float64") for limit in limits))
@@ -35,11 +36,15 @@ def write_fake_quantize(w: OnnxWriter, node: ops.FakeQuantize) -> Rewritten:
     pairs = []
     for bottom, top in ((low, high), (out_low, out_high)):
         scale = (top - bottom).squeeze() / 255
-        zero = -bottom.squeeze() / scale
+        zero_point = -bottom.squeeze() / scale
         # FakeQuantize rounds a tie to an even level, and QuantizeLinear to an even distance from zero.
-        if np.abs(zero - np.rint(zero / 2) * 2).max() > 1e-4 or zero.min() < -1e-4 or zero.max() > 255:
+        if (
+            np.abs(zero_point - np.rint(zero_point / 2) * 2).max() > 1e-4
+            or zero_point.min() < -1e-4
+            or zero_point.max() > 255
+        ):
             return w.expand(node)
-        pairs.append([w.b.const(scale, "float32"), w.b.const(np.rint(zero), "uint8")])
+        pairs.append([w.b.const(scale, "float32"), w.b.const(np.rint(zero_point), "uint8")])
     axis = varying[0] if varying else 0
     return w.b.op(ops.DequantizeLinear, w.b.op(ops.QuantizeLinear, x, *pairs[0], axis=axis), *pairs[1], axis=axis)
 
@@ -47,10 +52,10 @@ def write_fake_quantize(w: OnnxWriter, node: ops.FakeQuantize) -> Rewritten:
 # Reading
 
 
-def _spread(b: Importer, op: SourceNode, x: Value, settings: Value) -> Value:
+def _broadcastable(b: Importer, op: SourceNode, x: Value, parameters: Value) -> Value:
     """A scale or zero point in float32, shaped to broadcast against `x`."""
-    floats, block = b.cast(settings, "float32"), op.get("block_size", 0)
-    if dims.product(settings.shape) == 1:
+    floats, block = b.cast(parameters, "float32"), op.get("block_size", 0)
+    if dims.product(parameters.shape) == 1:
         return b.reshape(floats, ())
     axis = b.axis(x, op.get("axis", 1))
     if not block:
@@ -59,50 +64,63 @@ def _spread(b: Importer, op: SourceNode, x: Value, settings: Value) -> Value:
     return b.slice(b.reshape(repeated, with_axis(floats.shape, axis, -1)), axis, 0, x.shape[axis])
 
 
-def _is_plain(op: SourceNode, scale: Value, zero: Value) -> bool:
+def _fits_ir_op(op: SourceNode, scale: Value, zero_point: Value) -> bool:
     return (
         not op.get("block_size", 0)
-        and zero.dtype in ("int8", "uint8")
+        and zero_point.dtype in ("int8", "uint8")
         and scale.const is not None
-        and zero.const is not None
+        and zero_point.const is not None
     )
 
 
-def _plain_settings(b: Importer, op: SourceNode, x: Value, scale: Value, zero: Value) -> tuple[list[Value], int]:
-    shape, axis = () if dims.product(scale.shape) == 1 else scale.shape, op.get("axis", 1)
-    return [b.reshape(value, shape) for value in (scale, zero)], b.axis(x, axis) if shape else 0
+def _scale_and_zero_point(
+    b: Importer, op: SourceNode, x: Value, scale: Value, zero_point: Value
+) -> tuple[list[Value], int]:
+    axis = op.get("axis", 1)
+    if dims.product(scale.shape) == 1:
+        return [b.reshape(scale, ()), b.reshape(zero_point, ())], 0
+    return [scale, b.reshape(zero_point, scale.shape)], b.axis(x, axis)
 
 
 @reads("QuantizeLinear", "com.microsoft.QuantizeLinear")
-def read_quantize(b: Importer, op: SourceNode, x: Value, scale: Value, zero: Value | None = None) -> Value:
+def read_quantize(b: Importer, op: SourceNode, x: Value, scale: Value, zero_point: Value | None = None) -> Value:
     op.ignore("saturate", "axis")  # the first is about 8-bit floats
     dtype = dtype_of(op.get("output_dtype", 0) or TensorProto.UINT8)
-    zero, x, b.graph.compute_precision = zero or b.full(scale.shape, 0, dtype), b.cast(x, "float32"), "int8"
-    if _is_plain(op, scale, zero):
-        settings, axis = _plain_settings(b, op, x, scale, zero)
-        return b.op(ops.QuantizeLinear, x, *settings, axis=axis)
-    if zero.dtype not in ("int8", "uint8", "int16", "uint16"):
-        raise Unsupported(f"mconv does not quantise to {zero.dtype} while a model runs")
-    codes = b.add(b.op(ops.Round, b.div(x, _spread(b, op, x, scale))), _spread(b, op, x, zero))
-    return b.cast(b.clip(codes, np.iinfo(zero.dtype).min, np.iinfo(zero.dtype).max), zero.dtype)
+    zero_point = zero_point or b.full(scale.shape, 0, dtype)
+    x = b.cast(x, "float32")
+    b.graph.compute_precision = "int8"
+    if _fits_ir_op(op, scale, zero_point):
+        parameters, axis = _scale_and_zero_point(b, op, x, scale, zero_point)
+        return b.op(ops.QuantizeLinear, x, *parameters, axis=axis)
+    if zero_point.dtype not in ("int8", "uint8", "int16", "uint16"):
+        raise Unsupported(f"mconv does not quantise to {zero_point.dtype} while a model runs")
+    quantized = b.add(b.op(ops.Round, b.div(x, _broadcastable(b, op, x, scale))), _broadcastable(b, op, x, zero_point))
+    return b.cast(b.clip(quantized, np.iinfo(zero_point.dtype).min, np.iinfo(zero_point.dtype).max), zero_point.dtype)
 
 
 @reads("DequantizeLinear", "com.microsoft.DequantizeLinear")
-def read_dequantize(b: Importer, op: SourceNode, x: Value, scale: Value, zero: Value | None = None) -> Value:
+def read_dequantize(b: Importer, op: SourceNode, x: Value, scale: Value, zero_point: Value | None = None) -> Value:
     op.ignore("output_dtype", "axis")  # all floats are computed in float32
-    if x.dtype in ("int8", "uint8") and _is_plain(op, scale, offset := zero or b.full(scale.shape, 0, x.dtype)):
-        settings, axis = _plain_settings(b, op, x, scale, offset)
-        return b.op(ops.DequantizeLinear, x, *settings, axis=axis)
-    codes = b.cast(x, "float32")
-    return b.mul(b.sub(codes, _spread(b, op, x, zero)) if zero else codes, _spread(b, op, x, scale))
+    if x.dtype in ("int8", "uint8") and _fits_ir_op(op, scale, offset := zero_point or b.full(scale.shape, 0, x.dtype)):
+        parameters, axis = _scale_and_zero_point(b, op, x, scale, offset)
+        return b.op(ops.DequantizeLinear, x, *parameters, axis=axis)
+    quantized = b.cast(x, "float32")
+    return b.mul(
+        b.sub(quantized, _broadcastable(b, op, x, zero_point)) if zero_point else quantized,
+        _broadcastable(b, op, x, scale),
+    )
 
 
-def _plain_op(axis: int = 0) -> SourceNode:
+def _node_with_axis(axis: int = 0) -> SourceNode:
     return SourceNode(helper.make_node("", [], [], axis=axis), {}, {})
 
 
-def _real(b: Importer, codes: Value, scale: Value, zero: Value | None, axis: int = 0) -> Value:
-    return read_dequantize(b, _plain_op(axis), codes, scale, zero)
+def _dequantized(b: Importer, quantized: Value, scale: Value, zero_point: Value | None, axis: int = 0) -> Value:
+    return read_dequantize(b, _node_with_axis(axis), quantized, scale, zero_point)
+
+
+def _dequantized_bias(b: Importer, bias: Value, x_scale: Value, weight_scale: Value) -> Value:
+    return b.mul(b.cast(bias, "float32"), b.mul(x_scale, weight_scale))
 
 
 @reads("QLinearConv")
@@ -111,21 +129,23 @@ def read_qlinear_conv(
     op: SourceNode,
     x: Value,
     x_scale: Value,
-    x_zero: Value,
+    x_zero_point: Value,
     filters: Value,
     scale: Value,
-    zero: Value,
+    zero_point: Value,
     y_scale: Value,
-    y_zero: Value,
+    y_zero_point: Value,
     bias: Value | None = None,
 ) -> Value:
-    real_bias = bias and b.mul(b.cast(bias, "float32"), b.mul(x_scale, scale))
+    float_bias = _dequantized_bias(b, bias, x_scale, scale) if bias else None
     return read_quantize(
         b,
-        _plain_op(),
-        read_conv(b, op, _real(b, x, x_scale, x_zero), _real(b, filters, scale, zero), real_bias),
+        _node_with_axis(),
+        read_conv(
+            b, op, _dequantized(b, x, x_scale, x_zero_point), _dequantized(b, filters, scale, zero_point), float_bias
+        ),
         y_scale,
-        y_zero,
+        y_zero_point,
     )
 
 
@@ -135,37 +155,46 @@ def read_qlinear_binary(
     op: SourceNode,
     x: Value,
     x_scale: Value,
-    x_zero: Value | None,
+    x_zero_point: Value | None,
     y: Value,
     y_scale: Value,
-    y_zero: Value | None,
+    y_zero_point: Value | None,
     scale: Value,
-    zero: Value | None = None,
+    zero_point: Value | None = None,
 ) -> Value:
-    left, right = _real(b, x, x_scale, x_zero, -2), _real(b, y, y_scale, y_zero, -1)
-    result = (
-        matmul(b, left, right)
-        if op.type == "QLinearMatMul"
-        else b.op(ops.Add if op.type.endswith("Add") else ops.Mul, left, right)
-    )
-    return read_quantize(b, _plain_op(), result, scale, zero or b.const(0, x.dtype))
+    left, right = _dequantized(b, x, x_scale, x_zero_point, -2), _dequantized(b, y, y_scale, y_zero_point, -1)
+    if op.type == "QLinearMatMul":
+        result = matmul(b, left, right)
+    else:
+        result = b.op(ops.Add if op.type.endswith("Add") else ops.Mul, left, right)
+    return read_quantize(b, _node_with_axis(), result, scale, zero_point or b.const(0, x.dtype))
 
 
 @reads(*(f"com.microsoft.QLinear{name}" for name in ("Sigmoid", "LeakyRelu", "GlobalAveragePool", "AveragePool")))
 def read_qlinear_unary(
-    b: Importer, op: SourceNode, x: Value, x_scale: Value, x_zero: Value | None, scale: Value, zero: Value | None = None
+    b: Importer,
+    op: SourceNode,
+    x: Value,
+    x_scale: Value,
+    x_zero_point: Value | None,
+    scale: Value,
+    zero_point: Value | None = None,
 ) -> Value:
     op.choice("channels_last", (0,), 0)
     op.type = op.type.removeprefix("com.microsoft.QLinear")
     return read_quantize(
-        b, _plain_op(), READERS[op.type](b, op, _real(b, x, x_scale, x_zero)), scale, zero or b.const(0, x.dtype)
+        b,
+        _node_with_axis(),
+        READERS[op.type](b, op, _dequantized(b, x, x_scale, x_zero_point)),
+        scale,
+        zero_point or b.const(0, x.dtype),
     )
 
 
 @reads("com.microsoft.QLinearConcat")
-def read_qlinear_concat(b: Importer, op: SourceNode, scale: Value, zero: Value, *parts: Value) -> Value:
-    joined = b.concat([_real(b, *parts[start : start + 3]) for start in range(0, len(parts), 3)], op.get("axis"))  # type: ignore[arg-type]
-    return read_quantize(b, _plain_op(), joined, scale, zero)
+def read_qlinear_concat(b: Importer, op: SourceNode, scale: Value, zero_point: Value, *parts: Value) -> Value:
+    joined = b.concat([_dequantized(b, *parts[start : start + 3]) for start in range(0, len(parts), 3)], op.get("axis"))  # type: ignore[arg-type]
+    return read_quantize(b, _node_with_axis(), joined, scale, zero_point)
 
 
 @reads("com.microsoft.QGemm")
@@ -174,30 +203,39 @@ def read_qgemm(
     op: SourceNode,
     x: Value,
     x_scale: Value,
-    x_zero: Value,
+    x_zero_point: Value,
     weights: Value,
     scale: Value,
-    zero: Value,
+    zero_point: Value,
     bias: Value | None = None,
     y_scale: Value | None = None,
-    y_zero: Value | None = None,
+    y_zero_point: Value | None = None,
 ) -> Value:
-    real_bias = bias and b.mul(b.mul(b.cast(bias, "float32"), b.mul(x_scale, scale)), op.get("alpha", 1))
+    float_bias = b.mul(_dequantized_bias(b, bias, x_scale, scale), op.get("alpha", 1)) if bias else None
     y = READERS["Gemm"](
-        b, op, _real(b, x, x_scale, x_zero), _real(b, weights, scale, zero, 0 if op.get("transB", 0) else 1), real_bias
+        b,
+        op,
+        _dequantized(b, x, x_scale, x_zero_point),
+        _dequantized(b, weights, scale, zero_point, 0 if op.get("transB", 0) else 1),
+        float_bias,
     )
-    return read_quantize(b, _plain_op(), y, y_scale, y_zero) if y_scale else y
+    return read_quantize(b, _node_with_axis(), y, y_scale, y_zero_point) if y_scale else y
 
 
 @reads("MatMulInteger", "ConvInteger")
 def read_integer_product(
-    b: Importer, op: SourceNode, x: Value, weights: Value, x_zero: Value | None = None, zero: Value | None = None
+    b: Importer,
+    op: SourceNode,
+    x: Value,
+    weights: Value,
+    x_zero_point: Value | None = None,
+    zero_point: Value | None = None,
 ) -> Value:
-    """In float32, which holds the sums of all but the largest layers exactly."""
+    # float32 holds the sums of all but the largest layers exactly.
     axes = (-2, -1) if op.type == "MatMulInteger" else (0, 0)
     left, right = (
-        _real(b, codes, b.full(offset.shape if offset else (), 1), offset, axis)
-        for codes, offset, axis in zip((x, weights), (x_zero, zero), axes)
+        _dequantized(b, quantized, b.full(offset.shape if offset else (), 1), offset, axis)
+        for quantized, offset, axis in zip((x, weights), (x_zero_point, zero_point), axes)
     )
     return b.cast(
         b.op(ops.Round, matmul(b, left, right) if op.type == "MatMulInteger" else read_conv(b, op, left, right)),

@@ -20,7 +20,7 @@ from mconv.ir.dtypes import computed_as
 from mconv.ir.graph import Value
 from mconv.ir.ops.control import branch, loop, trip_count
 
-_UNROLLED = "ncnn: a fixed number of steps, which are written out"
+_UNROLLED = "ncnn: a fixed number of iterations, which are unrolled"
 
 
 def _internal_id(mapping: Element) -> str:

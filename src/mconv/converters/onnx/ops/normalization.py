@@ -1,0 +1,115 @@
+"""Normalisations."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from mconv.converters.onnx import quirks
+from mconv.converters.onnx.importer import Importer, SourceNode, reads
+from mconv.converters.onnx.writer import OnnxWriter, writes
+from mconv.converters.writer import Rewritten
+from mconv.errors import Unsupported
+from mconv.ir import dims, ops
+from mconv.ir.graph import Value
+from mconv.ir.ops.normalization import affine
+from mconv.support import limits
+
+
+@writes(ops.BatchNormalization)
+def write_batch_norm(w: OnnxWriter, node: ops.BatchNormalization) -> None:
+    w.finish(node, node.op_type, *node.inputs, epsilon=float(node.epsilon))
+
+
+@writes(ops.LayerNormalization)
+def write_layer_norm(w: OnnxWriter, node: ops.LayerNormalization) -> Rewritten:
+    x, scale, bias = node.x, node.scale, node.bias
+    if not scale and node.axis == 2 and x.rank > 3 and not bias and isinstance(x.shape[1], int):
+        return w.b.op(ops.GroupNormalization, x, None, None, groups=x.shape[1], epsilon=node.epsilon)
+    if w.opset < 17 or not dims.is_static(x.shape[node.axis :]):
+        return w.expand(node)
+    return w.finish(
+        node,
+        node.op_type,
+        x,
+        scale or w.b.full(x.shape[node.axis :], 1),
+        bias,
+        axis=node.axis,
+        epsilon=float(node.epsilon),
+    )
+
+
+@writes(ops.GroupNormalization)
+def write_group_norm(w: OnnxWriter, node: ops.GroupNormalization) -> Rewritten:
+    x, scale, bias = node.x, node.scale, node.bias
+    if x.shape[1] != node.groups or x.rank < 3:
+        return w.expand(node)
+    ones, zeros = (w.b.const(np.full(limits.table(node.groups), number, "float32")) for number in (1, 0))
+    return w.finish(node, "InstanceNormalization", x, scale or ones, bias or zeros, epsilon=float(node.epsilon))
+
+
+@writes(ops.LRN)
+def write_lrn(w: OnnxWriter, node: ops.LRN) -> Rewritten:
+    is_usual = node.x.rank == 4 and node.size % 2 == 1 and node.alpha > 0 and node.beta > 0
+    if not is_usual and w.profile.has(quirks.LRN_IS_RESTRICTED):
+        return w.expand(node)
+    return w.finish(node, "LRN", node.x, **node.attributes())
+
+
+# Reading
+
+
+@reads("BatchNormalization")
+def read_batch_norm(
+    b: Importer, op: SourceNode, x: Value, scale: Value, bias: Value, mean: Value, variance: Value
+) -> Value:
+    op.ignore("momentum")
+    if op.get("training_mode", 0):
+        raise Unsupported("it is in training mode; export the model for inference")
+    return b.op(ops.BatchNormalization, x, scale, bias, mean, variance, epsilon=op.get("epsilon", 1e-5))
+
+
+@reads("InstanceNormalization", "GroupNormalization")
+def read_group_norm(b: Importer, op: SourceNode, x: Value, scale: Value, bias: Value) -> Value:
+    op.ignore("stash_type")
+    groups, vectors = op.get("num_groups", scale.shape[0]), [scale, bias]
+    if op.type == "GroupNormalization" and op.version < 21:  # one entry per group
+        vectors = [
+            b.reshape(b.expand(b.unsqueeze(vector, 1), (groups, x.shape[1] // groups)), (-1,)) for vector in vectors
+        ]
+    epsilon = op.get("epsilon", 1e-5)
+    if scale.splat_value() == 1 and bias.splat_value() == 0:
+        return b.op(ops.GroupNormalization, x, groups=groups, epsilon=epsilon)
+    return b.op(ops.GroupNormalization, x, *vectors, groups=groups, epsilon=epsilon)
+
+
+@reads("LayerNormalization", "RMSNormalization")
+def read_layer_norm(b: Importer, op: SourceNode, x: Value, scale: Value, bias: Value | None = None) -> list[Value]:
+    op.ignore("stash_type")
+    axis, epsilon = b.axis(x, op.get("axis", -1)), op.get("epsilon", 1e-5)
+    if op.type == "RMSNormalization":
+        return [affine(b, b.op(ops.RMSNormalization, x, axis=axis, epsilon=epsilon), scale, None)]
+    mean = b.reduce(ops.ReduceMean, x, range(axis, x.rank))
+    centred = b.sub(x, mean)
+    inverse_std_dev = b.op(
+        ops.Reciprocal,
+        b.op(ops.Sqrt, b.add(b.reduce(ops.ReduceMean, b.mul(centred, centred), range(axis, x.rank)), epsilon)),
+    )
+    return [affine(b, b.op(ops.LayerNormalization, x, axis=axis, epsilon=epsilon), scale, bias), mean, inverse_std_dev]
+
+
+@reads("LpNormalization")
+def read_lp_norm(b: Importer, op: SourceNode, x: Value) -> Value:
+    length = b.reduce(ops.ReduceL1 if op.choice("p", (1, 2), 2) == 1 else ops.ReduceL2, x, [op.get("axis", -1)])
+    return b.div(x, b.where(b.apply(ops.Equal, length, 0), 1, length))
+
+
+@reads("LRN")
+def read_lrn(b: Importer, op: SourceNode, x: Value) -> Value:
+    return b.op(
+        ops.LRN,
+        x,
+        size=op.get("size"),
+        alpha=op.get("alpha", 1e-4),
+        beta=op.get("beta", 0.75),
+        bias=op.get("bias", 1.0),
+    )
