@@ -62,10 +62,9 @@ for operation in range(28):
     low, high = {5: (0.1, 3), 6: (0.1, 3), 8: (0.1, 3), 17: (0.1, 3), 15: (0.2, 3), 25: (1.1, 3)}.get(
         operation, (-2.6, 2.6)
     )
-    each_rank(
-        f"UnaryOp 0={operation}",
-        **dict(zip(("low", "high"), (-0.9, 0.9) if operation in (11, 12, 13, 26, 27) else (low, high))),
-    )
+    if operation in (11, 12, 13, 26, 27):
+        low, high = -0.9, 0.9
+    each_rank(f"UnaryOp 0={operation}", low=low, high=high)
 for operation in range(19):
     low = 0.2 if operation in (6, 9) else -2.0
     each_rank(f"BinaryOp 0={operation}", inputs=2, low=low)

@@ -103,7 +103,7 @@ def test_check_takes_shapes_and_outputs_from_the_other_file(tmp_path):
 
 
 def test_a_wrong_result_is_kept_under_another_name(ir, tmp_path, monkeypatch):
-    monkeypatch.setitem(NcnnWriter.handlers, "Relu", lambda w, node: w.in_place(node, "AbsVal"))
+    monkeypatch.setitem(NcnnWriter.handlers, "Relu", lambda w, node: w.elementwise(node, "AbsVal"))
     result = mconv_command("convert net.xml out.param --json")
     assert (result.exit_code, json.loads(result.stdout)["status"]) == (1, "different")
     assert names_in(tmp_path) == ["net.bin", "net.xml", "out.failed.bin", "out.failed.param"]

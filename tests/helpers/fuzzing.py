@@ -14,7 +14,7 @@ import mconv
 from helpers import ir_models, ncnn_models, onnx_models
 from helpers.runtimes import signed
 from mconv.converters.dispatch import open_reader, prepare_writer, read_graph
-from mconv.converters.ncnn.formulas import evaluate
+from mconv.converters.ncnn.expressions import evaluate
 from mconv.converters.ncnn.param import read_net
 from mconv.converters.pipeline import json_form, read_pipeline, write_pipeline
 from mconv.converters.profile import Profile

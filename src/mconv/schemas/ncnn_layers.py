@@ -25,11 +25,13 @@ _PARAMS_BY_SIDE = {
 
 @dataclass(frozen=True)
 class Param:
+    """One param of a layer type. With `default_from`, its default is the value of that param."""
+
     id: int
     name: str
     type: str  # int, float, text, [int] or [float]
     default: Any
-    follows: str | None = None
+    default_from: str | None = None
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,10 @@ def _param(text: str) -> Param:
     if default in special:
         return Param(int(number), name, *special[default])
     if default[0].isalpha():
-        return Param(int(number), name, "int", None, follows=default)
-    return Param(int(number), name, *(("float", float(default)) if "." in default else ("int", int(default))))
+        return Param(int(number), name, "int", None, default_from=default)
+    if "." in default:
+        return Param(int(number), name, "float", float(default))
+    return Param(int(number), name, "int", int(default))
 
 
 def layer_type(name: str, params: str = "", layout: weights.Layout = weights.none) -> LayerType:

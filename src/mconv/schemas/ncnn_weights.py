@@ -12,7 +12,7 @@ Role: TypeAlias = Literal["weight", "table", "bias", "gain", "slope", "data", "w
 
 @dataclass(frozen=True)
 class Weight:
-    """A tagged array may be stored in fewer bits than float32. Its int8 scales are named NAME_scales."""
+    """One array of a layer. A tagged one may have fewer bits than float32. Its int8 scales are named NAME_scales."""
 
     name: str
     shape: tuple[int, ...]
@@ -24,7 +24,7 @@ Weights: TypeAlias = Iterator[Weight]
 Layout: TypeAlias = Callable[[Any], Weights]
 
 
-def _share(count: int, *factors: int) -> int:
+def _remaining_size(count: int, *factors: int) -> int:
     """The one size of a weight array that no param states."""
     if count <= 0 or min(factors) <= 0 or count % math.prod(factors):
         raise ValueError(f"its weight count {count} is no multiple of {' x '.join(map(str, factors))}")
@@ -49,18 +49,23 @@ def _bias(p: Any) -> Weights:
 
 
 def convolution(axes: str) -> Layout:
-    """Transposed convolutions too: ncnn stores all of them as (outputs, inputs / groups, *kernel)."""
+    """The arrays of a convolution. ncnn stores transposed ones too as (outputs, inputs / groups, *kernel)."""
 
     def layout(p: Any) -> Weights:
         if getattr(p, "dynamic_weight", 0):
             return
         kernel = tuple(getattr(p, f"kernel_{axis}") for axis in axes)
         yield Weight(
-            "weight", (p.num_output, _share(p.weight_data_size, p.num_output, *kernel), *kernel), "weight", True
+            "weight",
+            (p.num_output, _remaining_size(p.weight_data_size, p.num_output, *kernel), *kernel),
+            "weight",
+            True,
         )
         yield from _bias(p)
         if int8 := getattr(p, "int8_scale_term", 0):
-            count = p.num_output if not hasattr(p, "group") else p.group if int8 % 100 == 1 else 1
+            count = p.num_output
+            if hasattr(p, "group"):
+                count = p.group if int8 % 100 == 1 else 1
             yield Weight("weight_scales", (count,), "weight_scale")
             yield Weight("input_scale", (1,), "blob_scale")
             if int8 > 100:
@@ -70,7 +75,7 @@ def convolution(axes: str) -> Layout:
 
 
 def inner_product(p: Any) -> Weights:
-    yield Weight("weight", (p.num_output, _share(p.weight_data_size, p.num_output)), "weight", True)
+    yield Weight("weight", (p.num_output, _remaining_size(p.weight_data_size, p.num_output)), "weight", True)
     yield from _bias(p)
     if p.int8_scale_term:
         yield Weight("weight_scales", (p.num_output,), "weight_scale")
@@ -78,7 +83,7 @@ def inner_product(p: Any) -> Weights:
 
 
 def embed(p: Any) -> Weights:
-    yield Weight("weight", (_share(p.weight_data_size, p.num_output), p.num_output), "table", True)
+    yield Weight("weight", (_remaining_size(p.weight_data_size, p.num_output), p.num_output), "table", True)
     yield from _bias(p)
     if p.int8_scale_term:
         yield Weight("weight_scales", (1,), "weight_scale")
@@ -93,7 +98,13 @@ def scale(p: Any) -> Weights:
 
 def blob_shape(p: Any) -> tuple[int, ...]:
     """The shape that the sizes w, h, d and c describe, where the outermost one that is set gives the rank."""
-    return (p.c, p.d, p.h, p.w) if p.d else (p.c, p.h, p.w) if p.c else (p.h, p.w) if p.h else (p.w,) if p.w else ()
+    if p.d:
+        return p.c, p.d, p.h, p.w
+    if p.c:
+        return p.c, p.h, p.w
+    if p.h:
+        return p.h, p.w
+    return (p.w,) if p.w else ()
 
 
 def memory_data(p: Any) -> Weights:
@@ -125,7 +136,7 @@ def gemm(p: Any) -> Weights:
 
 def attention(p: Any) -> Weights:
     _refuse_block_quantization(p)
-    width, q_width = p.embed_dim, _share(p.weight_data_size, p.embed_dim)
+    width, q_width = p.embed_dim, _remaining_size(p.weight_data_size, p.embed_dim)
     for name, shape in {
         "q": (width, q_width),
         "k": (width, p.kdim),
@@ -145,7 +156,7 @@ def recurrent(gates: int, bias_rows: int) -> Layout:
     def layout(p: Any) -> Weights:
         directions, hidden = 2 if p.direction == 2 else 1, getattr(p, "hidden_size", p.num_output)
         rows = (directions, gates * hidden)
-        yield Weight("weight", (*rows, _share(p.weight_data_size, *rows)), "weight", True)
+        yield Weight("weight", (*rows, _remaining_size(p.weight_data_size, *rows)), "weight", True)
         yield Weight("bias", (directions, bias_rows * hidden), "bias", True)
         yield Weight("recurrence", (*rows, p.num_output), "weight", True)
         if hidden != p.num_output:

@@ -12,7 +12,7 @@ from helpers.ncnn_models import SMALL_NET, one_layer, with_weights, write_graph
 from helpers.runtimes import assert_close, run, run_converted, signed
 
 WEIGHTS, BIAS = signed(27, 1), signed(1, 2).tobytes()
-TABLE, CODES = signed(256, 3), np.arange(27, dtype="uint8") * 9
+TABLE, INDICES = signed(256, 3), np.arange(27, dtype="uint8") * 9
 
 
 @pytest.mark.parametrize(
@@ -22,7 +22,7 @@ TABLE, CODES = signed(256, 3), np.arange(27, dtype="uint8") * 9
         struct.pack("<I", 0x0002C056) + WEIGHTS.tobytes(),
         struct.pack("<I", 0x01306B47) + WEIGHTS.astype("float16").tobytes() + bytes(2),
         struct.pack("<I", 0x01348B83) + (WEIGHTS.view("uint32") >> 16).astype("uint16").tobytes() + bytes(2),
-        struct.pack("<I", 1) + TABLE.tobytes() + CODES.tobytes() + bytes(1),
+        struct.pack("<I", 1) + TABLE.tobytes() + INDICES.tobytes() + bytes(1),
     ],
     ids=["fp32", "fp32 with a tag", "fp16", "bf16", "table"],
 )

@@ -80,7 +80,10 @@ def has_checked_weights(text):
 def test_ncnn_reads_as_many_bytes_as_the_table_says(text, tmp_path):
     source = with_weights(tmp_path, one_layer(text, 1))
     data = source.with_suffix(".bin").read_bytes()
-    for length, code in [(len(data), 0), (len(data) - 1, -1)][: 2 if data else 1]:
+    trials = [(len(data), 0)]
+    if data:
+        trials.append((len(data) - 1, -1))
+    for length, code in trials:
         (tmp_path / "cut.bin").write_bytes(data[:length])
         net = ncnn.Net()
         assert net.load_param(str(source)) == 0

@@ -17,7 +17,7 @@ from mconv.ir.ops.movement import python_slice
 from mconv.schemas import ncnn_weights
 from mconv.schemas.ncnn_layers import LAYER_TYPES, LayerType, Param, layer_type
 
-_Lowering = TypeVar("_Lowering", bound=Callable[..., Any])
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 _ELEMENTWISE = {
     name: op for name, op in ops.OPS.items() if issubclass(op, ops.Unary | ops.Binary) and not op.signature.attributes
 }
@@ -69,7 +69,7 @@ class CustomLayer:
         return self._b.gather(x, self._b.squeeze(self._b.cast(indices, "int64"), 0), axis_of(x, axis))
 
     def reduce(self, kind: str, x: Any, axes: Sequence[int]) -> Any:
-        """Sum, Mean, Max, Min or Prod. The axes stay, with size 1."""
+        """A reduction whose `kind` is Sum, Mean, Max, Min or Prod. The axes stay, with size 1."""
         op: Any = ops.OPS[f"Reduce{kind}"]
         return self._b.reduce(op, x, [axis_of(x, axis) for axis in axes])
 
@@ -81,7 +81,7 @@ def ncnn_layer(
     name: str,
     params: dict[int, Any] | None = None,
     weights: Callable[[dict[int, Any]], Sequence[tuple[Sequence[int], bool]]] | None = None,
-) -> Callable[[_Lowering], _Lowering]:
+) -> Callable[[_Function], _Function]:
     """Registers a function `(layer, *inputs) -> outputs` as the meaning of the custom layer `name`.
 
     `params` gives each param id its default, and so its type. `weights` gets the params and lists
@@ -91,14 +91,16 @@ def ncnn_layer(
         raise UsageError(f"{name} is one of ncnn's own layers", "register only the names of custom layers")
 
     def arrays(layer: Layer) -> ncnn_weights.Weights:
-        stated = weights({number: layer.params[str(number)] for number in params or {}}) if weights else ()
+        if weights is None:
+            return
+        stated = weights({number: layer.params[str(number)] for number in params or {}})
         for index, (shape, tagged) in enumerate(stated):
             yield ncnn_weights.Weight(f"array{index}", tuple(shape), "data", tagged)
 
-    def register(lowering: _Lowering) -> _Lowering:
+    def register(function: _Function) -> _Function:
         def read(b: Builder, layer: Layer, *inputs: Value) -> list[Value]:
             try:
-                results = lowering(CustomLayer(b, layer), *inputs)
+                results = function(CustomLayer(b, layer), *inputs)
                 return [b.cast(value, "float32") for value in ([results] if isinstance(results, Value) else results)]
             except Unsupported:
                 raise
@@ -110,7 +112,7 @@ def ncnn_layer(
         }
         KNOWN_TYPES[name] = LayerType(name, layer_type(name).params | declared, arrays)
         READERS[name] = read
-        return lowering
+        return function
 
     return register
 
@@ -118,4 +120,6 @@ def ncnn_layer(
 def _type_of(default: Any) -> str:
     if isinstance(default, list | tuple):
         return "[int]" if default and isinstance(default[0], int) else "[float]"
-    return "text" if isinstance(default, str) else "float" if isinstance(default, float) else "int"
+    if isinstance(default, str):
+        return "text"
+    return "float" if isinstance(default, float) else "int"

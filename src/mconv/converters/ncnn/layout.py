@@ -10,29 +10,39 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from mconv.ir.dims import Shape, product
+from mconv.ir.dims import Dim, Shape, product
 
 MAX_AXES = 4
+AXIS_LETTERS = {1: "w", 2: "hw", 3: "chw", 4: "cdhw"}
 
 
 @dataclass(frozen=True)
 class Layout:
+    """For each axis of a blob, the axes of the value that it holds."""
+
     groups: tuple[tuple[int, ...], ...]
 
     def shape(self, logical: Shape) -> Shape:
-        return tuple(product(logical[axis] for axis in group) for group in self.groups) or (1,)
+        if not self.groups:
+            return (1,)
+        return tuple(product(logical[axis] for axis in group) for group in self.groups)
 
     def axis(self, logical: int) -> int:
         return next(index for index, group in enumerate(self.groups) if logical in group)
 
 
+def named_sizes(shape: Shape) -> dict[str, Dim]:
+    """The sizes w, h, d and c of a blob. Those that it lacks are 1."""
+    return {"w": 1, "h": 1, "d": 1, "c": 1} | dict(zip(AXIS_LETTERS[len(shape)], shape))
+
+
 def arrange(shapes: Sequence[Shape], apart: Collection[int] = ()) -> Layout | None:
     """One layout for shapes of equal rank, which may broadcast against each other. None if there is none."""
     columns = list(zip(*shapes))
-    free = [axis for axis, sizes in enumerate(columns) if axis not in apart and set(sizes) == {1}]
+    unit_axes = [axis for axis, sizes in enumerate(columns) if axis not in apart and set(sizes) == {1}]
     groups: list[tuple[int, ...]] = [(axis,) for axis in range(len(columns))]
     # Dropping the batch alone is what neighbouring layers do too, which saves a Reshape between them.
-    for axis in free:
+    for axis in unit_axes:
         if len(groups) > MAX_AXES or (axis == 0 and len(groups) > 1):
             groups.remove((axis,))
     index = 0
@@ -60,9 +70,12 @@ def natural(shape: Shape) -> Shape:
     return layout.shape(shape)
 
 
-def entry(shape: Shape) -> Shape:
+def for_input(shape: Shape) -> Shape:
     """The blob for an input of a model: without a batch of 1, and with any surplus of axes merged into the first."""
-    shape = shape[1:] if len(shape) > 1 and shape[0] == 1 else shape or (1,)
+    if not shape:
+        return (1,)
+    if len(shape) > 1 and shape[0] == 1:
+        shape = shape[1:]
     return planes(shape, MAX_AXES - 1) if len(shape) > MAX_AXES else shape
 
 
@@ -92,10 +105,10 @@ def simplest_transpose(shape: Shape, perm: Sequence[int]) -> tuple[Shape, tuple[
         shape, perm = shape[1:], [axis - 1 for axis in perm[1:]]
     if len(shape) <= MAX_AXES:
         return shape, tuple(perm)
-    real = [axis for axis, size in enumerate(shape) if size != 1]
+    non_unit = [axis for axis, size in enumerate(shape) if size != 1]
     runs: list[list[int]] = []
-    for axis in (axis for axis in perm if axis in real):
-        if runs and real.index(axis) == real.index(runs[-1][-1]) + 1:
+    for axis in (axis for axis in perm if axis in non_unit):
+        if runs and non_unit.index(axis) == non_unit.index(runs[-1][-1]) + 1:
             runs[-1].append(axis)
         else:
             runs.append([axis])

@@ -1,4 +1,4 @@
-"""From ncnn to ncnn, most layers stay as they are: taking them apart could only make the model slower."""
+"""Layers that stay as they are from ncnn to ncnn: taking them apart could only make the model slower."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from mconv.converters.ncnn import weights
 from mconv.converters.ncnn.param import Layer
-from mconv.converters.ncnn.writer import NcnnWriter, writes
+from mconv.converters.ncnn.writer import NcnnWriter, constants, writes
 from mconv.errors import Unsupported
 from mconv.ir import ops
 from mconv.ir.builder import Builder
@@ -35,7 +35,7 @@ def _is_rewritten(layer: Layer, inputs: Sequence[Value]) -> bool:
 
 
 def keep_as_is(b: Builder, layer: Layer, inputs: Sequence[Value], results: Sequence[Value]) -> Sequence[Value]:
-    """In the place of `results`, which gave the shapes, those of the unchanged layer."""
+    """The results of the unchanged layer, with the types of `results`. For a layer that is rewritten, `results`."""
     if _is_rewritten(layer, inputs):
         return results
     arrays = weights.layout(layer) or []
@@ -43,9 +43,9 @@ def keep_as_is(b: Builder, layer: Layer, inputs: Sequence[Value], results: Seque
         b.const(tensor.astype("float32") if is_float(tensor.dtype) else tensor)
         for tensor in (layer.weights[array.name] for array in arrays)
     ]
-    rounded = [slot for slot, array in enumerate(arrays, len(inputs)) if array.role in ("weight", "table")]
+    weight_slots = [slot for slot, array in enumerate(arrays, len(inputs)) if array.role in ("weight", "table")]
     types = [(value.shape, value.dtype) for value in results[: len(layer.outputs)]]
-    kept = b.node(ops.Native, [*inputs, *stored], layer=layer, types=tuple(types), weights=tuple(rounded))
+    kept = b.node(ops.Native, [*inputs, *stored], layer=layer, types=tuple(types), weights=tuple(weight_slots))
     return [b.op(ops.Detections, new) if old.produced_by(ops.Detections) else new for old, new in zip(results, kept)]
 
 
@@ -53,11 +53,12 @@ def keep_as_is(b: Builder, layer: Layer, inputs: Sequence[Value], results: Seque
 def write_native(w: NcnnWriter, node: ops.Native) -> None:
     layer = node.layer
     blobs = []
-    for value in node.inputs[: len(layer.inputs)]:
+    for value in node.arguments[: len(layer.inputs)]:
         if value.dtype == "int32" and not w.blobs(value)[0].table_rows and value.producer is None:
             raise Unsupported("it takes int32 input that picks from no table")
         blobs.append(w.blobs(value)[0] if value.dtype == "int32" else w.blob(value, value.shape[1:]))
-    arrays = {array.name: value.const for array, value in zip(weights.layout(layer) or [], node.inputs[len(blobs) :])}
+    names = [array.name for array in weights.layout(layer) or []]
+    arrays = constants(**dict(zip(names, node.arguments[len(blobs) :])))
     w.finish(node, layer.kind, blobs, node.y.shape[1:], arrays, **layer.params)
     for value in node.outputs[1:]:
-        w.bind(value, w.further_output(value.shape[1:]))
+        w.bind(value, w.add_output(value.shape[1:]))

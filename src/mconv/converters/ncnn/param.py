@@ -20,6 +20,7 @@ from mconv.support import limits, recognition, repair, text
 
 _ARRAY_IDS, _STRING_IDS, _END_OF_PARAMS = -23300, -23400, -233
 _CUSTOM_BIT = 256
+_PYTHON_TYPES = {"int": int, "[int]": int, "float": float, "[float]": float, "text": str}
 # Before ids, params were listed in a fixed order. For these layers it is the order of today's ids.
 _POSITIONAL = {
     "Input": 3, "Convolution": 7, "Deconvolution": 7, "Pooling": 5, "InnerProduct": 3, "PReLU": 1, "ReLU": 1,
@@ -37,7 +38,7 @@ class Bits(int):
 
 @dataclass(eq=False)
 class Layer:
-    """Params read as attributes. `problem` says why the layer cannot be used, if it cannot."""
+    """One layer of a file, whose params read as attributes. `problem` says why it cannot be used, if it cannot."""
 
     kind: str
     name: str
@@ -75,7 +76,7 @@ class Layer:
 
 @dataclass
 class Net:
-    """`uncounted` layers lie beyond the count in the header, where ncnn stops reading."""
+    """The layers of a file. `uncounted` ones lie beyond the count in the header, where ncnn stops reading."""
 
     layers: list[Layer]
     uncounted: list[Layer] = field(default_factory=list)
@@ -94,15 +95,16 @@ def read_net(path: Path) -> Net:
             try:
                 layer.params = with_defaults(KNOWN_TYPES[layer.kind], _typed_params(KNOWN_TYPES[layer.kind], layer))
             except ValueError as error:
-                layer.problem = layer.problem or str(error)
+                if not layer.problem:
+                    layer.problem = str(error)
         elif not layer.problem:
             layer.problem = "it is a custom layer, which is no part of ncnn"
-    net.notes += [f"{path.name}: {doubt}" for doubt in _doubts(net.layers)]
+    net.notes += [f"{path.name}: {warning}" for warning in _warnings(net.layers)]
     return net
 
 
-def _doubts(layers: Sequence[Layer]) -> Iterator[str]:
-    """What ncnn takes without a word, although it loses a param. Of each kind, the first."""
+def _warnings(layers: Sequence[Layer]) -> Iterator[str]:
+    """Warnings of params that ncnn silently loses: the first of each kind."""
     if layer := next((layer for layer in layers if layer.repeated), None):
         yield f"{layer.origin} gives its param {layer.repeated[0]} twice; like ncnn, mconv takes the last"
     if layer := next((layer for layer in layers if layer.kind == "Input" and layer.problem), None):
@@ -116,7 +118,7 @@ def _doubts(layers: Sequence[Layer]) -> Iterator[str]:
 def with_defaults(kind: LayerType, given: Mapping[str, Any]) -> dict[str, Any]:
     params: dict[str, Any] = {}
     for param in kind.params.values():
-        params[param.name] = given.get(param.name, params[param.follows] if param.follows else param.default)
+        params[param.name] = given.get(param.name, params[param.default_from] if param.default_from else param.default)
     if unknown := given.keys() - params.keys():
         raise TypeError(f"{kind.name} has no param {min(unknown)}")
     return params
@@ -189,7 +191,7 @@ def _parse_row(path: Path, row: repair.Row, has_magic: bool) -> Layer:
         layer = Layer(kind, name, rest[:middle], rest[middle:end])
         if all("=" in token for token in rest[end:]):
             for token in rest[end:]:
-                layer.set_written(*_parse_setting(token))
+                layer.set_written(*_parse_param(token))
         elif not has_magic and len(rest) - end <= _POSITIONAL.get(kind, 0):
             numbers = [_parse_number(token) for token in rest[end:]]
             layer.written = dict(enumerate(numbers[::-1] if kind == "Input" else numbers))
@@ -210,7 +212,7 @@ def _parse_number(token: str) -> int | float:
     raise ValueError(f'"{token[:40]}" is not a number that ncnn reads')
 
 
-def _parse_setting(token: str) -> tuple[int, Any]:
+def _parse_param(token: str) -> tuple[int, Any]:
     key, _, value = token.partition("=")
     if re.match(r'[A-Za-z"]', value):
         if '"' in value and not re.fullmatch(r'"[^"]*"', value):
@@ -263,30 +265,27 @@ def _take(words: Iterator[int], count: int) -> list[int]:
 
 
 def format_net(layers: Sequence[Layer], as_written: bool = False) -> bytes:
-    """In the form that old and new releases of ncnn read alike. `as_written` keeps params that we do not use."""
+    """A param file that old and new releases of ncnn read alike. `as_written` keeps params that we do not use."""
     lines = [str(repair.NCNN_MAGIC), f"{len(layers)} {sum(len(layer.outputs) for layer in layers)}"]
     for layer in layers:
-        settings = _written_settings(layer) if as_written else _needed_settings(layer)
+        params = _written_params(layer) if as_written else _non_default_params(layer)
         counts = f"{len(layer.inputs)} {len(layer.outputs)}"
-        words = [*layer.inputs, *layer.outputs, *(_format_setting(*setting) for setting in sorted(settings.items()))]
+        words = [*layer.inputs, *layer.outputs, *(_format_param(*param) for param in sorted(params.items()))]
         lines.append(" ".join([f"{layer.kind:<24}", f"{layer.name:<24}", counts, *words]))
     return text.encode("\n".join([*lines, ""]))
 
 
-def _needed_settings(layer: Layer) -> dict[int, Any]:
-    settings = {}
+def _non_default_params(layer: Layer) -> dict[int, Any]:
+    params = {}
     for number, param in KNOWN_TYPES[layer.kind].params.items():
-        value, convert = (
-            layer.params[param.name],
-            float if "float" in param.type else str if param.type == "text" else int,
-        )
-        if value != (layer.params[param.follows] if param.follows else param.default):
-            settings[number] = [*map(convert, value)] if param.type.startswith("[") else convert(value)
-    return settings
+        value, convert = layer.params[param.name], _PYTHON_TYPES[param.type]
+        if value != (layer.params[param.default_from] if param.default_from else param.default):
+            params[number] = [*map(convert, value)] if param.type.startswith("[") else convert(value)
+    return params
 
 
-def _written_settings(layer: Layer) -> dict[int, Any]:
-    """A binary file does not say which numbers are floats, so the layer table must."""
+def _written_params(layer: Layer) -> dict[int, Any]:
+    """The params as the file gave them. A binary file does not say which are floats, so the layer table must."""
     declared = KNOWN_TYPES[layer.kind].params if layer.kind in KNOWN_TYPES else {}
     floats = {number for number, param in declared.items() if "float" in param.type and param.name != "mask"}
     return {
@@ -295,7 +294,7 @@ def _written_settings(layer: Layer) -> dict[int, Any]:
     }
 
 
-def _format_setting(number: int, value: Any) -> str:
+def _format_param(number: int, value: Any) -> str:
     if isinstance(value, list | tuple):
         return f"{_ARRAY_IDS - number}=" + ",".join(map(_format_number, [len(value), *value]))
     return f'{number}="{value}"' if isinstance(value, str) else f"{number}={_format_number(value)}"

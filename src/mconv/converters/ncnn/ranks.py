@@ -27,16 +27,19 @@ _INPUT_RANKS = {
 
 
 def _input_ranks(layer: Layer) -> list[int]:
-    """0 stands for a rank that the layer leaves open."""
+    """The ranks that a layer needs of its inputs, with 0 for one that it leaves open. The last one repeats."""
     if layer.kind in ("MultiHeadAttention", "SDPA"):
-        masks = int(layer.attn_mask != 0)
-        plain = len(layer.inputs) - masks - 2 * (layer.kv_cache != 0)
-        return [3 if layer.kind == "SDPA" else 2] * plain + [2] * masks + [3]
+        masks = 1 if layer.attn_mask else 0
+        caches = 2 if layer.kv_cache else 0
+        rank = 3 if layer.kind == "SDPA" else 2
+        return [rank] * (len(layer.inputs) - masks - caches) + [2] * masks + [3]
     if layer.kind.endswith(("1D", "3D")):
         return [int(layer.kind[-2]) + 1, 0]
     if layer.kind == "Einsum":
         return [len(term) for term in "".join(map(chr, layer.equation_mat)).split("-")[0].split(",")]
-    return _INPUT_RANKS.get(layer.kind) or ([3, 0] if layer.kind in _IMAGE_LAYERS else [0])
+    if layer.kind in _INPUT_RANKS:
+        return _INPUT_RANKS[layer.kind]
+    return [3, 0] if layer.kind in _IMAGE_LAYERS else [0]
 
 
 def _output_rank(layer: Layer) -> int:
@@ -50,28 +53,29 @@ def _output_rank(layer: Layer) -> int:
 
 
 def infer_ranks(layers: Sequence[Layer], constants: set[str]) -> dict[str, int]:
-    """Blobs that must have one rank form a group, and the first layer that fixes a rank decides for it."""
-    leaders: dict[str, str] = {}
+    """The ranks of blobs. Those that must share a rank form a set, for which the first layer to fix one decides."""
+    parents: dict[str, str] = {}
 
-    def leader(blob: str) -> str:
-        while blob in leaders:
-            blob = leaders[blob]
+    def root(blob: str) -> str:
+        while blob in parents:
+            blob = parents[blob]
         return blob
+
+    def inputs_of_same_rank(layer: Layer) -> list[str]:
+        """The inputs that have the rank of the layer's outputs."""
+        if layer.kind == "BinaryOp":
+            varying = [blob for blob in layer.inputs if root(blob) not in constants]
+            return varying if len({*map(root, varying)}) == 1 else []
+        if layer.kind in _JOIN_ALL_INPUTS:
+            return layer.inputs
+        return layer.inputs[:1] if layer.kind in _KEEP_RANK else []
 
     usable = [layer for layer in layers if not layer.problem]
     for layer in usable:
-        varying = [blob for blob in layer.inputs if leader(blob) not in constants]
-        if layer.kind in _KEEP_RANK or (layer.kind == "BinaryOp" and len({*map(leader, varying)}) == 1):
-            joined = (
-                varying
-                if layer.kind == "BinaryOp"
-                else layer.inputs
-                if layer.kind in _JOIN_ALL_INPUTS
-                else layer.inputs[:1]
-            )
-            for blob in joined[1:] + layer.outputs if joined else ():
-                if leader(blob) != leader(joined[0]):
-                    leaders[leader(blob)] = leader(joined[0])
+        if joined := inputs_of_same_rank(layer):
+            for blob in joined[1:] + layer.outputs:
+                if root(blob) != root(joined[0]):
+                    parents[root(blob)] = root(joined[0])
     ranks: dict[str, int] = {}
     for layer in usable:
         stated = _input_ranks(layer)
@@ -81,5 +85,5 @@ def infer_ranks(layers: Sequence[Layer], constants: set[str]) -> dict[str, int]:
         ]
         for blob, rank in known:
             if rank:
-                ranks.setdefault(leader(blob), rank)
-    return {blob: ranks[leader(blob)] for layer in layers for blob in layer.outputs if leader(blob) in ranks}
+                ranks.setdefault(root(blob), rank)
+    return {blob: ranks[root(blob)] for layer in layers for blob in layer.outputs if root(blob) in ranks}

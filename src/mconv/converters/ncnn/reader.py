@@ -1,4 +1,4 @@
-"""Lowers an ncnn graph into the shared IR. Every blob gains a batch axis of 1."""
+"""Reads an ncnn graph into the shared IR. Every blob gains a batch axis of 1."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from mconv.converters.ncnn import weights
-from mconv.converters.ncnn.formulas import AXIS_LETTERS
+from mconv.converters.ncnn.layout import AXIS_LETTERS
 from mconv.converters.ncnn.native import keep_as_is
 from mconv.converters.ncnn.param import KNOWN_TYPES, Layer, Net, read_net
 from mconv.converters.ncnn.ranks import infer_ranks
@@ -30,25 +30,17 @@ READERS: dict[str, Callable[..., Value | Sequence[Value]]] = {}
 reads = registrar(READERS)
 
 # These pass their input on without looking at it, so integers may go through them.
-_MOVERS = (
-    "Split",
-    "Noop",
-    "DeepCopy",
-    "Crop",
-    "Slice",
-    "Reshape",
-    "Flatten",
-    "Squeeze",
-    "ExpandDims",
-    "Concat",
-    "Permute",
+_DATA_MOVEMENT = (
+    "Split", "Noop", "DeepCopy", "Crop", "Slice", "Reshape", "Flatten", "Squeeze", "ExpandDims", "Concat", "Permute",
     "Packing",
-)
-_TAKE_INT8 = ("Convolution", "ConvolutionDepthWise", "InnerProduct", "Cast", "Padding", "ReLU", "Clip", *_MOVERS)
+)  # fmt: skip
+_TAKE_INT8 = ("Convolution", "ConvolutionDepthWise", "InnerProduct", "Cast", "Padding", "ReLU", "Clip", *_DATA_MOVEMENT)
 _TAKE_INT32 = ("Embed", "Dequantize", "Requantize")
 
 
 class NcnnReader(Reader):
+    """An ncnn model: a .param file and its .bin."""
+
     format = "ncnn"
     has_batch_axis = False
 
@@ -60,7 +52,7 @@ class NcnnReader(Reader):
         self.producers = {blob: layer for layer in reversed(self.net.layers) for blob in layer.outputs}
         for name in (*selection.inputs, *selection.outputs):
             require_name(name, self.producers, "blob")
-        self.output_names = list(selection.outputs) or self._loose_ends()
+        self.output_names = list(selection.outputs) if selection.outputs else self._default_outputs()
         self.layers = self._needed_layers()
         self.input_names = self._input_names()
         caching = [layer for layer in self.layers if layer.params.get("kv_cache")]
@@ -74,18 +66,20 @@ class NcnnReader(Reader):
         if weightless:
             weights.attach_placeholders(self.net)
         elif opaque := weights.attach(self.net, weights_path):
-            self._distrust_weights_after(opaque)
+            self._mark_weights_unknown_after(opaque)
 
-    def _loose_ends(self) -> list[str]:
+    def _default_outputs(self) -> list[str]:
         """Blobs that nothing uses. ncnn's tools leave unused Split branches, which are not outputs."""
         used = {blob for layer in self.net.layers for blob in layer.inputs}
-        loose = [
+        unused = [
             blob
             for blob in dict.fromkeys(blob for layer in self.net.layers for blob in layer.outputs)
             if blob not in used
         ]
-        results = [blob for blob in loose if self.producers[blob].kind not in ("Split", "Input", "MemoryData")]
-        return results or [blob for blob in loose if self.producers[blob].kind != "Input"] or loose
+        for ignored in (("Split", "Input", "MemoryData"), ("Input",)):
+            if outputs := [blob for blob in unused if self.producers[blob].kind not in ignored]:
+                return outputs
+        return unused
 
     def _needed_layers(self) -> list[Layer]:
         wanted, needed = set(self.output_names), []
@@ -96,15 +90,12 @@ class NcnnReader(Reader):
         return needed[::-1]
 
     def _input_names(self) -> list[str]:
-        """Unused inputs stay, unless the graph is cut at its inputs."""
+        """The names of the inputs. Unused ones stay, unless the graph is cut at its inputs."""
         layers = self.layers if self.selection.inputs else self.net.layers
-        return list(
-            dict.fromkeys(
-                [*self.selection.inputs, *(blob for layer in layers if layer.kind == "Input" for blob in layer.outputs)]
-            )
-        )
+        declared = [blob for layer in layers if layer.kind == "Input" for blob in layer.outputs]
+        return list(dict.fromkeys([*self.selection.inputs, *declared]))
 
-    def _distrust_weights_after(self, opaque: Layer) -> None:
+    def _mark_weights_unknown_after(self, opaque: Layer) -> None:
         later = [layer for layer in self.layers if layer.number > opaque.number and weights.layout(layer)]
         if later and opaque not in self.layers:
             later[0].problem = f"its weights come after those of {opaque.origin}, whose size is unknown"
@@ -137,12 +128,11 @@ class NcnnReader(Reader):
         return inputs, [Port(name, None, "float32") for name in self.output_names]
 
     def _hint(self, name: str) -> StatedShape:
+        """The shape on a blob's Input layer, or () without one."""
         layer = self.producers[name]
-        return (
-            tuple(size if size > 0 else "?" for size in blob_shape(layer))
-            if layer.kind == "Input" and layer.params
-            else ()
-        )
+        if layer.kind != "Input" or not layer.params:
+            return ()
+        return tuple(size if size > 0 else "?" for size in blob_shape(layer))
 
     def _make_inputs(self, graph: Graph, sizes: Mapping[str, Dim], obstacles: Obstacles) -> None:
         ranks = infer_ranks(
@@ -152,7 +142,10 @@ class NcnnReader(Reader):
         integers = graph.table_rows = self._integer_blobs()
         for index, name in enumerate(self.input_names):
             hint = self._hint(name)
-            stated = self.stated.get(name) or (1, *"?" * (len(hint) or ranks.get(name, 0)))
+            stated = self.stated.get(name, ())
+            if not stated:
+                rank = len(hint) if hint else ranks.get(name, 0)
+                stated = (1, *["?"] * rank)
             if name in self.stated and not (2 <= len(stated) <= 5 and (stated[0] == 1 or isinstance(stated[0], str))):
                 shown = ",".join(map(str, stated))
                 raise UsageError(
@@ -163,7 +156,8 @@ class NcnnReader(Reader):
                 obstacles.add(self.producers[name].origin, f'nothing tells the rank of "{name}"')
                 obstacles.need_shapes = True
                 continue
-            symbols = [f"{letter.upper()}{index or ''}" for letter in AXIS_LETTERS[len(stated) - 1]]
+            suffix = str(index) if index else ""
+            symbols = [letter.upper() + suffix for letter in AXIS_LETTERS[len(stated) - 1]]
             shape = input_shape(stated[1:], symbols, sizes)
             if name in self.caches and len(shape) == 3:
                 shape = (shape[0], dims.substitute(dims.symbol(f"past{index}", low=0), sizes), shape[2])
@@ -176,10 +170,10 @@ class NcnnReader(Reader):
                 }
 
     def _integer_blobs(self) -> dict[str, int]:
-        """With the number of rows of the table that each picks from, or 0."""
+        """The blobs that hold int32, each with the number of rows of the table that it indexes, or 0."""
         integers: dict[str, int] = {}
         for layer in reversed(self.layers):
-            passed = [integers[blob] for blob in layer.outputs if blob in integers and layer.kind in _MOVERS]
+            passed = [integers[blob] for blob in layer.outputs if blob in integers and layer.kind in _DATA_MOVEMENT]
             if layer.kind in _TAKE_INT32 or passed:
                 rows = min(passed, default=layer.params.get("input_dim", 0))
                 integers |= dict.fromkeys(layer.inputs if layer.kind == "Concat" else layer.inputs[:1], rows)
@@ -196,25 +190,28 @@ class NcnnReader(Reader):
                 continue
             b.origins = (layer.origin,)
             with obstacles.at(layer.origin):
-                self._require_sound(layer)
+                self._require_valid(layer)
                 if all(blob in values for blob in layer.inputs):
                     inputs = [values[blob] for blob in layer.inputs]
-                    results = _lower_layer(b, layer, inputs)
-                    for blob, value in zip(
-                        layer.outputs, keep_as_is(b, layer, inputs, results) if self.target == "ncnn" else results
-                    ):
-                        value.name = value.name or blob
+                    results = _read_layer(b, layer, inputs)
+                    if self.target == "ncnn":
+                        results = keep_as_is(b, layer, inputs, results)
+                    for blob, value in zip(layer.outputs, results):
+                        if not value.name:
+                            value.name = blob
                         values.setdefault(blob, value)
                     continue
-            obstacles.stop_at(map(values.get, layer.inputs) if has_inputs else ())
-        exits = [(name, values[name]) for name in self.output_names if name in values]
-        obstacles.stop_at(value for _, value in exits if has_inputs)
+            if has_inputs:
+                obstacles.stop_at(map(values.get, layer.inputs))
+        outputs = [(name, values[name]) for name in self.output_names if name in values]
+        if has_inputs:
+            obstacles.stop_at(value for _, value in outputs)
         graph.outputs = [
-            Output(name, b.cast(value, "float32") if value.dtype == "int8" else value) for name, value in exits
+            Output(name, b.cast(value, "float32") if value.dtype == "int8" else value) for name, value in outputs
         ]
         return graph, obstacles
 
-    def _require_sound(self, layer: Layer) -> None:
+    def _require_valid(self, layer: Layer) -> None:
         if layer.problem:
             raise Unsupported(layer.problem)
         for blob in layer.inputs:
@@ -225,7 +222,7 @@ class NcnnReader(Reader):
                 raise Unsupported(f'its output "{blob}" has the name of another blob, so ncnn would mix them up')
 
     def fallback_sizes(self, graph: Graph, obstacles: Obstacles) -> dict[str, Dim]:
-        """Takes the sizes on the Input layers where the graph leaves no room for others."""
+        """The sizes on the Input layers, where the graph leaves no room for others."""
         hints = graph.size_hints
         if obstacles:
             return dict(hints) if obstacles.need_shapes else {}
@@ -254,13 +251,14 @@ class NcnnReader(Reader):
         return "describe the custom layers with --plugin FILE.py (see docs/custom-layers.md)" if has_custom else ""
 
 
-def _lower_layer(b: Builder, layer: Layer, inputs: list[Value]) -> Sequence[Value]:
+def _read_layer(b: Builder, layer: Layer, inputs: list[Value]) -> Sequence[Value]:
     if layer.kind not in READERS:
         raise Unsupported("mconv cannot convert this type of layer")
     require_inputs(READERS[layer.kind], len(inputs))
-    for value in inputs[: None if layer.kind != "Crop" else 1]:
+    data_inputs = inputs[:1] if layer.kind == "Crop" else inputs  # the others lend only their shapes
+    for value in data_inputs:
         if (value.dtype == "int8" and layer.kind not in _TAKE_INT8) or (
-            value.dtype == "int32" and layer.kind not in _TAKE_INT32 + _MOVERS
+            value.dtype == "int32" and layer.kind not in _TAKE_INT32 + _DATA_MOVEMENT
         ):
             raise Unsupported(f"it would read {value.dtype} data as floats")
     results = READERS[layer.kind](b, layer, *inputs)

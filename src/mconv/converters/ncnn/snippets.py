@@ -22,9 +22,9 @@ def _python(model: Model) -> list[str]:
         f"net.load_model({str(model.weights)!r})",
         "extractor = net.create_extractor()",
     ]
-    for at, port in enumerate(model.inputs):
-        lines.append(f"input{at} = {numpy_zeros(port)}")
-        lines.append(f"extractor.input({key(port.name)!r}, ncnn.Mat(input{at}).clone())")
+    for index, port in enumerate(model.inputs):
+        lines.append(f"input{index} = {numpy_zeros(port)}")
+        lines.append(f"extractor.input({key(port.name)!r}, ncnn.Mat(input{index}).clone())")
     lines.append(f"outputs = [np.array(extractor.extract(name)[1]) for name in {[*map(key, model.outputs)]}]")
     lines.append("print([output.shape for output in outputs])")
     return lines
@@ -37,14 +37,14 @@ def _cpp(model: Model) -> list[str]:
         f"if (net.{_loader(model)}({c_string(model.path)}) || net.load_model({c_string(model.weights)})) return 1;",
         "ncnn::Extractor extractor = net.create_extractor();",
     ]
-    for at, port in enumerate(model.inputs):
-        body += [
-            f"ncnn::Mat input{at}({c_sizes((port.shape or ())[::-1])});  // the innermost size comes first",
-            f"input{at}.fill({'0' if port.dtype == 'int32' else '0.f'});",
-            f"extractor.input({key(port.name)}, input{at});",
-        ]
-    for at, name in enumerate(model.outputs):
-        body += [f"ncnn::Mat output{at};", f"if (extractor.extract({key(name)}, output{at})) return 1;"]
+    for index, port in enumerate(model.inputs):
+        sizes, zero = c_sizes((port.shape or ())[::-1]), "0" if port.dtype == "int32" else "0.f"
+        body.append(f"ncnn::Mat input{index}({sizes});  // the innermost size comes first")
+        body.append(f"input{index}.fill({zero});")
+        body.append(f"extractor.input({key(port.name)}, input{index});")
+    for index, name in enumerate(model.outputs):
+        body.append(f"ncnn::Mat output{index};")
+        body.append(f"if (extractor.extract({key(name)}, output{index})) return 1;")
     return c_program(["ncnn/net.h"], body)
 
 

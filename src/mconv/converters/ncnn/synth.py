@@ -16,7 +16,7 @@ import numpy as np
 
 from mconv.converters.file_names import companion
 from mconv.converters.ncnn import weights
-from mconv.converters.ncnn.formulas import AXIS_LETTERS
+from mconv.converters.ncnn.layout import AXIS_LETTERS
 from mconv.converters.ncnn.param import KNOWN_TYPES, Layer, Net, format_net, read_net
 from mconv.converters.obstacles import Obstacles
 from mconv.errors import UsageError
@@ -26,28 +26,18 @@ from mconv.schemas.ncnn_weights import Weight
 from mconv.support.selection import Selection
 
 _SAMPLES = 2048
-_INPUT_SIZE = 0.3  # of pixels between 0 and 1; a larger input does less harm than a smaller one
+_INPUT_RMS = 0.3  # of pixels between 0 and 1; a larger input does less harm than a smaller one
 _BIAS_SPREAD = 0.05  # more would drown the part of the signal that comes from the input
 _GATED_SPREAD = 3.0  # where Swish and its kin act like ReLU, which passes every size on alike
 _GATE_SPREAD = 0.01  # such a gate opens up to 6, so a signal that grows would grow ever faster
 _NARROW_LOSS = 2.0
 _LOGIT_SPREAD = 0.25  # keeps a softmax or sigmoid from saturating
 _PEAK_OVER_SPREAD = 4.0  # where int8 clips
-_SQUASHING = ("Softmax", "Sigmoid", "HardSigmoid", "TanH", "DetectionOutput")
-_PASSING = (
-    "Split",
-    "Permute",
-    "Reshape",
-    "Flatten",
-    "Concat",
-    "Dropout",
-    "Noop",
-    "Squeeze",
-    "ExpandDims",
-    "Slice",
-    "Crop",
+_SATURATING = ("Softmax", "Sigmoid", "HardSigmoid", "TanH", "DetectionOutput")
+_PASS_THROUGH = (
+    "Split", "Permute", "Reshape", "Flatten", "Concat", "Dropout", "Noop", "Squeeze", "ExpandDims", "Slice", "Crop",
     "BinaryOp",
-)
+)  # fmt: skip
 _NORMALIZING = ("LayerNorm", "GroupNorm", "InstanceNorm", "RMSNorm", "MVN", "Embed", "MemoryData")
 _GATED = ("Swish", "HardSwish", "GELU", "Mish", "Clip")
 
@@ -71,13 +61,17 @@ _FUSED = ("", "ReLU", "ReLU", "Clip", "Sigmoid", "Mish", "HardSwish")
 _ARITHMETIC: dict[int, Callable[..., Array]] = {0: np.add, 1: np.subtract, 2: np.multiply, 4: np.maximum, 5: np.minimum}
 
 
-def _size(sample: Array) -> float:
+def _rms(sample: Array) -> float:
     return float(np.clip(np.sqrt(np.mean(np.square(sample))), 1e-6, 1e6))
 
 
 def _is_data_vector(weight: Weight) -> bool:
-    """Such a constant may be a factor or a divisor, so it lies around 1."""
+    """Whether it is a constant vector. That may be a factor or a divisor, so its values lie around 1."""
     return weight.role == "data" and max(weight.shape) == math.prod(weight.shape)
+
+
+def _mean(weight: Weight) -> float:
+    return 1 if _is_data_vector(weight) else 0
 
 
 class _Synthesizer:
@@ -86,7 +80,7 @@ class _Synthesizer:
         self.samples: dict[str, Array] = {}
         self.logits: set[str] = set()
         self.gated: set[str] = set()
-        # What goes into a hard sigmoid that is spelled out: a Clip whose result multiplies something.
+        # What goes into a hard sigmoid made of several layers: a Clip whose result multiplies something.
         self.gates: set[str] = set()
         factors: set[str] = set()
         for layer in reversed(layers):
@@ -99,48 +93,47 @@ class _Synthesizer:
                 layer.kind in ("Split", "BinaryOp", "BatchNorm", "Scale") and not self.gated.isdisjoint(layer.outputs)
             ):
                 self.gated.update(layer.inputs)
-            if layer.kind in _SQUASHING or (layer.kind in _PASSING and self.logits.issuperset(layer.outputs)):
+            if layer.kind in _SATURATING or (layer.kind in _PASS_THROUGH and self.logits.issuperset(layer.outputs)):
                 self.logits.update(layer.inputs)
 
     def _normal(self) -> Array:
         return self.rng.standard_normal(_SAMPLES)
 
     def fill(self, layer: Layer, arrays: list[Weight]) -> None:
-        inputs = [self.samples.get(blob, self._normal()) for blob in layer.inputs] or [self._normal() * _INPUT_SIZE]
-        fused = dict(enumerate(_FUSED)).get(layer.params.get("activation_type", 0))
-        is_logit = not self.logits.isdisjoint(layer.outputs) or fused == "Sigmoid"
-        is_gated = not self.gated.isdisjoint(layer.outputs) or fused in _GATED
-        spread, size = _LOGIT_SPREAD if is_logit else _GATED_SPREAD if is_gated else 1.0, _size(inputs[0])
-        spread = spread if self.gates.isdisjoint(layer.outputs) else _GATE_SPREAD
+        """Gives a layer its weights, and its outputs their sample."""
+        inputs = [self.samples.get(blob, self._normal()) for blob in layer.inputs]
+        if not inputs:
+            inputs = [self._normal() * _INPUT_RMS]
+        spread, input_rms = self._output_spread(layer), _rms(inputs[0])
         output = self._output(layer, arrays, inputs, spread) if layer.params else inputs[0]
         self.samples.update(dict.fromkeys(layer.outputs, output))
-        by_name = {weight.name: weight for weight in arrays}
+        spreads = {weight.name: self._weight_spread(layer, weight, input_rms, spread) for weight in arrays}
         for index, weight in enumerate(arrays):
-            spreads = {name: self._weight_spread(layer, other, size, spread) for name, other in by_name.items()}
             seed = (self.seed, layer.number, index)
             if weight.role == "weight_scale":
-                tensor: Tensor = MemoryTensor(
-                    np.full(
-                        weight.shape, 127 / _PEAK_OVER_SPREAD / spreads[weight.name.removesuffix("_scales")], "float32"
-                    )
-                )
+                tensor = _int8_scales(weight, spreads[weight.name.removesuffix("_scales")])
             elif weight.role == "blob_scale":
-                tensor = MemoryTensor(
-                    np.full(
-                        weight.shape,
-                        127 / _PEAK_OVER_SPREAD / (_size(output) if weight.name == "output_scale" else size),
-                        "float32",
-                    )
-                )
-            elif f"{weight.name}_scales" in by_name:
+                tensor = _int8_scales(weight, _rms(output) if weight.name == "output_scale" else input_rms)
+            elif f"{weight.name}_scales" in spreads:
                 tensor = _random(weight, seed, 0, 127 / _PEAK_OVER_SPREAD, "int8")
             elif weight.role in ("gain", "slope"):
                 tensor = _random(weight, seed, 0.2 if weight.role == "slope" else 1, 0.1, "float32")
             else:
-                tensor = _random(weight, seed, _is_data_vector(weight), spreads[weight.name], "float32")
+                tensor = _random(weight, seed, _mean(weight), spreads[weight.name], "float32")
             layer.weights[weight.name] = tensor
 
-    def _weight_spread(self, layer: Layer, weight: Weight, size: float, spread: float) -> float:
+    def _output_spread(self, layer: Layer) -> float:
+        """The standard deviation that suits what follows the layer."""
+        fused = dict(enumerate(_FUSED)).get(layer.params.get("activation_type", 0))
+        if not self.gates.isdisjoint(layer.outputs):
+            return _GATE_SPREAD
+        if not self.logits.isdisjoint(layer.outputs) or fused == "Sigmoid":
+            return _LOGIT_SPREAD
+        if not self.gated.isdisjoint(layer.outputs) or fused in _GATED:
+            return _GATED_SPREAD
+        return 1.0
+
+    def _weight_spread(self, layer: Layer, weight: Weight, input_rms: float, spread: float) -> float:
         if weight.role == "data":
             return 0.05 if _is_data_vector(weight) else min(weight.shape[-2:]) ** -0.5
         if weight.role != "weight":
@@ -149,19 +142,18 @@ class _Synthesizer:
         if "kernel_w" in layer.params:
             inputs = math.prod(weight.shape[1:])
             if layer.kind.startswith("Deconvolution"):  # only some taps meet each output
-                inputs = max(
-                    inputs // math.prod(value for name, value in layer.params.items() if name.startswith("stride_")), 1
-                )
+                strides = [value for name, value in layer.params.items() if name.startswith("stride_")]
+                inputs = max(inputs // math.prod(strides), 1)
         elif layer.kind == "Gemm":
             inputs = layer.constantK
         # With few channels, most draws lose a little of the signal, and a few lucky ones make up the mean.
         spread *= 1 + _NARROW_LOSS / max(weight.shape[0], 8)
-        return spread / math.sqrt(inputs) / (1 if weight.name in ("recurrence", "projection", "out") else size)
+        return spread / math.sqrt(inputs) / (1 if weight.name in ("recurrence", "projection", "out") else input_rms)
 
     def _output(self, layer: Layer, arrays: list[Weight], inputs: list[Array], spread: float) -> Array:
         x, settings = inputs[0], [value for name, value in layer.params.items() if name[0] != "_"]
         if layer.kind == "MemoryData" and arrays:
-            return _is_data_vector(arrays[0]) + self._normal() * self._weight_spread(layer, arrays[0], 1, 1)
+            return _mean(arrays[0]) + self._normal() * self._weight_spread(layer, arrays[0], 1, 1)
         if layer.kind in _NORMALIZING:
             return self._normal()
         if layer.kind in ("LSTM", "GRU", "RNN", "MultiHeadAttention"):
@@ -182,7 +174,13 @@ class _Synthesizer:
             return reduce(_ARITHMETIC[{0: 2, 1: 0}.get(layer.op_type, 4)], inputs)
         if layer.kind == "BinaryOp" and layer.op_type in _ARITHMETIC:
             return np.clip(_ARITHMETIC[layer.op_type](x, layer.b if layer.with_scalar else inputs[-1]), -1e6, 1e6)
-        return x / layer.b if layer.kind == "BinaryOp" and layer.op_type == 3 and layer.b else x
+        if layer.kind == "BinaryOp" and layer.op_type == 3 and layer.b:
+            return x / layer.b
+        return x
+
+
+def _int8_scales(weight: Weight, spread: float) -> Tensor:
+    return MemoryTensor(np.full(weight.shape, 127 / _PEAK_OVER_SPREAD / spread, "float32"))
 
 
 def _random(weight: Weight, seed: tuple[int, ...], mean: float, spread: float, dtype: str) -> Tensor:
@@ -205,9 +203,9 @@ def synthesize(source: Path, target: Path, selection: Selection, seed: int) -> t
         if layer.problem and layer.kind in KNOWN_TYPES:
             obstacles.add(layer.origin, layer.problem)
         elif arrays is None:
-            net.notes += [
-                note for note in [f"the custom layer {layer.kind} is taken to have no weights"] if note not in net.notes
-            ]
+            note = f"the custom layer {layer.kind} is taken to have no weights"
+            if note not in net.notes:
+                net.notes.append(note)
         with obstacles.at(layer.origin):
             synthesizer.fill(layer, arrays or [])
     if obstacles:
@@ -222,13 +220,15 @@ def synthesize(source: Path, target: Path, selection: Selection, seed: int) -> t
 
 def _with_hints(net: Net, selection: Selection) -> bytes:
     """The graph as it was written, except for the sizes on its Input layers."""
-    entries = {layer.outputs[0]: layer for layer in net.layers if layer.kind == "Input" and layer.outputs}
-    for name, shape in selection.shapes_of(list(entries)).items():
+    input_layers = {layer.outputs[0]: layer for layer in net.layers if layer.kind == "Input" and layer.outputs}
+    for name, shape in selection.shapes_of(list(input_layers)).items():
         if not 2 <= len(shape) <= 5 or shape[0] != 1 or not all(isinstance(size, int) for size in shape):
             raise UsageError(
                 f'the shape of "{name}" must be a batch of 1 followed by 1 to 4 numbers',
                 f"write it like {name}=1,3,224,224",
             )
         ids = {param.name: param.id for param in KNOWN_TYPES["Input"].params.values()}
-        entries[name].written = {ids[letter]: size for letter, size in zip(AXIS_LETTERS[len(shape) - 1], shape[1:])}
+        input_layers[name].written = {
+            ids[letter]: size for letter, size in zip(AXIS_LETTERS[len(shape) - 1], shape[1:])
+        }
     return format_net(net.layers, as_written=True)

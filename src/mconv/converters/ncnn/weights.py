@@ -23,7 +23,7 @@ from mconv.support.recognition import mistaken
 
 _TAGS = {"float32": 0, "float16": 0x01306B47, "bfloat16": 0x01348B83, "int8": 0x000D4B38}
 _TYPES_BY_TAG = {tag: dtype for dtype, tag in _TAGS.items()} | {0x0002C056: "float32"}
-_TABLE_ENTRIES = 256
+_TABLE_SIZE = 256
 _ONE = np.float32(1)
 _OTHER_MODEL = "the weights belong to another model, or are damaged; name the right file with --weights"
 
@@ -43,7 +43,7 @@ def layout(layer: Layer) -> list[Weight] | None:
 
 
 def attach_placeholders(net: Net) -> None:
-    """For looking at a graph whose weights are not at hand."""
+    """Gives the layers stand-in weights, for looking at a graph whose weights are not at hand."""
     for layer in net.layers:
         for weight in layout(layer) or ():
             layer.weights[weight.name] = Computed(weight.shape, "float32", partial(np.broadcast_to, _ONE, weight.shape))
@@ -101,11 +101,12 @@ def _locate(file: BinaryIO, path: Path, offset: int, weight: Weight) -> tuple[Te
     if dtype:
         tensor: Tensor = FileTensor(path, offset, weight.shape, dtype)
     else:  # any other tag announces a table
-        table = FileTensor(path, offset, (_TABLE_ENTRIES,), "float32")
+        table = FileTensor(path, offset, (_TABLE_SIZE,), "float32")
         offset += table.nbytes
         indices = FileTensor(path, offset, weight.shape, "uint8")
-        tensor = Mapped(weight.shape, "float32", [indices], lambda codes: table.array()[codes])
-    return tensor, offset + -(-byte_count(math.prod(weight.shape), dtype or "uint8") // 4) * 4
+        tensor = Mapped(weight.shape, "float32", [indices], lambda positions: table.array()[positions])
+    length = byte_count(math.prod(weight.shape), dtype or "uint8")
+    return tensor, offset + length + -length % 4  # arrays are padded to 4 bytes
 
 
 def write_array(file: BinaryIO, weight: Weight, tensor: Tensor) -> None:

@@ -50,7 +50,7 @@ def write_single_op(w: NcnnWriter, node: Node) -> None:
 
 @writes(ops.Softplus)
 def write_softplus(w: NcnnWriter, node: ops.Softplus) -> None:
-    w.in_place(node, "BNLL" if w.profile.has(quirks.SOFTPLUS_OVERFLOWS) else "Softplus")
+    w.elementwise(node, "BNLL" if w.profile.has(quirks.SOFTPLUS_OVERFLOWS) else "Softplus")
 
 
 def read_fused(b: Builder, layer: Layer, x: Value) -> Value:
@@ -63,20 +63,20 @@ def read_fused(b: Builder, layer: Layer, x: Value) -> Value:
 
 
 def _activate(w: NcnnWriter, node: Node, kind: str, **params: Any) -> None:
-    if type(node) in _FUSED and w.uses[node.x] == 1 and (host := w.activatable.pop(node.x, None)):
-        host.params["activation_type"] = list(_FUSED).index(type(node)) + 1
-        host.params["activation_params"] = tuple(getattr(node, name) for name in _FUSED[type(node)])
-        host.outputs[0].name_hint = node.y.name
+    if type(node) in _FUSED and w.uses[node.x] == 1 and (producer := w.fusable_layers.pop(node.x, None)):
+        producer.params["activation_type"] = list(_FUSED).index(type(node)) + 1
+        producer.params["activation_params"] = tuple(getattr(node, name) for name in _FUSED[type(node)])
+        producer.outputs[0].name_hint = node.y.name
         w.alias(node.y, node.x)
     else:
-        w.in_place(node, kind, **params)
+        w.elementwise(node, kind, **params)
 
 
 @reads("ReLU")
 def read_relu(b: Builder, layer: Layer, x: Value) -> Value:
     if x.dtype == "int8":
-        codes = b.op(ops.Trunc, read_relu(b, layer, b.cast(x, "float32")))
-        return b.cast(codes, "int8")
+        quantized = b.op(ops.Trunc, read_relu(b, layer, b.cast(x, "float32")))
+        return b.cast(quantized, "int8")
     return b.op(ops.LeakyRelu, x, alpha=layer.slope) if layer.slope else b.op(ops.Relu, x)
 
 
@@ -89,9 +89,9 @@ def write_relu(w: NcnnWriter, node: ops.Relu | ops.LeakyRelu) -> None:
 def read_clip(b: Builder, layer: Layer, x: Value) -> Value:
     if x.dtype == "int8":
         raise Unsupported("it would read int8 data as floats")
-    return b.clip(
-        x, -math.inf if layer.min <= -FLOAT_MAX else layer.min, math.inf if layer.max >= FLOAT_MAX else layer.max
-    )
+    low = -math.inf if layer.min <= -FLOAT_MAX else layer.min
+    high = math.inf if layer.max >= FLOAT_MAX else layer.max
+    return b.clip(x, low, high)
 
 
 @writes(ops.Clip)
@@ -110,7 +110,7 @@ def read_gelu(b: Builder, layer: Layer, x: Value) -> Value:
 
 @writes(ops.Gelu)
 def write_gelu(w: NcnnWriter, node: ops.Gelu) -> None:
-    w.in_place(node, "GELU", fast_gelu=int(node.approximate == "tanh"))
+    w.elementwise(node, "GELU", fast_gelu=int(node.approximate == "tanh"))
 
 
 @reads("PReLU")
@@ -122,7 +122,7 @@ def read_prelu(b: Builder, layer: Layer, x: Value) -> Value:
 
 @writes(ops.PRelu)
 def write_prelu(w: NcnnWriter, node: ops.PRelu) -> Rewritten:
-    x, slope = node.inputs
+    x, slope = node.x, node.slope
     varying = [axis for axis, size in enumerate(slope.shape, x.rank - slope.rank) if size != 1]
     if slope.const is None or len(varying) != 1 or x.shape != node.y.shape or dims.product(x.shape[: varying[0]]) != 1:
         return w.expand(node)

@@ -1,4 +1,4 @@
-"""Element-wise arithmetic. ncnn has no comparisons and no logic, so these are composed from Threshold."""
+"""Element-wise arithmetic."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ from mconv.converters.writer import Rewritten
 from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
-from mconv.ir.dtypes import bits, is_float
+from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Value
 from mconv.ir.ops.normalization import affine
-from mconv.schemas.ncnn_layers import FLOAT_MAX, UNSET
+from mconv.schemas.ncnn_layers import UNSET
 
 # In the order of their numbers. A string stands for what is no single op.
 _UNARY: tuple[type[ops.Unary] | str, ...] = (
@@ -68,19 +68,19 @@ def write_unary(w: NcnnWriter, node: ops.Unary) -> Rewritten:
             "it rounds numbers that come from sizes and may be whole, "
             "where ncnn's approximate functions fall just short"
         )
-    return w.in_place(node, "UnaryOp", x, op_type=_UNARY.index(type(node)))
+    return w.elementwise(node, "UnaryOp", x, op_type=_UNARY.index(type(node)))
 
 
 def _is_inexact_position(x: Value) -> bool:
     """Whether `x` derives from sizes alone, through a function that ncnn only approximates."""
-    waiting, seen = [x], set()
-    while waiting:
-        value = waiting.pop()
+    stack, seen = [x], set()
+    while stack:
+        value = stack.pop()
         if value.const is None and value.producer not in seen:
             if value.producer is None:
                 return False
             seen.add(value.producer)
-            waiting += value.producer.operands()
+            stack += value.producer.operands()
     return any(isinstance(node, ops.Log | ops.Exp | ops.Pow | ops.Sqrt) for node in seen)
 
 
@@ -99,38 +99,32 @@ def read_binary(b: Builder, layer: Layer, x: Value, y: Value | None = None) -> V
 
 
 def _aligned(b: Builder, x: Value, other: Value) -> Value:
-    """A lower rank binds to the outer axes. Only a vector that does not fit there binds to the last."""
-    missing = (1,) * (other.rank - x.rank)
+    """`x` at the rank of `other`. It binds to the outer axes; only a vector that does not fit binds to the last."""
+    unit_axes = (1,) * (other.rank - x.rank)
     length, first, last = x.shape[1], other.shape[1], other.shape[-1]
     if x.rank == 2 and length != first and (length == last or isinstance(length - first, int) or first == 1):
-        return b.reshape(x, (1, *missing, length))
-    return b.reshape(x, x.shape + missing)
+        return b.reshape(x, (1, *unit_axes, length))
+    return b.reshape(x, x.shape + unit_axes)
 
 
 @writes(ops.Add, ops.Sub, ops.Mul, ops.Max, ops.Min)
 def write_binary(w: NcnnWriter, node: ops.Binary) -> Rewritten:
-    x, y = node.inputs
+    x, y = node.left, node.right
     if isinstance(node, ops.Mul) and x is y:
-        return w.in_place(node, "UnaryOp", op_type=_UNARY.index("square"))
+        return w.elementwise(node, "UnaryOp", op_type=_UNARY.index("square"))
     plain = _BINARY.index(type(node))
     for tensor, number, operation in ((x, y, plain), (y, x, _SWAPPED.get(type(node), plain))):
         scalar = number.splat_value()
         if scalar is not None and math.isfinite(scalar) and dims.product(tensor.shape) == dims.product(node.y.shape):
-            return w.in_place(node, "BinaryOp", tensor, op_type=operation, with_scalar=1, b=float(scalar))
-    shapes = [(1,) * (node.y.rank - value.rank) + value.shape for value in node.inputs] + [node.y.shape]
+            return w.elementwise(node, "BinaryOp", tensor, op_type=operation, with_scalar=1, b=float(scalar))
+    shapes = [(1,) * (node.y.rank - value.rank) + value.shape for value in (x, y)] + [node.y.shape]
     if shapes[0] == shapes[1]:
         first = w.blob(x if x.const is None else y)
-        return w.finish(
-            node,
-            "BinaryOp",
-            [w.blob(x, first.shape), w.blob(y, first.shape)],
-            first.shape,
-            op_type=plain,
-        )
+        return w.finish(node, "BinaryOp", [w.blob(x, first.shape), w.blob(y, first.shape)], first.shape, op_type=plain)
     fitting = layout.arrange(shapes)
     if fitting is None:
         return w.b.rebuild(node, w.b.expand(x, node.y.shape), w.b.expand(y, node.y.shape))
-    blobs = [w.blob(value, fitting.shape(shape)) for value, shape in zip(node.inputs, shapes)]
+    blobs = [w.blob(value, fitting.shape(shape)) for value, shape in zip((x, y), shapes)]
     return w.finish(node, "BinaryOp", blobs, fitting.shape(node.y.shape), op_type=plain)
 
 
@@ -147,7 +141,7 @@ def write_div(w: NcnnWriter, node: ops.Div) -> Rewritten:
 
 @writes(ops.FloorDiv, ops.FMod)
 def write_whole_division(w: NcnnWriter, node: ops.FloorDiv | ops.FMod) -> Rewritten:
-    x, y = node.inputs
+    x, y = node.left, node.right
     quotient = _whole_quotient(w, x, y, toward_zero=isinstance(node, ops.FMod))
     return quotient if isinstance(node, ops.FloorDiv) else w.b.sub(x, w.b.mul(quotient, y))
 
@@ -178,7 +172,7 @@ def write_pow(w: NcnnWriter, node: ops.Pow) -> Rewritten:
     if not is_float(base.dtype):
         return b.cast(b.op(ops.Round, b.op(ops.Pow, b.cast(base, "float32"), b.cast(exponent, "float32"))), base.dtype)
     if (power := exponent.splat_value()) is not None and base.shape == node.y.shape:
-        return w.in_place(node, "Power", power=power)
+        return w.elementwise(node, "Power", power=power)
     if not w.profile.has(quirks.POW_NEEDS_POSITIVE_BASE) or _is_positive(base):
         return write_binary(w, node)
     magnitude = b.op(ops.Pow, b.clip(b.op(ops.Abs, base), low=1e-37), exponent)
@@ -202,9 +196,8 @@ def read_exp(b: Builder, layer: Layer, x: Value) -> Value:
 
 @reads("Log")
 def read_log(b: Builder, layer: Layer, x: Value) -> Value:
-    return b.div(
-        b.op(ops.Log, b.add(b.mul(x, layer.scale), layer.shift)), 1 if layer.base == -1 else math.log(layer.base)
-    )
+    y = b.op(ops.Log, b.add(b.mul(x, layer.scale), layer.shift))
+    return b.div(y, 1 if layer.base == -1 else math.log(layer.base))
 
 
 @reads("Dropout")
@@ -246,76 +239,3 @@ def read_bias(b: Builder, layer: Layer, x: Value) -> Value:
         return b.add(x, b.slice(bias, 0, 0, 1))
     b.same_size(x.shape[1], layer.bias_data_size, "the channels of its input and of its bias")
     return affine(b, x, None, bias, axis=1)
-
-
-# Comparisons and logic
-
-
-@writes(ops.Greater, ops.Less)
-def write_strict_comparison(w: NcnnWriter, node: ops.Greater | ops.Less) -> None:
-    x, y = node.inputs if isinstance(node, ops.Greater) else node.inputs[::-1]
-    limit = y.splat_value()
-    if limit is not None and math.isfinite(limit) and x.shape == node.y.shape:
-        w.in_place(node, "Threshold", x, threshold=float(limit))
-    else:
-        w.in_place(node, "Threshold", w.b.sub(w.b.cast(x, "float32"), w.b.cast(y, "float32")))
-
-
-@writes(ops.GreaterOrEqual, ops.LessOrEqual)
-def write_comparison(w: NcnnWriter, node: ops.GreaterOrEqual | ops.LessOrEqual) -> Value:
-    return w.b.op(ops.Not, w.b.op(ops.Less if isinstance(node, ops.GreaterOrEqual) else ops.Greater, *node.inputs))
-
-
-@writes(ops.Equal, ops.Xor)
-def write_equal(w: NcnnWriter, node: ops.Equal | ops.Xor) -> Value:
-    differs = w.b.cast(w.b.sub(*(w.b.cast(value, "float32") for value in node.inputs)), "bool")
-    return differs if isinstance(node, ops.Xor) else w.b.op(ops.Not, differs)
-
-
-@writes(ops.Not)
-def write_not(w: NcnnWriter, node: ops.Not) -> Value:
-    return w.b.sub(1, w.b.cast(node.x, "float32"))
-
-
-@writes(ops.And, ops.Or)
-def write_and_or(w: NcnnWriter, node: ops.And | ops.Or) -> Value:
-    left, right = (w.b.cast(value, "float32") for value in node.inputs)
-    return w.b.op(ops.Min if isinstance(node, ops.And) else ops.Max, left, right)
-
-
-@writes(ops.Sign)
-def write_sign(w: NcnnWriter, node: ops.Sign) -> Value:
-    """UnaryOp has it only in recent releases."""
-    return w.b.sub(*(w.b.cast(w.b.apply(op, node.x, 0), "float32") for op in (ops.Greater, ops.Less)))
-
-
-@writes(ops.Where)
-def write_where(w: NcnnWriter, node: ops.Where) -> Value:
-    b = w.b
-    chosen, *options = (b.cast(value, "float32") for value in node.inputs)
-    terms = []
-    for share, option, original in zip((chosen, b.sub(1, chosen)), options, node.inputs[1:]):
-        if option.splat_value() != 0:
-            is_finite = np.isfinite(option.array()).all() if option.const else not is_float(original.dtype)
-            # 0 times infinity would be NaN.
-            terms.append(b.mul(share, option if is_finite else b.clip(option, -FLOAT_MAX, FLOAT_MAX)))
-            if option.const and not is_finite:  # an overflow brings the infinities back
-                terms.append(
-                    b.mul(b.mul(share, np.where(np.isinf(option.array()), np.sign(option.array()) * FLOAT_MAX, 0)), 2)
-                )
-    return b.expand(reduce(b.add, terms) if terms else b.mul(chosen, 0), node.y.shape)
-
-
-@writes(ops.Cast)
-def write_cast(w: NcnnWriter, node: ops.Cast) -> Rewritten:
-    if node.to == "bool":
-        return w.b.apply(ops.Greater, w.b.op(ops.Abs, w.b.cast(node.x, "float32")), 0)
-    if is_float(node.x.dtype) and not is_float(node.to) and not node.x.produced_by(ops.Rounding):
-        return w.b.op(ops.Trunc, node.x)
-    if "int" in node.x.dtype and "int" in node.to and bits(node.to) < 32 and not np.can_cast(node.x.dtype, node.to):
-        limits, clip = np.iinfo(node.to), node.x.produced_by(ops.Clip)
-        if not clip or clip.low < limits.min or clip.high > limits.max:
-            return w.b.add(
-                w.b.apply(ops.Mod, w.b.sub(w.b.cast(node.x, "float32"), limits.min), 2**limits.bits), limits.min
-            )
-    return node.x

@@ -1,4 +1,4 @@
-"""What the readers of several families need. A value has the axes of its blob, after a batch axis."""
+"""What the handlers of several families need. A value that is read has the axes of its blob, after a batch axis."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import TypeVar
 from mconv.converters.ncnn.param import Layer
 from mconv.errors import Unsupported
 from mconv.ir.builder import Builder
+from mconv.ir.dims import Shape
 from mconv.ir.graph import Value
 
 _Option = TypeVar("_Option")
@@ -29,7 +30,7 @@ def require_rank(x: Value, *ranks: int) -> None:
 
 
 def with_rank(b: Builder, x: Value, rank: int) -> Value:
-    """As a layer sees a blob of a lower rank: the missing outer sizes are 1."""
+    """A blob of a lower rank as a layer sees it: the missing outer sizes are 1."""
     require_rank(x, *range(1, rank + 1))
     return b.reshape(x, (1,) * (rank + 1 - x.rank) + x.shape)
 
@@ -49,3 +50,13 @@ def weight(b: Builder, layer: Layer, name: str) -> Value:
 
 def optional_weight(b: Builder, layer: Layer, name: str) -> Value | None:
     return weight(b, layer, name) if name in layer.weights else None
+
+
+def filled_if_absent(b: Builder, value: Value | None, shape: Shape, number: float) -> Value:
+    """An optional input, or a constant in its place."""
+    return b.full(shape, number) if value is None else value
+
+
+def layer_axis(x: Value, axis: int) -> int:
+    """The axis of a value for a layer's param `axis`, which ncnn ignores for a vector."""
+    return 1 if x.rank == 2 else axis_of(x, axis)

@@ -43,7 +43,7 @@ def per_axis(count: int, **settings: Any) -> dict[str, Any]:
     }
 
 
-def _steps(layer: Layer) -> dict[str, Any]:
+def _window_attributes(layer: Layer) -> dict[str, Any]:
     return {
         "strides": layer.per_axis("stride", axes_of(layer)),
         "dilations": layer.per_axis("dilation", axes_of(layer)),
@@ -51,18 +51,18 @@ def _steps(layer: Layer) -> dict[str, Any]:
 
 
 def _pads(layer: Layer, x: Value, kernel: dims.Shape) -> Pads:
-    pads, steps = stated_pads(layer), _steps(layer)
+    pads, window = stated_pads(layer), _window_attributes(layer)
     amounts = {amount for pair in pads for amount in pair}
     if amounts in ({-233}, {-234}):
         return windows.same_pads(
-            x.shape[2:], windows.extents(kernel, steps["dilations"]), steps["strides"], amounts == {-233}
+            x.shape[2:], windows.extents(kernel, window["dilations"]), window["strides"], amounts == {-233}
         )
     if min(amounts) < 0 < max(amounts):  # type: ignore[type-var,operator]
         raise Unsupported("it mixes negative and positive pads")
     return pads if min(amounts) >= 0 else windows.no_pads(len(pads))  # type: ignore[type-var,operator]
 
 
-def _filters(b: Builder, layer: Layer, extras: tuple[Value, ...]) -> tuple[Value, Value | None]:
+def _weight_and_bias(b: Builder, layer: Layer, extras: tuple[Value, ...]) -> tuple[Value, Value | None]:
     if not layer.params.get("dynamic_weight"):
         return int8.layer_weight(b, layer), optional_weight(b, layer, "bias")
     if len(extras) < 1 + layer.bias_term:
@@ -73,7 +73,7 @@ def _filters(b: Builder, layer: Layer, extras: tuple[Value, ...]) -> tuple[Value
 
 @reads(*(f"Convolution{variant}" for variant in _VARIANTS))
 def read_convolution(b: Builder, layer: Layer, x: Value, *extras: Value) -> Value:
-    filters, bias = _filters(b, layer, extras)
+    filters, bias = _weight_and_bias(b, layer, extras)
     x = int8.layer_input(b, layer, x)
     if layer.kind == "Convolution" and x.rank == 2 and filters.shape[2:] == (1, 1) and filters.shape[1] != 1:
         return int8.layer_output(b, layer, b.op(ops.Linear, x, b.squeeze(filters, 2, 3), bias))
@@ -81,12 +81,12 @@ def read_convolution(b: Builder, layer: Layer, x: Value, *extras: Value) -> Valu
     pads = _pads(layer, x, filters.shape[2:])
     if layer.pad_value:
         x, pads = b.pad(x, pads, value=layer.pad_value), windows.no_pads(len(pads))
-    y = b.op(ops.Conv, x, filters, bias, pads=pads, group=layer.params.get("group", 1), **_steps(layer))
+    y = b.op(ops.Conv, x, filters, bias, pads=pads, group=layer.params.get("group", 1), **_window_attributes(layer))
     return int8.layer_output(b, layer, y)
 
 
 def _swap_channels(b: Builder, filters: Value, groups: int) -> Value:
-    """Between (outputs, inputs / groups, ...) and (inputs, outputs / groups, ...)."""
+    """Filters changed between (outputs, inputs / groups, ...) and (inputs, outputs / groups, ...)."""
     first, second, *kernel = filters.shape
     grouped = b.reshape(filters, (groups, first // groups, second, -1))
     return b.reshape(b.transpose(grouped, (0, 2, 1, 3)), (groups * second, first // groups, *kernel))
@@ -94,18 +94,20 @@ def _swap_channels(b: Builder, filters: Value, groups: int) -> Value:
 
 @reads(*(f"Deconvolution{variant}" for variant in _VARIANTS))
 def read_deconvolution(b: Builder, layer: Layer, x: Value, *extras: Value) -> Value:
-    filters, bias = _filters(b, layer, extras)
-    axes, groups, steps = axes_of(layer), layer.params.get("group", 1), _steps(layer)
+    filters, bias = _weight_and_bias(b, layer, extras)
+    axes, groups, window = axes_of(layer), layer.params.get("group", 1), _window_attributes(layer)
     filters = filters if layer.params.get("dynamic_weight") else _swap_channels(b, filters, groups)
     x, pads = with_rank(b, x, len(axes) + 1), stated_pads(layer)
     amounts: set[Any] = {amount for pair in pads for amount in pair}
     if max(amounts) <= 0 < min(layer.per_axis("output", axes)):
         if not amounts & {-233, -234}:
             raise Unsupported("it states an output size, but no pad mode to reach it")
-        spans = windows.extents(filters.shape[2:], steps["dilations"])
-        full = windows.spread_sizes(x.shape[2:], spans, steps["strides"], layer.per_axis("output_pad", axes))
-        cuts = [size - wanted for size, wanted in zip(full, layer.per_axis("output", axes))]
-        pads = tuple((cut // 2, cut - cut // 2) if -233 in amounts else (cut - cut // 2, cut // 2) for cut in cuts)
+        spans = windows.extents(filters.shape[2:], window["dilations"])
+        full = windows.spread_sizes(x.shape[2:], spans, window["strides"], layer.per_axis("output_pad", axes))
+        crops = [size - wanted for size, wanted in zip(full, layer.per_axis("output", axes))]
+        pads = tuple(
+            (crop // 2, crop - crop // 2) if -233 in amounts else (crop - crop // 2, crop // 2) for crop in crops
+        )
     elif min(amounts) < 0:
         if max(amounts) > 0:
             raise Unsupported("it mixes negative and positive pads")
@@ -118,22 +120,22 @@ def read_deconvolution(b: Builder, layer: Layer, x: Value, *extras: Value) -> Va
         pads=pads,
         output_padding=layer.per_axis("output_pad", axes),
         group=groups,
-        **steps,
+        **window,
     )
     return read_fused(b, layer, y)
 
 
 @writes(ops.Conv, ops.ConvTranspose)
 def write_convolution(w: NcnnWriter, node: ops.Convolution) -> Rewritten:
-    x, filters, bias = node.inputs
-    count, is_plain = x.rank - 2, isinstance(node, ops.Conv)
+    x, filters, bias = node.x, node.weight, node.bias
+    count, is_forward = x.rank - 2, isinstance(node, ops.Conv)
     if count not in SUFFIXES:
         raise Unsupported(f"ncnn has no convolution over {count} axes")
     if x.shape[0] != 1:
         return w.each_sample(node)
     pads = node.pads
     if not node.has_plain_pads():
-        if not is_plain or not (mode := node.same_mode()):
+        if not is_forward or not (mode := node.same_mode()):
             return w.expand(node)
         pads = ((_SAME_PADS[mode], _SAME_PADS[mode]),) * count
     before, after = zip(*pads)
@@ -152,16 +154,19 @@ def write_convolution(w: NcnnWriter, node: ops.Convolution) -> Rewritten:
         params |= per_axis(count, output_pad=node.output_padding)
     blobs, weights = [w.blob(x, x.shape[1:])], {}
     if are_constants([filters, bias]) or count == 3:
-        weights = constants(weight=filters if is_plain else _swap_channels(w.b, filters, node.group), bias=bias)
-        weights |= int8.written_weights(node)
+        weights = constants(weight=filters if is_forward else _swap_channels(w.b, filters, node.group), bias=bias)
+        weights |= int8.quantized_weights(node)
         if node.int8:
             params["int8_scale_term"] = 1
     else:
         blobs += [w.blob(value, value.shape) for value in (filters, bias) if value]
         params["dynamic_weight"] = 1
-    kind = ("Convolution" if is_plain else "Deconvolution") + ("DepthWise" if node.group > 1 else "") + SUFFIXES[count]
+    kind = "Convolution" if is_forward else "Deconvolution"
+    if node.group > 1:
+        kind += "DepthWise"
+    kind += SUFFIXES[count]
     w.finish(node, kind, blobs, node.y.shape[1:], weights, **params)
-    w.activatable[node.y] = w.drafts[-1]
+    w.fusable_layers[node.y] = w.pending_layers[-1]
     return None
 
 
@@ -170,14 +175,18 @@ def read_deformable(b: Builder, layer: Layer, x: Value, offsets: Value, mask: Va
     require_rank(x, 3)
     inputs = x, weight(b, layer, "weight"), offsets, optional_weight(b, layer, "bias"), mask
     return read_fused(
-        b, layer, b.op(ops.DeformConv, *inputs, pads=stated_pads(layer), group=1, offset_group=1, **_steps(layer))
+        b,
+        layer,
+        b.op(ops.DeformConv, *inputs, pads=stated_pads(layer), group=1, offset_group=1, **_window_attributes(layer)),
     )
 
 
 @reads("Unfold")
 def read_unfold(b: Builder, layer: Layer, x: Value) -> Value:
     x, kernel = with_rank(b, x, 3), layer.per_axis("kernel", "hw")
-    columns = windows.unfold(b, b.pad(x, _pads(layer, x, kernel), value=layer.pad_value), kernel, **_steps(layer))
+    columns = windows.unfold(
+        b, b.pad(x, _pads(layer, x, kernel), value=layer.pad_value), kernel, **_window_attributes(layer)
+    )
     return b.reshape(columns, (1, dims.product(columns.shape[1:3]), -1))
 
 
@@ -185,5 +194,10 @@ def read_unfold(b: Builder, layer: Layer, x: Value) -> Value:
 def read_fold(b: Builder, layer: Layer, x: Value) -> Value:
     require_rank(x, 2)
     return col2im(
-        b, x, layer.per_axis("output", "hw"), layer.per_axis("kernel", "hw"), pads=stated_pads(layer), **_steps(layer)
+        b,
+        x,
+        layer.per_axis("output", "hw"),
+        layer.per_axis("kernel", "hw"),
+        pads=stated_pads(layer),
+        **_window_attributes(layer),
     )

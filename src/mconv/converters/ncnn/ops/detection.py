@@ -41,31 +41,36 @@ def read_prior_box(b: Builder, layer: Layer, features: Value, image: Value | Non
         return _mxnet_priors(b, layer, cells, points)
     if image is None and UNSET in (layer.image_width, layer.image_height):
         raise Unsupported("it takes the image size from a second input, which is missing")
-    whole = detection.pair(
-        b,
-        *(
-            image.shape[axis] if image and stated == UNSET else stated
-            for stated, axis in ((layer.image_width, -1), (layer.image_height, -2))
-        ),
-    )
-    derived = b.op(ops.Ceil, b.div(whole, cells)) if layer.step_mmdetection else b.div(whole, cells)
-    steps = _stated_or(b, layer, derived)
-    centres = b.add(b.mul(points, steps), b.mul(b.sub(steps, 1 if layer.center_mmdetection else 0), layer.offset))
+    image_width, image_height = layer.image_width, layer.image_height
+    if image and image_width == UNSET:
+        image_width = image.shape[-1]
+    if image and image_height == UNSET:
+        image_height = image.shape[-2]
+    image_size = detection.pair(b, image_width, image_height)
+    derived = b.op(ops.Ceil, b.div(image_size, cells)) if layer.step_mmdetection else b.div(image_size, cells)
+    step = _step_sizes(b, layer, derived)
+    centres = b.add(b.mul(points, step), b.mul(b.sub(step, 1 if layer.center_mmdetection else 0), layer.offset))
     extents = []
     for index, size in enumerate(layer.min_sizes):
-        extents += [(size, size)] + [(math.sqrt(size * larger),) * 2 for larger in layer.max_sizes[index : index + 1]]
+        extents.append((size, size))
+        if index < len(layer.max_sizes):
+            extents.append((math.sqrt(size * layer.max_sizes[index]),) * 2)
         for root in map(math.sqrt, layer.aspect_ratios):
-            extents += [(size * root, size / root), (size / root, size * root)][: 2 if layer.flip else 1]
-    return b.unsqueeze(detection.prior_boxes(b, centres, np.array(extents), whole, layer.clip, _variances(layer)), 0)
+            extents.append((size * root, size / root))
+            if layer.flip:
+                extents.append((size / root, size * root))
+    return b.unsqueeze(
+        detection.prior_boxes(b, centres, np.array(extents), image_size, layer.clip, _variances(layer)), 0
+    )
 
 
-def _stated_or(b: Builder, layer: Layer, derived: Value) -> Value:
+def _step_sizes(b: Builder, layer: Layer, derived: Value) -> Value:
     stated = np.array([layer.step_width, layer.step_height])
     return b.where(b.const(stated == UNSET), derived, stated)
 
 
 def _mxnet_priors(b: Builder, layer: Layer, cells: Value, points: Value) -> Value:
-    centres = b.mul(b.add(points, layer.offset), _stated_or(b, layer, b.div(1, cells)))
+    centres = b.mul(b.add(points, layer.offset), _step_sizes(b, layer, b.div(1, cells)))
     first = layer.min_sizes[0]
     extents = [(size, size) for size in layer.min_sizes] + [
         (first * root, first / root) for root in map(math.sqrt, layer.aspect_ratios[1:])
@@ -114,12 +119,12 @@ def write_detection_output(w: NcnnWriter, node: ops.DetectionOutput) -> None:
         num_class=static(scores.shape[1], "the number of classes"),
         **limits,
     )
-    w.final[node.y] = w.blob(node.y)
+    w.detections[node.y] = w.blob(node.y)
 
 
 @writes(ops.PadDetections)
 def write_pad_detections(w: NcnnWriter, node: ops.PadDetections) -> Value:
-    if len(node.inputs) > 1:
+    if len(node.images) > 1:
         raise Unsupported("ncnn's DetectionOutput takes one image, not a batch")
     return node.x
 
@@ -130,9 +135,9 @@ def read_yolo(b: Builder, layer: Layer, first: Value, *others: Value) -> Value:
     rows = b.concat(levels, 0)
     scores, boxes = b.take(rows, 1, 1), b.slice(rows, 1, 2, 6)
     # ncnn keeps a score that equals the threshold, and ONNX does not.
-    least = float(np.nextafter(np.float32(layer.confidence_threshold), np.float32(-1)))
+    min_score = float(np.nextafter(np.float32(layer.confidence_threshold), np.float32(-1)))
     kept = detection.suppress(
-        b, b.unsqueeze(boxes, 0), b.unsqueeze(scores, 0), rows.shape[0], layer.nms_threshold, least
+        b, b.unsqueeze(boxes, 0), b.unsqueeze(scores, 0), rows.shape[0], layer.nms_threshold, min_score
     )
     return b.op(ops.Detections, b.unsqueeze(b.gather(rows, b.take(kept, 1, 1), 0), 0))
 
@@ -143,21 +148,23 @@ def _yolo_candidates(b: Builder, layer: Layer, level: int, x: Value) -> Value:
     cells, sizes = detection.pair(b, width, height), np.array(layer.biases).reshape(-1, 2)
     b.same_size(x.shape[1], layer.num_box * (layer.num_class + 5), "the channels of its input and of its anchors")
     fields = b.transpose(b.reshape(x, (layer.num_box, layer.num_class + 5, height, width)), (2, 3, 0, 1))
-    shift, growth, presence, classes = b.split(fields, [2, 2, 1, layer.num_class], -1)
+    shift, log_size, objectness, class_scores = b.split(fields, [2, 2, 1, layer.num_class], -1)
     if layer.kind == "YoloDetectionOutput":
         anchors = b.div(sizes[: layer.num_box], cells)
-        score = b.mul(b.op(ops.Sigmoid, presence), b.reduce(ops.ReduceMax, b.op(ops.Softmax, classes, axis=3), [3]))
+        score = b.mul(
+            b.op(ops.Sigmoid, objectness), b.reduce(ops.ReduceMax, b.op(ops.Softmax, class_scores, axis=3), [3])
+        )
     else:
         chosen = [int(index) for index in layer.mask[level * layer.num_box :][: layer.num_box]]
         anchors = b.div(sizes[chosen], b.op(ops.Floor, b.mul(cells, layer.anchors_scale[level])))
         # Not quite a product of two sigmoids, but it is what ncnn computes.
-        doubt = b.mul(
-            b.op(ops.Exp, b.op(ops.Neg, presence)),
-            b.add(b.op(ops.Exp, b.op(ops.Neg, b.reduce(ops.ReduceMax, classes, [3]))), 1),
+        odds = b.mul(
+            b.op(ops.Exp, b.op(ops.Neg, objectness)),
+            b.add(b.op(ops.Exp, b.op(ops.Neg, b.reduce(ops.ReduceMax, class_scores, [3]))), 1),
         )
-        score = b.op(ops.Reciprocal, b.add(doubt, 1))
+        score = b.op(ops.Reciprocal, b.add(odds, 1))
     centres = b.div(b.add(detection.grid_points(b, height, width), b.op(ops.Sigmoid, shift)), cells)
-    label = b.add(b.cast(b.op(ops.ArgMax, classes, axis=3), "float32"), 1)
+    label = b.add(b.cast(b.op(ops.ArgMax, class_scores, axis=3), "float32"), 1)
     return b.reshape(
-        b.concat([label, score, detection.corners(b, centres, b.mul(b.op(ops.Exp, growth), anchors))], -1), (-1, 6)
+        b.concat([label, score, detection.corners(b, centres, b.mul(b.op(ops.Exp, log_size), anchors))], -1), (-1, 6)
     )

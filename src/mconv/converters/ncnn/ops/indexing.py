@@ -1,4 +1,4 @@
-"""Looking elements up by their numbers."""
+"""Embed and Gather."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from mconv.ir.builder import Builder
 from mconv.ir.graph import Value
 
 _MAX_PIECES = 16  # with more, one matrix product is cheaper than cutting and joining
-_LARGEST_SELECTOR = 1 << 27  # elements
+_MAX_ONE_HOT_SIZE = 1 << 27  # elements
 
 
 @reads("Embed")
@@ -32,26 +32,31 @@ def read_embed(b: Builder, layer: Layer, x: Value) -> Value:
 
 @writes(ops.Gather)
 def write_gather(w: NcnnWriter, node: ops.Gather) -> Rewritten:
-    b, (x, indices) = w.b, node.inputs
+    b, x, indices = w.b, node.x, node.indices
     size = x.shape[node.axis]
-    if x.const and node.axis == 0 and (numbers := w.row_numbers(indices)):
+    if x.const and node.axis == 0 and (int32_indices := w.int32_indices(indices)):
         width = x.const.size // x.const.shape[0]
         params = {"num_output": width, "input_dim": size, "weight_data_size": x.const.size}
         return w.finish(
-            node, "Embed", [numbers], (*numbers.shape, width), constants(weight=b.cast(x, "float32")), **params
+            node,
+            "Embed",
+            [int32_indices],
+            (*int32_indices.shape, width),
+            constants(weight=b.cast(x, "float32")),
+            **params,
         )
     if indices.const and indices.const.size and not node.zero_outside:
-        places = indices.array().ravel().astype("int64")
-        steps = set(np.diff(places).tolist())
-        if len(steps) == 1 and min(steps) > 0 and places[0] >= 0:
-            return b.slice(x, node.axis, int(places[0]), int(places[-1]) + 1, min(steps))
-        runs = np.split(places, np.flatnonzero((np.diff(places) != 1) | (places[1:] == 0)) + 1)
+        positions = indices.array().ravel().astype("int64")
+        differences = set(np.diff(positions).tolist())
+        if len(differences) == 1 and min(differences) > 0 and positions[0] >= 0:
+            return b.slice(x, node.axis, int(positions[0]), int(positions[-1]) + 1, min(differences))
+        runs = np.split(positions, np.flatnonzero((np.diff(positions) != 1) | (positions[1:] == 0)) + 1)
         if len(runs) <= _MAX_PIECES:
             starts = [int(run[0]) + (size if run[0] < 0 else 0) for run in runs]
             return b.concat(
                 [b.slice(x, node.axis, start, start + len(run)) for start, run in zip(starts, runs)], node.axis
             )
-    if dims.at_most(_LARGEST_SELECTOR, size * dims.product(indices.shape)):
+    if dims.at_most(_MAX_ONE_HOT_SIZE, size * dims.product(indices.shape)):
         raise Unsupported(
             f"ncnn can only pick {dims.product(indices.shape)} of {size} entries by a matrix product, "
             "which would be too large"

@@ -1,4 +1,4 @@
-"""int8 inference. ncnn's scales multiply, its codes stop at -127, and it has no zero points."""
+"""int8 inference. ncnn's scales multiply, its quantised values stop at -127, and it has no zero points."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ from mconv.ir.ops.normalization import affine
 from mconv.ir.ops.unary import round_half_away
 from mconv.ir.tensors import Computed, MemoryTensor, Tensor
 
-_LARGEST_CODE = 127
+_INT8_MAX = 127
 
 
-def _steps(b: Builder, scales: Array) -> list[Value]:
+def _scale_and_zero_point(b: Builder, scales: Array) -> list[Value]:
     """The scale and zero point of ONNX. A scale of 0 marks a dead channel."""
     with np.errstate(all="ignore"):
-        steps = np.where(scales == 0, 0, 1 / scales)
-    return [b.const(steps, "float32"), b.const(np.zeros(scales.shape), "int8")]
+        inverse = np.where(scales == 0, 0, 1 / scales)
+    return [b.const(inverse, "float32"), b.const(np.zeros(scales.shape), "int8")]
 
 
 def _blob_scale(layer: Layer, name: str) -> Array:
@@ -35,7 +35,7 @@ def _blob_scale(layer: Layer, name: str) -> Array:
 
 
 def _quantize(b: Builder, x: Value, scale: Array) -> Value:
-    return b.op(ops.QuantizeLinear, b.clip(x, low=float(-_LARGEST_CODE / scale)), *_steps(b, scale), axis=0)
+    return b.op(ops.QuantizeLinear, b.clip(x, low=float(-_INT8_MAX / scale)), *_scale_and_zero_point(b, scale), axis=0)
 
 
 def layer_input(b: Builder, layer: Layer, x: Value) -> Value:
@@ -46,7 +46,12 @@ def layer_input(b: Builder, layer: Layer, x: Value) -> Value:
         return x
     b.graph.compute_precision = "int8"
     scale = _blob_scale(layer, "input_scale")
-    return b.op(ops.DequantizeLinear, x if x.dtype == "int8" else _quantize(b, x, scale), *_steps(b, scale), axis=0)
+    return b.op(
+        ops.DequantizeLinear,
+        x if x.dtype == "int8" else _quantize(b, x, scale),
+        *_scale_and_zero_point(b, scale),
+        axis=0,
+    )
 
 
 def layer_output(b: Builder, layer: Layer, y: Value) -> Value:
@@ -63,16 +68,20 @@ def layer_weight(b: Builder, layer: Layer, name: str = "weight", axis: int = 0) 
     if scales.ndim > 1:
         stored = stored.reshaped((scales.size, -(-stored.size // scales.size)))
     scales = np.repeat(scales, stored.shape[axis] // scales.size)
-    codes = stored
+    quantized = stored
     if stored.dtype != "int8":
         if not hasattr(layer, "activation_type"):
             raise Unsupported(f'it has int8 scales, but its array "{name}" is {stored.dtype}')
-        codes = Computed(shape, "int8", lambda: _codes(stored.array() * scales.reshape(-1, *(1,) * (len(shape) - 1))))
-    return b.reshape(b.op(ops.DequantizeLinear, b.const(codes), *_steps(b, scales), axis=axis), shape)
+        quantized = Computed(
+            shape, "int8", lambda: _round_array(stored.array() * scales.reshape(-1, *(1,) * (len(shape) - 1)))
+        )
+    return b.reshape(
+        b.op(ops.DequantizeLinear, b.const(quantized), *_scale_and_zero_point(b, scales), axis=axis), shape
+    )
 
 
-def _codes(scaled: Array) -> Array:
-    return np.clip(np.sign(scaled) * np.floor(np.abs(scaled) + 0.5), -_LARGEST_CODE, _LARGEST_CODE)
+def _round_array(scaled: Array) -> Array:
+    return np.clip(np.sign(scaled) * np.floor(np.abs(scaled) + 0.5), -_INT8_MAX, _INT8_MAX)
 
 
 def note_dynamic_quantization(b: Builder, layer: Layer) -> None:
@@ -85,18 +94,18 @@ def note_dynamic_quantization(b: Builder, layer: Layer) -> None:
 
 def _scaled(b: Builder, x: Value, scale: Value | None, bias: Value | None = None) -> Value:
     if x.rank == 2:  # a vector is one channel
-        scale, bias = (vector and b.slice(vector, 0, 0, 1) for vector in (scale, bias))
+        scale, bias = (None if vector is None else b.slice(vector, 0, 0, 1) for vector in (scale, bias))
     return affine(b, b.cast(x, "float32"), scale, bias, axis=1)
 
 
-def _to_codes(b: Builder, x: Value) -> Value:
-    return b.cast(b.clip(round_half_away(b, x), -_LARGEST_CODE, _LARGEST_CODE), "int8")
+def _round_to_int8(b: Builder, x: Value) -> Value:
+    return b.cast(b.clip(round_half_away(b, x), -_INT8_MAX, _INT8_MAX), "int8")
 
 
 @reads("Quantize")
 def read_quantize(b: Builder, layer: Layer, x: Value) -> Value:
     b.graph.compute_precision = "int8"
-    return _to_codes(b, _scaled(b, x, weight(b, layer, "scale")))
+    return _round_to_int8(b, _scaled(b, x, weight(b, layer, "scale")))
 
 
 @reads("Dequantize", "Requantize")
@@ -107,12 +116,12 @@ def read_dequantize(b: Builder, layer: Layer, x: Value) -> Value:
     if layer.kind == "Dequantize":
         return _scaled(b, x, weight(b, layer, "scale"), bias)
     y = read_fused(b, layer, _scaled(b, x, weight(b, layer, "scale_in"), bias))
-    return _to_codes(b, _scaled(b, y, weight(b, layer, "scale_out")))
+    return _round_to_int8(b, _scaled(b, y, weight(b, layer, "scale_out")))
 
 
 @reads("Cast")
 def read_cast(b: Builder, layer: Layer, x: Value) -> Value:
-    """16-bit floats come back as float32 at the next layer, so only their rounding remains."""
+    """A Cast layer. 16-bit floats come back as float32 at the next layer, so only their rounding remains."""
     if layer.type_from == layer.type_to:
         return x
     if layer.type_to == 1 and (layer.type_from == 3) == (x.dtype == "int8"):
@@ -125,11 +134,11 @@ def read_cast(b: Builder, layer: Layer, x: Value) -> Value:
     )
 
 
-def written_weights(node: ops.WeightedLayer) -> dict[str, Tensor]:
-    """What takes the place of a layer's float weights, if it is to be int8."""
-    if (rounding := node.int8) is None:
+def quantized_weights(node: ops.WeightedLayer) -> dict[str, Tensor]:
+    """The int8 weights and scales of a layer. A float layer has none."""
+    if (quantization := node.int8) is None:
         return {}
-    scales = {"weight_scales": 1 / rounding.scales, "input_scale": [1 / rounding.input_scale]}
-    return {"weight": rounding.values} | {
+    scales = {"weight_scales": 1 / quantization.scales, "input_scale": [1 / quantization.input_scale]}
+    return {"weight": quantization.values} | {
         name: MemoryTensor(np.array(values, "float32")) for name, values in scales.items()
     }

@@ -25,12 +25,12 @@ def read_inner_product(b: Builder, layer: Layer, x: Value) -> Value:
     # A matrix whose rows fit is taken row by row. Anything else is one long vector.
     if x.rank != 3 or (isinstance(x.shape[2], int) and x.shape[2] != weights.shape[1]):
         x = b.reshape(x, (1, -1))
-        weights = _for_input(b, layer, weights, x.shape[1])
+        weights = _weights_as_read(b, layer, weights, x.shape[1])
     return int8.layer_output(b, layer, b.op(ops.Linear, x, weights, optional_weight(b, layer, "bias")))
 
 
-def _for_input(b: Builder, layer: Layer, weights: Value, length: dims.Dim) -> Value:
-    """ncnn takes the length of a row of weights from the input, and never checks it."""
+def _weights_as_read(b: Builder, layer: Layer, weights: Value, length: dims.Dim) -> Value:
+    """The weights as ncnn reads them: it takes the length of a row from the input, and never checks it."""
     outputs, expected = weights.shape
     # With a multiple of 4 outputs or with int8, the kernels repack the weights and each misreads them in its own way.
     if not isinstance(length, int) or not dims.at_most(length + 1, expected) or outputs % 4 == 0 or layer.is_int8:
@@ -44,14 +44,14 @@ def _for_input(b: Builder, layer: Layer, weights: Value, length: dims.Dim) -> Va
 
 @writes(ops.Linear)
 def write_linear(w: NcnnWriter, node: ops.Linear) -> Rewritten:
-    x, weights, bias = node.inputs
+    x, weights, bias = node.x, node.weight, node.bias
     if not are_constants([weights, bias]):
         return w.expand(node)
     if write_as_multi_head(w, node):
         return None
     (outputs, inputs), count = weights.shape, dims.product(x.shape[:-1])
-    rounded = int8.written_weights(node)
-    if count != 1 and not rounded:
+    quantized = int8.quantized_weights(node)
+    if count != 1 and not quantized:
         params = {
             "transB": 1,
             "constantB": 1,
@@ -66,9 +66,9 @@ def write_linear(w: NcnnWriter, node: ops.Linear) -> Rewritten:
     rows = () if count == 1 else (count,)
     blob = w.blob(x) if len(w.blob(x).shape) != 2 and not rows else w.blob(x, (*rows, x.shape[-1]))
     params = {"num_output": outputs, "bias_term": int(bias is not None), "weight_data_size": outputs * inputs}
-    arrays = constants(weight=weights, bias=bias) | rounded
-    w.finish(node, "InnerProduct", [blob], (*rows, outputs), arrays, **params, int8_scale_term=int(bool(rounded)))
-    w.activatable[node.y] = w.drafts[-1]
+    arrays = constants(weight=weights, bias=bias) | quantized
+    w.finish(node, "InnerProduct", [blob], (*rows, outputs), arrays, **params, int8_scale_term=int(bool(quantized)))
+    w.fusable_layers[node.y] = w.pending_layers[-1]
     return None
 
 
@@ -92,9 +92,16 @@ def read_gemm(b: Builder, layer: Layer, *inputs: Value) -> Value:
         require_rank(given[0], 1, 2)
         is_column = given[0].rank == 2 and given[0].shape[1] == y.shape[0] != y.shape[1]
         addend = b.transpose(given[0], (1, 0)) if is_column else b.squeeze(given[0], 0)
-    y = b.mul(b.add(y, b.mul(addend, layer.beta)) if addend else y, layer.alpha)
+    if addend:
+        y = b.add(y, b.mul(addend, layer.beta))
+    y = b.mul(y, layer.alpha)
     y = b.transpose(y, (1, 0)) if layer.output_transpose else y
     return b.unsqueeze(y, 0, 2) if layer.output_N1M else b.unsqueeze(y, 0)
+
+
+def _as_blob(b: Builder, y: Value) -> Value:
+    """A result with a batch axis. A scalar becomes a vector, as ncnn has no scalars."""
+    return b.reshape(y, (1, *y.shape) if y.rank else (1, 1))
 
 
 @reads("MatMul")
@@ -104,23 +111,25 @@ def read_matmul(b: Builder, layer: Layer, left: Value, right: Value) -> Value:
     if min(left.rank, right.rank) > 2:
         return b.op(ops.MatMul, left, right)
     y = matmul(b, b.squeeze(left, 0), b.squeeze(right, 0))
-    return b.reshape(y, (1, *(y.shape or (1,))))
+    return _as_blob(b, y)
 
 
 @writes(ops.MatMul)
 def write_matmul(w: NcnnWriter, node: ops.MatMul) -> Rewritten:
-    left, right = node.inputs
-    rank, turn = node.y.rank, right.produced_by(ops.Transpose)
-    is_turned = (
-        turn is not None and turn.perm == (*range(right.rank - 2), right.rank - 1, right.rank - 2) and not right.const
+    left, right = node.left, node.right
+    rank, transpose = node.y.rank, right.produced_by(ops.Transpose)
+    is_transposed = (
+        transpose is not None
+        and transpose.perm == (*range(right.rank - 2), right.rank - 1, right.rank - 2)
+        and not right.const
     )
-    operands = [left, turn.x if turn and is_turned else right]
+    operands = [left, transpose.x if transpose and is_transposed else right]
     shapes = [(1,) * (rank - value.rank) + value.shape for value in operands] + [node.y.shape]
     fitting = layout.arrange(shapes, apart=(rank - 2, rank - 1))
     if fitting is None:
-        return w.b.op(ops.MatMul, *(w.b.expand(value, (*node.y.shape[:-2], 1, 1)) for value in node.inputs))
+        return w.b.op(ops.MatMul, *(w.b.expand(value, (*node.y.shape[:-2], 1, 1)) for value in (left, right)))
     blobs = [w.blob(value, fitting.shape(shape)) for value, shape in zip(operands, shapes)]
-    return w.finish(node, "MatMul", blobs, fitting.shape(node.y.shape), transB=int(is_turned))
+    return w.finish(node, "MatMul", blobs, fitting.shape(node.y.shape), transB=int(is_transposed))
 
 
 @reads("Einsum")
@@ -129,4 +138,4 @@ def read_einsum(b: Builder, layer: Layer, *inputs: Value) -> Value:
     if len(terms.split(",")) != len(inputs):
         raise Unsupported(f'its equation "{terms}" does not fit its {len(inputs)} inputs')
     y = b.op(ops.Einsum, [b.squeeze(x, 0) for x in inputs], terms=tuple(terms.split(",")), result=result)
-    return b.reshape(y, (1, *(y.shape or (1,))))
+    return _as_blob(b, y)

@@ -1,45 +1,42 @@
-"""Cutting, joining, padding and repeating."""
+"""Slicing, joining and repeating."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from itertools import pairwise
 
-from mconv.converters.ncnn import formulas, layout, quirks
-from mconv.converters.ncnn.ops.common import axis_of, choose, require_rank, weight
+from mconv.converters.ncnn import expressions, layout, quirks
+from mconv.converters.ncnn.ops.common import axis_of, layer_axis, require_rank
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
 from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.converters.writer import Rewritten
-from mconv.errors import NeedsShape, Unsupported
+from mconv.errors import Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim, with_axis
 from mconv.ir.graph import Value
-from mconv.ir.ops.movement import PadMode
 from mconv.schemas.ncnn_layers import UNSET
-
-_PAD_MODES: tuple[PadMode, ...] = ("constant", "edge", "reflect")
 
 
 @reads("Concat")
 def read_concat(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
-    return b.concat([x, *others], 1 if x.rank == 2 else axis_of(x, layer.axis))
+    return b.concat([x, *others], layer_axis(x, layer.axis))
 
 
 @writes(ops.Concat)
 def write_concat(w: NcnnWriter, node: ops.Concat) -> None:
     fitting = layout.around(node.y.shape, node.axis)
-    blobs = [w.blob(part, fitting.shape(part.shape)) for part in node.inputs]
+    blobs = [w.blob(part, fitting.shape(part.shape)) for part in node.parts]
     w.finish(node, "Concat", blobs, fitting.shape(node.y.shape), axis=fitting.axis(node.axis))
 
 
 @reads("Slice")
 def read_slice(b: Builder, layer: Layer, x: Value) -> list[Value]:
-    axis, count = 1 if x.rank == 2 else axis_of(x, layer.axis), len(layer.outputs)
+    axis, count = layer_axis(x, layer.axis), len(layer.outputs)
     size = x.shape[axis]
-    if len(layer.indices or layer.slices) < count - bool(layer.indices):
+    stated_parts = len(layer.indices) + 1 if layer.indices else len(layer.slices)
+    if stated_parts < count:
         raise Unsupported(f"it has too few sizes for its {count} outputs")
     if layer.indices:
         ends = [0, *(cut + size if cut < 0 else cut for cut in layer.indices[: count - 1]), size]
@@ -66,7 +63,7 @@ def write_split(w: NcnnWriter, node: ops.Split) -> Rewritten:
         axis=fitting.axis(node.axis),
     )
     for part in node.outputs[1:]:
-        w.bind(part, w.further_output(fitting.shape(part.shape)))
+        w.bind(part, w.add_output(fitting.shape(part.shape)))
     return None
 
 
@@ -79,7 +76,9 @@ def _start(start: Dim, size: Dim) -> Dim:
 def _stop(end: Dim, size: Dim) -> Dim:
     if end == UNSET or (isinstance(end, int) and end >= 2**31 - 1):
         return size
-    return dims.minimum(end + size * dims.is_less(end, 1) if _may_count_from_end(end) else end, size)
+    if _may_count_from_end(end):
+        end += size * dims.is_less(end, 1)
+    return dims.minimum(end, size)
 
 
 def _may_count_from_end(bound: Dim) -> bool:
@@ -98,7 +97,7 @@ def read_crop(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
     if layer.starts_expr and layer.ends_expr:
         shapes = [value.shape[1:] for value in (x, *others)]
         starts, ends, axes = (
-            formulas.evaluate(b, layer.params[f"{name}_expr"], shapes) for name in ("starts", "ends", "axes")
+            expressions.evaluate(b, layer.params[f"{name}_expr"], shapes) for name in ("starts", "ends", "axes")
         )
     if not starts or not ends:
         return _crop_by_offsets(b, layer, x, others)
@@ -109,23 +108,19 @@ def read_crop(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
 
 
 def _crop_by_offsets(b: Builder, layer: Layer, x: Value, others: Sequence[Value]) -> Value:
-    letters = formulas.AXIS_LETTERS[x.rank - 1]
+    letters = layout.AXIS_LETTERS[x.rank - 1]
     by_reference = not any(layer.params[f"out{letter}"] or layer.params[f"{letter}offset2"] for letter in "whdc")
-    if by_reference and (not others or layer.woffset == UNSET):
-        raise Unsupported(
-            "it takes its region from the data of a second input"
-            if others
-            else "it has neither sizes nor a second input"
-        )
+    if by_reference and not others:
+        raise Unsupported("it has neither sizes nor a second input")
+    if by_reference and layer.woffset == UNSET:
+        raise Unsupported("it takes its region from the data of a second input")
     for axis, letter in enumerate(letters, 1):
         start, wanted = layer.params[f"{letter}offset"], layer.params[f"out{letter}"]
         length = x.shape[axis] - start - layer.params[f"{letter}offset2"]
-        if by_reference:
-            length = (
-                x.shape[1]
-                if letter == "c" and others[0].rank != x.rank
-                else formulas.named_sizes(others[0].shape[1:])[letter]
-            )
+        if by_reference and letter == "c" and others[0].rank != x.rank:
+            length = x.shape[1]
+        elif by_reference:
+            length = layout.named_sizes(others[0].shape[1:])[letter]
         elif wanted != UNSET:
             length = dims.minimum(wanted, length)
         if length == 0:
@@ -156,38 +151,38 @@ def write_slice(w: NcnnWriter, node: ops.Slice) -> Rewritten:
         return b.slice(b.flip(x, axis), axis, size - 1 - node.start, size - 1 - node.stop, -node.step)
     if node.step > 1:
         end = node.start + count * node.step
-        x = (
-            x
-            if dims.at_most(end, size)
-            else b.pad(x, [(0, node.step - 1 if other == axis else 0) for other in range(x.rank)])
-        )
+        if not dims.at_most(end, size):
+            x = b.pad(x, with_axis(((0, 0),) * x.rank, axis, (0, node.step - 1)))
         phases = b.reshape(b.slice(x, axis, node.start, end), with_axis(x.shape, axis, count, node.step))
         return b.slice(phases, axis + 1, 0, 1)
     blob, shape = w.blob(x, fitting.shape(x.shape)), fitting.shape(node.y.shape)
-    # Bounds below 0 count from the end, but -233 means something else.
-    start, end = (
-        bound - size
-        if isinstance(bound - size, int) and not isinstance(bound, int) and bound - size != UNSET
-        else bound
-        for bound in (node.start, node.stop)
-    )
+    start, end = _crop_bound(node.start, size), _crop_bound(node.stop, size)
     if dims.is_static([start, end]):
-        return w.finish(node, "Crop", [blob], shape, starts=(start,), ends=(end or UNSET,), axes=(fitting.axis(axis),))
-    formula = w.formula(blob)
+        ends = (UNSET if end == 0 else end,)
+        return w.finish(node, "Crop", [blob], shape, starts=(start,), ends=ends, axes=(fitting.axis(axis),))
+    expression = w.expression_writer(blob)
     copies = 2 if w.profile.has(quirks.STRING_NEEDS_COMMA) else 1
     texts = {
-        f"{name}_expr": formula.spell([size] * copies)
+        f"{name}_expr": expression.format([size] * copies)
         for name, size in (("starts", start), ("ends", end), ("axes", fitting.axis(axis)))
     }
-    return w.finish(node, "Crop", formula.blobs, shape, **texts)
+    return w.finish(node, "Crop", expression.blobs, shape, **texts)
+
+
+def _crop_bound(bound: Dim, size: Dim) -> Dim:
+    """A bound, counted from the end where that makes it static. -233 would mean something else."""
+    from_end = bound - size
+    if isinstance(from_end, int) and not isinstance(bound, int) and from_end != UNSET:
+        return from_end
+    return bound
 
 
 @reads("CopyTo")
 def read_copy_to(b: Builder, layer: Layer, x: Value, patch: Value) -> Value:
     patch = b.reshape(
-        patch, (1, *(formulas.named_sizes(patch.shape[1:])[letter] for letter in formulas.AXIS_LETTERS[x.rank - 1]))
+        patch, (1, *(layout.named_sizes(patch.shape[1:])[letter] for letter in layout.AXIS_LETTERS[x.rank - 1]))
     )
-    starts = {axis: layer.params[f"{letter}offset"] for axis, letter in enumerate(formulas.AXIS_LETTERS[x.rank - 1], 1)}
+    starts = {axis: layer.params[f"{letter}offset"] for axis, letter in enumerate(layout.AXIS_LETTERS[x.rank - 1], 1)}
     if layer.starts:
         starts = {
             axis: _start(start, x.shape[axis])
@@ -205,67 +200,10 @@ def read_copy_to(b: Builder, layer: Layer, x: Value, patch: Value) -> Value:
     return paste(x, 1)
 
 
-@reads("Padding")
-def read_padding(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
-    pairs = [(layer.front, layer.behind), (layer.top, layer.bottom), (layer.left, layer.right)][-min(x.rank - 1, 3) :]
-    if min(map(min, pairs)) < 0:
-        raise Unsupported("it has negative pads, with which old releases of ncnn took the pads from a second input")
-    if others:
-        b.graph.note("a Padding has a second input, which old converters wrote and ncnn never used; mconv ignores it")
-    mode = choose(_PAD_MODES, layer.type, "pad mode")
-    if mode != "constant" or not layer.per_channel_pad_data_size or x.rank < 4:
-        return b.pad(x, pairs, mode, layer.value)
-    inside = b.pad(b.full((1, *x.shape[1:]), 1), pairs)
-    return b.where(b.cast(inside, "bool"), b.pad(x, pairs), b.along(weight(b, layer, "values"), 1, x.rank))
-
-
-@writes(ops.Pad)
-def write_pad(w: NcnnWriter, node: ops.Pad) -> Rewritten:
-    b, x = w.b, node.x
-    axes = [axis for axis, pair in enumerate(node.pads) if pair != (0, 0)]
-    if not all(map(dims.is_static, node.pads)):
-        return _pad_generously_and_cut(b, node)
-    if node.mode == "symmetric":
-        return w.expand(node)
-    if axes[0] >= x.rank - 2:
-        kept = min(x.rank, 2)
-        shapes, pairs = [layout.planes(value.shape, kept) for value in (x, node.y)], ((0, 0), *node.pads)[-2:]
-    elif len(axes) == 1:
-        shapes, pairs = [layout.middle(value.shape, axes[0]) for value in (x, node.y)], (node.pads[axes[0]], (0, 0))
-    else:
-        first = b.pad(x, with_axis(((0, 0),) * x.rank, axes[0], node.pads[axes[0]]), node.mode, node.value)
-        return b.pad(first, with_axis(node.pads, axes[0], (0, 0)), node.mode, node.value)
-    params = dict(zip(("top", "bottom", "left", "right"), pairs[0] + pairs[1]))
-    return w.finish(
-        node, "Padding", [w.blob(x, shapes[0])], shapes[1], type=_PAD_MODES.index(node.mode), value=node.value, **params
-    )
-
-
-def _pad_generously_and_cut(b: Builder, node: ops.Pad) -> Rewritten:
-    """Padding takes fixed amounts only, but Crop takes formulas."""
-    most = [[dims.bounds(amount)[1] for amount in pair] for pair in node.pads]
-    most = [
-        [_most_of_periodic(amount) if math.isinf(high) else int(high) for amount, high in zip(pair, highs)]
-        for pair, highs in zip(node.pads, most)
-    ]
-    y = b.pad(node.x, [(int(before), int(after)) for before, after in most], node.mode, node.value)
-    for axis, ((before, _), (room, _)) in enumerate(zip(node.pads, most)):
-        y = b.slice(y, axis, int(room) - before, int(room) - before + node.y.shape[axis])
-    return y
-
-
-def _most_of_periodic(amount: Dim) -> int:
-    """A bound for amounts such as the rest up to a multiple, whose terms each grow without bound."""
-    bound = next((bound for bound in (1, 2, 3, 4, 8, 16, 32, 64, 128, 256) if dims.at_most(amount, bound)), None)
-    if bound is None:
-        raise NeedsShape(f"it pads by {amount}, which has no upper bound")
-    return bound
-
-
 @reads("Tile")
 def read_tile(b: Builder, layer: Layer, x: Value) -> Value:
     if not layer.repeats:
-        return b.tile(x, with_axis((1,) * x.rank, 1 if x.rank == 2 else axis_of(x, layer.axis), layer.tiles))
+        return b.tile(x, with_axis((1,) * x.rank, layer_axis(x, layer.axis), layer.tiles))
     if len(layer.repeats) == 4 and x.rank == 4:  # ncnn keeps c outermost and adds d
         x = b.unsqueeze(x, 2)
     rank = max(x.rank, len(layer.repeats) + 1)
@@ -293,9 +231,9 @@ def write_expand(w: NcnnWriter, node: ops.Expand) -> Rewritten:
         return w.b.tile(x, with_axis((1,) * x.rank, axis, node.shape[axis]))
     # Tile takes fixed counts only. Resizing one row repeats it too, and leaves a full set of rows alone.
     blob, shape = w.blob(x, layout.middle(x.shape, axis)), layout.middle(node.shape, axis)
-    formula = w.formula(blob)
-    text = formula.spell([shape[2], shape[1]])
-    return w.finish(node, "Interp", formula.blobs, shape, resize_type=1, size_expr=text)
+    expression = w.expression_writer(blob)
+    text = expression.format([shape[2], shape[1]])
+    return w.finish(node, "Interp", expression.blobs, shape, resize_type=1, size_expr=text)
 
 
 @reads("Diag")

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from mconv.converters.ncnn import layout, quirks
-from mconv.converters.ncnn.ops.common import choose, optional_weight, require_rank, weight, with_rank
+from mconv.converters.ncnn.ops.common import choose, filled_if_absent, optional_weight, require_rank, weight, with_rank
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
 from mconv.converters.ncnn.writer import NcnnWriter, are_constants, constants, writes
 from mconv.converters.writer import Rewritten
 from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
+from mconv.ir.dims import Dim
 from mconv.ir.graph import Value, static
 from mconv.ir.ops.normalization import affine, standardize, window_lrn
+from mconv.ir.tensors import Tensor
 
 
 @reads("BatchNorm")
@@ -24,8 +26,8 @@ def read_batch_norm(b: Builder, layer: Layer, x: Value) -> Value:
 
 @writes(ops.BatchNormalization)
 def write_batch_norm(w: NcnnWriter, node: ops.BatchNormalization) -> Rewritten:
-    x, scale, bias, mean, variance = node.inputs
-    if x.shape[0] != 1 or not are_constants(node.inputs[1:]):
+    x, scale, bias, mean, variance = node.x, node.scale, node.bias, node.mean, node.variance
+    if x.shape[0] != 1 or not are_constants([scale, bias, mean, variance]):
         return w.expand(node)
     weights = constants(scale=scale, mean=mean, variance=variance, bias=bias)
     shape = layout.by_channel(x.shape[1:])
@@ -34,6 +36,13 @@ def write_batch_norm(w: NcnnWriter, node: ops.BatchNormalization) -> Rewritten:
 
 def _affine_weights(b: Builder, layer: Layer) -> list[Value | None]:
     return [optional_weight(b, layer, name) for name in ("scale", "bias")]
+
+
+def _affine_constants(b: Builder, scale: Value | None, bias: Value | None, size: Dim) -> dict[str, Tensor]:
+    """The weights of a normalisation. ncnn takes both or neither."""
+    if scale is None and bias is None:
+        return {}
+    return constants(scale=filled_if_absent(b, scale, (size,), 1), bias=filled_if_absent(b, bias, (size,), 0))
 
 
 @reads("InstanceNorm")
@@ -55,33 +64,31 @@ def read_group_norm(b: Builder, layer: Layer, x: Value) -> Value:
 
 @writes(ops.GroupNormalization)
 def write_group_norm(w: NcnnWriter, node: ops.GroupNormalization) -> Rewritten:
-    b, (x, scale, bias) = w.b, node.inputs
+    b, x, scale, bias = w.b, node.x, node.scale, node.bias
     if x.shape[0] != 1 or not are_constants([scale, bias]):
         return node.as_layer_norm(b)
     channels = static(x.shape[1], "the number of channels")
-    weights = constants(scale=scale or b.full((channels,), 1), bias=bias or b.full((channels,), 0))
-    params = {"group": node.groups, "channels": channels, "eps": node.epsilon, "affine": int(bool(scale or bias))}
+    weights = _affine_constants(b, scale, bias, channels)
+    params = {"group": node.groups, "channels": channels, "eps": node.epsilon, "affine": int(bool(weights))}
     shape = layout.by_channel(x.shape[1:])
     return w.finish(node, "GroupNorm", [w.blob(x, shape)], shape, weights, **params)
 
 
 @reads("LayerNorm", "RMSNorm")
 def read_layer_norm(b: Builder, layer: Layer, x: Value) -> Value:
-    """The block is the shortest run of last axes that has the stated size. It never spans the channels."""
-    longest = max(x.rank - 2, 1)
+    """A normalisation of the fewest last axes that have the stated size. They never include the channels."""
+    max_count = max(x.rank - 2, 1)
     count = 1
-    while count < longest and not (
-        layer.affine_size
-        and static(dims.product(x.shape[-count:]), "the size that decides what it normalises") == layer.affine_size
-    ):
+    while count < max_count:
+        block = dims.product(x.shape[-count:])
+        if layer.affine_size and static(block, "the size that decides what it normalises") == layer.affine_size:
+            break
         count += 1
     axis = x.rank - count
     if layer.affine:
         b.same_size(dims.product(x.shape[axis:]), layer.affine_size, "the sizes of its input and of its weights")
-    weights = [
-        vector and b.reshape(vector, (layer.affine_size,) if axis == x.rank - 1 else x.shape[axis:])
-        for vector in _affine_weights(b, layer)
-    ]
+    shape = (layer.affine_size,) if count == 1 else x.shape[axis:]
+    weights = [None if vector is None else b.reshape(vector, shape) for vector in _affine_weights(b, layer)]
     if layer.kind == "RMSNorm":
         return b.op(ops.RMSNormalization, x, weights[0], axis=axis, epsilon=layer.eps)
     return b.op(ops.LayerNormalization, x, *weights, axis=axis, epsilon=layer.eps)
@@ -89,7 +96,8 @@ def read_layer_norm(b: Builder, layer: Layer, x: Value) -> Value:
 
 @writes(ops.LayerNormalization, ops.RMSNormalization)
 def write_layer_norm(w: NcnnWriter, node: ops.TrailingNormalization) -> Rewritten:
-    b, x, (scale, bias) = w.b, node.x, [*node.inputs[1:], None][:2]
+    b, x, scale = w.b, node.x, node.scale
+    bias = node.bias if isinstance(node, ops.LayerNormalization) else None
     if not are_constants([scale, bias]):
         return affine(b, b.rebuild(node, x, *[None] * len(node.inputs[1:])), scale, bias)
     shape = layout.rows(x.shape, node.axis)
@@ -98,27 +106,19 @@ def write_layer_norm(w: NcnnWriter, node: ops.TrailingNormalization) -> Rewritte
     is_skipped = len(natural) == 4 and w.profile.has(quirks.LAYER_NORM_SKIPS_VOLUMES)
     if isinstance(size, int) and has_same_rows and not is_skipped:
         shape = natural
-    weights = constants(scale=scale or b.full((size,), 1), bias=bias or b.full((size,), 0)) if scale or bias else {}
+    weights = _affine_constants(b, scale, bias, size)
     params = {"affine_size": size if isinstance(size, int) else 0, "eps": node.epsilon, "affine": int(bool(weights))}
-    return w.finish(
-        node,
-        "LayerNorm" if isinstance(node, ops.LayerNormalization) else "RMSNorm",
-        [w.blob(x, shape)],
-        shape,
-        weights,
-        **params,
-    )
+    kind = "LayerNorm" if isinstance(node, ops.LayerNormalization) else "RMSNorm"
+    return w.finish(node, kind, [w.blob(x, shape)], shape, weights, **params)
 
 
 @reads("MVN")
 def read_mvn(b: Builder, layer: Layer, x: Value) -> Value:
     x = with_rank(b, x, max(x.rank - 1, 3))
     axes = range(1 if layer.across_channels else 2, x.rank)
-    return (
-        standardize(b, x, axes, layer.eps, inside_root=False)
-        if layer.normalize_variance
-        else b.sub(x, b.reduce(ops.ReduceMean, x, axes))
-    )
+    if layer.normalize_variance:
+        return standardize(b, x, axes, layer.eps, inside_root=False)
+    return b.sub(x, b.reduce(ops.ReduceMean, x, axes))
 
 
 @reads("Normalize")
@@ -126,19 +126,20 @@ def read_normalize(b: Builder, layer: Layer, x: Value) -> Value:
     if not layer.across_spatial and not layer.across_channel:
         return x
     images = with_rank(b, x, max(x.rank - 1, 3))
-    power = b.reduce(
-        ops.ReduceSumSquare,
-        images,
-        [1] * bool(layer.across_channel) + [*range(2, images.rank)] * bool(layer.across_spatial),
-    )
-    mode = choose(("added", "length", "power"), layer.eps_mode, "way to use epsilon")
-    length = b.op(
-        ops.Sqrt,
-        b.add(power, layer.eps) if mode == "added" else b.clip(power, layer.eps) if mode == "power" else power,
-    )
+    axes = [1] if layer.across_channel else []
+    if layer.across_spatial:
+        axes += range(2, images.rank)
+    squares = b.reduce(ops.ReduceSumSquare, images, axes)
+    mode = choose(("add to squares", "clip norm", "clip squares"), layer.eps_mode, "way to use epsilon")
+    if mode == "add to squares":
+        squares = b.add(squares, layer.eps)
+    elif mode == "clip squares":
+        squares = b.clip(squares, layer.eps)
+    norm = b.op(ops.Sqrt, squares)
     scale = b.slice(weight(b, layer, "scale"), 0, 0, 1 if layer.channel_shared or x.rank < 4 else layer.scale_data_size)
-    y = b.div(images, b.clip(length, layer.eps) if mode == "length" else length)
-    return b.reshape(affine(b, y, scale, None, axis=1), x.shape)
+    if mode == "clip norm":
+        norm = b.clip(norm, layer.eps)
+    return b.reshape(affine(b, b.div(images, norm), scale, None, axis=1), x.shape)
 
 
 @reads("LRN")
@@ -147,16 +148,8 @@ def read_lrn(b: Builder, layer: Layer, x: Value) -> Value:
     if layer.local_size % 2 and not layer.region_type:
         return b.op(ops.LRN, x, size=layer.local_size, alpha=layer.alpha, beta=layer.beta, bias=layer.bias)
     axes = choose(([1], [2, 3]), layer.region_type, "kind of region")
-    return window_lrn(
-        b,
-        x,
-        axes,
-        layer.local_size // 2,
-        (layer.local_size - 1) // 2,
-        layer.alpha / layer.local_size ** len(axes),
-        layer.beta,
-        layer.bias,
-    )
+    before, after = layer.local_size // 2, (layer.local_size - 1) // 2
+    return window_lrn(b, x, axes, before, after, layer.alpha / layer.local_size ** len(axes), layer.beta, layer.bias)
 
 
 @writes(ops.LRN)

@@ -28,12 +28,8 @@ def read_pooling(b: Builder, layer: Layer, x: Value) -> Value:
     if layer.global_pooling:
         return b.reshape(b.reduce(op.reduction, x, range(2, x.rank)), x.shape[:2])
     if layer.adaptive_pooling:
-        return adaptive_pool(
-            b,
-            op,
-            x,
-            [size if count == UNSET else count for size, count in zip(x.shape[2:], layer.per_axis("out", axes))],
-        )
+        sizes = [size if count == UNSET else count for size, count in zip(x.shape[2:], layer.per_axis("out", axes))]
+        return adaptive_pool(b, op, x, sizes)
     kernel, strides, pads = layer.per_axis("kernel", axes), layer.per_axis("stride", axes), stated_pads(layer)
     mode, count_pads = choose(_PAD_MODES, layer.pad_mode, "pad mode"), bool(layer.avgpool_count_include_pad)
     if min(*kernel, *strides) < 1 or (mode in ("ceil", "floor") and min(map(min, pads)) < 0):  # type: ignore[arg-type,operator]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mconv.converters.ncnn.ops import int8
-from mconv.converters.ncnn.ops.common import choose, weight, with_rank
+from mconv.converters.ncnn.ops.common import choose, filled_if_absent, weight, with_rank
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
 from mconv.converters.ncnn.writer import NcnnWriter, are_constants, constants, writes
@@ -44,11 +44,11 @@ def read_recurrent(b: Builder, layer: Layer, x: Value, *given: Value) -> list[Va
     weights = _reordered(b, layer.kind, *stored)
     directions, x = weights[0].shape[0], b.transpose(with_rank(b, x, 2), (1, 0, 2))
     widths = (layer.num_output, layer.params.get("hidden_size", 0))[:count]
-    states: list[Value | None] = [b.reshape(state, (directions, 1, width)) for state, width in zip(given, widths)] or [
-        None
-    ] * count
+    states: list[Value | None] = [None] * count
+    if given:
+        states = [b.reshape(state, (directions, 1, width)) for state, width in zip(given, widths)]
     if "projection" in layer.weights:
-        initial = [state or b.full((directions, 1, width), 0) for state, width in zip(states, widths)]
+        initial = [filled_if_absent(b, state, (directions, 1, width), 0) for state, width in zip(states, widths)]
         y, *last = _projected(b, x, [*weights, weight(b, layer, "projection")], initial, direction)
     else:
         op = _OPS[layer.kind]
@@ -63,39 +63,41 @@ def read_recurrent(b: Builder, layer: Layer, x: Value, *given: Value) -> list[Va
 
 
 def _projected(b: Builder, x: Value, weights: list[Value], states: list[Value], direction: str) -> list[Value]:
-    """ONNX's LSTM has no projection of the hidden state, so this one is a loop."""
+    """An LSTM that projects its hidden state, as a loop: ONNX's LSTM has no projection."""
     lstm = ops.LSTM(x, *weights[:3])
 
     def body(inputs: list[Value]) -> list[Value]:
-        time, hidden, cell, fed, recurrence, projection = inputs
-        hidden, cell = lstm.step(b, b.gather(fed, time, 0), recurrence, None, [hidden, cell])
+        time, hidden, cell, projected_input, recurrence, projection = inputs
+        hidden, cell = lstm.step(b, b.gather(projected_input, time, 0), recurrence, None, [hidden, cell])
         hidden = b.op(ops.Linear, hidden, projection, None)
         return [b.const(True), hidden, cell, hidden]
 
     passes = []
     for index in range(2 if direction == "bidirectional" else 1):
-        feeding, recurrence, bias, projection, *initial = (b.take(value, 0, index) for value in weights + states)
+        input_weight, recurrence, bias, projection, *initial = (b.take(value, 0, index) for value in weights + states)
         backwards = index == 1 or direction == "reverse"
-        fed = b.op(ops.Linear, b.flip(x, 0) if backwards else x, feeding, bias)
-        *last, y = loop(b, x.shape[0], None, initial, [fed, recurrence, projection], body)
+        projected_input = b.op(ops.Linear, b.flip(x, 0) if backwards else x, input_weight, bias)
+        *last, y = loop(b, x.shape[0], None, initial, [projected_input, recurrence, projection], body)
         passes.append([b.flip(y, 0) if backwards else y, *last])
-    return [b.stack(parts, int(slot == 0)) for slot, parts in enumerate(zip(*passes))]
+    outputs, *last_states = zip(*passes)
+    return [b.stack(outputs, 1), *(b.stack(parts, 0) for parts in last_states)]
 
 
 @writes(ops.LSTM, ops.GRU, ops.RNN)
 def write_recurrent(w: NcnnWriter, node: ops.Recurrent) -> Rewritten:
-    b, (x, weights, recurrence, bias, lengths, *states) = w.b, node.inputs
-    is_usual = (
+    b, x, states = w.b, node.x, node.initial_states()
+    weights, recurrence, bias = node.weight, node.recurrence, node.bias
+    is_standard = (
         node.activations == type(node).activations
         and not node.clip
         and node.linear_before_reset == (isinstance(node, ops.GRU))
     )
-    if not is_usual or lengths or x.shape[1] != 1 or not are_constants([weights, recurrence, bias]):
+    if not is_standard or node.lengths or x.shape[1] != 1 or not are_constants([weights, recurrence, bias]):
         return w.expand(node)
     steps, directions, _, hidden = node.y.shape
     blobs = [w.blob(x, (steps, x.shape[2]))]
     if any(state and (state.const is None or np.any(state.array())) for state in states):
-        blobs += [w.blob(state or b.full((directions, hidden), 0), (directions, hidden)) for state in states]
+        blobs += [w.blob(filled_if_absent(b, state, (directions, hidden), 0), (directions, hidden)) for state in states]
     arrays = constants(
         **dict(zip(("weight", "recurrence", "bias"), _reordered(b, node.op_type, weights, recurrence, bias)))
     )
@@ -105,6 +107,8 @@ def write_recurrent(w: NcnnWriter, node: ops.Recurrent) -> Rewritten:
         "direction": _DIRECTIONS.index(node.direction),
     }
     w.finish(node, node.op_type, blobs, (steps, directions * hidden), arrays, **params)
-    for state in node.outputs[1:] if any(w.uses[state] for state in node.outputs[1:]) else ():
-        w.bind(state, w.further_output((directions, hidden)))
+    last_states = node.outputs[1:]
+    if any(w.uses[state] for state in last_states):  # ncnn gives all of them or none
+        for state in last_states:
+            w.bind(state, w.add_output((directions, hidden)))
     return None

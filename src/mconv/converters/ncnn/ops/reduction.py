@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mconv.converters.ncnn import layout, quirks
-from mconv.converters.ncnn.ops.common import axis_of, choose
+from mconv.converters.ncnn.ops.common import axis_of, choose, layer_axis
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
 from mconv.converters.ncnn.writer import NcnnWriter, writes
@@ -19,7 +19,12 @@ _OPS: tuple[type[ops.Reduction], ...] = (
     ops.ReduceSum, ops.ReduceL1, ops.ReduceSumSquare, ops.ReduceMean, ops.ReduceMax, ops.ReduceMin, ops.ReduceProd,
     ops.ReduceL1, ops.ReduceL2, ops.ReduceLogSum, ops.ReduceLogSumExp,
 )  # fmt: skip
-_SUMMED_FURTHER = (ops.ReduceL1, ops.ReduceSumSquare)
+# The two stages of a reduction that is split, where they are not the op itself.
+_STAGES: dict[type[ops.Reduction], tuple[type[ops.Reduction], type[ops.Reduction]]] = {
+    ops.ReduceL1: (ops.ReduceL1, ops.ReduceSum),
+    ops.ReduceSumSquare: (ops.ReduceSumSquare, ops.ReduceSum),
+    ops.ReduceLogSum: (ops.ReduceSum, ops.ReduceLogSum),
+}
 
 
 @reads("Reduction")
@@ -31,7 +36,7 @@ def read_reduction(b: Builder, layer: Layer, x: Value) -> Value:
         b.graph.note(
             "a Reduction lacks 5=1, so ncnn no longer loads the file; its axes count the batch, as they did then"
         )
-        stated = [axis - (axis > 0) for axis in stated]
+        stated = [axis - 1 if axis > 0 else axis for axis in stated]
     if not stated and not layer.reduce_all:
         raise Unsupported("it has no axes to reduce")
     axes = range(1, x.rank) if layer.reduce_all else [axis_of(x, axis) for axis in stated]
@@ -55,10 +60,9 @@ def write_reduction(w: NcnnWriter, node: ops.Reduction) -> Rewritten:
         )
     fitting = layout.arrange([x.shape], apart=node.axes)
     if fitting is None:
-        first = w.b.reduce(ops.ReduceSum if op is ops.ReduceLogSum else op, x, node.axes[:1])
-        return w.b.reshape(
-            w.b.reduce(ops.ReduceSum if op in _SUMMED_FURTHER else op, first, node.axes[1:]), node.y.shape
-        )
+        first, second = _STAGES.get(op, (op, op))
+        partial = w.b.reduce(first, x, node.axes[:1])
+        return w.b.reshape(w.b.reduce(second, partial, node.axes[1:]), node.y.shape)
     blob, axes = w.blob(x, fitting.shape(x.shape)), tuple(map(fitting.axis, node.axes))
     shape = tuple(
         1 if axis in axes else size for axis, size in enumerate(blob.shape) if node.keepdims or axis not in axes
@@ -79,12 +83,12 @@ def read_softmax(b: Builder, layer: Layer, x: Value) -> Value:
         raise Unsupported(
             "it lacks 1=1, so it is from before ncnn's fix of Softmax, when its axis meant something else"
         )
-    return b.op(ops.Softmax, x, axis=1 if x.rank == 2 else axis_of(x, layer.axis))
+    return b.op(ops.Softmax, x, axis=layer_axis(x, layer.axis))
 
 
 @reads("CumulativeSum")
 def read_cumulative_sum(b: Builder, layer: Layer, x: Value) -> Value:
-    return b.op(ops.CumSum, x, axis=1 if x.rank == 2 else axis_of(x, layer.axis))
+    return b.op(ops.CumSum, x, axis=layer_axis(x, layer.axis))
 
 
 @writes(ops.Softmax, ops.CumSum)
@@ -94,7 +98,8 @@ def write_along_axis(w: NcnnWriter, node: ops.Softmax | ops.CumSum) -> None:
     if isinstance(node, ops.Softmax):
         w.finish(node, "Softmax", [w.blob(node.x, shape)], shape, axis=axis, fixbug0=1)
     else:
-        shape, axis = (layout.middle(node.x.shape, node.axis), 1) if len(shape) == 4 else (shape, axis)
+        if len(shape) == 4:  # older releases refuse four axes
+            shape, axis = layout.middle(node.x.shape, node.axis), 1
         w.finish(node, "CumulativeSum", [w.blob(node.x, shape)], shape, axis=axis)
 
 

@@ -41,10 +41,10 @@ def read_proposal(b: Builder, layer: Layer, scores: Value, deltas: Value, image_
     scores = b.reshape(b.transpose(b.slice(scores, 1, len(extents), 2 * len(extents)), (0, 2, 3, 1)), (-1,))
     info = b.reshape(image_info, (3,))
     boxes = b.apply(ops.Max, b.op(ops.Min, boxes, b.sub(b.gather(info, [1, 0, 1, 0], 0), 1)), 0)
-    near, far = b.split(boxes, 2, 1)
+    top_left, bottom_right = b.split(boxes, 2, 1)
     is_large = b.op(
         ops.GreaterOrEqual,
-        b.reduce(ops.ReduceMin, b.add(b.sub(far, near), 1), [1], False),
+        b.reduce(ops.ReduceMin, b.add(b.sub(bottom_right, top_left), 1), [1], False),
         b.mul(b.take(info, 0, 2), layer.min_size),
     )
     rows = compress(b, b.concat([boxes, b.unsqueeze(scores, 1)], 1), is_large)
@@ -87,13 +87,13 @@ def read_roi_align(b: Builder, layer: Layer, x: Value, regions: Value) -> Value:
 
 @writes(ops.RoiAlign, ops.MaxRoiPool)
 def write_regions(w: NcnnWriter, node: ops.RoiAlign | ops.MaxRoiPool) -> Rewritten:
-    b, x, regions = w.b, node.x, node.inputs[1]
+    b, x, regions = w.b, node.x, node.regions
     if x.shape[0] != 1 or (isinstance(node, ops.RoiAlign) and node.mode == "max"):
         raise Unsupported("ncnn pools regions of one image only, and aligns them only by their average")
     count = static(regions.shape[0], "the number of regions")
     if count > 1:
-        rest = [b.const([0], "int64")] * len(node.inputs[2:])
-        return b.concat([b.rebuild(node, x, region, *rest) for region in b.split(regions, count, 0)], 0)
+        batch_indices = [b.const([0], "int64")] if isinstance(node, ops.RoiAlign) else []
+        return b.concat([b.rebuild(node, x, region, *batch_indices) for region in b.split(regions, count, 0)], 0)
     blobs = [w.blob(x, x.shape[1:]), w.blob(b.slice(regions, 1, regions.shape[1] - 4, regions.shape[1]), (4,))]
     params = {"pooled_height": node.size[0], "pooled_width": node.size[1], "spatial_scale": node.scale}
     if isinstance(node, ops.MaxRoiPool):
@@ -112,7 +112,7 @@ def write_regions(w: NcnnWriter, node: ops.RoiAlign | ops.MaxRoiPool) -> Rewritt
 
 @reads("PSROIPooling")
 def read_position_sensitive_pooling(b: Builder, layer: Layer, x: Value, regions: Value) -> Value:
-    """Each cell of the result is the mean of its own channel over its own part of the region."""
+    """A pooling in which each cell is the mean of its own channel over its own part of the region."""
     corners = b.mul(
         round_half_away(b, b.add(b.squeeze(_region(b, x, regions), 0), np.array([0, 0, 1, 1]))), layer.spatial_scale
     )

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mconv.converters.ncnn import formulas, layout, quirks
+from mconv.converters.ncnn import expressions, layout, quirks
 from mconv.converters.ncnn.ops.common import choose, require_rank, with_rank
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
@@ -23,42 +23,40 @@ from mconv.ir.ops import sampling
 _MODES: tuple[sampling.Interpolation, ...] = ("nearest", "linear", "cubic")
 _GRID_MODES: tuple[sampling.Interpolation, ...] = ("linear", "nearest", "cubic")
 _GRID_PADDINGS: tuple[sampling.GridPadding, ...] = ("zeros", "border", "reflection")
-_PROBE = 1024  # a size at which whole factors are tried, in the place of a dynamic one
+_TRIAL_SIZE = 1024  # a size at which whole factors are tried, in the place of a dynamic one
 
 
-def _ncnn_picks(b: Builder, size: Dim, new: Dim, scale: float | None) -> Value:
+def _ncnn_nearest_indices(b: Builder, size: Dim, new: Dim, scale: float | None) -> Value:
     """The pixels that ncnn's nearest mode takes, with its float32 rounding."""
     step = b.div(b.const(1, "float32"), scale) if scale else b.div(b.value(size, "float32"), new)
     return sampling.nearest_indices(b, b.mul(b.iota(new), step), "floor", size)
 
 
-def _picks_alike(b: Builder, size: Dim, new: Dim, scale: float | None, coordinates: str, rounding: str) -> bool:
+def _has_same_indices(b: Builder, size: Dim, new: Dim, scale: float | None, coordinates: str, rounding: str) -> bool:
     if not dims.is_static([size, new]):
         factor = sampling.whole_factor(size, new)
         return (
             factor is not None
-            and _picks_alike(b, _PROBE, _PROBE * factor, scale, coordinates, rounding)
+            and _has_same_indices(b, _TRIAL_SIZE, _TRIAL_SIZE * factor, scale, coordinates, rounding)
             and coordinates != "align_corners"
         )
-    picks = sampling.nearest_indices(b, sampling.source_positions(b, coordinates, size, new, scale), rounding, size)
-    return np.array_equal(picks.array(), _ncnn_picks(b, size, new, scale).array())
+    indices = sampling.nearest_indices(b, sampling.source_positions(b, coordinates, size, new, scale), rounding, size)
+    return np.array_equal(indices.array(), _ncnn_nearest_indices(b, size, new, scale).array())
 
 
 @reads("Interp")
 def read_interp(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
     require_rank(x, 1, 2, 3)
-    mode, images = (
-        choose(_MODES, layer.resize_type, "kind of resizing", first=1),
-        b.unsqueeze(x, 2, 3) if x.rank == 2 else with_rank(b, x, 3),
-    )
+    mode = choose(_MODES, layer.resize_type, "kind of resizing", first=1)
+    images = b.unsqueeze(x, 2, 3) if x.rank == 2 else with_rank(b, x, 3)
     scales: list[float | None] = [None, None]
     if layer.size_expr:
-        sizes = formulas.evaluate(b, layer.size_expr, [value.shape[1:] for value in (x, *others)])[::-1]
+        sizes = expressions.evaluate(b, layer.size_expr, [value.shape[1:] for value in (x, *others)])[::-1]
         sizes = [images.shape[2], *sizes][-2:]
     elif layer.dynamic_target_size:
         if not others:
             raise Unsupported("it takes its size from a second input, which is missing")
-        sizes = [formulas.named_sizes(others[0].shape[1:])[letter] for letter in "hw"]
+        sizes = [layout.named_sizes(others[0].shape[1:])[letter] for letter in "hw"]
     elif layer.output_height and layer.output_width:
         sizes = [layer.output_height, layer.output_width]
     else:
@@ -74,11 +72,9 @@ def read_interp(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
         return b.expand(images, sizes)
     if x.rank == 3:
         sizes[0], scales[0] = images.shape[2], 1.0
-    y = (
-        _resize(b, layer, images, mode, sizes, scales)
-        if tuple(sizes) != images.shape[2:] or mode == "cubic"
-        else images
-    )
+    y = images
+    if tuple(sizes) != images.shape[2:] or mode == "cubic":
+        y = _resize(b, layer, images, mode, sizes, scales)
     return b.squeeze(y, 1) if x.rank == 3 else y
 
 
@@ -86,13 +82,15 @@ def _resize(
     b: Builder, layer: Layer, x: Value, mode: sampling.Interpolation, sizes: list[Dim], scales: list[float | None]
 ) -> Value:
     axes = list(zip(x.shape[2:], sizes, scales))
-    if mode == "nearest" and not all(_picks_alike(b, *axis, "asymmetric", "floor") for axis in axes):
+    if mode == "nearest" and not all(_has_same_indices(b, *axis, "asymmetric", "floor") for axis in axes):
         for axis, (size, new, scale) in enumerate(axes, 2):
-            x = b.gather(x, _ncnn_picks(b, size, new, scale), axis)
+            x = b.gather(x, _ncnn_nearest_indices(b, size, new, scale), axis)
         return x
-    coordinates: sampling.Coordinates = (
-        "asymmetric" if mode == "nearest" else "align_corners" if layer.align_corner else "half_pixel"
-    )
+    coordinates: sampling.Coordinates = "half_pixel"
+    if mode == "nearest":
+        coordinates = "asymmetric"
+    elif layer.align_corner:
+        coordinates = "align_corners"
     stated: Any = None if None in scales or coordinates == "align_corners" else (1.0, 1.0, *scales)
     return sampling.resize(b, x, (*x.shape[:2], *sizes), mode, coordinates, scales=stated)
 
@@ -113,7 +111,7 @@ def _is_interp(w: NcnnWriter, node: ops.Resize, axes: list[int]) -> bool:
     has_same_mode = (node.coordinates, node.rounding) == ("asymmetric", "floor")
     if has_same_mode and not w.profile.has(quirks.NEAREST_MISSES_PIXEL):
         return True
-    if all(_picks_alike(w.b, *pair, None, node.coordinates, node.rounding) for pair in pairs):
+    if all(_has_same_indices(w.b, *pair, None, node.coordinates, node.rounding) for pair in pairs):
         return True
     if not has_same_mode or all(map(dims.is_static, pairs)):
         return False
@@ -151,30 +149,28 @@ def write_resize(w: NcnnWriter, node: ops.Resize) -> Rewritten:
         return w.finish(node, "Interp", [blob], shape, output_height=shape[1], output_width=shape[2], **params)
     if None not in factors:
         return w.finish(node, "Interp", [blob], shape, height_scale=factors[0], width_scale=factors[1], **params)
-    formula = w.formula(blob)
-    text = formula.spell(shape[:0:-1])
-    return w.finish(node, "Interp", formula.blobs, shape, size_expr=text, **params)
+    expression = w.expression_writer(blob)
+    text = expression.format([shape[2], shape[1]])
+    return w.finish(node, "Interp", expression.blobs, shape, size_expr=text, **params)
 
 
-def _on_pixels(b: Builder, x: Value, grid: Value, is_aligned: bool, rounded: Callable[[Value], Value]) -> Value:
+def _snap_to_pixels(b: Builder, x: Value, grid: Value, is_aligned: bool, rounded: Callable[[Value], Value]) -> Value:
     """A grid that points at the centres of pixels, so that no runtime has a tie to break."""
     sizes = b.cast(b.sizes(x.shape[:1:-1]), "float32")
-    reach, centre = b.mul(b.sub(sizes, int(is_aligned)), 0.5), b.mul(b.sub(sizes, 1), 0.5)
-    return b.div(b.sub(rounded(b.add(b.mul(grid, reach), centre)), centre), b.apply(ops.Max, reach, 0.25))
+    half_extent, centre = b.mul(b.sub(sizes, 1 if is_aligned else 0), 0.5), b.mul(b.sub(sizes, 1), 0.5)
+    return b.div(b.sub(rounded(b.add(b.mul(grid, half_extent), centre)), centre), b.apply(ops.Max, half_extent, 0.25))
 
 
 @reads("GridSample")
 def read_grid_sample(b: Builder, layer: Layer, x: Value, grid: Value) -> Value:
     require_rank(x, 3, 4)
-    mode, padding = (
-        choose(_GRID_MODES, layer.sample_type, "kind of sampling", first=1),
-        choose(_GRID_PADDINGS, layer.padding_mode, "pad mode", first=1),
-    )
+    mode = choose(_GRID_MODES, layer.sample_type, "kind of sampling", first=1)
+    padding = choose(_GRID_PADDINGS, layer.padding_mode, "pad mode", first=1)
     if (mode, x.rank) == ("cubic", 5):
         raise Unsupported("ncnn has no cubic sampling of volumes")
     grid = b.move_axis(grid, 1, -1) if layer.permute_fusion else grid
     if mode == "nearest" and padding != "reflection":  # ncnn rounds a half up
-        grid = _on_pixels(b, x, grid, layer.align_corner, lambda position: b.op(ops.Floor, b.add(position, 0.5)))
+        grid = _snap_to_pixels(b, x, grid, layer.align_corner, lambda position: b.op(ops.Floor, b.add(position, 0.5)))
     return b.op(ops.GridSample, x, grid, mode=mode, padding=padding, align_corners=bool(layer.align_corner))
 
 
@@ -182,11 +178,11 @@ def read_grid_sample(b: Builder, layer: Layer, x: Value, grid: Value) -> Value:
 def write_grid_sample(w: NcnnWriter, node: ops.GridSample) -> Rewritten:
     if node.x.shape[0] != 1:
         return w.each_sample(node, batched=(0, 1))
-    b, (x, grid) = w.b, node.inputs
+    b, x, grid = w.b, node.x, node.grid
     if node.padding == "reflection" and w.profile.has(quirks.GRID_SAMPLE_REFLECTS_ONCE):
         grid = b.sub(1, b.op(ops.Abs, b.sub(b.apply(ops.Mod, b.add(grid, 1), 4), 2)))
     if node.mode == "nearest" and w.profile.has(quirks.GRID_SAMPLE_ROUNDS_HALF_UP):
-        grid = _on_pixels(b, x, grid, node.align_corners, lambda position: b.op(ops.Round, position))
+        grid = _snap_to_pixels(b, x, grid, node.align_corners, lambda position: b.op(ops.Round, position))
     params = {
         "sample_type": _GRID_MODES.index(node.mode) + 1,
         "padding_mode": _GRID_PADDINGS.index(node.padding) + 1,

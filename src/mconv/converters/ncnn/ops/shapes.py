@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from functools import reduce
 
-from mconv.converters.ncnn import formulas, layout
+from mconv.converters.ncnn import expressions, layout
 from mconv.converters.ncnn.ops.common import axis_of, choose, require_rank, weight
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
@@ -54,15 +54,15 @@ def read_reshape(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
     if layer.params["_permute"]:
         b.graph.note("a Reshape has the old param 3 (permute); like today's ncnn, mconv ignores it")
     if layer.shape_expr:
-        sizes = formulas.evaluate(b, layer.shape_expr, [value.shape[1:] for value in (x, *others)])[::-1]
+        sizes = expressions.evaluate(b, layer.shape_expr, [value.shape[1:] for value in (x, *others)])[::-1]
     else:
         rank = [layer.w, layer.h, layer.c, layer.d, UNSET].index(UNSET)
-        sizes = [layer.params[letter] for letter in formulas.AXIS_LETTERS.get(rank, "")]
-    if len(sizes) not in formulas.AXIS_LETTERS:
+        sizes = [layer.params[letter] for letter in layout.AXIS_LETTERS.get(rank, "")]
+    if len(sizes) not in layout.AXIS_LETTERS:
         raise Unsupported(f"it asks for a shape with {len(sizes)} axes")
-    own = formulas.named_sizes(x.shape[1:])
+    own = layout.named_sizes(x.shape[1:])
     return b.reshape(
-        x, (1, *(own[letter] if size == 0 else size for letter, size in zip(formulas.AXIS_LETTERS[len(sizes)], sizes)))
+        x, (1, *(own[letter] if size == 0 else size for letter, size in zip(layout.AXIS_LETTERS[len(sizes)], sizes)))
     )
 
 
@@ -73,10 +73,9 @@ def write_reshape(w: NcnnWriter, node: ops.Reshape) -> Value:
 
 @reads("Squeeze")
 def read_squeeze(b: Builder, layer: Layer, x: Value) -> Value:
-    flagged = [
-        axis for axis, letter in enumerate(formulas.AXIS_LETTERS[x.rank - 1]) if layer.params[f"squeeze_{letter}"]
-    ]
-    axes = {axis_of(x, axis) for axis in layer.axes or flagged if axis < x.rank - 1}
+    flagged = [axis for axis, letter in enumerate(layout.AXIS_LETTERS[x.rank - 1]) if layer.params[f"squeeze_{letter}"]]
+    stated = layer.axes if layer.axes else flagged
+    axes = {axis_of(x, axis) for axis in stated if axis < x.rank - 1}
     if not layer.axes and len(flagged) == x.rank - 1 and not dims.is_static(x.shape):
         raise NeedsShape("it drops whichever axes are 1, so the rank of its result depends on the input size")
     # ncnn skips an axis that is not 1. With a dynamic size there, the layer only makes sense if it is.
@@ -167,27 +166,22 @@ def write_sizes(w: NcnnWriter, node: ops.Sizes) -> Value:
 
 
 def _as_data(w: NcnnWriter, size: Dim) -> Value:
-    """No layer gives a size as a number, but one can count ones."""
+    """A size as a vector of one float. No layer gives that, but one can add up ones."""
     b = w.b
     if isinstance(size, int):
         return b.const([size], "float32")
     core, offset = dims.split_offset(size)
     assert isinstance(core, dims.Sym)
-    if core in w.measures:
-        included = w.measures[core][2]
+    if core in w.size_sources:
+        included = w.size_sources[core].offset
         return b.add(b.reduce(ops.ReduceSum, b.full((core + included,), 1), [0]), offset - included)
     if atom := core.atom:
         if not atom.args:
             static(size, "a size that depends on the data")
         if atom.kind == "broadcast":
             return _as_data(w, dims.broadcast_formula(atom) + offset)
-        return b.add(
-            b.op(
-                {"div": ops.FloorDiv, "min": ops.Min, "max": ops.Max}[atom.kind],
-                *(_as_data(w, arg) for arg in atom.args),
-            ),
-            offset,
-        )
+        op = {"div": ops.FloorDiv, "min": ops.Min, "max": ops.Max}[atom.kind]
+        return b.add(b.op(op, *(_as_data(w, arg) for arg in atom.args)), offset)
     terms = [
         b.mul(reduce(b.mul, [_as_data(w, dims.from_atom(atom)) for atom in monomial]), int(factor))
         for monomial, factor in core.terms.items()

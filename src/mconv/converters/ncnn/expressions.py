@@ -1,17 +1,18 @@
-"""ncnn's shape expressions, such as "*(0w,0h),1c": prefix notation over the sizes of a layer's inputs."""
+"""Evaluates ncnn's shape expressions, such as "*(0w,0h),1c": prefix notation over the sizes of a layer's inputs."""
 
 from __future__ import annotations
 
 import math
 import operator
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from mconv.converters.ncnn.layout import named_sizes
 from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
@@ -21,14 +22,7 @@ from mconv.ir.node import Node
 from mconv.ir.ranges import Ranges
 from mconv.support import limits
 
-AXIS_LETTERS = {1: "w", 2: "hw", 3: "chw", 4: "cdhw"}
-_LONGEST_FORMULA, _MAX_BLOBS = 255, 10
-_Blob = TypeVar("_Blob")
-
-
-def named_sizes(shape: Shape) -> dict[str, Dim]:
-    """The sizes w, h, d and c of a blob. Those that it lacks are 1."""
-    return {"w": 1, "h": 1, "d": 1, "c": 1} | dict(zip(AXIS_LETTERS[len(shape)], shape))
+MAX_EXPRESSION_LENGTH = 255
 
 
 @dataclass(frozen=True)
@@ -54,7 +48,7 @@ def _truncate(size: Any) -> Any:
 
 
 def _round(size: Any) -> Any:
-    """Halves go away from 0."""
+    """The nearest integer, with halves rounded away from 0."""
     half = Fraction(1, 2)
     return dims.maximum(math.floor(size + half), 0) - dims.maximum(math.floor(half - size), 0)
 
@@ -93,17 +87,17 @@ _ARGUMENTS = {
 }
 
 
-def evaluate(b: Builder, formula: str, shapes: Sequence[Shape]) -> list[Dim]:
-    """The list of sizes that a formula gives for blobs of these shapes."""
-    if " " in formula:
-        raise Unsupported(f'its shape expression "{formula}" holds a space, which ncnn misreads')
-    if len(formula) > _LONGEST_FORMULA:
-        raise Unsupported(f"its shape expression is longer than the {_LONGEST_FORMULA} characters that ncnn reads")
-    tokens = iter(re.findall(r"[^(),]+", formula))
+def evaluate(b: Builder, expression: str, shapes: Sequence[Shape]) -> list[Dim]:
+    """The list of sizes that an expression gives for blobs of these shapes."""
+    if " " in expression:
+        raise Unsupported(f'its shape expression "{expression}" holds a space, which ncnn misreads')
+    if len(expression) > MAX_EXPRESSION_LENGTH:
+        raise Unsupported(f"its shape expression is longer than the {MAX_EXPRESSION_LENGTH} characters that ncnn reads")
+    tokens = iter(re.findall(r"[^(),]+", expression))
     try:
         return [_to_integer(b, "trunc", _term(b, token, tokens, shapes)) for token in tokens]
     except (StopIteration, ArithmeticError, LookupError, TypeError, ValueError):
-        raise Unsupported(f'its shape expression "{formula}" cannot be worked out') from None
+        raise Unsupported(f'its shape expression "{expression}" cannot be worked out') from None
 
 
 def _term(b: Builder, token: str, rest: Iterator[str], shapes: Sequence[Shape], depth: int = 1) -> _Term:
@@ -128,7 +122,9 @@ def _apply(b: Builder, name: str, *args: Any) -> Any:
     if name == "square":
         return _apply(b, "*", *args, *args)
     if name == "//":
-        return _divide_integers(*args) if are_integers else _as_float(b, _apply(b, "floor", _apply(b, "/", *args)))
+        if are_integers:
+            return _divide_integers(*args)
+        return _as_float(b, _apply(b, "floor", _apply(b, "/", *args)))
     if name == "/":
         return _float32(_float32(args[0]) / _float32(args[1])) if are_constant else _quotient(b, *args)
     if name in _ARITHMETIC and are_integers:
@@ -140,8 +136,10 @@ def _apply(b: Builder, name: str, *args: Any) -> Any:
     if not are_constant:
         raise NeedsShape(f'its shape expression applies "{name}" to a dynamic size')
     if name == "sign":
-        return type(args[0])((args[0] > 0) - (args[0] < 0))
-    return _ON_INTEGERS[name](*args) if name in _ON_INTEGERS else _float32(_ON_FLOATS[name][1](*map(_float32, args)))
+        return args[0] if args[0] == 0 else type(args[0])(math.copysign(1, args[0]))
+    if name in _ON_INTEGERS:
+        return _ON_INTEGERS[name](*args)
+    return _float32(_ON_FLOATS[name][1](*map(_float32, args)))
 
 
 def _float32(number: Any) -> Fraction:
@@ -150,7 +148,7 @@ def _float32(number: Any) -> Fraction:
     return Fraction(float(np.float32(float(number))))
 
 
-def _is_short(number: Any) -> bool:
+def _is_exact_in_float32(number: Any) -> bool:
     """Whether it has so few binary places that float32 holds it times any ordinary size."""
     return dims.is_whole(number * 256)
 
@@ -158,7 +156,7 @@ def _is_short(number: Any) -> bool:
 def _as_float(b: Builder, term: _Term) -> _Float:
     if isinstance(term, _Float):
         return term
-    return _Float(b.value(term if isinstance(term, Sym) else float(term), "float32"), term, _is_short(term))
+    return _Float(b.value(term if isinstance(term, Sym) else float(term), "float32"), term, _is_exact_in_float32(term))
 
 
 def _float_arithmetic(b: Builder, name: str, args: Sequence[_Term]) -> _Float:
@@ -170,13 +168,13 @@ def _float_arithmetic(b: Builder, name: str, args: Sequence[_Term]) -> _Float:
     # The algebra compares whole sizes only.
     if all(number.is_exact and (name not in _ON_NUMBERS or dims.is_whole(number.ideal)) for number in floats):
         ideal = function(*(number.ideal for number in floats))
-        if _is_short(ideal):
+        if _is_exact_in_float32(ideal):
             return _Float(value, ideal, is_exact=True)
     return _Float(value)
 
 
 def _quotient(b: Builder, *args: _Term) -> _Float:
-    """One division of exact numbers is never rounded across an integer, but what is computed from it may be."""
+    """A quotient. That of exact numbers is never rounded across an integer, but what is computed from it may be."""
     dividend, divisor = (_as_float(b, arg) for arg in args)
     # OpenVINO would multiply by the reciprocal of a constant, which rounds twice. It cannot see through this 1.
     one = b.op(ops.Sign, b.add(b.op(ops.Abs, dividend.value), 1))
@@ -185,7 +183,7 @@ def _quotient(b: Builder, *args: _Term) -> _Float:
         return _Float(value)
     if not isinstance(divisor.ideal, Sym):
         ideal = dividend.ideal * (1 / Fraction(divisor.ideal))
-        return _Float(value, ideal, _is_short(ideal))
+        return _Float(value, ideal, _is_exact_in_float32(ideal))
     if dims.is_whole(dividend.ideal) and dims.is_whole(divisor.ideal):
         ideal = math.floor(dividend.ideal) // divisor.ideal
         if ideal * divisor.ideal == dividend.ideal:
@@ -203,63 +201,9 @@ def _to_integer(b: Builder, rounding: str, term: _Term) -> Dim:
     if rounding == "round":
         size = b.op(ops.Abs, value)
         whole = b.op(ops.Floor, size)
-        is_raised = b.apply(ops.GreaterOrEqual, b.sub(size, whole), 0.5)
-        value = b.mul(b.op(ops.Sign, value), b.add(whole, b.cast(is_raised, "float32")))
+        rounds_up = b.apply(ops.GreaterOrEqual, b.sub(size, whole), 0.5)
+        value = b.mul(b.op(ops.Sign, value), b.add(whole, b.cast(rounds_up, "float32")))
     elif rounding != "trunc":
         value = b.op(ops.Floor if rounding == "floor" else ops.Ceil, value)
-    return b.as_sizes(b.cast(value, "int64"), 0 if Ranges(b.graph)[term.value].low >= 0 else -math.inf)[0]
-
-
-class Formula(Generic[_Blob]):
-    """Spells sizes in terms of blobs, which the layer then needs as further inputs.
-
-    `measures` maps a size without its constant term to a blob that has this size, the letter of its
-    axis, and that term.
-    """
-
-    def __init__(self, first: _Blob, shape: Shape, measures: Mapping[Dim, tuple[_Blob, str, int]]) -> None:
-        self.blobs = [first]
-        self._measures = measures
-        self._own = {
-            dims.split_offset(size)[0]: (first, letter, dims.split_offset(size)[1])
-            for letter, size in named_sizes(shape).items()
-        }
-
-    def spell(self, sizes: Sequence[Dim]) -> str:
-        text = ",".join(map(self._size, sizes))
-        if len(text) > _LONGEST_FORMULA or len(self.blobs) > _MAX_BLOBS:
-            raise NeedsShape("its dynamic sizes need a longer shape expression than ncnn reads")
-        return text
-
-    def _size(self, size: Dim) -> str:
-        if isinstance(size, int):
-            return str(size)
-        core, offset = dims.split_offset(size)
-        assert isinstance(core, Sym)
-        if measure := self._own.get(core) or self._measures.get(core):
-            blob, letter, included = measure
-            self.blobs += [blob] * (blob not in self.blobs)
-            text, offset = f"{self.blobs.index(blob)}{letter}", offset - included
-        elif atom := core.atom:
-            text = self._atom(atom)
-        else:
-            terms = [
-                [self._size(dims.from_atom(atom)) for atom in monomial] + [str(factor)] * (factor != 1)
-                for monomial, factor in core.terms.items()
-            ]
-            text = _nested("+", [_nested("*", factors) for factors in terms])
-        return f"+({text},{offset})" if offset else text
-
-    def _atom(self, atom: dims.Atom) -> str:
-        if atom.kind == "symbol":
-            raise Unsupported("one of its sizes depends on the data")
-        if atom.kind == "broadcast":
-            return self._size(dims.broadcast_formula(atom))
-        a, b = map(self._size, atom.args)
-        if atom.kind != "div":
-            return f"{atom.kind}({a},{b})"
-        return f"//({a},{b})" if all(dims.at_most(0, arg) for arg in atom.args) else f"floor(/({a},{b}))"
-
-
-def _nested(operation: str, items: Sequence[str]) -> str:
-    return items[0] if len(items) == 1 else f"{operation}({items[0]},{_nested(operation, items[1:])})"
+    low = 0 if Ranges(b.graph)[term.value].low >= 0 else -math.inf
+    return b.as_sizes(b.cast(value, "int64"), low)[0]

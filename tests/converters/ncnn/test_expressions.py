@@ -15,8 +15,8 @@ ROUNDED = [
 ]  # fmt: skip
 
 
-def resizing(folder, formulas):
-    lines = [f'Interp out{n} 1 1 x{n} out{n} 0=2 9="{formula},2"' for n, formula in enumerate(formulas)]
+def resizing(folder, expressions):
+    lines = [f'Interp out{n} 1 1 x{n} out{n} 0=2 9="{expression},2"' for n, expression in enumerate(expressions)]
     fork = f"Split fork 1 {len(lines)} in0 " + " ".join(f"x{n}" for n in range(len(lines)))
     return with_weights(folder, ["Input in0 0 1 in0", fork, *lines])
 

@@ -1,0 +1,87 @@
+"""Writes dynamic sizes as ncnn's shape expressions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from mconv.converters.ncnn.assembly import Blob
+from mconv.converters.ncnn.expressions import MAX_EXPRESSION_LENGTH
+from mconv.converters.ncnn.layout import named_sizes
+from mconv.errors import NeedsShape, Unsupported
+from mconv.ir import dims
+from mconv.ir.dims import Dim, Sym
+
+_MAX_BLOBS = 10  # an expression names a blob by one digit
+
+
+class SizeSource(NamedTuple):
+    """An axis of a blob whose size is a dynamic size plus `offset`."""
+
+    blob: Blob
+    letter: str
+    offset: int
+
+
+class ExpressionWriter:
+    """The shape expressions of one layer. `blobs` are those that they refer to, which the layer needs as inputs.
+
+    `sources` maps a size without its constant term to where it can be read.
+    """
+
+    def __init__(self, first: Blob, sources: Mapping[Dim, SizeSource]) -> None:
+        self.blobs = [first]
+        self._sources = sources
+        self._own_sources = {}
+        for letter, size in named_sizes(first.shape).items():
+            core, offset = dims.split_offset(size)
+            self._own_sources[core] = SizeSource(first, letter, offset)
+
+    def format(self, sizes: Sequence[Dim]) -> str:
+        text = ",".join(map(self._size, sizes))
+        if len(text) > MAX_EXPRESSION_LENGTH or len(self.blobs) > _MAX_BLOBS:
+            raise NeedsShape("its dynamic sizes need a longer shape expression than ncnn reads")
+        return text
+
+    def _size(self, size: Dim) -> str:
+        if isinstance(size, int):
+            return str(size)
+        core, offset = dims.split_offset(size)
+        assert isinstance(core, Sym)
+        if source := self._own_sources.get(core, self._sources.get(core)):
+            if source.blob not in self.blobs:
+                self.blobs.append(source.blob)
+            text = f"{self.blobs.index(source.blob)}{source.letter}"
+            offset -= source.offset
+        elif atom := core.atom:
+            text = self._atom(atom)
+        else:
+            text = self._polynomial(core)
+        return f"+({text},{offset})" if offset else text
+
+    def _polynomial(self, size: Sym) -> str:
+        terms = []
+        for monomial, coefficient in size.terms.items():
+            factors = [self._size(dims.from_atom(atom)) for atom in monomial]
+            if coefficient != 1:
+                factors.append(str(coefficient))
+            terms.append(_nested("*", factors))
+        return _nested("+", terms)
+
+    def _atom(self, atom: dims.Atom) -> str:
+        if atom.kind == "symbol":
+            raise Unsupported("one of its sizes depends on the data")
+        if atom.kind == "broadcast":
+            return self._size(dims.broadcast_formula(atom))
+        a, b = map(self._size, atom.args)
+        if atom.kind != "div":
+            return f"{atom.kind}({a},{b})"
+        if all(dims.at_most(0, arg) for arg in atom.args):
+            return f"//({a},{b})"
+        return f"floor(/({a},{b}))"
+
+
+def _nested(operator: str, operands: Sequence[str]) -> str:
+    if len(operands) == 1:
+        return operands[0]
+    return f"{operator}({operands[0]},{_nested(operator, operands[1:])})"

@@ -1,0 +1,88 @@
+"""Comparisons, logic, Where and Cast. ncnn has none of them, so they are composed from Threshold."""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+
+import numpy as np
+
+from mconv.converters.ncnn.writer import NcnnWriter, writes
+from mconv.converters.writer import Rewritten
+from mconv.ir import ops
+from mconv.ir.dtypes import bits, is_float
+from mconv.ir.graph import Value
+from mconv.schemas.ncnn_layers import FLOAT_MAX
+
+
+@writes(ops.Greater, ops.Less)
+def write_strict_comparison(w: NcnnWriter, node: ops.Greater | ops.Less) -> None:
+    x, y = (node.left, node.right) if isinstance(node, ops.Greater) else (node.right, node.left)
+    limit = y.splat_value()
+    if limit is not None and math.isfinite(limit) and x.shape == node.y.shape:
+        w.elementwise(node, "Threshold", x, threshold=float(limit))
+    else:
+        w.elementwise(node, "Threshold", w.b.sub(w.b.cast(x, "float32"), w.b.cast(y, "float32")))
+
+
+@writes(ops.GreaterOrEqual, ops.LessOrEqual)
+def write_comparison(w: NcnnWriter, node: ops.GreaterOrEqual | ops.LessOrEqual) -> Value:
+    opposite = ops.Less if isinstance(node, ops.GreaterOrEqual) else ops.Greater
+    return w.b.op(ops.Not, w.b.op(opposite, node.left, node.right))
+
+
+@writes(ops.Equal, ops.Xor)
+def write_equal(w: NcnnWriter, node: ops.Equal | ops.Xor) -> Value:
+    left, right = w.b.cast(node.left, "float32"), w.b.cast(node.right, "float32")
+    differs = w.b.cast(w.b.sub(left, right), "bool")
+    return differs if isinstance(node, ops.Xor) else w.b.op(ops.Not, differs)
+
+
+@writes(ops.Not)
+def write_not(w: NcnnWriter, node: ops.Not) -> Value:
+    return w.b.sub(1, w.b.cast(node.x, "float32"))
+
+
+@writes(ops.And, ops.Or)
+def write_and_or(w: NcnnWriter, node: ops.And | ops.Or) -> Value:
+    left, right = w.b.cast(node.left, "float32"), w.b.cast(node.right, "float32")
+    return w.b.op(ops.Min if isinstance(node, ops.And) else ops.Max, left, right)
+
+
+@writes(ops.Sign)
+def write_sign(w: NcnnWriter, node: ops.Sign) -> Value:
+    """Sign from comparisons, since UnaryOp has it only in recent releases."""
+    return w.b.sub(*(w.b.cast(w.b.apply(op, node.x, 0), "float32") for op in (ops.Greater, ops.Less)))
+
+
+@writes(ops.Where)
+def write_where(w: NcnnWriter, node: ops.Where) -> Value:
+    b, branches = w.b, (node.if_true, node.if_false)
+    condition = b.cast(node.condition, "float32")
+    floats = [b.cast(branch, "float32") for branch in branches]
+    terms = []
+    for mask, values, branch in zip((condition, b.sub(1, condition)), floats, branches):
+        if values.splat_value() == 0:
+            continue
+        is_finite = np.isfinite(values.array()).all() if values.const else not is_float(branch.dtype)
+        # 0 times infinity would be NaN.
+        terms.append(b.mul(mask, values if is_finite else b.clip(values, -FLOAT_MAX, FLOAT_MAX)))
+        if values.const and not is_finite:  # an overflow brings the infinities back
+            extremes = np.where(np.isinf(values.array()), np.sign(values.array()) * FLOAT_MAX, 0)
+            terms.append(b.mul(b.mul(mask, extremes), 2))
+    return b.expand(reduce(b.add, terms) if terms else b.mul(condition, 0), node.y.shape)
+
+
+@writes(ops.Cast)
+def write_cast(w: NcnnWriter, node: ops.Cast) -> Rewritten:
+    if node.to == "bool":
+        return w.b.apply(ops.Greater, w.b.op(ops.Abs, w.b.cast(node.x, "float32")), 0)
+    if is_float(node.x.dtype) and not is_float(node.to) and not node.x.produced_by(ops.Rounding):
+        return w.b.op(ops.Trunc, node.x)
+    if "int" in node.x.dtype and "int" in node.to and bits(node.to) < 32 and not np.can_cast(node.x.dtype, node.to):
+        limits, clip = np.iinfo(node.to), node.x.produced_by(ops.Clip)
+        if not clip or clip.low < limits.min or clip.high > limits.max:
+            return w.b.add(
+                w.b.apply(ops.Mod, w.b.sub(w.b.cast(node.x, "float32"), limits.min), 2**limits.bits), limits.min
+            )
+    return node.x

@@ -1,0 +1,77 @@
+"""Padding."""
+
+from __future__ import annotations
+
+import math
+
+from mconv.converters.ncnn import layout
+from mconv.converters.ncnn.ops.common import choose, weight
+from mconv.converters.ncnn.param import Layer
+from mconv.converters.ncnn.reader import reads
+from mconv.converters.ncnn.writer import NcnnWriter, writes
+from mconv.converters.writer import Rewritten
+from mconv.errors import NeedsShape, Unsupported
+from mconv.ir import dims, ops
+from mconv.ir.builder import Builder
+from mconv.ir.dims import Dim, with_axis
+from mconv.ir.graph import Value
+from mconv.ir.ops.movement import PadMode
+
+_PAD_MODES: tuple[PadMode, ...] = ("constant", "edge", "reflect")
+
+
+@reads("Padding")
+def read_padding(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
+    pairs = [(layer.front, layer.behind), (layer.top, layer.bottom), (layer.left, layer.right)]
+    pairs = pairs[-min(x.rank - 1, 3) :]
+    if min(map(min, pairs)) < 0:
+        raise Unsupported("it has negative pads, with which old releases of ncnn took the pads from a second input")
+    if others:
+        b.graph.note("a Padding has a second input, which old converters wrote and ncnn never used; mconv ignores it")
+    mode = choose(_PAD_MODES, layer.type, "pad mode")
+    if mode != "constant" or not layer.per_channel_pad_data_size or x.rank < 4:
+        return b.pad(x, pairs, mode, layer.value)
+    inside = b.pad(b.full((1, *x.shape[1:]), 1), pairs)
+    return b.where(b.cast(inside, "bool"), b.pad(x, pairs), b.along(weight(b, layer, "values"), 1, x.rank))
+
+
+@writes(ops.Pad)
+def write_pad(w: NcnnWriter, node: ops.Pad) -> Rewritten:
+    b, x = w.b, node.x
+    axes = [axis for axis, pair in enumerate(node.pads) if pair != (0, 0)]
+    if not all(map(dims.is_static, node.pads)):
+        return _pad_and_crop(b, node)
+    if node.mode == "symmetric":
+        return w.expand(node)
+    if axes[0] >= x.rank - 2:
+        kept = min(x.rank, 2)
+        shapes, pairs = [layout.planes(value.shape, kept) for value in (x, node.y)], ((0, 0), *node.pads)[-2:]
+    elif len(axes) == 1:
+        shapes, pairs = [layout.middle(value.shape, axes[0]) for value in (x, node.y)], (node.pads[axes[0]], (0, 0))
+    else:
+        first = b.pad(x, with_axis(((0, 0),) * x.rank, axes[0], node.pads[axes[0]]), node.mode, node.value)
+        return b.pad(first, with_axis(node.pads, axes[0], (0, 0)), node.mode, node.value)
+    params = dict(zip(("top", "bottom", "left", "right"), pairs[0] + pairs[1]))
+    return w.finish(
+        node, "Padding", [w.blob(x, shapes[0])], shapes[1], type=_PAD_MODES.index(node.mode), value=node.value, **params
+    )
+
+
+def _pad_and_crop(b: Builder, node: ops.Pad) -> Rewritten:
+    """Dynamic pads as the largest ones and a crop. Padding takes fixed amounts only, but Crop takes expressions."""
+    max_pads = [(_max_amount(before), _max_amount(after)) for before, after in node.pads]
+    y = b.pad(node.x, max_pads, node.mode, node.value)
+    for axis, ((before, _), (max_before, _)) in enumerate(zip(node.pads, max_pads)):
+        y = b.slice(y, axis, max_before - before, max_before - before + node.y.shape[axis])
+    return y
+
+
+def _max_amount(amount: Dim) -> int:
+    high = dims.bounds(amount)[1]
+    if not math.isinf(high):
+        return int(high)
+    # The rest up to a multiple is bounded, although each of its terms is not.
+    bound = next((bound for bound in (1, 2, 3, 4, 8, 16, 32, 64, 128, 256) if dims.at_most(amount, bound)), None)
+    if bound is None:
+        raise NeedsShape(f"it pads by {amount}, which has no upper bound")
+    return bound
