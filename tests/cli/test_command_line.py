@@ -19,6 +19,7 @@ from helpers.ir_models import const, save, small_net
 from helpers.ncnn_models import SMALL_NET, one_layer, with_weights
 from mconv.cli.arguments import group
 from mconv.converters.ncnn.writer import NcnnWriter
+from mconv.ir import ops as ir_ops
 
 ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.usefixtures("as_users_run_it")
@@ -103,7 +104,7 @@ def test_check_takes_shapes_and_outputs_from_the_other_file(tmp_path):
 
 
 def test_a_wrong_result_is_kept_under_another_name(ir, tmp_path, monkeypatch):
-    monkeypatch.setitem(NcnnWriter.handlers, "Relu", lambda w, node: w.elementwise(node, "AbsVal"))
+    monkeypatch.setitem(NcnnWriter.handlers, ir_ops.Relu, lambda w, node: w.elementwise(node, "AbsVal"))
     result = mconv_command("convert net.xml out.param --json")
     assert (result.exit_code, json.loads(result.stdout)["status"]) == (1, "different")
     assert names_in(tmp_path) == ["net.bin", "net.xml", "out.failed.bin", "out.failed.param"]
