@@ -48,7 +48,11 @@ def test_activations_beyond_fp16_are_named_and_can_be_spared():
     write_model(Path("a.onnx"), {"x": signed((1, 64, 8, 8))}, body, k=np.float32(200), axes=[1])
     (warning,) = json_of("convert a.onnx a.param --precision fp16 --keep-float total")["check"]["warnings"]
     assert '"total"' in warning and '"square"' not in warning
-    assert [line.split()[0] for line in Path("a.param").read_text().splitlines() if "31=7" in line] == ["Reduction"]
+    assert [line.split()[0] for line in Path("a.param").read_text().splitlines() if "31=23" in line] == [
+        "UnaryOp",
+        "Reduction",
+        "UnaryOp",
+    ]
 
 
 @EACH_TARGET

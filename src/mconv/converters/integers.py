@@ -15,7 +15,7 @@ from mconv.passes.driver import Pass
 from mconv.passes.liveness import needed_nodes
 
 # Nothing bounds an input, and a warning for every model would tell nothing. So inputs are taken to be ordinary.
-_ORDINARY = Range(-(2**16), 2**16)
+ORDINARY_INTEGERS = Range(-(2**16), 2**16)
 _MASK, _FLOATS = Range(0, 1), Range(-1, 1)
 _ORDINARY_SIZE = 128
 _MIN_HASH_BUCKETS = 256
@@ -46,7 +46,7 @@ def _warn_of_large_integers(graph: Graph, target: IntegerLimit) -> None:
         *outputs,
         *(value for node in nodes if isinstance(node, _NEED_EXACT_OPERANDS) for value in node.operands()),
     ]
-    ranges = Ranges(graph, _input_ranges(graph, nodes, exact), _ORDINARY_SIZE, _ORDINARY)
+    ranges = Ranges(graph, _input_ranges(graph, nodes, exact), _ORDINARY_SIZE, ORDINARY_INTEGERS)
     for node in nodes:
         if isinstance(node, ops.Comparison) or (isinstance(node, ops.Cast) and target.wraps):
             exact += node.operands()
@@ -72,6 +72,25 @@ def _warn_of_large_integers(graph: Graph, target: IntegerLimit) -> None:
                 "check the model on your largest inputs, with --input"
             )
             return
+
+
+def integer_input_ranges(graph: Graph, limit: int) -> dict[Value, Range]:
+    """The assumed ranges of the wide integer inputs, for a type that rounds the integers beyond `limit`."""
+    if not any(value.dtype in _WIDE for value in graph.inputs):
+        return {}
+    nodes = list(_live_nodes(graph))
+    exact = [output.value for output in graph.outputs]
+    for node in nodes:
+        if isinstance(node, ops.Comparison):
+            # Rounding cannot carry a number across a small constant.
+            numbers = [value.splat_value() for value in node.operands()]
+            if not any(number is not None and abs(number) < limit for number in numbers):
+                exact += node.operands()
+        elif isinstance(node, _NEED_EXACT_OPERANDS):
+            exact += node.operands()
+        elif isinstance(node, ops.Gathering):
+            exact.append(node.inputs[1])
+    return {value: found for value, found in _input_ranges(graph, nodes, exact).items() if value.dtype in _WIDE}
 
 
 def _live_nodes(graph: Graph) -> Iterator[Node]:
@@ -117,7 +136,7 @@ def _input_ranges(graph: Graph, nodes: list[Node], exact: list[Value]) -> dict[V
     ]
     counted = {_before_movement(node.x) for node in nodes if isinstance(node, ops.ReduceSum | ops.CumSum)}
     numbers = (_sources(nodes, exact) - counted) | _sources(nodes, scaled)
-    ranges = {value: _ORDINARY if value in numbers else _MASK for value in graph.inputs if value.dtype in _WIDE}
+    ranges = {value: ORDINARY_INTEGERS if value in numbers else _MASK for value in graph.inputs if value.dtype in _WIDE}
     for node in nodes:
         if isinstance(node, ops.Mod | ops.FMod) and (key := _before_movement(node.x)) in ranges:
             if (node.right.splat_value() or 0) >= _MIN_HASH_BUCKETS:

@@ -21,7 +21,7 @@ class Ranges:
     """The ranges of a graph's values, those in its bodies too: `ranges[value]`. Rounding and NaN are left out.
 
     By default every bound is proven. The arguments are assumptions: `inputs` has ranges of inputs, `max_size`
-    bounds the dynamic sizes, and `unknown_integers` stands in for integers of which nothing is known.
+    bounds the dynamic sizes, and `unknown_integers` and `unknown_floats` stand in for the bounds that are not known.
     Large constants are not read, so weights stay on disk.
     """
 
@@ -31,15 +31,24 @@ class Ranges:
         inputs: Mapping[Value, Range] | None = None,
         max_size: int | None = None,
         unknown_integers: Range = EVERYTHING,
+        unknown_floats: Range = EVERYTHING,
     ) -> None:
         self._known = dict(inputs or {})
-        self._max_size, self._unknown_integers = max_size, unknown_integers
+        self._max_size, self._unknown_integers, self._unknown_floats = max_size, unknown_integers, unknown_floats
         self._visit(graph, _LOOP_PASSES)
 
     def __getitem__(self, value: Value) -> Range:
         if value not in self._known:
             self._record(value, _constant_range(value))
         return self._known[value]
+
+    def add(self, node: Node) -> None:
+        """Takes in a node that is not in the graph. Those that make its inputs come first."""
+        self._visit_node(node, _LOOP_PASSES)
+
+    def assume(self, value: Value, found: Range) -> None:
+        """Sets the range of a value, for the nodes that are added from now on."""
+        self._known[value] = found
 
     def size(self, size: Dim) -> Range:
         if self._max_size is not None:
@@ -59,12 +68,12 @@ class Ranges:
         return self.size(dims.product(sizes)).within(NOT_NEGATIVE)
 
     def _record(self, value: Value, found: Range) -> None:
+        low, high = self._unknown_floats if is_float(value.dtype) else self._unknown_integers
+        found = Range(
+            found.low if math.isfinite(found.low) else min(low, found.high),
+            found.high if math.isfinite(found.high) else max(high, found.low),
+        )
         if not is_float(value.dtype):
-            low, high = self._unknown_integers
-            found = Range(
-                found.low if math.isfinite(found.low) else min(low, found.high),
-                found.high if math.isfinite(found.high) else max(high, found.low),
-            )
             whole = type_range(value.dtype)
             if found.low < whole.low or found.high > whole.high:  # it wraps around
                 found = whole
@@ -72,10 +81,13 @@ class Ranges:
 
     def _visit(self, graph: Graph, passes: int) -> None:
         for node in graph.nodes:
-            for value, found in zip(node.outputs, self._results(node, passes)):
-                if value.sizes is not None:
-                    found = union(map(self.size, value.sizes.ravel().tolist()))
-                self._record(value, found)
+            self._visit_node(node, passes)
+
+    def _visit_node(self, node: Node, passes: int) -> None:
+        for value, found in zip(node.outputs, self._results(node, passes)):
+            if value.sizes is not None and value.sizes.size:
+                found = union(map(self.size, value.sizes.ravel().tolist()))
+            self._record(value, found)
 
     def _body(self, body: Graph, arguments: Sequence[Range], passes: int) -> list[Range]:
         for value, found in zip(body.inputs, arguments):

@@ -119,7 +119,9 @@ def test_the_fault_shows_until_it_is_fixed(case, tmp_path):
 
 
 def test_every_quirk_has_a_case():
-    assert {case.quirk for case in CASES} == {quirk for quirk in vars(quirks).values() if isinstance(quirk, Quirk)}
+    on_vulkan = {quirks.INTERP_ROUNDS_COORDINATES}  # test_fp16.py shows it
+    declared = {quirk for quirk in vars(quirks).values() if isinstance(quirk, Quirk)}
+    assert {case.quirk for case in CASES} | on_vulkan == declared
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case.quirk.fixed_in], ids=str)

@@ -322,7 +322,7 @@ def test_fp16_storage_spares_what_it_would_damage(tmp_path):
         for precision in ("keep", "fp16")
     )
     assert halved.files[1].read_bytes() == exact.files[1].read_bytes()
-    assert len(halved.notes) == 2
+    assert sum("does not suit fp16" in note for note in halved.notes) == 2
 
 
 def test_what_ncnn_cannot_load_is_refused(tmp_path):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +13,7 @@ from mconv.converters.writer import Names
 from mconv.ir.dims import Shape
 from mconv.ir.tensors import Tensor
 
+FP32_MASK = 23  # as a feature mask: fp16 arithmetic, fp16 storage, bf16 and Vulkan are off
 _MAX_NAME_BYTES, _ROOM_FOR_SUFFIX = 255, 24
 # Readers do not take what these layers leave unused for an output.
 _NO_RESULTS = ("Input", "MemoryData", "Split")
@@ -31,7 +32,7 @@ class Blob:
 
 @dataclass(eq=False)
 class PendingLayer:
-    """A layer before it and its blobs have names."""
+    """A layer before it and its blobs have names. `assemble` sets `name`."""
 
     kind: str
     name_hint: str
@@ -39,6 +40,7 @@ class PendingLayer:
     outputs: list[Blob]
     params: dict[str, Any] = field(default_factory=dict)
     weights: dict[str, Tensor] = field(default_factory=dict)
+    name: str = ""
 
 
 def legal_name(name_hint: str, max_bytes: int = _MAX_NAME_BYTES - _ROOM_FOR_SUFFIX) -> str:
@@ -52,14 +54,14 @@ def legal_name(name_hint: str, max_bytes: int = _MAX_NAME_BYTES - _ROOM_FOR_SUFF
 
 
 def assemble(
-    pending_layers: Sequence[PendingLayer], outputs: Sequence[tuple[str, Blob]]
+    pending_layers: Sequence[PendingLayer], outputs: Sequence[tuple[str, Blob]], fp32_blobs: Collection[Blob]
 ) -> tuple[list[Layer], list[str]]:
     """The layers, and the names that the inputs and then the outputs got.
 
     A param does not list its outputs: they are the unused blobs in the order of the file, but for the branches
     of a Split. So an output that is such a branch, or that would come too early, passes through a Noop.
+    The Splits and Noops of `fp32_blobs` get a mask, as they would otherwise cast to 16 bits.
     """
-    pending_layers = _needed_layers(pending_layers, [blob for _, blob in outputs])
     blob_names, layer_names = Names(), Names()
     names = {
         pending.outputs[0]: blob_names.claim(legal_name(pending.outputs[0].name_hint, _MAX_NAME_BYTES))
@@ -89,7 +91,7 @@ def assemble(
     direct = {blob for blob in direct if output_names_of[blob][0] not in late}
 
     layers: list[Layer] = []
-    noop_inputs: dict[str, str] = {}
+    noops: dict[str, tuple[str, dict[str, Any]]] = {}
     branches: dict[Blob, list[str]] = {}
 
     def add(kind: str, name_hint: str, inputs: list[str], results: list[str], params: dict[str, Any]) -> Layer:
@@ -97,11 +99,15 @@ def assemble(
         layers.append(Layer(kind, name, inputs, results, params=with_defaults(KNOWN_TYPES[kind], params)))
         return layers[-1]
 
+    def add_noop(output: str) -> None:
+        branch, params = noops[output]
+        add("Noop", f"output_{output}", [branch], [output], params)
+
     for pending in pending_layers:
         layer = add(
             pending.kind, pending.name_hint, [branches[blob].pop(0) for blob in pending.inputs], [], pending.params
         )
-        layer.weights = pending.weights
+        layer.weights, pending.name = pending.weights, layer.name
         for blob in pending.outputs:
             if blob in names:
                 name = names[blob]
@@ -112,18 +118,19 @@ def assemble(
             layer.outputs.append(name)
             if blob in direct:
                 continue
+            mask = {"_featmask": FP32_MASK} if blob in fp32_blobs else {}
             ports = output_names_of.get(blob, [])
             uses, branches[blob] = use_counts[blob] + len(ports), [name]
             # A blob may feed one layer only, and is gone afterwards. One that feeds none would pass for an output.
             if uses > 1 or (uses == 0 and pending.kind != "Input" and not _must_be_last(pending, blob)):
                 branches[blob] = [blob_names.claim(f"{legal_name(name)}_{index}") for index in range(max(uses, 1))]
-                add("Split", f"split_{name}", [name], list(branches[blob]), {})
+                add("Split", f"split_{name}", [name], list(branches[blob]), mask)
             for output in ports:
-                noop_inputs[output] = branches[blob].pop()
+                noops[output] = branches[blob].pop(), mask
                 if output not in late:
-                    add("Noop", f"output_{output}", [noop_inputs[output]], [output], {})
+                    add_noop(output)
     for output in late:
-        add("Noop", f"output_{output}", [noop_inputs[output]], [output], {})
+        add_noop(output)
     return layers, port_names
 
 
@@ -151,7 +158,7 @@ def _out_of_order(
     return late
 
 
-def _needed_layers(pending_layers: Sequence[PendingLayer], results: Sequence[Blob]) -> list[PendingLayer]:
+def needed_layers(pending_layers: Sequence[PendingLayer], results: Sequence[Blob]) -> list[PendingLayer]:
     wanted, kept = set(results), []
     for pending in reversed(pending_layers):
         if pending.kind == "Input" or not wanted.isdisjoint(pending.outputs):

@@ -43,6 +43,12 @@ DETECTION_SKIPS_DECODING = Quirk(
     "ncnn",
     "DetectionOutput leaves a box with a high background score undecoded, but still reports it for other classes",
 )
+INTERP_ROUNDS_COORDINATES = Quirk(
+    "interp-rounds-coordinates",
+    "ncnn",
+    "Interp computes coordinates in fp16, which damages a long axis even if it is not resized",
+    devices=("vulkan",),
+)
 
 TILE_IGNORES_DEPTH = Quirk(
     "tile-ignores-depth", "ncnn", "Tile returns its input when only d is repeated", fixed_in=(1, 0, 20260114)

@@ -16,8 +16,10 @@ import numpy as np
 from mconv.converters.file_names import companion
 from mconv.converters.input_sizes import first_axes, no_batch
 from mconv.converters.ncnn import layout, quirks
-from mconv.converters.ncnn.assembly import Blob, PendingLayer, assemble
+from mconv.converters.ncnn.assembly import Blob, PendingLayer, assemble, needed_layers
 from mconv.converters.ncnn.expression_writer import ExpressionWriter, SizeSource
+from mconv.converters.ncnn.hazards import Hazards, protection_for_params
+from mconv.converters.ncnn.islands import Islands, Level, Protection, require
 from mconv.converters.ncnn.layout import AXIS_LETTERS, named_sizes
 from mconv.converters.ncnn.param import Layer, format_net
 from mconv.converters.ncnn.weights import write_weights
@@ -35,7 +37,7 @@ from mconv.ir.tensors import Computed, Tensor
 
 _MAX_SAMPLES = 64
 _NAME_SUFFIXES = {"MemoryData": "/constant", "Reshape": "/reshape"}  # they leave the plain name to the layer itself
-_NO_16_BIT_FEATURES = 7  # as a feature mask: fp16 arithmetic, fp16 storage and bf16 are off
+_KEPT_FLOAT = Protection(Level.ISLAND, "--keep-float asks for it")
 # The element-wise layers that are free of quirks.ELEMENTWISE_IGNORES_DEPTH in every release.
 _SAFE_ON_VOLUMES = ("UnaryOp", "BinaryOp", "ReLU", "Clip", "Sigmoid", "TanH", "Swish")
 # What came after this release is named in the report.
@@ -70,19 +72,52 @@ class NcnnWriter(Writer):
         self.detections: dict[Value, Blob] = {}
         # Masks that have been broadcast, by value and shape, since every block of a transformer asks for the same.
         self.broadcast_masks: dict[tuple[Value, Shape], Blob] = {}
+        self.hazards = Hazards(graph, self.nodes)
+        self._protections: dict[PendingLayer, Protection] = {}
+        self._island_notes: list[str] = []
+        self._pending_by_name: dict[str, PendingLayer] = {}
         self.layers: list[Layer] = []
         self._layer_name = "input"
         input_blobs = self._add_inputs()
         if not self.obstacles:
             self.write_all()
         self.refuse_wide_ports("ncnn's floats hold integers only up to 2^24")
-        output_blobs = [] if self.obstacles else self._output_blobs()
+        self._results = [] if self.obstacles else self._output_blobs()
         if self.obstacles:
             self._explain_first_axes()
             return
-        self.layers, names = assemble(self.pending_layers, output_blobs)
+        self.pending_layers = needed_layers(self.pending_layers, [blob for _, blob in self._results])
+        for pending in self.pending_layers:
+            if protection := protection_for_params(pending, profile):
+                require(self._protections, pending, protection)
+        names = self._assemble(self._protections)
         self._note_newer_layers()
-        self._describe_ports(names, input_blobs + [blob for _, blob in output_blobs])
+        self._describe_ports(names, input_blobs + [blob for _, blob in self._results])
+
+    def protect(self, layers: Mapping[str, Protection]) -> None:
+        """Protects these of `self.layers`, by name, beside those that need it anyway. It replaces an earlier call.
+
+        Layers and ports keep their names. Splits, Noops and widening layers follow their neighbours, and are skipped.
+        """
+        protections, known = dict(self._protections), {layer.name for layer in self.layers}
+        for name, protection in layers.items():
+            if name in self._pending_by_name:
+                require(protections, self._pending_by_name[name], protection)
+            elif name not in known:
+                raise ValueError(f'the model has no layer "{name}"')
+        self._assemble(protections)
+
+    def _assemble(self, protections: Mapping[PendingLayer, Protection]) -> list[str]:
+        """Makes `self.layers` and the notes on their islands. Returns the names of the ports."""
+        wide = {blob: reason for value, reason in self.hazards.wide.items() for blob in self.views.get(value, ())}
+        islands = Islands(self.pending_layers, [blob for _, blob in self._results], protections, wide)
+        self.layers, names = assemble(islands.layers, self._results, islands.fp32_blobs)
+        self._pending_by_name = {copy.name: pending for pending, copy in islands.copies.items()}
+        self.graph.notes[:] = [note for note in self.graph.notes if note not in self._island_notes]
+        self._island_notes = list(islands.notes())
+        for note in self._island_notes:
+            self.graph.note(note)
+        return names
 
     def _add_inputs(self) -> list[Blob]:
         graph, blobs = self.graph, []
@@ -166,12 +201,17 @@ class NcnnWriter(Writer):
         self._layer_name, first = node.name, len(self.pending_layers)
         if not isinstance(node, ops.PadDetections) and not self.detections.keys().isdisjoint(node.operands()):
             raise Unsupported("it works on detections, of which there may be none, and ncnn has no empty tensors")
-        super().write(node)
+        with self.hazards.writing(node) as reason:
+            super().write(node)
+        own = self.pending_layers[first:]
         if self.graph.compute_precision != "int8" and self.graph.keeps_float(node):
-            # Without a layer of its own, the node may be an activation that has joined the latest one.
-            first = min(first, len(self.pending_layers) - 1)
-            for pending in self.pending_layers[first:]:
-                pending.params["_featmask"] = pending.params.get("_featmask", 0) | _NO_16_BIT_FEATURES
+            # Without a layer of its own, the node may be an activation that has joined an earlier one.
+            blobs = [blob for value in node.outputs for blob in self.views.get(value, [])[:1]]
+            for pending in own or [layer for layer in self.pending_layers if set(layer.outputs) & set(blobs)]:
+                require(self._protections, pending, _KEPT_FLOAT)
+        elif reason:
+            for pending in own:
+                require(self._protections, pending, Protection(Level.ISLAND, reason))
 
     # Layers
 

@@ -21,7 +21,7 @@ from mconv.passes.patterns import ANY, Pattern, X, capture, constant, only_use, 
 from mconv.passes.rules.weights import per_channel
 
 
-def _root_mean_square(x: Pattern) -> Pattern:
+def root_mean_square(x: Pattern) -> Pattern:
     mean = ReduceMean(Mul(x, x), keepdims=True).as_node("mean")
     return Sqrt(mean | Add(mean, splat("epsilon")))
 
@@ -30,10 +30,10 @@ def _is_over_last_axes(mean: ops.ReduceMean) -> bool:
     return mean.axes == tuple(range(mean.axes[0], mean.x.rank))
 
 
-_CENTERED = Sub(X, ReduceMean(X, keepdims=True).as_node("center")).as_value("centered")
+CENTERED = Sub(X, ReduceMean(X, keepdims=True).as_node("center")).as_value("centered")
 
 
-@rule(Div(_CENTERED, _root_mean_square(capture("centered"))))
+@rule(Div(CENTERED, root_mean_square(capture("centered"))))
 def fuse_layer_norm(
     b: Builder, x: Value, center: ops.ReduceMean, mean: ops.ReduceMean, epsilon: float | None
 ) -> Value | None:
@@ -42,7 +42,7 @@ def fuse_layer_norm(
     return b.op(ops.LayerNormalization, x, axis=mean.axes[0], epsilon=epsilon or 0.0)
 
 
-@rule(Div(X, _root_mean_square(X)))
+@rule(Div(X, root_mean_square(X)))
 def fuse_rms_norm(b: Builder, x: Value, mean: ops.ReduceMean, epsilon: float | None) -> Value | None:
     if x.dtype != "float32" or not _is_over_last_axes(mean):
         return None

@@ -9,6 +9,7 @@ from functools import reduce
 import numpy as np
 
 from mconv.converters.ncnn import layout, quirks
+from mconv.converters.ncnn.hazards import FP16_MAX, FP16_MIN_NORMAL
 from mconv.converters.ncnn.ops.common import choose, optional_weight, weight
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
@@ -107,7 +108,24 @@ def _aligned(b: Builder, x: Value, other: Value) -> Value:
     return b.reshape(x, x.shape + unit_axes)
 
 
-@writes(ops.Add, ops.Sub, ops.Mul, ops.Max, ops.Min)
+@writes(ops.Mul)
+def write_mul(w: NcnnWriter, node: ops.Mul) -> Rewritten:
+    if w.hazards.is_quantizing and node.right.const and (power := _excess_over_fp16(node.right)):
+        return w.b.mul(w.b.mul(node.left, w.b.mul(node.right, 1 / power)), power)
+    return write_binary(w, node)
+
+
+def _excess_over_fp16(multiplier: Value) -> float | None:
+    """The power of 2 that splits a multiplier outside fp16's range into two factors inside it. That rounds nothing."""
+    sizes = np.abs(multiplier.array())
+    peak = float(sizes.max(initial=0))
+    if FP16_MAX < peak <= 2.0**30:
+        power = 2.0 ** (math.ceil(math.log2(peak)) - 15)
+        return power if sizes[sizes > 0].min() / power >= FP16_MIN_NORMAL else None
+    return FP16_MIN_NORMAL if FP16_MIN_NORMAL**2 <= peak < FP16_MIN_NORMAL else None
+
+
+@writes(ops.Add, ops.Sub, ops.Max, ops.Min)
 def write_binary(w: NcnnWriter, node: ops.Binary) -> Rewritten:
     x, y = node.left, node.right
     if isinstance(node, ops.Mul) and x is y:
