@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 DEMO := build/demo
+DEVICES := build/devices
+ARM_PYTHON ?= $(abspath $(DEVICES))/arm-python
 PEERS := build/peers
 # onnxifier does not install on later versions.
 PEERS_PYTHON ?= python3.12
@@ -9,7 +11,7 @@ SECONDS ?= 600
 
 export OPENVINO_TELEMETRY_OPTOUT := 1
 
-.PHONY: demo test lint conformance bench fuzz docs clean
+.PHONY: demo test devices test-devices lint conformance bench fuzz docs clean
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/image_encoder.py $(DEMO)/encoder.xml
@@ -25,6 +27,12 @@ demo: $(VENV)/installed
 test: $(VENV)/installed
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m pytest -q -n auto
+
+devices: $(VENV)/installed
+	$(BIN)/python tools/emulate_devices.py $(DEVICES)
+
+test-devices: $(VENV)/installed
+	MCONV_ARM_PYTHON='$(ARM_PYTHON)' $(BIN)/python -m pytest -q -m device
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

@@ -96,6 +96,23 @@ class FirstDifference:
 
 
 @dataclass(frozen=True)
+class DeviceCheck:
+    """The check of an ncnn target on "arm" or "vulkan", with ncnn's default options.
+
+    `first_difference` is between the target in fp32 and the target on the device. `cpu_layers` have no Vulkan shader.
+    """
+
+    device: str
+    verdict: Verdict
+    reason: str = ""
+    outputs: list[OutputCheck] = field(default_factory=list)
+    samples: int = 0
+    first_difference: FirstDifference | None = None
+    cpu_layers: list[str] = field(default_factory=list)
+    not_exercised: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Check:
     """`input_shapes` holds one entry for each set of sizes that was tried.
 
@@ -111,6 +128,7 @@ class Check:
     warnings: list[str] = field(default_factory=list)
     exercised: list[str] = field(default_factory=list)
     not_exercised: list[str] = field(default_factory=list)
+    devices: list[DeviceCheck] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from mconv.batches.converting import convert_all
 from mconv.batches.job import JobSettings
+from mconv.check_plan.options import CheckOptions
 from mconv.conversion.options import target_format_of
 from mconv.results import Batch
 from mconv.support.files import PathLike
@@ -28,13 +29,19 @@ def batch(
     force: bool = False,
     junit: PathLike | None = None,
     plugins: Sequence[PathLike] = (),
+    devices: Sequence[str] | str = (),
+    device_python: PathLike | None = None,
     progress: Progress = no_progress,
 ) -> Batch:
     """Converts files and the models below folders into the same tree below `out`. A bad model raises nothing.
 
     `options` is a TOML file with settings for single models. `plugins` are files that describe custom layers.
     """
-    settings = JobSettings(target_format_of(None, to), Path(out), precision, opset, check, [*map(Path, plugins)])
+    checking = CheckOptions()
+    if devices or device_python:
+        checking = CheckOptions(devices=devices, device_python=device_python and os.fspath(device_python))
+    plugin_files = [*map(Path, plugins)]
+    settings = JobSettings(target_format_of(None, to), Path(out), precision, opset, check, plugin_files, checking)
     roots = [Path(sources)] if isinstance(sources, str | os.PathLike) else [*map(Path, sources)]
     return convert_all(
         roots,

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from mconv.check_plan.options import CheckOptions
 from mconv.conversion.options import parse_options
 from mconv.converters import file_names
 from mconv.converters.registry import Format
@@ -49,10 +50,17 @@ class JobSettings:
     opset: int | None
     check: bool
     plugins: list[Path]
+    checking: CheckOptions = field(default_factory=CheckOptions)
 
     def __post_init__(self) -> None:
-        parse_options(self.target_format, precision=self.precision, opset=self.opset)
+        parse_options(self.target_format, precision=self.precision, opset=self.opset, check=self.check, **self.checking)
 
     def job(self, name: str, source: Path, target: Path, own_options: dict[str, Any]) -> Job:
-        options = {"precision": self.precision, "opset": self.opset, "check": self.check} | own_options
+        options = {
+            "precision": self.precision,
+            "opset": self.opset,
+            "check": self.check,
+            **self.checking,
+            **own_options,
+        }
         return Job(name, source, target, self.out, options, self.plugins)

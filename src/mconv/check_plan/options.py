@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import math
 import os
+import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias, TypedDict
 
+from mconv.converters.registry import FORMATS, Format
 from mconv.errors import UsageError
 from mconv.support.files import PathLike
+from mconv.support.wording import alternatives
 
 COMPUTE_PRECISIONS = ("fp32", "fp16", "int8")
+DEVICES = ("arm", "vulkan")
 # Files, folders or arrays by the name of an input, or strings such as "image=cat.png".
 Inputs: TypeAlias = "Mapping[str, Any] | Sequence[PathLike] | PathLike | None"
 # One number or one per channel, by the name of an input, or strings such as "image=124,116,104".
@@ -34,6 +38,8 @@ class CheckOptions(TypedDict, total=False):
     report: PathLike | None
     junit: PathLike | None
     save_reference: PathLike | None
+    devices: Sequence[str] | str
+    device_python: PathLike | None
 
 
 def validate(options: CheckOptions, check: bool = True) -> None:
@@ -53,8 +59,43 @@ def validate(options: CheckOptions, check: bool = True) -> None:
         if number is not None and not low <= number <= high:
             span = f"from {low} up" if high == math.inf else f"from {low} to {high}"
             raise UsageError(f"--{key.replace('_', '-')} cannot be {number}", f"choose a number {span}")
+    _validate_devices(options, check)
     if relative_error(options) is not None and options.get("min_cosine") is not None:
         raise UsageError("--tolerance and --min-cosine both set the limit", "give one of them")
+
+
+def device_names(options: CheckOptions) -> list[str]:
+    given = options.get("devices") or ()
+    return [given] if isinstance(given, str) else list(dict.fromkeys(given))
+
+
+def device_python(options: CheckOptions, device: str) -> Path | None:
+    """With both devices, the other interpreter is the ARM one, and Vulkan runs on this machine."""
+    python = options.get("device_python")
+    if not python or (device != "arm" and len(device_names(options)) > 1):
+        return None
+    found = shutil.which(python)
+    if not found:
+        raise UsageError(f"{python} is no program", "give --device-python the path of a Python interpreter")
+    return Path(found).absolute()
+
+
+def _validate_devices(options: CheckOptions, check: bool) -> None:
+    names = device_names(options)
+    for name in names:
+        if name not in DEVICES:
+            raise UsageError(f'"{name}" is no device', f"choose one of {', '.join(DEVICES)}")
+        device_python(options, name)
+    if names and not check:
+        raise UsageError("--device is a part of the check", "leave out --no-check")
+    if options.get("device_python") and not names:
+        raise UsageError("--device-python is for a device", "add --device arm")
+
+
+def require_devices(options: CheckOptions, target_format: Format | None) -> None:
+    if device_names(options) and not (target_format and target_format.has_devices):
+        names = alternatives(each.name for each in FORMATS.values() if each.has_devices)
+        raise UsageError(f"only a target in {names} can run on a device", "leave out --device")
 
 
 def relative_error(options: CheckOptions) -> float | None:

@@ -3,11 +3,11 @@
 It gets paths and plain data, and imports nothing of the converters, so it cannot share their mistakes.
 """
 
-from mconv.checker.plan import Branch, Choice, InputSpec, ModelFile, OutputSpec, Plan, Stage, Tolerance
+from mconv.checker.plan import Branch, Choice, Device, InputSpec, ModelFile, OutputSpec, Plan, Stage, Tolerance
 from mconv.checker.process import RunFailed, Workers
 from mconv.checker.verdict import Outcome, run_check
 
 __all__ = [
-    "Branch", "Choice", "InputSpec", "ModelFile", "Outcome", "OutputSpec", "Plan", "RunFailed", "Stage", "Tolerance",
-    "Workers", "run_check",
+    "Branch", "Choice", "Device", "InputSpec", "ModelFile", "Outcome", "OutputSpec", "Plan", "RunFailed", "Stage",
+    "Tolerance", "Workers", "run_check",
 ]  # fmt: skip

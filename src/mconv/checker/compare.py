@@ -65,7 +65,7 @@ def _is_merged(shorter: Sequence[int], longer: Sequence[int]) -> bool:
     return set(itertools.accumulate(shorter, operator.mul)) <= set(itertools.accumulate(longer, operator.mul))
 
 
-def compare_tensors(want: Array, got: Array, tolerance: Tolerance = FLOAT32) -> Difference:
+def compare_tensors(want: Array, got: Array, tolerance: Tolerance = FLOAT32, min_scale: float = 0) -> Difference:
     got = in_shape_of(want, got, may_merge=False)
     if want.shape != got.shape:
         return Difference("shape", np.inf, 0, f"the shape is {list(got.shape)}, not {list(want.shape)}")
@@ -83,7 +83,9 @@ def compare_tensors(want: Array, got: Array, tolerance: Tolerance = FLOAT32) -> 
     if not a.size:
         return Difference("relative error", 0, relative_limit(tolerance))
     error = max(float(np.abs(a - b).max()) - (SIGMOID_NOISE if _is_probability(a) else 0), 0)
-    return Difference("relative error", error / max(float(spread(a.min(), a.max())), 1e-30), relative_limit(tolerance))
+    return Difference(
+        "relative error", error / max(float(spread(a.min(), a.max())), min_scale, 1e-30), relative_limit(tolerance)
+    )
 
 
 def as_floats(values: Array) -> Array:

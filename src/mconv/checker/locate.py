@@ -193,12 +193,17 @@ def trace_both(plan: Plan, workers: Workers, case: Case, with_source: bool) -> T
     return Traces(source, workers.target.result(), plan.tolerance.compute_precision)
 
 
-def float16_warnings(trace: Sequence[Sketch]) -> list[str]:
-    beyond = {
+def overflowing_layers(trace: Sequence[Sketch]) -> dict[str, float]:
+    """The layers whose results fp16 cannot hold, with their peaks."""
+    return {
         tensor.layer: tensor.peak
         for tensor in trace
         if tensor.peak > _FLOAT16_MAX and tensor.parents and tensor.kind not in _DATA_MOVEMENT
     }
+
+
+def float16_warnings(trace: Sequence[Sketch]) -> list[str]:
+    beyond = overflowing_layers(trace)
     if not beyond:
         return []
     shown = ", ".join(f'"{layer}" ({peak:.3g})' for layer, peak in list(beyond.items())[:_MAX_LAYERS_NAMED])

@@ -103,14 +103,17 @@ class OutputJudge:
             return sliced
         return replace(rest, excuse=excuse)
 
+    def _compared(self, want: Array, got: Array) -> Difference:
+        return compare.compare_tensors(want, got, self.tolerance, self.spec.scale)
+
     def _whole(self, got: Sequence[Array]) -> Finding:
-        return _worst([compare.compare_tensors(*pair, self.tolerance) for pair in zip(self.wanted, got)])
+        return _worst([self._compared(*pair) for pair in zip(self.wanted, got)])
 
     def _slices(self, got: Sequence[Array]) -> Finding | None:
         """Cases of one shape are judged together, which gives a slice more values to show its scale."""
         groups: dict[tuple[int, ...], list[int]] = defaultdict(list)
         for case, want in enumerate(self.wanted):
-            if want.dtype.kind == "f" and want.shape == got[case].shape:
+            if want.dtype.kind == "f" and want.shape == got[case].shape and not self.spec.scale:
                 groups[want.shape].append(case)
         for cases in groups.values():
             want, other = (np.stack([side[case] for case in cases]) for side in (self.wanted, got))
@@ -145,7 +148,7 @@ class OutputJudge:
         """The target's results with the source's values wherever a tie explains a difference, and their share."""
         settled, tied = list(self.got), 0
         for case, (want, got) in enumerate(zip(self.wanted, self.got)):
-            if want.shape == got.shape and compare.compare_tensors(want, got, self.tolerance).is_too_large:
+            if want.shape == got.shape and self._compared(want, got).is_too_large:
                 is_tied = self._ties(case)
                 settled[case], tied = np.where(is_tied, want, got), tied + int(is_tied.sum())
         return settled, tied / max(sum(want.size for want in self.wanted), 1)
@@ -183,10 +186,10 @@ class OutputJudge:
         return self._other_excuse(certain) if certain else UNSTEADY
 
     def _differs(self, want: Array, got: Array) -> bool:
-        return compare.compare_tensors(want, got, self.tolerance).is_too_large
+        return self._compared(want, got).is_too_large
 
     def _excess(self, want: Array, got: Array) -> float:
-        return compare.compare_tensors(want, got, self.tolerance).excess
+        return self._compared(want, got).excess
 
     def _other_excuse(self, cases: Sequence[int]) -> str:
         """Causes other than sensitivity, if one of them holds in all of these cases."""

@@ -26,6 +26,14 @@ OTHER_CONFIGURATIONS = {"ir": (NO_SNIPPETS, INT8_DEFAULTS), "onnx": (OPTIMIZED,)
 
 
 @dataclass(frozen=True)
+class Device:
+    """Where ncnn runs with its default options: "arm" or "vulkan". `python` is another interpreter to do so in."""
+
+    name: str
+    python: Path | None = None
+
+
+@dataclass(frozen=True)
 class ModelFile:
     """A model and the tensors to feed and to fetch, in the order of the plan.
 
@@ -49,6 +57,7 @@ class ModelFile:
     configuration: str = ""
     # For ncnn: the inputs come with a first axis that the model lacks, and whose samples it runs one by one.
     has_batch_axis: bool = False
+    device: Device | None = None
 
 
 @dataclass(frozen=True)
@@ -159,6 +168,8 @@ class OutputSpec:
     companions: frozenset[int] = frozenset()
     # The choices that it depends on.
     choices: tuple[Choice, ...] = ()
+    # For a lone number, which has no scale of its own where it happens to be near 0: its spread over many inputs.
+    scale: float = 0
 
 
 @dataclass(frozen=True)
@@ -187,6 +198,8 @@ class Plan:
     # What is known before anything runs: gaps in the inputs, and differences between the interfaces.
     not_exercised: Sequence[str] = ()
     warnings: Sequence[str] = ()
+    # The ranges of values that are tried in any case, if not all the usual ones.
+    ranges: Sequence[tuple[float, float]] = ()
     seed: int = 0
     samples: int = 2
     top_k: int = 5

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import pickle
 import queue
@@ -22,7 +23,8 @@ from mconv.support.children import start_module
 
 RUNTIME_NAMES = {"ir": "OpenVINO", "ncnn": "ncnn", "onnx": "onnxruntime", "chain": "a stage's runtime"}
 # The byte with which a child answers a job.
-DONE, REFUSED, MISSING_RUNTIME = b"d", b"r", b"m"
+DONE, REFUSED, MISSING_RUNTIME, MISSING_DEVICE = b"d", b"r", b"m", b"v"
+_DEVICE_HELP = "docs/phones.md says how to set it up"
 _UNLOAD_LIMIT_S = 10
 
 
@@ -37,14 +39,17 @@ class RunFailed(Exception):
 class _Child:
     """A process that does the jobs which are left in its folder."""
 
-    def __init__(self) -> None:
+    def __init__(self, python: Path | None) -> None:
         self.scratch = tempfile.TemporaryDirectory(prefix="mconv-")
         self.folder = Path(self.scratch.name)
         self.answers: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         with (self.folder / "log").open("ab") as log:
-            self.process = start_module(
-                "mconv.checker.runners", str(self.folder), stdout=subprocess.PIPE, stderr=log, bufsize=0
-            )
+            settings: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": log, "bufsize": 0}
+            if python:
+                command = [python, Path(__file__).with_name("runners") / "launch.py", self.folder]
+                self.process = subprocess.Popen(command, stdin=subprocess.PIPE, **settings)
+            else:
+                self.process = start_module("mconv.checker.runners", str(self.folder), **settings)
         threading.Thread(target=self._listen, daemon=True).start()
 
     def _listen(self) -> None:
@@ -70,7 +75,7 @@ class _Child:
         self.scratch.cleanup()
 
 
-# By format, the children that wait for another model. None unless `warm_workers` is in effect.
+# By format and device, the children that wait for another model. None unless `warm_workers` is in effect.
 _idle: ContextVar[dict[str, list[_Child]] | None] = ContextVar("idle", default=None)
 
 
@@ -98,7 +103,7 @@ class Worker:
         self._child: _Child | None = None
         self._running: ModelFile | None = None
         self._deadline = 0.0
-        self._format = ""
+        self._kind = ""
         self._has_failed = False
 
     def __enter__(self) -> Self:
@@ -111,7 +116,7 @@ class Worker:
             child.send(None, "")
             with suppress(queue.Empty):
                 if child.answers.get(timeout=_UNLOAD_LIMIT_S) == DONE:
-                    idle[self._format].append(child)
+                    idle[self._kind].append(child)
                     self._child = None
         self._stop()
 
@@ -120,9 +125,10 @@ class Worker:
         if self._running:
             self._stop()
         if not self._child:
-            idle = (_idle.get() or {}).get(model.format)
-            self._child = idle.pop() if idle else _Child()
-        self._running, self._format, self._deadline = model, model.format, time.monotonic() + self.time_limit
+            self._kind = f"{model.format} {model.device}"
+            idle = (_idle.get() or {}).get(self._kind)
+            self._child = idle.pop() if idle else _Child(model.device.python if model.device else None)
+        self._running, self._deadline = model, time.monotonic() + self.time_limit
         self._child.send(model, method, *arguments)
 
     def result(self) -> Any:
@@ -133,7 +139,8 @@ class Worker:
         except queue.Empty:
             self._stop()
             slow = f"{RUNTIME_NAMES[model.format]} took more than {self.time_limit:g} s for {model.path.name}"
-            raise RunFailed(f"{slow}; --timeout gives it longer", False) from None
+            # The same file has already run in time in fp32, so on a device this is taken for a hang.
+            raise RunFailed(f"{slow}; --timeout gives it longer", model.device is not None) from None
         self._running = None
         if answer == DONE:
             return pickle.loads((child.folder / "result").read_bytes())
@@ -156,6 +163,11 @@ class Worker:
 
 def _failure(model: ModelFile, answer: bytes, code: int, log: str) -> RunFailed:
     runtime, lines = RUNTIME_NAMES[model.format], [line.strip() for line in log.splitlines() if line.strip()]
+    if answer == MISSING_DEVICE:
+        return RunFailed(f"{lines[-1]}; {_DEVICE_HELP}", False)
+    if model.device and model.device.python and code >= 0 and answer != REFUSED:
+        said = lines[-1][-200:] if lines else f"it ends with code {code}"
+        return RunFailed(f"{model.device.python} cannot run numpy and ncnn: {said}; {_DEVICE_HELP}", False)
     if answer == MISSING_RUNTIME:
         return RunFailed(f"{runtime} is not installed; run `pip install {lines[-1]}`", False)
     if code < 0:
@@ -169,6 +181,12 @@ class Workers:
 
     def __init__(self, time_limit: float) -> None:
         self.source, self.target, self.probe = Worker(time_limit), Worker(time_limit), Worker(time_limit)
+
+    def with_target(self, target: Worker) -> Workers:
+        """The same, but for the target's. Whoever made each worker closes it."""
+        other = copy.copy(self)
+        other.target = target
+        return other
 
     def __enter__(self) -> Self:
         return self

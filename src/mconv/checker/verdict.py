@@ -141,7 +141,7 @@ class _Run:
 
     def _given_rounds(self) -> Iterator[Round]:
         missing = [spec for at, spec in enumerate(self.plan.trials[0]) if at not in self.plan.given[0]]
-        for value_range in RANGES:
+        for value_range in self.plan.ranges or RANGES:
             yield inputs.given_round(self.plan, value_range)
             if not inputs.depends_on_range(missing) or (self.has_one_range and self._is_decided):
                 return
@@ -154,7 +154,7 @@ class _Run:
             is_usual = value_range in RANGES
             if (not is_usual and not proven) or (value_range in LARGE_RANGES and self.branches.is_complete):
                 break
-            if proven and self._is_complete and not (is_thorough and is_usual):
+            if proven and self._is_complete and not (is_thorough and value_range in (self.plan.ranges or RANGES)):
                 break
             before = self.tally.samples
             samples = self.plan.samples * (_FACTOR_FOR_LABELS if self.tally.has_few_labels else 1)

@@ -6,13 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from mconv.check_plan.model_files import open_model_file, plan_for_files
-from mconv.check_plan.options import CheckOptions
+from mconv.check_plan.options import CheckOptions, require_devices
 from mconv.check_plan.pairing import EarlyVerdict
 from mconv.checker import Outcome, Workers
 from mconv.checker.plan import TIME_LIMIT_S
 from mconv.checking.result_files import refusals_in_junit, require_no_overwrite
 from mconv.checking.running import run_and_report, write_reports
 from mconv.converters import file_names
+from mconv.converters.registry import FORMATS
 from mconv.results import Check
 from mconv.support.progress import Progress
 from mconv.support.selection import Selection
@@ -28,6 +29,7 @@ def compare_files(
     require_no_overwrite(options, [*paths, *weights])
     with refusals_in_junit(options, title):
         target = replace(open_model_file(second, Selection()), may_repair=False) if second else None
+        require_devices(options, FORMATS[target.format] if target else None)
         progress("loading the models")
         with Workers(options.get("timeout") or TIME_LIMIT_S) as workers:
             try:

@@ -6,8 +6,9 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from mconv.check_plan.options import CheckOptions
-from mconv.checker import Outcome, Plan, RunFailed, Workers, run_check
+from mconv.check_plan.options import CheckOptions, device_names, device_python
+from mconv.checker import Device, Outcome, Plan, RunFailed, Workers, run_check
+from mconv.checker.devices import check_on_device, with_devices
 from mconv.checker.locate import Traces, float16_warnings, trace_both
 from mconv.checker.reference import save_reference
 from mconv.converters import overwriting
@@ -35,6 +36,7 @@ def run_and_report(plan: Plan, workers: Workers, options: CheckOptions, progress
         else:
             first = traces.first_difference() if with_source and check.verdict == "different" else None
             check = replace(check, first_difference=first, warnings=check.warnings + float16_warnings(traces.target))
+    check = _with_devices(check, plan, workers, options, progress)
     if plan.has_pictures and not plan.preprocessing and any("float" in spec.dtype for spec in plan.trials[0]):
         check.warnings.append("pictures were fed as RGB from 0 to 255; for another range, give --mean and --scale")
     if (path := options.get("save_reference")) and outcome.rounds:
@@ -43,6 +45,17 @@ def run_and_report(plan: Plan, workers: Workers, options: CheckOptions, progress
         check.warnings.append(f"{path} was not written, as the check ended before it had outputs")
     write_reports(replace(outcome, check=check), options, title, traces, time.monotonic() - began)
     return check
+
+
+def _with_devices(check: Check, plan: Plan, workers: Workers, options: CheckOptions, progress: Progress) -> Check:
+    """A target that is wrong in fp32, or does not run, is not tried on a device."""
+    if not (plan.target and FORMATS[plan.target.format].has_devices and check.outputs) or check.verdict == "different":
+        return check
+    devices = [Device(name, device_python(options, name)) for name in device_names(options)]
+    if not devices:
+        gap = "a phone's fp16 arithmetic, which --device arm and --device vulkan run"
+        return replace(check, not_exercised=[*check.not_exercised, gap])
+    return with_devices(check, [check_on_device(plan, device, workers, progress) for device in devices])
 
 
 def _publish_reference(path: Path, plan: Plan, outcome: Outcome) -> None:

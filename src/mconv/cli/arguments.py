@@ -48,6 +48,10 @@ _writing = [
     _option("--opset", "N", "ONNX opset.  [default: 17, or what the model needs]", type=int),
     click.option("--check/--no-check", default=True, show_default=True, help="Run source and target, and compare."),
 ]
+_devices = [
+    _repeatable("--device", "devices", "arm|vulkan", "Also run an ncnn target as a phone does, in fp16."),
+    _option("--device-python", "PATH", "The interpreter for the device, such as an emulated ARM one."),
+]
 _checking = [
     _repeatable("--input", "inputs", "NAME=FILE", "Test on a .npy or .npz file, a picture, or a folder of them."),
     _option("--samples", "N", "Inputs for each range of values.  [default: 2, or all that are given]", type=int),
@@ -56,6 +60,7 @@ _checking = [
     _option("--min-cosine", "X", "Judge outputs by their cosine instead.", type=float),
     _option("--top-k", "K", "How many of the best classes to compare.", type=int, default=5, show_default=True),
     _option("--timeout", "SECONDS", "For each run of a model.  [default: 900]", type=float),
+    *_devices,
     _repeatable("--mean", "mean", "NAME=R,G,B", "The target subtracts this from its input."),
     _repeatable("--scale", "scale", "NAME=R,G,B", "The target then divides by this."),
     click.option("--reverse-channels", is_flag=True, help="The target first swaps RGB and BGR."),
@@ -173,6 +178,7 @@ _command(
     "batch models --to ncnn --out build --junit build/models.xml",
     _path("sources", nargs=-1, required=True),
     *_many,
+    *_devices,
     _option("--options", "FILE.toml", "Options for single models."),
     _option("--junit", "FILE.xml", "Write one test case for each model."),
     _option("--scheduler", "ADDRESS", "Run on this Dask cluster."),

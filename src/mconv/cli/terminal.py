@@ -15,6 +15,7 @@ from mconv.results import (
     Batch,
     Check,
     Conversion,
+    DeviceCheck,
     Inspection,
     LayerSummary,
     Obstacle,
@@ -107,9 +108,23 @@ def show_check(check: Check, file: TextIO) -> None:
         for item in check.not_exercised:
             say(f"not exercised: {item}", file)
         table([OutputCheck.HEADINGS, *(output.cells() for output in check.outputs)], file)
+    for device in check.devices:
+        _show_device(device, file)
     say(VERDICT_WORDS[check.verdict] + (f": {check.reason}" if check.reason else ""), file)
     if check.first_difference:
         say(check.first_difference, file)
+
+
+def _show_device(device: DeviceCheck, file: TextIO) -> None:
+    say(f"on {device.device}: {VERDICT_WORDS[device.verdict]}, after {counted(device.samples, 'sample')}", file)
+    for item in device.not_exercised:
+        say(f"not exercised: {item}", file)
+    if device.cpu_layers:
+        shown = ", ".join(f'"{name}"' for name in device.cpu_layers[:_MAX_OF_A_KIND])
+        more = ", ..." if len(device.cpu_layers) > _MAX_OF_A_KIND else ""
+        say(f"{counted(len(device.cpu_layers), 'layer')} on the CPU: {shown}{more}", file)
+    if device.outputs:
+        table([OutputCheck.HEADINGS, *(output.cells() for output in device.outputs)], file)
 
 
 def show_conversion(conversion: Conversion, file: TextIO) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
-from mconv.check_plan.options import CheckOptions, Inputs, validate
+from mconv.check_plan.options import CheckOptions, Inputs, require_devices, validate
 from mconv.converters import file_names
 from mconv.converters.profile import Profile
 from mconv.converters.registry import FORMATS, Format
@@ -59,6 +59,7 @@ def parse_options(
     if opset is not None:
         _require_opset(target_format, opset)
     validate(checking, check)
+    require_devices(checking, target_format)
     if calibrate and precision != "int8":
         raise UsageError("--calibrate is for int8", "add --precision int8")
     profile = Profile(target_format.key, opset)

@@ -70,7 +70,9 @@ def _check(writer: Writer, staged: Sequence[Path], plan: Plan, options: Conversi
 
 
 def _not_equivalent(result: Conversion, check: Check, plan: Plan) -> NotEquivalentError:
-    if plan.tolerance.compute_precision == "fp32":
+    if any(device.verdict == "different" for device in check.devices):
+        advice = "--keep-float LAYER holds a layer to fp32 on the device, and --input gives the check real inputs"
+    elif plan.tolerance.compute_precision == "fp32":
         advice = "--report FILE.html shows more"
     else:
         advice = "--keep-float LAYER exempts a layer from rounding"

@@ -58,6 +58,8 @@ class Format:
     can_probe: bool = True
     # int8 is a mode of the layers, not a pair of quantise and dequantise ops around them.
     has_int8_layers: bool = False
+    # On phones its runtime computes in fp16, which `--device` checks.
+    has_devices: bool = False
 
 
 OPENVINO = Format(
@@ -93,6 +95,7 @@ NCNN = Format(
     has_empty_tensors=False,
     can_probe=False,
     has_int8_layers=True,
+    has_devices=True,
 )
 ONNX = Format(
     key="onnx",

@@ -48,6 +48,13 @@ def write_page(path: Path, title: str, outcome: Outcome, traces: Traces | None) 
     body = _tag("body", _tag("h1", title), *_verdict(check))
     if check.outputs:
         body.extend([_tag("h2", "Outputs"), _table(check.outputs)])
+    for device in check.devices:
+        body.append(_tag("h2", f"On {device.device}: {VERDICT_WORDS[device.verdict]}"))
+        if device.outputs:
+            body.append(_table(device.outputs))
+        body.extend(_tag("p", f"Not exercised: {item}", class_="note") for item in device.not_exercised)
+        if device.cpu_layers:
+            body.append(_tag("p", f"Layers that fall back to the CPU: {', '.join(device.cpu_layers)}", class_="note"))
     for heading, items in (("Exercised", check.exercised), ("Not exercised", check.not_exercised)):
         if items:
             body.extend([_tag("h2", heading), _tag("ul", *(_tag("li", item) for item in items))])

@@ -25,6 +25,10 @@ class Refused(Exception):
     pass
 
 
+class MissingDevice(Exception):
+    pass
+
+
 class InnerTensor(NamedTuple):
     """`key` is how the `sources` of later tensors refer to it."""
 

@@ -7,8 +7,8 @@ import shutil
 import sys
 from pathlib import Path
 
-from mconv.checker.process import DONE, MISSING_RUNTIME, REFUSED
-from mconv.checker.runners import Runner, open_runner
+from mconv.checker.process import DONE, MISSING_DEVICE, MISSING_RUNTIME, REFUSED
+from mconv.checker.runners import MissingDevice, Runner, open_runner
 from mconv.support.children import end_with_parent
 
 
@@ -35,6 +35,9 @@ class _Jobs:
         except ImportError as error:
             print(error.name, file=sys.stderr, flush=True)
             return MISSING_RUNTIME
+        except MissingDevice as error:
+            print(error, file=sys.stderr, flush=True)
+            return MISSING_DEVICE
         except Exception as error:
             self.runner = None  # a runtime may be left in any state
             print(str(error) or repr(error), file=sys.stderr, flush=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import platform
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import ncnn
 import numpy as np
 
 from mconv.checker.plan import Case, ModelFile
-from mconv.checker.runners import InnerTensor, Refused, Runner
+from mconv.checker.runners import InnerTensor, MissingDevice, Refused, Runner
 from mconv.checker.runners.ncnn_custom import register_custom_layers
 from mconv.results import Port
 from mconv.support import recognition, repair, text
@@ -25,9 +26,15 @@ class NcnnRunner(Runner):
     def __init__(self, model: ModelFile, scratch: Path) -> None:
         super().__init__(model, scratch)
         self.net = ncnn.Net()
-        for option in _LOSSY_OPTIONS:
-            if hasattr(self.net.opt, option):
-                setattr(self.net.opt, option, False)
+        device = model.device.name if model.device else None
+        if device == "arm" and not ncnn.cpu_support_arm_asimdhp():
+            raise MissingDevice(f"this {platform.machine()} CPU is no ARM with fp16; --device-python names an emulator")
+        if device:
+            self.net.opt.use_vulkan_compute = device == "vulkan"
+        else:
+            for option in _LOSSY_OPTIONS:
+                if hasattr(self.net.opt, option):
+                    setattr(self.net.opt, option, False)
         data, graph, weights = model.path.read_bytes(), scratch / "model.param", model.weights
         self.is_binary = recognition.is_binary_param(data)
         if model.may_repair and not self.is_binary:
@@ -39,8 +46,13 @@ class NcnnRunner(Runner):
             weights.touch()
         if self.net.load_param_bin(str(graph)) if self.is_binary else self.net.load_param(str(graph)):
             raise Refused("the graph does not load")
+        if device == "vulkan" and not self.net.opt.use_vulkan_compute:  # ncnn turns it off in silence
+            raise MissingDevice("ncnn finds no Vulkan device")
         if self.net.load_model(str(weights)):
             raise Refused("the weights do not load")
+
+    def layers_without_vulkan(self) -> list[str]:
+        return [layer.name for layer in self.net.layers() if not layer.support_vulkan and layer.type != "Input"]
 
     def ports(self) -> tuple[list[Port], list[Port]]:
         names = (

@@ -1,0 +1,122 @@
+"""Checks an ncnn target as a phone runs it: with ncnn's default options, which store and compute in fp16."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from mconv.checker import inputs
+from mconv.checker.compare import relative_limit
+from mconv.checker.locate import Traces, overflowing_layers
+from mconv.checker.plan import Case, Device, OutputSpec, Plan, Tolerance
+from mconv.checker.process import RunFailed, Worker, Workers
+from mconv.checker.sketches import Sketch
+from mconv.checker.verdict import run_check
+from mconv.results import Check, DeviceCheck
+
+# A device may be emulated and slow, so it gets signed values and pixels, at the usual sizes.
+_RANGES, _TRIALS = inputs.RANGES[:2], 2
+_SAMPLES_FOR_SCALE = 4
+
+
+def check_on_device(plan: Plan, device: Device, workers: Workers, progress: Callable[[str], None]) -> DeviceCheck:
+    """`plan` is the one that the target has passed in fp32."""
+    on_device = _plan_for(plan, device, workers)
+    assert on_device.target
+    with Worker(plan.time_limit) as worker:
+        outcome = run_check(on_device, workers.with_target(worker), lambda step: progress(f"{step} on {device.name}"))
+        check = outcome.check
+        result = DeviceCheck(device.name, check.verdict, check.reason, check.outputs, check.samples)
+        result.not_exercised.extend(on_device.not_exercised)
+        try:
+            if check.outputs and device.name == "vulkan":
+                result.cpu_layers.extend(worker.call(on_device.target, "layers_without_vulkan"))
+            if check.verdict == "different" and outcome.example:
+                progress(f"looking at the inner tensors on {device.name}")
+                case = outcome.example.case
+                traces = Traces(_trace(plan, workers.target, case), _trace(on_device, worker, case), "fp16")
+                result = replace(result, first_difference=traces.first_difference())
+        except RunFailed as failure:
+            result.not_exercised.append(f"the inner tensors, as {failure}")
+    return result
+
+
+def with_devices(check: Check, devices: Sequence[DeviceCheck]) -> Check:
+    """The check with the worst of its own verdict and the devices'."""
+    check = replace(check, devices=list(devices))
+    for verdict in ("different", "undecided"):
+        if check.verdict == verdict:
+            break
+        if found := [device for device in devices if device.verdict == verdict]:
+            reason = "; ".join(f"on {device.device}, {device.reason}" for device in found)
+            return replace(check, verdict=found[0].verdict, reason=reason, first_difference=found[0].first_difference)
+    return check
+
+
+def _plan_for(plan: Plan, device: Device, workers: Workers) -> Plan:
+    assert plan.target
+    ranges, gaps = _RANGES, []
+    if not (plan.given or plan.stored) and (layers := _overflow_on_pixels(plan, workers.target)):
+        ranges = _RANGES[:1]
+        gaps.append(
+            f'{inputs.range_name(plan.trials[0], _RANGES[1])}, on which "{layers[0]}" passes the limit of fp16; '
+            "if the model is meant for such values, give some with --input"
+        )
+    return replace(
+        plan,
+        target=replace(plan.target, device=device),
+        trials=plan.trials[:_TRIALS],
+        outputs=_with_scales(plan, ranges, workers.target),
+        ranges=ranges,
+        stored=plan.stored[: len(ranges)],
+        tolerance=_tolerance(plan.tolerance),
+        branches=(),
+        not_exercised=gaps,
+        warnings=(),
+    )
+
+
+def _with_scales(plan: Plan, ranges: Sequence[inputs.ValueRange], worker: Worker) -> Sequence[OutputSpec]:
+    """A lone number is judged by how far it moves, as fp16 leaves few digits of one that is near 0."""
+    assert plan.target
+    if plan.given or plan.stored:
+        rounds = plan.stored or [inputs.given_round(plan, ranges[0])]
+    else:
+        rounds = [inputs.made_up_round(plan, plan.trials[0], each, _SAMPLES_FOR_SCALE) for each in ranges]
+    sequences = [sequence for each in rounds for sequence in each.sequences]
+    try:
+        results = worker.call(plan.target, "run", sequences, inputs.initial_states(plan))
+    except RunFailed:
+        return plan.outputs
+    specs = []
+    for spec, column in zip(plan.outputs, zip(*results)):
+        is_lone = all(result.size == 1 and np.isfinite(result).all() for result in column)
+        specs.append(replace(spec, scale=float(np.ptp(column))) if is_lone else spec)
+    return specs
+
+
+def _tolerance(tolerance: Tolerance) -> Tolerance:
+    """That of fp16, unless the check's own is looser."""
+    half = Tolerance("fp16", is_stated=True)
+    if tolerance.uses_cosine or relative_limit(tolerance) > relative_limit(half):
+        return replace(tolerance, is_stated=True)
+    return half
+
+
+def _overflow_on_pixels(plan: Plan, worker: Worker) -> list[str]:
+    """The layers that overflow for pixels alone. That is no fault in a model which takes smaller values."""
+    if not inputs.depends_on_range(plan.trials[0]):
+        return []
+    try:
+        cases = (inputs.made_up_round(plan, plan.trials[0], each, 1).cases[0] for each in _RANGES)
+        signed, pixels = (overflowing_layers(_trace(plan, worker, case)) for case in cases)
+    except RunFailed:
+        return []
+    return [layer for layer in pixels if layer not in signed]
+
+
+def _trace(plan: Plan, worker: Worker, case: Case) -> list[Sketch]:
+    assert plan.target
+    return worker.call(plan.target, "trace", case, inputs.initial_states(plan))
