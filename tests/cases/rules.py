@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from helpers.runtimes import signed, whole
+from mconv.converters.ncnn.passes import fp16_forms
 from mconv.ir import ops
 from mconv.passes.rules import activations, attention, norms, quantization, simplify, weights
 
@@ -355,3 +356,33 @@ fires(rule, "one range", fake_quantize(-25, 38.75), "Clip", QUARTERS)
 fires(rule, "per row", fake_quantize([[-25], [0], [-60]], [[38.75], [63.75], [3.75]]), "Max Min Clip", QUARTERS)
 declines(rule, "four bits", fake_quantize(-2, 1.75, levels=16))
 declines(rule, "inverted range", fake_quantize(1, -1))
+
+
+# Forms that are safe in fp16, for ncnn
+
+
+def divided_by_rms(b, x, axes=(1,)):
+    return b.div(x, b.op(ops.Sqrt, b.add(b.reduce(ops.ReduceMean, b.mul(x, x), axes), 0.01)))
+
+
+def centered_on(b, x, axes):
+    return b.sub(x, b.reduce(ops.ReduceMean, x, axes))
+
+
+def where_positive(b, x, function):
+    return b.where(b.apply(ops.Greater, x, 0), b.op(function, x), -3)
+
+
+rule = fp16_forms.fuse_inner_layer_norm
+fires(
+    rule, "channels", lambda b, x: divided_by_rms(b, centered_on(b, x, [1])), "Transpose LayerNormalization Transpose"
+)
+declines(rule, "centered on another axis", lambda b, x: divided_by_rms(b, centered_on(b, x, [2])))
+
+rule = fp16_forms.fuse_inner_rms_norm
+fires(rule, "channels", divided_by_rms, "Transpose RMSNormalization Transpose")
+declines(rule, "no square", lambda b, x: b.div(x, b.op(ops.Sqrt, b.reduce(ops.ReduceMean, b.op(ops.Abs, x), [1]))))
+
+rule = fp16_forms.guard_unchosen_elements
+fires(rule, "logarithm", lambda b, x: where_positive(b, x, ops.Log), "Greater Where Log Where")
+declines(rule, "finite everywhere", lambda b, x: where_positive(b, x, ops.Tanh))
