@@ -278,7 +278,9 @@ def test_json_and_exit_code_of_a_refusal():
 def make(*arguments):
     """The commands that make would run."""
     Path("Makefile").write_text(f"include {mconv_command('rules').stdout}\nready:\n\tprepare\n")
-    return subprocess.run(["make", "--dry-run", *arguments], capture_output=True, text=True, check=True).stdout
+    return subprocess.run(
+        ["make", "--no-print-directory", "--dry-run", *arguments], capture_output=True, text=True, check=True
+    ).stdout
 
 
 @pytest.mark.usefixtures("models")
