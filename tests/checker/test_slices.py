@@ -6,6 +6,8 @@ import pytest
 import mconv
 from helpers.checking import assert_told_apart, model
 from helpers.runtimes import signed
+from mconv.checker import InputSpec, Tolerance
+from mconv.checker.perturbation import Perturbations
 
 pytestmark = pytest.mark.usefixtures("as_users_run_it")
 HEAD = """(float[1,3,9,14] x) => (float[1,C,9,14] y) {
@@ -102,3 +104,15 @@ def test_overflow_is_not_warned_of_for_a_range_that_the_model_need_not_be_meant_
         for gain in (1, 100)
     ]
     assert not warnings[0] and "pass fp16's limit" in warnings[1][0]
+
+
+def test_a_quantised_source_is_perturbed_until_every_sample_moves():
+    """The first sample lies at a threshold, and the second so far from one that 1% tips nothing."""
+    samples = [[np.full((1, 40), value, "float32")] for value in (2.5, 2.0)]
+
+    def run(sequences):
+        return [[np.round(case[0])] for (case,) in sequences]
+
+    sequences, specs = [[case] for case in samples], [InputSpec("x", (1, 40), "float32")]
+    perturbations = Perturbations(run, sequences, run(sequences), specs, Tolerance("int8"))
+    assert perturbations.moving_amount(0.01) == pytest.approx(0.1)

@@ -15,7 +15,7 @@ from mconv.checker.process import RunFailed
 _FLOAT32_ROUNDING = 1e-5
 # Quantised values: a change that tips a few of the first ones, and one as large as a step, which tips them all.
 _FEW_TIPS, _ONE_STEP = 1e-4, 1e-2
-# Inputs may lie far outside the quantised range, or far within one step. They are changed until an output moves.
+# Inputs may lie far outside the quantised range, or far within one step. They are changed until the outputs move.
 _MAX_AMOUNT, _MAX_AMOUNT_FOR_LOOSE = 100, 0.1
 # Each change is made in both directions, so that one of the two crosses a threshold that is close.
 _SEEDS = 2
@@ -57,7 +57,7 @@ class Perturbations:
         return self.outputs_at(self.moving_amount(amount))
 
     def moving_amount(self, amount: float) -> float:
-        """`amount`, or for a quantised model as many times that as it takes to move an output."""
+        """`amount`, or for a quantised model as many times that as it takes to move the outputs."""
         while 9 * amount < self.max_amount and (runs := self.outputs_at(amount)) and not self._has_moved(runs):
             amount *= 10
         return amount
@@ -80,8 +80,12 @@ class Perturbations:
             return []
 
     def _has_moved(self, runs: list[list[Case]]) -> bool:
-        pairs = (pair for run in runs for cases in zip(self.unchanged, run) for pair in zip(*cases))
-        return not all(np.array_equal(before, after, equal_nan=True) for before, after in pairs)
+        """Whether most copies of every case give other outputs. A few tipped values show too little of the noise."""
+        for at, unchanged in enumerate(self.unchanged):
+            is_same = [all(np.array_equal(*pair, equal_nan=True) for pair in zip(unchanged, run[at])) for run in runs]
+            if 2 * sum(is_same) >= len(runs):
+                return False
+        return True
 
     def _changed(self, case: Case, amount: float, seed: int) -> Case:
         rng = np.random.default_rng(seed)
