@@ -119,9 +119,8 @@ class OutputJudge:
             want, other = (np.stack([side[case] for case in cases]) for side in (self.wanted, got))
             if compare_slices(want, other, self.tolerance) is None:
                 continue
-            if found := compare_slices(want, other, self.tolerance, self._noises(cases)):
-                return Finding(found, cases[0], self._other_excuse(cases))
-            if found := self._bias(cases, want, other):
+            found = compare_slices(want, other, self.tolerance, self._noises(cases)) or self._bias(cases, want, other)
+            if found:
                 return Finding(found, cases[0], self._other_excuse(cases))
         return None
 
@@ -180,16 +179,14 @@ class OutputJudge:
         if self.proof is not None and self.tolerance.is_loose:
             amount = tolerated_amount(self.tolerance)
         pairs = [(want, run) for want, runs in zip(self.wanted, self._source_perturbed(amount)) for run in runs]
-        noise = max((self._excess(*pair) for pair in pairs), default=0)
-        failing = [case for case, pair in enumerate(zip(self.wanted, got)) if self._differs(*pair)]
-        certain = [case for case in failing if noise < _UNSTEADY_SHARE * self._excess(self.wanted[case], got[case])]
+        noise = max((self._compared(*pair).excess for pair in pairs), default=0)
+        differences = [self._compared(*pair) for pair in zip(self.wanted, got)]
+        certain = [
+            case
+            for case, difference in enumerate(differences)
+            if difference.is_too_large and noise < _UNSTEADY_SHARE * difference.excess
+        ]
         return self._other_excuse(certain) if certain else UNSTEADY
-
-    def _differs(self, want: Array, got: Array) -> bool:
-        return self._compared(want, got).is_too_large
-
-    def _excess(self, want: Array, got: Array) -> float:
-        return self._compared(want, got).excess
 
     def _other_excuse(self, cases: Sequence[int]) -> str:
         """Causes other than sensitivity, if one of them holds in all of these cases."""
@@ -203,16 +200,15 @@ class OutputJudge:
         return ""
 
     def _judge_detections(self) -> Finding:
-        pairs = list(zip(self.wanted, self.got))
-        strict = [detections.compare_detections(*pair, self.tolerance) for pair in pairs]
-        if _worst(strict).is_match:
-            return _worst(strict)
+        strict = _worst([detections.compare_detections(*pair, self.tolerance) for pair in zip(self.wanted, self.got)])
+        if strict.is_match:
+            return strict
         is_float32 = self.tolerance.compute_precision == "fp32" and not self.tolerance.is_loose
         perturbed = self._source_perturbed(
             rounding_amount(self.tolerance) if is_float32 else tolerated_amount(self.tolerance)
         )
         if not self.tolerance.is_loose and detections.have_collapsed(self.wanted, self.got, perturbed, self.tolerance):
-            return _worst(strict)
+            return strict
         levels, steady = self._steady_detections(perturbed)
         if not steady.is_match and not is_float32:
             further = self._source_perturbed(_LARGER_CHANGE * tolerated_amount(self.tolerance))
@@ -222,8 +218,8 @@ class OutputJudge:
         is_judged = any(
             (detections.detection_rows(want)[:, 1] > level).any() for want, level in zip(self.wanted, levels)
         )
-        if not is_judged or (is_float32 and _worst(strict).difference.error > _MAX_UNSTEADY_DETECTIONS):
-            return replace(_worst(strict), excuse=UNSTEADY)
+        if not is_judged or (is_float32 and strict.difference.error > _MAX_UNSTEADY_DETECTIONS):
+            return replace(strict, excuse=UNSTEADY)
         return steady
 
     def _steady_detections(self, perturbed: list[list[Array]]) -> tuple[list[float], Finding]:
