@@ -1,6 +1,6 @@
 """Runs ONNX's own node tests through every target, and counts how many pass, are refused and are wrong.
 
-Usage: python tools/conformance.py [-k PATTERN] [-v]
+Usage: python tools/conformance.py [-k PATTERN] [--target FORMAT] [--float32] [-v]
 
 A case is first converted as it is. If that is refused, it is converted again with all inputs but the
 first frozen into weights. "departs" counts results that differ from the expected data just as
@@ -144,11 +144,16 @@ def judge_in_child(jobs):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-k", default="", help="regular expression on the names of cases")
+    parser.add_argument("--target", choices=SUFFIXES, help="only this target")
+    parser.add_argument("--float32", action="store_true", help="only the cases whose tensors are all float32")
     parser.add_argument("-v", action="store_true", help="also list the refusals")
     options = parser.parse_args()
     cases = [case for case in load_cases() if re.search(options.k, case[0])]
-    counts = {(group, target): Counter() for group in ("all", "float32") for target in SUFFIXES}
-    jobs = [(case, target) for case in cases for target in SUFFIXES]
+    if options.float32:
+        cases = list(filter(is_all_float32, cases))
+    targets = [options.target] if options.target else list(SUFFIXES)
+    counts = {(group, target): Counter() for group in ("all", "float32") for target in targets}
+    jobs = [(case, target) for case in cases for target in targets]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         chunks = pool.map(judge_in_child, (jobs[start : start + 300] for start in range(0, len(jobs), 300)))
         for (case, target), (verdict, reason) in zip(jobs, itertools.chain.from_iterable(chunks)):
