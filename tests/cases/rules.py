@@ -8,7 +8,7 @@ import numpy as np
 from helpers.runtimes import signed, whole
 from mconv.converters.ncnn.passes import fp16_forms
 from mconv.ir import ops
-from mconv.passes.rules import activations, attention, norms, quantization, simplify, weights
+from mconv.passes.rules import activations, attention, norms, quantization, simplify, slices, weights
 
 IMAGE, TOKENS = (2, 4, 3, 5), (2, 3, 5)
 
@@ -356,6 +356,23 @@ fires(rule, "one range", fake_quantize(-25, 38.75), "Clip", QUARTERS)
 fires(rule, "per row", fake_quantize([[-25], [0], [-60]], [[38.75], [63.75], [3.75]]), "Max Min Clip", QUARTERS)
 declines(rule, "four bits", fake_quantize(-2, 1.75, levels=16))
 declines(rule, "inverted range", fake_quantize(1, -1))
+
+
+# Assignments to slices
+
+
+def scatter(b, x, indices, updates):
+    return b.op(ops.ScatterND, x, b.const(indices, "int64"), updates)
+
+
+rule = slices.scatter_to_concat
+ROWS = (2, 3, 5), (2, 2, 5)
+fires(rule, "rows", lambda b, x, u: scatter(b, x, [[[0, 1], [0, 2]], [[1, 1], [1, 2]]], u), "Slice Concat", *ROWS)
+declines(rule, "no slice", lambda b, x, u: scatter(b, x, [[[0, 1], [0, 2]], [[1, 0], [1, 2]]], u), *ROWS)
+
+rule = slices.slice_of_concat
+fires(rule, "in one part", lambda b, x, y: b.slice(b.concat([x, y], 1), 1, 4, 5), "Slice", *ROWS)
+declines(rule, "across parts", lambda b, x, y: b.slice(b.concat([x, y], 1), 1, 2, 4), *ROWS)
 
 
 # Forms that are safe in fp16, for ncnn

@@ -22,7 +22,7 @@ from mconv.passes.joining import append_stage
 from mconv.passes.liveness import drop_all_dead_nodes
 from mconv.passes.precision import set_precision
 from mconv.passes.preprocessing import add_preprocessing
-from mconv.passes.rules import activations, attention, norms, quantization, simplify, weights
+from mconv.passes.rules import activations, attention, norms, quantization, simplify, slices, weights
 from mconv.support.selection import Preprocessing
 
 # Fusions and simplifications make room for each other, so they run as one set. Order matters among rules of one root.
@@ -58,6 +58,8 @@ _REWRITE_RULES = (
     simplify.find_fully_masked_rows,
     simplify.gather_to_slice,
     simplify.fuse_depth_to_space,
+    slices.scatter_to_concat,
+    slices.slice_of_concat,
 )
 _ROUNDING_RULES = (quantization.qdq_to_clip, quantization.fake_quantize_to_clip)
 

@@ -110,6 +110,10 @@ def _selector(b: Builder, indices: Value, depth: dims.Dim, dtype: str) -> Value:
     return b.cast(one_hot(b, from_the_start(b, indices, depth), depth), dtype)
 
 
+def _element_places(indices: Array, axis: int) -> tuple[Array, ...]:
+    return with_axis(np.indices(indices.shape, sparse=True), axis, indices)
+
+
 class GatherElements(Gathering):
     """For each index, the element at its own position, but for one axis along which the index says where."""
 
@@ -120,6 +124,9 @@ class GatherElements(Gathering):
 
     def infer(self, b: Builder) -> Type:
         return self.indices.shape, self.x.dtype
+
+    def evaluate(self, x: Array, indices: Array) -> Array:
+        return x[_element_places(indices, self.axis)]
 
     def expand(self, b: Builder) -> Value:
         x = self.x
@@ -151,6 +158,10 @@ class GatherND(Gathering):
 
     def infer(self, b: Builder) -> Type:
         return (*self.indices.shape[:-1], *self.x.shape[self.first_kept_axis() :]), self.x.dtype
+
+    def evaluate(self, x: Array, indices: Array) -> Array:
+        shared = np.indices(indices.shape[:-1], sparse=True)[: self.batch_dims]
+        return x[(*shared, *np.moveaxis(indices, -1, 0))]
 
     def expand(self, b: Builder) -> Value:
         x, indices, end = self.x, self.indices, self.first_kept_axis()
@@ -188,6 +199,23 @@ class Scattering(Node, abstract=True):
     _: KW_ONLY
     reduction: ScatterReduction = "none"
 
+    def places(self, indices: Array) -> tuple[Array, ...]:
+        """The numpy index of the elements that it writes."""
+        raise NotImplementedError
+
+    def evaluate(self, x: Array, indices: Array, updates: Array) -> Array:
+        result = x.copy()
+        if self.reduction == "none":
+            result[self.places(indices)] = updates
+        else:
+            _SCATTER_UFUNCS[self.reduction].at(result, self.places(indices), updates)
+        return result
+
+    def evaluate_sizes(self, sizes: list[Array]) -> Array | None:
+        if self.indices.const is None or self.reduction in ("min", "max"):
+            return None
+        return self.evaluate(sizes[0], self.indices.array(), sizes[2])
+
     def result_range(self, ranges: KnownRanges) -> Range:
         if self.reduction in ("add", "mul"):
             return intervals.EVERYTHING
@@ -199,16 +227,8 @@ class ScatterND(Scattering):
 
     moves_elements = True
 
-    def evaluate(self, x: Array, indices: Array, updates: Array) -> Array:
-        result, where = x.copy(), tuple(np.moveaxis(indices, -1, 0))
-        if self.reduction == "none":
-            result[where] = updates
-        else:
-            _SCATTER_UFUNCS[self.reduction].at(result, where, updates)
-        return result
-
-    def evaluate_sizes(self, sizes: list[Array]) -> Array | None:
-        return self.evaluate(sizes[0], self.indices.array(), sizes[2]) if self.indices.const else None
+    def places(self, indices: Array) -> tuple[Array, ...]:
+        return tuple(np.moveaxis(indices, -1, 0))
 
     def expand(self, b: Builder) -> Value:
         x, indices = self.x, self.indices
@@ -231,6 +251,9 @@ class ScatterND(Scattering):
 
 class ScatterElements(Scattering, AlongAxis):
     """The counterpart of GatherElements that writes."""
+
+    def places(self, indices: Array) -> tuple[Array, ...]:
+        return _element_places(indices, self.axis)
 
 
 class NonZero(Node):

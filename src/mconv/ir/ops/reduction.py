@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from mconv.errors import Unsupported
 from mconv.ir import dims, intervals
 from mconv.ir.dims import Dim, with_axis
 from mconv.ir.dtypes import Array, is_float
-from mconv.ir.graph import Value
+from mconv.ir.graph import Value, static
 from mconv.ir.intervals import Range
 from mconv.ir.node import KnownRanges, Node, Type
 from mconv.ir.ops.logic import GreaterOrEqual
@@ -200,6 +201,9 @@ class ArgMax(Ranking):
     def infer(self, b: Builder) -> Type:
         return with_axis(self.x.shape, self.axis, 1), "int64"
 
+    def evaluate(self, x: Array) -> Any:
+        return np.argmax(x, self.axis, keepdims=True)
+
     def expand(self, b: Builder) -> Value:
         size = self.x.shape[self.axis]
         is_peak = b.cast(b.op(GreaterOrEqual, self.x, b.reduce(ReduceMax, self.x, [self.axis])), "int64")
@@ -218,5 +222,20 @@ class TopK(Ranking):
         shape = with_axis(self.x.shape, self.axis, self.k)
         return [(shape, self.x.dtype), (shape, "int64")]
 
+    def evaluate(self, x: Array) -> list[Array]:
+        ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)  # unlike x, they can always be negated
+        order = np.argsort(-ranks if self.largest else ranks, self.axis, kind="stable")
+        indices = order.take(np.arange(static(self.k, "a constant")), self.axis)
+        return [np.take_along_axis(x, indices, self.axis), indices]
+
     def result_ranges(self, ranges: KnownRanges) -> list[Range]:
         return [ranges[self.x], self.result_range(ranges)]
+
+
+def top_k(b: Builder, x: Value, k: Dim, axis: int, largest: bool) -> list[Value]:
+    """A TopK, unless there is nothing to sort, as where the sequences of a batch of 1 are packed."""
+    if x.shape[axis] == k == 1:
+        return [x, b.full(x.shape, 0, "int64")]
+    if dims.at_most(x.shape[axis] + 1, k):
+        raise Unsupported(f"it picks {k} of only {x.shape[axis]} elements")
+    return b.node(TopK, x, k=k, axis=axis, largest=largest)

@@ -10,6 +10,7 @@ from mconv.errors import Unsupported
 from mconv.ir import dims, idioms, ops
 from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Value
+from mconv.ir.ops.reduction import top_k
 
 
 @writes(ops.Softmax, ops.LogSoftmax)
@@ -123,7 +124,6 @@ def read_arg_max(b: Importer, op: SourceNode, x: Value) -> Value:
 def read_top_k(b: Importer, op: SourceNode, x: Value, k: Value | None = None) -> list[Value]:
     op.ignore("sorted")  # a sorted result serves either way
     count = b.as_sizes(k, low=0)[0] if k else op.get("k")
-    values, indices = b.node(
-        ops.TopK, idioms.widened(b, x), k=count, axis=b.axis(x, op.get("axis", -1)), largest=bool(op.get("largest", 1))
-    )
+    axis, largest = b.axis(x, op.get("axis", -1)), bool(op.get("largest", 1))
+    values, indices = top_k(b, idioms.widened(b, x), count, axis, largest)
     return [b.cast(values, x.dtype), indices]

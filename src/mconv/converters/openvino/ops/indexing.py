@@ -8,7 +8,9 @@ from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
 from mconv.ir import dims, ops
+from mconv.ir.assignments import assign, span_of
 from mconv.ir.builder import Builder
+from mconv.ir.dims import with_axis
 from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Value, static
 from mconv.ir.idioms import reverse_sequences
@@ -69,8 +71,10 @@ def read_gather_nd(b: Builder, layer: Layer, x: Value, indices: Value) -> Value:
 @reads("ScatterUpdate", limits="ncnn: constant indices")
 def read_scatter_update(b: Builder, layer: Layer, x: Value, indices: Value, updates: Value, axis: Value) -> Value:
     axis_index = b.axis(x, axis.integers("its axis")[0])
-    rows = b.move_axis(b.reshape(updates, (*x.shape[:axis_index], -1, *x.shape[axis_index + 1 :])), axis_index, 0)
-    x = b.move_axis(x, axis_index, 0)
+    updates = b.reshape(updates, with_axis(x.shape, axis_index, dims.product(indices.shape)))
+    if span := span_of(indices, x.shape[axis_index]):
+        return assign(b, x, {axis_index: span}, updates)
+    x, rows = b.move_axis(x, axis_index, 0), b.move_axis(updates, axis_index, 0)
     y = b.op(ops.ScatterND, x, b.reshape(b.cast(indices, "int64"), (-1, 1)), rows)
     return b.move_axis(y, 0, axis_index)
 

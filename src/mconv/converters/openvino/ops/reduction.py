@@ -13,6 +13,7 @@ from mconv.ir.builder import Builder
 from mconv.ir.graph import Value
 from mconv.ir.idioms import running_sum, widened
 from mconv.ir.ops.indexing import one_hot
+from mconv.ir.ops.reduction import top_k
 
 _SAME_NAME = (ops.ReduceSum, ops.ReduceProd, ops.ReduceMax, ops.ReduceMin, ops.ReduceMean, ops.ReduceL1, ops.ReduceL2)
 _KINDS: dict[str, type[ops.Reduction]] = {op.op_type: op for op in _SAME_NAME}
@@ -44,7 +45,7 @@ def read_cum_sum(b: Builder, layer: Layer, x: Value, axis: Value | None = None) 
 def read_top_k(b: Builder, layer: Layer, x: Value, k: Value) -> list[Value]:
     axis, largest = b.axis(x, layer.integer("axis")), layer.choice("mode", ("max", "min")) == "max"
     count = dims.minimum(b.as_sizes(k, low=0)[0], x.shape[axis])
-    values, indices = b.node(ops.TopK, widened(b, x), k=count, axis=axis, largest=largest)
+    values, indices = top_k(b, widened(b, x), count, axis, largest)
     if layer.choice("sort", ("value", "index", "none")) == "index" and count != 1:
         indices, order = b.node(ops.TopK, indices, k=count, axis=axis, largest=False)
         values = b.op(ops.GatherElements, values, order, axis=axis)
