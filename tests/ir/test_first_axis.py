@@ -10,7 +10,7 @@ from helpers.runtimes import assert_close, run_converted, signed
 WEIGHTS = {
     "zero": [0], "one": [1], "both": [1, 2], "far": [10**9], "at": np.array(0),
     "w": (1, 16, 8), "r": (1, 16, 4), "kernel": (4, 8, 3), "dense": (8, 1), "rows": [-1, 4], "wide": [-1, 8],
-    "line": (2, 1, 3),
+    "line": (2, 1, 3), "images": [-1, 2, 2, 2],
 }  # fmt: skip
 MIXING = {
     "recurrent": "s = Unsqueeze(x, one) h = LSTM<hidden_size=4>(s, w, r) y = Squeeze(h, both)",
@@ -62,7 +62,7 @@ def test_a_batch_goes(body, tmp_path):
 
 
 def test_an_axis_that_can_neither_go_nor_stay_is_refused(tmp_path):
-    body = "s = Unsqueeze(x, one) c = Conv(s, line) y = CumSum(c, at)"
+    body = "s = Reshape(x, images) c = GridSample(s, s) y = CumSum(c, at)"
     with pytest.raises(mconv.ModelError, match=r"N is not known to be a batch: .*\(CumSum\)") as refusal:
         converted(tmp_path, body)
     assert "--input-shape" in refusal.value.hint

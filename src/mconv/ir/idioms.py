@@ -18,6 +18,8 @@ from mconv.ir.graph import Value
 from mconv.ir.node import Node
 from mconv.ir.ops.movement import PadMode
 
+_COPYING = (ops.Expand, ops.Reshape, ops.Cast, ops.Tile, ops.Slice, ops.Transpose)
+
 
 def widened(b: Builder, x: Value) -> Value:
     """Narrow integers as int32, since runtimes have few kernels for them."""
@@ -44,6 +46,13 @@ def integer_unary(b: Builder, op: type[Node], x: Value) -> Value:
 def shrink(b: Builder, x: Value, threshold: float, bias: float) -> Value:
     above = b.where(b.apply(ops.Greater, x, threshold), b.sub(x, bias), 0)
     return b.where(b.apply(ops.Less, x, -threshold), b.add(x, bias), above)
+
+
+def is_zero(value: Value) -> bool:
+    """Whether a value holds nothing but zeros, at any size."""
+    while value.const is None and (step := value.produced_by(*_COPYING)):
+        value = step.x
+    return value.const is not None and not np.any(value.array())
 
 
 def unless_whole(lengths: Value | None, steps: Dim) -> Value | None:
@@ -133,6 +142,8 @@ def running_sum(b: Builder, x: Value, axis: int, exclusive: bool, backwards: boo
 
 def reverse_sequences(b: Builder, x: Value, lengths: Value, batch_axis: int, time_axis: int) -> Value:
     batch, time = b.axis(x, batch_axis), b.axis(x, time_axis)
+    if unless_whole(lengths, x.shape[time]) is None:
+        return b.flip(x, time)
     steps = b.along(b.iota(x.shape[time], "int64"), time, x.rank)
     ends = b.along(b.cast(lengths, "int64"), batch, x.rank)
     sources = b.where(b.op(ops.Less, steps, ends), b.sub(b.sub(ends, 1), steps), steps)

@@ -18,6 +18,7 @@ _IMAGE_SIZES = ((67, 93, 64, 96, 128, 192, 256), (101, 58, 160, 128, 96, 320, 38
 _LATENT_SIZES = ((9, 13, 8, 16), (14, 6, 16, 24))
 _OTHER_SIZES = ((7, 11, 8, 16, 32), (33, 18, 24, 64, 48))
 _BATCH_SIZES = ((1,), (2, 1))
+_STEP_COUNTS = ((1,), (5, 2, 1))  # for a first axis that is time
 _COMMON_SIZES = (224, 227, 300, 320, 416, 512, 640)
 _MAX_MULTIPLICATIONS = 10**11  # in one run; a model that needs more at image sizes takes smaller inputs
 
@@ -72,6 +73,9 @@ class SizeFinder:
             if needed and needed <= set(self._names):
                 self._constraints[max(needed, key=self._names.index)].append(constraint)
         self._pinned = {name for group in pinned_symbols(graph) if len(group) > 1 for name in group}
+        steps = [node.x.shape[0] for node in graph.nodes if isinstance(node, ops.Recurrent)]
+        trips = [node.trips for node in graph.nodes if isinstance(node, ops.Loop)]
+        self._step_counts = dims.symbols_in([steps, trips])
         self._attempts = 0
         batches = dims.symbols_in([value.shape[:1] for value in graph.inputs])
         cost = dims.substitute(multiplications(graph), dict.fromkeys(self._names, 64) | dict.fromkeys(batches, 1))
@@ -103,16 +107,16 @@ class SizeFinder:
         if name in self._pinned:  # where only a product is fixed, a square is the likeliest meaning
             usual = [*siblings, 224, 227, 256]
         else:  # elsewhere a square hides swapped axes
-            usual = sorted(self._usual_sizes(value.rank, axis)[trial], key=lambda size: size in siblings)
+            usual = sorted(self._usual_sizes(name, value.rank, axis)[trial], key=lambda size: size in siblings)
         hint = [self.graph.size_hints[name]] if name in self.graph.size_hints else []
         preferred = usual + hint if trial else hint + usual
         low, high = dims.bounds(value.shape[axis])
         ordered = itertools.chain(preferred, chosen.values(), _COMMON_SIZES, range(2, _MAX_SIZE), [1, int(low)])
         return [size for size in dict.fromkeys(ordered) if max(low, 1) <= size <= high]
 
-    def _usual_sizes(self, rank: int, axis: int) -> Sequence[Sequence[int]]:
+    def _usual_sizes(self, name: str, rank: int, axis: int) -> Sequence[Sequence[int]]:
         if axis == 0 and rank > 1:
-            return _BATCH_SIZES
+            return _STEP_COUNTS if name in self._step_counts else _BATCH_SIZES
         return self._image_sizes if rank == 4 else _OTHER_SIZES
 
     def _independent_groups(self) -> list[list[str]]:

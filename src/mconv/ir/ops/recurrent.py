@@ -101,8 +101,12 @@ class Recurrent(Node, abstract=True):
             states = new
         return [b.stack([outputs[time] for time in range(steps)], 0), *states]
 
+    def batch_axis(self, slot: int) -> int | None:
+        """The axis of an input along which the sequences lie. None for a weight."""
+        return _BATCH_AXES.get(self.signature.input_at(slot).name)
+
     def result_axis(self, slot: int, axis: int, index: int = 0) -> int | None:
-        if _BATCH_AXES.get(self.signature.input_at(slot).name) != axis:
+        if self.batch_axis(slot) != axis:
             return None
         return 2 if index == 0 else 1
 

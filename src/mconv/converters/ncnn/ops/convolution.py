@@ -7,6 +7,7 @@ from typing import Any
 from mconv.converters.ncnn.ops import int8
 from mconv.converters.ncnn.ops.activations import read_fused
 from mconv.converters.ncnn.ops.common import optional_weight, require_rank, weight, with_rank
+from mconv.converters.ncnn.ops.stacking import convolve_stacked
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
 from mconv.converters.ncnn.writer import NcnnWriter, are_constants, constants, writes
@@ -23,6 +24,7 @@ from mconv.schemas.ncnn_layers import axis_param
 SPATIAL_AXES = {1: "w", 2: "hw", 3: "dhw"}
 SUFFIXES = {1: "1D", 2: "", 3: "3D"}
 _SAME_PADS = {"upper": -233, "lower": -234}
+_MAX_COPIES = 2  # of a layer and its weights, one for each sample
 _VARIANTS = [grouped + suffix for grouped in ("", "DepthWise") for suffix in SUFFIXES.values()]
 
 
@@ -132,7 +134,7 @@ def write_convolution(w: NcnnWriter, node: ops.Convolution) -> Rewritten:
     if count not in SUFFIXES:
         raise Unsupported(f"ncnn has no convolution over {count} axes")
     if x.shape[0] != 1:
-        return w.each_sample(node)
+        return w.each_sample(node) if x.shape[0] in range(_MAX_COPIES + 1) else convolve_stacked(w.b, node)
     pads = node.pads
     if not node.has_plain_pads():
         if not is_forward or not (mode := node.same_mode()):

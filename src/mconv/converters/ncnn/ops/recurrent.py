@@ -13,9 +13,10 @@ from mconv.converters.ncnn.reader import reads
 from mconv.converters.ncnn.writer import NcnnWriter, are_constants, constants, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
-from mconv.ir import ops
+from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
-from mconv.ir.graph import Value
+from mconv.ir.graph import Value, static
+from mconv.ir.idioms import is_zero
 from mconv.ir.ops.control import loop
 from mconv.ir.ops.recurrent import Direction, reorder_gates
 
@@ -24,6 +25,8 @@ _DIRECTIONS: tuple[Direction, ...] = ("forward", "reverse", "bidirectional")
 # Each of these swaps two gates, so it leads from ncnn's order to ONNX's and back.
 _GATES = {"LSTM": [0, 2, 1, 3], "GRU": [1, 0, 2], "RNN": [0]}
 _BIAS_ROWS = _GATES | {"GRU": [1, 0, 2, 3]}
+# The side to which each gate is pulled to keep the state, and a pull that no gate resists and that fp16 holds.
+_HOLDING_GATES, _SATURATED = {"LSTM": [-1, 0, 1, 0], "GRU": [1, 0, 0]}, 1000
 
 
 def _reordered(b: Builder, kind: str, weights: Value, recurrence: Value, bias: Value) -> list[Value]:
@@ -92,8 +95,13 @@ def write_recurrent(w: NcnnWriter, node: ops.Recurrent) -> Rewritten:
         and not node.clip
         and node.linear_before_reset == (isinstance(node, ops.GRU))
     )
-    if not is_standard or node.lengths or x.shape[1] != 1 or not are_constants([weights, recurrence, bias]):
+    if not is_standard or not are_constants([weights, recurrence, bias]):
         return w.expand(node)
+    if x.shape[1] != 1:  # either way makes copies of the weights
+        has_fewer_samples = isinstance(x.shape[1], int) and not dims.at_most(x.shape[0], x.shape[1])
+        return _each_sequence(b, node) if has_fewer_samples else w.expand(node)
+    if node.lengths:
+        return _with_lengths(b, node)
     steps, directions, _, hidden = node.y.shape
     blobs = [w.blob(x, (steps, x.shape[2]))]
     if any(state and (state.const is None or np.any(state.array())) for state in states):
@@ -112,3 +120,36 @@ def write_recurrent(w: NcnnWriter, node: ops.Recurrent) -> Rewritten:
         for state in last_states:
             w.bind(state, w.add_output((directions, hidden)))
     return None
+
+
+def _each_sequence(b: Builder, node: ops.Recurrent) -> list[Value]:
+    count = static(node.x.shape[1], "the batch of a recurrent layer")
+    columns = [
+        [value] * count if value is None or axis is None else b.split(value, count, axis)
+        for value, axis in zip(node.inputs, map(node.batch_axis, range(len(node.inputs))))
+    ]
+    sequences, *states = zip(*(b.insert(node.with_inputs(inputs)) for inputs in zip(*columns)))
+    return [b.concat(sequences, 2), *(b.concat(parts, 1) for parts in states)]
+
+
+def _with_lengths(b: Builder, node: ops.Recurrent) -> list[Value]:
+    """One sequence that ends early. A further feature, which is 1 past its end, makes the gates keep the state."""
+    assert node.lengths
+    steps, directions, _, hidden = node.y.shape
+    initial = node.initial_hidden
+    starts_at_zero = all(state is None or is_zero(state) for state in node.initial_states())
+    if isinstance(node, ops.RNN) or (isinstance(node, ops.LSTM) and node.direction != "forward" and not starts_at_zero):
+        return node.expand(b)
+    places, length = b.reshape(b.iota(steps, "int64"), (steps, 1, 1)), b.cast(node.lengths, "int64")
+    is_past = b.cast(b.op(ops.GreaterOrEqual, places, length), "float32")
+    pulls = np.repeat(_HOLDING_GATES[node.op_type], static(hidden, "the size of its state"))
+    column = b.full((directions, len(pulls), 1), _SATURATED)
+    weights = b.concat([node.weight, b.mul(column, pulls[:, None])], 2)
+    x = b.concat([b.mul(node.x, b.sub(1, is_past)), is_past], 2)
+    y, last, *cell = b.insert(node.with_inputs([x, weights, node.recurrence, node.bias, None, *node.initial_states()]))
+    if cell and node.direction != "reverse":  # an LSTM keeps its cell, but its output moves on
+        history = b.concat([b.slice(initial, 0, 0, 1) if initial else b.full((1, 1, hidden), 0), b.take(y, 1, 0)], 0)
+        is_last = b.op(ops.Equal, b.reshape(b.iota(steps + 1, "int64"), (steps + 1, 1, 1)), length)
+        forward = b.reduce(ops.ReduceSum, b.mul(history, b.cast(is_last, "float32")), [0])
+        last = b.concat([forward, b.slice(last, 0, 1, directions)], 0)
+    return [b.mul(y, b.unsqueeze(b.sub(1, is_past), 1)), last, *cell]

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from mconv.converters.openvino import elements
 from mconv.converters.openvino.importer import Importer, reads
 from mconv.converters.openvino.serializing import PendingLayer
@@ -18,6 +16,7 @@ from mconv.ir import dims, ops
 from mconv.ir.dims import with_axis
 from mconv.ir.dtypes import computed_as
 from mconv.ir.graph import Value
+from mconv.ir.idioms import is_zero
 from mconv.ir.ops.control import branch, loop, trip_count
 
 _UNROLLED = "ncnn: a fixed number of iterations, which are unrolled"
@@ -154,12 +153,6 @@ def read_if(b: Importer, layer: Layer, condition: Value, *others: Value) -> list
     return branch(b, condition, inputs, [partial(build, side) for side in ("then", "else")])
 
 
-def _is_zero(value: Value) -> bool:
-    while value.const is None and (producer := value.produced_by(ops.Expand, ops.Reshape, ops.Cast, ops.Tile)):
-        value = producer.x
-    return value.const is not None and not np.any(value.array())
-
-
 @reads("ReadValue", limits="ncnn: a state of fixed size")
 def read_value(b: Importer, layer: Layer, initial: Value | None = None) -> Value:
     """A state, as an input that starts as zeros."""
@@ -176,7 +169,7 @@ def read_value(b: Importer, layer: Layer, initial: Value | None = None) -> Value
     state = b.states.setdefault(
         variable, Value(tuple(growing if size == 0 else size for size in initial.shape), initial.dtype, variable)
     )
-    if _is_zero(initial) or 0 in initial.shape:
+    if is_zero(initial) or 0 in initial.shape:
         return state
     started = b.states.setdefault("", Value((1,), "float32", "started"))
     b.next_states[""] = b.const([1], "float32")
