@@ -5,7 +5,9 @@ import onnx
 from onnx import numpy_helper
 
 import mconv
-from helpers.runtimes import run, signed
+from helpers.runtimes import assert_close, run, run_converted, signed
+
+SUFFIXES = {"ncnn": ".param", "ir": ".xml", "onnx": ".onnx"}
 
 
 def write_model(path, inputs, body, opset=17, outputs="y", functions="", **weights):
@@ -48,3 +50,20 @@ def first_result(path, inputs, body, **weights):
     """What onnxruntime makes of such a model, for inputs of just these sizes."""
     ports = [mconv.Port(name, array.shape, array.dtype.name) for name, array in inputs.items()]
     return run(write_model(path, inputs, body, **weights), [*inputs.values()], ports)[0]
+
+
+def assert_right_at(folder, body, input_shapes, cases, targets, outputs="y", **weights):
+    """Converts a model once for each target, and compares it with onnxruntime on each case, which names its arrays."""
+    wanted = []
+    for case in cases:
+        ports = [mconv.Port(name, array.shape, array.dtype.name) for name, array in case.items()]
+        source = write_model(folder / "source.onnx", case, body, outputs=outputs, **weights)
+        wanted.append(run(source, [*case.values()], ports, outputs.split()))
+    conversions = []
+    for target in targets:
+        path = folder / f"{target}{SUFFIXES[target]}"
+        conversions.append(mconv.convert(source, path, check=False, input_shapes=input_shapes))
+        for case, results in zip(cases, wanted):
+            for got, want in zip(run_converted(conversions[-1], [*case.values()]), results, strict=True):
+                assert_close(got, want)
+    return conversions

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any, TypeAlias, cast
@@ -25,6 +27,7 @@ from mconv.ir.polynomials import (  # noqa: F401 (other modules take these from 
 Pads: TypeAlias = tuple[tuple[Dim, Dim], ...]
 
 _PROOF_DEPTH = 8
+_MAX_BOUND = 2**20
 
 
 def with_axis(shape: Sequence[Any], axis: int, *sizes: Any) -> tuple[Any, ...]:
@@ -125,6 +128,15 @@ def is_equal(a: Dim, b: Dim) -> Dim:
 def at_most(a: Dim, b: Dim) -> bool:
     """Whether a <= b holds for every value of the symbols."""
     return _never_negative(b - a, _PROOF_DEPTH)
+
+
+def upper_bound(size: Dim) -> int | None:
+    """A tight bound, also where the terms have none, as in the rest up to a multiple."""
+    high = bounds(size)[1]
+    low, high = math.floor(max(bounds(size)[0], -_MAX_BOUND)), math.ceil(min(high, _MAX_BOUND))
+    if not at_most(size, high):
+        return None
+    return low + bisect_left(range(low, high), True, key=lambda bound: at_most(size, bound))
 
 
 def is_static(dims: Iterable[Dim]) -> bool:

@@ -8,9 +8,11 @@ from helpers.runtimes import assert_close, run, run_converted, signed
 
 WIDTHS = (9, 10, 21, 30, 45, 50, 90, 100, 147, 170, 330, 480, 640, 1920)
 # The first ones are exact, so that they stay formulas. The others depend on float rounding.
-EXACT = ["/(0w,3)", "ceil(/(0w,1.5))", "*(+(0w,1),0.75)", "+(0w,trunc(/(-(20,0w),3)))", "+(0w,//(-(20,0w),3))"]
+EXACT = [
+    "/(0w,3)", "ceil(/(0w,1.5))", "*(+(0w,1),0.75)", "+(0w,trunc(/(-(20,0w),3)))", "+(0w,//(-(20,0w),3))", "*(0w,0.7)",
+]  # fmt: skip
 ROUNDED = [
-    "*(0w,0.7)", "*(0w,1.3)", "ceil(*(0w,0.6))", "round(*(0w,0.35))", "/(0w,1.4)", "//(0w,0.3)", "*(/(0w,7),7)",
+    "*(0w,1.3)", "ceil(*(0w,0.6))", "round(*(0w,0.35))", "/(0w,1.4)", "//(0w,0.3)", "*(/(0w,7),7)",
     "max(*(0w,0.7),20.5)", "+(0w,round(*(0w,-0.35)))", "+(*(0w,0.7),*(0h,0.1))", "/(*(0w,7),+(0h,4))",
 ]  # fmt: skip
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from mconv.ir import intervals
+from mconv.ir import dims, intervals
+from mconv.ir.dims import Dim
 from mconv.ir.dtypes import Array
 from mconv.ir.graph import Value
 from mconv.ir.intervals import Range
@@ -28,6 +29,9 @@ class Relu(Unary):
 
     def evaluate(self, x: Array) -> Array:
         return np.maximum(x, 0)
+
+    def evaluate_size(self, x: Dim) -> Dim:
+        return dims.maximum(x, 0)
 
     def result_range(self, ranges: KnownRanges) -> Range:
         return ranges[self.x].within(intervals.NOT_NEGATIVE)

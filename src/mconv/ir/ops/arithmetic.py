@@ -22,9 +22,33 @@ if TYPE_CHECKING:
     from mconv.ir.builder import Builder
     from mconv.ir.node import KnownRanges
 
+# Of a ratio by which sizes up to 2^16 are scaled in float32, without a rounding error that reaches the next integer.
+_MAX_NUMERATOR, _MAX_DENOMINATOR = 128, 4096
+
 
 def _have_few_binary_places(items: Iterable[Any]) -> bool:
     return all(dims.is_whole(item * 256) for item in items)
+
+
+def _is_exact_sum(items: list[Any]) -> bool:
+    """A quotient such as W/3 is exact wherever it is whole or a half, so one exact number may be added to it."""
+    rounded = [item for item in items if not _have_few_binary_places([item])]
+    return not rounded or (len(rounded) == 1 and isinstance(rounded[0], dims.Sym))
+
+
+def simple_ratio(factor: float | Fraction, may_exceed: bool = False) -> Fraction | None:
+    """The ratio, such as 1/300, for which a float32 factor stands: its whole products with sizes come out exactly.
+
+    With `may_exceed`, they may also come out a little higher, which rounding down undoes.
+    """
+    exact = Fraction(factor)
+    ratio = exact.limit_denominator(_MAX_DENOMINATOR)
+    if _have_few_binary_places([exact]):
+        return exact
+    if not 0 < ratio.numerator <= _MAX_NUMERATOR:
+        return None
+    error = (exact / ratio - 1) * 2**25  # in units of the least that float32 rounds away
+    return ratio if -1 < error < (2 if may_exceed else 1) else None
 
 
 class Add(Binary):
@@ -38,7 +62,7 @@ class Add(Binary):
 
     def is_exact_in_float(self, items: list[Any]) -> bool:
         # Exporters add a tiny number before a floor, which is harmless.
-        return _have_few_binary_places(item for item in items if not (isinstance(item, Fraction) and 0 < item < 1e-3))
+        return _is_exact_sum([item for item in items if not (isinstance(item, Fraction) and 0 < item < 1e-3)])
 
     def result_range(self, ranges: KnownRanges) -> Range:
         return intervals.add(ranges[self.left], ranges[self.right])
@@ -53,7 +77,7 @@ class Sub(Binary):
         return left - right
 
     def is_exact_in_float(self, items: list[Any]) -> bool:
-        return _have_few_binary_places(items)
+        return _is_exact_sum(items)
 
     def result_range(self, ranges: KnownRanges) -> Range:
         return intervals.add(ranges[self.left], intervals.negate(ranges[self.right]))
@@ -65,11 +89,17 @@ class Mul(Binary):
     is_commutative = True
     evaluate = np.multiply
 
-    def evaluate_size(self, left: Dim, right: Dim) -> Dim:
-        return left * right
+    def evaluate_size(self, left: Any, right: Any) -> Any:
+        if not is_float(self.x.dtype) or _have_few_binary_places([left, right]):
+            return left * right
+        size, factor = (left, right) if isinstance(left, dims.Sym) else (right, left)
+        if self.x.dtype != "float32" or isinstance(factor, dims.Sym) or not dims.is_whole(size):
+            return None
+        ratio = simple_ratio(factor)
+        return size * ratio if ratio and isinstance(size, dims.Sym) else None
 
     def is_exact_in_float(self, items: list[Any]) -> bool:
-        return _have_few_binary_places(items)
+        return True
 
     def result_range(self, ranges: KnownRanges) -> Range:
         return intervals.multiply(ranges[self.left], ranges[self.right])
@@ -91,8 +121,11 @@ class Div(Division):
     def evaluate_size(self, left: Any, right: Any) -> Any:
         if not is_float(self.x.dtype):
             return left // right if right != 0 and is_never_negative(left) and is_never_negative(right) else None
-        is_power_of_two = not isinstance(right, dims.Sym) and right > 0 and math.frexp(right)[0] == 0.5
-        return left * (1 / Fraction(right)) if is_power_of_two else None
+        if isinstance(right, dims.Sym) or right <= 0:
+            return None
+        # A quotient of exact numbers is never rounded across an integer.
+        is_exact = isinstance(left, dims.Sym) and _have_few_binary_places([left]) and dims.is_whole(right)
+        return left * (1 / Fraction(right)) if is_exact or math.frexp(right)[0] == 0.5 else None
 
     def is_exact_in_float(self, items: list[Any]) -> bool:
         return True
@@ -152,6 +185,9 @@ class Pow(Binary):
 
     def evaluate(self, left: Array, right: Array) -> Array:
         return np.power(left.astype(float), right)
+
+    def evaluate_size(self, left: Dim, right: Dim) -> Dim | None:
+        return dims.product([left] * right) if isinstance(right, int) and 0 <= right <= 3 else None
 
     def result_range(self, ranges: KnownRanges) -> Range:
         return intervals.power(ranges[self.left], ranges[self.right])

@@ -19,6 +19,8 @@ from mconv.ir.tensors import Mapped, Tensor
 if TYPE_CHECKING:
     from mconv.ir.builder import Builder
 
+_NO_BOUND = 2**31 - 1  # exporters write the largest number of a type for it
+
 
 class Elementwise(Node, abstract=True):
     """An op that computes each element from the same element of its inputs, with numpy's broadcasting."""
@@ -33,8 +35,8 @@ class Elementwise(Node, abstract=True):
     def evaluate_sizes(self, sizes: list[Array]) -> Any:
         if self.evaluate_size is None:
             return None
-        items = [item for array in sizes for item in array.ravel().tolist()]
-        if is_float(self.x.dtype) and not self.is_exact_in_float(items):
+        columns = zip(*(array.ravel().tolist() for array in np.broadcast_arrays(*sizes)))
+        if is_float(self.x.dtype) and not all(self.is_exact_in_float(list(items)) for items in columns):
             return None
         return np.frompyfunc(self.evaluate_size, len(sizes), 1)(*sizes)
 
@@ -121,6 +123,14 @@ class Clip(Unary):
 
     def evaluate(self, x: Array) -> Array:
         return np.clip(x, self.low, self.high)
+
+    def evaluate_size(self, x: Any) -> Any:
+        for bound, pick in ((self.low, dims.maximum), (self.high, dims.minimum)):
+            if abs(bound) < _NO_BOUND:
+                if bound != int(bound):
+                    return None
+                x = pick(x, int(bound))
+        return x
 
     def result_range(self, ranges: KnownRanges) -> Range:
         return ranges[self.x].within(Range(self.low, self.high))

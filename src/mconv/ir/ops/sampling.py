@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
-from mconv.errors import NeedsShape, Unsupported
-from mconv.ir.dims import Dim, Shape
-from mconv.ir.graph import Value
+from mconv.errors import Unsupported
+from mconv.ir.dims import Dim, Shape, product, with_axis
+from mconv.ir.graph import Value, static
 from mconv.ir.node import Node, Type
 from mconv.ir.ops.activations import Relu
-from mconv.ir.ops.arithmetic import Max, Min
+from mconv.ir.ops.arithmetic import Max, Min, simple_ratio
 from mconv.ir.ops.linear import MatMul
 from mconv.ir.ops.logic import Equal, Less
 from mconv.ir.ops.reduction import ReduceSum
@@ -72,6 +72,19 @@ class Resize(Node):
             rows = b.move_axis(x, axis, -1)
             y = b.op(MatMul, b.reshape(rows, (-1, size)), matrix)
             x = b.move_axis(b.reshape(y, (*rows.shape[:-1], new)), -1, axis)
+        return x
+
+    def on_images(self, b: Builder) -> Value:
+        """Axis by axis, as the height or the width of an image. Runtimes have kernels for those."""
+        x = self.x
+        if self.coordinates == "tf_half_pixel_for_nn":  # it also moves the axes that keep their size
+            return self.expand(b)
+        for axis in self.resized_axes():
+            before, size, after = product(x.shape[:axis]), x.shape[axis], product(x.shape[axis + 1 :])
+            at, shape = (3, (1, before, 1, size)) if after == 1 else (2, (1, before, size, after))
+            scales = with_axis((1.0,) * 4, at, self.scales[axis]) if self.scales else None
+            y = b.rebuild(self, b.reshape(x, shape), sizes=with_axis(shape, at, self.sizes[axis]), scales=scales)
+            x = b.reshape(y, with_axis(x.shape, axis, self.sizes[axis]))
         return x
 
     def _weights(self, b: Builder, positions: Value, size: Dim, new: Dim, scale: float | None) -> Value:
@@ -138,16 +151,19 @@ def resize(
 
 
 def _is_implied(scale: float, size: Dim, new: Dim) -> bool:
-    return size * scale == new if isinstance(size, int) else float(scale).is_integer()
+    if isinstance(size, int):
+        return size * scale == new or (size > 0 and np.float32(scale) == np.float32(static(new, "its size") / size))
+    return size * (simple_ratio(scale, may_exceed=True) or Fraction(scale)) == new
 
 
-def scaled_size(size: Dim, scale: float) -> Dim:
+def scaled_size(b: Builder, size: Dim, scale: float) -> Dim:
     """Rounded down from a product in float32."""
     if isinstance(size, int):
         return int(np.float32(size) * np.float32(scale))
-    if Fraction(scale).denominator > 256:
-        raise NeedsShape(f"it scales by {scale:g}, so its output size depends on float rounding")
-    return math.floor(size * Fraction(scale))
+    if ratio := simple_ratio(scale, may_exceed=True):
+        return math.floor(size * ratio)
+    # The size depends on float rounding, so the converted model has to repeat the computation.
+    return b.as_sizes(b.mul(b.value(size, "float32"), scale), low=0)[0]
 
 
 def whole_factor(size: Dim, new: Dim) -> int | None:

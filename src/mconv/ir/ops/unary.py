@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -53,6 +54,9 @@ class Sign(Unary):
     evaluate = np.sign
     bounds = Range(-1, 1)
 
+    def evaluate_size(self, x: Dim) -> Dim:
+        return dims.maximum(dims.minimum(x, 1), -1)
+
 
 class Rounding(Unary, abstract=True):
     """A rounding to whole numbers, which keeps the element type."""
@@ -85,11 +89,20 @@ class Round(Rounding):
 
     evaluate = np.rint
 
+    def evaluate_size(self, x: Any) -> Dim | None:
+        if not dims.is_whole(x * 256):  # a quotient close to a half may have been rounded to it
+            return None
+        half = Fraction(1, 2)  # it steps up at 1.5, 3.5 and so on, but only after 0.5, 2.5 and so on
+        return math.floor((x + half) * half) - math.floor((half - x) * half)
+
 
 class Trunc(Rounding):
     """Rounding towards 0."""
 
     evaluate = np.trunc
+
+    def evaluate_size(self, x: Any) -> Dim:
+        return dims.maximum(math.floor(x), 0) + dims.minimum(-math.floor(-x), 0)
 
     def expand(self, b: Builder) -> Value:
         return b.mul(b.op(Sign, self.x), b.op(Floor, b.op(Abs, self.x)))

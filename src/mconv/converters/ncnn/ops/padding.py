@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from mconv.converters.ncnn import layout
 from mconv.converters.ncnn.ops.common import choose, weight
 from mconv.converters.ncnn.param import Layer
@@ -13,7 +11,7 @@ from mconv.converters.writer import Rewritten
 from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
-from mconv.ir.dims import Dim, with_axis
+from mconv.ir.dims import with_axis
 from mconv.ir.graph import Value
 from mconv.ir.ops.movement import PadMode
 
@@ -58,20 +56,18 @@ def write_pad(w: NcnnWriter, node: ops.Pad) -> Rewritten:
 
 
 def _pad_and_crop(b: Builder, node: ops.Pad) -> Rewritten:
-    """Dynamic pads as the largest ones and a crop. Padding takes fixed amounts only, but Crop takes expressions."""
-    max_pads = [(_max_amount(before), _max_amount(after)) for before, after in node.pads]
-    y = b.pad(node.x, max_pads, node.mode, node.value)
-    for axis, ((before, _), (max_before, _)) in enumerate(zip(node.pads, max_pads)):
-        y = b.slice(y, axis, max_before - before, max_before - before + node.y.shape[axis])
+    """Dynamic pads as larger ones and a crop. Padding takes fixed amounts only, but Crop takes expressions."""
+    y = node.x
+    for axis, pair in enumerate(node.pads):
+        bounds = [dims.upper_bound(amount) for amount in pair]
+        fixed = [0 if bound is None else max(bound, 0) for bound in bounds]
+        if node.mode in ("reflect", "symmetric") and None in bounds:
+            raise NeedsShape(f"it mirrors {pair[bounds.index(None)]} elements, which has no upper bound")
+        # A border without a bound is joined on. It must not be empty.
+        joined = [dims.maximum(amount, 0) + 1 if bound is None else 0 for amount, bound in zip(pair, bounds)]
+        unpadded = ((0, 0),) * y.rank
+        y = b.pad(y, with_axis(unpadded, axis, tuple(fixed)), node.mode, node.value)
+        y = node.with_inputs([y], pads=with_axis(unpadded, axis, tuple(joined))).expand(b)
+        start = fixed[0] + joined[0] - pair[0]
+        y = b.slice(y, axis, start, start + node.y.shape[axis])
     return y
-
-
-def _max_amount(amount: Dim) -> int:
-    high = dims.bounds(amount)[1]
-    if not math.isinf(high):
-        return int(high)
-    # The rest up to a multiple is bounded, although each of its terms is not.
-    bound = next((bound for bound in (1, 2, 3, 4, 8, 16, 32, 64, 128, 256) if dims.at_most(amount, bound)), None)
-    if bound is None:
-        raise NeedsShape(f"it pads by {amount}, which has no upper bound")
-    return bound

@@ -61,7 +61,7 @@ def read_interp(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
         sizes = [layer.output_height, layer.output_width]
     else:
         sizes = [
-            sampling.scaled_size(size, scale)
+            sampling.scaled_size(b, size, scale)
             for size, scale in zip(images.shape[2:], (layer.height_scale, layer.width_scale))
         ]
         scales = [

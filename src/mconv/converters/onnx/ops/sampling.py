@@ -30,7 +30,7 @@ def write_resize(w: OnnxWriter, node: ops.Resize) -> Rewritten:
     if node.coordinates in ("tf_half_pixel_for_nn", "half_pixel_symmetric"):  # few opsets have these
         return w.expand(node)
     if not _is_spatial(node) and w.profile.has(quirks.RESIZE_IS_SPATIAL_ONLY):
-        return w.expand(node)
+        return node.on_images(w.b)
     if node.scales and node.sizes == node.x.shape and w.profile.has(quirks.RESIZE_COPIES_SAME_SHAPE):
         return w.expand(node)
     pairs = list(zip(node.x.shape, node.sizes))
@@ -87,7 +87,7 @@ def _new_sizes(
     if scales and scales.const is None:
         raise NeedsShape("its scales are computed while the model runs")
     for axis, factor in zip(axes, scales.array().tolist() if scales else op.get("scales"), strict=True):
-        new[axis], factors[axis] = scaled_size(x.shape[axis], factor), factor
+        new[axis], factors[axis] = scaled_size(b, x.shape[axis], factor), factor
     return new, tuple(factors)
 
 

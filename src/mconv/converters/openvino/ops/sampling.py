@@ -161,6 +161,13 @@ def read_yuv(b: Builder, layer: Layer, image: Value, *planes: Value) -> Value:
 # Writing
 
 
+def _scales_to(size: Dim, factor: float, new: Dim) -> bool:
+    """Whether OpenVINO, which rounds in its own way, gets the size `new` from this scale."""
+    if isinstance(size, int):
+        return _scaled_size(size, factor) == new
+    return math.floor(size * Fraction(factor).limit_denominator(256)) == new
+
+
 @writes(ops.Resize)
 def write_resize(w: OpenVinoWriter, node: ops.Resize) -> Rewritten:
     x = node.x
@@ -168,14 +175,11 @@ def write_resize(w: OpenVinoWriter, node: ops.Resize) -> Rewritten:
         return w.expand(node)
     is_planar = x.rank == 4 and set(node.resized_axes()) <= {2, 3}
     if not is_planar and w.profile.has(quirks.INTERPOLATE_IS_SPATIAL_ONLY):
-        return w.expand(node)
+        return node.on_images(w.b)
     if node.sizes == x.shape and w.profile.has(quirks.INTERPOLATE_COPIES_SAME_SHAPE):
         return w.expand(node)
     factors: Sequence[Any] = node.scales or [whole_factor(*pair) for pair in zip(x.shape, node.sizes)]
-    by_scales = None not in factors and all(
-        not isinstance(size, int) or _scaled_size(size, factor) == new
-        for size, new, factor in zip(x.shape, node.sizes, factors)
-    )
+    by_scales = None not in factors and all(map(_scales_to, x.shape, factors, node.sizes))
     if node.scales and not by_scales:
         return w.expand(node)
     first = 2 if is_planar else 0
