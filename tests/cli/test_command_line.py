@@ -120,13 +120,12 @@ def test_a_constant_output_leaves_the_check_undecided_but_writes_the_model(tmp_p
 def test_the_suggested_cut_works(tmp_path):
     def detector(x):
         features = ops.relu(x, name="the features")
-        return [ops.topk(ops.sigmoid(features, name="scores"), 3, 1, "max", "value"), ops.non_zero(features)]
+        return [ops.non_zero(ops.sigmoid(features, name="scores")), ops.non_zero(features)]
 
     save(tmp_path / "net.xml", detector, [(1, 9)])
     refusal = mconv_command("ir2ncnn net.xml")
     assert refusal.exit_code == 3
-    assert "ncnn cannot sort" in refusal.stderr
-    assert "depends on the data" in refusal.stderr
+    assert refusal.stderr.count("depends on the data") == 2
     options = refusal.stderr.strip().partition("stop before them with ")[2]
     report = json.loads(mconv_command(f"ir2ncnn net.xml {options} --json").stdout)
     assert (report["status"], {port["name"] for port in report["outputs"]}) == ("ok", {"scores", "the_features"})

@@ -35,9 +35,8 @@ for reduction in ("none", "sum", "sub", "prod", "min", "max"):
         np.int32([[1, 2], [0, 4], [1, 2 + (reduction == "none")]]),
         (3, 6),
         reduction=reduction,
-        options=NO_NCNN,
     )
-op(3, "ScatterElementsUpdate", (3, 4), np.int32([[0, 2], [3, 1]]), (2, 2), given=[1], options=NO_NCNN)
+op(3, "ScatterElementsUpdate", (3, 4), np.int32([[0, 2], [3, 1]]), (2, 2), given=[1])
 for reduction, initial in itertools.product(("sum", "prod", "min", "max", "mean"), (True, False)):
     op(
         12,
@@ -48,7 +47,6 @@ for reduction, initial in itertools.product(("sum", "prod", "min", "max", "mean"
         given=[1],
         reduction=reduction,
         use_init_val=initial,
-        options=NO_NCNN,
     )
 op(3, "NonZero", whole((3, 4), 0, 2), output_type="i64", options=NO_NCNN)
 op(1, "OneHot", np.int32([[0, 3, 5], [-1, 2, 1]]), given=[4, 2.0, -1.0], axis=1)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cases.openvino.table import BATCH, IMAGE, INTEGERS, NO_NCNN, TOKENS, TRUTHS, op
+from cases.openvino.table import BATCH, IMAGE, INTEGERS, TOKENS, TRUTHS, op
 from helpers.runtimes import signed
 
 for kind in ("Sum", "Prod", "Max", "Min", "Mean", "L1", "L2"):
@@ -36,7 +36,6 @@ for sort in ("value", "index"):
         sort=sort,
         index_element_type="i32",
         stable=False,
-        options=NO_NCNN,
     )
 for merge in (True, False):
     op(1, "CTCGreedyDecoder", (12, 2, 3), np.float32([[1, 1]] * 7 + [[1, 0]] * 5), ctc_merge_repeated=merge)

@@ -4,6 +4,7 @@ from openvino import opset16 as ops
 
 from cases.openvino.table import BATCH, IMAGE, case, op
 from helpers.ir_models import const, make, weights
+from helpers.runtimes import signed
 
 
 def window(count=2, **changes):
@@ -127,6 +128,7 @@ for exclude in (True, False):
 op(16, "AvgPool", IMAGE, **window(kernel=[2, 2], dilations=[2, 3], rounding_type="floor"), **{"exclude-pad": True})
 op(8, "AdaptiveAvgPool", BATCH, given=[[2, 3]])
 case("AdaptiveMaxPool", lambda x: ops.adaptive_max_pool(x, const([2, 1], "int32"), "i32").output(0), IMAGE)
+op(8, "AdaptiveMaxPool", signed(BATCH).round(), given=[[3, 4]], index_element_type="i32")  # with ties
 op(3, "ExtractImagePatches", BATCH, sizes=[2, 3], strides=[2, 1], rates=[1, 2], auto_pad="same_lower")
 op(
     15,

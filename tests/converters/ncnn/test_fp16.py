@@ -74,7 +74,12 @@ EXACT_IN_BF16 = {
                            {"t": TABLE, "u": TABLE}),
     "ids in two axes": Case("y = Gather(t, n)", {"n": IDS.reshape(1, 4, 3)}, {"Reshape"}, {"t": TABLE}),
     "computed indices": Case("p = Add(n, two) y = Gather(t, p)", {"n": IDS},
-                             {"BinaryOp", "Threshold", "AbsVal", "Reshape"}, {"two": 2, "t": TABLE}),
+                             {"BinaryOp", "Threshold", "GridSample", "Reshape"}, {"two": 2, "t": TABLE}),
+    "rows of the best": Case(
+        "n = Relu(x) v, i = TopK(n, k) f = Cast<to=1>(i) q = Div(f, width) y = Cast<to=7>(q)",
+        {"x": f32(signed((1, 9100), 0, -9, 90).round())},
+        {"AbsVal", "BinaryOp", "Clip", "CumulativeSum", "GridSample", "Padding", "Reduction", "Reshape", "Threshold",
+         "UnaryOp"}, {"k": [60], "width": f32(91)}),
     "a large token": Case("y = Equal(n, end)", {"n": 50250 + np.arange(12)[None]},
                           {"BinaryOp", "AbsVal", "Threshold"}, {"end": 50256}),
     "a long ArgMax": Case("y = ArgMax<axis=1>(x)", {"x": PEAKS}, {"BinaryOp", "Reduction"}),

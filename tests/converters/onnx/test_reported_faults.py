@@ -329,12 +329,11 @@ def test_what_ncnn_cannot_load_is_refused(tmp_path):
     source = write_model(
         tmp_path / "source.onnx",
         {"x": signed((1, 20, 4))},
-        "m = ReduceMax<axes=[2], keepdims=0>(x) y, i = TopK(m, k) z = local.Mine(m)",
+        "m = ReduceMax<axes=[2], keepdims=0>(x) y = NonZero(m) z = local.Mine(m)",
         outputs="y z",
-        k=[5],
     )
     with pytest.raises(mconv.ModelError, match=r"custom op.*\n.*--output-tensor m"):
         mconv.convert(source, to="ncnn")
-    with pytest.raises(mconv.ModelError, match="cannot sort"):
+    with pytest.raises(mconv.ModelError, match="depends on the data"):
         mconv.convert(source, to="ncnn", output_tensors=["y"])
     assert mconv.convert(source, to="ncnn", output_tensors=["m"]).status == "ok"

@@ -62,6 +62,7 @@ class Hazards:
         self._find_constants(node)
         self._typical.add(node)
         self._find_integers([*node.operands(), *node.outputs])
+        self._find_quotient(node)
         self._find_sums(node)
         self._find_epsilon(node)
         for value in node.outputs:
@@ -93,6 +94,12 @@ class Hazards:
         for value in values:
             if not is_float(value.dtype) and self._bounds[value].magnitude > FP16_MAX_INTEGER:
                 self.wide[value] = _INTEGERS
+
+    def _find_quotient(self, node: Node) -> None:
+        """Exporters divide an index as a float and round the result, which is small but needs all its digits."""
+        rounds = isinstance(node, ops.Rounding) or (isinstance(node, ops.Cast) and not is_float(node.to))
+        if rounds and (step := node.x.produced_by(ops.Div, ops.Mul)) and self.wide.get(step.left) == _INTEGERS:
+            self.wide[node.x] = _INTEGERS
 
     def _constant_range(self, value: Value) -> Range:
         """The range of a constant of any size, with the greatest floats for infinities."""
@@ -263,6 +270,6 @@ def _takes_logits(node: Node, value: Value) -> bool:
 def _keeps_infinity(node: Node, value: Value) -> bool:
     if isinstance(node, ops.Mul | ops.Div):
         return value is node.left and (node.right.splat_value() or 0) > 0
-    if isinstance(node, ops.Gathering | ops.Scattering):  # they may become products with one-hot matrices
+    if isinstance(node, ops.Gathering | ops.Scattering):  # a scatter may become a product with a one-hot matrix
         return False
     return isinstance(node, ops.Add | ops.Min | ops.Cast | ops.Clip) or node.moves_elements

@@ -55,8 +55,6 @@ class NcnnWriter(Writer):
     unsupported_ops: ClassVar[Mapping[type[Node], str]] = {
         ops.NonMaxSuppression: _DATA_DEPENDENT_SIZE, ops.NonZero: _DATA_DEPENDENT_SIZE,
         ops.Measure: "it takes a size from the data",
-        ops.TopK: "ncnn cannot sort",
-        ops.ScatterElements: "ncnn cannot write to places that depend on the data",
         ops.IsNaN: "ncnn's kernels do not keep NaN", ops.IsInf: "ncnn's kernels do not keep infinities",
         **dict.fromkeys((ops.BitwiseAnd, ops.BitwiseOr, ops.BitwiseXor, ops.BitwiseNot), _NO_INTEGERS),
     }  # fmt: skip
@@ -210,8 +208,12 @@ class NcnnWriter(Writer):
             for pending in own or [layer for layer in self.pending_layers if set(layer.outputs) & set(blobs)]:
                 require(self._protections, pending, _KEPT_FLOAT)
         elif reason:
-            for pending in own:
-                require(self._protections, pending, Protection(Level.ISLAND, reason))
+            self.keep_fp32(own, reason)
+
+    def keep_fp32(self, layers: Sequence[PendingLayer], reason: str) -> None:
+        """Puts these layers into an fp32 island."""
+        for pending in layers:
+            require(self._protections, pending, Protection(Level.ISLAND, reason))
 
     # Layers
 

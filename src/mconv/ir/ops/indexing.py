@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import KW_ONLY
 from functools import reduce
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
-from mconv.errors import Unsupported
 from mconv.ir import dims, intervals
 from mconv.ir.dims import Dim, Shape, with_axis
 from mconv.ir.dtypes import Array
@@ -18,11 +16,9 @@ from mconv.ir.intervals import Range
 from mconv.ir.node import KnownRanges, Node, Type
 from mconv.ir.ops.arithmetic import Max, Min
 from mconv.ir.ops.elementwise import Cast, Clip, broadcast_axis
-from mconv.ir.ops.linear import MatMul
 from mconv.ir.ops.logic import Equal, Less
 from mconv.ir.ops.movement import Reshape
-from mconv.ir.ops.reduction import AlongAxis, ReduceSum
-from mconv.support import limits
+from mconv.ir.ops.reduction import AlongAxis
 
 if TYPE_CHECKING:
     from mconv.ir.builder import Builder
@@ -57,16 +53,6 @@ class Gather(Gathering):
 
     def evaluate_sizes(self, sizes: list[Array]) -> Array | None:
         return self.evaluate(sizes[0], self.indices.array()) if self.indices.const else None
-
-    def expand(self, b: Builder) -> Value:
-        x, size = self.x, self.x.shape[self.axis]
-        selector = _selector(b, b.reshape(self.indices, (-1,)), size, x.dtype)
-        before, after = dims.product(x.shape[: self.axis]), dims.product(x.shape[self.axis + 1 :])
-        if after == 1:
-            picked = b.op(MatMul, b.reshape(x, (before, size)), b.transpose(selector, (1, 0)))
-        else:
-            picked = b.op(MatMul, selector, b.reshape(x, (before, size, after)))
-        return b.reshape(picked, self.y.shape)
 
     def result_axis(self, slot: int, axis: int, index: int = 0) -> int | None:
         if slot == 1:
@@ -106,10 +92,6 @@ def from_the_start(b: Builder, indices: Value, size: dims.Dim) -> Value:
     return b.where(b.apply(Less, indices, 0), b.add(indices, size), indices)
 
 
-def _selector(b: Builder, indices: Value, depth: dims.Dim, dtype: str) -> Value:
-    return b.cast(one_hot(b, from_the_start(b, indices, depth), depth), dtype)
-
-
 def _element_places(indices: Array, axis: int) -> tuple[Array, ...]:
     return with_axis(np.indices(indices.shape, sparse=True), axis, indices)
 
@@ -128,14 +110,13 @@ class GatherElements(Gathering):
     def evaluate(self, x: Array, indices: Array) -> Array:
         return x[_element_places(indices, self.axis)]
 
-    def expand(self, b: Builder) -> Value:
+    def cropped(self, b: Builder) -> Value:
+        """`x` without what lies beyond `indices` on the other axes."""
         x = self.x
         for axis, size in enumerate(self.indices.shape):
             if axis != self.axis:
                 x = b.slice(x, axis, 0, size)
-        candidates = b.unsqueeze(b.move_axis(x, self.axis, -1), self.axis)
-        selector = _selector(b, self.indices, x.shape[self.axis], x.dtype)
-        return b.reduce(ReduceSum, b.mul(candidates, selector), [-1], keepdims=False)
+        return x
 
     def result_axis(self, slot: int, axis: int, index: int = 0) -> int | None:
         return axis if slot == 1 or axis != self.axis else None
@@ -164,15 +145,9 @@ class GatherND(Gathering):
         return x[(*shared, *np.moveaxis(indices, -1, 0))]
 
     def expand(self, b: Builder) -> Value:
-        x, indices, end = self.x, self.indices, self.first_kept_axis()
-        position = b.full(indices.shape[:-1], 0, indices.dtype)
-        for axis, size in enumerate(x.shape[:end]):
-            if axis < self.batch_dims:
-                index = b.along(b.iota(size, indices.dtype), axis, position.rank)
-            else:
-                index = from_the_start(b, b.take(indices, -1, axis - self.batch_dims), size)
-            position = b.add(b.mul(position, size), index)
-        return b.gather(b.reshape(x, (-1, *x.shape[end:])), position, 0)
+        x, end = self.x, self.first_kept_axis()
+        offsets = flat_offsets(b, self.indices, x.shape[:end], self.batch_dims)
+        return b.gather(b.reshape(x, (-1, *x.shape[end:])), offsets, 0)
 
     def result_axis(self, slot: int, axis: int, index: int = 0) -> int | None:
         if slot == 1:
@@ -183,6 +158,18 @@ class GatherND(Gathering):
 
     def indexed_size(self, slot: int) -> Dim | None:
         return _smallest_indexed(self.x.shape[self.batch_dims :], self.indices) if slot == 1 else None
+
+
+def flat_offsets(b: Builder, indices: Value, sizes: Shape, batch_dims: int = 0) -> Value:
+    """The coordinates along the last axis of `indices` as one index, into axes of these sizes that are merged."""
+    offsets = b.full(indices.shape[:-1], 0, indices.dtype)
+    for axis, size in enumerate(sizes):
+        if axis < batch_dims:
+            index = b.along(b.iota(size, indices.dtype), axis, offsets.rank)
+        else:
+            index = from_the_start(b, b.take(indices, -1, axis - batch_dims), size)
+        offsets = b.add(b.mul(offsets, size), index)
+    return offsets
 
 
 def _smallest_indexed(sizes: Shape, indices: Value) -> Dim | None:
@@ -229,17 +216,6 @@ class ScatterND(Scattering):
 
     def places(self, indices: Array) -> tuple[Array, ...]:
         return tuple(np.moveaxis(indices, -1, 0))
-
-    def expand(self, b: Builder) -> Value:
-        x, indices = self.x, self.indices
-        if indices.const is None or self.reduction != "none":
-            raise Unsupported("it writes to places that depend on the data, or combines values there")
-        places = [static(size, "the size of a scattered axis") for size in x.shape[: indices.const.shape[-1]]]
-        sources = np.arange(limits.table(math.prod(places))).reshape(places)
-        count = math.prod(indices.const.shape[:-1])
-        sources[tuple(indices.array().reshape(count, -1).T)] = sources.size + np.arange(count)
-        rows = [b.reshape(part, (-1, *x.shape[len(places) :])) for part in (x, self.updates)]
-        return b.gather(b.concat(rows, 0), sources, 0)
 
     def result_axis(self, slot: int, axis: int, index: int = 0) -> int | None:
         depth, aligned = self.indices.shape[-1], broadcast_axis(self, slot, axis)

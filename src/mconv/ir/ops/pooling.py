@@ -12,7 +12,7 @@ from mconv.ir import dims
 from mconv.ir.dims import Dim, Pads, with_axis
 from mconv.ir.graph import Value, static
 from mconv.ir.node import Node, Type
-from mconv.ir.ops.arithmetic import Max
+from mconv.ir.ops.arithmetic import FloorDiv, Max, Min
 from mconv.ir.ops.indexing import GatherElements
 from mconv.ir.ops.reduction import ArgMax, ReduceMax, ReduceMean, Reduction
 from mconv.ir.ops.windows import LOWEST, Windowed, no_pads, taps, unfold
@@ -100,6 +100,25 @@ def adaptive_pool(b: Builder, op: type[Pool], x: Value, counts: Sequence[Dim]) -
             cells = (b.slice(x, axis, size * i // count, dims.ceil_divide(size * (i + 1), count)) for i in range(count))
             x = b.concat([b.reduce(op.reduction, cell, [axis]) for cell in cells], axis)
     return x
+
+
+def adaptive_max_indices(b: Builder, x: Value, counts: Sequence[Dim]) -> Value:
+    """For each window of `adaptive_pool`, the place of its first greatest element in the flattened channel."""
+    sizes, indices = x.shape[2:], None
+    # The last axis comes first, as among equals the row counts before the column.
+    for axis, count in reversed(list(enumerate(counts, 2))):
+        size, cells = x.shape[axis], b.iota(count, "int64")
+        starts = b.apply(FloorDiv, b.mul(cells, size), count)
+        lasts = b.apply(FloorDiv, b.sub(b.mul(b.add(cells, 1), size), 1), count)
+        # Short windows repeat their last element.
+        steps = b.iota(dims.ceil_divide(size, count) + 1, "int64")
+        members = b.op(Min, b.add(b.unsqueeze(starts, 1), steps), b.unsqueeze(lasts, 1))
+        windows = b.gather(x, members, axis)
+        best = b.add(b.squeeze(b.op(ArgMax, windows, axis=axis + 1), axis + 1), b.along(starts, axis, x.rank))
+        offsets = b.mul(best, dims.product(sizes[axis - 1 :]))
+        indices = offsets if indices is None else b.add(offsets, b.op(GatherElements, indices, best, axis=axis))
+        x = b.reduce(ReduceMax, windows, [axis + 1], keepdims=False)
+    return indices or b.full(x.shape, 0, "int64")
 
 
 def max_pool_indices(b: Builder, x: Value, indices: Value, kernel: Sequence[int], pads: Pads, **steps: Any) -> Value:

@@ -18,7 +18,9 @@ from mconv.converters.ncnn.ops import (
     reduction,
     regions,
     sampling,
+    scattering,
     shapes,
+    sorting,
     spectra,
 )
 
@@ -40,6 +42,8 @@ __all__ = [
     "reduction",
     "regions",
     "sampling",
+    "scattering",
     "shapes",
+    "sorting",
     "spectra",
 ]

@@ -1,4 +1,4 @@
-"""Embed and Gather."""
+"""Embed and the gathers."""
 
 from __future__ import annotations
 
@@ -6,17 +6,18 @@ import numpy as np
 
 from mconv.converters.ncnn.ops import int8
 from mconv.converters.ncnn.ops.common import optional_weight
+from mconv.converters.ncnn.ops.picking import as_positions, pick_along, pick_elements
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
 from mconv.converters.ncnn.writer import NcnnWriter, constants, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
-from mconv.ir import dims, ops
+from mconv.ir import ops
+from mconv.ir.assignments import varying_line
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Value
 
-_MAX_PIECES = 16  # with more, one matrix product is cheaper than cutting and joining
-_MAX_ONE_HOT_SIZE = 1 << 27  # elements
+_MAX_PIECES = 16  # with more, picking is cheaper than cutting and joining
 
 
 @reads("Embed")
@@ -56,9 +57,13 @@ def write_gather(w: NcnnWriter, node: ops.Gather) -> Rewritten:
             return b.concat(
                 [b.slice(x, node.axis, start, start + len(run)) for start, run in zip(starts, runs)], node.axis
             )
-    if dims.at_most(_MAX_ONE_HOT_SIZE, size * dims.product(indices.shape)):
-        raise Unsupported(
-            f"ncnn can only pick {dims.product(indices.shape)} of {size} entries by a matrix product, "
-            "which would be too large"
-        )
-    return w.expand(node)
+    return pick_along(w, b.cast(x, "float32"), as_positions(w, indices, size), node.axis)
+
+
+@writes(ops.GatherElements)
+def write_gather_elements(w: NcnnWriter, node: ops.GatherElements) -> Value:
+    b, x, indices = w.b, node.cropped(w.b), node.indices
+    line = varying_line(b, indices)
+    if line and line[0] == node.axis:  # PyTorch repeats the indices of whole rows
+        return b.gather(x, b.reshape(line[1], (-1,)), node.axis)
+    return pick_elements(w, b.cast(x, "float32"), as_positions(w, indices, x.shape[node.axis]), node.axis)

@@ -101,11 +101,3 @@ def write_along_axis(w: NcnnWriter, node: ops.Softmax | ops.CumSum) -> None:
         if len(shape) == 4:  # older releases refuse four axes
             shape, axis = layout.middle(node.x.shape, node.axis), 1
         w.finish(node, "CumulativeSum", [w.blob(node.x, shape)], shape, axis=axis)
-
-
-@writes(ops.TopK)
-def write_top_k(w: NcnnWriter, node: ops.TopK) -> Rewritten:
-    if node.k != 1:
-        return w.expand(node)
-    best = w.b.reduce(ops.ReduceMax if node.largest else ops.ReduceMin, node.x, [node.axis])
-    return [best, w.b.op(ops.ArgMax, node.x if node.largest else w.b.op(ops.Neg, node.x), axis=node.axis)]

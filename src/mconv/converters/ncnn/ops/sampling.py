@@ -188,6 +188,9 @@ def write_grid_sample(w: NcnnWriter, node: ops.GridSample) -> Rewritten:
         "padding_mode": _GRID_PADDINGS.index(node.padding) + 1,
         "align_corner": int(node.align_corners),
     }
+    # With the coordinates last, ARM's kernel overruns a buffer if the grid has fewer rows than coordinates.
+    if not dims.at_most(grid.shape[-1], grid.shape[1]):
+        grid, params["permute_fusion"] = b.move_axis(grid, -1, 1), 1
     return w.finish(
         node, "GridSample", [w.blob(value, value.shape[1:]) for value in (x, grid)], node.y.shape[1:], **params
     )

@@ -24,7 +24,6 @@ _REDUCTIONS: dict[str, ScatterReduction] = {
     "min": "min",
     "max": "max",
 }
-_DYNAMIC_INDICES = "ncnn cannot write to places that depend on the data"
 
 
 def as_indices(b: Builder, indices: Value) -> Value:
@@ -68,7 +67,7 @@ def read_gather_nd(b: Builder, layer: Layer, x: Value, indices: Value) -> Value:
     return y
 
 
-@reads("ScatterUpdate", limits="ncnn: constant indices")
+@reads("ScatterUpdate")
 def read_scatter_update(b: Builder, layer: Layer, x: Value, indices: Value, updates: Value, axis: Value) -> Value:
     axis_index = b.axis(x, axis.integers("its axis")[0])
     updates = b.reshape(updates, with_axis(x.shape, axis_index, dims.product(indices.shape)))
@@ -79,14 +78,14 @@ def read_scatter_update(b: Builder, layer: Layer, x: Value, indices: Value, upda
     return b.move_axis(y, 0, axis_index)
 
 
-@reads("ScatterNDUpdate", limits="ncnn: constant indices and no reduction")
+@reads("ScatterNDUpdate")
 def read_scatter_nd(b: Builder, layer: Layer, x: Value, indices: Value, updates: Value) -> Value:
     reduction = layer.choice("reduction", [*_REDUCTIONS, "sub"], "none")
     updates = b.op(ops.Neg, updates) if reduction == "sub" else updates
     return b.op(ops.ScatterND, x, b.cast(indices, "int64"), updates, reduction=_REDUCTIONS.get(reduction, "add"))
 
 
-@reads("ScatterElementsUpdate", not_in_ncnn=_DYNAMIC_INDICES, limits="reduction=mean only for floats")
+@reads("ScatterElementsUpdate", limits="reduction=mean only for floats")
 def read_scatter_elements(b: Builder, layer: Layer, x: Value, indices: Value, updates: Value, axis: Value) -> Value:
     axis_index = b.axis(x, axis.integers("its axis")[0])
     known = [*_REDUCTIONS, "mean"] if is_float(x.dtype) else list(_REDUCTIONS)
@@ -160,10 +159,7 @@ def write_gather(w: OpenVinoWriter, node: ops.Gather) -> Rewritten:
 
 @writes(ops.GatherElements)
 def write_gather_elements(w: OpenVinoWriter, node: ops.GatherElements) -> Rewritten:
-    x, indices = node.x, node.indices
-    for axis, size in enumerate(indices.shape):  # OpenVINO wants the other axes to agree
-        if axis != node.axis:
-            x = w.b.slice(x, axis, 0, size)
+    x, indices = node.cropped(w.b), node.indices  # OpenVINO wants the other axes to agree
     return w.finish(node, "GatherElements", x, from_the_start(w.b, indices, x.shape[node.axis]), axis=node.axis)
 
 

@@ -41,7 +41,7 @@ def read_cum_sum(b: Builder, layer: Layer, x: Value, axis: Value | None = None) 
     )
 
 
-@reads("TopK", limits="ncnn: k = 1")
+@reads("TopK")
 def read_top_k(b: Builder, layer: Layer, x: Value, k: Value) -> list[Value]:
     axis, largest = b.axis(x, layer.integer("axis")), layer.choice("mode", ("max", "min")) == "max"
     count = dims.minimum(b.as_sizes(k, low=0)[0], x.shape[axis])

@@ -17,7 +17,7 @@ from mconv.ir.dims import Pads
 from mconv.ir.graph import Value, static, static_shape
 from mconv.ir.ops import windows
 from mconv.ir.ops.convolution import col2im
-from mconv.ir.ops.pooling import adaptive_pool, max_pool_indices
+from mconv.ir.ops.pooling import adaptive_max_indices, adaptive_pool, max_pool_indices
 
 
 def _auto_pad(layer: Layer) -> str:
@@ -148,11 +148,16 @@ def read_avg_pool(b: Builder, layer: Layer, x: Value) -> Value:
     )
 
 
-@reads("AdaptiveAvgPool", "AdaptiveMaxPool", limits="no indices")
-def read_adaptive_pool(b: Builder, layer: Layer, x: Value, sizes: Value) -> Value:
-    return adaptive_pool(
-        b, ops.MaxPool if layer.kind == "adaptivemaxpool" else ops.AveragePool, x, b.as_sizes(sizes, low=1)
-    )
+@reads("AdaptiveAvgPool")
+def read_adaptive_average_pool(b: Builder, layer: Layer, x: Value, sizes: Value) -> Value:
+    return adaptive_pool(b, ops.AveragePool, x, b.as_sizes(sizes, low=1))
+
+
+@reads("AdaptiveMaxPool")
+def read_adaptive_max_pool(b: Builder, layer: Layer, x: Value, sizes: Value) -> list[Value]:
+    counts = b.as_sizes(sizes, low=1)
+    indices = b.cast(adaptive_max_indices(b, x, counts), index_type(layer, "index_element_type", "i64"))
+    return [adaptive_pool(b, ops.MaxPool, x, counts), indices]
 
 
 @reads("ExtractImagePatches")
