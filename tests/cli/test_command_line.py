@@ -126,7 +126,7 @@ def test_the_suggested_cut_works(tmp_path):
     refusal = mconv_command("ir2ncnn net.xml")
     assert refusal.exit_code == 3
     assert refusal.stderr.count("depends on the data") == 2
-    options = refusal.stderr.strip().partition("stop before them with ")[2]
+    options = refusal.stderr.strip().partition("stop before them with ")[2].partition("; or")[0]
     report = json.loads(mconv_command(f"ir2ncnn net.xml {options} --json").stdout)
     assert (report["status"], {port["name"] for port in report["outputs"]}) == ("ok", {"scores", "the_features"})
 

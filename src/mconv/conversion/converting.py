@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +14,7 @@ from mconv.conversion.writing import prepare_or_refuse, require_free_target, wri
 from mconv.converters import file_names, overwriting
 from mconv.converters.dispatch import open_reader, read_graph
 from mconv.converters.format_detection import detect_format
+from mconv.converters.obstacles import Refusal
 from mconv.converters.reader import Reader
 from mconv.converters.registry import FORMATS
 from mconv.errors import ModelError
@@ -37,20 +40,37 @@ def convert_model(source: Path, target: Path | None, options: ConversionOptions,
         if target is None:
             target = overwriting.default_target(model.files(), options.target_format)
         require_free_target(target, model.files(), options)
-        graph = _read_and_optimize(model, options)
-        plan = _plan(model, graph, options) if options.check or options.calibrate else None
-        if options.precision == "int8":
-            from mconv.quantization.quantizing import quantize
+        with _ways_out(model, options):
+            graph = _optimize(read_graph(model, options.profile.format), model, options)
+            plan = _plan(model, graph, options) if options.check or options.calibrate else None
+            if options.precision == "int8":
+                from mconv.quantization.quantizing import quantize
 
-            plan = quantize(graph, options.profile, plan, options.calibrate, progress)
-        run_passes(graph, pass_lists.to_precision(options.precision))
-        progress(f"writing {target.name}")
-        writer = prepare_or_refuse(graph, options, source.name, lambda: len(model.origins()))
+                plan = quantize(graph, options.profile, plan, options.calibrate, progress)
+            run_passes(graph, pass_lists.to_precision(options.precision))
+            progress(f"writing {target.name}")
+            writer = prepare_or_refuse(graph, options, source.name, lambda: len(model.origins()))
         return write_and_check(writer, target, plan if options.check else None, options, progress)
 
 
-def _read_and_optimize(model: Reader, options: ConversionOptions) -> Graph:
-    graph = read_graph(model, options.profile.format)
+@contextmanager
+def _ways_out(model: Reader, options: ConversionOptions) -> Iterator[None]:
+    """Gives a refusal the hint of what would work."""
+
+    def prepare(changed: ConversionOptions) -> Graph:
+        other = open_reader(model.path, FORMATS[model.format], changed.selection)
+        graph = _optimize(other.read(changed.profile.format), other, changed)
+        return prepare_or_refuse(graph, changed, model.path.name, lambda: 0).graph
+
+    try:
+        yield
+    except Refusal as refusal:
+        from mconv.conversion.ways_out import with_ways_out
+
+        raise with_ways_out(refusal, model, options, prepare) from None
+
+
+def _optimize(graph: Graph, model: Reader, options: ConversionOptions) -> Graph:
     is_float64 = FORMATS[model.format].has_float64 and any(value.dtype == "float64" for value in graph.inputs)
     if is_float64 and options.precision == "keep":
         message = f"{model.path.name} computes in float64, and mconv computes in float32"

@@ -36,7 +36,8 @@ def prepare_or_refuse(
     writer = prepare_writer(graph, options.profile)
     if count := len(writer.obstacles.found):
         summary = f"{count} of {count_layers()} layers {'has' if count == 1 else 'have'} no counterpart"
-        raise writer.obstacles.error(f"{subject} cannot be written as {target_format.name}: {summary}")
+        message = f"{subject} cannot be written as {target_format.name}: {summary}"
+        raise writer.obstacles.error(message, graph=graph, is_read=True)
     if not target_format.has_metadata:
         graph.note_lost_description(f"{target_format.name} has no place for this, so it is left out")
     return writer

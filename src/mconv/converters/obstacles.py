@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import os
-import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from mconv.errors import ModelError, NeedsShape, Unsupported
-from mconv.ir.graph import Value
+from mconv.ir.graph import Graph, Value
 from mconv.results import Obstacle
 
-_MAX_SUGGESTED = 16
 # What a handler raises when a file's numbers are invalid in a way that it did not foresee.
 _INVALID_MODEL_ERRORS = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
@@ -45,28 +43,18 @@ class Obstacles:
         """Records values that were computed, but whose use cannot be."""
         self.frontier.update(dict.fromkeys(value for value in values if value is not None))
 
-    def error(self, message: str, hint: str = "") -> ModelError:
-        hints = [hint] if hint else []
-        if self.need_shapes:
-            hints.append("fix the sizes with --input-shape")
-        if options := self._cut_options():
-            hints.append(f"stop before {'it' if len(self.found) == 1 else 'them'} with {options}")
-        if not hints:
-            hints.append("change these layers where the model was made, and export it again")
-        return ModelError(message, "; or ".join(hints), self.found)
+    def error(self, message: str, advice: str = "", graph: Graph | None = None, is_read: bool = False) -> Refusal:
+        return Refusal(message, advice, self, graph or Graph(), is_read)
 
-    def _cut_options(self) -> str:
-        names: dict[str, None] = {}
-        worklist, seen = list(self.frontier)[::-1], set()
-        while worklist:
-            value = worklist.pop()
-            if value in seen or value.const is not None or value.sizes is not None or value.producer is None:
-                continue
-            seen.add(value)
-            if value.name:
-                names[value.name] = None
-            else:  # the source has no name for it, so the cut must come earlier
-                worklist.extend(value.producer.operands())
-        if len(names) > _MAX_SUGGESTED:
-            return ""
-        return " ".join(f"--output-tensor {shlex.quote(name)}" for name in names)
+
+class Refusal(ModelError):
+    """The error for some obstacles, with what a search for a way around them needs. A conversion replaces its hint.
+
+    `graph` is whole if the model `is_read` and a writer refuses it. Otherwise it has what could be read.
+    """
+
+    def __init__(self, message: str, advice: str, obstacles: Obstacles, graph: Graph, is_read: bool) -> None:
+        hint = "`mconv convert` tells for each model which cut, input sizes or other target would work"
+        super().__init__(message, advice or hint, obstacles.found)
+        self.advice, self.graph, self.is_read = advice, graph, is_read
+        self.needs_shapes, self.frontier = obstacles.need_shapes, list(obstacles.frontier)

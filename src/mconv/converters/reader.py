@@ -80,7 +80,7 @@ class Reader(ABC):
         if obstacles:
             count = len(obstacles.found)
             summary = f"{count} of {len(self.origins())} layers {'stands' if count == 1 else 'stand'} in the way"
-            raise obstacles.error(f"{self.path.name} cannot be converted: {summary}", self.advice(obstacles))
+            raise obstacles.error(f"{self.path.name} cannot be converted: {summary}", self.advice(obstacles), graph)
         graph.notes[:0] = self.notes + sized.notes
         return graph
 
