@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from mconv.check_plan.interface import paired, quoted
+from mconv.check_plan.noise import draws
 from mconv.check_plan.options import CheckOptions
 from mconv.check_plan.pairing import EarlyVerdict, Ports, declared_ports, declares_ports, with_paired_target
 from mconv.check_plan.planning import make_plan, with_limits, without_roles
@@ -130,7 +131,7 @@ def _read_source(
         graph = _interface_graph(source_ports, selection, is_one_sample)
         return graph, replace(source, inputs=source_ports[0], outputs=[port.name for port in source_ports[1]]), False
     inputs, outputs = own_ports(graph, source.format)
-    return graph, replace(source, inputs=inputs, outputs=outputs), True
+    return graph, replace(source, inputs=inputs, outputs=outputs, noise=draws(graph)), True
 
 
 def _completed_selection(selection: Selection, source: ModelFile, inputs: list[Port], target_ports: Ports) -> Selection:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from mconv.check_plan.interface import Differences, compare_names, compare_ports, paired, quoted
+from mconv.check_plan.noise import draws_of_any_target
 from mconv.check_plan.planning import with_target
 from mconv.checker import ModelFile, Plan
 from mconv.converters.dispatch import open_reader
@@ -40,6 +41,9 @@ def with_paired_target(plan: Plan, graph: Graph, source_ports: Ports, target: Mo
     """The plan with its target. The ports of both are as their runtimes see them."""
     if not declares_ports(target):
         target_ports = _completed_ports(target, graph, target_ports)
+    target = replace(target, noise=draws_of_any_target(graph, declares_ports(target)) or plan.source.noise)
+    fed = {draw.input for draw in target.noise}
+    target_ports = [port for port in target_ports[0] if port.name not in fed], target_ports[1]
     # A target that keeps its state to itself, as the source does, has no ports for it.
     states = graph.states if len(target_ports[0]) == len(graph.inputs) else 0
     differences = Differences()

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 
-from mconv.check_plan import options
+from mconv.check_plan import noise, options
 from mconv.check_plan.options import CheckOptions, Inputs
 from mconv.check_plan.outputs import branches, output_specs
 from mconv.check_plan.preprocessing import preprocessing_of
@@ -27,13 +27,16 @@ def source_file(reader: Reader, graph: Graph) -> ModelFile:
     selection = reader.selection
     inputs, outputs = own_ports(graph, reader.format)
     is_cut, may_resize = bool(selection.inputs or selection.outputs), bool(selection.shapes)
-    return ModelFile(reader.format, reader.path, reader.weights, inputs, outputs, is_cut=is_cut, may_resize=may_resize)
+    model = ModelFile(reader.format, reader.path, reader.weights, inputs, outputs, is_cut=is_cut, may_resize=may_resize)
+    return replace(model, noise=noise.draws(graph))
 
 
 def written_file(writer: Writer, saved: Sequence[Path]) -> ModelFile:
     """The files that `writer` has saved, as the checker is told of them."""
     outputs = [output.name for output in writer.outputs]
-    return ModelFile(writer.profile.format, saved[0], saved[-1], writer.inputs, outputs, writer.graph.states)
+    inputs = [port for port in writer.inputs if port.name not in writer.graph.noise]
+    model = ModelFile(writer.profile.format, saved[0], saved[-1], inputs, outputs, writer.graph.states)
+    return replace(model, noise=noise.draws(writer.graph))
 
 
 def make_plan(graph: Graph, source: ModelFile, compute_precision: str, checking: CheckOptions) -> Plan:
@@ -69,6 +72,8 @@ def make_plan(graph: Graph, source: ModelFile, compute_precision: str, checking:
         preprocessing=preprocessing_of(checking, graph.inputs),
         not_exercised=[f'other values of "{value.name}" than its default' for value in graph.defaults],
     )
+    if source.noise:
+        plan = replace(plan, not_exercised=[*plan.not_exercised, noise.NOT_EXERCISED])
     return with_samples(with_limits(plan, checking), graph.inputs, checking.get("inputs"), checking.get("samples"))
 
 

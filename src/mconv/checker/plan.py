@@ -15,6 +15,8 @@ from mconv.support.selection import Preprocessing
 
 Array: TypeAlias = NDArray[Any]
 Case: TypeAlias = list[Array]
+# A size: a number, an operator with two formulas, or "size" with the position of an input and an axis of it.
+Formula: TypeAlias = "int | tuple[str, Formula, Formula]"
 TIME_LIMIT_S = 900
 # Each runtime miscomputes some models under some options, so these are asked before a target is called wrong.
 OPTIMIZED, NO_SNIPPETS, INT8_DEFAULTS = (
@@ -31,6 +33,16 @@ class Device:
 
     name: str
     python: Path | None = None
+
+
+@dataclass(frozen=True)
+class Draw:
+    """A random op of the source. A model that lacks such ops takes its noise as the further `input`, in `shape`."""
+
+    name: str
+    is_normal: bool
+    input: str = ""
+    shape: tuple[Formula, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -58,6 +70,8 @@ class ModelFile:
     # For ncnn: the inputs come with a first axis that the model lacks, and whose samples it runs one by one.
     has_batch_axis: bool = False
     device: Device | None = None
+    # Its random ops, in their order. They give fixed noise while it is checked.
+    noise: Sequence[Draw] = ()
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """A source's inputs and outputs as a .npz file, which stands in for the model in later checks.
 
 The array "manifest" holds JSON. The others are named "ROUND/CASE/input/N", ".../output/N" and ".../echoK/N",
-where an echo is the output for perturbed inputs. The manifest's keys "roles", "companions" and "not_exercised",
-and the "name" of a round, are optional.
+where an echo is the output for perturbed inputs. The manifest's keys "roles", "companions", "noise" and
+"not_exercised", and the "name" of a round, are optional.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from mconv.checker.compare import compare_tensors
-from mconv.checker.plan import Array, Case, InputSpec, ModelFile, OutputSpec, Plan, Round, Tolerance
+from mconv.checker.plan import Array, Case, Draw, InputSpec, ModelFile, OutputSpec, Plan, Round, Tolerance
 from mconv.checker.verdict import Outcome
 from mconv.errors import ModelError
 from mconv.results import Port
@@ -58,6 +58,7 @@ def save_reference(path: Path, plan: Plan, outcome: Outcome) -> None:
         "constants": [index for index, spec in enumerate(plan.outputs) if spec.is_constant],
         "companions": [sorted(spec.companions) for spec in plan.outputs],
         "not_exercised": outcome.check.not_exercised,
+        "noise": [[draw.name, draw.is_normal] for draw in plan.source.noise],
         "rounds": described,
     }
     with path.open("wb") as file:  # given a path, numpy would add a suffix
@@ -116,8 +117,9 @@ def _plan(path: Path, manifest: dict[str, Any], arrays: dict[str, Array]) -> Pla
         for index in range(count)
     ]
     ports = [Port(spec.name, spec.shape, spec.dtype) for spec in inputs]
+    noise = [Draw(str(name), bool(is_normal)) for name, is_normal in manifest.get("noise", ())]
     return Plan(
-        ModelFile("reference", path, path, ports, manifest["outputs"]),
+        ModelFile("reference", path, path, ports, manifest["outputs"], noise=noise),
         None,
         [inputs],
         outputs,

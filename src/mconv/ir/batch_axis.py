@@ -181,6 +181,8 @@ class _Analysis:
         if isinstance(node, ops.Iota):
             _require(dims.name_of(node.count) == self.name)
             return [Samples(0, step=1)]
+        if isinstance(node, ops.Random):  # each sample gets noise of its own
+            return [Samples(self.axes_of(node.y)[0])]
         if isinstance(node, ops.Reshape) and first:
             return [self.reshaped(node, first)]
         if isinstance(node, ops.Expand | ops.Tile) and not first:

@@ -107,6 +107,8 @@ class Graph:
     float_layers: frozenset[str] = frozenset()
     # Inputs that a caller may leave out, with the value that they then have. They are not among `inputs`.
     defaults: dict[Value, Tensor] = field(default_factory=dict)
+    # Inputs that have taken the place of a random op, by name.
+    noise: dict[str, Node] = field(default_factory=dict)
     description: Description = field(default_factory=Description)
     # What the user should hear about this model.
     notes: list[str] = field(default_factory=list)

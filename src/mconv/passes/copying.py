@@ -37,5 +37,6 @@ def copy_graph(graph: Graph) -> Graph:
         defaults={copied(value): default for value, default in graph.defaults.items()},
         equalities=list(graph.equalities),
         broadcasts=list(graph.broadcasts),
+        noise=dict(graph.noise),
         notes=[],
     )

@@ -154,3 +154,24 @@ def test_interpolate_is_spatial_only():
 def test_interpolate_copies_same_shape():
     x = signed((1, 1, 2, 3))
     return differs(interpolate(x, [1.0, 1.25], [2, 3]), interpolated(x, [1, 1, 1, 1.25]))
+
+
+def noise_arguments():
+    return ops.constant(np.array([8])), ops.constant(np.float32(0)), ops.constant(np.float32(1)), "f32"
+
+
+@FAULTS.shows(quirks.UNSEEDED_NOISE_IS_SHARED)
+def test_unseeded_noise_is_shared():
+    def build(x):
+        arguments = noise_arguments()
+        return ops.concat([x, ops.random_uniform(*arguments), ops.random_uniform(*arguments)], 0)
+
+    _, first, second = infer(build, signed((8,))).reshape(3, 8)
+    return np.array_equal(first, second)
+
+
+@FAULTS.shows(quirks.SUBTRACTED_NOISE_IS_FROZEN)
+def test_subtracted_noise_is_frozen():
+    x = parameter([8], np.float32)
+    compiled = CORE.compile_model(ov.Model([ops.subtract(x, ops.random_uniform(*noise_arguments(), 1, 2))], [x]), "CPU")
+    return np.array_equal(*(compiled([signed((8,))])[0].copy() for _ in range(2)))

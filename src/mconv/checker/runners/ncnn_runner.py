@@ -10,6 +10,7 @@ from typing import Any
 import ncnn
 import numpy as np
 
+from mconv.checker.noise import noise_inputs
 from mconv.checker.plan import Case, ModelFile
 from mconv.checker.runners import InnerTensor, MissingDevice, Refused, Runner
 from mconv.checker.runners.ncnn_custom import register_custom_layers
@@ -91,6 +92,9 @@ class NcnnRunner(Runner):
         for port, array in zip(self.model.inputs, inputs):
             if array.size and extractor.input(key(port.name), ncnn.Mat(array).clone()):  # an empty cache stays unset
                 raise Refused(f'it has no blob "{port.name}"')
+        for name, array in noise_inputs(self.model.noise, inputs).items():
+            if extractor.input(key(name), ncnn.Mat(array).clone()):
+                raise Refused(f'it has no blob "{name}"')
         return extractor
 
     def inner_tensors(self, inputs: Case) -> Iterator[InnerTensor]:

@@ -43,17 +43,24 @@ class OnnxRunner(Runner):
         options.graph_optimization_level = _CONFIGURATIONS[model.configuration]
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the other side needs the cores
         self.options = options
-        self.session = (
-            self._open(self._edited())
-            if model.is_cut
-            else onnxruntime.InferenceSession(model.path, options, _PROVIDERS)
-        )
+        if model.is_cut or model.noise:
+            self.session = self._open(self._edited() if model.is_cut else self._proto())
+        else:
+            self.session = onnxruntime.InferenceSession(model.path, options, _PROVIDERS)
+
+    def _proto(self) -> Any:
+        import onnx
+
+        from mconv.checker.runners.onnx_noise import with_fixed_noise
+
+        proto = onnx.load(self.model.path, load_external_data=False)
+        return with_fixed_noise(proto, self.model.noise) if self.model.noise else proto
 
     def _edited(self) -> Any:
         """The model between the tensors that the plan names, and for inputs of any size."""
         import onnx
 
-        proto = onnx.load(self.model.path, load_external_data=False)
+        proto = self._proto()
         graph, fed = proto.graph, [port.name for port in self.model.inputs]
         wanted, kept = set(self.model.outputs), []
         for node in reversed(graph.node):

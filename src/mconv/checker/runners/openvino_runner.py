@@ -12,6 +12,7 @@ import openvino
 
 from mconv.checker.plan import INT8_DEFAULTS, NO_SNIPPETS, Case, ModelFile
 from mconv.checker.runners import InnerTensor, Refused, Runner
+from mconv.checker.runners.openvino_noise import fix_noise
 from mconv.results import Port
 from mconv.support import repair, text
 
@@ -60,6 +61,8 @@ class OpenVinoRunner(Runner):
         data, graph = model.path.read_bytes(), scratch / "model.xml"
         graph.write_bytes(text.encode(repair.repair_xml(model.path, data).text.lstrip()) if model.may_repair else data)
         self.net = self.core.read_model(graph, model.weights) if model.weights.exists() else self.core.read_model(graph)
+        if model.noise:
+            fix_noise(self.net, graph, model.noise)
         if model.is_cut:
             self._cut()
         self.request: Any = None

@@ -29,6 +29,12 @@ NEGATIVE_PAD_CRASHES = Quirk(
 DYNAMIC_TILE_IS_WRONG = Quirk(
     "dynamic-tile-is-wrong", "ir", "a Tile with dynamic sizes or repeats may misplace elements, or leave them unset"
 )
+UNSEEDED_NOISE_IS_SHARED = Quirk(
+    "unseeded-noise-is-shared", "ir", "RandomUniform layers with the same inputs and no seeds give the same numbers"
+)
+SUBTRACTED_NOISE_IS_FROZEN = Quirk(
+    "subtracted-noise-is-frozen", "ir", "noise of a fixed shape is drawn only once, at loading, if it is subtracted"
+)
 LRN_TRUNCATES_BIAS = Quirk("lrn-truncates-bias", "ir", "LRN drops the fraction of its bias")
 NMS_SUPPRESSES_AT_THRESHOLD = Quirk(
     "nms-suppresses-at-threshold", "ir", "NonMaxSuppression also drops a box whose IoU equals the threshold"

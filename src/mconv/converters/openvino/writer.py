@@ -64,6 +64,7 @@ class OpenVinoWriter(SizeComputingWriter[PendingPort]):
         self.scope = PendingBody()
         self._layer_names, self._tensor_names = Names(), Names()
         self._name_prefix = "size"
+        self.random_layers = 0
         self._ports: dict[str, PortInfo] = {}
         parameters = []
         for value in graph.inputs:

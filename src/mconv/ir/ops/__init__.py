@@ -68,6 +68,7 @@ from mconv.ir.ops.movement import (
     Transpose,
 )
 from mconv.ir.ops.native import Native
+from mconv.ir.ops.noise import Random, RandomNormal, RandomUniform
 from mconv.ir.ops.normalization import (
     LRN,
     BatchNormalization,

@@ -6,9 +6,14 @@ from mconv.converters.integers import IntegerLimit, large_integer_warning
 from mconv.converters.ncnn.passes import fp16_forms
 from mconv.converters.profile import Profile
 from mconv.passes.driver import Pass, RuleSet
+from mconv.passes.noise import noise_to_inputs
 
 _INTEGERS = IntegerLimit("ncnn computes integers in float32, exactly only up to 2^24", 2**24, wraps=False)
 
 
 def pass_list(profile: Profile) -> list[Pass]:
-    return [large_integer_warning(_INTEGERS), Pass("fp16-forms", RuleSet(fp16_forms.RULES))]
+    return [
+        Pass("noise-inputs", noise_to_inputs),
+        large_integer_warning(_INTEGERS),
+        Pass("fp16-forms", RuleSet(fp16_forms.RULES)),
+    ]
