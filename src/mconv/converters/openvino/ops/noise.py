@@ -37,7 +37,7 @@ def read_random_uniform(b: Builder, layer: Layer, shape: Value, low: Value, high
 def _computed_zero(w: OpenVinoWriter) -> Value:
     """A 0 that comes from the smallest input, so that OpenVINO does not take what follows for a constant."""
     b = w.b
-    parameters = [value for value, port in w.scope.tensors.items() if port.layer. == "Parameter"]
+    parameters = [value for value, port in w.scope.tensors.items() if port.layer.type == "Parameter"]
     inputs = [value for value in parameters if value.const is None and value.sizes is None and 0 not in value.shape]
     if not inputs:
         w.graph.note("the model has no input, so OpenVINO may compute some of its noise only once, when it loads it")
