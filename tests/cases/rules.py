@@ -8,7 +8,7 @@ import numpy as np
 from helpers.runtimes import signed, whole
 from mconv.converters.ncnn.passes import fp16_forms
 from mconv.ir import ops
-from mconv.passes.rules import activations, attention, norms, quantization, simplify, slices, weights
+from mconv.passes.rules import activations, attention, norms, quantization, simplify, weights
 
 IMAGE, TOKENS = (2, 4, 3, 5), (2, 3, 5)
 
@@ -316,6 +316,10 @@ rule = simplify.find_fully_masked_rows
 fires(rule, "-inf", row_maximum_is(-math.inf), "GreaterOrEqual Cast ReduceMax Less", MASK_WITH_EMPTY_ROW)
 declines(rule, "+inf", row_maximum_is(math.inf), MASK)
 
+rule = simplify.drop_empty_product
+fires(rule, "no terms", lambda b, x, y: b.op(ops.Linear, x, b.weights(3, 0), y), "Reshape Expand", (2, 0), (3,))
+declines(rule, "no rows", lambda b, x: b.op(ops.MatMul, x, b.weights(3, 2)), (0, 3))
+
 rule = simplify.gather_to_slice
 fires(rule, "one index", lambda b, x: b.gather(x, -2, 1), "Slice Reshape")
 declines(rule, "any indices", lambda b, x: b.gather(x, [2, 0], 1))
@@ -356,23 +360,6 @@ fires(rule, "one range", fake_quantize(-25, 38.75), "Clip", QUARTERS)
 fires(rule, "per row", fake_quantize([[-25], [0], [-60]], [[38.75], [63.75], [3.75]]), "Max Min Clip", QUARTERS)
 declines(rule, "four bits", fake_quantize(-2, 1.75, levels=16))
 declines(rule, "inverted range", fake_quantize(1, -1))
-
-
-# Assignments to slices
-
-
-def scatter(b, x, indices, updates):
-    return b.op(ops.ScatterND, x, b.const(indices, "int64"), updates)
-
-
-rule = slices.scatter_to_concat
-ROWS = (2, 3, 5), (2, 2, 5)
-fires(rule, "rows", lambda b, x, u: scatter(b, x, [[[0, 1], [0, 2]], [[1, 1], [1, 2]]], u), "Slice Concat", *ROWS)
-declines(rule, "no slice", lambda b, x, u: scatter(b, x, [[[0, 1], [0, 2]], [[1, 0], [1, 2]]], u), *ROWS)
-
-rule = slices.slice_of_concat
-fires(rule, "in one part", lambda b, x, y: b.slice(b.concat([x, y], 1), 1, 4, 5), "Slice", *ROWS)
-declines(rule, "across parts", lambda b, x, y: b.slice(b.concat([x, y], 1), 1, 2, 4), *ROWS)
 
 
 # Forms that are safe in fp16, for ncnn

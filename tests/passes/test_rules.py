@@ -5,6 +5,7 @@ import pkgutil
 
 import pytest
 
+import cases.slice_rules  # noqa: F401
 import mconv.passes.rules
 from cases.rules import CASES
 from helpers.graphs import build_graph, op_types, run_graph

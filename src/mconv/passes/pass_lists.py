@@ -35,6 +35,7 @@ _REWRITE_RULES = (
     attention.fuse_attention,
     attention.fuse_guarded_attention,
     attention.fold_attention_scales,
+    simplify.drop_empty_product,
     weights.matmul_to_linear,
     weights.fold_bias,
     weights.fold_scale,

@@ -180,7 +180,9 @@ class NcnnWriter(Writer):
             ports.append(port(name, blob.shape, "int32" if blob.table_rows else "float32"))
             if name != name_hint:
                 self.graph.note(f'"{name_hint}" is named "{name}", as ncnn needs short, unique names without spaces')
-            if blob.table_rows:
+            if 0 in blob.shape:
+                self.graph.note(f'"{name}" is empty, so leave it unset in ncnn')
+            elif blob.table_rows:
                 self.graph.note(f'"{name}" is int32 in ncnn, and must lie between 0 and {blob.table_rows - 1}')
             elif value.dtype != "float32":
                 self.graph.note(f'"{name}" is float32 in ncnn, not {value.dtype}')
@@ -233,7 +235,7 @@ class NcnnWriter(Writer):
 
     def add_output(self, shape: Shape) -> Blob:
         """One more output of the latest layer."""
-        if 0 in shape:
+        if 0 in shape and self.pending_layers[-1].kind != "Input":  # an input that nothing takes need not be fed
             raise Unsupported("it makes an empty tensor, which ncnn cannot hold")
         blob = Blob(shape)
         self.pending_layers[-1].outputs.append(blob)
@@ -304,6 +306,8 @@ class NcnnWriter(Writer):
 
     def blob(self, value: Value, shape: Shape | None = None) -> Blob:
         """A float blob that holds `value`, in the given shape or else in whichever is at hand."""
+        if 0 in value.shape:
+            raise Unsupported("it takes an empty tensor, which ncnn cannot hold")
         views = self.blobs(value)
         if views and all(blob.table_rows for blob in views):
             views.append(self._as_floats(value))

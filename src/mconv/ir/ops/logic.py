@@ -9,6 +9,7 @@ import numpy as np
 
 from mconv.ir import dims, intervals
 from mconv.ir.dims import Dim
+from mconv.ir.dtypes import Array
 from mconv.ir.graph import Value
 from mconv.ir.intervals import Range
 from mconv.ir.node import KnownRanges, Type
@@ -82,6 +83,8 @@ class FloatTest(Elementwise, abstract=True):
 class IsNaN(FloatTest):
     """The test for NaN."""
 
+    evaluate = np.isnan
+
 
 class IsInf(FloatTest):
     """The test for the infinities whose attribute is 1."""
@@ -89,6 +92,9 @@ class IsInf(FloatTest):
     _: KW_ONLY
     detect_negative: int = 1
     detect_positive: int = 1
+
+    def evaluate(self, x: Array) -> Array:
+        return np.isinf(x) & np.where(x < 0, bool(self.detect_negative), bool(self.detect_positive))
 
 
 class Not(Unary):

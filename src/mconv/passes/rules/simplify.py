@@ -20,6 +20,8 @@ from mconv.passes.op_patterns import (
     Div,
     Equal,
     Gather,
+    Linear,
+    MatMul,
     Mul,
     Pow,
     Reciprocal,
@@ -97,6 +99,15 @@ def find_fully_masked_rows(b: Builder, x: Value, maximum: ops.ReduceMax) -> Valu
     """Some runtimes give the lowest finite number as the maximum of a row of -inf."""
     is_finite = b.cast(b.apply(ops.GreaterOrEqual, x, LOWEST), "float32")
     return b.apply(ops.Less, b.reduce(ops.ReduceMax, is_finite, maximum.axes, maximum.keepdims), 0.5)
+
+
+@rule(MatMul | Linear)
+def drop_empty_product(b: Builder, node: ops.MatMul | ops.Linear) -> Value | None:
+    """A sum over no elements is 0. ncnn could not even hold the factors."""
+    if node.x.shape[-1] != 0:
+        return None
+    bias = node.bias if isinstance(node, ops.Linear) else None
+    return b.expand(bias or b.const(0, node.y.dtype), node.y.shape)
 
 
 @rule(Gather)

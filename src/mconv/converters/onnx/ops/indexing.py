@@ -6,8 +6,9 @@ from mconv.converters.onnx.importer import Importer, SourceNode, reads
 from mconv.converters.onnx.writer import OnnxWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.ir import idioms, ops
+from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Value
-from mconv.ir.ops.indexing import compress, from_the_start, gather_or_zero, one_hot
+from mconv.ir.ops.indexing import ScatterReduction, compress, from_the_start, gather_or_zero, one_hot
 
 
 @writes(ops.GatherElements, ops.GatherND, ops.NonZero)
@@ -59,10 +60,27 @@ def read_gather_nd(b: Importer, op: SourceNode, x: Value, indices: Value) -> Val
 
 @reads("ScatterND", "ScatterElements", "Scatter")
 def read_scatter(b: Importer, op: SourceNode, x: Value, indices: Value, updates: Value) -> Value:
-    reduction = op.choice("reduction", ("none", "add", "mul", "min", "max"), "none")
-    if op.type == "ScatterND":
-        return b.op(ops.ScatterND, x, b.cast(indices, "int64"), updates, reduction=reduction)
-    return b.op(ops.ScatterElements, x, indices, updates, axis=b.axis(x, op.get("axis", 0)), reduction=reduction)
+    def scatter(into: Value, values: Value, reduction: ScatterReduction) -> Value:
+        if op.type == "ScatterND":
+            return b.op(ops.ScatterND, into, b.cast(indices, "int64"), values, reduction=reduction)
+        return b.op(ops.ScatterElements, into, indices, values, axis=b.axis(x, op.get("axis", 0)), reduction=reduction)
+
+    known = ["none", "add", "mul", "min", "max"]
+    reduction = op.choice("reduction", [*known, "mean"] if is_float(x.dtype) else known, "none")
+    if reduction == "mean":
+        return b.div(scatter(x, updates, "add"), scatter(b.full(x.shape, 1), b.full(updates.shape, 1), "add"))
+    return scatter(x, updates, reduction)
+
+
+@reads("TensorScatter")
+def read_tensor_scatter(b: Importer, op: SourceNode, x: Value, updates: Value, starts: Value | None = None) -> Value:
+    axis = b.axis(x, op.get("axis", -2))
+    places = b.along(b.iota(updates.shape[axis], "int64"), axis, x.rank)
+    if starts:
+        places = b.add(places, b.along(starts, 0, x.rank))
+    if op.choice("mode", ("linear", "circular"), "linear") == "circular":
+        places = b.apply(ops.Mod, places, x.shape[axis])
+    return b.op(ops.ScatterElements, x, b.expand(places, updates.shape), updates, axis=axis)
 
 
 @reads("NonZero")

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from functools import cache, reduce
+
 from mconv.converters.onnx import quirks
 from mconv.converters.onnx.importer import Importer, SourceNode, reads
 from mconv.converters.onnx.writer import OnnxWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import idioms, ops
-from mconv.ir.graph import Value
+from mconv.ir.dims import with_axis
+from mconv.ir.graph import Value, static
 from mconv.ir.ops.linear import matmul
+
+_MAX_DETERMINANT = 4  # with more rows, the terms cancel too many digits
 
 
 @writes(ops.MatMul)
@@ -34,14 +39,31 @@ def read_matmul(b: Importer, op: SourceNode, left: Value, right: Value) -> Value
 
 @reads("Gemm")
 def read_gemm(b: Importer, op: SourceNode, left: Value, right: Value, addend: Value | None = None) -> Value:
-    if op.get("transA", 0):
-        if left.rank != 2:
-            raise Unsupported(f"it transposes an input of rank {left.rank}")
-        left = b.transpose(left, (1, 0))
+    if op.get("transA", 0) and left.rank > 1:
+        left = b.move_axis(left, -1, -2)
     alpha, beta = op.get("alpha", 1), op.get("beta", 1)
     product = b.op(ops.Linear, left, right) if op.get("transB", 0) else matmul(b, left, right)
     y = b.mul(product, alpha)
     return b.add(y, b.mul(addend, beta)) if addend else y
+
+
+@reads("Det")
+def read_determinant(b: Importer, op: SourceNode, x: Value) -> Value:
+    """Laplace's expansion, as no target has an LU decomposition."""
+    size = static(b.same_size(x.shape[-2], x.shape[-1], "the sides of the matrix"), "the size of the matrix")
+    if not 1 <= size <= _MAX_DETERMINANT:
+        raise Unsupported(f"mconv spells it out for 1 to {_MAX_DETERMINANT} rows, and it has {size}")
+    entries = [[b.take(row, -1, column) for column in range(size)] for row in (b.take(x, -2, at) for at in range(size))]
+
+    @cache
+    def minor(columns: tuple[int, ...]) -> Value:
+        row = entries[-len(columns)]
+        if len(columns) == 1:
+            return row[columns[0]]
+        terms = [b.mul(row[column], minor(with_axis(columns, at))) for at, column in enumerate(columns)]
+        return reduce(lambda rest, term: b.sub(term, rest), reversed(terms))
+
+    return minor(tuple(range(size)))
 
 
 @reads("Einsum")

@@ -8,7 +8,6 @@ from mconv.converters.onnx import quirks
 from mconv.converters.onnx.importer import Importer, SourceNode, reads
 from mconv.converters.onnx.writer import OnnxWriter, writes
 from mconv.converters.writer import Rewritten
-from mconv.errors import Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.graph import Value
 from mconv.ir.ops.normalization import affine
@@ -61,11 +60,25 @@ def write_lrn(w: OnnxWriter, node: ops.LRN) -> Rewritten:
 @reads("BatchNormalization")
 def read_batch_norm(
     b: Importer, op: SourceNode, x: Value, scale: Value, bias: Value, mean: Value, variance: Value
-) -> Value:
-    op.ignore("momentum")
+) -> Value | list[Value]:
+    epsilon, momentum = op.get("epsilon", 1e-5), op.get("momentum", 0.9)
     if op.get("training_mode", 0):
-        raise Unsupported("it is in training mode; export the model for inference")
-    return b.op(ops.BatchNormalization, x, scale, bias, mean, variance, epsilon=op.get("epsilon", 1e-5))
+        return _batch_norm_in_training(b, x, scale, bias, (mean, variance), epsilon, momentum)
+    return b.op(ops.BatchNormalization, x, scale, bias, mean, variance, epsilon=epsilon)
+
+
+def _batch_norm_in_training(
+    b: Importer, x: Value, scale: Value, bias: Value, running: tuple[Value, Value], epsilon: float, momentum: float
+) -> list[Value]:
+    b.graph.note("a BatchNormalization is in training mode, so it uses the statistics of its input, as in the source")
+    axes = [0, *range(2, x.rank)]
+    mean = b.reduce(ops.ReduceMean, x, axes)
+    centered = b.sub(x, mean)
+    variance = b.reduce(ops.ReduceMean, b.mul(centered, centered), axes)
+    normalized = b.div(centered, b.op(ops.Sqrt, b.add(variance, epsilon)))
+    y = b.add(b.mul(normalized, b.along(scale, 1, x.rank)), b.along(bias, 1, x.rank))
+    pairs = zip(running, (mean, variance))
+    return [y, *(b.add(b.mul(old, momentum), b.mul(b.reshape(new, (-1,)), 1 - momentum)) for old, new in pairs)]
 
 
 @reads("InstanceNormalization", "GroupNormalization")

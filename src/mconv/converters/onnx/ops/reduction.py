@@ -9,8 +9,9 @@ from mconv.converters.onnx.writer import OnnxWriter, writes
 from mconv.errors import Unsupported
 from mconv.ir import dims, idioms, ops
 from mconv.ir.dtypes import is_float
-from mconv.ir.graph import Value
+from mconv.ir.graph import Value, static
 from mconv.ir.ops.reduction import top_k
+from mconv.ir.ops.windows import LOWEST
 
 
 @writes(ops.Softmax, ops.LogSoftmax)
@@ -105,6 +106,20 @@ def read_cum_sum(b: Importer, op: SourceNode, x: Value, axis: Value) -> Value:
     return idioms.running_sum(
         b, x, axis.integers("its axis")[0], bool(op.get("exclusive", 0)), bool(op.get("reverse", 0))
     )
+
+
+@reads("LogCumSumExp")
+def read_log_cum_sum_exp(b: Importer, op: SourceNode, x: Value) -> Value:
+    """Each round doubles the reach of the sums. One peak for a whole axis would let the early ones underflow."""
+    axis = b.axis(x, op.get("axis", 0))
+    size = static(x.shape[axis], "the length of its axis")
+    for reach in (2**count for count in range(max(size - 1, 0).bit_length())):
+        earlier, later = b.slice(x, axis, 0, size - reach), b.slice(x, axis, reach, size)
+        high, low = b.op(ops.Max, earlier, later), b.op(ops.Min, earlier, later)
+        # The clips keep two equal infinities from giving NaN.
+        gap = b.sub(b.clip(low, high=-LOWEST), b.clip(high, low=LOWEST))
+        x = b.concat([b.slice(x, axis, 0, reach), b.add(high, b.op(ops.Log1p, b.op(ops.Exp, gap)))], axis)
+    return x
 
 
 @reads("ArgMax", "ArgMin")

@@ -188,6 +188,19 @@ def read_max_pool(b: Importer, op: SourceNode, x: Value) -> list[Value]:
     return results
 
 
+@reads("MaxUnpool")
+def read_max_unpool(b: Importer, op: SourceNode, x: Value, indices: Value, shape: Value | None = None) -> Value:
+    """As in onnxruntime, the indices count the elements of the result, whether its shape is given or not."""
+    kernel = op.get("kernel_shape")
+    strides, pads = op.get("strides", (1,) * len(kernel)), _stated_pads(op, len(kernel))
+    spread = windows.spread_sizes(x.shape[2:], kernel, strides, (0,) * len(kernel))
+    sizes = [*x.shape[:2], *(size - before - after for size, (before, after) in zip(spread, pads))]
+    if shape:
+        sizes = b.as_sizes(shape, low=1)
+    zeros = b.full((dims.product(sizes),), 0, x.dtype)
+    return b.reshape(b.op(ops.ScatterND, zeros, b.reshape(indices, (-1, 1)), b.reshape(x, (-1,))), sizes)
+
+
 @reads("AveragePool")
 def read_average_pool(b: Importer, op: SourceNode, x: Value) -> Value:
     stated, window = _pool_window(op, x)
@@ -209,7 +222,10 @@ def read_lp_pool(b: Importer, op: SourceNode, x: Value) -> Value:
 def read_global_pool(b: Importer, op: SourceNode, x: Value) -> Value:
     kind: type[ops.Reduction] = ops.ReduceMean if op.type == "GlobalAveragePool" else ops.ReduceMax
     if op.type == "GlobalLpPool":
-        kind = ops.ReduceL1 if op.choice("p", (1, 2), 2) == 1 else ops.ReduceL2
+        if (power := op.get("p", 2)) not in (1, 2):
+            total = b.reduce(ops.ReduceSum, b.apply(ops.Pow, b.op(ops.Abs, x), power), range(2, x.rank))
+            return b.apply(ops.Pow, total, 1 / power)
+        kind = ops.ReduceL1 if power == 1 else ops.ReduceL2
     return b.reduce(kind, x, range(2, x.rank))
 
 

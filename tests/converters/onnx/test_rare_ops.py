@@ -1,0 +1,40 @@
+"""Ops that few models have, through every writer, against ONNX's reference implementation."""
+
+import numpy as np
+import pytest
+from onnx.reference import ReferenceEvaluator
+
+import mconv
+from helpers.onnx_models import write_model
+from helpers.runtimes import as_arrays, assert_close, run_converted, signed
+
+# fmt: off
+GRAPHS = {
+    "determinants": ("y = Det(x)", {"x": (2, 4, 4)}, {}),
+    "Gemm on a stack": ("y = Gemm<transA=1, transB=1>(x, w, c)", {"x": (2, 5, 3)}, {"w": (4, 5), "c": (4,)}),
+    "Gemm of nothing": ("p = Gemm(e, w, c) y = Add(p, x)", {"x": (2, 4), "e": (2, 0)}, {"w": (0, 4), "c": (4,)}),
+    "a cubic norm": ("y = GlobalLpPool<p=3>(x)", {"x": (2, 3, 5)}, {}),
+    "a running log-sum": ("y = LogCumSumExp<axis=1>(x)", {"x": signed((2, 11, 3), 0, -200, 100)}, {}),
+    "batch statistics": ("n, m, v = BatchNormalization<training_mode=1, momentum=0.75>(x, s, b, b, s) "
+                         "t = Mul(m, v) y = Add(n, t)", {"x": (4, 3, 3)}, {"s": (3,), "b": (3,)}),
+    "tests of constants": ("i = IsInf<detect_negative=0>(c) n = IsNaN(c) o = Or(i, n) m = Neg(x) y = Where(o, x, m)",
+                           {"x": (2, 4)}, {"c": np.float32([np.inf, -np.inf, np.nan, 1])}),
+    "unpooling": ("p, i = MaxPool<kernel_shape=[2,3], strides=[2,3]>(x) "
+                  "y = MaxUnpool<kernel_shape=[2,3], strides=[2,3]>(p, i)", {"x": (1, 2, 4, 9)}, {}),
+    "a scattered mean": ('y = ScatterND<reduction="mean">(x, i, u)',
+                         {"x": (4, 3), "u": (3, 3), "i": np.array([[2], [0], [2]])}, {}),
+    "a circular cache": ('y = TensorScatter<mode="circular">(x, u, at)',
+                         {"x": (2, 3, 5, 4), "u": (2, 3, 2, 4), "at": np.array([4, 1])}, {}),
+}
+# fmt: on
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_graph(name, tmp_path):
+    body, given, weights = GRAPHS[name]
+    inputs = dict(zip(given, as_arrays(given.values())))
+    source = write_model(tmp_path / "source.onnx", inputs, body, 29, **weights)
+    (want,) = ReferenceEvaluator(str(source)).run(None, inputs)
+    for target in ("a.param", "b.xml", "c.onnx"):
+        conversion = mconv.convert(source, tmp_path / target, check=False)
+        assert_close(run_converted(conversion, [*inputs.values()])[0], want)
