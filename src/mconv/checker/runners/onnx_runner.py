@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime
+from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
-from mconv.checker.plan import OPTIMIZED, Case, ModelFile
+from mconv.checker.plan import OPTIMIZED, Array, Case, ModelFile
 from mconv.checker.runners import InnerTensor, Runner
 from mconv.results import Port
 
 _PROVIDERS = ["CPUExecutionProvider"]
+_LABEL_LISTS = (
+    "classlabels_strings", "classes_strings", "cats_strings", "values_strings", "values_tensor", "value_strings",
+    "value",
+)  # fmt: skip
 _CONFIGURATIONS = {
     "": onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL,
     OPTIMIZED: onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL,
@@ -32,7 +38,33 @@ def _names_used(node: Any) -> list[str]:
 def _port(node: Any) -> Port:
     dtype = node.type.removeprefix("tensor(").removesuffix(")")
     shape = tuple(size if isinstance(size, int) or (size and size.isidentifier()) else "?" for size in node.shape)
+    if _has_labels(node):
+        dtype = "int64" if dtype == "string" else "float32"
     return Port(node.name, shape, {"float": "float32", "double": "float64"}.get(dtype, dtype))
+
+
+def _has_labels(node: Any) -> bool:
+    """Whether an output holds strings, or maps from labels to scores."""
+    return node.type == "tensor(string)" or node.type.startswith("seq(map(")
+
+
+def _labels_of(graph: Any, name: str) -> list[Any]:
+    """The list that a tensor's labels come from, at the nearest node or weight before it that has one."""
+    producers = {output: node for node in graph.node for output in node.output}
+    while name in producers:
+        node = producers[name]
+        attrs = {attr.name: attr for attr in node.attribute}
+        if "classlabels_int64s" in attrs and node.op_type == "ZipMap" and attrs["classlabels_int64s"].ints:
+            return list(attrs["classlabels_int64s"].ints)
+        lists = [attrs[key].strings or attrs[key].t.string_data for key in _LABEL_LISTS if key in attrs]
+        if labels := [label.decode() for each in lists for label in each]:
+            if "default_tensor" in attrs:
+                return [*labels, attrs["default_tensor"].t.string_data[0].decode()]
+            if node.op_type in ("LabelEncoder", "CategoryMapper"):
+                return [*labels, attrs["default_string"].s.decode() if "default_string" in attrs else "_Unused"]
+            return labels
+        name = node.input[0] if node.input else ""
+    return [label.decode() for tensor in graph.initializer if tensor.name == name for label in tensor.string_data]
 
 
 class OnnxRunner(Runner):
@@ -43,18 +75,39 @@ class OnnxRunner(Runner):
         options.graph_optimization_level = _CONFIGURATIONS[model.configuration]
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the other side needs the cores
         self.options = options
-        if model.is_cut or model.noise:
+        self._is_upgraded = False
+        try:
+            if model.is_cut or model.noise:
+                self.session = self._open(self._edited() if model.is_cut else self._proto())
+            else:
+                self.session = onnxruntime.InferenceSession(model.path, options, _PROVIDERS)
+        except (errors.NotImplemented, errors.InvalidGraph, errors.Fail):
+            from mconv.checker.runners.onnx_opsets import is_early
+
+            if not is_early(self._proto()):
+                raise
+            self._is_upgraded = True
             self.session = self._open(self._edited() if model.is_cut else self._proto())
-        else:
-            self.session = onnxruntime.InferenceSession(model.path, options, _PROVIDERS)
 
     def _proto(self) -> Any:
         import onnx
 
         from mconv.checker.runners.onnx_noise import with_fixed_noise
+        from mconv.checker.runners.onnx_opsets import raise_opset
 
         proto = onnx.load(self.model.path, load_external_data=False)
+        if self._is_upgraded:
+            raise_opset(proto)
         return with_fixed_noise(proto, self.model.noise) if self.model.noise else proto
+
+    @cached_property
+    def _labels(self) -> dict[str, list[Any]]:
+        """For the outputs that have labels, all that they may have, in the order of the file."""
+        names = [node.name for node in self.session.get_outputs() if _has_labels(node)]
+        if not names:
+            return {}
+        graph = self._proto().graph
+        return {name: _labels_of(graph, name) for name in names}
 
     def _edited(self) -> Any:
         """The model between the tensors that the plan names, and for inputs of any size."""
@@ -103,7 +156,7 @@ class OnnxRunner(Runner):
             proto.graph.output.add(name=name)
         yield from (InnerTensor(name, [name], name, "Input", [], array) for name, array in fed.items())
         for (name, node), values in zip(makers.items(), self._open(proto).run(list(makers), fed)):
-            if isinstance(values, np.ndarray):
+            if isinstance(values, np.ndarray) and values.dtype != object:
                 yield InnerTensor(name, [name], node.name or name, node.op_type, _names_used(node), values)
 
     def infer(self, inputs: Case) -> Case:
@@ -115,9 +168,19 @@ class OnnxRunner(Runner):
         ]
         if self.model.may_resize and any(isinstance(size, int) and size != actual for size, actual in pairs):
             self.session = self._open(self._edited())
-        return self.session.run(
-            list(self.model.outputs), {port.name: array for port, array in zip(self.model.inputs, inputs)}
-        )
+        names = list(self.model.outputs)
+        results = self.session.run(names, {port.name: array for port, array in zip(self.model.inputs, inputs)})
+        return [
+            _as_numbers(result, self._labels[name]) if name in self._labels else result
+            for name, result in zip(names, results)
+        ]
+
+
+def _as_numbers(result: Any, labels: list[Any]) -> Array:
+    """Strings as indices into `labels`, and maps as rows of scores, as converted models give them."""
+    if isinstance(result, list):
+        return np.array([[row[label] for label in labels] for row in result], "float32").reshape(-1, len(labels))
+    return np.array([labels.index(label) for label in result.ravel()], "int64").reshape(result.shape)
 
 
 load = OnnxRunner

@@ -5,10 +5,12 @@ An op without a handler is inlined from its function, if the model or the standa
 
 from __future__ import annotations
 
+import importlib
+import json
 from collections import ChainMap
-from collections.abc import Callable, Collection, Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, MutableMapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, defs, helper
 from onnx.shape_inference import InferenceError
@@ -26,7 +28,27 @@ from mconv.ir.graph import Graph, Value
 READERS: dict[str, Callable[..., Any]] = {}
 reads = registrar(READERS)
 
+# These bring a node of an opset before 7 into the later form. They change its attributes and its list of inputs.
+UPGRADES: dict[str, Callable[..., None]] = {}
+upgrades = registrar(UPGRADES)
+# The packages in ops/ that have the handlers of other domains. Few models need them.
+DOMAIN_PACKAGES = {"com.microsoft": "microsoft", "com.microsoft.nchwc": "microsoft", "ai.onnx.ml": "ml"}
+FIRST_MODERN_OPSET = 7
+
+# Strings are held as indices into a list of labels. These ops move those of their first input, and those read them.
+_MOVE_STRINGS = (
+    "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Gather",
+    "ai.onnx.ml.ArrayFeatureExtractor",
+)  # fmt: skip
+_READ_STRINGS = ("Shape", "Size", "Cast", "ai.onnx.ml.LabelEncoder", "ai.onnx.ml.CategoryMapper")
+
 _REQUIRED: Any = object()
+_Result = TypeVar("_Result")
+
+
+def load_handlers(domain: str) -> None:
+    if domain in DOMAIN_PACKAGES:
+        importlib.import_module(f"{__package__}.ops.{DOMAIN_PACKAGES[domain]}")
 
 
 class SourceNode:
@@ -42,6 +64,11 @@ class SourceNode:
         }
         self.attrs = {name: attr for name, attr in given.items() if attr is not None}
         self.outer_attrs, self.unread = outer_attrs, set(self.attrs)
+
+    @staticmethod
+    def of(op_type: str, **attrs: Any) -> SourceNode:
+        """A standard op that is a part of another, for its handler."""
+        return SourceNode(helper.make_node(op_type, [], [], **attrs), {"": defs.onnx_opset_version()}, {})
 
     def get(self, name: str, default: Any = _REQUIRED) -> Any:
         self.unread.discard(name)
@@ -59,6 +86,9 @@ class SourceNode:
     def ignore(self, *names: str) -> None:
         """Marks attributes as read that cannot change the result."""
         self.unread -= set(names)
+
+    def set(self, name: str, value: Any) -> None:
+        self.attrs[name] = helper.make_attribute(name, value)
 
     def has_output(self, index: int) -> bool:
         return index < len(self.proto.output) and bool(self.proto.output[index])
@@ -86,8 +116,8 @@ class SourceNode:
 def _attribute_value(attr: AttributeProto) -> Any:
     value = helper.get_attribute_value(attr)
     if isinstance(value, list):
-        return tuple(item.decode() if isinstance(item, bytes) else item for item in value)
-    return value.decode() if isinstance(value, bytes) else value
+        return tuple(item.decode(errors="replace") if isinstance(item, bytes) else item for item in value)
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
 class TensorSequence(tuple[Value, ...]):
@@ -112,18 +142,39 @@ def used_names(node: NodeProto) -> list[str]:
 
 
 class Importer(Builder):
-    def __init__(self, graph: Graph, model: ModelProto, path: Path) -> None:
+    def __init__(self, graph: Graph, model: ModelProto, path: Path, target: str) -> None:
         super().__init__(graph)
-        self.path = path
+        self.model, self.path, self.target = model, path, target
         self.functions = {(function.domain, function.name, function.overload): function for function in model.functions}
         self.visible: MutableMapping[str, Any] = {}
+        self.labels: dict[Value, Sequence[str]] = {}  # for the values that stand for strings
         self._depth = 0
+        self._shared: dict[Hashable, Any] = {}
+
+    def once(self, make: Callable[..., _Result], *arguments: Hashable) -> _Result:
+        """`make(self, *arguments)`, built once for all nodes that ask, as every layer of a model does for its mask."""
+        key = self.graph, make, arguments
+        if key not in self._shared:
+            self._shared[key] = make(self, *arguments)
+        return self._shared[key]
+
+    def strings(self, labels: Sequence[str], indices: Value) -> Value:
+        """What stands for the labels at `indices`: the place at which each first occurs."""
+        places = {label: place for place, label in reversed([*enumerate(labels)])}
+        if len(places) < len(labels):
+            indices = self.gather(self.const([places[label] for label in labels], "int64"), indices, 0)
+        self.labels[indices] = labels
+        return indices
 
     def tensor(self, proto: TensorProto) -> Value:
+        if proto.data_type == TensorProto.STRING:
+            labels = [label.decode(errors="replace") for label in proto.string_data]
+            return self.strings(labels, self.reshape(self.iota(len(labels), "int64"), proto.dims))
         stored = tensor_of(proto, self.path)
         return self.const(stored.astype(computed_as(stored.dtype)))
 
     def can_import(self, op: SourceNode) -> bool:
+        load_handlers(op.domain)
         if op.type in READERS or (op.proto.domain, op.proto.op_type, op.proto.overload) in self.functions:
             return True
         return (schema := op.schema()) is not None and (schema.has_function or schema.has_context_dependent_function)
@@ -131,23 +182,38 @@ class Importer(Builder):
     def import_node(self, op: SourceNode) -> dict[str, Any]:
         """The results of one node, whose inputs are among the visible values."""
         if not self.can_import(op):
+            is_custom = op.schema() is None and op.domain not in DOMAIN_PACKAGES
             raise Unsupported(
-                "it is a custom op, which is no part of ONNX" if op.schema() is None else "mconv cannot convert this op"
+                "it is a custom op, which is no part of ONNX" if is_custom else "mconv cannot convert this op"
             )
         inputs = [self.visible[name] if name else None for name in op.proto.input]
         function = self.functions.get((op.proto.domain, op.proto.op_type, op.proto.overload))
         if function is not None or op.type not in READERS:
             results = self._call(op, function or _standard_function(op, inputs), inputs)
         else:
-            while inputs and inputs[-1] is None:
-                inputs.pop()
-            require_inputs(READERS[op.type], len(inputs))
-            results = READERS[op.type](self, op, *inputs)
-            op.require_all_read()
+            results = self._read(op, inputs)
         values = dict(zip(op.proto.output, [results] if isinstance(results, Value | TensorSequence) else results))
         if missing := [name for name in op.proto.output if name and values.get(name) is None]:
             raise Unsupported(f'mconv cannot compute its output "{missing[0]}"')
         return values
+
+    def _read(self, op: SourceNode, inputs: list[Any]) -> Any:
+        """Calls the op's handler."""
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        has_strings = bool(self.labels) and any(self.visible[name] in self.labels for name in used_names(op.proto))
+        if has_strings and op.type not in _MOVE_STRINGS + _READ_STRINGS:
+            raise Unsupported("it works on strings, which mconv takes only as the labels of a result")
+        if not op.domain and op.version < FIRST_MODERN_OPSET:
+            op.ignore("consumed_inputs")  # a hint for working in place
+            if op.type in UPGRADES:
+                UPGRADES[op.type](self, op, inputs)
+        require_inputs(READERS[op.type], len(inputs))
+        results = READERS[op.type](self, op, *inputs)
+        op.require_all_read()
+        if has_strings and op.type in _MOVE_STRINGS:
+            self.labels[results] = self.labels[inputs[0]]
+        return results
 
     def _call(self, op: SourceNode, function: FunctionProto, inputs: Sequence[Any]) -> list[Any]:
         attrs = op.defaults() | {attr.name: attr for attr in function.attribute_proto} | op.attrs
@@ -216,6 +282,12 @@ def _standard_function(op: SourceNode, inputs: Sequence[Value | None]) -> Functi
     if not body:
         raise Unsupported("the standard does not define it by other ops for these inputs")
     return FunctionProto.FromString(body)
+
+
+def format_labels(labels: Sequence[int | str]) -> str:
+    if list(labels) == list(range(len(labels))):
+        return f"0 to {len(labels) - 1}"
+    return json.dumps(labels, ensure_ascii=False)
 
 
 def integers_of(op: SourceNode, name: str, value: Value | None) -> list[int]:

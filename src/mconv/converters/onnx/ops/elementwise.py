@@ -6,6 +6,7 @@ import math
 from functools import reduce
 
 import numpy as np
+from onnx import TensorProto
 
 from mconv.converters.onnx import quirks
 from mconv.converters.onnx.importer import Importer, SourceNode, reads
@@ -112,10 +113,12 @@ def read_constant(b: Importer, op: SourceNode) -> Value:
     for name in ("value_float", "value_floats", "value_int", "value_ints"):
         if name in op.attrs:
             return b.const(op.get(name), "float32" if "float" in name else "int64")
+    if "value_strings" in op.attrs:
+        return b.strings(op.get("value_strings"), b.iota(len(op.get("value_strings")), "int64"))
     return b.tensor(op.get("value"))
 
 
-@reads("Identity")
+@reads("Identity", "MemcpyFromHost", "MemcpyToHost")
 def read_identity(b: Importer, op: SourceNode, x: Value) -> Value:
     return x
 
@@ -142,6 +145,10 @@ def _cast(b: Importer, x: Value, dtype: str) -> Value:
 @reads("Cast")
 def read_cast(b: Importer, op: SourceNode, x: Value) -> Value:
     op.ignore("saturate", "round_mode")  # they are about 8-bit floats
+    if x in b.labels:
+        if op.get("to") != TensorProto.STRING:
+            raise Unsupported("it reads numbers from strings")
+        return x
     return _cast(b, x, dtype_of(op.get("to")))
 
 

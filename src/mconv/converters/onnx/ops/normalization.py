@@ -10,7 +10,7 @@ from mconv.converters.onnx.writer import OnnxWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.ir import dims, ops
 from mconv.ir.graph import Value
-from mconv.ir.ops.normalization import affine
+from mconv.ir.ops.normalization import affine, standardize
 from mconv.support import limits
 
 
@@ -64,7 +64,14 @@ def read_batch_norm(
     epsilon, momentum = op.get("epsilon", 1e-5), op.get("momentum", 0.9)
     if op.get("training_mode", 0):
         return _batch_norm_in_training(b, x, scale, bias, (mean, variance), epsilon, momentum)
-    return b.op(ops.BatchNormalization, x, scale, bias, mean, variance, epsilon=epsilon)
+    op.ignore("spatial")  # the shape of the statistics tells
+    vectors = [scale, bias, mean, variance]
+    if scale.rank == 1:
+        return b.op(ops.BatchNormalization, x, scale, bias, mean, variance, epsilon=epsilon)
+    # Before opset 9, each position may have statistics of its own.
+    rows = b.reshape(x, (x.shape[0], dims.product(x.shape[1:])))
+    scale, bias, mean, variance = (b.reshape(vector, (-1,)) for vector in vectors)
+    return b.reshape(b.op(ops.BatchNormalization, rows, scale, bias, mean, variance, epsilon=epsilon), x.shape)
 
 
 def _batch_norm_in_training(
@@ -81,6 +88,16 @@ def _batch_norm_in_training(
     return [y, *(b.add(b.mul(old, momentum), b.mul(b.reshape(new, (-1,)), 1 - momentum)) for old, new in pairs)]
 
 
+@reads("MeanVarianceNormalization")
+def read_mean_variance_norm(b: Importer, op: SourceNode, x: Value) -> Value:
+    if op.version >= 9:
+        return standardize(b, x, op.get("axes", (0, 2, 3)), op.get("epsilon", 1e-9), inside_root=False)
+    axes = [axis for axis in range(x.rank) if axis != 1 or op.get("across_channels", 0)]
+    if op.get("normalize_variance", 1):
+        return standardize(b, x, axes, 0)
+    return b.sub(x, b.reduce(ops.ReduceMean, x, axes))
+
+
 @reads("InstanceNormalization", "GroupNormalization")
 def read_group_norm(b: Importer, op: SourceNode, x: Value, scale: Value, bias: Value) -> Value:
     op.ignore("stash_type")
@@ -95,19 +112,26 @@ def read_group_norm(b: Importer, op: SourceNode, x: Value, scale: Value, bias: V
     return b.op(ops.GroupNormalization, x, *vectors, groups=groups, epsilon=epsilon)
 
 
-@reads("LayerNormalization", "RMSNormalization")
+@reads("LayerNormalization")
 def read_layer_norm(b: Importer, op: SourceNode, x: Value, scale: Value, bias: Value | None = None) -> list[Value]:
     op.ignore("stash_type")
     axis, epsilon = b.axis(x, op.get("axis", -1)), op.get("epsilon", 1e-5)
-    if op.type == "RMSNormalization":
-        return [affine(b, b.op(ops.RMSNormalization, x, axis=axis, epsilon=epsilon), scale, None)]
     mean = b.reduce(ops.ReduceMean, x, range(axis, x.rank))
-    centred = b.sub(x, mean)
-    inverse_std_dev = b.op(
-        ops.Reciprocal,
-        b.op(ops.Sqrt, b.add(b.reduce(ops.ReduceMean, b.mul(centred, centred), range(axis, x.rank)), epsilon)),
-    )
-    return [affine(b, b.op(ops.LayerNormalization, x, axis=axis, epsilon=epsilon), scale, bias), mean, inverse_std_dev]
+    y = affine(b, b.op(ops.LayerNormalization, x, axis=axis, epsilon=epsilon), scale, bias)
+    return [y, mean, inverse_root_mean_square(b, b.sub(x, mean), axis, epsilon)]
+
+
+@reads("RMSNormalization", "SimplifiedLayerNormalization")  # the second is onnxruntime's name for it
+def read_rms_norm(b: Importer, op: SourceNode, x: Value, scale: Value) -> list[Value]:
+    op.ignore("stash_type")
+    axis, epsilon = b.axis(x, op.get("axis", -1)), op.get("epsilon", 1e-5)
+    y = affine(b, b.op(ops.RMSNormalization, x, axis=axis, epsilon=epsilon), scale, None)
+    return [y, inverse_root_mean_square(b, x, axis, epsilon)]
+
+
+def inverse_root_mean_square(b: Importer, x: Value, axis: int, epsilon: float) -> Value:
+    power = b.reduce(ops.ReduceMean, b.mul(x, x), range(axis, x.rank))
+    return b.op(ops.Reciprocal, b.op(ops.Sqrt, b.add(power, epsilon)))
 
 
 @reads("LpNormalization")
