@@ -19,6 +19,7 @@ from mconv.converters.reader import Reader, own_ports, port
 from mconv.converters.registry import FORMATS
 from mconv.converters.writer import Writer
 from mconv.errors import ModelError
+from mconv.ir import dims
 from mconv.ir.graph import Graph, Value, coarsest
 
 
@@ -46,8 +47,14 @@ def make_plan(graph: Graph, source: ModelFile, compute_precision: str, checking:
     can_probe = source_format is not None and source_format.can_probe
     roles, visible = input_roles(graph), len(graph.inputs) - graph.states
 
+    def spec(value: Value, sizes: Sizes) -> InputSpec:
+        if value.name not in graph.required_values:
+            return roles[value].spec(value, sizes)
+        (number,) = dims.evaluate((graph.required_values[value.name],), sizes)
+        return InputSpec(value.name, dims.evaluate(value.shape, sizes), value.dtype, bounds=(number, number))
+
     def specs(all_sizes: list[Sizes]) -> list[list[InputSpec]]:
-        return [[roles[value].spec(value, sizes) for value in graph.inputs] for sizes in all_sizes]
+        return [[spec(value, sizes) for value in graph.inputs] for sizes in all_sizes]
 
     trials, spare = specs(trial_sizes(graph, is_one_sample)), specs(large_sizes(graph))
     states = trials[0][visible:] if trials else []

@@ -132,11 +132,12 @@ class SizedGraph:
         return node is None or isinstance(node, _NEVER_IN_NCNN)
 
     def _shares_only_statistics(self, name: str) -> bool:
-        """Whether this is the batch of a convolution, and its samples meet only in a statistic such as their peak."""
+        """Whether the samples meet only in a statistic such as their peak, as in an image or for quantising them."""
         is_convolved = any(
             isinstance(node, ops.Conv) and dims.name_of(node.x.shape[0]) == name for node in self.graph.walk()
         )
-        if self.obstacles or not is_convolved or mixing_node(self.graph, name, ignore_statistics=True):
+        is_likely = is_convolved or self.graph.compute_precision == "int8"
+        if self.obstacles or not is_likely or mixing_node(self.graph, name, ignore_statistics=True):
             return False
         if node := mixing_node(self.graph, name):
             self.notes.append(

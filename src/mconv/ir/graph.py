@@ -24,6 +24,8 @@ class Origin:
     number: str
     name: str
     kind: str
+    # Whether it works on numbers whose size or every digit matters, so that 16 bits will not do.
+    needs_fp32: bool = False
 
     def __str__(self) -> str:
         return f'layer {self.number} "{self.name}" ({self.kind})'
@@ -103,6 +105,8 @@ class Graph:
     compute_precision: str = "fp32"
     # For integer inputs, how many rows the table has that they pick from, where the nodes do not show it.
     table_rows: dict[str, int] = field(default_factory=dict)
+    # Integer inputs for which only one value is valid at given sizes, where the nodes do not show it.
+    required_values: dict[str, Dim] = field(default_factory=dict)
     # Layers of the source that a lower precision must spare.
     float_layers: frozenset[str] = frozenset()
     # Inputs that a caller may leave out, with the value that they then have. They are not among `inputs`.

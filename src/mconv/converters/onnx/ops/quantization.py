@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import TensorProto
 
-from mconv.converters.onnx.importer import READERS, Importer, SourceNode, reads
+from mconv.converters.onnx.importer import Importer, SourceNode, reads
 from mconv.converters.onnx.loading import dtype_of
 from mconv.converters.onnx.ops.windows import read_conv
 from mconv.converters.onnx.writer import OnnxWriter, writes
@@ -79,10 +79,10 @@ def _scale_and_zero_point(
     axis = op.get("axis", 1)
     if dims.product(scale.shape) == 1:
         return [b.reshape(scale, ()), b.reshape(zero_point, ())], 0
-    return [scale, b.reshape(zero_point, scale.shape)], b.axis(x, axis)
+    return [scale, b.expand(b.reshape(zero_point, (-1,)), scale.shape)], b.axis(x, axis)
 
 
-@reads("QuantizeLinear", "com.microsoft.QuantizeLinear")
+@reads("QuantizeLinear")
 def read_quantize(b: Importer, op: SourceNode, x: Value, scale: Value, zero_point: Value | None = None) -> Value:
     op.ignore("saturate", "axis")  # the first is about 8-bit floats
     dtype = dtype_of(op.get("output_dtype", 0) or TensorProto.UINT8)
@@ -94,33 +94,49 @@ def read_quantize(b: Importer, op: SourceNode, x: Value, scale: Value, zero_poin
         return b.op(ops.QuantizeLinear, x, *parameters, axis=axis)
     if zero_point.dtype not in ("int8", "uint8", "int16", "uint16"):
         raise Unsupported(f"mconv does not quantise to {zero_point.dtype} while a model runs")
-    quantized = b.add(b.op(ops.Round, b.div(x, _broadcastable(b, op, x, scale))), _broadcastable(b, op, x, zero_point))
-    return b.cast(b.clip(quantized, np.iinfo(zero_point.dtype).min, np.iinfo(zero_point.dtype).max), zero_point.dtype)
+    levels = b.add(b.op(ops.Round, b.div(x, _broadcastable(b, op, x, scale))), _broadcastable(b, op, x, zero_point))
+    return b.cast(b.clip(levels, np.iinfo(zero_point.dtype).min, np.iinfo(zero_point.dtype).max), zero_point.dtype)
 
 
-@reads("DequantizeLinear", "com.microsoft.DequantizeLinear")
+@reads("DequantizeLinear")
 def read_dequantize(b: Importer, op: SourceNode, x: Value, scale: Value, zero_point: Value | None = None) -> Value:
     op.ignore("output_dtype", "axis")  # all floats are computed in float32
     if x.dtype in ("int8", "uint8") and _fits_ir_op(op, scale, offset := zero_point or b.full(scale.shape, 0, x.dtype)):
         parameters, axis = _scale_and_zero_point(b, op, x, scale, offset)
         return b.op(ops.DequantizeLinear, x, *parameters, axis=axis)
-    quantized = b.cast(x, "float32")
+    levels = b.cast(x, "float32")
     return b.mul(
-        b.sub(quantized, _broadcastable(b, op, x, zero_point)) if zero_point else quantized,
+        b.sub(levels, _broadcastable(b, op, x, zero_point)) if zero_point else levels,
         _broadcastable(b, op, x, scale),
     )
 
 
-def _node_with_axis(axis: int = 0) -> SourceNode:
-    return SourceNode(helper.make_node("", [], [], axis=axis), {}, {})
+def quantized(b: Importer, x: Value, scale: Value, zero_point: Value | None) -> Value:
+    return read_quantize(b, SourceNode.of("QuantizeLinear"), x, scale, zero_point)
 
 
-def _dequantized(b: Importer, quantized: Value, scale: Value, zero_point: Value | None, axis: int = 0) -> Value:
-    return read_dequantize(b, _node_with_axis(axis), quantized, scale, zero_point)
+def dequantized(b: Importer, x: Value, scale: Value, zero_point: Value | None, axis: int = 0) -> Value:
+    return read_dequantize(b, SourceNode.of("DequantizeLinear", axis=axis), x, scale, zero_point)
 
 
-def _dequantized_bias(b: Importer, bias: Value, x_scale: Value, weight_scale: Value) -> Value:
+def dequantized_bias(b: Importer, bias: Value, x_scale: Value, weight_scale: Value) -> Value:
     return b.mul(b.cast(bias, "float32"), b.mul(x_scale, weight_scale))
+
+
+@reads("DynamicQuantizeLinear")
+def read_dynamic_quantize(b: Importer, op: SourceNode, x: Value) -> list[Value]:
+    levels, scale, zero_point = b.once(dynamic_levels, x)
+    return [b.cast(levels, "uint8"), scale, b.cast(zero_point, "uint8")]
+
+
+def dynamic_levels(b: Importer, x: Value) -> tuple[Value, Value, Value]:
+    """`x` in 256 levels that span its values and 0, with their scale and zero point. All three are floats."""
+    b.graph.compute_precision = "int8"
+    low = b.clip(b.reduce(ops.ReduceMin, x, range(x.rank), keepdims=False), high=0)
+    span = b.sub(b.clip(b.reduce(ops.ReduceMax, x, range(x.rank), keepdims=False), low=0), low)
+    scale = b.where(b.apply(ops.Greater, span, 0), b.div(span, 255), 1)
+    zero_point = b.op(ops.Round, b.div(b.op(ops.Neg, low), scale))
+    return b.clip(b.add(b.op(ops.Round, b.div(x, scale)), zero_point), 0, 255), scale, zero_point
 
 
 @reads("QLinearConv")
@@ -137,89 +153,28 @@ def read_qlinear_conv(
     y_zero_point: Value,
     bias: Value | None = None,
 ) -> Value:
-    float_bias = _dequantized_bias(b, bias, x_scale, scale) if bias else None
-    return read_quantize(
-        b,
-        _node_with_axis(),
-        read_conv(
-            b, op, _dequantized(b, x, x_scale, x_zero_point), _dequantized(b, filters, scale, zero_point), float_bias
-        ),
-        y_scale,
-        y_zero_point,
+    float_bias = dequantized_bias(b, bias, x_scale, scale) if bias else None
+    y = read_conv(
+        b, op, dequantized(b, x, x_scale, x_zero_point), dequantized(b, filters, scale, zero_point), float_bias
     )
+    return quantized(b, y, y_scale, y_zero_point)
 
 
-@reads("QLinearMatMul", "com.microsoft.QLinearAdd", "com.microsoft.QLinearMul")
-def read_qlinear_binary(
-    b: Importer,
-    op: SourceNode,
-    x: Value,
-    x_scale: Value,
-    x_zero_point: Value | None,
-    y: Value,
-    y_scale: Value,
-    y_zero_point: Value | None,
-    scale: Value,
-    zero_point: Value | None = None,
-) -> Value:
-    left, right = _dequantized(b, x, x_scale, x_zero_point, -2), _dequantized(b, y, y_scale, y_zero_point, -1)
-    if op.type == "QLinearMatMul":
-        result = matmul(b, left, right)
-    else:
-        result = b.op(ops.Add if op.type.endswith("Add") else ops.Mul, left, right)
-    return read_quantize(b, _node_with_axis(), result, scale, zero_point or b.const(0, x.dtype))
-
-
-@reads(*(f"com.microsoft.QLinear{name}" for name in ("Sigmoid", "LeakyRelu", "GlobalAveragePool", "AveragePool")))
-def read_qlinear_unary(
-    b: Importer,
-    op: SourceNode,
-    x: Value,
-    x_scale: Value,
-    x_zero_point: Value | None,
-    scale: Value,
-    zero_point: Value | None = None,
-) -> Value:
-    op.choice("channels_last", (0,), 0)
-    op.type = op.type.removeprefix("com.microsoft.QLinear")
-    return read_quantize(
-        b,
-        _node_with_axis(),
-        READERS[op.type](b, op, _dequantized(b, x, x_scale, x_zero_point)),
-        scale,
-        zero_point or b.const(0, x.dtype),
-    )
-
-
-@reads("com.microsoft.QLinearConcat")
-def read_qlinear_concat(b: Importer, op: SourceNode, scale: Value, zero_point: Value, *parts: Value) -> Value:
-    joined = b.concat([_dequantized(b, *parts[start : start + 3]) for start in range(0, len(parts), 3)], op.get("axis"))  # type: ignore[arg-type]
-    return read_quantize(b, _node_with_axis(), joined, scale, zero_point)
-
-
-@reads("com.microsoft.QGemm")
-def read_qgemm(
+@reads("QLinearMatMul")
+def read_qlinear_matmul(
     b: Importer,
     op: SourceNode,
     x: Value,
     x_scale: Value,
     x_zero_point: Value,
-    weights: Value,
+    y: Value,
+    y_scale: Value,
+    y_zero_point: Value,
     scale: Value,
     zero_point: Value,
-    bias: Value | None = None,
-    y_scale: Value | None = None,
-    y_zero_point: Value | None = None,
 ) -> Value:
-    float_bias = b.mul(_dequantized_bias(b, bias, x_scale, scale), op.get("alpha", 1)) if bias else None
-    y = READERS["Gemm"](
-        b,
-        op,
-        _dequantized(b, x, x_scale, x_zero_point),
-        _dequantized(b, weights, scale, zero_point, 0 if op.get("transB", 0) else 1),
-        float_bias,
-    )
-    return read_quantize(b, _node_with_axis(), y, y_scale, y_zero_point) if y_scale else y
+    left, right = dequantized(b, x, x_scale, x_zero_point, -2), dequantized(b, y, y_scale, y_zero_point, -1)
+    return quantized(b, matmul(b, left, right), scale, zero_point)
 
 
 @reads("MatMulInteger", "ConvInteger")
@@ -234,8 +189,8 @@ def read_integer_product(
     # float32 holds the sums of all but the largest layers exactly.
     axes = (-2, -1) if op.type == "MatMulInteger" else (0, 0)
     left, right = (
-        _dequantized(b, quantized, b.full(offset.shape if offset else (), 1), offset, axis)
-        for quantized, offset, axis in zip((x, weights), (x_zero_point, zero_point), axes)
+        dequantized(b, levels, b.full(offset.shape if offset else (), 1), offset, axis)
+        for levels, offset, axis in zip((x, weights), (x_zero_point, zero_point), axes)
     )
     return b.cast(
         b.op(ops.Round, matmul(b, left, right) if op.type == "MatMulInteger" else read_conv(b, op, left, right)),
