@@ -69,7 +69,13 @@ def openvino_section() -> list[str]:
 
 
 def onnx_section() -> list[str]:
-    others = {name for name in onnx_importer.READERS if not defs.has(name)}
+    for domain in onnx_importer.DOMAIN_PACKAGES:
+        onnx_importer.load_handlers(domain)
+    others = defaultdict(list)
+    standard = {schema.name for schema in defs.get_all_schemas() if not schema.domain}
+    for name in onnx_importer.READERS.keys() - standard:
+        domain, _, op_type = name.rpartition(".")
+        others[domain or "None: early exporters and onnxruntime"].append(op_type)
     gaps = defaultdict(list)
     for op, reason in NcnnWriter.unsupported_ops.items():
         if defs.has(op.op_type):
@@ -77,9 +83,10 @@ def onnx_section() -> list[str]:
     return [
         "## ONNX ops",
         "mconv reads these ops, and any that the standard or the model defines as a function of them:",
-        listed(onnx_importer.READERS.keys() - others),
-        f"It also reads {listed(others)}. These are refused for ncnn, unless they fold away or the table above names "
-        "an exception:",
+        listed(onnx_importer.READERS.keys() & standard),
+        "It also reads these, with the limits that [Formats](formats.md#onnx) names:",
+        table(("Domain", "Ops"), sorted((domain, listed(names)) for domain, names in others.items())),
+        "These are refused for ncnn, unless they fold away or the table of OpenVINO's ops names an exception:",
         table(("Op", "Why"), sorted((listed(names), reason) for reason, names in gaps.items())),
     ]
 

@@ -31,6 +31,7 @@ _INTEGERS = f"integers there may pass {FP16_MAX_INTEGER}, beyond which fp16 roun
 _RANGE = "numbers there lie outside the range of fp16"
 _SUMS = "a sum there may overflow fp16"
 _EPSILON = "fp16 would lose the epsilon that keeps a number from 0"
+_FEATURES = "the features and thresholds of a classical model need all their digits"
 _COORDINATES = "Vulkan would round the coordinates along a long axis"
 
 _ORDINARY_FLOATS = Range(-1, 1)
@@ -80,6 +81,8 @@ class Hazards:
         return any(isinstance(node, _QUANTIZATION) for node in self._enclosing)
 
     def _reason_for_all_layers(self, node: Node) -> str:
+        if any(origin.needs_fp32 for origin in node.origins):
+            return _FEATURES
         if isinstance(node, ops.ReduceL2) and self._may_overflow(node, power=2):
             return _SUMS
         if isinstance(node, ops.FakeQuantize) and node.levels > FP16_MAX_INTEGER:

@@ -11,7 +11,7 @@ from onnx import TensorProto, ValueInfoProto, defs
 
 from mconv.converters.obstacles import Obstacles
 from mconv.converters.onnx.defaults import has_shape_of, inputs_with_defaults, lists_weights_as_inputs
-from mconv.converters.onnx.importer import Importer, SourceNode, opsets_of, used_names
+from mconv.converters.onnx.importer import Importer, SourceNode, format_labels, opsets_of, used_names
 from mconv.converters.onnx.loading import DTYPES, data_files, dtype_of, load_model, tensor_of, tensors_in
 from mconv.converters.onnx.metadata import read_description
 from mconv.converters.reader import Reader, axis_names, input_shape, port
@@ -24,8 +24,8 @@ from mconv.ir.graph import Graph, Origin, Output, Value, coarsest
 from mconv.results import Port
 from mconv.support.selection import Selection, StatedShape, require_name
 
-OLDEST_OPSET = 7
 _MAX_DEFAULTS_TRIED = 8  # each costs a pass over the model
+_AFTER_ANY_MODEL = ("ZipMap", "ArrayFeatureExtractor", "Normalizer", "LabelEncoder")  # they also end neural networks
 _PLACEHOLDERS = ("", "?", "-1", "none", "null", "unk", "unknown", "dynamic")  # names that do not make two sizes equal
 
 
@@ -57,13 +57,10 @@ class OnnxReader(Reader):
         self.model = load_model(path)
         self.values: Mapping[str, object] = {}
         graph, self.opsets = self.model.graph, opsets_of(self.model)
-        if not OLDEST_OPSET <= self.opsets.get("", OLDEST_OPSET) <= defs.onnx_opset_version():
-            hint = (
-                "raise it with onnx.version_converter" if self.opsets[""] < OLDEST_OPSET else "update the onnx package"
-            )
+        if self.opsets.get("", 1) > defs.onnx_opset_version():
             raise ModelError(
-                f"{path} has opset {self.opsets['']}, and mconv reads {OLDEST_OPSET} to {defs.onnx_opset_version()}",
-                hint,
+                f"{path} has opset {self.opsets['']}, and mconv reads up to {defs.onnx_opset_version()}",
+                "update the onnx package",
             )
         if not graph.output or graph.sparse_initializer:
             raise ModelError(
@@ -77,7 +74,9 @@ class OnnxReader(Reader):
         for name in (*selection.inputs, *selection.outputs):
             require_name(name, self.producers.keys() | self.infos.keys() | self.initializers.keys(), "tensor")
         self.output_names = list(selection.outputs) or [output.name for output in graph.output]
+        self._exact: set[int] = set()
         self.order, used = self._needed_nodes()
+        self._exact = self._exact_nodes()
         own = [
             info.name
             for info in graph.input
@@ -126,9 +125,19 @@ class OnnxReader(Reader):
                     path.append(earlier)
         return list(order), used
 
+    def _exact_nodes(self) -> set[int]:
+        """Classical models and what feeds them. Their features have any size, and meet thresholds and categories."""
+        nodes = self.model.graph.node
+        exact = {index for index in self.order if nodes[index].domain == "ai.onnx.ml"}
+        exact -= {index for index in exact if nodes[index].op_type in _AFTER_ANY_MODEL}
+        for index in reversed(self.order):
+            if index in exact:
+                exact.update(self.producers[name] for name in used_names(nodes[index]) if name in self.producers)
+        return exact
+
     def _origin(self, index: int) -> Origin:
         node = self.model.graph.node[index]
-        return Origin(str(index), node.name or next(iter(node.output), ""), node.op_type)
+        return Origin(str(index), node.name or next(iter(node.output), ""), node.op_type, index in self._exact)
 
     def origins(self) -> list[Origin]:
         return [*map(self._origin, range(len(self.model.graph.node)))]
@@ -194,7 +203,7 @@ class OnnxReader(Reader):
 
     def _build_graph(self, sizes: Mapping[str, Dim], optional_names: list[str]) -> tuple[Graph, Obstacles]:
         graph, obstacles = Graph(description=self.description), Obstacles()
-        b = Importer(graph, self.model, self.path)
+        b = Importer(graph, self.model, self.path, self.target)
         self.values = b.visible
         for index, name in enumerate(self.input_names):
             b.origins = (Origin("input", name, "Input"),)
@@ -240,6 +249,9 @@ class OnnxReader(Reader):
         value = b.visible[name]
         if not isinstance(value, Value):
             raise Unsupported("it is no tensor")
+        if value in b.labels:
+            b.graph.note(f'"{name}" holds no strings, but their indices in {format_labels(b.labels[value])}')
+            return value
         declared = self.infos[name].type.tensor_type.elem_type if name in self.infos else 0
         return b.cast(value, _port_type(dtype_of(declared) if declared else value.dtype))
 
