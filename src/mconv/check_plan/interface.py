@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mconv.results import Port
-
-_MAX_NAMES_SHOWN = 4
+from mconv.support.wording import quoted
 
 
 @dataclass
@@ -28,11 +27,6 @@ def paired(names: Sequence[str], ports: Sequence[Port]) -> list[Port]:
     others = (port for port in ports if port.name not in names)
     found = [by_name.get(name) or next(others, None) for name in names]
     return [port for port in found if port]
-
-
-def quoted(names: Sequence[str]) -> str:
-    shown = ", ".join(f'"{name}"' for name in names[:_MAX_NAMES_SHOWN])
-    return shown if len(names) <= _MAX_NAMES_SHOWN else f"{shown} and {len(names) - _MAX_NAMES_SHOWN} more"
 
 
 def compare_names(kind: str, own: Sequence[str], other: Sequence[str], differences: Differences) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
-from mconv.check_plan.interface import paired, quoted
+from mconv.check_plan.interface import paired
 from mconv.check_plan.noise import draws
 from mconv.check_plan.options import CheckOptions
 from mconv.check_plan.pairing import EarlyVerdict, Ports, declared_ports, declares_ports, with_paired_target
@@ -24,6 +24,7 @@ from mconv.errors import ModelError, UsageError
 from mconv.ir.graph import Graph, Output, Value
 from mconv.results import Port
 from mconv.support.selection import Selection, StatedShape
+from mconv.support.wording import quoted
 
 _FIXED_BY_A_REFERENCE = ("inputs", "seed", "samples", "save_reference")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TypeAlias
 
-from mconv.check_plan.interface import Differences, compare_names, compare_ports, paired, quoted
+from mconv.check_plan.interface import Differences, compare_names, compare_ports, paired
 from mconv.check_plan.noise import draws_of_any_target
 from mconv.check_plan.planning import with_target
 from mconv.checker import ModelFile, Plan
@@ -14,6 +14,7 @@ from mconv.converters.registry import FORMATS
 from mconv.ir.graph import Graph
 from mconv.results import Check, Port, Verdict
 from mconv.support.selection import Selection
+from mconv.support.wording import quoted
 
 # Inputs and outputs.
 Ports: TypeAlias = tuple[list[Port], list[Port]]

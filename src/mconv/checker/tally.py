@@ -13,8 +13,8 @@ from mconv.checker.informative import CONSTANT, IGNORES_INPUT, why_uninformative
 from mconv.checker.outputs import Finding
 from mconv.checker.plan import Array, Case, Plan, Round
 from mconv.results import Check, OutputCheck, Ranking, Verdict
+from mconv.support.wording import quoted
 
-_MAX_NAMES_SHOWN = 4
 _FEW_LABELS = 1000
 
 
@@ -146,9 +146,9 @@ class Tally:
         check = Check("equivalent", "", outputs, shapes, self.samples, not_exercised=list(self._gaps()))
         if wrong := [output.name for output in outputs if output.verdict == "different"]:
             verb = "differs" if len(wrong) == 1 else "differ"
-            return replace(check, verdict="different", reason=f"{listed(wrong)} {verb}")
+            return replace(check, verdict="different", reason=f"{_outputs(wrong)} {verb}")
         if unsure := [output for output in outputs if output.verdict == "undecided"]:
-            names = listed([output.name for output in unsure])
+            names = _outputs([output.name for output in unsure])
             reason = f"on all test inputs, the source left {names} {unsure[0].detail}; give real ones with --input"
             return replace(check, verdict="undecided", reason=reason)
         return check
@@ -158,7 +158,7 @@ class Tally:
         passed = {at: name for at, name in enumerate(self.plan.source.outputs) if self.verdict(at) == "equivalent"}
         for (inputs, excuse), indices in self.set_aside.items():
             if names := [passed[index] for index in indices if index in passed]:
-                yield f"{listed(names)} on {inputs}, where the source is {excuse}"
+                yield f"{_outputs(names)} on {inputs}, where the source is {excuse}"
         for index, name in passed.items():
             output = self.outputs[index]
             if not (self.plan.outputs[index].is_detection or output.is_integer) and (dead := output.constant_slices()):
@@ -184,8 +184,5 @@ class Tally:
         return OutputCheck(name, verdict, difference.measure, error, difference.limit, detail, cosine, ranking)
 
 
-def listed(names: Sequence[str]) -> str:
-    shown = ", ".join(f'"{name}"' for name in names[:_MAX_NAMES_SHOWN])
-    if len(names) > _MAX_NAMES_SHOWN:
-        shown += ", ..."
-    return f"output {shown}" if len(names) == 1 else f"outputs {shown}"
+def _outputs(names: Sequence[str]) -> str:
+    return f"output {quoted(names)}" if len(names) == 1 else f"outputs {quoted(names)}"

@@ -11,6 +11,7 @@ from typing import Any
 
 from mconv.ir import dims
 from mconv.ir.dims import Dim, Shape
+from mconv.support.wording import quoted
 
 # The metadata entry in which a format keeps those facts about ports that it has no place for.
 PORTS_KEY = "mconv.ports"
@@ -132,5 +133,4 @@ def _port_info(facts: dict[str, Any]) -> PortInfo:
 
 def listed(names: list[str]) -> str:
     """The first few, in quotes."""
-    shown = ", ".join(f'"{name[:60]}"' for name in names[:_MAX_NAMED])
-    return f"{shown} and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else shown
+    return quoted([name[:60] for name in names], _MAX_NAMED)

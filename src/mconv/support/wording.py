@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+_MAX_LISTED = 4
 
 
 def counted(count: int, noun: str) -> str:
@@ -14,3 +16,14 @@ def alternatives(words: Iterable[str]) -> str:
     """The words as in "a, b or c"."""
     *others, last = words
     return f"{', '.join(others)} or {last}" if others else last
+
+
+def shortened(items: Sequence[str], most: int = _MAX_LISTED) -> str:
+    """The first few, as in "a, b and 3 more"."""
+    shown = ", ".join(items[:most])
+    return f"{shown} and {len(items) - most} more" if len(items) > most else shown
+
+
+def quoted(names: Sequence[str], most: int = _MAX_LISTED) -> str:
+    """The first few names, each in quotes."""
+    return shortened([f'"{name}"' for name in names], most)
