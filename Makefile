@@ -4,6 +4,8 @@ BIN := $(VENV)/bin
 DEMO := build/demo
 DEVICES := build/devices
 ARM_PYTHON ?= $(abspath $(DEVICES))/arm-python
+OLD_NCNN := build/old-ncnn
+RELEASES ?= 20231027 20241226
 PEERS := build/peers
 # onnxifier does not install on later versions.
 PEERS_PYTHON ?= python3.12
@@ -11,7 +13,7 @@ SECONDS ?= 600
 
 export OPENVINO_TELEMETRY_OPTOUT := 1
 
-.PHONY: demo test devices test-devices lint conformance bench fuzz docs clean
+.PHONY: demo test devices test-devices test-releases lint conformance bench fuzz docs clean
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/image_encoder.py $(DEMO)/encoder.xml
@@ -33,6 +35,9 @@ devices: $(VENV)/installed
 
 test-devices: $(VENV)/installed
 	MCONV_ARM_PYTHON='$(ARM_PYTHON)' $(BIN)/python -m pytest -q -m device
+
+test-releases: $(VENV)/installed $(RELEASES:%=$(OLD_NCNN)/%)
+	MCONV_OLD_NCNN='$(RELEASES:%=$(OLD_NCNN)/%)' $(BIN)/python -m pytest -q -m old_release tests/converters/ncnn
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
@@ -63,6 +68,9 @@ $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable '.[test,lint]'
 	touch $@
+
+$(OLD_NCNN)/%: | $(VENV)/installed
+	$(BIN)/python -m pip install --quiet --no-deps --only-binary :all: --target $@ ncnn==1.0.$*
 
 # pnnx's binary runs without the PyTorch that its package asks for.
 $(PEERS)/installed:

@@ -133,7 +133,10 @@ class Check:
 
 @dataclass(frozen=True)
 class Conversion:
-    """The last `states` outputs are to be fed to the last `states` inputs on the next call."""
+    """The last `states` outputs are to be fed to the last `states` inputs on the next call.
+
+    For ncnn, `oldest_release` is the first that can run the model, and `cpu_layers` stay on the CPU under Vulkan.
+    """
 
     status: Literal["ok", "different", "undecided"]
     files: list[Path]
@@ -142,6 +145,8 @@ class Conversion:
     states: int = 0
     notes: list[str] = field(default_factory=list)
     check: Check | None = None
+    oldest_release: int | None = None
+    cpu_layers: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

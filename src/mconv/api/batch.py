@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mconv.batches.converting import convert_all
-from mconv.batches.job import JobSettings
+from mconv.batches.job import JobSettings, WritingOptions
 from mconv.check_plan.options import CheckOptions
 from mconv.conversion.options import target_format_of
 from mconv.results import Batch
@@ -23,6 +23,7 @@ def batch(
     options: PathLike | None = None,
     precision: str = "keep",
     opset: int | None = None,
+    ncnn_release: int | None = None,
     check: bool = True,
     jobs: int | None = None,
     scheduler: str | None = None,
@@ -41,7 +42,8 @@ def batch(
     if devices or device_python:
         checking = CheckOptions(devices=devices, device_python=device_python and os.fspath(device_python))
     plugin_files = [*map(Path, plugins)]
-    settings = JobSettings(target_format_of(None, to), Path(out), precision, opset, check, plugin_files, checking)
+    writing = WritingOptions(precision=precision, opset=opset, ncnn_release=ncnn_release, check=check)
+    settings = JobSettings(target_format_of(None, to), Path(out), writing, plugin_files, checking)
     roots = [Path(sources)] if isinstance(sources, str | os.PathLike) else [*map(Path, sources)]
     return convert_all(
         roots,

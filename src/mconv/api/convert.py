@@ -28,6 +28,7 @@ def convert(
     calibrate: Inputs = None,
     keep_float: Sequence[str] = (),
     opset: int | None = None,
+    ncnn_release: int | None = None,
     check: bool = True,
     progress: Progress = no_progress,
     **checking: Unpack[CheckOptions],
@@ -47,6 +48,7 @@ def convert(
         calibrate=calibrate,
         keep_float=keep_float,
         opset=opset,
+        ncnn_release=ncnn_release,
         check=check,
         **checking,
     )

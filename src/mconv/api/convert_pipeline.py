@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from mconv.batches.job import JobSettings
+from mconv.batches.job import JobSettings, WritingOptions
 from mconv.conversion.options import target_format_of
 from mconv.pipelines.converting import convert_stages
 from mconv.pipelines.resolution import Bindings, ResolvedPipeline
@@ -24,6 +24,7 @@ def convert_pipeline(
     skip_missing: bool = False,
     precision: str = "keep",
     opset: int | None = None,
+    ncnn_release: int | None = None,
     check: bool = True,
     jobs: int | None = None,
     plugins: Sequence[PathLike] = (),
@@ -33,5 +34,6 @@ def convert_pipeline(
 
     The new descriptor, which is in `files`, is written only if every model that was found has been converted.
     """
-    settings = JobSettings(target_format_of(None, to), Path(out), precision, opset, check, [*map(Path, plugins)])
+    writing = WritingOptions(precision=precision, opset=opset, ncnn_release=ncnn_release, check=check)
+    settings = JobSettings(target_format_of(None, to), Path(out), writing, [*map(Path, plugins)])
     return convert_stages(ResolvedPipeline(source, models, bind), settings, skip_missing, jobs, progress)

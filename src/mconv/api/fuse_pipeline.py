@@ -28,6 +28,7 @@ def fuse_pipeline(
     input_shapes: ShapeOption = None,
     precision: str = "keep",
     opset: int | None = None,
+    ncnn_release: int | None = None,
     check: bool = True,
     progress: Progress = no_progress,
     **checking: Unpack[CheckOptions],
@@ -42,6 +43,7 @@ def fuse_pipeline(
         input_shapes=input_shapes,
         precision=precision,
         opset=opset,
+        ncnn_release=ncnn_release,
         check=check,
         **checking,
     )

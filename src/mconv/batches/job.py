@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from mconv.check_plan.options import CheckOptions
 from mconv.conversion.options import parse_options
@@ -40,27 +40,28 @@ class Job:
         return BatchItem(self.name, self.source, "error", message)
 
 
+class WritingOptions(TypedDict):
+    """The arguments of `convert` that say how a target is written."""
+
+    precision: str
+    opset: int | None
+    ncnn_release: int | None
+    check: bool
+
+
 @dataclass(frozen=True)
 class JobSettings:
     """What all jobs of a batch share. Wrong options are refused here, before any job starts."""
 
     target_format: Format
     out: Path
-    precision: str
-    opset: int | None
-    check: bool
+    writing: WritingOptions
     plugins: list[Path]
     checking: CheckOptions = field(default_factory=CheckOptions)
 
     def __post_init__(self) -> None:
-        parse_options(self.target_format, precision=self.precision, opset=self.opset, check=self.check, **self.checking)
+        parse_options(self.target_format, **self.writing, **self.checking)
 
     def job(self, name: str, source: Path, target: Path, own_options: dict[str, Any]) -> Job:
-        options = {
-            "precision": self.precision,
-            "opset": self.opset,
-            "check": self.check,
-            **self.checking,
-            **own_options,
-        }
+        options = {**self.writing, **self.checking, **own_options}
         return Job(name, source, target, self.out, options, self.plugins)

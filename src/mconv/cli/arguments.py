@@ -46,6 +46,7 @@ _writing = [
         help="How weights are stored. int8 also rounds activations.",
     ),
     _option("--opset", "N", "ONNX opset.  [default: 17, or what the model needs]", type=int),
+    _option("--ncnn-release", "YYYYMMDD", "Use only the layers and params of this release of ncnn.", type=int),
     click.option("--check/--no-check", default=True, show_default=True, help="Run source and target, and compare."),
 ]
 _devices = [

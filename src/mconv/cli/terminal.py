@@ -25,7 +25,7 @@ from mconv.results import (
     StageSummary,
 )
 from mconv.support.text import printable
-from mconv.support.wording import counted
+from mconv.support.wording import counted, quoted
 
 _MAX_OF_A_KIND = 3
 _STATUS_WORDS = {**VERDICT_WORDS, "ok": "ok", "error": "refused"}
@@ -120,17 +120,23 @@ def _show_device(device: DeviceCheck, file: TextIO) -> None:
     for item in device.not_exercised:
         say(f"not exercised: {item}", file)
     if device.cpu_layers:
-        shown = ", ".join(f'"{name}"' for name in device.cpu_layers[:_MAX_OF_A_KIND])
-        more = ", ..." if len(device.cpu_layers) > _MAX_OF_A_KIND else ""
-        say(f"{counted(len(device.cpu_layers), 'layer')} on the CPU: {shown}{more}", file)
+        _show_cpu_layers(device.cpu_layers, file)
     if device.outputs:
         table([OutputCheck.HEADINGS, *(output.cells() for output in device.outputs)], file)
+
+
+def _show_cpu_layers(names: Sequence[str], file: TextIO) -> None:
+    say(f"with Vulkan, {counted(len(names), 'layer')} on the CPU: {quoted(names, _MAX_OF_A_KIND)}", file)
 
 
 def show_conversion(conversion: Conversion, file: TextIO) -> None:
     show_notes(conversion.notes)
     say(f"wrote {' and '.join(map(str, conversion.files))}", file)
     _ports(conversion.inputs, conversion.outputs, file)
+    if conversion.oldest_release:
+        say(f"runs in ncnn {conversion.oldest_release} and later", file)
+    if conversion.cpu_layers and not (conversion.check and any(each.cpu_layers for each in conversion.check.devices)):
+        _show_cpu_layers(conversion.cpu_layers, file)
     if conversion.check:
         show_check(conversion.check, file)
 

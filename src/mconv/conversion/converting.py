@@ -40,6 +40,7 @@ def convert_model(source: Path, target: Path | None, options: ConversionOptions,
         if target is None:
             target = overwriting.default_target(model.files(), options.target_format)
         require_free_target(target, model.files(), options)
+        model.target_release = options.profile.layers_of
         with _ways_out(model, options):
             graph = _optimize(read_graph(model, options.profile.format), model, options)
             plan = _plan(model, graph, options) if options.check or options.calibrate else None
@@ -59,6 +60,7 @@ def _ways_out(model: Reader, options: ConversionOptions) -> Iterator[None]:
 
     def prepare(changed: ConversionOptions) -> Graph:
         other = open_reader(model.path, FORMATS[model.format], changed.selection)
+        other.target_release = changed.profile.layers_of
         graph = _optimize(other.read(changed.profile.format), other, changed)
         return prepare_or_refuse(graph, changed, model.path.name, lambda: 0).graph
 

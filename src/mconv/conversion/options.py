@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,6 +50,7 @@ def parse_options(
     calibrate: Inputs = None,
     keep_float: Sequence[str] = (),
     opset: int | None = None,
+    ncnn_release: int | None = None,
     check: bool = True,
     **checking: Unpack[CheckOptions],
 ) -> ConversionOptions:
@@ -58,11 +60,13 @@ def parse_options(
         raise UsageError(f'"{precision}" is no precision', f"choose one of {', '.join(PRECISIONS)}")
     if opset is not None:
         _require_opset(target_format, opset)
+    if ncnn_release is not None:
+        _require_release(target_format, ncnn_release)
     validate(checking, check)
     require_devices(checking, target_format)
     if calibrate and precision != "int8":
         raise UsageError("--calibrate is for int8", "add --precision int8")
-    profile = Profile(target_format.key, opset)
+    profile = Profile(target_format.key, opset, layers_of=ncnn_release)
     return ConversionOptions(profile, selection, precision, calibrate, as_names(keep_float), check, checking)
 
 
@@ -73,6 +77,16 @@ def _require_opset(target_format: Format, opset: int) -> None:
         raise UsageError(f"only {names} has an opset", "leave out --opset")
     if opset not in opsets:
         raise UsageError(f"mconv does not write opset {opset}", f"choose one from {opsets[0]} to {opsets[-1]}")
+
+
+def _require_release(target_format: Format, release: int) -> None:
+    oldest = target_format.oldest_release
+    if oldest is None:
+        raise UsageError(f"the target is {target_format.name}, not ncnn", "leave out --ncnn-release")
+    if not (isinstance(release, int) and re.fullmatch(r"20\d\d(0[1-9]|1[0-2])[0-3]\d", str(release))):
+        raise UsageError(f"{release!r} is no release of ncnn", f"give its date as a number, such as {oldest}")
+    if release < oldest:
+        raise UsageError(f"mconv does not write for ncnn {release}", f"the oldest release that it knows is {oldest}")
 
 
 def target_format_of(target: PathLike | None, to: str | None) -> Format:

@@ -100,6 +100,9 @@ class _Search:
         if profile.opset and isinstance(self.attempt(_Change(profile=replace(profile, opset=None))), Graph):
             yield "leave out --opset"
             return
+        release = refusal.needed_release
+        if release and isinstance(self.attempt(_Change(profile=replace(profile, layers_of=release))), Graph):
+            yield f"the first release that would do is --ncnn-release {release}"
         if len(refusal.graph.inputs) < len(self.input_names) and refusal.needs_shapes:
             yield "state the shapes of the inputs with --input-shape"  # without a rank, there is nothing to try
         start, latest = _Change(), refusal

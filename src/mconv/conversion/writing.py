@@ -47,16 +47,22 @@ def write_and_check(
     writer: Writer, target: Path, plan: Plan | None, options: ConversionOptions, progress: Progress
 ) -> Conversion:
     """Without a `plan`, the files are not checked."""
-    result = Conversion("ok", [], writer.inputs, writer.outputs, writer.graph.states, writer.graph.notes)
+    result = _described(writer)
     with publishing.staging(target) as folder:
         staged = writer.save(folder / target.name)
         if plan:
             check = _check(writer, staged, plan, options, progress)
-            result = replace(result, check=check, status="ok" if check.verdict == "equivalent" else check.verdict)
+            status = "ok" if check.verdict == "equivalent" else check.verdict
+            result = replace(_described(writer), check=check, status=status)  # a repair may have changed it
             if check.verdict == "different":
                 failed = writer.save(folder / overwriting.failed_name(target).name)
                 raise _not_equivalent(replace(result, files=overwriting.publish(failed, target.parent)), check, plan)
         return replace(result, files=overwriting.publish(staged, target.parent))
+
+
+def _described(writer: Writer) -> Conversion:
+    result = Conversion("ok", [], writer.inputs, writer.outputs, writer.graph.states, writer.graph.notes)
+    return replace(result, oldest_release=writer.oldest_release, cpu_layers=writer.cpu_layers)
 
 
 def _check(writer: Writer, staged: Sequence[Path], plan: Plan, options: ConversionOptions, progress: Progress) -> Check:
@@ -72,7 +78,7 @@ def _check(writer: Writer, staged: Sequence[Path], plan: Plan, options: Conversi
 
 def _not_equivalent(result: Conversion, check: Check, plan: Plan) -> NotEquivalentError:
     if any(device.verdict == "different" for device in check.devices):
-        advice = "--keep-float LAYER holds a layer to fp32 on the device, and --input gives the check real inputs"
+        advice = "keeping layers in fp32 did not help, but real inputs may, which --input gives to the check"
     elif plan.tolerance.compute_precision == "fp32":
         advice = "--report FILE.html shows more"
     else:

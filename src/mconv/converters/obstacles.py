@@ -18,6 +18,8 @@ class Obstacles:
     def __init__(self) -> None:
         self.found: list[Obstacle] = []
         self.need_shapes = False
+        # The first release of the runtime that has all the layers, if the one that was asked for lacks some.
+        self.needed_release: int | None = None
         self.frontier: dict[Value, None] = {}
 
     def __bool__(self) -> bool:
@@ -57,4 +59,5 @@ class Refusal(ModelError):
         hint = "`mconv convert` tells for each model which cut, input sizes or other target would work"
         super().__init__(message, advice or hint, obstacles.found)
         self.advice, self.graph, self.is_read = advice, graph, is_read
+        self.needed_release = obstacles.needed_release
         self.needs_shapes, self.frontier = obstacles.need_shapes, list(obstacles.frontier)

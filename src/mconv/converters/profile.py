@@ -36,6 +36,8 @@ class Profile:
     opset: int | None = None
     release: Release | None = None
     device: str | None = None
+    # ncnn's release, as a date, whose layers and params are all that may be used. Workarounds stay in any case.
+    layers_of: int | None = None
 
     def has(self, quirk: Quirk) -> bool:
         """Whether the model may run on a runtime with this fault."""

@@ -32,6 +32,7 @@ class Reader(ABC):
         self.path, self.weights, self.selection = path, weights, selection
         self.notes: list[str] = []
         self.target = ""
+        self.target_release: int | None = None
 
     @abstractmethod
     def origins(self) -> list[Origin]:

@@ -47,6 +47,8 @@ class Format:
     synthesizer: str | None = None
 
     opsets: range | None = None
+    # The oldest release of its runtime that a target can be written for, if a release can be asked for.
+    oldest_release: int | None = None
     has_batch_axis: bool = True
     # A file declares which tensors are its outputs, and the types and ranks of its ports.
     declares_ports: bool = True
@@ -89,6 +91,7 @@ NCNN = Format(
     writer="mconv.converters.ncnn:NcnnWriter",
     snippets="mconv.converters.ncnn.snippets:SNIPPETS",
     synthesizer="mconv.converters.ncnn.synth:synthesize",
+    oldest_release=20231027,
     has_batch_axis=False,
     declares_ports=False,
     has_metadata=False,

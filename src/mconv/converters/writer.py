@@ -73,6 +73,8 @@ class Writer(ABC):
         self.profile = profile
         self.inputs: list[Port] = []
         self.outputs: list[Port] = []
+        self.oldest_release: int | None = None
+        self.cpu_layers: list[str] = []
         self.obstacles = Obstacles()
         self.b = Builder(Graph(notes=graph.notes))
         results = [output.value for output in graph.outputs]
@@ -86,6 +88,10 @@ class Writer(ABC):
     @abstractmethod
     def alias(self, value: Value, same: Value) -> None:
         """Records that `value` is the tensor that was written for `same`."""
+
+    def protect(self, remedies: Mapping[str, str], reason: str) -> None:
+        """Gives layers, by name, "fp32" or "fp32 arithmetic" on a device. Only a format with devices has it."""
+        raise NotImplementedError
 
     def refuse_wide_ports(self, reason: str) -> None:
         ports = [(f'input "{value.name}"', value) for value in self.graph.inputs]

@@ -275,7 +275,7 @@ def test_one_converted_transformer_serves_every_length(tmp_path):
     assert {"Embed": 1, "LayerNorm": 1, "SDPA": 1, "Gemm": 4, "GELU": 1, "RMSNorm": 1}.items() <= layer_counts(
         conversion
     ).items()
-    assert any("after 20250503, for SDPA" in note for note in conversion.notes)
+    assert conversion.oldest_release == 20260113  # for SDPA
 
 
 def test_rounded_functions_of_positions_need_fixed_sizes_in_ncnn(tmp_path):

@@ -40,6 +40,7 @@ class PendingLayer:
     outputs: list[Blob]
     params: dict[str, Any] = field(default_factory=dict)
     weights: dict[str, Tensor] = field(default_factory=dict)
+    place: str = ""  # in the source
     name: str = ""
 
 

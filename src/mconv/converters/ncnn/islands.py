@@ -11,8 +11,10 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from mconv.converters.ncnn.assembly import FP32_MASK, Blob, PendingLayer
+from mconv.support.wording import shortened
 
-_NO_16_BIT_STORAGE, _NO_VULKAN = 6, 16
+_MAX_NAMED = 24  # of the islands for one reason; the param shows all
+_NO_16_BIT_STORAGE, NO_VULKAN = 6, 16
 _TAKE_INT32 = ("Embed", "Dequantize", "Requantize")
 _IDS = "a cast to 16 bits would destroy int32 ids"
 
@@ -52,7 +54,7 @@ def _mask(layer: PendingLayer) -> int:
 
 
 def _gives_fp32(layer: PendingLayer) -> bool:
-    if layer.kind == "DeepCopy" and _mask(layer) == _NO_VULKAN:
+    if layer.kind == "DeepCopy" and _mask(layer) == NO_VULKAN:
         return True
     return layer.kind == "Input" or _mask(layer) & _NO_16_BIT_STORAGE == _NO_16_BIT_STORAGE
 
@@ -121,7 +123,7 @@ class Islands:
             # DeepCopy has no 16-bit kernel on a CPU, so ncnn widens its input.
             self._widened[blob] = result = Blob(blob.shape)
             name_hint = f"{blob.name_hint or producer.name_hint}/fp32"
-            self.layers.append(PendingLayer("DeepCopy", name_hint, [blob], [result], {"_featmask": _NO_VULKAN}))
+            self.layers.append(PendingLayer("DeepCopy", name_hint, [blob], [result], {"_featmask": NO_VULKAN}))
         return self._widened[blob]
 
     def _groups(self) -> list[list[PendingLayer]]:
@@ -157,7 +159,7 @@ class Islands:
                 places.setdefault(Protection(Level.ISLAND, _IDS), []).append(f'the Split of "{blob.name_hint}"')
         for protection, names in places.items():
             what = "fp32" if protection.level is Level.ISLAND else "fp32 arithmetic"
-            yield f"on phones, {what} is kept for {', '.join(names)}, as {protection.reason}"
+            yield f"on phones, {what} is kept for {shortened(names, _MAX_NAMED)}, as {protection.reason}"
 
 
 def _data_inputs(layer: PendingLayer) -> Sequence[Blob]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from mconv.converters.ncnn import weights
+from mconv.converters.ncnn import releases, weights
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.writer import NcnnWriter, constants, writes
 from mconv.errors import Unsupported
@@ -34,9 +34,16 @@ def _is_rewritten(layer: Layer, inputs: Sequence[Value]) -> bool:
     return layer.kind.startswith(_REWRITTEN) and not (layer.kind == "Padding" and layer.per_channel_pad_data_size)
 
 
-def keep_as_is(b: Builder, layer: Layer, inputs: Sequence[Value], results: Sequence[Value]) -> Sequence[Value]:
-    """The results of the unchanged layer, with the types of `results`. For a layer that is rewritten, `results`."""
-    if _is_rewritten(layer, inputs):
+def keep_as_is(
+    b: Builder, layer: Layer, inputs: Sequence[Value], results: Sequence[Value], release: int | None
+) -> Sequence[Value]:
+    """The results of the unchanged layer, with the types of `results`. For a layer that is rewritten, `results`.
+
+    A layer that `release` lacks is rewritten, as there may be an older form of it.
+    """
+    shapes = [value.shape[1:] for value in (*inputs, *results[:1])]
+    is_too_new = release is not None and releases.newest_need(layer.kind, layer.params, shapes).release > release
+    if is_too_new or _is_rewritten(layer, inputs):
         return results
     arrays = weights.layout(layer) or []
     stored = [

@@ -15,7 +15,7 @@ import numpy as np
 
 from mconv.converters.file_names import companion
 from mconv.converters.input_sizes import first_axes, no_batch
-from mconv.converters.ncnn import layout, quirks
+from mconv.converters.ncnn import layout, quirks, releases, vulkan
 from mconv.converters.ncnn.assembly import Blob, PendingLayer, assemble, needed_layers
 from mconv.converters.ncnn.expression_writer import ExpressionWriter, SizeSource
 from mconv.converters.ncnn.hazards import Hazards, protection_for_params
@@ -40,9 +40,6 @@ _NAME_SUFFIXES = {"MemoryData": "/constant", "Reshape": "/reshape"}  # they leav
 _KEPT_FLOAT = Protection(Level.ISLAND, "--keep-float asks for it")
 # The element-wise layers that are free of quirks.ELEMENTWISE_IGNORES_DEPTH in every release.
 _SAFE_ON_VOLUMES = ("UnaryOp", "BinaryOp", "ReLU", "Clip", "Sigmoid", "TanH", "Swish")
-# What came after this release is named in the report.
-_OLD_RELEASE, _NEWER_LAYERS = "20250503", ("Flip", "SDPA", "RotaryEmbed")
-_FIRST_NEWER_OP_TYPE = {"UnaryOp": 20, "BinaryOp": 12}
 _NO_INTEGERS = "ncnn has no integer arithmetic"
 _DATA_DEPENDENT_SIZE = "its output size depends on the data"
 
@@ -71,6 +68,8 @@ class NcnnWriter(Writer):
         # Masks that have been broadcast, by value and shape, since every block of a transformer asks for the same.
         self.broadcast_masks: dict[tuple[Value, Shape], Blob] = {}
         self.hazards = Hazards(graph, self.nodes)
+        # Whether all layers of the op that is being written will stay in fp32.
+        self.is_in_island = False
         self._protections: dict[PendingLayer, Protection] = {}
         self._island_notes: list[str] = []
         self._pending_by_name: dict[str, PendingLayer] = {}
@@ -89,27 +88,22 @@ class NcnnWriter(Writer):
             if protection := protection_for_params(pending, profile):
                 require(self._protections, pending, protection)
         names = self._assemble(self._protections)
-        self._note_newer_layers()
+        self._require_release()
         self._describe_ports(names, input_blobs + [blob for _, blob in self._results])
 
-    def protect(self, layers: Mapping[str, Protection]) -> None:
-        """Protects these of `self.layers`, by name, beside those that need it anyway. It replaces an earlier call.
-
-        Layers and ports keep their names. Splits, Noops and widening layers follow their neighbours, and are skipped.
-        """
-        protections, known = dict(self._protections), {layer.name for layer in self.layers}
-        for name, protection in layers.items():
-            if name in self._pending_by_name:
-                require(protections, self._pending_by_name[name], protection)
-            elif name not in known:
-                raise ValueError(f'the model has no layer "{name}"')
-        self._assemble(protections)
+    def protect(self, remedies: Mapping[str, str], reason: str) -> None:
+        """Layers and ports keep their names."""
+        for name, remedy in remedies.items():
+            level = Level.ISLAND if remedy == "fp32" else Level.ARITHMETIC
+            require(self._protections, self._pending_by_name[name], Protection(level, reason))
+        self._assemble(self._protections)
 
     def _assemble(self, protections: Mapping[PendingLayer, Protection]) -> list[str]:
         """Makes `self.layers` and the notes on their islands. Returns the names of the ports."""
         wide = {blob: reason for value, reason in self.hazards.wide.items() for blob in self.views.get(value, ())}
         islands = Islands(self.pending_layers, [blob for _, blob in self._results], protections, wide)
         self.layers, names = assemble(islands.layers, self._results, islands.fp32_blobs)
+        self.cpu_layers = vulkan.cpu_layers(self.layers)
         self._pending_by_name = {copy.name: pending for pending, copy in islands.copies.items()}
         self.graph.notes[:] = [note for note in self.graph.notes if note not in self._island_notes]
         self._island_notes = list(islands.notes())
@@ -162,15 +156,21 @@ class NcnnWriter(Writer):
         blob.table_rows = table_rows
         return self.bind(value, blob)
 
-    def _note_newer_layers(self) -> None:
-        newer = set()
-        for layer in self.layers:
-            if layer.kind in _NEWER_LAYERS:
-                newer.add(layer.kind)
-            elif layer.kind in _FIRST_NEWER_OP_TYPE and layer.op_type >= _FIRST_NEWER_OP_TYPE[layer.kind]:
-                newer.add(f"{layer.kind} 0={layer.op_type}")
-        if newer:
-            self.graph.note(f"the model needs a release of ncnn after {_OLD_RELEASE}, for {', '.join(sorted(newer))}")
+    def may_use(self, first_release: int) -> bool:
+        """Whether the target's ncnn has what came with this release."""
+        return self.profile.layers_of is None or first_release <= self.profile.layers_of
+
+    def _require_release(self) -> None:
+        needs = []
+        for pending in self.pending_layers:
+            shapes = [blob.shape for blob in (*pending.inputs, *pending.outputs[:1])]
+            needs.append((releases.newest_need(pending.kind, pending.params, shapes), pending))
+        self.oldest_release = max((need.release for need, _ in needs), default=releases.OLDEST)
+        for need, pending in needs:
+            if not self.may_use(need.release):
+                self.obstacles.add(pending.place, f"it needs {need.feature}, which came with ncnn {need.release}")
+                self.obstacles.need_shapes |= need.is_for_dynamic_sizes
+                self.obstacles.needed_release = self.oldest_release
 
     def _describe_ports(self, names: list[str], blobs: list[Blob]) -> None:
         name_hints = [(value.name, value) for value in self.graph.inputs]
@@ -201,8 +201,13 @@ class NcnnWriter(Writer):
         self._layer_name, first = node.name, len(self.pending_layers)
         if not isinstance(node, ops.PadDetections) and not self.detections.keys().isdisjoint(node.operands()):
             raise Unsupported("it works on detections, of which there may be none, and ncnn has no empty tensors")
+        outer = self.is_in_island
         with self.hazards.writing(node) as reason:
-            super().write(node)
+            self.is_in_island = outer or bool(reason)
+            try:
+                super().write(node)
+            finally:
+                self.is_in_island = outer
         own = self.pending_layers[first:]
         if self.graph.compute_precision != "int8" and self.graph.keeps_float(node):
             # Without a layer of its own, the node may be an activation that has joined an earlier one.
@@ -230,7 +235,8 @@ class NcnnWriter(Writer):
     ) -> Blob:
         """Adds a layer, and returns its first output."""
         name_hint = self._layer_name + _NAME_SUFFIXES.get(kind, "")
-        self.pending_layers.append(PendingLayer(kind, name_hint, list(inputs), [], params, dict(weights or {})))
+        place = str(self.b.origins[-1]) if self.b.origins else f'"{self._layer_name}"'
+        self.pending_layers.append(PendingLayer(kind, name_hint, list(inputs), [], params, dict(weights or {}), place))
         return self.add_output(shape)
 
     def add_output(self, shape: Shape) -> Blob:

@@ -8,7 +8,7 @@ from functools import reduce
 
 import numpy as np
 
-from mconv.converters.ncnn import layout, quirks
+from mconv.converters.ncnn import layout, quirks, releases
 from mconv.converters.ncnn.hazards import FP16_MAX, FP16_MIN_NORMAL
 from mconv.converters.ncnn.ops.common import choose, optional_weight, weight
 from mconv.converters.ncnn.param import Layer
@@ -69,7 +69,10 @@ def write_unary(w: NcnnWriter, node: ops.Unary) -> Rewritten:
             "it rounds numbers that come from sizes and may be whole, "
             "where ncnn's approximate functions fall just short"
         )
-    return w.elementwise(node, "UnaryOp", x, op_type=_UNARY.index(type(node)))
+    operation = _UNARY.index(type(node))
+    if not w.may_use(releases.first_with_layer("UnaryOp", operation)) and (expansion := node.expand(b)):
+        return expansion
+    return w.elementwise(node, "UnaryOp", x, op_type=operation)
 
 
 def _is_inexact_position(x: Value) -> bool:

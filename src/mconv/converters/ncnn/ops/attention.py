@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TypeVar
 
-from mconv.converters.ncnn import layout
+from mconv.converters.ncnn import layout, releases
 from mconv.converters.ncnn.assembly import Blob
 from mconv.converters.ncnn.ops import int8
 from mconv.converters.ncnn.ops.common import filled_if_absent, require_rank, weight, with_rank
@@ -82,6 +82,8 @@ def write_attention(w: NcnnWriter, node: ops.Attention) -> Rewritten:
     q, k, v, mask = node.query, node.key, node.value, node.mask
     if any(x.shape[:-2] != node.y.shape[:-2] for x in (q, k, v)) or not node.scale:
         return w.expand(node)
+    if not w.may_use(releases.first_with_layer("SDPA")):
+        return w.expand(node)
     blobs = [w.blob(x, layout.planes(x.shape, 2)) for x in (q, k, v)] + _mask_blobs(w, node)
     return w.finish(
         node, "SDPA", blobs, layout.planes(node.y.shape, 2), attn_mask=int(mask is not None), scale=node.scale
@@ -105,7 +107,7 @@ def _mask_blobs(w: NcnnWriter, node: ops.Attention) -> list[Blob]:
 def write_as_multi_head(w: NcnnWriter, node: ops.Linear) -> bool:
     """Writes one MultiHeadAttention for a whole block, if `node` is its output projection. Says whether it did."""
     attention, transpose = _trace_through_heads(w, node.x, ops.Attention)
-    if not attention or not attention.scale:
+    if not attention or not attention.scale or not w.may_use(releases.first_with_param("MultiHeadAttention", "scale")):
         return False
     operands = {"q": attention.query, "k": attention.key, "v": attention.value}
     if any(x.shape[:-2] != attention.y.shape[:-2] for x in operands.values()):

@@ -129,6 +129,8 @@ def write_matmul(w: NcnnWriter, node: ops.MatMul) -> Rewritten:
     if fitting is None:
         return w.b.op(ops.MatMul, *(w.b.expand(value, (*node.y.shape[:-2], 1, 1)) for value in (left, right)))
     blobs = [w.blob(value, fitting.shape(shape)) for value, shape in zip(operands, shapes)]
+    if len(blobs[0].shape) == 2 and not w.is_in_island:  # Gemm has a shader, and MatMul has none
+        return w.finish(node, "Gemm", blobs, fitting.shape(node.y.shape), transB=int(is_transposed))
     return w.finish(node, "MatMul", blobs, fitting.shape(node.y.shape), transB=int(is_transposed))
 
 

@@ -1,4 +1,4 @@
-"""Comparisons, logic, Where and Cast. ncnn has none of them, so they are composed from Threshold."""
+"""Comparisons, logic, Where and Cast. ncnn has none of them, so they are composed from a step function."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from functools import reduce
 
 import numpy as np
 
+from mconv.converters.ncnn.hazards import FP16_MAX_INTEGER
 from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.ir import ops
@@ -16,13 +17,34 @@ from mconv.schemas.ncnn_layers import FLOAT_MAX
 
 
 @writes(ops.Greater, ops.Less)
-def write_strict_comparison(w: NcnnWriter, node: ops.Greater | ops.Less) -> None:
+def write_strict_comparison(w: NcnnWriter, node: ops.Greater | ops.Less) -> Rewritten:
+    b = w.b
     x, y = (node.left, node.right) if isinstance(node, ops.Greater) else (node.right, node.left)
+    if _suits_vulkan(w, x, y):
+        return b.op(ops.Ceil, b.clip(b.sub(b.cast(x, "float32"), b.cast(y, "float32")), 0, 1))
     limit = y.splat_value()
     if limit is not None and math.isfinite(limit) and x.shape == node.y.shape:
-        w.elementwise(node, "Threshold", x, threshold=float(limit))
-    else:
-        w.elementwise(node, "Threshold", w.b.sub(w.b.cast(x, "float32"), w.b.cast(y, "float32")))
+        return w.elementwise(node, "Threshold", x, threshold=float(limit))
+    return w.elementwise(node, "Threshold", b.sub(b.cast(x, "float32"), b.cast(y, "float32")))
+
+
+def _suits_vulkan(w: NcnnWriter, x: Value, y: Value) -> bool:
+    """Whether Clip and a ceiling, which have shaders, can take the place of Threshold, which has none.
+
+    They would pass on the NaN of inf - inf, and an fp32 island runs on the CPU anyway.
+    """
+    if x in w.hazards.wide or y in w.hazards.wide or w.is_in_island:
+        return False
+    limits = [number for value in (x, y) if (number := value.splat_value()) is not None]
+    if limits:
+        return abs(limits[0]) <= FP16_MAX_INTEGER and not _may_be_difference_of_floats(x)
+    return not is_float(x.dtype)
+
+
+def _may_be_difference_of_floats(x: Value) -> bool:
+    size = x.produced_by(ops.Abs)
+    difference = size and size.x.produced_by(ops.Sub)
+    return difference is not None and not any(value.produced_by(ops.Cast) for value in difference.operands())
 
 
 @writes(ops.GreaterOrEqual, ops.LessOrEqual)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import pairwise
 
-from mconv.converters.ncnn import expressions, layout, quirks
+from mconv.converters.ncnn import expressions, layout, quirks, releases
 from mconv.converters.ncnn.ops.common import axis_of, layer_axis, require_rank
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
@@ -144,6 +144,8 @@ def write_slice(w: NcnnWriter, node: ops.Slice) -> Rewritten:
     if count == 1 and node.step != 1:
         return b.slice(x, axis, node.start, node.start + 1)
     if (node.start, node.stop, node.step) == (size - 1, -1, -1):
+        if isinstance(size, int) and not w.may_use(releases.first_with_layer("Flip")):
+            return b.gather(x, b.const(list(range(size))[::-1], "int64"), axis)
         return w.finish(
             node, "Flip", [w.blob(x, fitting.shape(x.shape))], fitting.shape(x.shape), axes=(fitting.axis(axis),)
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mconv.converters.ncnn import layout, quirks
+from mconv.converters.ncnn import layout, quirks, releases
 from mconv.converters.ncnn.ops.common import choose, filled_if_absent, optional_weight, require_rank, weight, with_rank
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
@@ -98,6 +98,8 @@ def read_layer_norm(b: Builder, layer: Layer, x: Value) -> Value:
 def write_layer_norm(w: NcnnWriter, node: ops.TrailingNormalization) -> Rewritten:
     b, x, scale = w.b, node.x, node.scale
     bias = node.bias if isinstance(node, ops.LayerNormalization) else None
+    if isinstance(node, ops.RMSNormalization) and not w.may_use(releases.first_with_layer("RMSNorm")):
+        return w.expand(node)
     if not are_constants([scale, bias]):
         return affine(b, b.rebuild(node, x, *[None] * len(node.inputs[1:])), scale, bias)
     shape = layout.rows(x.shape, node.axis)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mconv.converters.ncnn import layout, quirks
+from mconv.converters.ncnn import layout, quirks, releases
 from mconv.converters.ncnn.ops.common import axis_of, choose, layer_axis
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
@@ -96,6 +96,8 @@ def write_along_axis(w: NcnnWriter, node: ops.Softmax | ops.CumSum) -> None:
     fitting = layout.around(node.x.shape, node.axis)
     shape, axis = fitting.shape(node.x.shape), fitting.axis(node.axis)
     if isinstance(node, ops.Softmax):
+        if len(shape) == 4 and not w.may_use(releases.first_with_four_axes("Softmax")):
+            shape, axis = layout.middle(node.x.shape, node.axis), 1
         w.finish(node, "Softmax", [w.blob(node.x, shape)], shape, axis=axis, fixbug0=1)
     else:
         if len(shape) == 4:  # older releases refuse four axes
