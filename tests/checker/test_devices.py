@@ -14,6 +14,7 @@ from helpers.checking import model
 from helpers.commands import json_of, mconv_command, refusal
 from helpers.ncnn_models import write_graph
 from helpers.runtimes import signed
+from mconv.converters.ncnn.param import read_net
 
 pytestmark = pytest.mark.usefixtures("as_users_run_it")
 
@@ -110,6 +111,61 @@ def test_a_batch_passes_the_device_on():
     assert [item.status for item in batch.models] == ["undecided"]
 
 
+# bf16 stands in for a phone's fp16, as x86 has it too.
+IN_BF16 = """
+load_param = ncnn.Net.load_param
+def in_bf16(net, path):
+    net.opt.use_bf16_storage = True
+    return load_param(net, path)
+ncnn.Net.load_param = in_bf16
+"""
+
+
+def cancelling_model():
+    """Harmless layers on both sides of two that lose the digits of a small number beside a large one."""
+    graph = """(float[1,24] x) => (y) {
+        a = MatMul(x, w)  b = Tanh(a)  high = Add(b, far)  low = Abs(high)  c = Sub(low, far)  d = Sigmoid(c)
+        y = MatMul(d, v) }"""
+    return model("deep", graph, w=signed((24, 16), 1, -0.01, 0.01), v=(16, 8), far=signed(16, 2, 900, 1000))
+
+
+def protected_blobs(conversion):
+    layers = read_net(conversion.files[0]).layers
+    return {layer.outputs[0] for layer in layers if layer.params["_featmask"] & 1 and layer.kind != "MemoryData"}
+
+
+def test_convert_protects_the_layers_that_it_measures_to_be_at_fault():
+    options = {"devices": "arm", "device_python": interpreter(IN_BF16)}
+    unprotected = mconv.convert(cancelling_model(), "plain.param", check=False)
+    assert mconv.check("deep.onnx", unprotected.files[0], **options).verdict == "different"
+    conversion = mconv.convert("deep.onnx", "deep.param", **options)
+    assert conversion.check.devices[0].verdict == "equivalent"
+    assert {"high", "low", "c"} <= protected_blobs(conversion) and not {"a", "b"} & protected_blobs(conversion)
+    assert any("the check on arm measured" in note for note in conversion.notes)
+    assert set(conversion.cpu_layers) > set(unprotected.cpu_layers)
+
+
+def test_a_device_that_no_protection_helps_ends_with_the_layer():
+    always_off = """
+extract = ncnn.Extractor.extract
+def negated(extractor, *arguments):
+    code, mat = extract(extractor, *arguments)
+    array = -__import__("numpy").array(mat)
+    return code, ncnn.Mat(array).clone()
+ncnn.Extractor.extract = negated
+"""
+    model("a", "(float[1,12] x) => (y) { y = Tanh(x) }")
+    with pytest.raises(mconv.NotEquivalentError) as raised:
+        mconv.convert("a.onnx", "b.param", devices="arm", device_python=interpreter(always_off))
+    assert raised.value.conversion.check.first_difference.target_layers and not Path("b.param").exists()
+
+
+def test_an_overflow_is_reported_without_a_device_unless_its_layer_is_kept():
+    model("a", "(float[1,12] x) => (y) { [dense] a = MatMul(x, w) y = Softmax(a) }", w=signed((12, 7), 0, -6e4, 6e4))
+    assert any('in "dense"' in warning for warning in mconv.convert("a.onnx", "b.param").check.warnings)
+    assert not mconv.convert("a.onnx", "c.param", keep_float=["dense"]).check.warnings
+
+
 @pytest.fixture(params=["arm", "vulkan"])
 def device(request, pair):
     """The options for a device that is really there."""
@@ -146,3 +202,9 @@ def test_a_model_that_overflows_only_on_pixels_passes_with_a_remark(device):
     assert '"square" passes the limit' in json_of(f"check c.param c.param {device}")["devices"][0]["not_exercised"][0]
     np.save("pixels.npy", signed((1, 24), 0, 0, 255))
     assert json_of(f"check c.param c.param --input pixels.npy {device}", 1)["verdict"] == "different"
+
+
+@pytest.mark.device
+def test_drift_on_the_device_is_repaired(device):
+    report = json_of(f"convert {cancelling_model()} deep.param {device}")
+    assert any("measured too large an error" in note for note in report["notes"])

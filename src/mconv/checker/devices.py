@@ -21,26 +21,35 @@ _RANGES, _TRIALS = inputs.RANGES[:2], 2
 _SAMPLES_FOR_SCALE = 4
 
 
-def check_on_device(plan: Plan, device: Device, workers: Workers, progress: Callable[[str], None]) -> DeviceCheck:
-    """`plan` is the one that the target has passed in fp32."""
-    on_device = _plan_for(plan, device, workers)
-    assert on_device.target
-    with Worker(plan.time_limit) as worker:
-        outcome = run_check(on_device, workers.with_target(worker), lambda step: progress(f"{step} on {device.name}"))
+class DeviceRun:
+    """The check on one device, in its own worker. `in_fp32` is the plan that the target has passed."""
+
+    def __init__(
+        self, in_fp32: Plan, device: Device, workers: Workers, worker: Worker, progress: Callable[[str], None]
+    ) -> None:
+        self.device, self.worker = device, worker
+        self._in_fp32, self._workers, self._progress = in_fp32, workers, progress
+        self.plan = _plan_for(in_fp32, device, workers)
+        outcome = run_check(self.plan, workers.with_target(worker), lambda step: progress(f"{step} on {device.name}"))
         check = outcome.check
-        result = DeviceCheck(device.name, check.verdict, check.reason, check.outputs, check.samples)
-        result.not_exercised.extend(on_device.not_exercised)
+        self.result = DeviceCheck(device.name, check.verdict, check.reason, check.outputs, check.samples)
+        self.result.not_exercised.extend(self.plan.not_exercised)
+        self.failing_case = outcome.example.case if check.verdict == "different" and outcome.example else None
+
+    def described(self) -> DeviceCheck:
+        """The result, with the layers that fall back to the CPU and the first one that goes wrong."""
+        result, case = self.result, self.failing_case
+        assert self.plan.target
         try:
-            if check.outputs and device.name == "vulkan":
-                result.cpu_layers.extend(worker.call(on_device.target, "layers_without_vulkan"))
-            if check.verdict == "different" and outcome.example:
-                progress(f"looking at the inner tensors on {device.name}")
-                case = outcome.example.case
-                traces = Traces(_trace(plan, workers.target, case), _trace(on_device, worker, case), "fp16")
-                result = replace(result, first_difference=traces.first_difference())
+            if result.outputs and self.device.name == "vulkan":
+                result = replace(result, cpu_layers=self.worker.call(self.plan.target, "layers_without_vulkan"))
+            if case is not None:
+                self._progress(f"looking at the inner tensors on {self.device.name}")
+                exact, rounded = _trace(self._in_fp32, self._workers.target, case), _trace(self.plan, self.worker, case)
+                result = replace(result, first_difference=Traces(exact, rounded, "fp16").first_difference())
         except RunFailed as failure:
             result.not_exercised.append(f"the inner tensors, as {failure}")
-    return result
+        return result
 
 
 def with_devices(check: Check, devices: Sequence[DeviceCheck]) -> Check:

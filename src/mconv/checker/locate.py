@@ -19,6 +19,7 @@ from mconv.checker.plan import Array, Case, Plan
 from mconv.checker.process import Workers
 from mconv.checker.sketches import Sketch
 from mconv.results import FirstDifference
+from mconv.support.wording import shortened
 
 # An error is a break if it is above what rounding explains, and this many times that of the layer's inputs.
 _BREAKS = {"fp32": (1e-4, 20), "fp16": (4e-3, 5), "int8": (0.15, 4)}
@@ -193,23 +194,29 @@ def trace_both(plan: Plan, workers: Workers, case: Case, with_source: bool) -> T
     return Traces(source, workers.target.result(), plan.tolerance.compute_precision)
 
 
-def overflowing_layers(trace: Sequence[Sketch]) -> dict[str, float]:
-    """The layers whose results fp16 cannot hold, with their peaks."""
-    return {
-        tensor.layer: tensor.peak
-        for tensor in trace
-        if tensor.peak > _FLOAT16_MAX and tensor.parents and tensor.kind not in _DATA_MOVEMENT
-    }
+def overflowing_layers(trace: Sequence[Sketch], protected: Collection[str] = ()) -> dict[str, float]:
+    """The layers whose results fp16 cannot hold, with their peaks.
+
+    A `protected` layer stays in fp32. What is large only because it leaves one, such as a mask, is meant to overflow.
+    """
+    found: dict[str, float] = {}
+    meant: set[int] = set()
+    for at, tensor in enumerate(trace):
+        if tensor.peak <= _FLOAT16_MAX:
+            continue
+        if tensor.layer in protected or not meant.isdisjoint(tensor.parents):
+            meant.add(at)
+        elif tensor.parents and tensor.kind not in _DATA_MOVEMENT:
+            found[tensor.layer] = tensor.peak
+    return found
 
 
-def float16_warnings(trace: Sequence[Sketch]) -> list[str]:
-    beyond = overflowing_layers(trace)
+def float16_warnings(trace: Sequence[Sketch], protected: Collection[str]) -> list[str]:
+    beyond = [f'"{layer}" ({peak:.3g})' for layer, peak in overflowing_layers(trace, protected).items()]
     if not beyond:
         return []
-    shown = ", ".join(f'"{layer}" ({peak:.3g})' for layer, peak in list(beyond.items())[:_MAX_LAYERS_NAMED])
-    if len(beyond) > _MAX_LAYERS_NAMED:
-        shown += f" and {len(beyond) - _MAX_LAYERS_NAMED} more"
     return [
-        f"activations pass fp16's limit of {_FLOAT16_MAX} in {shown}, and will overflow on devices that "
-        "compute in fp16; in ncnn, --keep-float LAYER holds a layer to fp32"
+        f"activations pass fp16's limit of {_FLOAT16_MAX} in {shortened(beyond, _MAX_LAYERS_NAMED)}, and will "
+        "overflow on devices that compute in fp16; in ncnn, --keep-float LAYER holds a layer to fp32, and "
+        "--device finds all that need it"
     ]

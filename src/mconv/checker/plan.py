@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from numpy.typing import NDArray
 
@@ -25,6 +25,10 @@ OPTIMIZED, NO_SNIPPETS, INT8_DEFAULTS = (
     "with its default int8 transformations",
 )
 OTHER_CONFIGURATIONS = {"ir": (NO_SNIPPETS, INT8_DEFAULTS), "onnx": (OPTIMIZED,)}
+# ncnn on a device: with its default options, and with `use_fp16_arithmetic` off.
+FP16_ARITHMETIC, FP16_STORAGE = "fp16-arithmetic", "fp16-storage"
+# What takes the error of each away from a layer.
+Remedy: TypeAlias = Literal["fp32 arithmetic", "fp32"]
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,7 @@ class ModelFile:
     stages: Sequence[Stage] = ()
     # A target is loaded as it lies on disk, as its user will. A source may be repaired first, as the readers do.
     may_repair: bool = True
-    # Other settings of the runtime than the usual ones: one of `OTHER_CONFIGURATIONS`.
+    # Other settings of the runtime than the usual ones: one of `OTHER_CONFIGURATIONS`, or `FP16_STORAGE`.
     configuration: str = ""
     # For ncnn: the inputs come with a first axis that the model lacks, and whose samples it runs one by one.
     has_batch_axis: bool = False

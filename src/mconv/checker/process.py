@@ -155,6 +155,10 @@ class Worker:
         self.start(model, method, *arguments)
         return self.result()
 
+    def unload(self) -> None:
+        """Makes the next job read its model again, whose files have changed."""
+        self._stop()
+
     def _stop(self) -> None:
         child, self._child, self._running = self._child, None, None
         if child:

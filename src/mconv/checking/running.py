@@ -8,35 +8,50 @@ from pathlib import Path
 
 from mconv.check_plan.options import CheckOptions, device_names, device_python
 from mconv.checker import Device, Outcome, Plan, RunFailed, Workers, run_check
-from mconv.checker.devices import check_on_device, with_devices
+from mconv.checker.devices import DeviceRun, with_devices
 from mconv.checker.locate import Traces, float16_warnings, trace_both
+from mconv.checker.process import Worker
 from mconv.checker.reference import save_reference
+from mconv.checking.repairing import Protect, Repair
 from mconv.converters import overwriting
 from mconv.converters.registry import FORMATS
-from mconv.results import Check
+from mconv.results import Check, DeviceCheck
 from mconv.support import publishing
 from mconv.support.progress import Progress
 
 
-def run_and_report(plan: Plan, workers: Workers, options: CheckOptions, progress: Progress, title: str) -> Check:
-    began = time.monotonic()
-    outcome = run_check(plan, workers, progress, keep_rounds=bool(options.get("save_reference")))
+def run_and_report(
+    plan: Plan, workers: Workers, options: CheckOptions, progress: Progress, title: str, protect: Protect | None = None
+) -> Check:
+    """With `protect`, a target that fails on a device is repaired and checked again."""
+    began, repair = time.monotonic(), Repair(protect, workers, progress) if protect else None
+    devices = None
+    while devices is None:
+        outcome = run_check(plan, workers, progress, keep_rounds=bool(options.get("save_reference")))
+        devices = _check_devices(outcome.check, plan, workers, options, progress, repair)
     check, traces = outcome.check, None
     needs_location = check.verdict == "different" or bool(options.get("report"))
     with_source = needs_location and plan.source.format in FORMATS  # a reference or a chain has no inner tensors
-    if plan.target and outcome.example and (with_source or plan.tolerance.compute_precision == "fp16"):
+    is_for_phones = _can_run_on_devices(check, plan) and not devices
+    may_overflow = is_for_phones or plan.tolerance.compute_precision == "fp16"
+    if plan.target and outcome.example and (with_source or may_overflow):
         progress("looking at the inner tensors")
         case = outcome.example.case
         if check.verdict != "different" and outcome.typical_case is not None:
             case = outcome.typical_case
         try:
+            protected = workers.target.call(plan.target, "fp32_layers")
             traces = trace_both(plan, workers, case, with_source)
         except RunFailed as failure:
             check.warnings.append(f"the inner tensors could not be fetched: {failure}")
         else:
             first = traces.first_difference() if with_source and check.verdict == "different" else None
-            check = replace(check, first_difference=first, warnings=check.warnings + float16_warnings(traces.target))
-    check = _with_devices(check, plan, workers, options, progress)
+            check = replace(check, first_difference=first)
+            check.warnings.extend(float16_warnings(traces.target, protected))
+    if is_for_phones:
+        gap = "a phone's fp16 arithmetic, which --device arm and --device vulkan run"
+        check = replace(check, not_exercised=[*check.not_exercised, gap])
+    check = with_devices(check, devices)
     if plan.has_pictures and not plan.preprocessing and any("float" in spec.dtype for spec in plan.trials[0]):
         check.warnings.append("pictures were fed as RGB from 0 to 255; for another range, give --mean and --scale")
     if (path := options.get("save_reference")) and outcome.rounds:
@@ -47,15 +62,26 @@ def run_and_report(plan: Plan, workers: Workers, options: CheckOptions, progress
     return check
 
 
-def _with_devices(check: Check, plan: Plan, workers: Workers, options: CheckOptions, progress: Progress) -> Check:
+def _can_run_on_devices(check: Check, plan: Plan) -> bool:
     """A target that is wrong in fp32, or does not run, is not tried on a device."""
-    if not (plan.target and FORMATS[plan.target.format].has_devices and check.outputs) or check.verdict == "different":
-        return check
-    devices = [Device(name, device_python(options, name)) for name in device_names(options)]
-    if not devices:
-        gap = "a phone's fp16 arithmetic, which --device arm and --device vulkan run"
-        return replace(check, not_exercised=[*check.not_exercised, gap])
-    return with_devices(check, [check_on_device(plan, device, workers, progress) for device in devices])
+    has_run = bool(check.outputs) and check.verdict != "different"
+    return has_run and plan.target is not None and FORMATS[plan.target.format].has_devices
+
+
+def _check_devices(
+    check: Check, plan: Plan, workers: Workers, options: CheckOptions, progress: Progress, repair: Repair | None
+) -> list[DeviceCheck] | None:
+    """None if a repair has changed the target."""
+    if not _can_run_on_devices(check, plan):
+        return []
+    results = []
+    for name in device_names(options):
+        with Worker(plan.time_limit) as worker:
+            run = DeviceRun(plan, Device(name, device_python(options, name)), workers, worker, progress)
+            if repair and repair.attempt(run):
+                return None
+            results.append(run.described())
+    return results
 
 
 def _publish_reference(path: Path, plan: Plan, outcome: Outcome) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,6 +20,7 @@ from mconv.support.progress import Progress
 
 if TYPE_CHECKING:
     from mconv.checker import Plan
+    from mconv.checker.plan import Remedy
 
 
 def require_free_target(target: Path, source_files: Sequence[Path], options: ConversionOptions) -> None:
@@ -72,8 +73,13 @@ def _check(writer: Writer, staged: Sequence[Path], plan: Plan, options: Conversi
 
     plan = with_target(plan, writer.graph, written_file(writer, staged))
     title = f"{plan.source.path.name} against {staged[0].name}"
+
+    def protect(remedies: Mapping[str, Remedy], device: str) -> None:
+        writer.protect(remedies, f"the check on {device} measured too large an error there")
+        writer.save(staged[0])
+
     with Workers(plan.time_limit) as workers:
-        return run_and_report(plan, workers, options.checking, progress, title)
+        return run_and_report(plan, workers, options.checking, progress, title, protect)
 
 
 def _not_equivalent(result: Conversion, check: Check, plan: Plan) -> NotEquivalentError:

@@ -60,6 +60,10 @@ class Runner(ABC):
     def ports(self) -> tuple[list[Port], list[Port]]:
         return list(self.model.inputs), [Port(name, None, "float32") for name in self.model.outputs]
 
+    def fp32_layers(self) -> set[str]:
+        """The layers that the file keeps in fp32 where the runtime would use fp16."""
+        return set()
+
     def inner_tensors(self, inputs: Case) -> Iterator[InnerTensor]:
         """The inputs and all that is computed from them, in an order in which it can be."""
         yield from ()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import platform
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,11 @@ import ncnn
 import numpy as np
 
 from mconv.checker.noise import noise_inputs
-from mconv.checker.plan import Case, ModelFile
+from mconv.checker.plan import FP16_STORAGE, Array, Case, ModelFile, Remedy, Tolerance
 from mconv.checker.runners import InnerTensor, MissingDevice, Refused, Runner
 from mconv.checker.runners.ncnn_custom import register_custom_layers
+from mconv.checker.runners.ncnn_repair import choose_remedies
+from mconv.checker.runners.ncnn_steps import Steps
 from mconv.results import Port
 from mconv.support import recognition, repair, text
 
@@ -21,6 +24,7 @@ _LOSSY_OPTIONS = (
     "use_vulkan_compute", "use_fp16_packed", "use_fp16_storage", "use_fp16_arithmetic", "use_bf16_storage",
     "use_bf16_packed", "use_winograd_convolution",
 )  # fmt: skip
+_NO_FP16_STORAGE = 2  # as a feature mask
 
 
 class NcnnRunner(Runner):
@@ -32,6 +36,8 @@ class NcnnRunner(Runner):
             raise MissingDevice(f"this {platform.machine()} CPU is no ARM with fp16; --device-python names an emulator")
         if device:
             self.net.opt.use_vulkan_compute = device == "vulkan"
+            if model.configuration == FP16_STORAGE:
+                self.net.opt.use_fp16_arithmetic = False
         else:
             for option in _LOSSY_OPTIONS:
                 if hasattr(self.net.opt, option):
@@ -41,6 +47,7 @@ class NcnnRunner(Runner):
         if model.may_repair and not self.is_binary:
             data = text.encode(repair.repair_param(model.path, data).text)
         graph.write_bytes(data)
+        self._param = data
         register_custom_layers(self.net, b"" if self.is_binary else data)
         if not weights.exists():
             weights = scratch / "empty.bin"
@@ -54,6 +61,31 @@ class NcnnRunner(Runner):
 
     def layers_without_vulkan(self) -> list[str]:
         return [layer.name for layer in self.net.layers() if not layer.support_vulkan and layer.type != "Input"]
+
+    def fp32_layers(self) -> set[str]:
+        masks = re.findall(rb"^\S+[ \t]+(\S+).*\s31=(\d+)", self._param, re.MULTILINE)
+        return {name.decode(errors="replace") for name, mask in masks if int(mask) & _NO_FP16_STORAGE}
+
+    def save_exact(self, case: Case, initial_states: Case, folder: Path) -> None:
+        if any(self._batched(case)):
+            case = [array[:1] if is_cut else array for array, is_cut in zip(case, self._batched(case))]
+        fed = self._feed(self._fitted(case, initial_states))
+        Steps(self.net, folder).save_exact(dict(zip(self._blob_numbers([*fed]), fed.values())), self._results())
+
+    def save_errors(self, folder: Path) -> None:
+        with np.errstate(all="ignore"):
+            Steps(self.net, folder).save_errors(self.model.configuration)
+
+    def choose_remedies(self, folder: Path, tolerance: Tolerance, strictness: int) -> dict[str, Remedy]:
+        with np.errstate(all="ignore"):
+            return choose_remedies(Steps(self.net, folder), self._results(), tolerance, strictness)
+
+    def _results(self) -> list[int]:
+        return self._blob_numbers(self.model.outputs[: len(self.model.outputs) - self.model.states])
+
+    def _blob_numbers(self, names: Sequence[str]) -> list[int]:
+        numbers = {blob.name: number for number, blob in enumerate(self.net.blobs())}
+        return [numbers[name] for name in names]
 
     def ports(self) -> tuple[list[Port], list[Port]]:
         names = (
@@ -86,13 +118,15 @@ class NcnnRunner(Runner):
             for array, port in zip(case, self.model.inputs)
         ]
 
+    def _feed(self, inputs: Case) -> dict[str, Array]:
+        """An empty cache stays unset."""
+        fed = {port.name: array for port, array in zip(self.model.inputs, inputs) if array.size}
+        return fed | noise_inputs(self.model.noise, inputs)
+
     def _fed_extractor(self, inputs: Case, is_light: bool) -> Any:
         key, extractor = int if self.is_binary else str, self.net.create_extractor()
         extractor.set_light_mode(is_light)
-        for port, array in zip(self.model.inputs, inputs):
-            if array.size and extractor.input(key(port.name), ncnn.Mat(array).clone()):  # an empty cache stays unset
-                raise Refused(f'it has no blob "{port.name}"')
-        for name, array in noise_inputs(self.model.noise, inputs).items():
+        for name, array in self._feed(inputs).items():
             if extractor.input(key(name), ncnn.Mat(array).clone()):
                 raise Refused(f'it has no blob "{name}"')
         return extractor

@@ -1,0 +1,55 @@
+"""Repairs an ncnn target that a device computes wrongly, by taking the layers at fault out of fp16."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeAlias
+
+from mconv.checker import RunFailed, Workers, inputs
+from mconv.checker.devices import DeviceRun
+from mconv.checker.plan import FP16_ARITHMETIC, FP16_STORAGE, Remedy
+from mconv.support.progress import Progress
+
+# Writes the target again, with these remedies for its layers on top of earlier ones. It gets the device's name too.
+Protect: TypeAlias = Callable[[Mapping[str, Remedy], str], None]
+
+# Each attempt starts from inputs on which the last one failed, and leaves less error than that one.
+_STRICTNESS = (1, 4, 64)
+
+
+class Repair:
+    def __init__(self, protect: Protect, workers: Workers, progress: Progress) -> None:
+        self._protect, self._workers, self._progress = protect, workers, progress
+        self._attempts: dict[str, int] = {}
+
+    def attempt(self, run: DeviceRun) -> bool:
+        """Says whether it has changed the target, which must then be checked again."""
+        device = run.device.name
+        done = self._attempts.get(device, 0)
+        if run.result.verdict != "different" or run.failing_case is None or done == len(_STRICTNESS):
+            return False
+        self._attempts[device] = done + 1
+        self._progress(f"measuring the error of each layer on {device}")
+        try:
+            remedies = self._measure(run, _STRICTNESS[done])
+        except RunFailed as failure:
+            run.result.not_exercised.append(f"a repair, as {failure}")
+            return False
+        if remedies:
+            self._workers.target.unload()
+            self._protect(remedies, device)
+        return bool(remedies)
+
+    def _measure(self, run: DeviceRun, strictness: int) -> dict[str, Remedy]:
+        on_device, here = run.plan.target, self._workers.target
+        assert on_device
+        in_fp32 = replace(on_device, device=None)
+        with tempfile.TemporaryDirectory(prefix="mconv-") as name:
+            folder = Path(name)
+            here.call(in_fp32, "save_exact", run.failing_case, inputs.initial_states(run.plan), folder)
+            for kind in (FP16_ARITHMETIC, FP16_STORAGE):
+                run.worker.call(replace(on_device, configuration=kind), "save_errors", folder)
+            return here.call(in_fp32, "choose_remedies", folder, run.plan.tolerance, strictness)
