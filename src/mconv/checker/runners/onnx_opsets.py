@@ -34,7 +34,7 @@ def raise_opset(proto: Any) -> None:
 
 def _raised(node: Any, vectors: set[str]) -> list[Any]:
     attrs = {attr.name: helper.get_attribute_value(attr) for attr in node.attribute}
-    kind, inputs, before = node.op_type, list(node.input), []
+    kind, inputs, before = node.op_type, list(node.input), list[Any]()
 
     def add(op_type: str, *names: str, **settings: Any) -> str:
         before.append(helper.make_node(op_type, names, [f"{node.output[0]}/opset{_OPSET}/{len(before)}"], **settings))

@@ -168,7 +168,7 @@ class OnnxRunner(Runner):
         ]
         if self.model.may_resize and any(isinstance(size, int) and size != actual for size, actual in pairs):
             self.session = self._open(self._edited())
-        names = list(self.model.outputs)
+        names = list(self.model.outputs) or [node.name for node in self.session.get_outputs()]
         results = self.session.run(names, {port.name: array for port, array in zip(self.model.inputs, inputs)})
         return [
             _as_numbers(result, self._labels[name]) if name in self._labels else result
