@@ -8,7 +8,8 @@ import pytest
 from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Graph, Origin, Output, Value
-from mconv.ir.ops.control import branch, loop
+from mconv.ir.loops.building import loop
+from mconv.ir.ops.control import branch
 from mconv.ir.tensors import MemoryTensor
 from mconv.ir.verifier import InvalidGraph, verify
 

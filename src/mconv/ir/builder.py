@@ -49,6 +49,8 @@ class Builder:
         self.origins: tuple[Origin, ...] = ()
         self._new_symbols: list[str] = []
         self._node_count = 0
+        # Whether the graph is for a target that has loops.
+        self.keeps_loops = True
 
     # Nodes
 
@@ -84,6 +86,18 @@ class Builder:
             for value in node.outputs:
                 value.producer = node
         return node.outputs
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """If an exception ends it, the graph loses the nodes and the demands on sizes that were added inside."""
+        lists: list[list[Any]] = [self.graph.nodes, self.graph.equalities, self.graph.broadcasts]
+        counts = [len(each) for each in lists]
+        try:
+            yield
+        except Exception:
+            for each, count in zip(lists, counts):
+                del each[count:]
+            raise
 
     def const(self, content: Any, dtype: str | None = None) -> Value:
         if not isinstance(content, Tensor):

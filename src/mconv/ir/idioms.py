@@ -18,6 +18,7 @@ from mconv.ir.graph import Value
 from mconv.ir.node import Node
 from mconv.ir.ops.movement import PadMode
 
+OPEN_SQUEEZE = "it drops whichever axes are 1, so the rank of its result depends on the input size"
 _COPYING = (ops.Expand, ops.Reshape, ops.Cast, ops.Tile, ops.Slice, ops.Transpose)
 
 
@@ -87,7 +88,7 @@ def squeeze_ones(b: Builder, x: Value, axes: Sequence[int], may_skip: bool) -> V
     chosen = {b.axis(x, axis) for axis in axes} if axes else range(x.rank)
     unsure = [axis for axis in chosen if not isinstance(x.shape[axis], int) and not dims.at_most(2, x.shape[axis])]
     if unsure and (may_skip or not axes):
-        raise NeedsShape("it drops whichever axes are 1, so the rank of its result depends on the input size")
+        raise NeedsShape(OPEN_SQUEEZE)
     return b.squeeze(x, *(axis for axis in chosen if x.shape[axis] == 1 or axis in unsure))
 
 

@@ -17,10 +17,13 @@ from onnx.shape_inference import InferenceError
 
 from mconv.converters.onnx.loading import tensor_of
 from mconv.converters.onnx.payloads import ELEMENT_TYPES
+from mconv.converters.onnx.ranks import Endings, RankChoices, require_valid_ranks
 from mconv.converters.reader import require_inputs
 from mconv.converters.writer import registrar
-from mconv.errors import Unsupported
+from mconv.errors import NeedsShape, Unsupported
+from mconv.ir import dims
 from mconv.ir.builder import Builder
+from mconv.ir.dims import Dim
 from mconv.ir.dtypes import computed_as
 from mconv.ir.graph import Graph, Value
 
@@ -120,8 +123,8 @@ def _attribute_value(attr: AttributeProto) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-class TensorSequence(tuple[Value, ...]):
-    """An ONNX sequence whose length is known, and which therefore needs no counterpart in the target."""
+class TensorSequence:
+    """An ONNX sequence. No target gets one: `ops/sequences.py` has the forms in which they are followed."""
 
 
 def opsets_of(proto: ModelProto | FunctionProto) -> dict[str, int]:
@@ -142,9 +145,11 @@ def used_names(node: NodeProto) -> list[str]:
 
 
 class Importer(Builder):
-    def __init__(self, graph: Graph, model: ModelProto, path: Path, target: str) -> None:
+    def __init__(self, graph: Graph, model: ModelProto, path: Path, target: str, ranks: RankChoices) -> None:
         super().__init__(graph)
+        self.main, self.ranks, self._endings = graph, ranks, Endings(model.graph, used_names)
         self.model, self.path, self.target = model, path, target
+        self.keeps_loops = target != "ncnn"
         self.functions = {(function.domain, function.name, function.overload): function for function in model.functions}
         self.visible: MutableMapping[str, Any] = {}
         self.labels: dict[Value, Sequence[str]] = {}  # for the values that stand for strings
@@ -157,6 +162,24 @@ class Importer(Builder):
         if key not in self._shared:
             self._shared[key] = make(self, *arguments)
         return self._shared[key]
+
+    def keeps_axes(self, op: SourceNode) -> bool:
+        """Whether a node that squeezes at some sizes may leave that out, as only the shape of outputs shows it."""
+        if self._depth or not self._endings.is_ending(op.proto.output[0]):
+            return False
+        self.graph.note(f"{self.origins[-1]} drops a dynamic axis when that is 1; the outputs now always keep it")
+        return True
+
+    def decides_rank(self, condition: Dim, reason: str) -> bool:
+        """Whether a condition on sizes holds, if the model works for just one answer. `reason` refuses any other."""
+        if self.graph is not self.main:
+            raise NeedsShape(reason)
+        holds = self.ranks.holds(self.graph, condition, reason)
+        self.graph.note(
+            f"the rank of the result of {self.origins[-1]} depends on {', '.join(sorted(dims.symbols_in(condition)))}, "
+            "and the layers after it take only one rank; feed only sizes that give that rank"
+        )
+        return holds
 
     def strings(self, labels: Sequence[str], indices: Value) -> Value:
         """What stands for the labels at `indices`: the place at which each first occurs."""
@@ -209,6 +232,8 @@ class Importer(Builder):
             if op.type in UPGRADES:
                 UPGRADES[op.type](self, op, inputs)
         require_inputs(READERS[op.type], len(inputs))
+        if self.ranks.answers and (schema := op.schema()) and all(isinstance(x, Value) for x in inputs):
+            require_valid_ranks(op.proto, schema, dict(zip(op.proto.input, map(_type_proto, inputs))))
         results = READERS[op.type](self, op, *inputs)
         op.require_all_read()
         if has_strings and op.type in _MOVE_STRINGS:
@@ -221,8 +246,8 @@ class Importer(Builder):
         return self._import_nested(function.node, arguments, function.output, op.opsets | opsets_of(function), attrs)  # type: ignore[operator]
 
     def import_graph(
-        self, op: SourceNode, graph: GraphProto, arguments: Sequence[Value], captured: Mapping[str, Any]
-    ) -> list[Value]:
+        self, op: SourceNode, graph: GraphProto, arguments: Sequence[Any], captured: Mapping[str, Any]
+    ) -> list[Any]:
         """The results of a graph that is an attribute of `op`."""
         known = {**captured, **{proto.name: self.tensor(proto) for proto in graph.initializer}}
         known |= {info.name: value for info, value in zip(graph.input, arguments, strict=True)}

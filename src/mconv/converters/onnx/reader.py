@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
 from onnx import TensorProto, ValueInfoProto, defs
@@ -14,6 +15,7 @@ from mconv.converters.onnx.defaults import has_shape_of, inputs_with_defaults, l
 from mconv.converters.onnx.importer import Importer, SourceNode, format_labels, opsets_of, used_names
 from mconv.converters.onnx.loading import DTYPES, data_files, dtype_of, load_model, tensor_of, tensors_in
 from mconv.converters.onnx.metadata import read_description
+from mconv.converters.onnx.ranks import RankChoices, with_only_possible_ranks
 from mconv.converters.reader import Reader, axis_names, input_shape, port
 from mconv.errors import ModelError, NeedsShape, Unsupported, UsageError
 from mconv.ir import dims
@@ -202,9 +204,16 @@ class OnnxReader(Reader):
         return graph, obstacles
 
     def _build_graph(self, sizes: Mapping[str, Dim], optional_names: list[str]) -> tuple[Graph, Obstacles]:
-        graph, obstacles = Graph(description=self.description), Obstacles()
-        b = Importer(graph, self.model, self.path, self.target)
+        build = partial(self._import, sizes, optional_names)
+        b, obstacles = with_only_possible_ranks(build, works=lambda built: not built[1])
         self.values = b.visible
+        return b.graph, obstacles
+
+    def _import(
+        self, sizes: Mapping[str, Dim], optional_names: list[str], ranks: RankChoices
+    ) -> tuple[Importer, Obstacles]:
+        graph, obstacles = Graph(description=self.description), Obstacles()
+        b = Importer(graph, self.model, self.path, self.target, ranks)
         for index, name in enumerate(self.input_names):
             b.origins = (Origin("input", name, "Input"),)
             with obstacles.at(f'input "{name}"'):
@@ -234,7 +243,7 @@ class OnnxReader(Reader):
                 if self._load_inputs(b, [name]):
                     graph.outputs.append(Output(name, self._as_declared(b, name)))
                     obstacles.stop_at([b.visible[name]])
-        return graph, obstacles
+        return b, obstacles
 
     def _load_inputs(self, b: Importer, names: list[str]) -> bool:
         """Makes the weights among these tensors visible, and returns whether all of them now are."""

@@ -243,7 +243,7 @@ class OpenVinoReader(Reader):
     def build_graph(self, sizes: Mapping[str, Dim]) -> tuple[Graph, Obstacles]:
         graph, obstacles = Graph(description=self._description()), Obstacles()
         b, self.values = Importer(graph, self.weights, sizes), {}
-        values = self.values
+        values, b.keeps_loops = self.values, self.target != "ncnn"
         for index, (name, port) in enumerate(self.inputs):
             b.origins = (port.layer.origin,)
             with obstacles.at(port.layer.origin):

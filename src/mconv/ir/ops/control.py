@@ -4,18 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from mconv.errors import Unsupported
+from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import dims
 from mconv.ir.dims import Dim, Shape
 from mconv.ir.graph import Graph, Output, Value, coarsest
 from mconv.ir.node import Node, Type
+from mconv.ir.ops.logic import And
 from mconv.ir.ops.recurrent import MAX_UNROLLED_STEPS
 from mconv.support.limits import MAX_LAYERS
 
 if TYPE_CHECKING:
     from mconv.ir.builder import Builder
+
+_TOO_MANY_LAYERS = f"written out, it would have more than {MAX_LAYERS:,} layers"
+
+
+class UnequalRanks(Unsupported):
+    """A result has another rank in each branch, or in each step."""
 
 
 class ControlFlow(Node, abstract=True):
@@ -44,7 +51,7 @@ class If(ControlFlow):
     def infer(self, b: Builder) -> list[Type]:
         types = []
         for first, second in zip(self.then_body.outputs, self.else_body.outputs, strict=True):
-            shape = _common_shape(b, first.value.shape, second.value.shape)
+            shape = common_shape(b, first.value.shape, second.value.shape)
             types.append((self._outer_shape(b, self.then_body, shape), first.value.dtype))
         return types
 
@@ -87,22 +94,58 @@ class Loop(ControlFlow):
     def expand(self, b: Builder) -> list[Value]:
         """Unrolls the steps."""
         carried, shared = self.arguments[: self.carried], self.arguments[self.carried :]
-        condition = self.condition or b.const(True)
-        is_too_long = isinstance(self.trips, int) and self.trips > MAX_UNROLLED_STEPS and self.always_continues()
-        if is_too_long or isinstance(self.trips, dims.Sym):
-            raise Unsupported(f"it must run a fixed number of times, at most {MAX_UNROLLED_STEPS}, to be written out")
         if _unrolled_node_count(self) > MAX_LAYERS:
-            raise Unsupported(f"written out, it would have more than {MAX_LAYERS:,} layers")
-        steps: list[list[Value]] = []
-        while len(steps) != self.trips and condition.splat_value() != 0:
-            if condition.const is None or len(steps) == MAX_UNROLLED_STEPS:
-                raise Unsupported("how often it runs depends on the data")
-            condition, *results = inline(b, self.body, [b.const(len(steps), "int64"), *carried, *shared])
-            carried = results[: self.carried]
-            steps.append(results[self.carried :])
-        if not steps and len(self.outputs) > self.carried:
-            raise Unsupported("it never runs, so its results are empty")
-        return [*carried, *(b.stack(series, 0) for series in zip(*steps))]
+            raise Unsupported(_TOO_MANY_LAYERS)
+
+        def step(number: Value, values: list[Value]) -> list[Value]:
+            return inline(b, self.body, [number, *values, *shared])
+
+        return unroll(b, self.trips, self.condition, carried, step, len(self.outputs) - self.carried)
+
+
+def unroll(
+    b: Builder,
+    trips: Dim | None,
+    condition: Value | None,
+    initial: Sequence[Any],
+    step: Callable[[Value, list[Any]], Sequence[Any]],
+    collected: int,
+) -> list[Any]:
+    """The results of a loop, from a copy of each step. A step also gives `collected` values to stack.
+
+    Where the data ends the loop early, all steps run, and the results of the later ones are dropped.
+    """
+    if isinstance(trips, dims.Sym):
+        raise NeedsShape(f"it must run a fixed number of times to be written out, but runs {trips} times")
+    running, carried = condition or b.const(True), list(initial)
+    fed, steps = carried, list[Sequence[Any]]()
+    while len(steps) != trips and running.splat_value() != 0:
+        is_open = running.const is None
+        if is_open and (trips is None or trips > MAX_UNROLLED_STEPS):
+            raise Unsupported(f"how often it runs depends on the data, and may be more than {MAX_UNROLLED_STEPS} times")
+        if is_open and collected:
+            raise Unsupported("the length of what it collects depends on the data")
+        if len(b.graph.nodes) > MAX_LAYERS:
+            raise Unsupported(_TOO_MANY_LAYERS)
+        if len(steps) == MAX_UNROLLED_STEPS:
+            raise Unsupported(f"it must run at most {MAX_UNROLLED_STEPS} times to be written out")
+        # A step too many repeats the last real one, as the final values may give NaN.
+        fed = _chosen(b, running, carried, fed)
+        goes_on, *results = step(b.const(len(steps), "int64"), fed)
+        steps.append(results[len(carried) :])
+        carried = _chosen(b, running, results[: len(carried)], carried)
+        running = b.op(And, running, goes_on) if is_open else goes_on
+    if collected and not steps:
+        raise Unsupported("it never runs, so its results are empty")
+    return [*carried, *(b.stack(series, 0) for series in zip(*steps))]
+
+
+def _chosen(b: Builder, condition: Value, if_true: list[Any], if_false: list[Any]) -> list[Any]:
+    if condition.const is not None:
+        return if_true
+    if not all(isinstance(new, Value) and new.shape == old.shape for new, old in zip(if_true, if_false)):
+        raise Unsupported("the sizes of its results depend on the data")
+    return [new if new is old else b.where(condition, new, old) for new, old in zip(if_true, if_false)]
 
 
 def _unrolled_node_count(node: Node) -> int:
@@ -140,48 +183,23 @@ def branch(
     return b.node(If, b.reshape(condition, ()), shared, then_body=then_body, else_body=else_body)
 
 
-def loop(
-    b: Builder,
-    trips: Dim | None,
-    condition: Value | None,
-    carried: Sequence[Value],
-    shared: Sequence[Value],
-    build: Callable[[list[Value]], Sequence[Value]],
-) -> list[Value]:
-    """A Loop. `build` makes its body, again and again until the shapes of the carried values settle."""
-    shapes = [value.shape for value in carried]
-    known = len(b.graph.equalities), len(b.graph.broadcasts)
-    while True:
-        like = [Value((), "int64"), *(Value(shape, value.dtype) for shape, value in zip(shapes, carried)), *shared]
-        body = make_body(b, like, build)
-        after = [output.value.shape for output in body.outputs[1 : 1 + len(carried)]]
-        wider = [_common_shape(b, *pair) for pair in zip(shapes, after)]
-        if wider == shapes:
-            return b.node(Loop, condition, [*carried, *shared], trips=trips, body=body, carried=len(carried))
-        shapes = wider
-        del b.graph.equalities[known[0] :], b.graph.broadcasts[known[1] :]
-
-
-def trip_count(b: Builder, count: Value) -> Dim | None:
-    """The limit on a loop's steps. A negative count means that there is none."""
-    (trips,) = b.as_sizes(count)
-    return None if dims.at_most(trips, -1) else trips + dims.is_less(trips, 0) * 2**31
-
-
-def _common_shape(b: Builder, first: Shape, second: Shape) -> Shape:
+def common_shape(b: Builder, first: Shape, second: Shape) -> Shape:
     """A shape that stands for both."""
     if len(first) != len(second):
-        raise Unsupported("the rank of one of its results depends on the data")
+        raise UnequalRanks("the rank of one of its results depends on the data")
     return tuple(a if a == other or dims.is_data_dependent(a) else b.unknown_size() for a, other in zip(first, second))
 
 
-def inline(b: Builder, body: Graph, arguments: Sequence[Value]) -> list[Value]:
-    """The results of a copy of `body` on other inputs."""
+def inline(
+    b: Builder, body: Graph, arguments: Sequence[Value], expands: Callable[[Node], bool] = lambda node: False
+) -> list[Value]:
+    """The results of a copy of `body` on other inputs, in which the nodes that `expands` names are simpler ops."""
     values = dict(zip(body.inputs, arguments, strict=True))
     varying = any(old.shape != new.shape for old, new in values.items())
     if varying or any(node.defines for node in body.nodes):
         raise Unsupported("sizes in its body depend on the data")
     for node in body.nodes:
         inputs = [values.get(value, value) for value in node.inputs]
-        values.update(zip(node.outputs, b.insert(node.with_inputs(inputs))))
+        results: Any = b.insert(copy := node.with_inputs(inputs))
+        values.update(zip(node.outputs, copy.expand(b) if expands(node) else results))  # type: ignore[arg-type]
     return [values.get(output.value, output.value) for output in body.outputs]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from mconv.errors import Unsupported
@@ -24,6 +26,20 @@ Activations: TypeAlias = tuple[type[Unary], ...]
 
 MAX_UNROLLED_STEPS = 512
 _BATCH_AXES = {"x": 1, "lengths": 0, "initial_hidden": 1, "initial_cell": 1}
+
+
+@dataclass(frozen=True)
+class Variant:
+    """What one direction of a layer computes in a step. Only the plainest variants are ops, and the others loops.
+
+    An LSTM may have `peepholes` from the cell to its first three gates, a forget gate that `is_coupled` to the input
+    gate, and a `projection` of its hidden state.
+    """
+
+    activations: Sequence[Callable[[Value], Value]]
+    peepholes: Value | None = None
+    is_coupled: bool = False
+    projection: Value | None = None
 
 
 class Recurrent(Node, abstract=True):
@@ -62,13 +78,30 @@ class Recurrent(Node, abstract=True):
         return [((x.shape[0], *state), x.dtype), *((state, x.dtype) for _ in self.initial_states())]
 
     def step(
-        self, b: Builder, fed: Value, recurrence: Value, extra_bias: Value | None, states: list[Value]
+        self, b: Builder, variant: Variant, fed: Value, recurrence: Value, extra_bias: Value | None, states: list[Value]
     ) -> list[Value]:
         """The next states, from the input's share of the gates (`fed`, bias included) and the last states."""
         raise NotImplementedError
 
-    def _activate(self, b: Builder, index: int, x: Value) -> Value:
-        return b.op(self.activations[index], b.clip(x, -self.clip, self.clip) if self.clip else x)
+    def _activate(self, b: Builder, variant: Variant, index: int, x: Value) -> Value:
+        return variant.activations[index](b.clip(x, -self.clip, self.clip) if self.clip else x)
+
+    def own_variant(self, b: Builder) -> Variant:
+        return Variant([partial(b.op, activation) for activation in self.activations])
+
+    def prepare(self, b: Builder, direction: int) -> tuple[Value, Value, Value | None]:
+        """For one direction: the input's share of the gates at all steps, the recurrence and its own bias."""
+        weight, recurrence, bias = (b.take(value, 0, direction) for value in (self.weight, self.recurrence, self.bias))
+        rows = weight.shape[0]
+        extra_bias = b.slice(bias, 0, rows, bias.shape[0]) if bias.shape[0] != rows else None
+        return b.op(Linear, self.x, weight, b.slice(bias, 0, 0, rows)), recurrence, extra_bias
+
+    def first_states(self, b: Builder, direction: int) -> list[Value]:
+        shape = self.x.shape[1], self.recurrence.shape[2]
+        return [b.take(state, 0, direction) if state else b.full(shape, 0) for state in self.initial_states()]
+
+    def is_backwards(self, direction: int) -> bool:
+        return direction == 1 or self.direction == "reverse"
 
     def expand(self, b: Builder) -> list[Value]:
         """Unrolls the steps."""
@@ -82,23 +115,11 @@ class Recurrent(Node, abstract=True):
         return [b.stack(sequences, 1), *(b.stack(state, 0) for state in states)]
 
     def _unroll(self, b: Builder, direction: int, steps: int) -> list[Value]:
-        weight, recurrence, bias = (b.take(value, 0, direction) for value in (self.weight, self.recurrence, self.bias))
-        rows = weight.shape[0]
-        fed = b.op(Linear, self.x, weight, b.slice(bias, 0, 0, rows))
-        extra_bias = b.slice(bias, 0, rows, bias.shape[0]) if bias.shape[0] != rows else None
-        states = [
-            b.take(state, 0, direction) if state else b.full(self.y.shape[2:], 0) for state in self.initial_states()
-        ]
-        outputs = {}
-        is_backwards = direction == 1 or self.direction == "reverse"
-        for time in reversed(range(steps)) if is_backwards else range(steps):
-            new = self.step(b, b.take(fed, 0, time), recurrence, extra_bias, states)
-            outputs[time] = new[0]
-            if self.lengths:
-                is_running = b.unsqueeze(b.apply(Greater, self.lengths, time), 1)
-                outputs[time] = b.where(is_running, new[0], 0)
-                new = [b.where(is_running, *pair) for pair in zip(new, states)]
-            states = new
+        fed, recurrence, extra_bias = self.prepare(b, direction)
+        states, outputs = self.first_states(b, direction), {}
+        for time in reversed(range(steps)) if self.is_backwards(direction) else range(steps):
+            new = self.step(b, self.own_variant(b), b.take(fed, 0, time), recurrence, extra_bias, states)
+            outputs[time], states = within_lengths(b, self.lengths, b.const(time, "int64"), new, states)
         return [b.stack([outputs[time] for time in range(steps)], 0), *states]
 
     def batch_axis(self, slot: int) -> int | None:
@@ -126,13 +147,23 @@ class LSTM(Recurrent):
         return [self.initial_hidden, self.initial_cell]
 
     def step(
-        self, b: Builder, fed: Value, recurrence: Value, extra_bias: Value | None, states: list[Value]
+        self, b: Builder, variant: Variant, fed: Value, recurrence: Value, extra_bias: Value | None, states: list[Value]
     ) -> list[Value]:
         hidden, cell = states
         input_gate, output_gate, forget_gate, candidate = b.split(b.add(fed, b.op(Linear, hidden, recurrence)), 4, -1)
-        kept = b.mul(self._activate(b, 0, forget_gate), cell)
-        cell = b.add(kept, b.mul(self._activate(b, 0, input_gate), self._activate(b, 1, candidate)))
-        return [b.mul(self._activate(b, 0, output_gate), b.op(self.activations[2], cell)), cell]
+        if variant.peepholes:
+            to_input, to_output, to_forget = b.split(variant.peepholes, 3, 0)
+            input_gate, forget_gate = (
+                b.add(input_gate, b.mul(to_input, cell)),
+                b.add(forget_gate, b.mul(to_forget, cell)),
+            )
+        taken = self._activate(b, variant, 0, input_gate)
+        kept = b.sub(1, taken) if variant.is_coupled else self._activate(b, variant, 0, forget_gate)
+        cell = b.add(b.mul(kept, cell), b.mul(taken, self._activate(b, variant, 1, candidate)))
+        if variant.peepholes:
+            output_gate = b.add(output_gate, b.mul(to_output, cell))
+        hidden = b.mul(self._activate(b, variant, 0, output_gate), variant.activations[2](cell))
+        return [b.op(Linear, hidden, variant.projection) if variant.projection else hidden, cell]
 
 
 class GRU(Recurrent):
@@ -145,18 +176,18 @@ class GRU(Recurrent):
     activations: Activations = (Sigmoid, Tanh)
 
     def step(
-        self, b: Builder, fed: Value, recurrence: Value, extra_bias: Value | None, states: list[Value]
+        self, b: Builder, variant: Variant, fed: Value, recurrence: Value, extra_bias: Value | None, states: list[Value]
     ) -> list[Value]:
         (hidden,) = states
         size = hidden.shape[-1]
         fed_gates, fed_candidate = b.split(fed, [2 * size, size], -1)
         for_gates, for_candidate = b.split(recurrence, [2 * size, size], 0)
-        update, reset = b.split(self._activate(b, 0, b.add(fed_gates, b.op(Linear, hidden, for_gates))), 2, -1)
+        update, reset = b.split(self._activate(b, variant, 0, b.add(fed_gates, b.op(Linear, hidden, for_gates))), 2, -1)
         if self.linear_before_reset:
             recurrent_part = b.mul(reset, b.op(Linear, hidden, for_candidate, extra_bias))
         else:
             recurrent_part = b.op(Linear, b.mul(reset, hidden), for_candidate)
-        candidate = self._activate(b, 1, b.add(fed_candidate, recurrent_part))
+        candidate = self._activate(b, variant, 1, b.add(fed_candidate, recurrent_part))
         return [b.add(candidate, b.mul(update, b.sub(hidden, candidate)))]
 
 
@@ -167,9 +198,19 @@ class RNN(Recurrent):
     activations: Activations = (Tanh,)
 
     def step(
-        self, b: Builder, fed: Value, recurrence: Value, extra_bias: Value | None, states: list[Value]
+        self, b: Builder, variant: Variant, fed: Value, recurrence: Value, extra_bias: Value | None, states: list[Value]
     ) -> list[Value]:
-        return [self._activate(b, 0, b.add(fed, b.op(Linear, states[0], recurrence)))]
+        return [self._activate(b, variant, 0, b.add(fed, b.op(Linear, states[0], recurrence)))]
+
+
+def within_lengths(
+    b: Builder, lengths: Value | None, time: Value, new: list[Value], old: list[Value]
+) -> tuple[Value, list[Value]]:
+    """The output and the states of a step. A sequence that has ended gives 0 and keeps its states."""
+    if lengths is None:
+        return new[0], new
+    is_running = b.unsqueeze(b.op(Greater, lengths, b.cast(time, lengths.dtype)), 1)
+    return b.where(is_running, new[0], 0), [b.where(is_running, *pair) for pair in zip(new, old)]
 
 
 def reorder_gates(b: Builder, weights: Value, order: list[int]) -> Value:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Value, static
 from mconv.ir.idioms import is_zero
-from mconv.ir.ops.control import loop
+from mconv.ir.loops.recurrent import as_loops
 from mconv.ir.ops.recurrent import Direction, reorder_gates
 
 _OPS: dict[str, type[ops.Recurrent]] = {"LSTM": ops.LSTM, "GRU": ops.GRU, "RNN": ops.RNN}
@@ -65,25 +66,15 @@ def read_recurrent(b: Builder, layer: Layer, x: Value, *given: Value) -> list[Va
     ]
 
 
-def _projected(b: Builder, x: Value, weights: list[Value], states: list[Value], direction: str) -> list[Value]:
+def _projected(b: Builder, x: Value, weights: list[Value], states: list[Value], direction: Direction) -> list[Value]:
     """An LSTM that projects its hidden state, as a loop: ONNX's LSTM has no projection."""
-    lstm = ops.LSTM(x, *weights[:3])
-
-    def body(inputs: list[Value]) -> list[Value]:
-        time, hidden, cell, projected_input, recurrence, projection = inputs
-        hidden, cell = lstm.step(b, b.gather(projected_input, time, 0), recurrence, None, [hidden, cell])
-        hidden = b.op(ops.Linear, hidden, projection, None)
-        return [b.const(True), hidden, cell, hidden]
-
-    passes = []
-    for index in range(2 if direction == "bidirectional" else 1):
-        input_weight, recurrence, bias, projection, *initial = (b.take(value, 0, index) for value in weights + states)
-        backwards = index == 1 or direction == "reverse"
-        projected_input = b.op(ops.Linear, b.flip(x, 0) if backwards else x, input_weight, bias)
-        *last, y = loop(b, x.shape[0], None, initial, [projected_input, recurrence, projection], body)
-        passes.append([b.flip(y, 0) if backwards else y, *last])
-    outputs, *last_states = zip(*passes)
-    return [b.stack(outputs, 1), *(b.stack(parts, 0) for parts in last_states)]
+    weight, recurrence, bias, projection = weights
+    lstm = ops.LSTM(x, weight, recurrence, bias, None, states[0], states[1], direction=direction)
+    variants = [
+        replace(lstm.own_variant(b), projection=b.take(projection, 0, index))
+        for index in range(2 if direction == "bidirectional" else 1)
+    ]
+    return as_loops(b, lstm, variants)
 
 
 @writes(ops.LSTM, ops.GRU, ops.RNN)

@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, repeat
+from typing import Any
 
 from onnx import GraphProto
 
 from mconv.converters.onnx.importer import Importer, SourceNode, TensorSequence, captured_names, reads
+from mconv.converters.onnx.ops.sequences import Growing, Listed, Stacked, extended, tensors_of, with_tensors
+from mconv.converters.onnx.ranks import squeezed_name
 from mconv.converters.onnx.writer import OnnxWriter, writes
-from mconv.errors import Unsupported
+from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import dims, ops
+from mconv.ir.dims import Dim
 from mconv.ir.graph import Value, static
-from mconv.ir.ops.control import branch, loop
+from mconv.ir.idioms import unless_whole
+from mconv.ir.loops.building import loop
+from mconv.ir.loops.counters import as_formula
+from mconv.ir.ops.control import UnequalRanks, branch, unroll
+from mconv.support import limits
 
 
 @writes(ops.Loop)
@@ -46,120 +54,163 @@ def write_if(w: OnnxWriter, node: ops.If) -> None:
 # Reading
 
 
-def _captured(b: Importer, *graphs: GraphProto) -> dict[str, Value]:
-    values = {name: b.visible[name] for graph in graphs for name in captured_names(graph)}
-    _require_tensors(values.values())
-    return values
+class _Captured:
+    """What nested graphs take from the graph around them. A body gets the `tensors`, those in sequences too."""
+
+    def __init__(self, b: Importer, *graphs: GraphProto) -> None:
+        self.outside = {name: b.visible[name] for graph in graphs for name in captured_names(graph)}
+        self.tensors = [tensor for item in self.outside.values() for tensor in tensors_of(item)]
+
+    def inside(self, tensors: Sequence[Value]) -> dict[str, Any]:
+        given = iter(tensors)
+        return {name: with_tensors(item, given) for name, item in self.outside.items()}
 
 
 def _require_tensors(values: Iterable[object]) -> None:
     if not all(isinstance(value, Value) for value in values):
-        raise Unsupported("a sequence goes into or out of its body")
+        raise Unsupported("it gives a sequence that depends on the data")
 
 
 @reads("If")
 def read_if(b: Importer, op: SourceNode, condition: Value) -> list[Value]:
     graphs = op.get("then_branch"), op.get("else_branch")
+    captured = _Captured(b, *graphs)
     if condition.const is not None:
-        chosen = graphs[0 if condition.splat_value() else 1]
-        return b.import_graph(op, chosen, [], {name: b.visible[name] for name in captured_names(chosen)})
-    captured = _captured(b, *graphs)
+        return b.import_graph(op, graphs[0 if condition.splat_value() else 1], [], captured.outside)
 
     def build(graph: GraphProto, values: list[Value]) -> list[Value]:
-        results = b.import_graph(op, graph, [], dict(zip(captured, values)))
+        results = b.import_graph(op, graph, [], captured.inside(values))
         _require_tensors(results)
         return results
 
-    return branch(b, condition, list(captured.values()), [partial(build, graph) for graph in graphs])
+    try:
+        with b.attempt():
+            return branch(b, condition, captured.tensors, [partial(build, graph) for graph in graphs])
+    except UnequalRanks:
+        name, other = map(squeezed_name, graphs)
+        if name == other and name in captured.outside and b.keeps_axes(op):
+            return [captured.outside[name]]
+        if (test := as_formula(condition)) is None:
+            raise
+    holds = b.decides_rank(test, "the rank of one of its results depends on the input size")
+    return b.import_graph(op, graphs[0 if holds else 1], [], captured.outside)
 
 
 @reads("Loop")
 def read_loop(
-    b: Importer, op: SourceNode, count: Value | None = None, condition: Value | None = None, *carried: Value
-) -> list[Value]:
+    b: Importer, op: SourceNode, count: Value | None = None, condition: Value | None = None, *carried: Any
+) -> list[Any]:
     graph = op.get("body")
-    captured = _captured(b, graph)
-    _require_tensors(carried)
+    captured = _Captured(b, graph)
+    trips = dims.maximum(b.as_sizes(count)[0], 0) if count else None
+    condition = b.reshape(condition, ()) if condition else None
+
+    def step(number: Value, values: Sequence[Any], visible: dict[str, Any]) -> list[Any]:
+        # onnxruntime heeds the body's condition even in a loop that has no first one.
+        goes_on, *results = b.import_graph(op, graph, [number, b.const(True), *values], visible)
+        _require_tensors(results[len(carried) :])
+        return [b.reshape(goes_on, ()), *results]
+
+    try:
+        with b.attempt():
+            return _loop_with_sequences(b, trips, condition, carried, captured, step)
+    except Unsupported as error:  # what differs from step to step may be fixed in each one
+        try:
+            collected = len(graph.output) - 1 - len(carried)
+            return unroll(b, trips, condition, carried, partial(step, visible=captured.outside), collected)
+        except NeedsShape:
+            raise NeedsShape(str(error)) from None
+        except Unsupported:
+            raise error from None
+
+
+def _loop_with_sequences(
+    b: Importer,
+    trips: Dim | None,
+    condition: Value | None,
+    carried: Sequence[Any],
+    captured: _Captured,
+    step: Callable[[Value, Sequence[Any], dict[str, Any]], list[Any]],
+) -> list[Any]:
+    """A loop that only appends to its sequences collects what it appends."""
+    tensors = [item for item in carried if isinstance(item, Value)]
+    appended: dict[int, Sequence[Value]] = {}
 
     def build(values: list[Value]) -> list[Value]:
-        iteration, *rest = values
-        keep_going, *results = b.import_graph(
-            op, graph, [iteration, b.const(True), *rest[: len(carried)]], dict(zip(captured, rest[len(carried) :]))
-        )
-        _require_tensors(results)
-        return [b.reshape(keep_going, ()) if condition else b.const(True), *results]
+        given = iter(values[1:])
+        before = [next(given) if isinstance(item, Value) else Growing(place) for place, item in enumerate(carried)]
+        goes_on, *results = step(values[0], before, captured.inside(list(given)))
+        for old, new in zip(before, results):
+            if isinstance(old, Growing):
+                appended[old.place] = old.appended_in(new)
+        items = [b.stack(each, 0) for each in appended.values() if each]
+        if dims.symbols_in([item.shape for item in items]) - dims.symbols_in([value.shape for value in outer]):
+            raise Unsupported("it appends tensors of different sizes to a sequence")
+        return [goes_on, *(each for each in results if isinstance(each, Value)), *items]
 
-    trips = dims.maximum(b.as_sizes(count)[0], 0) if count else None
-    first_condition = b.reshape(condition, ()) if condition else None
-    return loop(b, trips, first_condition, carried, list(captured.values()), build)
+    outer = [*tensors, *captured.tensors]
+    results = loop(b, trips, condition, tensors, captured.tensors, build)
+    count = len(results) - sum(map(bool, appended.values()))
+    own, collected = iter(results[:count]), iter(results[count:])
+    last = [next(own) if isinstance(item, Value) else item for item in carried]
+    for place in (place for place, items in appended.items() if items):
+        steps = next(collected)
+        rows = b.reshape(steps, (steps.shape[0] * steps.shape[1], *steps.shape[2:]))
+        last[place] = extended(b, carried[place], rows)
+    return [*last, *own]
 
 
 @reads("Scan")
-def read_scan(b: Importer, op: SourceNode, *inputs: Value) -> list[Value]:
-    if op.version < 9:
-        raise Unsupported("mconv does not handle its form of opset 8")
-    graph = op.get("body")
-    captured, count = _captured(b, graph), len(inputs) - op.get("num_scan_inputs")
+def read_scan(b: Importer, op: SourceNode, *inputs: Any) -> list[Value]:
+    if op.version >= 9:
+        return _scan(b, op, inputs, "scan_input_directions")
+    lengths, *batched = inputs
+    if unless_whole(lengths, batched[-1].shape[1]):
+        raise Unsupported("its sequences have lengths of their own")
+    count = limits.pieces(static(batched[0].shape[0], "the batch of a Scan of opset 8"))
+    samples = [_scan(b, op, [b.take(x, 0, at) for x in batched], "directions") for at in range(count)]
+    return [b.stack(results, 0) for results in zip(*samples)]
 
-    def settings(side: str) -> Iterator[tuple[int, int]]:
-        return zip(*(chain(op.get(f"scan_{side}_{name}", ()), repeat(0)) for name in ("axes", "directions")))
+
+def _scan(b: Importer, op: SourceNode, inputs: Sequence[Value], input_directions: str) -> list[Value]:
+    graph = op.get("body")
+    captured, count = _Captured(b, graph), len(inputs) - op.get("num_scan_inputs")
+
+    def settings(*names: str) -> Iterator[tuple[int, ...]]:
+        return zip(*(chain(op.get(name, ()), repeat(0)) for name in names))
 
     def build(values: list[Value]) -> list[Value]:
         iteration, *rest = values
         items = [b.gather(stack, iteration, 0) for stack in rest[count : len(inputs)]]
-        return [
-            b.const(True),
-            *b.import_graph(op, graph, rest[:count] + items, dict(zip(captured, rest[len(inputs) :]))),
-        ]
+        return [b.const(True), *b.import_graph(op, graph, rest[:count] + items, captured.inside(rest[len(inputs) :]))]
 
     stacks = [
         b.move_axis(b.flip(x, axis) if backwards else x, axis, 0)
-        for x, (axis, backwards) in zip(inputs[count:], settings("input"))
+        for x, (axis, backwards) in zip(inputs[count:], settings("scan_input_axes", input_directions))
     ]
-    results = loop(b, stacks[0].shape[0], None, inputs[:count], [*stacks, *captured.values()], build)
+    results = loop(b, stacks[0].shape[0], None, inputs[:count], [*stacks, *captured.tensors], build)
     return results[:count] + [
         b.move_axis(b.flip(y, 0) if backwards else y, 0, axis)
-        for y, (axis, backwards) in zip(results[count:], settings("output"))
+        for (axis, backwards), y in zip(settings("scan_output_axes", "scan_output_directions"), results[count:])
     ]
 
 
-@reads("SequenceConstruct", "SequenceEmpty")
-def read_sequence(b: Importer, op: SourceNode, *items: Value) -> TensorSequence:
-    op.ignore("dtype")
-    return TensorSequence(items)
+@reads("SequenceMap")
+def read_sequence_map(b: Importer, op: SourceNode, first: Listed | Stacked, *others: Any) -> list[TensorSequence]:
+    graph = op.get("body")
+    captured = _Captured(b, graph)
 
+    def mapped(number: Value, inputs: Sequence[Any], visible: dict[str, Any]) -> list[Value]:
+        items = [each if isinstance(each, Value) else each.at(b, number) for each in inputs]
+        return b.import_graph(op, graph, items, visible)
 
-@reads("SequenceInsert")
-def read_sequence_insert(
-    b: Importer, op: SourceNode, items: TensorSequence, item: Value, position: Value | None = None
-) -> TensorSequence:
-    index = position.integers("its position")[0] if position else len(items)
-    return TensorSequence((*items[:index], item, *items[index:]))
+    def build(values: list[Value]) -> list[Value]:
+        given = iter(values[1:])
+        inputs = [with_tensors(each, given) for each in (first, *others)]
+        return [b.const(True), *mapped(values[0], inputs, captured.inside(list(given)))]
 
-
-@reads("SequenceAt")
-def read_sequence_at(b: Importer, op: SourceNode, items: TensorSequence, position: Value) -> Value:
-    return items[position.integers("its position")[0]]
-
-
-@reads("SequenceLength")
-def read_sequence_length(b: Importer, op: SourceNode, items: TensorSequence) -> Value:
-    return b.const(len(items), "int64")
-
-
-@reads("SplitToSequence")
-def read_split_to_sequence(b: Importer, op: SourceNode, x: Value, lengths: Value | None = None) -> TensorSequence:
-    axis, keepdims = b.axis(x, op.get("axis", 0)), op.get("keepdims", 1)
-    if lengths and lengths.rank:
-        return TensorSequence(b.split(x, b.as_sizes(lengths, low=0), axis))
-    size = static(x.shape[axis], "the size of an axis that becomes a sequence")
-    step = lengths.integers("its length")[0] if lengths else 1
-    parts = b.split(x, [min(step, size - start) for start in range(0, size, step)], axis)
-    return TensorSequence(parts if lengths or keepdims else [b.squeeze(part, axis) for part in parts])
-
-
-@reads("ConcatFromSequence")
-def read_concat_from_sequence(b: Importer, op: SourceNode, items: TensorSequence) -> Value:
-    if op.get("new_axis", 0):
-        return b.stack(items, op.get("axis"))
-    return b.concat(items, op.get("axis"))
+    if isinstance(first, Listed):
+        steps = [mapped(b.const(at, "int64"), (first, *others), captured.outside) for at in range(first.length)]
+        return [Listed([results[at] for results in steps]) for at in range(len(graph.output))]
+    shared = [tensor for each in (first, *others) for tensor in tensors_of(each)]
+    return [*map(Stacked, loop(b, first.length, None, [], [*shared, *captured.tensors], build))]

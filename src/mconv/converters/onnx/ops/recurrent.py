@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
-from mconv.converters.onnx.importer import Importer, SourceNode, reads
+from mconv.converters.onnx.importer import READERS, Importer, SourceNode, reads
 from mconv.converters.onnx.writer import OnnxWriter, writes
 from mconv.errors import Unsupported
 from mconv.ir import ops
 from mconv.ir.graph import Value, static_shape
-from mconv.ir.idioms import unless_whole
+from mconv.ir.idioms import is_zero, unless_whole
+from mconv.ir.loops.recurrent import as_loops
+from mconv.ir.ops.recurrent import Variant
 
 
 @writes(ops.LSTM, ops.GRU, ops.RNN)
@@ -51,49 +55,66 @@ def read_recurrent(
     recurrence: Value,
     bias: Value | None = None,
     lengths: Value | None = None,
-    *others: Value | None,
+    hidden: Value | None = None,
+    cell: Value | None = None,
+    peepholes: Value | None = None,
 ) -> list[Value]:
     op.ignore("hidden_size")
-    usual = tuple(activation.op_type for activation in _RECURRENT[op.type].activations)
+    kind, is_batch_first = _RECURRENT[op.type], op.get("layout", 0)
     directions, rows, _ = static_shape(weights.shape, "the shape of its weights")
-    activations, is_batch_first = op.get("activations", usual * directions), op.get("layout", 0)
-    first = activations[: len(usual)]
-    if not set(first) <= _ACTIVATIONS.keys() or activations[: len(first) * directions] != first * directions:
-        raise Unsupported(f"mconv does not handle its activations {', '.join(activations)}")
-    if any(peepholes and peepholes.splat_value() != 0 for peepholes in others[2:]):
-        raise Unsupported("it has peepholes")
-    hidden, cell, *_ = (*others, None, None)
-    states = [hidden, cell] if op.type == "LSTM" else [hidden]
+    states = [hidden, cell] if kind is ops.LSTM else [hidden]
     if is_batch_first:
         x = b.transpose(x, (1, 0, 2))
         states = [b.transpose(state, (1, 0, 2)) if state else None for state in states]
     input_bias, recurrent_bias = b.split(bias or b.full((directions, 2 * rows), 0), 2, 1)
-    attrs = {
-        "activations": tuple(_ACTIVATIONS[name] for name in first),
-        "clip": op.get("clip", 0.0),
-        "linear_before_reset": bool(op.get("linear_before_reset", 0)),
-    }
+    linear_before_reset = bool(op.get("linear_before_reset", 0))
     # Only the candidate's two biases must stay apart.
-    summed = rows // 3 * 2 if attrs["linear_before_reset"] else rows
-    joined = b.concat(
-        [
-            b.slice(b.add(input_bias, recurrent_bias), 1, 0, summed),
-            *(b.slice(part, 1, summed, rows) for part in (input_bias, recurrent_bias)),
-        ],
-        1,
-    )
+    summed = rows // 3 * 2 if linear_before_reset else rows
+    apart = (b.slice(part, 1, summed, rows) for part in (input_bias, recurrent_bias))
+    joined = b.concat([b.slice(b.add(input_bias, recurrent_bias), 1, 0, summed), *apart], 1)
+    inputs: list[Any] = [x, weights, recurrence, joined, unless_whole(lengths, x.shape[0]), *states]
     direction = op.choice("direction", ("forward", "reverse", "bidirectional"), "forward")
-    y, *last = b.node(
-        ops.OPS[op.type],
-        x,
-        weights,
-        recurrence,
-        joined,
-        unless_whole(lengths, x.shape[0]),
-        *states,
-        direction=direction,
-        **attrs,
-    )
+    node = kind(*inputs, direction=direction, activations=(), clip=op.get("clip", 0.0))
+    node.linear_before_reset = linear_before_reset
+
+    usual = tuple(activation.op_type for activation in kind.activations)
+    names = op.get("activations", usual * directions)[: len(usual) * directions]
+    if len(names) < len(usual) * directions:
+        raise Unsupported(f"it names {len(names)} activations, but needs {len(usual) * directions}")
+    first, functions = names[: len(usual)], _functions(b, op, names)
+    peepholes = None if peepholes is None or is_zero(peepholes) else peepholes
+    is_coupled = bool(op.get("input_forget", 0))
+    if set(first) <= _ACTIVATIONS.keys() and names == first * directions and not peepholes and not is_coupled:
+        node.activations = tuple(_ACTIVATIONS[name] for name in first)
+        y, *last = b.insert(node)
+    else:
+        starts = range(0, len(names), len(usual))
+        variants = [
+            Variant(functions[start : start + len(usual)], peepholes and b.take(peepholes, 0, index), is_coupled)
+            for index, start in enumerate(starts)
+        ]
+        y, *last = as_loops(b, node, variants)
     if is_batch_first:
         return [b.transpose(y, (2, 0, 1, 3)), *(b.transpose(state, (1, 0, 2)) for state in last)]
     return [y, *last]
+
+
+# For each activation, the parameters that it takes from the layer's two lists.
+_PARAMETERS = {
+    **dict.fromkeys(("Relu", "Tanh", "Sigmoid", "Softsign", "Softplus"), ()),
+    **dict.fromkeys(("LeakyRelu", "ThresholdedRelu", "Elu"), ("alpha",)),
+    **dict.fromkeys(("Affine", "ScaledTanh", "HardSigmoid"), ("alpha", "beta")),
+}
+
+
+def _functions(b: Importer, op: SourceNode, names: Sequence[str]) -> list[Callable[[Value], Value]]:
+    given = {key: iter(op.get(f"activation_{key}", ())) for key in ("alpha", "beta")}
+    functions: list[Callable[[Value], Value]] = []
+    for name in names:
+        if name not in _PARAMETERS:
+            raise Unsupported(f"mconv does not know its activation {name}")
+        attrs = {key: number for key in _PARAMETERS[name] if (number := next(given[key], None)) is not None}
+        if name in ("Affine", "ScaledTanh") and len(attrs) < 2:  # runtimes differ on the defaults
+            raise Unsupported(f"it lacks the parameters of its activation {name}")
+        functions.append(partial(READERS[name], b, SourceNode.of(name, **attrs)))
+    return functions

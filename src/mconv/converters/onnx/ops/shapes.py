@@ -83,7 +83,12 @@ def read_flatten(b: Importer, op: SourceNode, x: Value) -> Value:
 
 @reads("Squeeze")
 def read_squeeze(b: Importer, op: SourceNode, x: Value, axes: Value | None = None) -> Value:
-    return idioms.squeeze_ones(b, x, integers_of(op, "axes", axes), may_skip=False)
+    if stated := integers_of(op, "axes", axes):
+        return idioms.squeeze_ones(b, x, stated, may_skip=False)
+    is_one = [dims.is_equal(size, 1) for size in x.shape]
+    if not dims.is_static(is_one) and not b.keeps_axes(op):
+        is_one = [each if isinstance(each, int) else b.decides_rank(each, idioms.OPEN_SQUEEZE) for each in is_one]
+    return b.squeeze(x, *(axis for axis, each in enumerate(is_one) if each == 1))
 
 
 @reads("Unsqueeze")

@@ -17,7 +17,8 @@ from mconv.ir.dims import with_axis
 from mconv.ir.dtypes import computed_as
 from mconv.ir.graph import Value
 from mconv.ir.idioms import is_zero
-from mconv.ir.ops.control import branch, loop, trip_count
+from mconv.ir.loops.building import loop, trip_count
+from mconv.ir.ops.control import branch
 
 _UNROLLED = "ncnn: a fixed number of iterations, which are unrolled"
 
