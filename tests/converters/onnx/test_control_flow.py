@@ -71,6 +71,13 @@ def test_ncnn_computes_independent_steps_at_once(tmp_path):
     right_at(tmp_path, body, [(1, 600, 3), (1, 1, 3)], ["ncnn"], (1, "T", 3), rows=(5, 3))
 
 
+def test_quantised_arithmetic_in_a_body(tmp_path):
+    body = """y = Scan<num_scan_inputs=1, body = b (v) => (o) {
+        m = Mul(factors, v) q = QuantizeLinear(m, scale, offset) o = DequantizeLinear(q, scale, offset) }>(x)"""
+    weights = {"factors": np.array([-1, 20, -30], "float32"), "scale": np.float32(1), "offset": np.int8(0)}
+    right_at(tmp_path, body, [(4, 1, 3)], **weights)
+
+
 def test_scan_of_opset_8(tmp_path):
     body = """y, all = Scan<num_scan_inputs=1, directions=[1], body = b (float[3] h, float[3] v) => (g, o) {
         g = Sub(v, h) o = Sin(g) }>("", start, x)"""

@@ -71,6 +71,20 @@ def test_fused_prelu_misreads_slope():
     return fails(lambda: infer(build, x), np.where(product > 0, product, product * slope), "data.size.. == OC")
 
 
+@FAULTS.shows(quirks.BODY_MISFUSES_FAKE_QUANTIZE)
+def test_body_misfuses_fake_quantize():
+    def build(x):
+        item = parameter((1, 3))
+        rounded = ops.fake_quantize(ops.multiply(const(factors), item), *map(const, [-128.0, 127.0] * 2), 256)
+        result, loop = ops.result(rounded), ops.tensor_iterator()
+        loop.set_function(ov.Model([result], [item]))
+        loop.set_sliced_input(item, x.output(0), 0, 1, 1, -1, 0)
+        return [loop.get_concatenated_slices(result.output(0), 0, 1, 1, -1, 0)]
+
+    x, factors = signed((4, 3)), np.array([-1, 20, -30], "float32")
+    return differs(infer(build, x), np.round(x * factors))
+
+
 @FAULTS.shows(quirks.EMPTY_MATMUL_FAILS)
 def test_empty_matmul_fails(tmp_path):
     def build(x):

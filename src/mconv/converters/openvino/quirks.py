@@ -20,6 +20,11 @@ FUSED_PRELU_MISREADS_SLOPE = Quirk(
     "ir",
     "a PReLU is fused into a MatMul as if its slope went along the last axis, and the model is refused",
 )
+BODY_MISFUSES_FAKE_QUANTIZE = Quirk(
+    "body-misfuses-fake-quantize",
+    "ir",
+    "in a loop, a product before a FakeQuantize takes the first channel's factor for all channels",
+)
 EMPTY_MATMUL_FAILS = Quirk(
     "empty-matmul-fails", "ir", "a MatMul with empty constant weights is refused, or leaves its output unset"
 )

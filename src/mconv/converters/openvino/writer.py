@@ -61,6 +61,7 @@ class OpenVinoWriter(SizeComputingWriter[PendingPort]):
 
     def __init__(self, graph: Graph, profile: Profile) -> None:
         super().__init__(graph, profile)
+        self.is_in_body = False
         self.scope = PendingBody()
         self._layer_names, self._tensor_names = Names(), Names()
         self._name_prefix = "size"
@@ -174,11 +175,12 @@ class OpenVinoWriter(SizeComputingWriter[PendingPort]):
 
     @contextmanager
     def nested(self) -> Iterator[PendingBody]:
-        outer, self.scope = self.scope, PendingBody()
+        outer = self.scope, self.is_in_body
+        self.scope, self.is_in_body = PendingBody(), True
         try:
             yield self.scope
         finally:
-            self.scope = outer
+            self.scope, self.is_in_body = outer
 
     # Constants and sizes
 

@@ -321,14 +321,20 @@ def write_cast(w: OpenVinoWriter, node: ops.Cast) -> Rewritten:
 
 @writes(ops.FakeQuantize)
 def write_fake_quantize(w: OpenVinoWriter, node: ops.FakeQuantize) -> Rewritten:
+    if _must_spell_out_rounding(w):
+        return w.expand(node)
     return w.finish(node, "FakeQuantize", *node.inputs, levels=node.levels, auto_broadcast="numpy")
+
+
+def _must_spell_out_rounding(w: OpenVinoWriter) -> bool:
+    return w.is_in_body and w.profile.has(quirks.BODY_MISFUSES_FAKE_QUANTIZE)
 
 
 @writes(ops.DequantizeLinear)
 def write_dequantize(w: OpenVinoWriter, node: ops.DequantizeLinear) -> Rewritten:
     """A FakeQuantize for a pair with QuantizeLinear, as OpenVINO makes int8 kernels from that."""
     quantize = node.x.produced_by(ops.QuantizeLinear)
-    if not quantize or quantize.x.const is not None:
+    if not quantize or quantize.x.const is not None or _must_spell_out_rounding(w):
         return w.expand(node)
     limits, quantized = [], np.iinfo(node.x.dtype)
     for half in (quantize, node):
