@@ -8,6 +8,7 @@ from openvino import opset13 as ops
 
 import mconv
 from helpers.ir_models import save
+from helpers.onnx_models import write_model
 from helpers.runtimes import signed
 
 pytestmark = pytest.mark.usefixtures("as_users_run_it")
@@ -52,3 +53,16 @@ def test_a_source_that_openvino_miscomputes(build, shapes, words):
     assert check.verdict == "equivalent" and "disagrees with itself" in check.warnings[0] and words in check.warnings[0]
     mconv.convert(save(Path("b.xml"), lambda *xs: build(*xs, gain=0.6), shapes), "b.onnx", check=False)
     assert mconv.check("a.xml", "b.onnx").verdict == "different"
+
+
+def test_a_source_that_loses_digits_in_a_large_sum():
+    """Around 0, the input of the normalisation is nearly flat. A fault must still show in the other ranges."""
+
+    def write(name, gain):
+        body = "s = Add(x, offset) y = InstanceNormalization(s, scale, bias)"
+        weights = {"offset": np.float32(200), "scale": np.float32([gain]), "bias": np.float32([0.5])}
+        return write_model(Path(name), {"x": signed((1, 1, 400, 400))}, body, **weights)
+
+    check = mconv.convert(write("a.onnx", 1), "a.xml").check
+    assert check.verdict == "equivalent" and any("unsteady under rounding" in gap for gap in check.not_exercised)
+    assert mconv.check(write("b.onnx", 1.01), "a.xml").verdict == "different"

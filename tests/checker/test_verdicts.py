@@ -108,3 +108,19 @@ def test_a_runtime_that_hangs_decides_nothing(tmp_path):
     source = write_model(tmp_path / "endless.onnx", {"x": signed((1, 4))}, body, n=np.int64(2**60), yes=True)
     check = mconv.check(source, source, timeout=3)
     assert check.verdict == "undecided" and "took more than 3 s" in check.reason
+
+
+def test_a_band_between_two_inputs_is_opened(tmp_path):
+    body = """above = GreaterOrEqual(pitches, low) below = LessOrEqual(pitches, high) band = And(above, below)
+        inside = Where(band, x, nothing) y = Slice(inside, start, end, axis)"""
+    inputs = {"x": signed((1, 40)), "low": np.array(50, "float32"), "high": np.array(900, "float32")}
+    weights = {"pitches": np.arange(50, 850, 20, "float32"), "nothing": np.float32(0)}
+    source = write_model(tmp_path / "a.onnx", inputs, body, **weights, start=[30], end=[40], axis=[1])
+    assert mconv.convert(source, tmp_path / "b.onnx").check.verdict == "equivalent"
+
+
+def test_the_sizes_give_several_frames(tmp_path):
+    body = "y = AveragePool<kernel_shape=[1], strides=[100]>(x)"
+    source = write_model(tmp_path / "a.onnx", {"x": signed((1, 2, 50))}, body)
+    check = mconv.convert(source, tmp_path / "b.onnx", input_shapes={"x": (1, 2, "T")}).check
+    assert check.verdict == "equivalent" and check.input_shapes[0]["x"][2] > 100

@@ -26,9 +26,10 @@ def why_uninformative(results: Sequence[Array], spec: OutputSpec, tolerance: Tol
         return "" if any(compare_detections(results[0], other).error for other in results[1:]) else IGNORES_INPUT
     if not any(result.size for result in results):
         return "empty"
-    ordinary = [values for result in results if (values := result[np.abs(result.astype("float32")) < HUGE]).size]
-    if not ordinary:
+    results = [result for result in results if (np.abs(result.astype("float32")) < HUGE).any()]
+    if not results:
         return "NaN or infinite"
+    ordinary = [result[np.abs(result.astype("float32")) < HUGE] for result in results]
     low, high = min(float(values.min()) for values in ordinary), max(float(values.max()) for values in ordinary)
     if high - low <= (_MIN_MOVEMENT if low >= -SIGMOID_NOISE and high <= 1 + SIGMOID_NOISE else 0):
         return CONSTANT

@@ -17,7 +17,7 @@ from mconv.checker.slices import compare_slices
 
 UNSTEADY, TIED, OVERFLOWING = "unsteady under rounding", "open to ties", "overflowing"
 # A mismatch tells nothing if rounding moves the source's own output by this share of it.
-_UNSTEADY_SHARE = 1 / 3
+UNSTEADY_SHARE = 1 / 3
 # With ties in more of its elements, or of its detections, an output is too unsteady to be judged.
 _MAX_TIED_SHARE = {"fp32": 5e-3, "fp16": 2e-2, "int8": 5e-2}
 _MAX_UNSTEADY_DETECTIONS = 0.05
@@ -184,7 +184,7 @@ class OutputJudge:
         certain = [
             case
             for case, difference in enumerate(differences)
-            if difference.is_too_large and noise < _UNSTEADY_SHARE * difference.excess
+            if difference.is_too_large and noise < UNSTEADY_SHARE * difference.excess
         ]
         return self._other_excuse(certain) if certain else UNSTEADY
 

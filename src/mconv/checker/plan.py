@@ -24,7 +24,9 @@ OPTIMIZED, NO_SNIPPETS, INT8_DEFAULTS = (
     "with SNIPPETS_MODE=DISABLE",
     "with its default int8 transformations",
 )
-OTHER_CONFIGURATIONS = {"ir": (NO_SNIPPETS, INT8_DEFAULTS), "onnx": (OPTIMIZED,)}
+# This one shows what the source's own rounding does, where it adds up a whole picture in float32.
+EXACT_SUMS = "with InstanceNormalization in float64"
+OTHER_CONFIGURATIONS = {"ir": (NO_SNIPPETS, INT8_DEFAULTS), "onnx": (EXACT_SUMS, OPTIMIZED)}
 # ncnn on a device: with its default options, and with `use_fp16_arithmetic` off.
 FP16_ARITHMETIC, FP16_STORAGE = "fp16-arithmetic", "fp16-storage"
 # What takes the error of each away from a layer.

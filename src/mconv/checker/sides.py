@@ -5,12 +5,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
+from math import inf
 
 from mconv.checker import inputs, probes
 from mconv.checker.compare import compare_tensors
-from mconv.checker.outputs import Evidence, Finding, OutputJudge
+from mconv.checker.outputs import UNSTEADY, UNSTEADY_SHARE, Evidence, Finding, OutputJudge
 from mconv.checker.perturbation import Perturbations
-from mconv.checker.plan import INT8_DEFAULTS, OTHER_CONFIGURATIONS, Array, Case, Choice, Plan, Round, Tolerance
+from mconv.checker.plan import (
+    EXACT_SUMS,
+    INT8_DEFAULTS,
+    OTHER_CONFIGURATIONS,
+    Array,
+    Case,
+    Choice,
+    Plan,
+    Round,
+    Tolerance,
+)
 from mconv.checker.process import RUNTIME_NAMES, RunFailed, Workers
 
 _EXACT = Tolerance(relative_error=1e-6)
@@ -122,6 +133,11 @@ class Sides:
             before, after = (current.wanted, again.wanted) if is_source else (results, new_results)
             if self._are_alike(before, after, wrong, _EXACT):
                 continue
+            if is_source and plan.source.configuration == EXACT_SUMS:
+                findings = [self._unless_rounding(each, at, after, before) for at, each in enumerate(findings)]
+                if not (wrong := [index for index in wrong if findings[index].is_wrong]):
+                    break
+                continue
             new_findings = other.judge(again, new_results, proofs)
             if all(new_findings[index].is_match for index in wrong) and not any(f.is_wrong for f in new_findings):
                 self.plan, current.wanted = plan, again.wanted
@@ -142,6 +158,15 @@ class Sides:
             name = "" if target.configuration else INT8_DEFAULTS
             plans.append((replace(self.plan, target=replace(target, configuration=name)), False))
         return plans
+
+    def _unless_rounding(self, finding: Finding, index: int, exact: list[Case], rounded: list[Case]) -> Finding:
+        """Excuses a difference of which the source's own rounding makes a good share."""
+        if not finding.is_wrong or self.plan.outputs[index].is_detection:
+            return finding
+        noise = max(compare_tensors(a[index], b[index], self.plan.tolerance).excess for a, b in zip(exact, rounded))
+        return (
+            replace(finding, excuse=UNSTEADY) if UNSTEADY_SHARE * finding.difference.excess <= noise < inf else finding
+        )
 
     @staticmethod
     def _are_alike(before: list[Case], after: list[Case], indices: list[int], tolerance: Tolerance) -> bool:

@@ -18,6 +18,7 @@ from mconv.checker.tally import Example, Tally
 from mconv.results import Check
 
 _FACTOR_FOR_LABELS = 8
+_HIGH_BOUND = 1e4
 
 
 @dataclass(frozen=True)
@@ -124,6 +125,8 @@ class _Run:
         for trial in plan.trials:
             if best is None:
                 best = yield from self._rounds_of_all_ranges(trial)
+                if best and not self._is_decided and (opened := _with_open_bounds(trial)):
+                    yield from self._rounds_of_all_ranges(opened)
             else:
                 yield replace(inputs.made_up_round(plan, trial, best, 1), name=_sizes_name(trial))
         for trial in plan.spare_trials:
@@ -187,6 +190,16 @@ class _Run:
             exercised=exercised + self.branches.exercised(),
             not_exercised=list(dict.fromkeys(gaps)) if check.verdict != "different" else [],
         )
+
+
+def _with_open_bounds(trial: Sequence[InputSpec]) -> list[InputSpec]:
+    """Numbers that are compared with a table may be the ends of a band, which lets little through until it is wide."""
+    is_bound = [spec.is_switch and "float" in spec.dtype and not (spec.is_mask or spec.bounds) for spec in trial]
+    opened = [
+        replace(spec, special_values=(min(spec.special_values), _HIGH_BOUND)) if each else spec
+        for spec, each in zip(trial, is_bound)
+    ]
+    return opened if any(is_bound) else []
 
 
 def _sizes_name(trial: Sequence[InputSpec]) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
@@ -18,7 +19,7 @@ _IMAGE_SIZES = ((67, 93, 64, 96, 128, 192, 256), (101, 58, 160, 128, 96, 320, 38
 _LATENT_SIZES = ((9, 13, 8, 16), (14, 6, 16, 24))
 _OTHER_SIZES = ((7, 11, 8, 16, 32), (33, 18, 24, 64, 48))
 _BATCH_SIZES = ((1,), (2, 1))
-_STEP_COUNTS = ((1,), (5, 2, 1))  # for a first axis that is time
+_STEP_COUNTS = ((5, 2, 1), (3, 2, 1))  # for a first axis that is time
 _COMMON_SIZES = (224, 227, 300, 320, 416, 512, 640)
 _MAX_MULTIPLICATIONS = 10**11  # in one run; a model that needs more at image sizes takes smaller inputs
 
@@ -76,6 +77,7 @@ class SizeFinder:
         steps = [node.x.shape[0] for node in graph.nodes if isinstance(node, ops.Recurrent)]
         trips = [node.trips for node in graph.nodes if isinstance(node, ops.Loop)]
         self._step_counts = dims.symbols_in([steps, trips])
+        self._least_sizes = {name: self._least_size(name) for name in self._names}
         self._attempts = 0
         batches = dims.symbols_in([value.shape[:1] for value in graph.inputs])
         cost = dims.substitute(multiplications(graph), dict.fromkeys(self._names, 64) | dict.fromkeys(batches, 1))
@@ -112,7 +114,23 @@ class SizeFinder:
         preferred = usual + hint if trial else hint + usual
         low, high = dims.bounds(value.shape[axis])
         ordered = itertools.chain(preferred, chosen.values(), _COMMON_SIZES, range(2, _MAX_SIZE), [1, int(low)])
-        return [size for size in dict.fromkeys(ordered) if max(low, 1) <= size <= high]
+        fitting = [size for size in dict.fromkeys(ordered) if max(low, 1) <= size <= high]
+        if (least := self._least_sizes[name]) > preferred[0]:
+            fitting.sort(key=lambda size: size < least and size not in hint)
+        return fitting
+
+    def _least_size(self, name: str) -> int:
+        """From which size on the outputs have several frames. With one, nothing shows how frames follow each other."""
+        sizes = {size for output in self.graph.outputs for size in output.value.shape}
+        formulas = [size for size in sizes if dims.symbols_in(size) == {name} and not dims.name_of(size)]
+
+        def has_several(size: int) -> bool:
+            return all(_Constraint("positive", each - 1).holds({name: size}, {}, True) for each in formulas)
+
+        is_batch = any(value.rank > 1 and dims.name_of(value.shape[0]) == name for value in self.graph.inputs)
+        if is_batch or not has_several(_MAX_SIZE):
+            return 0
+        return bisect_left(range(_MAX_SIZE), True, key=has_several)
 
     def _usual_sizes(self, name: str, rank: int, axis: int) -> Sequence[Sequence[int]]:
         if axis == 0 and rank > 1:

@@ -11,8 +11,8 @@ import numpy as np
 import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
-from mconv.checker.plan import OPTIMIZED, Array, Case, ModelFile
-from mconv.checker.runners import InnerTensor, Runner
+from mconv.checker.plan import EXACT_SUMS, OPTIMIZED, Array, Case, ModelFile
+from mconv.checker.runners import InnerTensor, Refused, Runner
 from mconv.results import Port
 
 _PROVIDERS = ["CPUExecutionProvider"]
@@ -22,6 +22,7 @@ _LABEL_LISTS = (
 )  # fmt: skip
 _CONFIGURATIONS = {
     "": onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL,
+    EXACT_SUMS: onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL,
     OPTIMIZED: onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL,
 }
 
@@ -77,7 +78,7 @@ class OnnxRunner(Runner):
         self.options = options
         self._is_upgraded = False
         try:
-            if model.is_cut or model.noise:
+            if model.is_cut or model.noise or model.configuration == EXACT_SUMS:
                 self.session = self._open(self._edited() if model.is_cut else self._proto())
             else:
                 self.session = onnxruntime.InferenceSession(model.path, options, _PROVIDERS)
@@ -94,10 +95,13 @@ class OnnxRunner(Runner):
 
         from mconv.checker.runners.onnx_noise import with_fixed_noise
         from mconv.checker.runners.onnx_opsets import raise_opset
+        from mconv.checker.runners.onnx_sums import widen_sums
 
         proto = onnx.load(self.model.path, load_external_data=False)
         if self._is_upgraded:
             raise_opset(proto)
+        if self.model.configuration == EXACT_SUMS and not widen_sums(proto):
+            raise Refused("it has no InstanceNormalization")
         return with_fixed_noise(proto, self.model.noise) if self.model.noise else proto
 
     @cached_property
