@@ -13,11 +13,15 @@ from mconv.ir.graph import Value, static
 LONGEST = 4096  # the matrix grows with the square of the length
 
 
-def _dft_matrix(length: int, inverse: bool) -> Array:
-    """The complex matrix (outputs, inputs) of a transform."""
+def _dft_matrix(length: int, inverse: bool, tilt: float = 0) -> Array:
+    """The complex matrix (outputs, inputs) of a transform. `tilt` turns its real rows by that angle."""
     if length > LONGEST:
         raise Unsupported(f"its length of {length} is above the limit of {LONGEST}")
-    return np.fft.ifft(np.eye(length)) if inverse else np.fft.fft(np.eye(length))
+    matrix = np.fft.ifft(np.eye(length)) if inverse else np.fft.fft(np.eye(length))
+    if tilt:
+        real_rows = 2 * np.arange(length) % length == 0
+        matrix[real_rows] = matrix[real_rows].real * complex(1, tilt)
+    return matrix
 
 
 def _multiply(b: Builder, x: Value, axis: int, matrix: Array) -> Value:
@@ -31,11 +35,13 @@ def _multiply(b: Builder, x: Value, axis: int, matrix: Array) -> Value:
     return b.move_axis(b.reshape(y, (*rows.shape[:-2], len(matrix), 2)), -2, axis)
 
 
-def transform(b: Builder, x: Value, axis: int, length: int | None, inverse: bool, one_sided: bool) -> Value:
+def transform(
+    b: Builder, x: Value, axis: int, length: int | None, inverse: bool, one_sided: bool, tilt: float = 0
+) -> Value:
     """A DFT along one axis. With `one_sided`, the spectrum is that of a real signal and lacks its mirrored half."""
     size = static(x.shape[axis], "the length of a transformed axis")
     length = length or (2 * (size - 1) if one_sided and inverse else size)
-    matrix, half = _dft_matrix(length, inverse), length // 2 + 1
+    matrix, half = _dft_matrix(length, inverse, tilt), length // 2 + 1
     if one_sided and inverse:  # a frequency also stands for its mirror image, unless it is its own
         matrix = matrix[:, :half] * [1 if 2 * index in (0, length) else 2 for index in range(half)]
     elif one_sided:
@@ -43,10 +49,10 @@ def transform(b: Builder, x: Value, axis: int, length: int | None, inverse: bool
     return _multiply(b, x, axis, matrix)
 
 
-def short_time_transform(b: Builder, x: Value, window: Value, step: int, frequencies: int) -> Value:
+def short_time_transform(b: Builder, x: Value, window: Value, step: int, frequencies: int, tilt: float = 0) -> Value:
     """An STFT, from real signals along the last axis to (..., frames, frequencies, 2)."""
     length = static(window.shape[0], "the length of a frame")
-    waves = _dft_matrix(length, inverse=False)[:frequencies]
+    waves = _dft_matrix(length, inverse=False, tilt=tilt)[:frequencies]
     filters = b.mul(window, np.stack([waves.real, waves.imag], 1).reshape(-1, 1, length))
     signals = b.reshape(x, (-1, 1, x.shape[-1]))
     parts = b.op(ops.Conv, signals, filters, strides=(step,), dilations=(1,), pads=((0, 0),))

@@ -5,6 +5,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import mconv
+from helpers.onnx_cases import assert_converts
 from helpers.onnx_models import write_model
 from helpers.runtimes import as_arrays, assert_close, run_converted, signed
 
@@ -38,3 +39,14 @@ def test_graph(name, tmp_path):
     for target in ("a.param", "b.xml", "c.onnx"):
         conversion = mconv.convert(source, tmp_path / target, check=False)
         assert_close(run_converted(conversion, [*inputs.values()])[0], want)
+
+
+def test_the_phase_of_a_negative_real_bin_is_pi(tmp_path):
+    """The formula is the one that PyTorch exports for atan2."""
+    body = """s = STFT(x, step, window) re = Gather<axis=3>(s, zero) im = Gather<axis=3>(s, one) q = Div(im, re)
+        a = Atan(q) up = Add(a, pi) down = Sub(a, pi) above = Greater(im, nothing) turned = Where(above, up, down)
+        left = Less(re, nothing) phase = Where(left, turned, a) y = Gather<axis=2>(phase, zero)"""
+    inputs = {"x": signed((1, 60, 1), 0, -2, -1)}
+    weights = {"window": np.hanning(20).astype("float32"), "pi": np.float32(np.pi), "nothing": np.float32(0)}
+    source = write_model(tmp_path / "a.onnx", inputs, body, step=5, zero=0, one=1, **weights)
+    assert_converts(source, inputs, wanted=[np.full((1, 9), np.pi)])
