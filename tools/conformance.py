@@ -5,7 +5,8 @@ Usage: python tools/conformance.py [-k PATTERN] [--target FORMAT] [--float32] [-
 A case is first converted as it is. If that is refused, it is converted again with all inputs but the
 first frozen into weights. "departs" counts results that differ from the expected data just as
 onnxruntime's own do for the source. "not finite" counts those that differ for inputs with NaN or
-infinity, which the kernels of OpenVINO and ncnn do not keep.
+infinity, which the kernels of OpenVINO and ncnn do not keep. "random" counts cases with a random op,
+of whose results only the sizes can be compared.
 """
 
 import argparse
@@ -32,7 +33,8 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from helpers.runtimes import run, run_converted
 
 SUFFIXES = {"ONNX": ".onnx", "IR": ".xml", "ncnn": ".param"}
-VERDICTS = ("pass", "pass frozen", "departs", "not finite", "refused", "wrong")
+VERDICTS = ("pass", "pass frozen", "departs", "not finite", "random", "refused", "wrong")
+RANDOM_OPS = ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 MAX_FLOAT = np.finfo("float32").max
 CACHE = Path(__file__).parents[1] / "build" / f"node-tests-{onnx.__version__}.pickle"
 
@@ -103,11 +105,17 @@ def judge(case, target_format):
                 continue
             except Exception as error:
                 return "wrong", f"mconv crashes: {error!r}"
-            arrays = [as_array(item) for item in inputs[: len(conversion.inputs)]]
+            arrays = [as_array(item) for item in (inputs if verdict == "pass" else inputs[:1])][
+                : len(conversion.inputs)
+            ]
+            arrays += [np.full(port.shape, 0.5, "float32") for port in conversion.inputs[len(arrays) :]]  # the noise
             try:
                 results = run_converted(conversion, arrays)
             except Exception as error:
                 return "wrong", f"does not run: {' '.join(str(error).split())[-200:]}"
+            if any(node.op_type in RANDOM_OPS for node in model.graph.node):
+                has_sizes = all(got.size == as_array(want).size for got, want in zip(results, outputs))
+                return ("random", "") if has_sizes else ("wrong", "differs in size")
             if all(map(agrees, results, map(as_array, outputs))):
                 return verdict, ""
             if _matches_source_runtime(source, arrays, results):
