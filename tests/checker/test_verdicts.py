@@ -124,3 +124,13 @@ def test_the_sizes_give_several_frames(tmp_path):
     source = write_model(tmp_path / "a.onnx", {"x": signed((1, 2, 50))}, body)
     check = mconv.convert(source, tmp_path / "b.onnx", input_shapes={"x": (1, 2, "T")}).check
     assert check.verdict == "equivalent" and check.input_shapes[0]["x"][2] > 100
+
+
+def test_a_chaotic_output_is_undecided_and_not_different(tmp_path):
+    body = "p = Mul(x, gain) s = Sin(p) t = Mul(s, height) y = Exp(t)"
+    inputs, height = {"x": signed((1, 3000))}, np.float32(20)
+    source, other = (
+        write_model(tmp_path / f"{at}.onnx", inputs, body, gain=np.float32(gain), height=height)
+        for at, gain in enumerate((1e9, 1.0000001e9))
+    )
+    assert mconv.check(source, other).verdict == "undecided"

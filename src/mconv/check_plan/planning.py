@@ -20,6 +20,7 @@ from mconv.converters.registry import FORMATS
 from mconv.converters.writer import Writer
 from mconv.errors import ModelError
 from mconv.ir import dims
+from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Graph, Value, coarsest
 
 
@@ -49,7 +50,9 @@ def make_plan(graph: Graph, source: ModelFile, compute_precision: str, checking:
 
     def spec(value: Value, sizes: Sizes) -> InputSpec:
         if value.name not in graph.required_values:
-            return roles[value].spec(value, sizes)
+            role = roles[value]
+            is_factor = is_float(value.dtype) and role.becomes_size and not (role.limits or role.table_rows)
+            return replace(role.spec(value, sizes), is_factor=is_factor)
         (number,) = dims.evaluate((graph.required_values[value.name],), sizes)
         return InputSpec(value.name, dims.evaluate(value.shape, sizes), value.dtype, bounds=(number, number))
 

@@ -21,6 +21,7 @@ UNSTEADY_SHARE = 1 / 3
 # With ties in more of its elements, or of its detections, an output is too unsteady to be judged.
 _MAX_TIED_SHARE = {"fp32": 5e-3, "fp16": 2e-2, "int8": 5e-2}
 _MAX_UNSTEADY_DETECTIONS = 0.05
+_CHAOTIC_COSINE = 0.9
 # Rounded weights tip more integers than changed inputs of the same size do.
 _LARGER_CHANGE = 4
 
@@ -99,7 +100,7 @@ class OutputJudge:
             remark = f"apart from ties in {share:.2g} of the values"
             return self._slices(settled) or replace(rest, difference=replace(rest.difference, detail=remark))
         excuse = self._excuse(settled)
-        if excuse == UNSTEADY and (sliced := self._slices(settled)) and sliced.is_wrong:
+        if excuse == UNSTEADY and not self._is_chaotic() and (sliced := self._slices(settled)) and sliced.is_wrong:
             return sliced
         return replace(rest, excuse=excuse)
 
@@ -187,6 +188,13 @@ class OutputJudge:
             if difference.is_too_large and noise < UNSTEADY_SHARE * difference.excess
         ]
         return self._other_excuse(certain) if certain else UNSTEADY
+
+    def _is_chaotic(self) -> bool:
+        """Whether rounding leaves so little of the source's output that a few copies bound the noise of no slice."""
+        perturbed = self._source_perturbed(rounding_amount(self.tolerance))
+        pairs = [(want, run) for want, runs in zip(self.wanted, perturbed) for run in runs if run.shape == want.shape]
+        cosine = compare.lowest_cosine(pairs)
+        return cosine is not None and cosine < _CHAOTIC_COSINE
 
     def _other_excuse(self, cases: Sequence[int]) -> str:
         """Causes other than sensitivity, if one of them holds in all of these cases."""

@@ -47,6 +47,10 @@ class Perturbations:
         tolerance: Tolerance,
     ) -> None:
         self.run, self.sequences, self.unchanged, self.specs = run, sequences, unchanged, specs
+        self.is_changed = [spec.is_continuous for spec in specs]
+        self.must_keep_sizes = not any(self.is_changed)
+        if self.must_keep_sizes:
+            self.is_changed = [spec.is_factor and not spec.is_mask for spec in specs]
         self.max_amount = 0.0
         if tolerance.compute_precision == "int8":
             self.max_amount = _MAX_AMOUNT_FOR_LOOSE if tolerance.is_loose else _MAX_AMOUNT
@@ -68,16 +72,17 @@ class Perturbations:
         return self._results[amount]
 
     def _run(self, amount: float) -> list[list[Case]]:
-        if not any(spec.is_continuous for spec in self.specs):
+        if not any(self.is_changed):
             return []
         try:
-            return [
+            runs = [
                 self.run([[self._changed(case, sign * amount, seed) for case in steps] for steps in self.sequences])
                 for seed in range(_SEEDS)
                 for sign in (1, -1)
             ]
         except RunFailed:
             return []
+        return [run for run in runs if not self.must_keep_sizes or _shapes(run) == _shapes(self.unchanged)]
 
     def _has_moved(self, runs: list[list[Case]]) -> bool:
         """Whether most copies of every case give other outputs. A few tipped values show too little of the noise."""
@@ -90,9 +95,13 @@ class Perturbations:
     def _changed(self, case: Case, amount: float, seed: int) -> Case:
         rng = np.random.default_rng(seed)
         return [
-            _perturbed(array, spec, amount, rng) if spec.is_continuous and array.size else array
-            for array, spec in zip(case, self.specs)
+            _perturbed(array, spec, amount, rng) if is_changed and array.size else array
+            for array, spec, is_changed in zip(case, self.specs, self.is_changed)
         ]
+
+
+def _shapes(cases: list[Case]) -> list[tuple[int, ...]]:
+    return [array.shape for case in cases for array in case]
 
 
 def _perturbed(array: Array, spec: InputSpec, amount: float, rng: np.random.Generator) -> Array:

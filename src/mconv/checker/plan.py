@@ -105,6 +105,8 @@ class InputSpec:
     special_values: tuple[float, ...] = ()
     # The model also computes with it, so a switch needs other values besides the special ones.
     has_other_uses: bool = False
+    # A float from which a size is computed, such as a speed. Rounding may change it, as long as the sizes stay.
+    is_factor: bool = False
 
     @property
     def is_switch(self) -> bool:
