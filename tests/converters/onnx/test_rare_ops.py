@@ -14,6 +14,9 @@ GRAPHS = {
     "determinants": ("y = Det(x)", {"x": (2, 4, 4)}, {}),
     "Gemm on a stack": ("y = Gemm<transA=1, transB=1>(x, w, c)", {"x": (2, 5, 3)}, {"w": (4, 5), "c": (4,)}),
     "Gemm of nothing": ("p = Gemm(e, w, c) y = Add(p, x)", {"x": (2, 4), "e": (2, 0)}, {"w": (0, 4), "c": (4,)}),
+    "a bias after a reduction": ("r = ReduceMax<keepdims=0>(x, axes) a = Abs(r) m = Mul(a, c) y = Sub(c, m)",
+                                 {"x": (3, 4, 5)}, {"c": (4,), "axes": [2]}),
+    "fewer indices than columns": ("y = GatherElements(x, i)", {"x": (3, 5), "i": np.array([[2, 0], [-1, 1]])}, {}),
     "a cubic norm": ("y = GlobalLpPool<p=3>(x)", {"x": (2, 3, 5)}, {}),
     "a running log-sum": ("y = LogCumSumExp<axis=1>(x)", {"x": signed((2, 11, 3), 0, -200, 100)}, {}),
     "batch statistics": ("n, m, v = BatchNormalization<training_mode=1, momentum=0.75>(x, s, b, b, s) "

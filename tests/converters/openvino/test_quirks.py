@@ -71,6 +71,12 @@ def test_fused_prelu_misreads_slope():
     return fails(lambda: infer(build, x), np.where(product > 0, product, product * slope), "data.size.. == OC")
 
 
+@FAULTS.shows(quirks.REDUCTION_MISREADS_CHANNELS)
+def test_reduction_misreads_channels():
+    x, bias = signed((3, 4, 5)), signed((1, 4), 1)
+    return differs(infer(lambda x: ops.add(ops.reduce_sum(x, const([2])), const(bias)), x), x.sum(2) + bias)
+
+
 @FAULTS.shows(quirks.BODY_MISFUSES_FAKE_QUANTIZE)
 def test_body_misfuses_fake_quantize():
     def build(x):
@@ -83,6 +89,15 @@ def test_body_misfuses_fake_quantize():
 
     x, factors = signed((4, 3)), np.array([-1, 20, -30], "float32")
     return differs(infer(build, x), np.round(x * factors))
+
+
+@FAULTS.shows(quirks.SLICE_BEFORE_GATHER_IS_DROPPED)
+def test_slice_before_gather_is_dropped():
+    def build(x, indices):
+        return ops.gather_elements(ops.slice(x, const([0]), const([2]), const([1]), const([1])), indices, 0)
+
+    x, indices = signed((3, 5)), whole((4, 2), 0, 3)
+    return fails(lambda: infer(build, x, indices), np.take_along_axis(x[:, :2], indices, 0), "not consistent")
 
 
 @FAULTS.shows(quirks.EMPTY_MATMUL_FAILS)

@@ -20,10 +20,20 @@ FUSED_PRELU_MISREADS_SLOPE = Quirk(
     "ir",
     "a PReLU is fused into a MatMul as if its slope went along the last axis, and the model is refused",
 )
+REDUCTION_MISREADS_CHANNELS = Quirk(
+    "reduction-misreads-channels",
+    "ir",
+    "a constant per channel that is fused into a reduction of three axes goes along the wrong axis",
+)
 BODY_MISFUSES_FAKE_QUANTIZE = Quirk(
     "body-misfuses-fake-quantize",
     "ir",
     "in a loop, a product before a FakeQuantize takes the first channel's factor for all channels",
+)
+SLICE_BEFORE_GATHER_IS_DROPPED = Quirk(
+    "slice-before-gather-is-dropped",
+    "ir",
+    "a Slice from 0 is dropped before a GatherElements, and the model is then refused for its shapes",
 )
 EMPTY_MATMUL_FAILS = Quirk(
     "empty-matmul-fails", "ir", "a MatMul with empty constant weights is refused, or leaves its output unset"

@@ -19,6 +19,7 @@ from mconv.ir.dtypes import bits, is_float, numpy_type
 from mconv.ir.graph import Value
 from mconv.ir.idioms import integer_unary, overflows, widened, wrapping_cast
 from mconv.ir.node import Node
+from mconv.ir.ops.elementwise import Elementwise
 from mconv.ir.ops.unary import round_half_away
 from mconv.passes.rules.weights import per_channel
 
@@ -239,8 +240,26 @@ _WRITTEN |= {ops.Swish: "Swish", ops.IsNaN: "IsNaN", ops.Where: "Select"}
 
 @writes(*_WRITTEN.keys() - {ops.Div})
 def write_same(w: OpenVinoWriter, node: Node) -> Rewritten:
+    if _would_fuse_into_reduction(w, node):
+        return _with_another_axis(w, node)
     attrs = {"auto_broadcast": "numpy"} if len(node.inputs) > 1 else {}
     return w.finish(node, _WRITTEN[type(node)], *node.inputs, **attrs)
+
+
+def _would_fuse_into_reduction(w: OpenVinoWriter, node: Node) -> bool:
+    has_table = any(value.const and value.const.size > 1 for value in node.operands())
+    if not has_table or not w.profile.has(quirks.REDUCTION_MISREADS_CHANNELS):
+        return False
+    step: Node | None = node
+    while isinstance(step, Elementwise):
+        computed = {value for value in step.operands() if value.const is None}
+        step = computed.pop().producer if len(computed) == 1 else None
+    return isinstance(step, ops.Reduction) and step.x.rank == 3
+
+
+def _with_another_axis(w: OpenVinoWriter, node: Node) -> Value:
+    """The same between two reshapes, across which nothing is fused."""
+    return w.b.reshape(w.b.rebuild(node, *(w.b.unsqueeze(value, -1) for value in node.operands())), node.y.shape)
 
 
 @writes(ops.Div)
@@ -323,6 +342,8 @@ def write_cast(w: OpenVinoWriter, node: ops.Cast) -> Rewritten:
 def write_fake_quantize(w: OpenVinoWriter, node: ops.FakeQuantize) -> Rewritten:
     if _must_spell_out_rounding(w):
         return w.expand(node)
+    if _would_fuse_into_reduction(w, node):
+        return _with_another_axis(w, node)
     return w.finish(node, "FakeQuantize", *node.inputs, levels=node.levels, auto_broadcast="numpy")
 
 

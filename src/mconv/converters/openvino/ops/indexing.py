@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from mconv.converters.openvino import quirks
 from mconv.converters.openvino.importer import reads
 from mconv.converters.openvino.ops.shapes import index_type
 from mconv.converters.openvino.writer import OpenVinoWriter, writes
@@ -160,6 +161,14 @@ def write_gather(w: OpenVinoWriter, node: ops.Gather) -> Rewritten:
 @writes(ops.GatherElements)
 def write_gather_elements(w: OpenVinoWriter, node: ops.GatherElements) -> Rewritten:
     x, indices = node.cropped(w.b), node.indices  # OpenVINO wants the other axes to agree
+    cut = x.produced_by(ops.Slice)
+    if (
+        cut
+        and cut.step == 1
+        and not dims.at_most(1, cut.start)
+        and w.profile.has(quirks.SLICE_BEFORE_GATHER_IS_DROPPED)
+    ):
+        x = w.b.gather(cut.x, w.b.add(w.b.iota(x.shape[cut.axis], "int64"), cut.start), cut.axis)
     return w.finish(node, "GatherElements", x, from_the_start(w.b, indices, x.shape[node.axis]), axis=node.axis)
 
 
