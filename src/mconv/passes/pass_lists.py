@@ -31,6 +31,7 @@ _REWRITE_RULES = (
     activations.fuse_hard_swish,
     activations.fuse_mish,
     activations.fuse_gelu,
+    activations.fuse_log_softmax,
     activations.prelu_to_leaky_relu,
     attention.fuse_attention,
     attention.fuse_guarded_attention,

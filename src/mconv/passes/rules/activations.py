@@ -6,8 +6,9 @@ import math
 
 from mconv.ir import ops
 from mconv.ir.builder import Builder
+from mconv.ir.dims import with_axis
 from mconv.ir.graph import Value
-from mconv.passes.op_patterns import HardSigmoid, Mul, PRelu, Sigmoid, Softplus, Tanh
+from mconv.passes.op_patterns import HardSigmoid, Mul, PRelu, ReduceLogSumExp, Reshape, Sigmoid, Softplus, Sub, Tanh
 from mconv.passes.patterns import X, only_use, operand_orders, rule, splat
 from mconv.passes.rules.factors import split_factor
 
@@ -56,3 +57,12 @@ def _erf_plus_one(value: Value) -> ops.Erf | None:
 @rule(PRelu(X, splat("slope")))
 def prelu_to_leaky_relu(b: Builder, x: Value, slope: float) -> Value:
     return b.op(ops.LeakyRelu, x, alpha=slope)
+
+
+@rule(Sub(X, Reshape(ReduceLogSumExp(X).as_node("total")) | ReduceLogSumExp(X).as_node("total")))
+def fuse_log_softmax(b: Builder, node: ops.Sub, x: Value, total: ops.ReduceLogSumExp) -> Value | None:
+    """The difference cancels most digits of large scores, and runtimes round its two sides differently."""
+    axis, *others = total.axes
+    if others or node.right.shape != with_axis(x.shape, axis, 1):
+        return None
+    return b.op(ops.LogSoftmax, x, axis=axis)
