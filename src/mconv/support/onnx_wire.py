@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from mconv.support import limits
 
@@ -19,6 +20,7 @@ _VARINT, _LENGTH_DELIMITED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}  # bytes, by wire type
 _LOCATION_KEY = re.compile(rb"\x0a\x08location\x12")  # how an entry of external_data begins
 _SEARCHED_WHOLE = 1 << 16  # bytes; a larger field is taken apart, so that its weights are skipped
+_ATTRIBUTE_TYPES = {"f": "FLOAT", "i": "INT", "s": "STRING", "t": "TENSOR", "floats": "FLOATS", "strings": "STRINGS"}
 
 
 def _varint(data: mmap.mmap, at: int) -> tuple[int, int]:
@@ -69,3 +71,11 @@ def _locations(data: mmap.mmap, start: int, end: int, kind: str, depth: int) -> 
         elif number in TENSOR_PATHS[kind] and depth // 3 <= limits.DEEPEST_NESTING:
             found += _locations(data, content, stop, TENSOR_PATHS[kind][number], depth + 1)
     return found
+
+
+def attribute_type(attr: Any) -> Any:
+    """The type of an AttributeProto, which the first version of the format does not state."""
+    if attr.type:
+        return attr.type
+    given = {field.name for field, _ in attr.ListFields()}
+    return getattr(attr, next((kind for name, kind in _ATTRIBUTE_TYPES.items() if name in given), "INTS"))

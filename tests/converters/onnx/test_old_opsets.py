@@ -1,9 +1,11 @@
 """The forms of opsets before 7, and the experimental ops of early exporters."""
 
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto
 
+import mconv
 from helpers.onnx_cases import assert_converts, node, source_results, write_nodes
 from helpers.runtimes import assert_close, signed
 
@@ -88,3 +90,17 @@ def test_the_check_runs_an_opset_that_onnxruntime_lacks(tmp_path):
     product = X["x"].reshape(3, 30) * c
     assert_close(source_results(source, X)[0], np.where(product > 0, product, product * c))
     assert_converts(source, X, ["b.xml"])
+
+
+def test_the_first_version_of_the_format(tmp_path):
+    """It has no opsets, and its attributes have no types."""
+    x = signed((2, 3))
+    nodes = [node("LeakyRelu", "x", "r", alpha=0.25), node("Transpose", "r", perm=[1, 0])]
+    model = onnx.load(write_nodes(tmp_path / "a.onnx", nodes, {"x": x}, "y"))
+    model.ir_version = 1
+    del model.opset_import[:]
+    for each in model.graph.node:
+        each.attribute[0].ClearField("type")
+    onnx.save(model, tmp_path / "a.onnx")
+    assert_converts(tmp_path / "a.onnx", {"x": x}, wanted=[np.maximum(x, x / 4).T])
+    assert mconv.check(tmp_path / "a.onnx", tmp_path / "t.onnx").verdict == "equivalent"

@@ -10,13 +10,15 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
+from mconv.support.onnx_wire import attribute_type
+
 _OPSET = 7
 _MAX_RANK = 8
 _WITHOUT_EFFECT = ("consumed_inputs", "is_test", "output_sequence", "broadcast")
 
 
 def is_early(proto: Any) -> bool:
-    return any(entry.version < _OPSET for entry in _standard_opsets(proto))
+    return not proto.opset_import or any(entry.version < _OPSET for entry in _standard_opsets(proto))
 
 
 def _standard_opsets(proto: Any) -> list[Any]:
@@ -24,6 +26,11 @@ def _standard_opsets(proto: Any) -> list[Any]:
 
 
 def raise_opset(proto: Any) -> None:
+    if not proto.opset_import:  # the first versions of the format have no opsets, and no types of attributes
+        proto.ir_version = max(proto.ir_version, 3)
+        proto.opset_import.add()
+        for attr in (attr for node in proto.graph.node for attr in node.attribute if not attr.type):
+            attr.type = attribute_type(attr)
     vectors = {tensor.name for tensor in proto.graph.initializer if len(tensor.dims) == 1}
     nodes = [new for node in proto.graph.node for new in _raised(node, vectors)]
     del proto.graph.node[:]

@@ -26,6 +26,7 @@ from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim
 from mconv.ir.dtypes import computed_as
 from mconv.ir.graph import Graph, Value
+from mconv.support.onnx_wire import attribute_type
 
 # A handler is called with the builder, the op and its inputs, of which an omitted one is None.
 READERS: dict[str, Callable[..., Any]] = {}
@@ -117,6 +118,7 @@ class SourceNode:
 
 
 def _attribute_value(attr: AttributeProto) -> Any:
+    attr.type = attribute_type(attr)
     value = helper.get_attribute_value(attr)
     if isinstance(value, list):
         return tuple(item.decode(errors="replace") if isinstance(item, bytes) else item for item in value)
