@@ -166,6 +166,19 @@ def test_missing_values(tmp_path):
     assert sum("do not keep NaN" in note for note in conversion.notes) == 2
 
 
+def test_ncnn_refuses_to_impute_what_the_model_itself_makes_nan(tmp_path):
+    nodes = [node("Log", "x", "l"), ml("Imputer", "l", replaced_value_float=np.nan, imputed_value_floats=[0.25])]
+    with pytest.raises(mconv.ModelError, match="do not keep NaN"):
+        mconv.convert(write_case(tmp_path / "a.onnx", nodes), tmp_path / "a.param")
+
+
+def test_an_input_of_strings_goes_with_the_outputs_that_need_it(tmp_path):
+    nodes = [node("Abs", "x", "y"), ml("LabelEncoder", "name", "id", keys_strings=["a"], values_int64s=[1])]
+    source = write_nodes(tmp_path / "a.onnx", nodes, {"x": X, "name": np.array(["a"], object)}, "y id")
+    conversion = mconv.convert(source, tmp_path / "b.onnx", output_tensors=["y"])
+    assert conversion.status == "ok" and [port.name for port in conversion.inputs] == ["x"]
+
+
 def test_labels_become_indices_and_maps_a_tensor(tmp_path):
     nodes = [
         ml("LinearRegressor", "x", "s", targets=3, **THREE),

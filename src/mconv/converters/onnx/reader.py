@@ -47,6 +47,11 @@ def _shape(info: ValueInfoProto) -> StatedShape | None:
     return tuple(sizes)
 
 
+def _stays_unused(info: ValueInfoProto, selection: Selection) -> bool:
+    """Whether an input that nothing needs is kept. No target could hold strings, such as the labels for training."""
+    return not selection.inputs and not (selection.outputs and info.type.tensor_type.elem_type == TensorProto.STRING)
+
+
 class OnnxReader(Reader):
     format = "onnx"
 
@@ -82,7 +87,7 @@ class OnnxReader(Reader):
         own = [
             info.name
             for info in graph.input
-            if info.name not in self.initializers and (info.name in used or not selection.inputs)
+            if info.name not in self.initializers and (info.name in used or _stays_unused(info, selection))
         ]
         self.input_names = list(dict.fromkeys([*selection.inputs, *own]))
         self.stated = selection.shapes_of(self.input_names)

@@ -15,13 +15,14 @@ from mconv.errors import Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Value
+from mconv.ir.idioms import is_nan_only_if_fed
 
 
-def may_be_missing(b: Importer) -> bool:
-    """Whether the target can tell a missing value, which is NaN. If not, the user hears of it."""
-    if b.target == "ncnn":
+def may_be_missing(b: Importer, x: Value) -> bool:
+    """Whether to test `x` for a missing value, which is NaN. ncnn cannot, so its user must feed none."""
+    if is_left_out := b.target == "ncnn" and is_nan_only_if_fed(x):
         b.graph.note(f"{b.origins[-1]} handles missing values, but ncnn's kernels do not keep NaN; feed it none")
-    return b.target != "ncnn"
+    return not is_left_out
 
 
 def _per_feature(b: Importer, x: Value, values: Sequence[float]) -> Value:
@@ -56,7 +57,7 @@ def read_imputer(b: Importer, op: SourceNode, x: Value) -> Value:
     replaced, values = op.get(f"replaced_value_{kind}", 0), _per_feature(b, x, op.get(f"imputed_value_{kind}s"))
     if not math.isnan(replaced):
         return b.where(b.apply(ops.Equal, x, replaced), values, x)
-    return b.where(b.op(ops.IsNaN, x), values, x) if may_be_missing(b) else x
+    return b.where(b.op(ops.IsNaN, x), values, x) if may_be_missing(b, x) else x
 
 
 @reads("ai.onnx.ml.ArrayFeatureExtractor")
@@ -88,7 +89,7 @@ def _looked_up(b: Importer, x: Value, keys: Sequence[Any], values: Sequence[Any]
     else:
         column = b.unsqueeze(x, -1)
         matches = b.op(ops.Equal, column, b.const(keys, x.dtype))
-        if is_float(x.dtype) and np.isnan(keys).any() and may_be_missing(b):
+        if is_float(x.dtype) and np.isnan(keys).any() and may_be_missing(b, x):
             matches = b.op(ops.Or, matches, b.op(ops.And, b.op(ops.IsNaN, column), b.const(np.isnan(keys))))
         from_end = b.mul(b.cast(matches, "float32"), np.arange(len(keys), 0, -1))
         places = b.cast(b.sub(len(keys), b.reduce(ops.ReduceMax, from_end, [-1], keepdims=False)), "int64")

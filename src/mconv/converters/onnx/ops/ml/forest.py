@@ -41,7 +41,7 @@ def reached_leaves(b: Importer, forest: Forest, rows: Value) -> tuple[Value, Arr
     The second has a row for each tree, which is filled up with its first leaf.
     """
     if forest.missing_is_true.any():
-        may_be_missing(b)
+        may_be_missing(b, rows)
     columns, features, thresholds, branches = _as_comparisons(b, forest, rows)
     levels = list(_levels(forest.roots, branches))
     trees = np.arange(len(forest.roots))
@@ -180,7 +180,7 @@ def _memberships(b: Importer, forest: Forest, tests: Array, columns: Value, bran
     features, counts_missing, values = (np.array(part) for part in zip(*singles))
     picked, categories = b.gather(columns, features, 0), b.const(values[:, None], "float32")
     matches = b.op(ops.Equal, picked, categories)
-    if counts_missing.any() and may_be_missing(b):
+    if counts_missing.any() and may_be_missing(b, picked):
         matches = b.op(ops.Or, matches, b.op(ops.And, b.op(ops.IsNaN, picked), b.const(counts_missing[:, None])))
     limits.table(len(sets) * len(singles))
     places, matrix = {single: place for place, single in enumerate(singles)}, np.zeros((len(sets), len(singles)))
