@@ -66,3 +66,18 @@ def test_a_source_that_loses_digits_in_a_large_sum():
     check = mconv.convert(write("a.onnx", 1), "a.xml").check
     assert check.verdict == "equivalent" and any("unsteady under rounding" in gap for gap in check.not_exercised)
     assert mconv.check(write("b.onnx", 1.01), "a.xml").verdict == "different"
+
+
+def test_the_noise_of_a_quantised_model_of_token_ids_is_measured(tmp_path):
+    """Each sum lies at a tie, so the last digit decides a whole step."""
+    body = "e = Gather(table, ids) s = Add(e, bias) q = QuantizeLinear(s, one, zero) y = DequantizeLinear(q, one, zero)"
+    table = np.round(signed((50, 64)) * 20)
+    table[:, 0] = np.sign(table[:, 0])
+
+    def write(name, first_bias):
+        weights = {"table": table, "bias": np.float32([first_bias] + [0.25] * 63), "one": np.float32(1)}
+        return write_model(tmp_path / name, {"ids": np.zeros((1, 9), "int64")}, body, zero=np.int8(0), **weights)
+
+    source = write("a.onnx", 0.499999)
+    assert mconv.check(source, write("b.onnx", 0.500001)).verdict == "equivalent"
+    assert mconv.check(source, write("c.onnx", 12)).verdict == "different"

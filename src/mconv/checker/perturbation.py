@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -45,7 +46,9 @@ class Perturbations:
         unchanged: list[Case],
         specs: Sequence[InputSpec],
         tolerance: Tolerance,
+        run_with_changed_weights: Callable[[int], list[Case]] | None = None,
     ) -> None:
+        self.run_with_changed_weights = run_with_changed_weights
         self.run, self.sequences, self.unchanged, self.specs = run, sequences, unchanged, specs
         self.is_changed = [spec.is_continuous for spec in specs]
         self.must_keep_sizes = not any(self.is_changed)
@@ -73,7 +76,7 @@ class Perturbations:
 
     def _run(self, amount: float) -> list[list[Case]]:
         if not any(self.is_changed):
-            return []
+            return self._runs_with_changed_weights
         try:
             runs = [
                 self.run([[self._changed(case, sign * amount, seed) for case in steps] for steps in self.sequences])
@@ -83,6 +86,16 @@ class Perturbations:
         except RunFailed:
             return []
         return [run for run in runs if not self.must_keep_sizes or _shapes(run) == _shapes(self.unchanged)]
+
+    @cached_property
+    def _runs_with_changed_weights(self) -> list[list[Case]]:
+        """Token ids cannot be changed a little. The weights can, and that tips quantised values just as well."""
+        if self.run_with_changed_weights is None:
+            return []
+        try:
+            return [self.run_with_changed_weights(seed) for seed in range(1, 2 * _SEEDS + 1)]
+        except RunFailed:
+            return []
 
     def _has_moved(self, runs: list[list[Case]]) -> bool:
         """Whether most copies of every case give other outputs. A few tipped values show too little of the noise."""

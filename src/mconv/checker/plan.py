@@ -73,6 +73,8 @@ class ModelFile:
     may_repair: bool = True
     # Other settings of the runtime than the usual ones: one of `OTHER_CONFIGURATIONS`, or `FP16_STORAGE`.
     configuration: str = ""
+    # If not 0, the seed with which an ONNX model's small weights are changed in their last digits.
+    perturbed_weights: int = 0
     # For ncnn: the inputs come with a first axis that the model lacks, and whose samples it runs one by one.
     has_batch_axis: bool = False
     device: Device | None = None

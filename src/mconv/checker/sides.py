@@ -95,9 +95,15 @@ class Sides:
         """The source's, or the target's where the source is a stored reference."""
         if self.plan.stored:
             return self._target_perturbations(current, results)
-        return Perturbations(
-            self._run_source, current.sequences, current.wanted, self.plan.trials[0], self.plan.tolerance
-        )
+        plan = self.plan
+
+        def with_changed_weights(seed: int) -> list[Case]:
+            changed = replace(plan, source=replace(plan.source, perturbed_weights=seed))
+            return Sides(changed, self.workers)._run_source(current.sequences)
+
+        is_quantized = plan.tolerance.compute_precision == "int8" and not plan.tolerance.is_loose
+        other = with_changed_weights if is_quantized and plan.source.format == "onnx" else None
+        return Perturbations(self._run_source, current.sequences, current.wanted, plan.trials[0], plan.tolerance, other)
 
     def _target_perturbations(self, current: Round, results: list[Case]) -> Perturbations:
         return Perturbations(self._run_target, current.sequences, results, self.plan.trials[0], self.plan.tolerance)

@@ -78,7 +78,7 @@ class OnnxRunner(Runner):
         self.options = options
         self._is_upgraded = False
         try:
-            if model.is_cut or model.noise or model.configuration == EXACT_SUMS:
+            if model.is_cut or model.noise or model.perturbed_weights or model.configuration == EXACT_SUMS:
                 self.session = self._open(self._edited() if model.is_cut else self._proto())
             else:
                 self.session = onnxruntime.InferenceSession(model.path, options, _PROVIDERS)
@@ -95,13 +95,15 @@ class OnnxRunner(Runner):
 
         from mconv.checker.runners.onnx_noise import with_fixed_noise
         from mconv.checker.runners.onnx_opsets import raise_opset
-        from mconv.checker.runners.onnx_sums import widen_sums
+        from mconv.checker.runners.onnx_rounding import perturb_weights, widen_sums
 
         proto = onnx.load(self.model.path, load_external_data=False)
         if self._is_upgraded:
             raise_opset(proto)
         if self.model.configuration == EXACT_SUMS and not widen_sums(proto):
             raise Refused("it has no InstanceNormalization")
+        if self.model.perturbed_weights:
+            perturb_weights(proto, self.model.perturbed_weights)
         return with_fixed_noise(proto, self.model.noise) if self.model.noise else proto
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Restates InstanceNormalization in float64. onnxruntime loses two or three digits of it on a large, flat picture."""
+"""Variants of an ONNX model that differ from it only in rounding, and so show what rounding can do."""
 
 from __future__ import annotations
 
@@ -8,10 +8,25 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 _AXES_AS_INPUT = 18
+_CHANGE, _MAX_CHANGED_SIZE = 1e-5, 1 << 14
+
+
+def perturb_weights(proto: Any, seed: int) -> None:
+    """Changes biases and gains by as much as two runtimes differ. Whole numbers may be sizes, and stay."""
+    rng = np.random.default_rng(seed)
+    for tensor in proto.graph.initializer:
+        is_stored_inside = tensor.data_location != TensorProto.EXTERNAL
+        if tensor.data_type == TensorProto.FLOAT and is_stored_inside and 1 < np.prod(tensor.dims) <= _MAX_CHANGED_SIZE:
+            values = numpy_helper.to_array(tensor)
+            changed = values * (1 + _CHANGE * rng.standard_normal(values.shape, "float32"))
+            tensor.CopyFrom(numpy_helper.from_array(np.where(values == values.round(), values, changed), tensor.name))
 
 
 def widen_sums(proto: Any) -> bool:
-    """Returns whether there was anything to restate. That is only float32 layers of the main graph."""
+    """Restates InstanceNormalization in float64, and returns whether the main graph has any.
+
+    onnxruntime loses two or three digits of it on a large, flat picture.
+    """
     opset = max((entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx")), default=1)
     floats = {tensor.name for tensor in proto.graph.initializer if tensor.data_type == TensorProto.FLOAT}
     constants = (node for node in proto.graph.node if node.op_type == "Constant" and node.attribute)
