@@ -21,7 +21,7 @@ from mconv.passes.liveness import count_uses, needed_nodes
 from mconv.support.selection import StatedShape
 from mconv.support.wording import alternatives
 
-_MAX_SECONDS = 5  # of computing, after which no further trial starts
+_MAX_SECONDS = 10  # of computing, after which no further trial starts
 _MAX_ROUNDS = 3  # a cut may show the next obstacle
 _MAX_OUTPUTS = 16
 _MAX_INPUTS = (4, 2, 1)  # a wide cut keeps more of the model, and a narrow one is likelier to work
