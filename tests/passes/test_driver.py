@@ -89,7 +89,13 @@ def test_the_dump_shows_the_graph_after_each_pass(dump, monkeypatch):
         mconv.convert(swish_model("m.onnx"), "m.xml", check=False)
     assert not dump.exists()
     assert mconv_command("onnx2ncnn m.onnx n.param --no-check").exit_code == 0
-    assert names_in(dump) == [*SHARED, "04-noise-inputs.txt", "05-warn-of-large-integers.txt", "06-fp16-forms.txt"]
+    assert names_in(dump) == [
+        *SHARED,
+        "04-masked-assignments.txt",
+        "05-noise-inputs.txt",
+        "06-warn-of-large-integers.txt",
+        "07-fp16-forms.txt",
+    ]
     read, _, rewritten = ((dump / name).read_text() for name in SHARED)
     assert read.startswith('; m.onnx for ncnn, after "read": 2 nodes\ngraph(%x: float32[1,3,4,5])')
     assert "= Sigmoid(%x)" in read and "Swish" not in read

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import mconv
-from helpers.onnx_models import write_model
+from helpers.onnx_models import assert_right_at, write_model
 from helpers.runtimes import run, run_converted, signed, whole
 
 
@@ -126,3 +126,12 @@ def test_too_many_pairs_are_refused(body, weights, tmp_path):
     source = write_model(tmp_path / "a.onnx", {"x": signed((20_000,))}, body, **weights)
     with pytest.raises(mconv.ModelError, match="all pairs"):
         mconv.convert(source, tmp_path / "a.param", check=False)
+
+
+def test_an_assignment_by_a_mask(tmp_path):
+    """As PyTorch exports y[mask] = log(x[mask]). The other elements would give NaN."""
+    body = """mask = Greater(x, nothing) found = NonZero(mask) places = Transpose(found) picked = GatherND(x, places)
+        new = Log(picked) again = NonZero(mask) targets = Transpose(again) count = Shape<end=1>(targets)
+        used = Slice(new, first, count) y = ScatterND(x, targets, used)"""
+    cases = [{"x": signed((2, 7))}, {"x": signed((2, 1), 0, -2, -1)}, {"x": signed((2, 4), 0, 1, 2)}]
+    assert_right_at(tmp_path, body, {"x": (2, "T")}, cases, ["ncnn"], nothing=np.float32(0), first=[0])

@@ -8,7 +8,8 @@ from __future__ import annotations
 import importlib
 import json
 from collections import ChainMap
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -164,6 +165,16 @@ class Importer(Builder):
         if key not in self._shared:
             self._shared[key] = make(self, *arguments)
         return self._shared[key]
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        shared = dict(self._shared)
+        try:
+            with super().attempt():
+                yield
+        except Exception:
+            self._shared = shared
+            raise
 
     def keeps_axes(self, op: SourceNode) -> bool:
         """Whether a node that squeezes at some sizes may leave that out, as only the shape of outputs shows it."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mconv.converters.integers import IntegerLimit, large_integer_warning
-from mconv.converters.ncnn.passes import fp16_forms
+from mconv.converters.ncnn.passes import fp16_forms, masked_assignments
 from mconv.converters.profile import Profile
 from mconv.passes.driver import Pass, RuleSet
 from mconv.passes.noise import noise_to_inputs
@@ -13,6 +13,7 @@ _INTEGERS = IntegerLimit("ncnn computes integers in float32, exactly only up to 
 
 def pass_list(profile: Profile) -> list[Pass]:
     return [
+        Pass("masked-assignments", RuleSet([masked_assignments.assign_to_all_rows])),
         Pass("noise-inputs", noise_to_inputs),
         large_integer_warning(_INTEGERS),
         Pass("fp16-forms", RuleSet(fp16_forms.RULES)),

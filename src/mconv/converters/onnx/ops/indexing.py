@@ -85,6 +85,10 @@ def read_tensor_scatter(b: Importer, op: SourceNode, x: Value, updates: Value, s
 
 @reads("NonZero")
 def read_non_zero(b: Importer, op: SourceNode, x: Value) -> Value:
+    return b.once(_non_zero, x)  # exporters repeat it for each use of a mask, and the counts must be known as equal
+
+
+def _non_zero(b: Importer, x: Value) -> Value:
     return b.op(ops.NonZero, b.cast(b.reshape(x, x.shape or (1,)), "bool"))
 
 
