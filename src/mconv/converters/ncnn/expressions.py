@@ -177,7 +177,7 @@ def _quotient(b: Builder, *args: _Term) -> _Float:
     """A quotient. That of exact numbers is never rounded across an integer, but what is computed from it may be."""
     dividend, divisor = (_as_float(b, arg) for arg in args)
     # OpenVINO would multiply by the reciprocal of a constant, which rounds twice. It cannot see through this 1.
-    one = b.op(ops.Sign, b.add(b.op(ops.Abs, dividend.value), 1))
+    one = b.op(ops.Sign, b.add(b.op(ops.Abs, dividend.value), 0.5))
     value = b.op(ops.Div, dividend.value, b.mul(one, divisor.value))
     if not (dividend.is_exact and divisor.is_exact):
         return _Float(value)

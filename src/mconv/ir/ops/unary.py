@@ -54,8 +54,8 @@ class Sign(Unary):
     evaluate = np.sign
     bounds = Range(-1, 1)
 
-    def evaluate_size(self, x: Dim) -> Dim:
-        return dims.maximum(dims.minimum(x, 1), -1)
+    def evaluate_size(self, x: Dim) -> Dim | None:
+        return dims.maximum(dims.minimum(x, 1), -1) if dims.is_whole(x) else None
 
 
 class Rounding(Unary, abstract=True):
