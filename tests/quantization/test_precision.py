@@ -43,11 +43,10 @@ def test_what_does_not_suit_fp16_stays(suffix, values):
     assert got == np.float32(values).tolist() and "does not suit fp16" in notes[0]
 
 
-def test_activations_beyond_fp16_are_named_and_can_be_spared():
+def test_activations_beyond_fp16_get_no_warning_where_they_are_spared():
     body = "a = Mul(x, k) square = Mul(a, a) total = ReduceSum(square, axes) y = Sqrt(total)"
     write_model(Path("a.onnx"), {"x": signed((1, 64, 8, 8))}, body, k=np.float32(200), axes=[1])
-    (warning,) = json_of("convert a.onnx a.param --precision fp16 --keep-float total")["check"]["warnings"]
-    assert '"total"' in warning and '"square"' not in warning
+    assert json_of("convert a.onnx a.param --precision fp16 --keep-float total")["check"]["warnings"] == []
     assert [line.split()[0] for line in Path("a.param").read_text().splitlines() if "31=23" in line] == [
         "UnaryOp",
         "Reduction",

@@ -66,7 +66,7 @@ def test_op(case, tmp_path):
 
 
 def test_every_op_has_a_case():
-    tested = {"readvalue", "assign"}  # in test_files.py
+    tested = {"readvalue", "assign", "randomuniform"}  # in test_files.py and test_noise.py
     for case in CASES:
         arrays = [np.asarray(array) for array in as_arrays(case.inputs)]
         results = case.build(*(parameter(array.shape, array.dtype) for array in arrays))
