@@ -35,6 +35,7 @@ if TYPE_CHECKING:
         Port,
         Ranking,
         StageSummary,
+        State,
     )
 
 __all__ = [
@@ -57,6 +58,7 @@ __all__ = [
     "Port",
     "Ranking",
     "StageSummary",
+    "State",
     "UsageError",
     "batch",
     "check",

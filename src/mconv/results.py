@@ -31,6 +31,19 @@ class Port:
 
 
 @dataclass(frozen=True)
+class State:
+    """An input that gets `output` of the call before, and at first zeros of `initial_shape`, for a batch of 1.
+
+    A size of 0 makes it empty, which in ncnn is `Mat()`.
+    """
+
+    input: str
+    output: str
+    dtype: str
+    initial_shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class Ranking:
     """For class scores: the share of samples with the same best class, and the mean overlap of the best `k`."""
 
@@ -133,7 +146,7 @@ class Check:
 
 @dataclass(frozen=True)
 class Conversion:
-    """The last `states` outputs are to be fed to the last `states` inputs on the next call.
+    """`state` has all ports that a caller carries from call to call. The last `states` are those that the source lacks.
 
     For ncnn, `oldest_release` is the first that can run the model, and `cpu_layers` stay on the CPU under Vulkan.
     """
@@ -147,6 +160,7 @@ class Conversion:
     check: Check | None = None
     oldest_release: int | None = None
     cpu_layers: list[str] = field(default_factory=list)
+    state: list[State] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -148,8 +148,8 @@ def test_convert_protects_the_layers_that_it_measures_to_be_at_fault():
 def test_a_device_that_no_protection_helps_ends_with_the_layer():
     always_off = """
 extract = ncnn.Extractor.extract
-def negated(extractor, *arguments):
-    code, mat = extract(extractor, *arguments)
+def negated(extractor, *arguments, **options):
+    code, mat = extract(extractor, *arguments, **options)
     array = -__import__("numpy").array(mat)
     return code, ncnn.Mat(array).clone()
 ncnn.Extractor.extract = negated

@@ -57,7 +57,7 @@ def test_default_names_never_overwrite_the_source(ir, tmp_path):
         ("convert net.xml out.tflite", 2, "end it in .onnx"),
         ("ncnn2onnx net.xml", 2, "is OpenVINO IR, not ncnn"),
         ("ir2onnx net.xml out.param", 2, "end it in .onnx"),
-        ("ir2onnx net.xml --opset 9", 2, "13 to 21"),
+        ("ir2onnx net.xml --opset 9", 2, "13 to 23"),
         ("ir2ncnn net.xml --opset 17", 2, "only ONNX"),
         ("ir2onnx net.xml --input-shape 1,3,0,4", 2, '"0" in --input-shape'),
         ("ir2onnx net.xml --plugin missing.py", 2, "missing.py"),

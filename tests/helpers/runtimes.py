@@ -34,7 +34,7 @@ def run(path, arrays, inputs=None, outputs=()):
     inputs = inputs or [mconv.Port(f"{prefix}{at}", array.shape, array.dtype.name) for at, array in enumerate(arrays)]
     model = ModelFile(BY_SUFFIX[path.suffix].key, path, path.with_suffix(".bin"), inputs, outputs)
     with tempfile.TemporaryDirectory() as scratch:
-        return open_runner(model, Path(scratch)).run([[arrays]], [])[0]
+        return open_runner(model, Path(scratch)).run([[arrays]])[0]
 
 
 def run_converted(conversion, arrays):

@@ -13,6 +13,8 @@ from helpers.commands import mconv_command, names_in, refusal
 from helpers.graphs import build_graph, op_types, run_graph
 from helpers.onnx_models import classifier, write_model
 from helpers.runtimes import signed
+from mconv.converters.ncnn import passes as ncnn_passes
+from mconv.converters.profile import Profile
 from mconv.ir import ops
 from mconv.ir.printer import format_graph
 from mconv.ir.verifier import InvalidGraph, verify
@@ -22,6 +24,7 @@ from mconv.passes.driver import Pass, RuleSet, after_reading, run_passes
 from mconv.passes.op_patterns import Neg
 from mconv.passes.patterns import X, rule
 
+ONNX_PASSES = ["compressed-weights", "initial-values"]
 SHARED = ["01-read.txt", "02-drop-dead-nodes.txt", "03-rewrite.txt"]
 
 
@@ -89,13 +92,8 @@ def test_the_dump_shows_the_graph_after_each_pass(dump, monkeypatch):
         mconv.convert(swish_model("m.onnx"), "m.xml", check=False)
     assert not dump.exists()
     assert mconv_command("onnx2ncnn m.onnx n.param --no-check").exit_code == 0
-    assert names_in(dump) == [
-        *SHARED,
-        "04-masked-assignments.txt",
-        "05-noise-inputs.txt",
-        "06-warn-of-large-integers.txt",
-        "07-fp16-forms.txt",
-    ]
+    later = ["decoder", *(each.name for each in ncnn_passes.pass_list(Profile("ncnn")))]
+    assert names_in(dump) == [*SHARED, *(f"{number:02}-{name}.txt" for number, name in enumerate(later, 4))]
     read, _, rewritten = ((dump / name).read_text() for name in SHARED)
     assert read.startswith('; m.onnx for ncnn, after "read": 2 nodes\ngraph(%x: float32[1,3,4,5])')
     assert "= Sigmoid(%x)" in read and "Swish" not in read
@@ -109,8 +107,8 @@ def test_options_add_their_passes_to_the_dump(dump):
     np.save("sample.npy", signed((1, 3, 20, 24)))
     options = "--mean 1,2,3 --precision int8 --calibrate sample.npy --no-check"
     assert mconv_command(f"convert {classifier(Path('m.onnx'))} q.onnx {options}").exit_code == 0
-    optimize = ["drop-dead-nodes", "rewrite"]
-    steps = ["read", "preprocessing", *optimize, "drop-rounding", *optimize, "int8", "precision"]
+    optimize = ["drop-dead-nodes", "rewrite", "decoder"]
+    steps = ["read", "preprocessing", *optimize, "drop-rounding", *optimize, "int8", "precision", *ONNX_PASSES]
     assert names_in(dump) == [f"{number:02}-{step}.txt" for number, step in enumerate(steps, 1)]
 
 
@@ -126,7 +124,13 @@ def test_the_stages_of_a_fused_pipeline_share_one_dump(dump):
     ]
     Path("p.json").write_text(json.dumps({"format": "mconv-pipeline", "version": 1, "stages": stages}))
     assert mconv_command("pipeline fuse p.json fused.onnx --no-check").exit_code == 0
-    assert [name[3:-4] for name in names_in(dump)] == ["read", "join", "read", "join", "drop-dead-nodes", "rewrite"]
+    assert [name[3:-4] for name in names_in(dump)] == [
+        *["read", "join"] * 2,
+        "drop-dead-nodes",
+        "rewrite",
+        "decoder",
+        *ONNX_PASSES,
+    ]
     assert "; fired 2 x fuse_swish\n" in (dump / "06-rewrite.txt").read_text()
 
 

@@ -5,6 +5,7 @@ import pkgutil
 
 import pytest
 
+import cases.decoder_rules
 import cases.score_rules
 import cases.slice_rules  # noqa: F401
 import mconv.passes.rules

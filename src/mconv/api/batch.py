@@ -24,6 +24,7 @@ def batch(
     precision: str = "keep",
     opset: int | None = None,
     ncnn_release: int | None = None,
+    compressed_weights: str | None = None,
     check: bool = True,
     jobs: int | None = None,
     scheduler: str | None = None,
@@ -42,7 +43,9 @@ def batch(
     if devices or device_python:
         checking = CheckOptions(devices=devices, device_python=device_python and os.fspath(device_python))
     plugin_files = [*map(Path, plugins)]
-    writing = WritingOptions(precision=precision, opset=opset, ncnn_release=ncnn_release, check=check)
+    writing = WritingOptions(
+        precision=precision, opset=opset, ncnn_release=ncnn_release, compressed_weights=compressed_weights, check=check
+    )
     settings = JobSettings(target_format_of(None, to), Path(out), writing, plugin_files, checking)
     roots = [Path(sources)] if isinstance(sources, str | os.PathLike) else [*map(Path, sources)]
     return convert_all(

@@ -29,6 +29,7 @@ def convert(
     keep_float: Sequence[str] = (),
     opset: int | None = None,
     ncnn_release: int | None = None,
+    compressed_weights: str | None = None,
     check: bool = True,
     progress: Progress = no_progress,
     **checking: Unpack[CheckOptions],
@@ -49,6 +50,7 @@ def convert(
         keep_float=keep_float,
         opset=opset,
         ncnn_release=ncnn_release,
+        compressed_weights=compressed_weights,
         check=check,
         **checking,
     )

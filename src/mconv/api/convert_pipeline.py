@@ -25,6 +25,7 @@ def convert_pipeline(
     precision: str = "keep",
     opset: int | None = None,
     ncnn_release: int | None = None,
+    compressed_weights: str | None = None,
     check: bool = True,
     jobs: int | None = None,
     plugins: Sequence[PathLike] = (),
@@ -34,6 +35,8 @@ def convert_pipeline(
 
     The new descriptor, which is in `files`, is written only if every model that was found has been converted.
     """
-    writing = WritingOptions(precision=precision, opset=opset, ncnn_release=ncnn_release, check=check)
+    writing = WritingOptions(
+        precision=precision, opset=opset, ncnn_release=ncnn_release, compressed_weights=compressed_weights, check=check
+    )
     settings = JobSettings(target_format_of(None, to), Path(out), writing, [*map(Path, plugins)])
     return convert_stages(ResolvedPipeline(source, models, bind), settings, skip_missing, jobs, progress)

@@ -29,6 +29,7 @@ def fuse_pipeline(
     precision: str = "keep",
     opset: int | None = None,
     ncnn_release: int | None = None,
+    compressed_weights: str | None = None,
     check: bool = True,
     progress: Progress = no_progress,
     **checking: Unpack[CheckOptions],
@@ -44,6 +45,7 @@ def fuse_pipeline(
         precision=precision,
         opset=opset,
         ncnn_release=ncnn_release,
+        compressed_weights=compressed_weights,
         check=check,
         **checking,
     )

@@ -46,6 +46,7 @@ class WritingOptions(TypedDict):
     precision: str
     opset: int | None
     ncnn_release: int | None
+    compressed_weights: str | None
     check: bool
 
 

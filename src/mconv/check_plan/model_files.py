@@ -21,7 +21,8 @@ from mconv.converters.format_detection import detect_format
 from mconv.converters.reader import input_shape, own_ports
 from mconv.converters.registry import FORMATS, NCNN
 from mconv.errors import ModelError, UsageError
-from mconv.ir.graph import Graph, Output, Value
+from mconv.ir.graph import Graph, Output, State, Value
+from mconv.ir.state import NEXT
 from mconv.results import Port
 from mconv.support.selection import Selection, StatedShape
 from mconv.support.wording import quoted
@@ -88,8 +89,9 @@ def _plan_for_reference(
     assert target
     plan = with_limits(load_reference(path), options)
     inputs = [Value(spec.shape, spec.dtype, spec.name) for spec in (*plan.trials[0], *plan.initial_states)]
-    names = [*plan.source.outputs, *(f"{spec.name}.next" for spec in plan.initial_states)]
-    graph = Graph(inputs, [Output(name, Value((), "float32")) for name in names], states=len(plan.initial_states))
+    names = [*plan.source.outputs, *(spec.name + NEXT for spec in plan.initial_states)]
+    state = [State(spec.name, spec.name + NEXT, is_hidden=True) for spec in plan.initial_states]
+    graph = Graph(inputs, [Output(name, Value((), "float32")) for name in names], state=state)
     plan = replace(plan, preprocessing=preprocessing_of(options, inputs))
     for stored in plan.stored:
         stored.sequences = [[for_target(plan, case) for case in sequence] for sequence in stored.sequences]

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import reduce
 
+from mconv.check_plan.formulas import formula
 from mconv.checker.plan import Draw, Formula
 from mconv.converters.ncnn.layout import for_input
-from mconv.ir import dims, ops
-from mconv.ir.dims import Dim
-from mconv.ir.graph import Graph, Value
+from mconv.ir import ops
+from mconv.ir.graph import Graph
 from mconv.passes.copying import copy_graph
 from mconv.passes.liveness import drop_all_dead_nodes
 from mconv.passes.noise import noise_to_inputs
@@ -19,11 +18,11 @@ NOT_EXERCISED = "the runtimes' own random numbers, as both sides get the same fi
 
 def draws(graph: Graph) -> list[Draw]:
     """Its random ops, and the inputs that have taken the place of some."""
-    others = [value for value in graph.inputs if value.name not in graph.noise]
+    others = [value.shape for value in graph.inputs if value.name not in graph.noise]
     found = [_draw(node) for node in graph.walk() if isinstance(node, ops.Random)]
     for value in graph.inputs:
         if isinstance(node := graph.noise.get(value.name), ops.Random):
-            found.append(_draw(node, value.name, [_formula(size, others) for size in for_input(value.shape)]))
+            found.append(_draw(node, value.name, [formula(size, others) for size in for_input(value.shape)]))
     return found
 
 
@@ -40,23 +39,3 @@ def draws_of_any_target(graph: Graph, has_random_ops: bool) -> list[Draw]:
 
 def _draw(node: ops.Random, name: str = "", shape: Sequence[Formula] = ()) -> Draw:
     return Draw(node.draw, isinstance(node, ops.RandomNormal), name, tuple(shape))
-
-
-def _formula(size: Dim, inputs: Sequence[Value]) -> Formula:
-    def of_atom(atom: dims.Atom) -> Formula:
-        if atom.kind == "broadcast":
-            return _formula(dims.broadcast_formula(atom), inputs)
-        if atom.args:
-            return atom.kind, _formula(atom.args[0], inputs), _formula(atom.args[1], inputs)
-        return next(
-            ("size", at, axis - value.rank)  # counted from the end, as ncnn gets no batch axis
-            for at, value in enumerate(inputs)
-            for axis, dim in enumerate(value.shape)
-            if dims.name_of(dim) == atom.name
-        )
-
-    def joined(operator: str, parts: Sequence[Formula]) -> Formula:
-        return reduce(lambda first, second: (operator, first, second), parts)
-
-    terms = dims.terms_of(size).items()
-    return joined("+", [joined("*", [int(factor), *map(of_atom, monomial)]) for monomial, factor in terms])

@@ -12,9 +12,9 @@ from mconv.ir.graph import Graph, Value
 _MAX_CHOICES = 4
 
 
-def output_specs(graph: Graph, results: Sequence[Value], can_probe: bool) -> list[OutputSpec]:
-    """`can_probe` says that the source's runtime gives inner tensors in the graph's shapes."""
-    varying = _depending_on_data(graph)
+def output_specs(graph: Graph, fed: Sequence[Value], results: Sequence[Value], can_probe: bool) -> list[OutputSpec]:
+    """`fed` are the inputs that vary. With `can_probe`, the runtime gives inner tensors in the graph's shapes."""
+    varying = _depending_on_data(graph, fed)
     choosers = [node for node in graph.nodes if can_probe and isinstance(node, ops.Ranking) and node.x.name]
     has_labels = not all(is_float(value.dtype) for value in results)
     origins = [_ancestors(value) & varying if has_labels or choosers else set() for value in results]
@@ -56,8 +56,8 @@ def _choice(node: ops.Ranking, result: Value) -> Choice:
     return Choice(node.x.name, node.axis, count, node.largest if isinstance(node, ops.TopK) else True, is_output)
 
 
-def _depending_on_data(graph: Graph) -> set[Value]:
-    varying = set(graph.inputs)
+def _depending_on_data(graph: Graph, fed: Sequence[Value]) -> set[Value]:
+    varying = set(fed)
     for node in graph.nodes:
         if not varying.isdisjoint(node.operands()) or any(name.startswith("#") for name in node.symbols()):
             varying.update(node.outputs)

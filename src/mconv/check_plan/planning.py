@@ -6,14 +6,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
+from typing import TypeVar
 
 from mconv.check_plan import noise, options
+from mconv.check_plan.decoding import is_decoded, is_padded, plan_decoding, token_axis
 from mconv.check_plan.options import CheckOptions, Inputs
 from mconv.check_plan.outputs import branches, output_specs
 from mconv.check_plan.preprocessing import preprocessing_of
 from mconv.check_plan.roles import input_roles
+from mconv.check_plan.state import with_carried_state
 from mconv.check_plan.trials import Sizes, large_sizes, trial_sizes
 from mconv.checker import InputSpec, ModelFile, Plan, Tolerance
+from mconv.checker.plan import Decoding
 from mconv.checker.samples import load_samples
 from mconv.converters.reader import Reader, own_ports, port
 from mconv.converters.registry import FORMATS
@@ -22,6 +26,8 @@ from mconv.errors import ModelError
 from mconv.ir import dims
 from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Graph, Value, coarsest
+
+_Item = TypeVar("_Item")
 
 
 def source_file(reader: Reader, graph: Graph) -> ModelFile:
@@ -33,12 +39,16 @@ def source_file(reader: Reader, graph: Graph) -> ModelFile:
     return replace(model, noise=noise.draws(graph))
 
 
-def written_file(writer: Writer, saved: Sequence[Path]) -> ModelFile:
-    """The files that `writer` has saved, as the checker is told of them."""
-    outputs = [output.name for output in writer.outputs]
-    inputs = [port for port in writer.inputs if port.name not in writer.graph.noise]
-    model = ModelFile(writer.profile.format, saved[0], saved[-1], inputs, outputs, writer.graph.states)
-    return replace(model, noise=noise.draws(writer.graph))
+def written_file(writer: Writer, saved: Sequence[Path], carries_all: bool = False) -> ModelFile:
+    """The files that `writer` has saved, as the checker is told of them.
+
+    Its runner feeds the state that the source hides, and with `carries_all` the rest too.
+    """
+    graph, outputs = writer.graph, [output.name for output in writer.outputs]
+    inputs = [port for port in writer.inputs if port.name not in graph.noise]
+    model = ModelFile(writer.profile.format, saved[0], saved[-1], inputs, outputs, noise=noise.draws(graph))
+    model = with_carried_state(model, graph, [state for state in graph.state if carries_all or state.is_hidden])
+    return replace(model, outputs=compared(graph, outputs))
 
 
 def make_plan(graph: Graph, source: ModelFile, compute_precision: str, checking: CheckOptions) -> Plan:
@@ -46,7 +56,13 @@ def make_plan(graph: Graph, source: ModelFile, compute_precision: str, checking:
     source_format = FORMATS.get(source.format)  # a chain of stages has none
     is_one_sample = source_format is not None and not source_format.has_batch_axis
     can_probe = source_format is not None and source_format.can_probe
-    roles, visible = input_roles(graph), len(graph.inputs) - graph.states
+    roles, all_sizes = input_roles(graph), trial_sizes(graph, is_one_sample)
+    fed = graph.inputs[: len(graph.inputs) - graph.hidden_states]
+    decoding = None
+    if all_sizes and is_decoded(graph, checking):
+        others = [value for value in fed if all(value.name != state.input for state in graph.state)]
+        if decoding := plan_decoding(graph, others, all_sizes[0]):
+            fed, source = others, with_carried_state(source, graph, graph.state)
 
     def spec(value: Value, sizes: Sizes) -> InputSpec:
         if value.name not in graph.required_values:
@@ -57,34 +73,41 @@ def make_plan(graph: Graph, source: ModelFile, compute_precision: str, checking:
         return InputSpec(value.name, dims.evaluate(value.shape, sizes), value.dtype, bounds=(number, number))
 
     def specs(all_sizes: list[Sizes]) -> list[list[InputSpec]]:
-        return [[spec(value, sizes) for value in graph.inputs] for sizes in all_sizes]
+        return [[spec(value, sizes) for value in fed] for sizes in all_sizes]
 
-    trials, spare = specs(trial_sizes(graph, is_one_sample)), specs(large_sizes(graph))
-    states = trials[0][visible:] if trials else []
-
-    def usable(candidates: list[list[InputSpec]]) -> list[list[InputSpec]]:
-        """One set of initial states must serve all trials."""
-        shapes = [spec.shape for spec in states]
-        return [trial[:visible] for trial in candidates if [spec.shape for spec in trial[visible:]] == shapes]
-
-    results = [output.value for output in compress(graph.outputs[: len(source.outputs)], _compared(graph))]
+    hidden = [graph.input_of(state) for state in graph.state if state.is_hidden]
+    results = [output.value for output in compared(graph, graph.outputs)]
     plan = Plan(
-        replace(source, outputs=list(compress(source.outputs, _compared(graph)))),
+        replace(source, outputs=compared(graph, source.outputs)),
         None,
-        usable(trials),
-        output_specs(graph, results, can_probe),
-        spare_trials=usable(spare),
-        initial_states=states,
+        specs(all_sizes),
+        output_specs(graph, fed if decoding else graph.inputs, results, can_probe),
+        spare_trials=[] if decoding else specs(large_sizes(graph)),
+        initial_states=[spec(value, sizes) for sizes in all_sizes[:1] for value in hidden],
         tolerance=Tolerance(
             coarsest(graph.compute_precision, compute_precision), is_stated=compute_precision != "fp32"
         ),
         branches=branches(graph, can_probe),
-        preprocessing=preprocessing_of(checking, graph.inputs),
+        preprocessing=preprocessing_of(checking, fed),
         not_exercised=[f'other values of "{value.name}" than its default' for value in graph.defaults],
     )
+    if decoding:
+        plan = _as_decoder(plan, graph, decoding, results)
     if source.noise:
         plan = replace(plan, not_exercised=[*plan.not_exercised, noise.NOT_EXERCISED])
-    return with_samples(with_limits(plan, checking), graph.inputs, checking.get("inputs"), checking.get("samples"))
+    return with_samples(with_limits(plan, checking), fed, checking.get("inputs"), checking.get("samples"))
+
+
+def _as_decoder(plan: Plan, graph: Graph, decoding: Decoding, results: Sequence[Value]) -> Plan:
+    assert graph.decoder
+    names = [spec.name for spec in plan.trials[0]]
+    return replace(
+        plan,
+        is_decoder=True,
+        decoding=decoding,
+        padding_mask=names.index(graph.decoder.mask) if is_padded(graph) else None,
+        outputs=[replace(spec, token_axis=token_axis(graph, value)) for spec, value in zip(plan.outputs, results)],
+    )
 
 
 def without_roles(plan: Plan) -> Plan:
@@ -134,7 +157,8 @@ def with_samples(plan: Plan, inputs: Sequence[Value], given: Inputs, max_samples
 
 
 def with_target(plan: Plan, graph: Graph, target: ModelFile) -> Plan:
-    target = replace(target, outputs=list(compress(target.outputs, _compared(graph))), may_repair=False)
+    """`graph` is the target's, and `target` lacks the outputs that are opaque there."""
+    target, plan = replace(target, may_repair=False), plan.without_outputs(graph.opaque_outputs)
     target_format, trials = FORMATS[target.format], _without_empty(plan.trials)
     if not target_format.has_empty_tensors and len(trials) < len(plan.trials):
         left_out = f"sizes of 0, which {target_format.name} cannot hold"
@@ -147,5 +171,7 @@ def _without_empty(trials: Sequence[Sequence[InputSpec]]) -> list[Sequence[Input
     return [trial for trial in trials if not any(0 in a.shape and 0 not in b.shape for a, b in zip(trial, trials[0]))]
 
 
-def _compared(graph: Graph) -> list[bool]:
-    return [output.name not in graph.opaque_outputs for output in graph.outputs]
+def compared(graph: Graph, outputs: Sequence[_Item]) -> list[_Item]:
+    """Of one item for each output, those for the outputs that the source has and that can be read."""
+    visible = graph.outputs[: len(graph.outputs) - graph.hidden_states]
+    return list(compress(outputs, [output.name not in graph.opaque_outputs for output in visible]))

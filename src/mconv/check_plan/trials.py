@@ -78,7 +78,7 @@ def _with_an_empty_size(graph: Graph, usual: Sizes) -> Iterator[Sizes]:
     for name in usual:
         sizes = usual | {name: 0}
         try:
-            if not any(_fails_at(node, name, sizes) for node in graph.nodes) and _fits(graph, sizes):
+            if not any(_fails_at(node, name, sizes) for node in graph.nodes) and fits(graph, sizes):
                 yield sizes
         except ZeroDivisionError:
             continue
@@ -90,7 +90,7 @@ def _fails_at(node: Node, name: str, sizes: Sizes) -> bool:
     return any(dims.at_most(dims.substitute(dim, sizes), -1) for value in node.outputs for dim in value.shape)
 
 
-def _fits(graph: Graph, sizes: Sizes) -> bool:
+def fits(graph: Graph, sizes: Sizes) -> bool:
     pairs = [[dims.substitute(side, sizes) for side in pair] for pair in graph.equalities + graph.broadcasts]
     has_negative = any(size < 0 for value in graph.inputs for size in dims.evaluate(value.shape, sizes))
     return not has_negative and all(a == b or not dims.is_static([a, b]) for a, b in pairs)

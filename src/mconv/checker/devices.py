@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -19,6 +20,7 @@ from mconv.results import Check, DeviceCheck
 # A device may be emulated and slow, so it gets signed values and pixels, at the usual sizes.
 _RANGES, _TRIALS = inputs.RANGES[:2], 2
 _SAMPLES_FOR_SCALE = 4
+_LARGE_INPUTS = 200_000  # elements
 
 
 class DeviceRun:
@@ -67,7 +69,7 @@ def with_devices(check: Check, devices: Sequence[DeviceCheck]) -> Check:
 def _plan_for(plan: Plan, device: Device, workers: Workers) -> Plan:
     assert plan.target
     ranges, gaps = _RANGES, []
-    if not (plan.given or plan.stored) and (layers := _overflow_on_pixels(plan, workers.target)):
+    if not (plan.given or plan.stored or plan.decoding) and (layers := _overflow_on_pixels(plan, workers.target)):
         ranges = _RANGES[:1]
         gaps.append(
             f'{inputs.range_name(plan.trials[0], _RANGES[1])}, on which "{layers[0]}" passes the limit of fp16; '
@@ -77,6 +79,9 @@ def _plan_for(plan: Plan, device: Device, workers: Workers) -> Plan:
         plan,
         target=replace(plan.target, device=device),
         trials=plan.trials[:_TRIALS],
+        decoding=plan.decoding and replace(plan.decoding, generations=plan.decoding.generations[:_TRIALS]),
+        samples=1 if plan.decoding or _has_large_inputs(plan) else plan.samples,
+        is_informative=not plan.decoding and _has_large_inputs(plan),
         outputs=_with_scales(plan, ranges, workers.target),
         ranges=ranges,
         stored=plan.stored[: len(ranges)],
@@ -87,16 +92,23 @@ def _plan_for(plan: Plan, device: Device, workers: Workers) -> Plan:
     )
 
 
+def _has_large_inputs(plan: Plan) -> bool:
+    """An emulator takes half a minute for such a sample, and one has values enough to show fp16's errors."""
+    return sum(math.prod(spec.shape) for spec in plan.trials[0]) >= _LARGE_INPUTS
+
+
 def _with_scales(plan: Plan, ranges: Sequence[inputs.ValueRange], worker: Worker) -> Sequence[OutputSpec]:
     """A lone number is judged by how far it moves, as fp16 leaves few digits of one that is near 0."""
     assert plan.target
+    if plan.is_decoder:
+        return plan.outputs
     if plan.given or plan.stored:
         rounds = plan.stored or [inputs.given_round(plan, ranges[0])]
     else:
         rounds = [inputs.made_up_round(plan, plan.trials[0], each, _SAMPLES_FOR_SCALE) for each in ranges]
     sequences = [sequence for each in rounds for sequence in each.sequences]
     try:
-        results = worker.call(plan.target, "run", sequences, inputs.initial_states(plan))
+        results = worker.call(plan.target, "run", sequences)
     except RunFailed:
         return plan.outputs
     specs = []
@@ -128,4 +140,4 @@ def _overflow_on_pixels(plan: Plan, worker: Worker) -> list[str]:
 
 def _trace(plan: Plan, worker: Worker, case: Case) -> list[Sketch]:
     assert plan.target
-    return worker.call(plan.target, "trace", case, inputs.initial_states(plan))
+    return worker.call(plan.target, "trace", case)

@@ -92,8 +92,8 @@ def switch_settings(specs: Sequence[InputSpec]) -> list[dict[int, float]]:
     return [{at: value for at, value in zip(switches, values) if value is not None} for values in settings]
 
 
-def initial_states(plan: Plan) -> Case:
-    return [np.zeros(spec.shape, spec.dtype) for spec in plan.initial_states]
+def random_case(plan: Plan, specs: Sequence[InputSpec], rng: np.random.Generator) -> Case:
+    return _case(plan, specs, int(rng.integers(2**31)), RANGES[0], {})
 
 
 def sequences_for_source(plan: Plan, sequences: list[list[Case]]) -> list[list[Case]]:

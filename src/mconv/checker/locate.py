@@ -188,9 +188,8 @@ def _layers_since(trace: Sequence[Sketch], end: int, known: Collection[int]) -> 
 
 def trace_both(plan: Plan, workers: Workers, case: Case, with_source: bool) -> Traces:
     assert plan.target
-    states = inputs.initial_states(plan)
-    workers.target.start(plan.target, "trace", case, states)
-    source = workers.source.call(plan.source, "trace", inputs.for_source(plan, case), states) if with_source else []
+    workers.target.start(plan.target, "trace", case)
+    source = workers.source.call(plan.source, "trace", inputs.for_source(plan, case)) if with_source else []
     return Traces(source, workers.target.result(), plan.tolerance.compute_precision)
 
 

@@ -5,20 +5,16 @@ Each random op has a stream: a table of numbers, which its result repeats elemen
 
 from __future__ import annotations
 
-import operator
 import zlib
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
-from mconv.checker.plan import Array, Case, Draw, Formula
+from mconv.checker.formulas import evaluate
+from mconv.checker.plan import Array, Case, Draw
 
 PERIOD = 10_007  # a prime, so that rows of noise do not repeat each other
 _MARGIN = 1e-3  # close to 0 and 1, the logarithm in Box-Muller magnifies rounding
-_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
-    "+": operator.add, "*": operator.mul, "div": operator.floordiv, "min": min, "max": max,
-}  # fmt: skip
 
 
 def table(stream: int, is_normal: bool) -> Array:
@@ -48,17 +44,9 @@ def streams(found: Sequence[tuple[str, bool]], draws: Sequence[Draw]) -> list[in
 
 def noise_inputs(draws: Sequence[Draw], inputs: Case) -> dict[str, Array]:
     """For a model that takes its noise as further inputs."""
-
-    def size(formula: Formula) -> int:
-        if isinstance(formula, int):
-            return formula
-        kind, first, second = formula
-        return (
-            inputs[size(first)].shape[size(second)] if kind == "size" else _OPERATORS[kind](size(first), size(second))
-        )
-
+    shapes = [array.shape for array in inputs]
     return {
-        draw.input: np.resize(table(_stream(draw.name), draw.is_normal), [*map(size, draw.shape)])
+        draw.input: np.resize(table(_stream(draw.name), draw.is_normal), evaluate(draw.shape, shapes))
         for draw in draws
         if draw.input
     }

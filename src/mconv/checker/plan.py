@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -52,11 +52,22 @@ class Draw:
 
 
 @dataclass(frozen=True)
-class ModelFile:
-    """A model and the tensors to feed and to fetch, in the order of the plan.
+class CarriedState:
+    """An input that gets zeros at the start of a sequence, and then the model's own `output` of the step before."""
 
-    The last `states` inputs are fed from the last `states` outputs. With `is_cut`, the tensors need
-    not be the model's own inputs and outputs. The format "chain" is `stages`, run one after another.
+    input: Port
+    output: str
+    initial_shape: tuple[Formula, ...]
+    # It has a layout of ncnn's own, so it must stay a Mat.
+    is_opaque: bool = False
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    """A model and the tensors to feed and to fetch, in the order of the plan. Its runner feeds the `state`.
+
+    With `is_cut`, the tensors need not be the model's own inputs and outputs. The format "chain" is `stages`, run
+    one after another.
     """
 
     format: str
@@ -64,7 +75,7 @@ class ModelFile:
     weights: Path
     inputs: Sequence[Port] = ()
     outputs: Sequence[str] = ()
-    states: int = 0
+    state: Sequence[CarriedState] = ()
     is_cut: bool = False
     # The user asked for other input sizes than the file states.
     may_resize: bool = False
@@ -80,6 +91,14 @@ class ModelFile:
     device: Device | None = None
     # Its random ops, in their order. They give fixed noise while it is checked.
     noise: Sequence[Draw] = ()
+
+    @property
+    def all_inputs(self) -> list[Port]:
+        return [*self.inputs, *(state.input for state in self.state)]
+
+    @property
+    def all_outputs(self) -> list[str]:
+        return [*self.outputs, *(state.output for state in self.state)]
 
 
 @dataclass(frozen=True)
@@ -194,6 +213,32 @@ class OutputSpec:
     choices: tuple[Choice, ...] = ()
     # For a lone number, which has no scale of its own where it happens to be near 0: its spread over many inputs.
     scale: float = 0
+    # In a decoder: the axis, counted from the end, with an entry for each new token or for each token so far.
+    token_axis: int | None = None
+
+
+@dataclass(frozen=True)
+class Generation:
+    """Calls of a decoder, each with a number of new tokens. The first is the prompt, which may be padded."""
+
+    name: str
+    lengths: tuple[int, ...]
+    padding: Literal["", "left", "right"] = ""
+    batch: int = 1
+    first_position: int = 0
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """How to feed a decoder. Inputs go by their positions, and formulas are over (batch, new tokens, cached tokens)."""
+
+    generations: Sequence[Generation]
+    shapes: Sequence[tuple[Formula, ...]]
+    tokens: int
+    positions: tuple[int, ...] = ()
+    beams: int | None = None
+    # Inputs for which only one value is valid.
+    required_values: Mapping[int, Formula] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -209,7 +254,13 @@ class Plan:
     outputs: Sequence[OutputSpec]
     # Larger sizes, for a source that refuses all of the trials.
     spare_trials: Sequence[Sequence[InputSpec]] = ()
+    # The state that the source hides.
     initial_states: Sequence[InputSpec] = ()
+    # Each side of a decoder gets its own caches back. A stored reference has that, but no `decoding`.
+    is_decoder: bool = False
+    decoding: Decoding | None = None
+    # The position of a decoder's input that has 1 for each token and 0 for padding.
+    padding_mask: int | None = None
     tolerance: Tolerance = field(default_factory=Tolerance)
     branches: Sequence[Branch] = ()
     # By the position of an input: what the target does to it, and the source expects to have been done.
@@ -219,12 +270,35 @@ class Plan:
     has_pictures: bool = False
     # Where set, the source is not run: these are its answers.
     stored: Sequence[Round] = ()
-    # What is known before anything runs: gaps in the inputs, and differences between the interfaces.
+    # What is known before anything runs: earlier checks, gaps in the inputs, and differences between the interfaces.
+    exercised: Sequence[str] = ()
     not_exercised: Sequence[str] = ()
     warnings: Sequence[str] = ()
     # The ranges of values that are tried in any case, if not all the usual ones.
     ranges: Sequence[tuple[float, float]] = ()
+    # An earlier check has seen the outputs follow the inputs, so that a round may have a single sample.
+    is_informative: bool = False
     seed: int = 0
     samples: int = 2
     top_k: int = 5
     time_limit: float = TIME_LIMIT_S
+
+    def without_outputs(self, names: Collection[str]) -> Plan:
+        """The plan for a target that cannot show these outputs of the source."""
+        kept = [at for at, name in enumerate(self.source.outputs) if name not in names]
+
+        def picked(cases: list[Case]) -> list[Case]:
+            return [[case[at] for at in kept] for case in cases]
+
+        def renumbered(spec: OutputSpec) -> OutputSpec:
+            return replace(spec, companions=frozenset(kept.index(at) for at in spec.companions if at in kept))
+
+        return replace(
+            self,
+            source=replace(self.source, outputs=[self.source.outputs[at] for at in kept]),
+            outputs=[renumbered(self.outputs[at]) for at in kept],
+            stored=[
+                replace(each, wanted=picked(each.wanted), perturbed=[*map(picked, each.perturbed)])
+                for each in self.stored
+            ],
+        )

@@ -14,7 +14,7 @@ def fetch(plan: Plan, worker: Worker, current: Round, names: Sequence[str]) -> l
     """For each case. Nothing, if the runtime cannot give them."""
     cut = replace(plan.source, outputs=list(names), is_cut=True)
     try:
-        return worker.call(cut, "run", inputs.sequences_for_source(plan, current.sequences), [])
+        return worker.call(cut, "run", inputs.sequences_for_source(plan, current.sequences))
     except RunFailed:
         return []
 

@@ -59,6 +59,9 @@ def save_reference(path: Path, plan: Plan, outcome: Outcome) -> None:
         "companions": [sorted(spec.companions) for spec in plan.outputs],
         "not_exercised": outcome.check.not_exercised,
         "noise": [[draw.name, draw.is_normal] for draw in plan.source.noise],
+        "is_decoder": plan.is_decoder,
+        "padding_mask": plan.padding_mask,
+        "token_axes": [spec.token_axis for spec in plan.outputs],
         "rounds": described,
     }
     with path.open("wb") as file:  # given a path, numpy would add a suffix
@@ -116,6 +119,8 @@ def _plan(path: Path, manifest: dict[str, Any], arrays: dict[str, Array]) -> Pla
         OutputSpec(index in manifest["detections"], index in manifest["constants"], frozenset(companions[index]))
         for index in range(count)
     ]
+    for index, axis in enumerate(manifest.get("token_axes", ())):
+        outputs[index] = replace(outputs[index], token_axis=axis)
     ports = [Port(spec.name, spec.shape, spec.dtype) for spec in inputs]
     noise = [Draw(str(name), bool(is_normal)) for name, is_normal in manifest.get("noise", ())]
     return Plan(
@@ -124,6 +129,8 @@ def _plan(path: Path, manifest: dict[str, Any], arrays: dict[str, Array]) -> Pla
         [inputs],
         outputs,
         initial_states=states,
+        is_decoder=manifest.get("is_decoder", False),
+        padding_mask=manifest.get("padding_mask"),
         tolerance=Tolerance(manifest["arithmetic"]),
         stored=rounds,
         not_exercised=[*map(str, manifest.get("not_exercised", ()))],

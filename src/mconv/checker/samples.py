@@ -54,6 +54,16 @@ def load_samples(
     return samples
 
 
+def names_in(sources: Mapping[str, Path | Array]) -> set[str]:
+    """The inputs that the sources may have values for."""
+    names = set(sources)
+    for item in _listing(sources[""])[:1] if "" in sources else ():
+        if isinstance(item, Path) and zipfile.is_zipfile(item):
+            with zipfile.ZipFile(item) as archive:
+                names |= {name.removesuffix(".npy") for name in archive.namelist()}
+    return names
+
+
 def _joined(columns: Sequence[Sequence[dict[int, Array]]]) -> list[dict[int, Array]]:
     """An input with one sample goes with every sample of the others."""
     counts = {len(column) for column in columns}

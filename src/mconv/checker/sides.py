@@ -9,6 +9,7 @@ from math import inf
 
 from mconv.checker import inputs, probes
 from mconv.checker.compare import compare_tensors
+from mconv.checker.decoding import without_leading_padding
 from mconv.checker.outputs import UNSTEADY, UNSTEADY_SHARE, Evidence, Finding, OutputJudge
 from mconv.checker.perturbation import Perturbations
 from mconv.checker.plan import (
@@ -51,7 +52,7 @@ class Sides:
                 self._drop_refused(current, failure)
                 self._start_target(current.sequences)
         try:
-            return self.workers.target.result() if self.plan.target else current.wanted
+            return self._target_results(current.sequences) if self.plan.target else current.wanted
         except RunFailed as failure:
             raise TargetFailed(failure) from None
 
@@ -66,15 +67,20 @@ class Sides:
 
     def _start_target(self, sequences: list[list[Case]]) -> None:
         if self.plan.target:
-            self.workers.target.start(self.plan.target, "run", sequences, inputs.initial_states(self.plan))
+            self.workers.target.start(self.plan.target, "run", sequences)
 
     def _run_target(self, sequences: list[list[Case]]) -> list[Case]:
         self._start_target(sequences)
-        return self.workers.target.result()
+        return self._target_results(sequences)
+
+    def _target_results(self, sequences: list[list[Case]]) -> list[Case]:
+        return without_leading_padding(self.plan, sequences, self.workers.target.result())
 
     def _run_source(self, sequences: list[list[Case]]) -> list[Case]:
         prepared = inputs.sequences_for_source(self.plan, sequences)
-        return self.workers.source.call(self.plan.source, "run", prepared, inputs.initial_states(self.plan))
+        return without_leading_padding(
+            self.plan, sequences, self.workers.source.call(self.plan.source, "run", prepared)
+        )
 
     def _drop_refused(self, current: Round, failure: RunFailed) -> None:
         """One setting of a switch may be invalid, or need other sizes, while the others are fine."""

@@ -20,11 +20,15 @@ _FEW_LABELS = 1000
 
 @dataclass(frozen=True)
 class Example:
-    """The inputs on which the two sides lay furthest apart, and their outputs."""
+    """The inputs on which the two sides lay furthest apart, and their outputs.
+
+    For a decoder, `case` is the prompt, as only that can run by itself. The outputs are those of a later `step`.
+    """
 
     case: Case
     wanted: Case
     got: Case
+    step: int = 0
 
 
 @dataclass
@@ -77,8 +81,9 @@ class Tally:
         self.set_aside: dict[tuple[str, str], list[int]] = {}
         self._example_rank = (False, -1.0)
         self._last_inputs = ""
+        self._has_matching_prompts = False
         # A reference may hold a single sample, which cannot show more than an output that is not constant.
-        self._has_one_stored_case = bool(plan.stored) and len(plan.stored[0].cases) == 1
+        self._needs_no_movement = plan.is_informative or (bool(plan.stored) and len(plan.stored[0].cases) == 1)
 
     def add(self, current: Round, results: list[Case], findings: Sequence[Finding]) -> int:
         """Returns for how many outputs the round is proof."""
@@ -88,7 +93,7 @@ class Tally:
         for index, (output, finding) in enumerate(zip(self.outputs, findings)):
             spec, wanted = self.plan.outputs[index], [case[index] for case in current.wanted]
             doubt = why_uninformative(wanted, spec, self.plan.tolerance)
-            if doubt == IGNORES_INPUT and self._has_one_stored_case:
+            if doubt == IGNORES_INPUT and self._needs_no_movement:
                 doubt = ""
             output.findings.append(finding)
             output.doubts.append(finding.excuse or doubt)
@@ -104,8 +109,16 @@ class Tally:
                 self._add_measures(output, list(zip(wanted, (case[index] for case in results))))
             if (rank := (finding.is_wrong, finding.difference.excess * (not finding.excuse))) > self._example_rank:
                 at, self._example_rank = finding.case, rank
-                self.example = Example(current.cases[at], current.wanted[at], results[at])
+                step = [step for each in current.sequences for step in range(len(each))][at] * self.plan.is_decoder
+                self.example = Example(current.cases[at - step], current.wanted[at], results[at], step)
+        if self.plan.is_decoder and any(finding.is_wrong for finding in findings):
+            self._has_matching_prompts = self._prompts_match(current, results)
         return sum(not output.doubts[-1] for output in self.outputs)
+
+    def _prompts_match(self, current: Round, results: list[Case]) -> bool:
+        starts = np.cumsum([0, *map(len, current.sequences[:-1])])
+        pairs = [pair for at in starts for pair in zip(current.wanted[at], results[at])]
+        return not any(compare.compare_tensors(*pair, self.plan.tolerance).is_too_large for pair in pairs)
 
     def _add_measures(self, output: _Output, pairs: list[tuple[Array, Array]]) -> None:
         if (cosine := compare.lowest_cosine(pairs)) is not None:
@@ -146,12 +159,17 @@ class Tally:
         check = Check("equivalent", "", outputs, shapes, self.samples, not_exercised=list(self._gaps()))
         if wrong := [output.name for output in outputs if output.verdict == "different"]:
             verb = "differs" if len(wrong) == 1 else "differ"
-            return replace(check, verdict="different", reason=f"{_outputs(wrong)} {verb}")
+            return replace(check, verdict="different", reason=f"{_outputs(wrong)} {verb}{self._after_the_prompt()}")
         if unsure := [output for output in outputs if output.verdict == "undecided"]:
             names = _outputs([output.name for output in unsure])
             reason = f"on all test inputs, the source left {names} {unsure[0].detail}; give real ones with --input"
             return replace(check, verdict="undecided", reason=reason)
         return check
+
+    def _after_the_prompt(self) -> str:
+        if not self._has_matching_prompts:
+            return ""
+        return " after the prompt, which matches; so a cache, the mask or the positions of later steps are at fault"
 
     def _gaps(self) -> Iterator[str]:
         """What a match of the outputs that pass says nothing about."""

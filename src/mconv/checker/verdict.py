@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from mconv.checker import inputs
+from mconv.checker import decoding, inputs
 from mconv.checker.inputs import ALL_RANGES, LARGE_RANGES, RANGES, ValueRange
 from mconv.checker.perturbation import rounding_amount
 from mconv.checker.plan import Case, InputSpec, Plan, Round
@@ -116,6 +116,11 @@ class _Run:
         if plan.stored:
             yield from self._stored_rounds()
             return
+        if plan.decoding:
+            yield from decoding.rounds(plan)
+            if plan.given:
+                self.gaps.append("other prompts than the given ones")
+            return
         if plan.given:
             yield from self._given_rounds()
             if self._is_complete or self.has_one_range or not self.tally.samples:
@@ -137,7 +142,7 @@ class _Run:
         deciding_sizes = None
         for current in self.plan.stored:
             sizes = [array.shape for array in current.cases[0]]
-            if not (self.has_one_range and sizes == deciding_sizes):
+            if self.plan.is_decoder or not (self.has_one_range and sizes == deciding_sizes):
                 yield current
             if self._is_decided and deciding_sizes is None:
                 deciding_sizes = sizes
@@ -174,9 +179,9 @@ class _Run:
     def _annotated(self, check: Check) -> Check:
         """With what was exercised and what was not."""
         exercised = list(dict.fromkeys(self.exercised))
-        if exercised and not self.plan.given:
+        if exercised and not self.plan.given and not self.plan.is_decoder:
             exercised += inputs.described_roles(self.plan.trials[0])
-        if exercised and self.plan.initial_states:
+        if exercised and (self.plan.initial_states or self.plan.is_decoder):
             exercised.append("state that is carried over several steps")
         gaps = [*self.gaps, *self.branches.not_exercised(), *check.not_exercised]
         gaps += [f"{name}, which the source refuses" for name in self.refusals]
@@ -187,7 +192,7 @@ class _Run:
         return replace(
             check,
             warnings=[*self.plan.warnings, *self.sides.warnings],
-            exercised=exercised + self.branches.exercised(),
+            exercised=[*self.plan.exercised, *exercised, *self.branches.exercised()],
             not_exercised=list(dict.fromkeys(gaps)) if check.verdict != "different" else [],
         )
 

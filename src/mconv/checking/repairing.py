@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
-from mconv.checker import RunFailed, Workers, inputs
+from mconv.checker import RunFailed, Workers
 from mconv.checker.devices import DeviceRun
 from mconv.checker.plan import FP16_ARITHMETIC, FP16_STORAGE, Remedy
 from mconv.support.progress import Progress
@@ -18,6 +18,7 @@ Protect: TypeAlias = Callable[[Mapping[str, Remedy], str], None]
 
 # Each attempt starts from inputs on which the last one failed, and leaves less error than that one.
 _STRICTNESS = (1, 4, 64)
+_MAX_MEASURED_TWICE = 2**26  # bytes of tensors; an emulator takes a minute for more
 
 
 class Repair:
@@ -49,7 +50,10 @@ class Repair:
         in_fp32 = replace(on_device, device=None)
         with tempfile.TemporaryDirectory(prefix="mconv-") as name:
             folder = Path(name)
-            here.call(in_fp32, "save_exact", run.failing_case, inputs.initial_states(run.plan), folder)
-            for kind in (FP16_ARITHMETIC, FP16_STORAGE):
-                run.worker.call(replace(on_device, configuration=kind), "save_errors", folder)
+            here.call(in_fp32, "save_exact", run.failing_case, folder)
+            run.worker.call(replace(on_device, configuration=FP16_ARITHMETIC), "save_errors", folder)
+            if sum(path.stat().st_size for path in folder.glob("exact/*")) > _MAX_MEASURED_TWICE:
+                here.call(in_fp32, "save_storage_errors", folder)
+            else:
+                run.worker.call(replace(on_device, configuration=FP16_STORAGE), "save_errors", folder)
             return here.call(in_fp32, "choose_remedies", folder, run.plan.tolerance, strictness)

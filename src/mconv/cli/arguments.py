@@ -47,6 +47,11 @@ _writing = [
     ),
     _option("--opset", "N", "ONNX opset.  [default: 17, or what the model needs]", type=int),
     _option("--ncnn-release", "YYYYMMDD", "Use only the layers and params of this release of ncnn.", type=int),
+    _option(
+        "--compressed-weights",
+        "fast|exact",
+        "Run int8 and int4 weights on kernels that round activations, or not.  [default: fast for decoders]",
+    ),
     click.option("--check/--no-check", default=True, show_default=True, help="Run source and target, and compare."),
 ]
 _devices = [

@@ -132,7 +132,17 @@ def _show_cpu_layers(names: Sequence[str], file: TextIO) -> None:
 def show_conversion(conversion: Conversion, file: TextIO) -> None:
     show_notes(conversion.notes)
     say(f"wrote {' and '.join(map(str, conversion.files))}", file)
-    _ports(conversion.inputs, conversion.outputs, file)
+    is_long = len(conversion.state) > _MAX_OF_A_KIND
+    left_out = {name for state in conversion.state if is_long for name in (state.input, state.output)}
+    inputs, outputs = (
+        [port for port in ports if port.name not in left_out] for ports in (conversion.inputs, conversion.outputs)
+    )
+    _ports(inputs, outputs, file)
+    for state in conversion.state[:_MAX_OF_A_KIND]:
+        start = "starts empty" if 0 in state.initial_shape else "starts as zeros"
+        say(f'state: "{state.input}" {start} {_shape(state.initial_shape)}, and then gets "{state.output}"', file)
+    if is_long:
+        say(f"and {counted(len(conversion.state) - _MAX_OF_A_KIND, 'more state')} (--json lists all)", file)
     if conversion.oldest_release:
         say(f"runs in ncnn {conversion.oldest_release} and later", file)
     if conversion.cpu_layers and not (conversion.check and any(each.cpu_layers for each in conversion.check.devices)):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from mconv.check_plan.preprocessing import preprocessing_of
 from mconv.checking.result_files import refusals_in_junit, require_no_overwrite
 from mconv.conversion.options import ConversionOptions
-from mconv.conversion.writing import prepare_or_refuse, require_free_target, write_and_check
+from mconv.conversion.writing import copy_for_check, prepare_or_refuse, require_free_target, write_and_check
 from mconv.converters import file_names, overwriting
 from mconv.converters.dispatch import open_reader, read_graph
 from mconv.converters.format_detection import detect_format
@@ -50,8 +50,9 @@ def convert_model(source: Path, target: Path | None, options: ConversionOptions,
                 plan = quantize(graph, options.profile, plan, options.calibrate, progress)
             run_passes(graph, pass_lists.to_precision(options.precision))
             progress(f"writing {target.name}")
+            shared = copy_for_check(graph, options)
             writer = prepare_or_refuse(graph, options, source.name, lambda: len(model.origins()))
-        return write_and_check(writer, target, plan if options.check else None, options, progress)
+        return write_and_check(writer, target, plan if options.check else None, options, progress, shared)
 
 
 @contextmanager

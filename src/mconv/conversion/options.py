@@ -10,7 +10,7 @@ from typing import Unpack
 
 from mconv.check_plan.options import CheckOptions, Inputs, require_devices, validate
 from mconv.converters import file_names
-from mconv.converters.profile import Profile
+from mconv.converters.profile import COMPRESSED_WEIGHTS, Profile
 from mconv.converters.registry import FORMATS, Format
 from mconv.errors import UsageError
 from mconv.passes.precision import PRECISIONS
@@ -51,6 +51,7 @@ def parse_options(
     keep_float: Sequence[str] = (),
     opset: int | None = None,
     ncnn_release: int | None = None,
+    compressed_weights: str | None = None,
     check: bool = True,
     **checking: Unpack[CheckOptions],
 ) -> ConversionOptions:
@@ -62,11 +63,14 @@ def parse_options(
         _require_opset(target_format, opset)
     if ncnn_release is not None:
         _require_release(target_format, ncnn_release)
+    if compressed_weights not in (None, *COMPRESSED_WEIGHTS):
+        message = f'"{compressed_weights}" is no way to compute with compressed weights'
+        raise UsageError(message, f"choose {alternatives(COMPRESSED_WEIGHTS)}")
     validate(checking, check)
     require_devices(checking, target_format)
     if calibrate and precision != "int8":
         raise UsageError("--calibrate is for int8", "add --precision int8")
-    profile = Profile(target_format.key, opset, layers_of=ncnn_release)
+    profile = Profile(target_format.key, opset, layers_of=ncnn_release, compressed_weights=compressed_weights)
     return ConversionOptions(profile, selection, precision, calibrate, as_names(keep_float), check, checking)
 
 

@@ -11,9 +11,11 @@ from mconv.checking.result_files import require_no_overwrite
 from mconv.conversion.options import ConversionOptions
 from mconv.converters import file_names, overwriting
 from mconv.converters.dispatch import prepare_writer
+from mconv.converters.reader import state_ports
 from mconv.converters.writer import Writer
-from mconv.errors import NotEquivalentError
+from mconv.errors import NotEquivalentError, UsageError
 from mconv.ir.graph import Graph
+from mconv.passes.copying import copy_graph
 from mconv.results import Check, Conversion
 from mconv.support import publishing
 from mconv.support.progress import Progress
@@ -44,15 +46,25 @@ def prepare_or_refuse(
     return writer
 
 
+def copy_for_check(graph: Graph, options: ConversionOptions) -> Graph | None:
+    """The graph before the target's passes change it, if the check may have to write it with float weights too."""
+    return copy_graph(graph) if options.check and options.profile.has_fast_weights(graph) else None
+
+
 def write_and_check(
-    writer: Writer, target: Path, plan: Plan | None, options: ConversionOptions, progress: Progress
+    writer: Writer,
+    target: Path,
+    plan: Plan | None,
+    options: ConversionOptions,
+    progress: Progress,
+    shared: Graph | None,
 ) -> Conversion:
-    """Without a `plan`, the files are not checked."""
+    """Without a `plan`, the files are not checked. `shared` is the graph from before the target's passes."""
     result = _described(writer)
     with publishing.staging(target) as folder:
         staged = writer.save(folder / target.name)
         if plan:
-            check = _check(writer, staged, plan, options, progress)
+            check = _check(writer, staged, plan, options, progress, shared)
             status = "ok" if check.verdict == "equivalent" else check.verdict
             result = replace(_described(writer), check=check, status=status)  # a repair may have changed it
             if check.verdict == "different":
@@ -62,16 +74,29 @@ def write_and_check(
 
 
 def _described(writer: Writer) -> Conversion:
-    result = Conversion("ok", [], writer.inputs, writer.outputs, writer.graph.states, writer.graph.notes)
-    return replace(result, oldest_release=writer.oldest_release, cpu_layers=writer.cpu_layers)
+    result = Conversion("ok", [], writer.inputs, writer.outputs, writer.graph.hidden_states, writer.graph.notes)
+    state = state_ports(writer.graph, writer.inputs, writer.outputs)
+    return replace(result, oldest_release=writer.oldest_release, cpu_layers=writer.cpu_layers, state=state)
 
 
-def _check(writer: Writer, staged: Sequence[Path], plan: Plan, options: ConversionOptions, progress: Progress) -> Check:
+def _check(
+    writer: Writer,
+    staged: Sequence[Path],
+    plan: Plan,
+    options: ConversionOptions,
+    progress: Progress,
+    shared: Graph | None,
+) -> Check:
     from mconv.check_plan.planning import with_target, written_file
-    from mconv.checker import Workers
+    from mconv.checker import Workers, run_check
     from mconv.checking.running import run_and_report
+    from mconv.conversion import rounding
 
-    plan = with_target(plan, writer.graph, written_file(writer, staged))
+    graph = writer.graph
+    if graph.decoder and graph.opaque_outputs and plan.given and not plan.is_decoder:
+        message = "ncnn keeps a cache in a layout of its own, so none can be given"
+        raise UsageError(message, "give --input only for the prompt; the check fills the caches from it")
+    whole = with_target(plan, writer.graph, written_file(writer, staged, carries_all=plan.is_decoder))
     title = f"{plan.source.path.name} against {staged[0].name}"
 
     def protect(remedies: Mapping[str, Remedy], device: str) -> None:
@@ -79,7 +104,15 @@ def _check(writer: Writer, staged: Sequence[Path], plan: Plan, options: Conversi
         writer.save(staged[0])
 
     with Workers(plan.time_limit) as workers:
-        return run_and_report(plan, workers, options.checking, progress, title, protect)
+        if not writer.rounds_activations:
+            return run_and_report(whole, workers, options.checking, progress, title, protect)
+        with rounding.in_float_arithmetic(plan, whole, writer, shared, staged[0].parent) as exact:
+            first = run_check(exact, workers, progress).check if exact else None
+            if exact and first and first.verdict != "equivalent":
+                return run_and_report(exact, workers, options.checking, progress, title)
+        return run_and_report(
+            rounding.as_users_run_it(whole, first), workers, options.checking, progress, title, protect
+        )
 
 
 def _not_equivalent(result: Conversion, check: Check, plan: Plan) -> NotEquivalentError:

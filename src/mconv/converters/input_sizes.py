@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 from mconv.converters.obstacles import Obstacles
+from mconv.converters.registry import FORMATS
 from mconv.ir import dims, ops
 from mconv.ir.batch_axis import mixing_node
 from mconv.ir.dims import Atom, Dim
@@ -14,6 +15,7 @@ from mconv.ir.empty_sizes import never_empty
 from mconv.ir.graph import Graph, Origin
 from mconv.ir.node import Node
 from mconv.ir.sizing import forced_sizes, growing_symbols
+from mconv.ir.state import decoder_sizes, find_decoder, find_visible_state
 
 _MAX_ROUNDS = 12
 _MAX_BATCH = 2**24
@@ -23,6 +25,8 @@ _NEVER_IN_NCNN = (ops.NonMaxSuppression, ops.NonZero, ops.Measure)
 
 class Source(Protocol):
     """The part of a `Reader` that this module needs."""
+
+    format: ClassVar[str]
 
     def origins(self) -> list[Origin]: ...
 
@@ -36,20 +40,38 @@ class SizedGraph:
 
     def __init__(self, source: Source, sizes: Mapping[str, Dim]) -> None:
         self.source, self.sizes = source, dict(sizes)
-        self.graph, self.obstacles = source.build_graph(self.sizes)
         self.notes: list[str] = []
+        self._build()
+
+    def _build(self) -> None:
+        self.graph, self.obstacles = self.source.build_graph(self.sizes)
+        find_visible_state(self.graph, initial_length=int(not FORMATS[self.source.format].has_empty_tensors))
+        self.graph.decoder = find_decoder(self.graph)
 
     def _merged_sizes(self, more: Mapping[str, Dim]) -> dict[str, Dim]:
         return {**more, **{name: dims.substitute(size, more) for name, size in self.sizes.items()}}
 
     def _apply(self, more: Mapping[str, Dim]) -> None:
         self.sizes = self._merged_sizes(more)
-        self.graph, self.obstacles = self.source.build_graph(self.sizes)
+        self._build()
 
     def _input_symbols(self) -> list[Atom]:
         atoms = dims.symbol_atoms([value.shape for value in self.graph.inputs])
         caches = growing_symbols(self.graph)
         return sorted((atom for atom in atoms if atom.name not in caches), key=lambda atom: atom.name)
+
+    def tie_decoder_sizes(self, is_one_sample: bool) -> None:
+        """Exporters leave each size of a decoder free, although it works only where they agree."""
+        decoder = self.graph.decoder
+        if decoder is None:
+            return
+        sizes = decoder_sizes(self.graph, decoder)
+        batch = next(value.shape[0] for value in self.graph.inputs if value.name == decoder.tokens)
+        if is_one_sample and (name := dims.name_of(batch)):
+            sizes = {symbol: dims.substitute(size, {name: 1}) for symbol, size in sizes.items()} | {name: 1}
+        self._apply(sizes)
+        if decoder.mask and dims.symbols_in(decoder.past):
+            self.notes.append(f'"{decoder.mask}" must have one entry for each token, the cached ones first')
 
     def fix_forced_sizes(self) -> None:
         for _ in range(_MAX_ROUNDS):
@@ -61,7 +83,7 @@ class SizedGraph:
     def allow_empty(self) -> None:
         """Lets each size be 0, unless the model cannot run then. Readers take every size for 1 or more."""
         names = {atom.name for atom in self._input_symbols() if atom.low == 1}
-        if not names or self.obstacles:
+        if not names or self.obstacles or self.graph.decoder:  # attention needs tokens
             return
         trial = self._with_empty(names)
         if trial.obstacles:  # some of the sizes may still do

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
+if TYPE_CHECKING:
+    from mconv.ir.graph import Graph
+
+COMPRESSED_WEIGHTS = ("fast", "exact")
 # The numbers of a runtime's version, such as (2025, 4) or (1, 0, 20261020).
 Release: TypeAlias = tuple[int, ...]
 
@@ -38,6 +42,16 @@ class Profile:
     device: str | None = None
     # ncnn's release, as a date, whose layers and params are all that may be used. Workarounds stay in any case.
     layers_of: int | None = None
+    # One of `COMPRESSED_WEIGHTS`, if the user has chosen.
+    compressed_weights: str | None = None
+
+    def may_use(self, first_release: int) -> bool:
+        """Whether the target's ncnn has what came with this release."""
+        return self.layers_of is None or first_release <= self.layers_of
+
+    def has_fast_weights(self, graph: Graph) -> bool:
+        """Whether compressed weights go to kernels that round activations. A decoder's speed depends on that."""
+        return self.compressed_weights == "fast" or (self.compressed_weights is None and graph.decoder is not None)
 
     def has(self, quirk: Quirk) -> bool:
         """Whether the model may run on a runtime with this fault."""

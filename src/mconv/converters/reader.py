@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
@@ -15,7 +16,7 @@ from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.dims import Dim, Shape
 from mconv.ir.graph import Graph, Origin
-from mconv.results import Obstacle, Port
+from mconv.results import Obstacle, Port, State
 from mconv.support import limits
 from mconv.support.selection import Selection
 
@@ -31,6 +32,8 @@ class Reader(ABC):
     def __init__(self, path: Path, weights: Path, selection: Selection) -> None:
         self.path, self.weights, self.selection = path, weights, selection
         self.notes: list[str] = []
+        # For each input that is a cache in the runtime's own layout, its output.
+        self.caches: dict[str, str] = {}
         self.target = ""
         self.target_release: int | None = None
 
@@ -56,6 +59,10 @@ class Reader(ABC):
     def files(self) -> list[Path]:
         return [self.path, self.weights]
 
+    def rounds_activations(self) -> bool:
+        """Whether its runtime rounds activations to 8 bits for compressed weights, whatever its options."""
+        return False
+
     def screen(self, target: str) -> list[Obstacle] | None:
         """The obstacles for `target` by op type alone, or None if a graph can be built to find them all."""
         return None
@@ -71,6 +78,9 @@ class Reader(ABC):
         """The graph for a target format. `given` are sizes for the symbols of the inputs."""
         self.target = target
         sized = SizedGraph(self, given or {})
+        if sized.graph.state and not sized.graph.decoder and not self.has_batch_axis:
+            sized.fix_forced_sizes()  # no size of an ncnn input is fixed by itself, so any might be the one that grows
+        sized.tie_decoder_sizes(is_one_sample=target == "ncnn")
         if target == "ncnn" and self.has_batch_axis:
             sized.fit_to_ncnn()
         else:
@@ -129,9 +139,25 @@ def port(name: str, shape: Sequence[Dim], dtype: str) -> Port:
     return Port(name, tuple(map(shown, shape)), dtype)
 
 
+def state_ports(graph: Graph, inputs: Sequence[Port], outputs: Sequence[Port]) -> list[State]:
+    """The state in terms of a file whose ports are those of `graph`, or its first ones."""
+    found = []
+    for state in graph.state:
+        value, at = graph.input_of(state), graph.outputs.index(graph.output_of(state))
+        can_start = state.axis is None or dims.bounds(value.shape[state.axis])[0] <= state.initial_length
+        if can_start and at < len(outputs):
+            own, shape = inputs[graph.inputs.index(value)], graph.initial_shape(state)
+            sizes = dims.evaluate(shape, dict.fromkeys(dims.symbols_in(shape), 1))
+            rank = len(own.shape or ())
+            if rank != len(sizes):  # ncnn drops a batch axis, merges those of a high rank, and has no scalars
+                sizes = (math.prod(sizes[: len(sizes) - rank + 1]), *sizes[len(sizes) - rank + 1 :])
+            found.append(State(own.name, outputs[at].name, own.dtype, sizes))
+    return found
+
+
 def own_ports(graph: Graph, source_format: str) -> tuple[list[Port], list[str]]:
     """The inputs and outputs of the file that `graph` was read from, where states are not among them."""
     first = 1 if source_format == "ncnn" else 0  # the graph has a batch axis that the file lacks
-    inputs = graph.inputs[: len(graph.inputs) - graph.states]
+    inputs = graph.inputs[: len(graph.inputs) - graph.hidden_states]
     ports = [port(value.name, value.shape[first:], value.dtype) for value in inputs]
-    return ports, [output.name for output in graph.outputs[: len(graph.outputs) - graph.states]]
+    return ports, [output.name for output in graph.outputs[: len(graph.outputs) - graph.hidden_states]]

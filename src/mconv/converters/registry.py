@@ -114,7 +114,7 @@ ONNX = Format(
     writer="mconv.converters.onnx:prepare",
     snippets="mconv.converters.onnx.snippets:SNIPPETS",
     file_check="mconv.converters.onnx.file_check:require_local_data",
-    opsets=range(13, 22),
+    opsets=range(13, 24),
     has_float64=True,
 )
 

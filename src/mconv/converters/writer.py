@@ -75,6 +75,8 @@ class Writer(ABC):
         self.outputs: list[Port] = []
         self.oldest_release: int | None = None
         self.cpu_layers: list[str] = []
+        # Whether the runtime rounds activations to 8 bits for its kernels on compressed weights.
+        self.rounds_activations = False
         self.obstacles = Obstacles()
         self.b = Builder(Graph(notes=graph.notes))
         results = [output.value for output in graph.outputs]

@@ -20,6 +20,7 @@ from mconv.ir.folding import fold, sizes_of
 from mconv.ir.graph import Graph, Origin, Value, static
 from mconv.ir.node import Node
 from mconv.ir.ops.movement import PadMode
+from mconv.ir.ramps import ramp_of
 from mconv.ir.tensors import MemoryTensor, Tensor
 from mconv.support import limits
 
@@ -159,6 +160,8 @@ class Builder:
         known = sizes_of(self.cast(value, "int64"))
         if known is not None:
             return list(known.ravel().tolist())
+        if dims.product(value.shape) == 1 and (ramp := ramp_of(value)):
+            return [ramp.start]
         if (joined := value.produced_by(ops.Concat)) and value.rank == 1:
             return [size for part in joined.inputs for size in self.as_sizes(part, low)]
         count = static(dims.product(value.shape), "the length of a list of sizes")

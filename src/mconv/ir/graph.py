@@ -8,7 +8,7 @@ from typing import TypeAlias, TypeVar
 
 from mconv.errors import NeedsShape, Unsupported
 from mconv.ir.description import Description
-from mconv.ir.dims import Dim, Shape
+from mconv.ir.dims import Dim, Shape, with_axis
 from mconv.ir.dtypes import Array
 from mconv.ir.node import Node
 from mconv.ir.tensors import SMALL, Tensor
@@ -85,6 +85,33 @@ class Output:
     value: Value
 
 
+@dataclass(frozen=True)
+class State:
+    """An input that gets zeros on the first call, and afterwards an output of the call before. Both go by name.
+
+    The ports of hidden states come last, as the source has none for them.
+    """
+
+    input: str
+    output: str
+    is_hidden: bool = False
+    # The axis whose length changes from call to call, and that length on the first call.
+    axis: int | None = None
+    initial_length: int = 0
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """The names of the inputs of a model that generates token by token. `past` is the number of cached tokens."""
+
+    tokens: str
+    past: Dim
+    mask: str = ""
+    positions: tuple[str, ...] = ()
+    # For each row of the batch, the row of the caches that it continues.
+    beams: str = ""
+
+
 @dataclass(eq=False)
 class Graph:
     """Nodes in an order in which they can run."""
@@ -92,9 +119,9 @@ class Graph:
     inputs: list[Value] = field(default_factory=list)
     outputs: list[Output] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
-    # The last `states` outputs feed the last `states` inputs on the next call, starting from zeros.
-    states: int = 0
-    # Outputs that the source's runtime keeps in a layout of its own, so that they cannot be compared.
+    state: list[State] = field(default_factory=list)
+    decoder: Decoder | None = None
+    # Outputs that ncnn keeps in a layout of its own, so that they cannot be compared.
     opaque_outputs: frozenset[str] = frozenset()
     # Pairs of sizes that must be equal, and pairs that must be equal unless one of them is 1.
     equalities: list[tuple[Dim, Dim]] = field(default_factory=list)
@@ -116,6 +143,24 @@ class Graph:
     description: Description = field(default_factory=Description)
     # What the user should hear about this model.
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def hidden_states(self) -> int:
+        """How many of the last inputs and outputs the source does not have."""
+        return sum(state.is_hidden for state in self.state)
+
+    def input_named(self, name: str) -> Value:
+        return next(value for value in self.inputs if value.name == name)
+
+    def input_of(self, state: State) -> Value:
+        return next(value for value in reversed(self.inputs) if value.name == state.input)
+
+    def output_of(self, state: State) -> Output:
+        return next(output for output in reversed(self.outputs) if output.name == state.output)
+
+    def initial_shape(self, state: State) -> Shape:
+        shape = self.input_of(state).shape
+        return shape if state.axis is None else with_axis(shape, state.axis, state.initial_length)
 
     def note(self, text: str) -> None:
         if text not in self.notes:

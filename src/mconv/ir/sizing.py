@@ -17,10 +17,9 @@ def input_symbols(graph: Graph) -> list[str]:
 
 def growing_symbols(graph: Graph) -> frozenset[str]:
     """The lengths of caches, which are 0 on the first call. Other sizes may be 0 too, but need not be."""
-    # A cache is a state, or else comes back as an output in the runtime's own layout.
-    visible = [] if graph.opaque_outputs else graph.inputs[: len(graph.inputs) - graph.states]
-    empty = dims.symbols_in([dim for value in graph.inputs for dim in value.shape if dims.bounds(dim)[0] == 0])
-    return empty - dims.symbols_in([value.shape for value in visible])
+    caches = [state for state in graph.state if state.is_hidden or graph.decoder or graph.opaque_outputs]
+    lengths = [graph.input_of(state).shape[state.axis] for state in caches if state.axis is not None]
+    return frozenset(atom.name for atom in dims.symbol_atoms(lengths) if atom.low == 0)
 
 
 def forced_sizes(graph: Graph, unify_broadcasts: bool = False) -> dict[str, Dim]:

@@ -270,6 +270,18 @@ class Converted(Mapped):
         return Converted(self.source.reshaped(shape), self.dtype)
 
 
+class Packed(Tensor):
+    """Pairs of 4-bit numbers as bytes, the first in the low bits. Signed numbers are raised by 8."""
+
+    def __init__(self, source: Tensor) -> None:
+        super().__init__((*source.shape[:-1], source.shape[-1] // 2), "uint8", source)
+        self.source = source
+
+    def run(self, start: int, stop: int) -> Array:
+        numbers = (self.source.run(2 * start, 2 * stop) + (8 if self.source.dtype == "int4" else 0)).astype("uint8")
+        return numbers[::2] | numbers[1::2] << 4
+
+
 class Computed(Tensor):
     """The result of a function, which runs whenever any of the values are needed."""
 

@@ -34,6 +34,7 @@ def copy_graph(graph: Graph) -> Graph:
         inputs=[copied(value) for value in graph.inputs],
         outputs=[Output(output.name, copied(output.value)) for output in graph.outputs],
         nodes=nodes,
+        state=list(graph.state),
         defaults={copied(value): default for value, default in graph.defaults.items()},
         equalities=list(graph.equalities),
         broadcasts=list(graph.broadcasts),

@@ -27,7 +27,7 @@ def noise_to_inputs(graph: Graph) -> None:
     for node in nodes:
         if isinstance(node, ops.Random) and dims.symbols_in(node.shape) <= known:
             b.origins, noise = node.origins, Value(node.shape, "float32", next(names))
-            graph.inputs.insert(len(graph.inputs) - graph.states, noise)
+            graph.inputs.insert(len(graph.inputs) - graph.hidden_states, noise)
             graph.noise[noise.name], replaced[node.y] = node, node.from_standard(b, noise)
         else:
             graph.nodes.append(node)

@@ -16,13 +16,13 @@ from functools import partial
 
 from mconv.ir.graph import Graph, Value
 from mconv.ir.node import Node
-from mconv.passes import int8
+from mconv.passes import decoders, int8
 from mconv.passes.driver import Pass, RuleSet
 from mconv.passes.joining import append_stage
 from mconv.passes.liveness import drop_all_dead_nodes
 from mconv.passes.precision import set_precision
 from mconv.passes.preprocessing import add_preprocessing
-from mconv.passes.rules import activations, attention, norms, quantization, simplify, slices, weights
+from mconv.passes.rules import activations, attention, masks, norms, quantization, rotary, simplify, slices, weights
 from mconv.support.selection import Preprocessing
 
 # Fusions and simplifications make room for each other, so they run as one set. Order matters among rules of one root.
@@ -36,6 +36,8 @@ _REWRITE_RULES = (
     attention.fuse_attention,
     attention.fuse_guarded_attention,
     attention.fold_attention_scales,
+    attention.group_query_heads,
+    rotary.fuse_rotary_embedding,
     simplify.drop_empty_product,
     weights.matmul_to_linear,
     weights.fold_bias,
@@ -59,6 +61,9 @@ _REWRITE_RULES = (
     simplify.reciprocal_to_division,
     simplify.find_fully_masked_rows,
     simplify.gather_to_slice,
+    masks.drop_identity_gather,
+    masks.drop_true_operand,
+    masks.pick_from_sizes,
     simplify.fuse_depth_to_space,
     slices.scatter_to_concat,
     slices.slice_of_concat,
@@ -68,6 +73,7 @@ _ROUNDING_RULES = (quantization.qdq_to_clip, quantization.fake_quantize_to_clip)
 OPTIMIZE = (
     Pass("drop-dead-nodes", drop_all_dead_nodes),
     Pass("rewrite", RuleSet(_REWRITE_RULES)),
+    Pass("decoder", decoders.optimize_decoder),
 )
 BEFORE_INT8 = (
     # No layer in a body becomes int8, so there the source's own rounding stays.

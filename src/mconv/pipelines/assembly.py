@@ -77,7 +77,7 @@ class Assembler:
     def add(self, stage: Stage) -> None:
         model = self._open(stage)
         alone = model.read(self.target_format)
-        if alone.states or alone.opaque_outputs:
+        if alone.hidden_states or alone.opaque_outputs:
             raise ModelError(
                 f"{stage.name} keeps state between calls, and such stages are not fused", "convert it by itself"
             )

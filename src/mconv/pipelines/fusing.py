@@ -8,7 +8,7 @@ from pathlib import Path
 from mconv.check_plan.planning import make_plan
 from mconv.check_plan.preprocessing import preprocessing_of
 from mconv.conversion.options import ConversionOptions
-from mconv.conversion.writing import prepare_or_refuse, require_free_target, write_and_check
+from mconv.conversion.writing import copy_for_check, prepare_or_refuse, require_free_target, write_and_check
 from mconv.errors import ModelError, UsageError
 from mconv.ir.builder import fresh_symbols
 from mconv.ir.pipeline import Stage
@@ -43,8 +43,9 @@ def fuse_group(
     run_passes(graph, pass_lists.to_precision(options.precision))
     plan = make_plan(graph, chain, options.compute_precision, options.checking) if options.check else None
     progress(f"writing {target.name}")
+    shared = copy_for_check(graph, options)
     writer = prepare_or_refuse(graph, options, "the fused model", lambda: len(graph.nodes))
-    return write_and_check(writer, target, plan, options, progress)
+    return write_and_check(writer, target, plan, options, progress, shared)
 
 
 def _stages_of(resolved: ResolvedPipeline, group: str | None) -> Sequence[Stage]:

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from mconv.check_plan.planning import written_file
-from mconv.checker import ModelFile, Plan, RunFailed, inputs
+from mconv.checker import ModelFile, Plan, RunFailed, decoding, inputs
 from mconv.checker.compare import compare_tensors
 from mconv.checker.detections import compare_detections
 from mconv.checker.plan import Array, Case
@@ -40,8 +40,7 @@ class Calibrator:
     def __init__(self, graph: Graph, profile: Profile, plan: Plan) -> None:
         self.graph, self.profile, self.plan = graph, profile, plan
         self.format = FORMATS[profile.format]
-        self.cases = inputs.given_cases(plan)
-        self.states = inputs.initial_states(plan)
+        self.cases = decoding.given_prompts(plan) if plan.decoding else inputs.given_cases(plan)
 
     @contextmanager
     def _written(self, graph: Graph) -> Iterator[ModelFile]:
@@ -51,7 +50,7 @@ class Calibrator:
         with tempfile.TemporaryDirectory(prefix="mconv-") as folder:
             saved = writer.save(Path(folder, f"calibration{self.format.suffix}"))
             try:
-                yield written_file(writer, saved)
+                yield written_file(writer, saved, carries_all=self.plan.is_decoder)
             except RunFailed as failure:
                 raise ModelError(
                     f"calibration failed: {failure}", "see whether the model converts without int8"
@@ -60,8 +59,9 @@ class Calibrator:
     def ranges(self, layers: Sequence[Node]) -> list[int8.Range | None]:
         inputs_of_layers = list(dict.fromkeys(node.x for node in layers))
         outputs = [Output(f"tap{at}", value) for at, value in enumerate(inputs_of_layers)]
+        outputs += map(self.graph.output_of, self.graph.state)
         with self._written(copy_graph(replace(self.graph, outputs=outputs))) as model:
-            histograms = call(model, self.plan.time_limit, "histograms", self.cases, self.states)
+            histograms = call(model, self.plan.time_limit, "histograms", self.cases)
         found = {
             value: int8.best_range(*distribution(counts), self.format.has_int8_layers)
             for value, counts in zip(inputs_of_layers, histograms)
@@ -91,7 +91,7 @@ class Calibrator:
         """For each setting of the switches and each sample, the error against float in units of the limit."""
         cases = self.cases[:: math.ceil(len(self.cases) / samples)]
         runs = [[[setting[None], *case]] for setting in (np.zeros_like(settings[0]), *settings) for case in cases]
-        results: list[Case] = call(model, self.plan.time_limit, "run", runs, self.states)
+        results: list[Case] = call(model, self.plan.time_limit, "run", runs)
         errors = [
             max(self._relative_error(index, *pair) for index, pair in enumerate(zip(results[at % len(cases)], result)))
             for at, result in enumerate(results[len(cases) :])

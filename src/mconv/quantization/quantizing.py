@@ -23,7 +23,8 @@ _HELD_OUT_STRIDE, _MAX_HELD_OUT = 8, 16
 
 def quantize(graph: Graph, profile: Profile, plan: Plan | None, samples: Inputs, progress: Progress) -> Plan | None:
     """Returns the plan for the check, which takes real samples: made-up ones lie outside the calibrated ranges."""
-    calibration = with_samples(plan, graph.inputs, samples) if plan and samples else None
+    fed = [graph.input_named(spec.name) for spec in plan.trials[0]] if plan and plan.trials else []
+    calibration = with_samples(plan, fed, samples) if plan and samples else None
     if plan and calibration and not plan.given:
         calibration, plan = _hold_out(graph, calibration)
     _quantize_layers(graph, profile, calibration, progress)

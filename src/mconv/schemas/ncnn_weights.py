@@ -18,7 +18,11 @@ class Weight:
     shape: tuple[int, ...]
     role: Role
     tagged: bool = False
+    dtype: str = "float32"  # unless a tag says otherwise
 
+
+# Gemm's quantize_term for int8 weights, by the size of their blocks. The layout is that of ncnn 20261020.
+INT8_BLOCKS = {32: 800, 64: 801, 128: 802}
 
 Weights: TypeAlias = Iterator[Weight]
 Layout: TypeAlias = Callable[[Any], Weights]
@@ -114,14 +118,18 @@ def memory_data(p: Any) -> Weights:
 
 def _refuse_block_quantization(p: Any) -> None:
     if p.quantize_term >= 400:
-        raise ValueError("it has block-quantised weights, whose layout differs between ncnn releases")
+        raise ValueError("it has block-quantised weights, of which mconv reads only whole blocks of int8 in Gemm")
 
 
 def gemm(p: Any) -> Weights:
-    _refuse_block_quantization(p)
+    block = next((size for size, term in INT8_BLOCKS.items() if term == p.quantize_term), 0)
+    if not (block and p.constantB and p.transB and p.constantK % block == 0):
+        _refuse_block_quantization(p)
     if p.constantA:
         yield Weight("a", (p.constantK, p.constantM) if p.transA else (p.constantM, p.constantK), "weight", True)
-    if p.constantB:
+    if block:
+        yield Weight("b", (p.constantN, p.constantK), "weight", dtype="int8")
+    elif p.constantB:
         yield Weight("b", (p.constantN, p.constantK) if p.transB else (p.constantK, p.constantN), "weight", True)
     form, rows, columns = p.constant_broadcast_type_C, p.constantM, p.constantN
     if p.constantC and form != -1:
@@ -131,7 +139,7 @@ def gemm(p: Any) -> Weights:
     if p.quantize_term and p.constantA:
         yield Weight("a_scales", (p.constantM,), "weight_scale")
     if p.quantize_term and p.constantB:
-        yield Weight("b_scales", (1,), "weight_scale")
+        yield Weight("b_scales", (p.constantN, p.constantK // block) if block else (1,), "weight_scale")
 
 
 def attention(p: Any) -> Weights:

@@ -119,9 +119,9 @@ def test_the_fault_shows_until_it_is_fixed(case, tmp_path):
 
 
 def test_every_quirk_has_a_case():
-    on_vulkan = {quirks.INTERP_ROUNDS_COORDINATES}  # test_fp16.py shows it
+    elsewhere = {quirks.INTERP_ROUNDS_COORDINATES, quirks.PACKED_CROSS_CACHE_CRASHES}  # test_fp16.py, test_decoders.py
     declared = {quirk for quirk in vars(quirks).values() if isinstance(quirk, Quirk)}
-    assert {case.quirk for case in CASES} | on_vulkan == declared
+    assert {case.quirk for case in CASES} | elsewhere == declared
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case.quirk.fixed_in], ids=str)

@@ -53,7 +53,7 @@ def test_a_file_whose_external_data_onnx_has_taken_in(is_constant_node, keeps_ol
     assert_close(run_converted(mconv.convert(source, to="ir", check=False), [X["x"]])[0], X["x"] @ w)
 
 
-@pytest.mark.parametrize("opset", range(13, 22))
+@pytest.mark.parametrize("opset", range(13, 24))
 def test_opsets_and_metadata(opset, tmp_path):
     model = onnx.load(
         write_model(
@@ -68,7 +68,7 @@ def test_opsets_and_metadata(opset, tmp_path):
     model.doc_string = "What it does"
     onnx.helper.set_model_props(model, {"names": "{0: 'person'}"})
     onnx.save(model, tmp_path / "source.onnx")
-    conversion = mconv.convert(tmp_path / "source.onnx", tmp_path / "out.onnx", opset=opset, check=opset in (13, 21))
+    conversion = mconv.convert(tmp_path / "source.onnx", tmp_path / "out.onnx", opset=opset, check=opset in (13, 23))
     written = onnx.load(conversion.files[0])
     assert (conversion.status, written.opset_import[0].version) == ("ok", opset)
     assert (written.doc_string, written.metadata_props) == (model.doc_string, model.metadata_props)

@@ -229,8 +229,10 @@ def test_the_check_feeds_a_decoder_the_lengths_that_it_demands(tmp_path):
     dynamic = {"x": (1, "new", 128), "mask": (1, "all"), "keys": (1, 2, "past", 16), "values": (1, 2, "past", 16)}
     tables = {"cos": signed((512, 8), 1), "sin": signed((512, 8), 2)}
     source = write_nodes(tmp_path / "a.onnx", nodes, inputs, "y k v", dynamic=dynamic, one=[1], **tables)
-    assert_converts(source, inputs)
-    assert mconv.convert(source, tmp_path / "checked.onnx").check.verdict == "equivalent"
+    assert_converts(source, inputs, TARGETS[:2])  # ncnn's caches cannot be fed from outside
+    for name in ("checked.onnx", "checked.param"):
+        conversion = mconv.convert(source, tmp_path / name)
+        assert (conversion.check.verdict, len(conversion.inputs), len(conversion.state)) == ("equivalent", 4, 2)
 
 
 def optimized(path):

@@ -228,8 +228,8 @@ def test_the_checker_steps_a_stateful_model(tmp_path):
 def test_a_growing_state(tmp_path):
     source = stateful(tmp_path / "source.xml", np.zeros((0, 4), "float32"), lambda state, x: ops.concat([state, x], 0))
     assert mconv.convert(source, to="onnx").status == "ok"
-    with pytest.raises(mconv.ModelError, match="starts empty"):
-        mconv.convert(source, to="ncnn")
+    conversion = mconv.convert(source, to="ncnn")
+    assert (conversion.status, conversion.state[0].initial_shape) == ("ok", (1, 4))  # ncnn has no empty tensors
 
 
 def test_a_group_norm_chain_and_a_convolution_with_bias_and_activation_fuse(tmp_path):

@@ -26,7 +26,7 @@ def infer(build, *arrays, shapes=None):
 def infer_in_child(folder, build, x):
     path = save(folder / "model.xml", build, [x.shape])
     model = ModelFile("ir", path, path.with_suffix(".bin"), [mconv.Port("in0", x.shape, "float32")], ["out0"])
-    return process.call(model, 120, "run", [[[x]]], [])[0][0]
+    return process.call(model, 120, "run", [[[x]]])[0][0]
 
 
 def test_every_quirk_has_a_test():

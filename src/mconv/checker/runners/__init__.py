@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mconv.checker.formulas import evaluate
 from mconv.checker.plan import Array, Case, ModelFile
 from mconv.checker.sketches import Sketch, histogram, sketch
 from mconv.results import Port
@@ -75,43 +76,47 @@ class Runner(ABC):
         """Forgets the state that the runtime keeps between calls."""
         return
 
-    def run(self, sequences: Sequence[Sequence[Case]], initial_states: Case) -> list[Case]:
+    def run(self, sequences: Sequence[Sequence[Case]]) -> list[Case]:
         results = []
         for sequence in sequences:
             self.reset()
-            states = initial_states
+            state: Case | None = None
             for case in sequence:
-                outputs = self.infer(self._fitted(case, states))
-                visible = len(outputs) - self.model.states
-                results.append(outputs[:visible])
-                states = outputs[visible:]
+                outputs = self.infer(self._fitted(case, state))
+                results.append(outputs[: len(outputs) - len(self.model.state)])
+                state = outputs[len(results[-1]) :]
         return results
 
-    def trace(self, case: Case, initial_states: Case) -> list[Sketch]:
+    def trace(self, case: Case) -> list[Sketch]:
         sketches: list[Sketch] = []
         places: dict[Hashable, int] = {}
-        for key, names, layer, kind, sources, values in self.inner_tensors(self._fitted(case, initial_states)):
+        for key, names, layer, kind, sources, values in self.inner_tensors(self._fitted(case)):
             sketches.append(sketch(names, layer, kind, [places[other] for other in sources if other in places], values))
             places[key] = len(sketches) - 1
         return sketches
 
-    def histograms(self, cases: Sequence[Case], initial_states: Case) -> list[Array]:
+    def histograms(self, cases: Sequence[Case]) -> list[Array]:
         """Of each output, over all cases."""
         totals = [histogram(np.zeros(0)) for _ in self.model.outputs]
         for case in cases:
-            for total, values in zip(totals, self.infer(self._fitted(case, initial_states))):
+            for total, values in zip(totals, self.infer(self._fitted(case))):
                 total += histogram(values)
         return totals
 
-    def _fitted(self, case: Case, states: Case) -> Case:
-        arrays = case + states if self.model.states else case
-        return [_fit(array, port) for array, port in zip(arrays, self.model.inputs, strict=True)]
+    def _fitted(self, case: Case, state: Case | None = None) -> Case:
+        """All inputs. Without the `state` from a step before, they are those of the first."""
+        fitted = [_fit(array, port) for array, port in zip(case, self.model.inputs, strict=True)]
+        if state is None:
+            shapes = [array.shape for array in case]
+            state = [np.zeros(evaluate(each.initial_shape, shapes)) for each in self.model.state]
+        pairs = zip(state, self.model.state, strict=True)
+        return fitted + [_fit(held, each.input) if isinstance(held, np.ndarray) else held for held, each in pairs]
 
 
 def _loaded_part(model: ModelFile) -> str:
     """Unless a model is cut, the tensors that it names are only looked up when it runs."""
     is_whole = not model.is_cut and not model.stages
-    return repr(replace(model, inputs=(), outputs=(), states=0, has_batch_axis=False) if is_whole else model)
+    return repr(replace(model, inputs=(), outputs=(), state=(), has_batch_axis=False) if is_whole else model)
 
 
 def _fit(array: Array, port: Port) -> Array:
@@ -121,7 +126,7 @@ def _fit(array: Array, port: Port) -> Array:
             array = array[0]
         elif len(port.shape) == array.ndim + 1:
             array = array[None]
-        elif 0 < len(port.shape) < array.ndim:  # ncnn merges the first axes of a high rank
+        elif 0 < len(port.shape) < array.ndim and array.size:  # ncnn merges the first axes of a high rank
             array = array.reshape(-1, *array.shape[array.ndim - len(port.shape) + 1 :])
     return np.array(array, port.dtype, order="C")
 

@@ -19,7 +19,7 @@ class ChainRunner(Runner):
     def infer(self, inputs: Case) -> Case:
         tensors = {port.name: array for port, array in zip(self.model.inputs, inputs)}
         for stage, runner in zip(self.model.stages, self.runners):
-            (results,) = runner.run([[[tensors[feed] if isinstance(feed, str) else feed for feed in stage.feeds]]], [])
+            (results,) = runner.run([[[tensors[feed] if isinstance(feed, str) else feed for feed in stage.feeds]]])
             tensors |= zip(stage.names, results)
         return [tensors[name] for name in self.model.outputs]
 

@@ -15,7 +15,8 @@ from mconv.checker.runners.ncnn_steps import Steps
 _SHARE_OF_LIMIT, _SHARE_OF_ERROR = 0.5, 0.25
 # Islands cost more than fp32 arithmetic. Where that alone passes, an error this much above its own will do.
 _SLACK = 1.25
-_MAX_TRIED_ALONE = 256
+# Each try is a whole run, so a model with large tensors gets fewer: as many as pass this many bytes through its layers.
+_MAX_TRIED_ALONE, _MIN_TRIED_ALONE, _BYTES_FOR_TRIES = 256, 16, 2**33
 _MAX_PRUNED = 12
 
 
@@ -63,7 +64,9 @@ class _Search:
         by_own_error = sorted(own, key=own.__getitem__, reverse=True)
         effects: Mapping[int, float] = {
             step: self._excess_of(self.steps.replay_one(step, kind, self.watched))
-            for step in by_own_error[:_MAX_TRIED_ALONE]
+            for step in by_own_error[
+                : np.clip(_BYTES_FOR_TRIES // self.steps.nbytes(), _MIN_TRIED_ALONE, _MAX_TRIED_ALONE)
+            ]
         }
         return sorted(by_own_error, key=lambda step: -effects.get(step, 0))
 

@@ -12,7 +12,7 @@ import ncnn
 import numpy as np
 
 from mconv.checker.noise import noise_inputs
-from mconv.checker.plan import FP16_STORAGE, Array, Case, ModelFile, Remedy, Tolerance
+from mconv.checker.plan import FP16_STORAGE, Case, ModelFile, Remedy, Tolerance
 from mconv.checker.runners import InnerTensor, MissingDevice, Refused, Runner
 from mconv.checker.runners.ncnn_custom import register_custom_layers
 from mconv.checker.runners.ncnn_repair import choose_remedies
@@ -66,22 +66,26 @@ class NcnnRunner(Runner):
         masks = re.findall(rb"^\S+[ \t]+(\S+).*\s31=(\d+)", self._param, re.MULTILINE)
         return {name.decode(errors="replace") for name, mask in masks if int(mask) & _NO_FP16_STORAGE}
 
-    def save_exact(self, case: Case, initial_states: Case, folder: Path) -> None:
+    def save_exact(self, case: Case, folder: Path) -> None:
         if any(self._batched(case)):
             case = [array[:1] if is_cut else array for array, is_cut in zip(case, self._batched(case))]
-        fed = self._feed(self._fitted(case, initial_states))
+        fed = self._feed(self._fitted(case))
         Steps(self.net, folder).save_exact(dict(zip(self._blob_numbers([*fed]), fed.values())), self._results())
 
     def save_errors(self, folder: Path) -> None:
         with np.errstate(all="ignore"):
             Steps(self.net, folder).save_errors(self.model.configuration)
 
+    def save_storage_errors(self, folder: Path) -> None:
+        with np.errstate(all="ignore"):
+            Steps(self.net, folder).save_storage_errors(FP16_STORAGE)
+
     def choose_remedies(self, folder: Path, tolerance: Tolerance, strictness: int) -> dict[str, Remedy]:
         with np.errstate(all="ignore"):
             return choose_remedies(Steps(self.net, folder), self._results(), tolerance, strictness)
 
     def _results(self) -> list[int]:
-        return self._blob_numbers(self.model.outputs[: len(self.model.outputs) - self.model.states])
+        return self._blob_numbers(self.model.outputs)
 
     def _blob_numbers(self, names: Sequence[str]) -> list[int]:
         numbers = {blob.name: number for number, blob in enumerate(self.net.blobs())}
@@ -96,46 +100,48 @@ class NcnnRunner(Runner):
         inputs, outputs = ([Port(str(name), None, "float32") for name in side] for side in names)
         return inputs, outputs
 
-    def run(self, sequences: Sequence[Sequence[Case]], initial_states: Case) -> list[Case]:
+    def run(self, sequences: Sequence[Sequence[Case]]) -> list[Case]:
         """ncnn has no batch axis, so a batch runs one sample at a time, as it would in an application."""
         results = []
         for sequence in sequences:
             is_batched = self._batched(sequence[0])
             if not any(is_batched):
-                results += super().run([sequence], initial_states)
+                results += super().run([sequence])
                 continue
             samples = [
                 [[array[at : at + 1] if cut else array for array, cut in zip(case, is_batched)] for case in sequence]
                 for at in range(len(sequence[0][is_batched.index(True)]))
             ]
-            runs = [Runner.run(self, [sample], initial_states) for sample in samples]
+            runs = [Runner.run(self, [sample]) for sample in samples]
             results += [[np.stack(parts) for parts in zip(*step)] for step in zip(*runs)]
         return results
 
     def _batched(self, case: Case) -> list[bool]:
         return [
             self.model.has_batch_axis and array.ndim == len(port.shape or ()) + 1 and len(array) > 1
-            for array, port in zip(case, self.model.inputs)
+            for array, port in zip(case, self.model.all_inputs)
         ]
 
-    def _feed(self, inputs: Case) -> dict[str, Array]:
-        """An empty cache stays unset."""
-        fed = {port.name: array for port, array in zip(self.model.inputs, inputs) if array.size}
-        return fed | noise_inputs(self.model.noise, inputs)
+    def _feed(self, inputs: Case) -> dict[str, Any]:
+        """Arrays, and the Mats of caches. An empty cache stays unset."""
+        pairs = zip(self.model.all_inputs, inputs)
+        fed = {port.name: held for port, held in pairs if isinstance(held, ncnn.Mat) or held.size}
+        return fed | noise_inputs(self.model.noise, [held for held in inputs if isinstance(held, np.ndarray)])
 
     def _fed_extractor(self, inputs: Case, is_light: bool) -> Any:
         key, extractor = int if self.is_binary else str, self.net.create_extractor()
         extractor.set_light_mode(is_light)
         for name, array in self._feed(inputs).items():
-            if extractor.input(key(name), ncnn.Mat(array).clone()):
+            if extractor.input(key(name), array if isinstance(array, ncnn.Mat) else ncnn.Mat(array).clone()):
                 raise Refused(f'it has no blob "{name}"')
         return extractor
 
     def inner_tensors(self, inputs: Case) -> Iterator[InnerTensor]:
         extractor, layers = self._fed_extractor(inputs, is_light=False), self.net.layers()
         names = [str(at) if self.is_binary else blob.name for at, blob in enumerate(self.net.blobs())]
-        fed = {port.name: array for port, array in zip(self.model.inputs, inputs)}
-        wanted, needed = set(self.model.outputs), []
+        fed = {port.name: array for port, array in zip(self.model.all_inputs, inputs)}
+        wanted, needed = set(self.model.all_outputs), []
+        caches = {state.output for state in self.model.state if state.is_opaque}
         for number, layer in reversed(list(enumerate(layers))):
             if any(names[top] in wanted and names[top] not in fed for top in layer.tops):
                 needed.append((number, layer))
@@ -146,7 +152,7 @@ class NcnnRunner(Runner):
             sources = [names[bottom] for bottom in layer.bottoms]
             if varying.isdisjoint(sources):
                 continue
-            for top in layer.tops:
+            for top in (top for top in layer.tops if names[top] not in caches):
                 code, mat = extractor.extract(top)
                 if not code and not mat.empty():
                     varying.add(names[top])
@@ -158,11 +164,15 @@ class NcnnRunner(Runner):
         # Light mode frees a blob after its use, and a cut may ask for it afterwards.
         key, extractor = int if self.is_binary else str, self._fed_extractor(inputs, not self.model.is_cut)
         outputs = []
-        for name in self.model.outputs:
-            code, mat = extractor.extract(key(name))
+        are_opaque = [False] * len(self.model.outputs) + [state.is_opaque for state in self.model.state]
+        for name, is_opaque in zip(self.model.all_outputs, are_opaque):
+            code, mat = extractor.extract(key(name), type=int(is_opaque))  # 1 leaves it as it is
             if code:
                 raise Refused(f'computing "{name}" fails with {code}')
-            outputs.append(np.zeros(0, "float32") if mat.empty() else np.array(mat))
+            if is_opaque:
+                outputs.append(mat)
+            else:
+                outputs.append(np.zeros(0, "float32") if mat.empty() else np.array(mat))
         return outputs
 
 

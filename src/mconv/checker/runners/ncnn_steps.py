@@ -20,6 +20,10 @@ _FOLLOWERS = ("Split", "Noop", "DeepCopy")
 _UNCONVERTED = 1  # as the type of an extraction
 
 
+def _through_fp16(values: Array) -> Array:
+    return values.astype("float16").astype("float32") if values.dtype == np.float32 else values
+
+
 class Steps:
     """Blobs and layers go by their numbers. A step is a layer whose results were saved."""
 
@@ -52,6 +56,14 @@ class Steps:
             for top, result in self._run_step(step, {}).items():
                 self._save(kind, top, result - self.load("exact", top))
 
+    def save_storage_errors(self, kind: str) -> None:
+        """Estimates in fp32 what storing inputs and results in fp16 does to each layer. It leaves the weights exact."""
+        for step in self.steps():
+            sources = self._nearest_saved(self.layers[step].bottoms)
+            rounded = {blob: _through_fp16(self.load("exact", blob)) for blob in sources}
+            for top, result in self._run_step(step, rounded).items():
+                self._save(kind, top, _through_fp16(result) - self.load("exact", top))
+
     def steps(self) -> list[int]:
         return [number for number, layer in enumerate(self.layers) if layer.bottoms and self.results_of(number)]
 
@@ -60,6 +72,10 @@ class Steps:
 
     def load(self, kind: str, blob: int) -> Array:
         return np.load(self.folder / kind / f"{blob}.npy", mmap_mode="r")
+
+    def nbytes(self) -> int:
+        """The size of all tensors of one run."""
+        return sum(self.load("exact", blob).nbytes for blob in self._saved)
 
     def last_fractions(self, outputs: Sequence[int]) -> list[int]:
         """The outputs, or for whole numbers the scores that they were decided from, which show smaller errors."""

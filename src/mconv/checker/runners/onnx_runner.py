@@ -120,8 +120,8 @@ class OnnxRunner(Runner):
         import onnx
 
         proto = self._proto()
-        graph, fed = proto.graph, [port.name for port in self.model.inputs]
-        wanted, kept = set(self.model.outputs), []
+        graph, fed = proto.graph, [port.name for port in self.model.all_inputs]
+        wanted, kept = set(self.model.all_outputs), []
         for node in reversed(graph.node):
             if any(name in wanted and name not in fed for name in node.output):
                 wanted.update(_names_used(node))
@@ -131,9 +131,9 @@ class OnnxRunner(Runner):
             onnx.helper.make_tensor_value_info(
                 port.name, onnx.helper.np_dtype_to_tensor_dtype(np.dtype(port.dtype)), None
             )
-            for port in self.model.inputs
+            for port in self.model.all_inputs
         ]
-        outputs = [onnx.ValueInfoProto(name=name) for name in dict.fromkeys(self.model.outputs)]
+        outputs = [onnx.ValueInfoProto(name=name) for name in dict.fromkeys(self.model.all_outputs)]
         proto.graph.CopyFrom(
             onnx.helper.make_graph(
                 kept[::-1], graph.name, inputs, outputs, [item for item in graph.initializer if item.name not in fed]
@@ -152,7 +152,7 @@ class OnnxRunner(Runner):
         return [*map(_port, self.session.get_inputs())], [*map(_port, self.session.get_outputs())]
 
     def inner_tensors(self, inputs: Case) -> Iterator[InnerTensor]:
-        proto, fed = self._edited(), {port.name: array for port, array in zip(self.model.inputs, inputs)}
+        proto, fed = self._edited(), {port.name: array for port, array in zip(self.model.all_inputs, inputs)}
         makers: dict[str, Any] = {}
         for node in proto.graph.node:
             if any(name in fed or name in makers for name in _names_used(node)):
@@ -169,13 +169,13 @@ class OnnxRunner(Runner):
         declared = {node.name: node.shape for node in self.session.get_inputs()}
         pairs = [
             pair
-            for port, array in zip(self.model.inputs, inputs)
+            for port, array in zip(self.model.all_inputs, inputs)
             for pair in zip(declared.get(port.name, ()), array.shape)
         ]
         if self.model.may_resize and any(isinstance(size, int) and size != actual for size, actual in pairs):
             self.session = self._open(self._edited())
-        names = list(self.model.outputs) or [node.name for node in self.session.get_outputs()]
-        results = self.session.run(names, {port.name: array for port, array in zip(self.model.inputs, inputs)})
+        names = list(self.model.all_outputs) or [node.name for node in self.session.get_outputs()]
+        results = self.session.run(names, {port.name: array for port, array in zip(self.model.all_inputs, inputs)})
         return [
             _as_numbers(result, self._labels[name]) if name in self._labels else result
             for name, result in zip(names, results)

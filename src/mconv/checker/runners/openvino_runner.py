@@ -86,7 +86,10 @@ class OpenVinoRunner(Runner):
         return matches[0]
 
     def _cut(self) -> None:
-        inputs, outputs = [self._find(port.name) for port in self.model.inputs], [*map(self._find, self.model.outputs)]
+        inputs, outputs = (
+            [self._find(port.name) for port in self.model.all_inputs],
+            [*map(self._find, self.model.all_outputs)],
+        )
         results = [openvino.op.Result(port) for port in outputs]
         parameters = []
         for port in inputs:
@@ -139,7 +142,7 @@ class OpenVinoRunner(Runner):
             yield InnerTensor(*description, values)
 
     def infer(self, inputs: Case) -> Case:
-        names = [port.name for port in self.model.inputs]
+        names = [port.name for port in self.model.all_inputs]
         inputs = [inputs[at] for at in np.argsort(_positions(names, self.input_names))]
         shapes = [openvino.PartialShape(list(array.shape)) for array in inputs]
         if self.model.may_resize and not all(
@@ -150,9 +153,9 @@ class OpenVinoRunner(Runner):
         self.load()
         self.request.infer(inputs)
         outputs = [np.array(tensor.data) for tensor in self.request.output_tensors]
-        if not self.output_names or not self.model.outputs:
+        if not self.output_names or not self.model.all_outputs:
             return outputs
-        return [outputs[at] for at in _positions(self.model.outputs, self.output_names)]
+        return [outputs[at] for at in _positions(self.model.all_outputs, self.output_names)]
 
 
 load = OpenVinoRunner

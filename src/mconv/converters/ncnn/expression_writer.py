@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from mconv.converters.ncnn.assembly import Blob
@@ -23,13 +23,31 @@ class SizeSource(NamedTuple):
     offset: int
 
 
+class SizeSources(dict[Dim, SizeSource]):
+    """For each dynamic size without its constant term, the first blob from which it can be read."""
+
+    def add(self, blob: Blob) -> None:
+        for letter, size in named_sizes(blob.shape).items():
+            if isinstance(size, Sym):
+                core, offset = dims.split_offset(size)
+                self.setdefault(core, SizeSource(blob, letter, offset))
+
+    def forget(self, blob: Blob) -> None:
+        for size in [size for size, source in self.items() if source.blob is blob]:
+            del self[size]
+
+    def as_difference(self, symbol: Dim) -> tuple[Dim, Dim]:
+        """Two sizes that can be read and differ by this one, as the mask and the new tokens do by the cached ones."""
+        for whole in self:
+            if whole - symbol in self:
+                return whole, whole - symbol
+        raise Unsupported("one of its sizes depends on the data")
+
+
 class ExpressionWriter:
-    """The shape expressions of one layer. `blobs` are those that they refer to, which the layer needs as inputs.
+    """The shape expressions of one layer. `blobs` are those that they refer to, which the layer needs as inputs."""
 
-    `sources` maps a size without its constant term to where it can be read.
-    """
-
-    def __init__(self, first: Blob, sources: Mapping[Dim, SizeSource]) -> None:
+    def __init__(self, first: Blob, sources: SizeSources) -> None:
         self.blobs = [first]
         self._sources = sources
         self._own_sources = {}
@@ -70,7 +88,8 @@ class ExpressionWriter:
 
     def _atom(self, atom: dims.Atom) -> str:
         if atom.kind == "symbol":
-            raise Unsupported("one of its sizes depends on the data")
+            whole, rest = map(self._size, self._sources.as_difference(dims.from_atom(atom)))
+            return f"-({whole},{rest})"
         if atom.kind == "broadcast":
             return self._size(dims.broadcast_formula(atom))
         a, b = map(self._size, atom.args)

@@ -16,6 +16,7 @@ from mconv.converters.integers import ORDINARY_INTEGERS, integer_input_ranges
 from mconv.converters.ncnn import quirks
 from mconv.converters.ncnn.assembly import PendingLayer
 from mconv.converters.ncnn.islands import Level, Protection
+from mconv.converters.ncnn.multi_head import CachedCrossAttention
 from mconv.converters.profile import Profile
 from mconv.ir import ops
 from mconv.ir.dtypes import is_float
@@ -48,6 +49,8 @@ class Hazards:
 
     def __init__(self, graph: Graph, nodes: Sequence[Node]) -> None:
         inputs = integer_input_ranges(graph, FP16_MAX_INTEGER)
+        if graph.decoder:
+            inputs |= {graph.input_named(name): Range(0, _LARGE_SIZE) for name in graph.decoder.positions}
         self._bounds = Ranges(Graph(), inputs, _LARGE_SIZE, ORDINARY_INTEGERS)
         self._typical = Ranges(Graph(), inputs, _LARGE_SIZE, ORDINARY_INTEGERS, _ORDINARY_FLOATS)
         self._logits = _logits(graph, nodes)
@@ -265,7 +268,7 @@ def _logits(graph: Graph, nodes: Sequence[Node]) -> set[Value]:
 
 
 def _takes_logits(node: Node, value: Value) -> bool:
-    if isinstance(node, ops.Attention):
+    if isinstance(node, ops.Attention | CachedCrossAttention):
         return value is node.mask
     return isinstance(node, ops.Softmax) or _is_native(node, "Softmax", "SDPA", "MultiHeadAttention")
 

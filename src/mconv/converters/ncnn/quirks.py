@@ -83,3 +83,8 @@ LONG_FRACTION_OVERFLOWS = Quirk(
     "a param with ten or more digits after the point is read as another number",
     fixed_in=(1, 0, 20261020),
 )
+PACKED_CROSS_CACHE_CRASHES = Quirk(
+    "packed-cross-cache-crashes",
+    "ncnn",
+    "MultiHeadAttention across two sequences crashes on a filled cache if its heads are a multiple of 4",
+)

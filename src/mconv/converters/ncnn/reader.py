@@ -18,11 +18,11 @@ from mconv.errors import ModelError, Unsupported, UsageError
 from mconv.ir import dims
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim
-from mconv.ir.graph import Graph, Origin, Output, Value
+from mconv.ir.graph import Graph, Origin, Output, State, Value
 from mconv.ir.size_search import SizeFinder
 from mconv.ir.sizing import pinned_symbols
 from mconv.results import Port
-from mconv.schemas.ncnn_weights import blob_shape
+from mconv.schemas.ncnn_weights import INT8_BLOCKS, blob_shape
 from mconv.support.selection import Selection, StatedShape, require_name
 
 # A handler is called with the builder, the layer and the values of its inputs.
@@ -35,6 +35,7 @@ _DATA_MOVEMENT = (
     "Packing",
 )  # fmt: skip
 _TAKE_INT8 = ("Convolution", "ConvolutionDepthWise", "InnerProduct", "Cast", "Padding", "ReLU", "Clip", *_DATA_MOVEMENT)
+_TAKE_SHAPES = ("Crop", "Reshape", "Interp")  # their further inputs lend only their shapes
 _TAKE_INT32 = ("Embed", "Dequantize", "Requantize")
 
 
@@ -56,7 +57,10 @@ class NcnnReader(Reader):
         self.layers = self._needed_layers()
         self.input_names = self._input_names()
         caching = [layer for layer in self.layers if layer.params.get("kv_cache")]
-        self.caches = {blob for layer in caching for blob in layer.inputs[-2:] + layer.outputs[1:]}
+        # The output for each input that is a cache.
+        self.caches = {
+            past: present for layer in caching for past, present in zip(layer.inputs[-2:], layer.outputs[1:])
+        }
         if caching:
             self.notes.append(
                 "caches are (heads, tokens, size) and start with 0 tokens; "
@@ -115,6 +119,9 @@ class NcnnReader(Reader):
             return port(blob, value.shape[1:], value.dtype) if value else Port(blob, None, "float32")
 
         return [[*map(described, layer.outputs)] for layer in self.net.layers]
+
+    def rounds_activations(self) -> bool:
+        return any(layer.params.get("quantize_term") in INT8_BLOCKS.values() for layer in self.layers)
 
     def weight_count(self) -> int:
         return sum(math.prod(weight.shape) for layer in self.net.layers for weight in weights.layout(layer) or ())
@@ -180,7 +187,7 @@ class NcnnReader(Reader):
         return integers
 
     def build_graph(self, sizes: Mapping[str, Dim]) -> tuple[Graph, Obstacles]:
-        graph, obstacles = Graph(opaque_outputs=frozenset(self.caches)), Obstacles()
+        graph, obstacles = Graph(opaque_outputs=frozenset(self.caches.values())), Obstacles()
         self._make_inputs(graph, sizes, obstacles)
         has_inputs = not obstacles
         b, values = Builder(graph), {value.name: value for value in graph.inputs}
@@ -209,6 +216,8 @@ class NcnnReader(Reader):
         graph.outputs = [
             Output(name, b.cast(value, "float32") if value.dtype == "int8" else value) for name, value in outputs
         ]
+        ports = {port.name for port in graph.inputs} | {output.name for output in graph.outputs}
+        graph.state = [State(*pair, axis=2) for pair in self.caches.items() if ports.issuperset(pair)]
         return graph, obstacles
 
     def _require_valid(self, layer: Layer) -> None:
@@ -255,7 +264,7 @@ def _read_layer(b: Builder, layer: Layer, inputs: list[Value]) -> Sequence[Value
     if layer.kind not in READERS:
         raise Unsupported("mconv cannot convert this type of layer")
     require_inputs(READERS[layer.kind], len(inputs))
-    data_inputs = inputs[:1] if layer.kind == "Crop" else inputs  # the others lend only their shapes
+    data_inputs = inputs[:1] if layer.kind in _TAKE_SHAPES else inputs
     for value in data_inputs:
         if (value.dtype == "int8" and layer.kind not in _TAKE_INT8) or (
             value.dtype == "int32" and layer.kind not in _TAKE_INT32 + _DATA_MOVEMENT

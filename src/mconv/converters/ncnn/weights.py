@@ -93,7 +93,7 @@ def _attach_from(file: BinaryIO, path: Path, offset: int, layouts: Sequence[tupl
 
 def _locate(file: BinaryIO, path: Path, offset: int, weight: Weight) -> tuple[Tensor, int]:
     """One array, and where the next begins."""
-    dtype: str | None = "float32"
+    dtype: str | None = weight.dtype
     if weight.tagged:
         file.seek(offset)
         dtype = _TYPES_BY_TAG.get(int.from_bytes(file.read(4), "little"))
@@ -115,7 +115,7 @@ def write_array(file: BinaryIO, weight: Weight, tensor: Tensor) -> None:
     stored = (
         tensor.storage_form
         if weight.tagged and tensor.storage_form.dtype in ("float16", "int8")
-        else tensor.astype("float32")
+        else tensor.astype(weight.dtype)
     )
     if weight.tagged:
         file.write(_TAGS[stored.dtype].to_bytes(4, "little"))

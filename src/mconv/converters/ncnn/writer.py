@@ -17,7 +17,7 @@ from mconv.converters.file_names import companion
 from mconv.converters.input_sizes import first_axes, no_batch
 from mconv.converters.ncnn import layout, quirks, releases, vulkan
 from mconv.converters.ncnn.assembly import Blob, PendingLayer, assemble, needed_layers
-from mconv.converters.ncnn.expression_writer import ExpressionWriter, SizeSource
+from mconv.converters.ncnn.expression_writer import ExpressionWriter, SizeSources
 from mconv.converters.ncnn.hazards import Hazards, protection_for_params
 from mconv.converters.ncnn.islands import Islands, Level, Protection, require
 from mconv.converters.ncnn.layout import AXIS_LETTERS, named_sizes
@@ -29,10 +29,11 @@ from mconv.converters.writer import Rewritten, Writer, registrar
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.batch_axis import mixing_node
-from mconv.ir.dims import Dim, Shape, Sym
+from mconv.ir.dims import Shape, Sym
 from mconv.ir.graph import Graph, Value, static, static_shape
 from mconv.ir.node import Node
 from mconv.ir.ops.indexing import table_sizes
+from mconv.ir.sizing import growing_symbols
 from mconv.ir.tensors import Computed, Tensor
 
 _MAX_SAMPLES = 64
@@ -60,7 +61,7 @@ class NcnnWriter(Writer):
         super().__init__(graph, profile)
         self.pending_layers: list[PendingLayer] = []
         self.views: dict[Value, list[Blob]] = {}
-        self.size_sources: dict[Dim, SizeSource] = {}
+        self.size_sources = SizeSources()
         # Layers that can still take an activation, by their result.
         self.fusable_layers: dict[Value, PendingLayer] = {}
         # Results that may have no rows at all, which no ncnn layer can take.
@@ -114,13 +115,21 @@ class NcnnWriter(Writer):
     def _add_inputs(self) -> list[Blob]:
         graph, blobs = self.graph, []
         tables = table_sizes(graph)
-        for index, value in enumerate(graph.inputs):
+        empty = {graph.input_of(state): state for state in graph.state if 0 in graph.initial_shape(state)}
+        for value in graph.inputs:
             with self.obstacles.at(f'input "{value.name}"'):
-                if index >= len(graph.inputs) - graph.states and not dims.is_static(value.shape):
+                is_cache = value in empty and empty[value].output in graph.opaque_outputs
+                if (
+                    not is_cache
+                    and not growing_symbols(graph).isdisjoint(dims.symbols_in(value.shape))
+                    and value in empty
+                ):
                     raise Unsupported(
-                        "it is a state that starts empty or changes its size, and ncnn has no empty tensors"
+                        "it is a state that starts empty and is not just appended to, and ncnn has no empty tensors"
                     )
                 blobs.append(self._add_input(value, tables.get(value, 0)))
+                if is_cache:
+                    self.size_sources.forget(blobs[-1])
         return blobs
 
     def _output_blobs(self) -> list[tuple[str, Blob]]:
@@ -145,20 +154,13 @@ class NcnnWriter(Writer):
 
     def _add_input(self, value: Value, table_rows: int) -> Blob:
         shape = layout.for_input(value.shape)
-        # The outermost size that is set gives the rank, so a hint without it would mislead.
-        hint = {
-            letter: size
-            for letter, size in zip(AXIS_LETTERS[len(shape)], shape)
-            if isinstance(size, int) and isinstance(shape[0], int)
-        }
+        letters = AXIS_LETTERS[len(shape)]
+        # The outermost size that is set gives the rank, so there -1 stands for a dynamic size.
+        hint = {letters[0]: -1} | {letter: size for letter, size in zip(letters, shape) if isinstance(size, int)}
         self._layer_name = value.name
         blob = self.layer("Input", [], shape, **hint)
         blob.table_rows = table_rows
         return self.bind(value, blob)
-
-    def may_use(self, first_release: int) -> bool:
-        """Whether the target's ncnn has what came with this release."""
-        return self.profile.layers_of is None or first_release <= self.profile.layers_of
 
     def _require_release(self) -> None:
         needs = []
@@ -167,7 +169,7 @@ class NcnnWriter(Writer):
             needs.append((releases.newest_need(pending.kind, pending.params, shapes), pending))
         self.oldest_release = max((need.release for need, _ in needs), default=releases.OLDEST)
         for need, pending in needs:
-            if not self.may_use(need.release):
+            if not self.profile.may_use(need.release):
                 self.obstacles.add(pending.place, f"it needs {need.feature}, which came with ncnn {need.release}")
                 self.obstacles.need_shapes |= need.is_for_dynamic_sizes
                 self.obstacles.needed_release = self.oldest_release
@@ -245,11 +247,13 @@ class NcnnWriter(Writer):
             raise Unsupported("it makes an empty tensor, which ncnn cannot hold")
         blob = Blob(shape)
         self.pending_layers[-1].outputs.append(blob)
-        for letter, size in named_sizes(shape).items():
-            if isinstance(size, Sym):
-                core, offset = dims.split_offset(size)
-                self.size_sources.setdefault(core, SizeSource(blob, letter, offset))
+        self.size_sources.add(blob)
         return blob
+
+    def bind_caches(self, values: Sequence[Value]) -> None:
+        """More outputs of the latest layer, in a layout that no other layer can read."""
+        for value in values:
+            self.size_sources.forget(self.bind(value, self.add_output(value.shape[1:])))
 
     def finish(
         self,

@@ -56,6 +56,10 @@ def load_handlers(domain: str) -> None:
         importlib.import_module(f"{__package__}.ops.{DOMAIN_PACKAGES[domain]}")
 
 
+# For an op whose handler takes only some forms: whether a node has one. Any other is read from its function body.
+READ_FORMS: dict[str, Callable[[SourceNode, Sequence[Any]], bool]] = {}
+
+
 class SourceNode:
     """A node, with access to its attributes that notices those which no one asked for."""
 
@@ -224,7 +228,8 @@ class Importer(Builder):
             )
         inputs = [self.visible[name] if name else None for name in op.proto.input]
         function = self.functions.get((op.proto.domain, op.proto.op_type, op.proto.overload))
-        if function is not None or op.type not in READERS:
+        has_handler = op.type in READERS and (op.type not in READ_FORMS or READ_FORMS[op.type](op, inputs))
+        if function is not None or not has_handler:
             results = self._call(op, function or _standard_function(op, inputs), inputs)
         else:
             results = self._read(op, inputs)

@@ -26,6 +26,7 @@ from mconv.ir.node import Node
 from mconv.ir.tensors import MemoryTensor, Tensor
 
 DEFAULT_OPSET = 17
+TRANSFORMER_OPSET = 23  # the first with attention, rotary embedding and RMS normalisation
 _SMALL_CONSTANT = 16  # elements; a Cast node would take more room than 16-bit storage saves
 
 
@@ -47,6 +48,7 @@ class OnnxWriter(SizeComputingWriter[str]):
         self._tensor_names, self._node_names = Names(), Names()
         self._renamed: dict[str, str] = {}
         self._name_prefix = "size"
+        self._vendor_domains: set[str] = set()
         for value in graph.inputs:
             self.bind(value, self._port_name(value.name))
             self.inputs.append(port(self.scope.tensors[value], value.shape, value.dtype))
@@ -86,6 +88,7 @@ class OnnxWriter(SizeComputingWriter[str]):
     def save(self, path: Path) -> list[Path]:
         opsets = [helper.make_opsetid("", self.opset)]
         version = helper.find_min_ir_version_for(opsets)
+        opsets += [helper.make_opsetid(domain, 1) for domain in sorted(self._vendor_domains)]
         model = helper.make_model(
             self.scope.proto(self._renamed), opset_imports=opsets, ir_version=version, producer_name="mconv"
         )
@@ -129,6 +132,9 @@ class OnnxWriter(SizeComputingWriter[str]):
             self._weights[name] = tensor
         return self._weight_names[key]
 
+    def is_stored(self, tensor: Tensor) -> bool:
+        return tensor.storage_form in self._weight_names
+
     def numbers(self, content: Any, dtype: str = "int64") -> str:
         return self._constant(MemoryTensor(np.array(content, dtype)))
 
@@ -150,6 +156,8 @@ class OnnxWriter(SizeComputingWriter[str]):
         ]
         name = self._node_names.claim(f"{self._name_prefix}/{op}" if is_helper else self._name_prefix)
         self.scope.nodes.append(PendingNode(op, name, names, outputs, attrs))
+        if "domain" in attrs:
+            self._vendor_domains.add(attrs["domain"])
         return outputs
 
     def emit(self, op: str, *inputs: Value | str | None, **attrs: Any) -> str:
@@ -198,6 +206,9 @@ writes = registrar(OnnxWriter.handlers)
 
 def prepare(graph: Graph, profile: Profile) -> OnnxWriter:
     chosen = profile.opset or DEFAULT_OPSET
+    if graph.decoder and not profile.opset:
+        chosen = TRANSFORMER_OPSET
+        graph.note(f"a decoder is written in opset {chosen}, for its attention op; --opset 21 suits older runtimes")
     while True:
         try:
             return OnnxWriter(graph, replace(profile, opset=chosen), may_raise_opset=profile.opset is None)

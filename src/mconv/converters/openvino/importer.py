@@ -63,6 +63,8 @@ class Importer(Builder):
         # By variable: the input that brings its value in, and the value that it has for the next call.
         self.states: dict[str, Value] = {}
         self.next_states: dict[str, Value] = {}
+        # For the states that start empty: the axis that does.
+        self.empty_axes: dict[str, int] = {}
 
     def import_layer(self, layer: Layer, inputs: Sequence[Value]) -> dict[OutPort, Value]:
         handler = supported_op(layer).handler

@@ -22,7 +22,8 @@ from mconv.ir import dims
 from mconv.ir.description import Description, PortInfo, bounded_symbol
 from mconv.ir.dims import Dim
 from mconv.ir.dtypes import computed_as
-from mconv.ir.graph import Graph, Origin, Output, Value
+from mconv.ir.graph import Graph, Origin, Output, State, Value
+from mconv.ir.state import NEXT
 from mconv.results import Obstacle, Port
 from mconv.support.recognition import mistaken
 from mconv.support.selection import Selection, StatedShape, require_name
@@ -290,8 +291,6 @@ def _ncnn_obstacle(layer: Layer) -> str:
     sizes = layer.outputs[0].dims if layer.outputs else []
     if layer.kind == "topk" and sizes and sizes[layer.integer("axis")] != "1":
         return "ncnn cannot sort"
-    if layer.kind == "readvalue" and "-1" in sizes[1:]:
-        return "its state changes its size, and ncnn has no empty tensors"
     if layer.flag("clip_after_nms", False):
         return "ncnn cannot clip detections, of which there may be none"
     return ""
@@ -312,12 +311,6 @@ def _size(written: str, default_name: str) -> Dim:
 def _expose_states(b: Importer) -> None:
     graph = b.main
     graph.inputs += b.states.values()
-    graph.outputs += [
-        Output(f"{state.name}.next", b.next_states.get(variable, state)) for variable, state in b.states.items()
-    ]
-    graph.states = len(b.states)
-    if b.states:
-        graph.note(
-            f"the model keeps state: feed its last {graph.states} inputs zeros at first, "
-            f"and then its last {graph.states} outputs"
-        )
+    for variable, value in b.states.items():
+        graph.outputs.append(Output(value.name + NEXT, b.next_states.get(variable, value)))
+        graph.state.append(State(value.name, value.name + NEXT, is_hidden=True, axis=b.empty_axes.get(variable)))

@@ -17,7 +17,7 @@ from mconv.ir.ops.activations import (
     Swish,
 )
 from mconv.ir.ops.arithmetic import Add, Atan2, Div, Division, FloorDiv, FMod, Max, Min, Mod, Mul, Pow, Sub
-from mconv.ir.ops.attention import Attention
+from mconv.ir.ops.attention import Attention, RotaryEmbedding
 from mconv.ir.ops.control import ControlFlow, If, Loop
 from mconv.ir.ops.convolution import Conv, Convolution, ConvTranspose, DeformConv
 from mconv.ir.ops.detection import DetectionOutput, Detections, NonMaxSuppression, PadDetections
@@ -32,7 +32,7 @@ from mconv.ir.ops.indexing import (
     Scattering,
     ScatterND,
 )
-from mconv.ir.ops.linear import Einsum, Linear, MatMul, WeightedLayer
+from mconv.ir.ops.linear import CompressedLinear, Einsum, Linear, MatMul, WeightedLayer
 from mconv.ir.ops.logic import (
     And,
     Bitwise,
@@ -103,6 +103,7 @@ from mconv.ir.ops.reduction import (
 )
 from mconv.ir.ops.sampling import GridSample, Resize
 from mconv.ir.ops.sizes import Iota, Measure, Sizes
+from mconv.ir.ops.state import StateOrInitial
 from mconv.ir.ops.unary import (
     Abs,
     Acos,

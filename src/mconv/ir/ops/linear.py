@@ -170,3 +170,30 @@ def _contract(b: Builder, left: tuple[Value, str], right: tuple[Value, str], wan
 
     y = b.op(MatMul, matrices(left, rows, summed), matrices(right, summed, columns))
     return b.reshape(y, (*y.shape[:-2], *sizes(left, rows), *sizes(right, columns))), "".join(batch + rows + columns)
+
+
+class CompressedLinear(Node):
+    """A dense layer on integer weights (outputs, inputs), whose scales and zero points are (outputs, groups)."""
+
+    x: Value
+    weight: Value
+    scale: Value
+    zero_point: Value
+    bias: Value | None = None
+
+    def infer(self, b: Builder) -> Type:
+        outputs, inputs = self.weight.shape
+        b.same_size(self.x.shape[-1], inputs, "the size of its input and the size that its weights expect")
+        return (*self.x.shape[:-1], outputs), self.x.dtype
+
+    def unpacked_weight(self, b: Builder) -> Value:
+        outputs, groups = self.scale.shape
+        levels = b.cast(b.reshape(self.weight, (outputs, groups, -1)), "float32")
+        centred = b.sub(levels, b.unsqueeze(b.cast(self.zero_point, "float32"), 2))
+        return b.reshape(b.mul(centred, b.unsqueeze(self.scale, 2)), self.weight.shape)
+
+    def expand(self, b: Builder) -> Value:
+        return b.op(Linear, self.x, self.unpacked_weight(b), self.bias)
+
+    def multiplications(self) -> Dim:
+        return dims.product(self.y.shape) * self.weight.shape[1]

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from mconv.ir import ops
+from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Value
-from mconv.ir.ops.windows import LOWEST
-from mconv.passes.op_patterns import Add, Attention, IsNaN, MatMul, Softmax, Where
-from mconv.passes.patterns import capture, only_use, rule
+from mconv.ir.ops.attention import attention_or_zero
+from mconv.passes.op_patterns import Add, Attention, Expand, IsNaN, MatMul, Reshape, Softmax, Tile, Where
+from mconv.passes.patterns import ANY, Pattern, capture, only_use, optional, rule
 from mconv.passes.rewriter import Rewriter
 from mconv.passes.rules.factors import Scaled, split_factor
 
@@ -33,12 +33,7 @@ def fuse_guarded_attention(
     """PyTorch turns the NaN of a query that may see no key into 0."""
     if not _is_attention(b, product, softmax, value):
         return None
-    query, key = product.left, b.move_axis(product.right, -1, -2)
-    if mask is None:
-        return b.op(ops.Attention, query, key, value, scale=scale)
-    is_visible = b.cast(b.apply(ops.GreaterOrEqual, mask, LOWEST), "float32")
-    sees_any_key = b.reduce(ops.ReduceMax, is_visible, [-1])
-    return b.mul(b.op(ops.Attention, query, key, value, b.clip(mask, LOWEST), scale=scale), sees_any_key)
+    return attention_or_zero(b, product.left, b.move_axis(product.right, -1, -2), value, mask, scale)
 
 
 def _is_attention(b: Rewriter, product: ops.MatMul, softmax: ops.Softmax, value: Value) -> bool:
@@ -56,7 +51,7 @@ def fold_attention_scales(b: Builder, node: ops.Attention) -> Value | None:
     key, key_factor = _split_factor_past_moves(b, node.key, _MAX_MOVES)
     if query is node.query and key is node.key:
         return None
-    return b.rebuild(node, query, key, node.value, node.mask, scale=node.scale * query_factor * key_factor)
+    return b.rebuild(node, query, key, *node.inputs[2:], scale=node.scale * query_factor * key_factor)
 
 
 def _split_factor_past_moves(b: Builder, value: Value, max_moves: int) -> tuple[Value, float]:
@@ -68,3 +63,26 @@ def _split_factor_past_moves(b: Builder, value: Value, max_moves: int) -> tuple[
     if unscaled is move.x:
         return value, factor
     return b.rebuild(move, unscaled), factor
+
+
+def _repeated_heads(name: str) -> Pattern:
+    return Reshape((Expand(Reshape(capture(name))) | Tile(Reshape(capture(name)))).as_node(f"{name}_copies"))
+
+
+@rule(Attention(ANY, _repeated_heads("key"), _repeated_heads("value"), optional(ANY)))
+def group_query_heads(
+    b: Builder, node: ops.Attention, key: Value, value: Value, key_copies: ops.Node, value_copies: ops.Node
+) -> Value | None:
+    """Exporters copy each head of the keys and values for all the queries that share it."""
+    if node.group_size != 1 or node.query.rank < 3 or node.key.shape[-3:-2] != node.query.shape[-3:-2]:
+        return None
+    for shared, copies, repeated in ((key, key_copies, node.key), (value, value_copies, node.value)):
+        if shared.rank < 3 or shared.rank + 1 != copies.y.rank or not dims.is_static(copies.y.shape[-4:-2]):
+            return None
+        outer, heads, count, inner = shared.shape[:-3], shared.shape[-3], copies.y.shape[-3], shared.shape[-2:]
+        wanted = [(*outer, heads, 1, *inner), (*outer, heads, count, *inner), (*outer, heads * count, *inner)]
+        if [copies.x.shape, copies.y.shape, repeated.shape] != wanted:
+            return None
+    if key.shape[-3] != value.shape[-3] or node.key.shape[-3] != node.value.shape[-3]:
+        return None
+    return b.rebuild(node, node.query, key, value, *node.inputs[3:])

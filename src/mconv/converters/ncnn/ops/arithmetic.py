@@ -70,7 +70,7 @@ def write_unary(w: NcnnWriter, node: ops.Unary) -> Rewritten:
             "where ncnn's approximate functions fall just short"
         )
     operation = _UNARY.index(type(node))
-    if not w.may_use(releases.first_with_layer("UnaryOp", operation)) and (expansion := node.expand(b)):
+    if not w.profile.may_use(releases.first_with_layer("UnaryOp", operation)) and (expansion := node.expand(b)):
         return expansion
     return w.elementwise(node, "UnaryOp", x, op_type=operation)
 

@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-from typing import TypeVar
+from collections.abc import Sequence
 
 from mconv.converters.ncnn import layout, releases
 from mconv.converters.ncnn.assembly import Blob
+from mconv.converters.ncnn.multi_head import WEIGHT_NAMES, CachedCrossAttention, find_block, fits_sdpa
 from mconv.converters.ncnn.ops import int8
-from mconv.converters.ncnn.ops.common import filled_if_absent, require_rank, weight, with_rank
+from mconv.converters.ncnn.ops.common import require_rank, weight, with_rank
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
-from mconv.converters.ncnn.writer import NcnnWriter, are_constants, constants, writes
+from mconv.converters.ncnn.writer import NcnnWriter, constants, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
-from mconv.ir.dims import Dim
+from mconv.ir.dims import Dim, Shape
 from mconv.ir.graph import Value, static
 from mconv.ir.node import Node
 from mconv.ir.ops.attention import join_heads, split_heads
-from mconv.ir.tensors import Tensor
-
-_Op = TypeVar("_Op", bound=Node)
 
 
 def _split_inputs(
@@ -65,39 +63,33 @@ def read_sdpa(b: Builder, layer: Layer, *inputs: Value) -> list[Value]:
     q, k, v = (with_rank(b, x, 3) for x in sources)
     if cache:
         k, v = (b.concat([old, new], 2) for old, new in zip(cache, (k, v)))
-    keys, values = k, v
-    if q.shape[1] != k.shape[1]:
-        group_size = static(q.shape[1], "the number of heads") // static(k.shape[1], "the number of heads")
-        keys, values = (
-            b.reshape(b.expand(b.unsqueeze(x, 2), (group_size, 1, 1)), (1, q.shape[1], *x.shape[2:])) for x in (k, v)
-        )
     scale = layer.scale
     if scale == 0:
         scale = static(q.shape[3], "the size of a head") ** -0.5
-    return [b.op(ops.Attention, q, keys, values, mask, scale=scale), k, v]
+    return [b.op(ops.Attention, q, k, v, mask, scale=scale), k, v]
 
 
 @writes(ops.Attention)
 def write_attention(w: NcnnWriter, node: ops.Attention) -> Rewritten:
-    q, k, v, mask = node.query, node.key, node.value, node.mask
-    if any(x.shape[:-2] != node.y.shape[:-2] for x in (q, k, v)) or not node.scale:
+    """`passes/state.py` leaves a cache only where SDPA can keep it."""
+    if not fits_sdpa(node, w.profile):
         return w.expand(node)
-    if not w.may_use(releases.first_with_layer("SDPA")):
-        return w.expand(node)
-    blobs = [w.blob(x, layout.planes(x.shape, 2)) for x in (q, k, v)] + _mask_blobs(w, node)
-    return w.finish(
-        node, "SDPA", blobs, layout.planes(node.y.shape, 2), attn_mask=int(mask is not None), scale=node.scale
-    )
+    operands = node.query, node.key, node.value
+    blobs = [w.blob(x, layout.planes(x.shape, 2)) for x in operands]
+    blobs += _mask_blobs(w, node.mask, node.query.shape[:-1], node.key_count)
+    blobs += [w.blobs(past)[0] for past in (node.past_key, node.past_value) if past]
+    params = {"attn_mask": int(node.mask is not None), "scale": node.scale, "kv_cache": int(node.past_key is not None)}
+    w.finish(node, "SDPA", blobs, layout.planes(node.y.shape, 2), **params)
+    w.bind_caches(node.outputs[1:])
+    return None
 
 
-def _mask_blobs(w: NcnnWriter, node: ops.Attention) -> list[Blob]:
+def _mask_blobs(w: NcnnWriter, mask: Value | None, queries: Shape, keys: Dim) -> list[Blob]:
     """The mask, if any, at its full size. ncnn does not broadcast it, except that one may serve all heads."""
-    q, k, mask = node.query, node.key, node.mask
     if not mask:
         return []
     is_shared = dims.product(mask.shape[:-2]) == 1
-    heads = () if is_shared else q.shape[:-2]
-    key = mask, (*heads, q.shape[-2], k.shape[-2])
+    key = mask, (*(queries[-1:] if is_shared else queries), keys)
     if key not in w.broadcast_masks:
         full = w.b.expand(*key)
         w.broadcast_masks[key] = w.blob(full, full.shape[-2:] if is_shared else layout.planes(full.shape, 2))
@@ -106,71 +98,54 @@ def _mask_blobs(w: NcnnWriter, node: ops.Attention) -> list[Blob]:
 
 def write_as_multi_head(w: NcnnWriter, node: ops.Linear) -> bool:
     """Writes one MultiHeadAttention for a whole block, if `node` is its output projection. Says whether it did."""
-    attention, transpose = _trace_through_heads(w, node.x, ops.Attention)
-    if not attention or not attention.scale or not w.may_use(releases.first_with_param("MultiHeadAttention", "scale")):
-        return False
-    operands = {"q": attention.query, "k": attention.key, "v": attention.value}
-    if any(x.shape[:-2] != attention.y.shape[:-2] for x in operands.values()):
-        return False
-    heads, tokens, size = layout.planes(attention.y.shape, 2)
-    if not _swaps_outer_axes(transpose, heads, tokens, size) or node.x.shape[-1] != heads * size:
-        return False
-    projections = {"out": node}
-    for name, value in operands.items():
-        linear, transpose = _trace_through_heads(w, value, ops.Linear)
-        if not linear or not _swaps_outer_axes(transpose, value.shape[-2], heads, size):
-            return False
-        if linear.y.shape[-1] != heads * size or value.shape[-1] != size:
-            return False
-        projections[name] = linear
-    widths = {name: linear.weight.shape[1] for name, linear in projections.items()}
-    if widths["q"] != node.y.shape[-1]:
-        return False
-    if any(linear.int8 or not are_constants([linear.weight, linear.bias]) for linear in projections.values()):
-        return False
-    arrays: dict[str, Tensor] = {}
-    for name, linear in projections.items():
-        bias = filled_if_absent(w.b, linear.bias, linear.y.shape[-1:], 0)
-        arrays |= constants(**{name: linear.weight, f"{name}_bias": bias})
-    sources = [projections[name].x for name in "qkv"]
-    while len(sources) > 1 and sources[-1] is sources[-2]:
-        sources.pop()
-    blobs = [w.blob(x, layout.rows(x.shape, x.rank - 1)) for x in sources] + _mask_blobs(w, attention)
+    block = find_block(node, w.uses, w.profile)
+    if block:
+        _write_multi_head(w, node, block.sources, block.attention.mask, block.weights(w.b), block.settings)
+    return block is not None
+
+
+@writes(CachedCrossAttention)
+def write_cached_cross_attention(w: NcnnWriter, node: CachedCrossAttention) -> None:
+    caches = [w.blobs(past)[0] for past in (node.past_key, node.past_value)]
+    _write_multi_head(w, node, [node.x, node.memory], node.mask, node.weights, (node.heads, node.scale), caches)
+    w.bind_caches(node.outputs[1:])
+
+
+def _write_multi_head(
+    w: NcnnWriter,
+    node: Node,
+    sources: Sequence[Value],
+    mask: Value | None,
+    weights: Sequence[Value],
+    settings: tuple[Shape, float],
+    caches: Sequence[Blob] = (),
+) -> None:
+    (heads, scale), arrays = settings, constants(**dict(zip(WEIGHT_NAMES, weights, strict=True)))
+    blobs = [w.blob(x, layout.rows(x.shape, x.rank - 1)) for x in sources]
+    tokens, keys = blobs[0].shape[0], blobs[-1].shape[0]
     params = {
-        "embed_dim": heads * size,
-        "num_heads": heads,
-        "weight_data_size": heads * size * widths["q"],
-        "kdim": widths["k"],
-        "vdim": widths["v"],
-        "attn_mask": int(attention.mask is not None),
-        "scale": attention.scale,
+        "embed_dim": arrays["q"].shape[0],
+        "num_heads": dims.product(heads),
+        "weight_data_size": arrays["q"].size,
+        "kdim": arrays["k"].shape[1],
+        "vdim": arrays["v"].shape[1],
+        "attn_mask": int(mask is not None),
+        "scale": scale,
+        "kv_cache": int(bool(caches)),
     }
-    w.finish(node, "MultiHeadAttention", blobs, (tokens, widths["q"]), arrays, **params)
-    return True
+    blobs += [*_mask_blobs(w, mask, (*heads, tokens), keys), *caches]
+    w.finish(node, "MultiHeadAttention", blobs, (tokens, arrays["q"].shape[1]), arrays, **params)
 
 
-def _trace_through_heads(w: NcnnWriter, value: Value, op: type[_Op]) -> tuple[_Op | None, ops.Transpose | None]:
-    """The node from which reshapes and at most one Transpose lead to `value`, each with a single use."""
-    transpose = None
-    while w.uses[value] == 1 and (producer := value.producer):
-        if isinstance(producer, op):
-            return producer, transpose
-        if isinstance(producer, ops.Transpose) and transpose is None:
-            transpose = producer
-        elif not isinstance(producer, ops.Reshape):
-            break
-        value = producer.x
-    return None, None
-
-
-def _swaps_outer_axes(transpose: ops.Transpose | None, outer: Dim, middle: Dim, size: Dim) -> bool:
-    """Whether it swaps the first two axes of (outer, middle, size). That takes no Transpose if one of them is 1."""
-    if transpose is None:
-        return 1 in (outer, middle)
-    rank = transpose.x.rank
-    if rank < 3 or transpose.x.shape != (*[1] * (rank - 3), outer, middle, size):
-        return False
-    return transpose.perm[-3:] == (rank - 2, rank - 3, rank - 1)
+@writes(ops.RotaryEmbedding)
+def write_rotary(w: NcnnWriter, node: ops.RotaryEmbedding) -> Rewritten:
+    x, angles = node.x, (node.x.shape[-2], node.cos.shape[-1])
+    tables = node.cos, node.sin
+    is_one_table = all(table.shape[-2:] == angles and dims.product(table.shape[:-2]) == 1 for table in tables)
+    if not is_one_table or not w.profile.may_use(releases.first_with_layer("RotaryEmbed")):
+        return w.expand(node)
+    shape = layout.planes(x.shape, 2)
+    return w.finish(node, "RotaryEmbed", [w.blob(x, shape), *(w.blob(table, angles) for table in tables)], shape)
 
 
 @reads("RotaryEmbed")

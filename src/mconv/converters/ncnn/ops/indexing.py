@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from mconv.converters.ncnn import releases
 from mconv.converters.ncnn.ops import int8
 from mconv.converters.ncnn.ops.common import optional_weight
 from mconv.converters.ncnn.ops.picking import as_positions, pick_along, pick_elements
@@ -38,14 +39,11 @@ def write_gather(w: NcnnWriter, node: ops.Gather) -> Rewritten:
     if x.const and node.axis == 0 and (int32_indices := w.int32_indices(indices)):
         width = x.const.size // x.const.shape[0]
         params = {"num_output": width, "input_dim": size, "weight_data_size": x.const.size}
-        return w.finish(
-            node,
-            "Embed",
-            [int32_indices],
-            (*int32_indices.shape, width),
-            constants(weight=b.cast(x, "float32")),
-            **params,
-        )
+        arrays = constants(weight=b.cast(x, "float32"))
+        if x.dtype == "int8" and w.profile.may_use(releases.first_with_param("Embed", "int8_scale_term")):
+            arrays = constants(weight=x, weight_scales=b.const([1], "float32"))
+            params["int8_scale_term"] = 1
+        return w.finish(node, "Embed", [int32_indices], (*int32_indices.shape, width), arrays, **params)
     if indices.const and indices.const.size and not node.zero_outside:
         positions = indices.array().ravel().astype("int64")
         differences = set(np.diff(positions).tolist())

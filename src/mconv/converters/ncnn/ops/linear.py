@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from mconv.converters.ncnn import layout
 from mconv.converters.ncnn.ops import int8
 from mconv.converters.ncnn.ops.attention import write_as_multi_head
@@ -51,15 +53,9 @@ def write_linear(w: NcnnWriter, node: ops.Linear) -> Rewritten:
         return None
     (outputs, inputs), count = weights.shape, dims.product(x.shape[:-1])
     quantized = int8.quantized_weights(node)
-    if count != 1 and not quantized:
-        params = {
-            "transB": 1,
-            "constantB": 1,
-            "constantC": 1,
-            "constantN": outputs,
-            "constantK": inputs,
-            "constant_broadcast_type_C": _C_AS_ROW if bias else _NO_C,
-        }
+    # InnerProduct is the quicker on one row, which is what a decoder gets on nearly every call.
+    if count != 1 and not quantized and not w.graph.decoder:
+        params = constant_gemm_params(weights, bias)
         return w.finish(
             node, "Gemm", [w.blob(x, (count, x.shape[-1]))], (count, outputs), constants(b=weights, c=bias), **params
         )
@@ -70,6 +66,17 @@ def write_linear(w: NcnnWriter, node: ops.Linear) -> Rewritten:
     w.finish(node, "InnerProduct", [blob], (*rows, outputs), arrays, **params, int8_scale_term=int(bool(quantized)))
     w.fusable_layers[node.y] = w.pending_layers[-1]
     return None
+
+
+def constant_gemm_params(weights: Value, bias: Value | None) -> dict[str, Any]:
+    return {
+        "transB": 1,
+        "constantB": 1,
+        "constantC": 1,
+        "constantN": weights.shape[0],
+        "constantK": weights.shape[1],
+        "constant_broadcast_type_C": _C_AS_ROW if bias else _NO_C,
+    }
 
 
 def _matrix(b: Builder, x: Value) -> Value:

@@ -144,7 +144,7 @@ def write_slice(w: NcnnWriter, node: ops.Slice) -> Rewritten:
     if count == 1 and node.step != 1:
         return b.slice(x, axis, node.start, node.start + 1)
     if (node.start, node.stop, node.step) == (size - 1, -1, -1):
-        if isinstance(size, int) and not w.may_use(releases.first_with_layer("Flip")):
+        if isinstance(size, int) and not w.profile.may_use(releases.first_with_layer("Flip")):
             return b.gather(x, b.const(list(range(size))[::-1], "int64"), axis)
         return w.finish(
             node, "Flip", [w.blob(x, fitting.shape(x.shape))], fitting.shape(x.shape), axes=(fitting.axis(axis),)

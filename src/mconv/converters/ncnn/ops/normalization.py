@@ -98,7 +98,7 @@ def read_layer_norm(b: Builder, layer: Layer, x: Value) -> Value:
 def write_layer_norm(w: NcnnWriter, node: ops.TrailingNormalization) -> Rewritten:
     b, x, scale = w.b, node.x, node.scale
     bias = node.bias if isinstance(node, ops.LayerNormalization) else None
-    if isinstance(node, ops.RMSNormalization) and not w.may_use(releases.first_with_layer("RMSNorm")):
+    if isinstance(node, ops.RMSNormalization) and not w.profile.may_use(releases.first_with_layer("RMSNorm")):
         return w.expand(node)
     if not are_constants([scale, bias]):
         return affine(b, b.rebuild(node, x, *[None] * len(node.inputs[1:])), scale, bias)

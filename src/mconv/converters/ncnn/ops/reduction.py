@@ -96,7 +96,7 @@ def write_along_axis(w: NcnnWriter, node: ops.Softmax | ops.CumSum) -> None:
     fitting = layout.around(node.x.shape, node.axis)
     shape, axis = fitting.shape(node.x.shape), fitting.axis(node.axis)
     if isinstance(node, ops.Softmax):
-        if len(shape) == 4 and not w.may_use(releases.first_with_four_axes("Softmax")):
+        if len(shape) == 4 and not w.profile.may_use(releases.first_with_four_axes("Softmax")):
             shape, axis = layout.middle(node.x.shape, node.axis), 1
         w.finish(node, "Softmax", [w.blob(node.x, shape)], shape, axis=axis, fixbug0=1)
     else:

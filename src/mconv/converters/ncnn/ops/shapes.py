@@ -15,7 +15,7 @@ from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim
-from mconv.ir.graph import Value, static
+from mconv.ir.graph import Value
 from mconv.ir.ops.movement import BlockMode
 from mconv.schemas.ncnn_layers import UNSET
 
@@ -177,7 +177,7 @@ def _as_data(w: NcnnWriter, size: Dim) -> Value:
         return b.add(b.reduce(ops.ReduceSum, b.full((core + included,), 1), [0]), offset - included)
     if atom := core.atom:
         if not atom.args:
-            static(size, "a size that depends on the data")
+            return b.add(b.sub(*(_as_data(w, part) for part in w.size_sources.as_difference(core))), offset)
         if atom.kind == "broadcast":
             return _as_data(w, dims.broadcast_formula(atom) + offset)
         op = {"div": ops.FloorDiv, "min": ops.Min, "max": ops.Max}[atom.kind]

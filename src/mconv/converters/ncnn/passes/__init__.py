@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from mconv.converters.integers import IntegerLimit, large_integer_warning
 from mconv.converters.ncnn.passes import fp16_forms, masked_assignments
+from mconv.converters.ncnn.passes.compressed import choose_compressed_layers
+from mconv.converters.ncnn.passes.state import fit_state
 from mconv.converters.profile import Profile
 from mconv.passes.driver import Pass, RuleSet
 from mconv.passes.noise import noise_to_inputs
@@ -15,6 +19,9 @@ def pass_list(profile: Profile) -> list[Pass]:
     return [
         Pass("masked-assignments", RuleSet([masked_assignments.assign_to_all_rows])),
         Pass("noise-inputs", noise_to_inputs),
+        Pass("state", partial(fit_state, profile=profile)),
+        Pass("compressed-weights", partial(choose_compressed_layers, profile=profile)),
         large_integer_warning(_INTEGERS),
+        Pass("masked-rows", fp16_forms.open_fully_masked_rows),
         Pass("fp16-forms", RuleSet(fp16_forms.RULES)),
     ]

@@ -4,6 +4,8 @@ The written forms are those that onnxruntime runs, which are fewer than ONNX all
 """
 
 from mconv.converters.onnx.ops import (
+    attention,
+    compressed,
     control,
     detection,
     elementwise,
@@ -25,6 +27,8 @@ from mconv.converters.onnx.ops import (
 )
 
 __all__ = [
+    "attention",
+    "compressed",
     "control",
     "detection",
     "elementwise",

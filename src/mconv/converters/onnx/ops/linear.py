@@ -13,6 +13,7 @@ from mconv.ir import idioms, ops
 from mconv.ir.dims import with_axis
 from mconv.ir.graph import Value, static
 from mconv.ir.ops.linear import matmul
+from mconv.ir.tensors import Tensor, transposed
 
 _MAX_DETERMINANT = 4  # with more rows, the terms cancel too many digits
 
@@ -24,9 +25,24 @@ def write_matmul(w: OnnxWriter, node: ops.MatMul) -> None:
 
 @writes(ops.Linear)
 def write_linear(w: OnnxWriter, node: ops.Linear) -> Rewritten:
+    if node.x.rank > 2 and node.weight.const is not None and w.is_stored(node.weight.const):
+        return finish_dense(w, node, turned(w, node.weight.const), node.bias)
     if node.x.rank != 2 or (node.x.dtype != "float32" and w.profile.has(quirks.GEMM_LACKS_INTEGERS)):
         return w.expand(node)
     return w.finish(node, "Gemm", *node.inputs, transB=1)
+
+
+def turned(w: OnnxWriter, matrix: Tensor) -> str:
+    """A constant, transposed. One that is in the file already, as a tied embedding is, is turned when it is loaded."""
+    if w.is_stored(matrix):
+        return w.emit("Transpose", w.b.const(matrix))
+    return w.get(w.b.const(transposed(matrix, (1, 0))))
+
+
+def finish_dense(w: OnnxWriter, node: ops.Node, matrix: str, bias: Value | None) -> Rewritten:
+    if bias:
+        return w.finish(node, "Add", w.emit("MatMul", node.x, matrix), bias)
+    return w.finish(node, "MatMul", node.x, matrix)
 
 
 # Reading

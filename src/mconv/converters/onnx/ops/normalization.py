@@ -6,7 +6,7 @@ import numpy as np
 
 from mconv.converters.onnx import quirks
 from mconv.converters.onnx.importer import Importer, SourceNode, reads
-from mconv.converters.onnx.writer import OnnxWriter, writes
+from mconv.converters.onnx.writer import TRANSFORMER_OPSET, OnnxWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.ir import dims, ops
 from mconv.ir.graph import Value
@@ -35,6 +35,13 @@ def write_layer_norm(w: OnnxWriter, node: ops.LayerNormalization) -> Rewritten:
         axis=node.axis,
         epsilon=float(node.epsilon),
     )
+
+
+@writes(ops.RMSNormalization)
+def write_rms_norm(w: OnnxWriter, node: ops.RMSNormalization) -> Rewritten:
+    if w.opset < TRANSFORMER_OPSET or not node.scale:
+        return w.expand(node)
+    return w.finish(node, node.op_type, node.x, node.scale, axis=node.axis, epsilon=float(node.epsilon))
 
 
 @writes(ops.GroupNormalization)

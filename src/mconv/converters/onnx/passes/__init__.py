@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+from functools import partial
+
+from mconv.converters.onnx.passes.compressed import choose_compressed_layers
 from mconv.converters.profile import Profile
 from mconv.passes.driver import Pass
+from mconv.passes.initial_values import branch_around_initial_values
 
 
 def pass_list(profile: Profile) -> list[Pass]:
-    """The graph has ONNX's semantics already, and onnxruntime computes integers at their full width."""
-    return []
+    return [
+        Pass("compressed-weights", partial(choose_compressed_layers, profile=profile)),
+        Pass("initial-values", branch_around_initial_values),
+    ]

@@ -11,6 +11,7 @@ from mconv.ir import ops
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Value
 from mconv.ir.idioms import einsum
+from mconv.ir.ops.attention import repeat_heads
 from mconv.ir.ops.linear import matmul
 from mconv.ir.ops.windows import LOWEST
 
@@ -67,8 +68,10 @@ def write_linear(w: OpenVinoWriter, node: ops.Linear) -> Value:
 
 @writes(ops.Attention)
 def write_attention(w: OpenVinoWriter, node: ops.Attention) -> Rewritten:
-    q, k, v, mask = node.inputs
-    if q.rank != 4 or any(x.shape[:2] != node.y.shape[:2] for x in (q, k, v)) or v.shape[3] != q.shape[3]:
+    q, k, v, mask = node.query, node.key, node.value, node.mask
+    if node.past_key or q.rank != 4 or node.broadcasts_operands() or v.shape[3] != q.shape[3]:
         return w.expand(node)
+    if node.group_size > 1:
+        k, v = repeat_heads(w.b, k, node.group_size), repeat_heads(w.b, v, node.group_size)
     mask = w.b.expand(mask, (1, 1, 1, k.shape[2])) if mask else w.b.const(0, "float32")
     return w.finish(node, "ScaledDotProductAttention", q, k, v, mask, w.numbers(node.scale, "float32"), causal=False)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from mconv.converters.integers import IntegerLimit, large_integer_warning
 from mconv.converters.profile import Profile
 from mconv.passes.driver import Pass
+from mconv.passes.initial_values import branch_around_initial_values
 
 _INTEGERS = IntegerLimit("OpenVINO's CPU plugin computes integers in 32 bits, up to 2^31", 2**31, wraps=True)
 
 
 def pass_list(profile: Profile) -> list[Pass]:
-    return [large_integer_warning(_INTEGERS)]
+    return [Pass("initial-values", branch_around_initial_values), large_integer_warning(_INTEGERS)]

@@ -11,7 +11,7 @@ from mconv.ir import ops
 from mconv.ir.dims import Dim
 from mconv.ir.dtypes import Array
 from mconv.ir.graph import Value
-from mconv.ir.tensors import FileTensor, Tensor
+from mconv.ir.tensors import FileTensor, Packed, Tensor
 
 _INT8_ACTIVATIONS = 4  # the accuracy level at which onnxruntime rounds the other factor too
 # What the codes of bitsandbytes stand for: 4-bit floats, and the quantiles of a normal distribution.
@@ -34,18 +34,6 @@ class _Unpacked(Tensor):
         count = len(self.shifts)
         numbers = self.source.run(start // count, -(-stop // count))[:, None] >> self.shifts
         return numbers.ravel()[start % count :][: stop - start] & (2 ** (8 // count) - 1)
-
-
-class _Packed(Tensor):
-    """Pairs of 4-bit numbers as bytes, the first in the low bits. Signed numbers are raised by 8."""
-
-    def __init__(self, source: Tensor) -> None:
-        super().__init__((*source.shape[:-1], source.shape[-1] // 2), "uint8", source)
-        self.source = source
-
-    def run(self, start: int, stop: int) -> Array:
-        numbers = (self.source.run(2 * start, 2 * stop) + (8 if self.source.dtype == "int4" else 0)).astype("uint8")
-        return numbers[::2] | numbers[1::2] << 4
 
 
 def _bytes_of(packed: Value) -> Tensor:
@@ -148,7 +136,7 @@ def _gather_rows(b: Importer, table: Value, indices: Value, scales: Value, offse
     assert table.const
     raised_by = 8 if table.dtype == "int4" else 0
     if table.dtype != "uint8":
-        table, bits = b.const(_Packed(table.const)), 4
+        table, bits = b.const(Packed(table.const)), 4
     rest, numbers = rows(table), []
     for _ in range(8 // bits - 1):
         higher = b.op(ops.Floor, b.mul(rest, 2.0**-bits))

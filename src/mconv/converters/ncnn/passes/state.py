@@ -1,0 +1,236 @@
+"""Fits state that starts empty to ncnn, where only the caches of SDPA and MultiHeadAttention may be empty.
+
+Any other state that grows gets one entry of zeros at its start, which the model cuts off again.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from mconv.converters.ncnn import quirks, releases
+from mconv.converters.ncnn.multi_head import CachedCrossAttention, find_block, fits_sdpa
+from mconv.converters.profile import Profile
+from mconv.converters.writer import Names
+from mconv.ir import dims, ops
+from mconv.ir.builder import Builder
+from mconv.ir.dims import Dim, with_axis
+from mconv.ir.dtypes import is_float, numpy_type
+from mconv.ir.graph import Graph, Origin, Output, State, Value
+from mconv.ir.node import Node
+from mconv.ir.sizing import growing_symbols
+from mconv.ir.state import NEXT, before_reordering, cache_joins
+from mconv.passes.liveness import count_uses, drop_dead_nodes
+
+_COUNTER = "cached_tokens"
+
+
+def fit_state(graph: Graph, profile: Profile) -> None:
+    if not growing_symbols(graph):
+        return
+    _drop_casts_and_reordering(graph)
+    _cache_cross_attention(graph, profile)
+    _drop_remembered_values(graph)
+    _expand_other_caches(graph, profile)
+    _pad_growing_states(graph)
+    _count_cached_tokens(graph)
+
+
+def _replace_nodes(graph: Graph, replacement: Callable[[Builder, Node], Sequence[Value] | None]) -> None:
+    """Like a sweep of rules, but for nodes with any number of results."""
+    b, nodes, replaced = Builder(graph), graph.nodes, dict[Value, Value]()
+    graph.nodes = []
+    for node in nodes:
+        node.inputs, b.origins = [replaced.get(value, value) for value in node.inputs], node.origins
+        results = replacement(b, node)
+        if results is None:
+            graph.nodes.append(node)
+            continue
+        for old, new in zip(node.outputs, results, strict=True):
+            new.name, replaced[old] = new.name or old.name, new
+    graph.substitute(replaced)
+    drop_dead_nodes(graph)
+
+
+def _uses(graph: Graph) -> Counter[Value]:
+    return count_uses(graph.nodes, [output.value for output in graph.outputs])
+
+
+def _drop_casts_and_reordering(graph: Graph) -> None:
+    """ncnn has one type of float, and a batch of 1 has no other row for beam search to pick."""
+    caches = [state for state in graph.state if state.axis is not None and is_float(graph.input_of(state).dtype)]
+    inputs = set(map(graph.input_of, caches))
+    for state in caches:
+        graph.input_of(state).dtype = "float32"
+        output = graph.output_of(state)
+        while (cast := output.value.produced_by(ops.Cast)) and is_float(cast.x.dtype):
+            output.value = cast.x
+
+    def replacement(b: Builder, node: Node) -> list[Value] | None:
+        is_same = isinstance(node, ops.Gather | ops.Cast) and node.y.shape == node.x.shape and is_float(node.y.dtype)
+        if not is_same or before_reordering(node.y) not in inputs:
+            return None
+        return [node.x] if isinstance(node, ops.Cast) or node.x.shape[0] == 1 else None
+
+    _replace_nodes(graph, replacement)
+    if graph.decoder and graph.decoder.beams and not _uses(graph)[graph.input_named(graph.decoder.beams)]:
+        graph.note(f'"{graph.decoder.beams}" is ignored in ncnn; for beam search, keep one set of caches for each beam')
+
+
+def _remembered(graph: Graph) -> dict[State, ops.StateOrInitial]:
+    """The states of a length that only the model knows, which it computes on the first call and then keeps."""
+    found = {}
+    for state in graph.state:
+        choice = graph.output_of(state).value.produced_by(ops.StateOrInitial)
+        if state.axis is not None and choice and choice.state is graph.input_of(state):
+            found[state] = choice
+    return found
+
+
+def _cache_cross_attention(graph: Graph, profile: Profile) -> None:
+    remembered = _remembered(graph)
+    if not remembered or not profile.may_use(releases.first_with_param("MultiHeadAttention", "kv_cache")):
+        return
+    states = {choice.initial: state for state, choice in remembered.items()}
+    for node in graph.nodes:
+        node.inputs = [_initial(value, remembered) for value in node.inputs]
+    uses = count_uses([node for node in graph.nodes if node not in remembered.values()], [])
+
+    def replacement(b: Builder, node: Node) -> list[Value] | None:
+        block = find_block(node, uses, profile) if isinstance(node, ops.Linear) else None
+        if not block or len(block.sources) != 2 or block.sources[0].shape != node.y.shape:
+            return None
+        attention, (heads, scale) = block.attention, block.settings
+        if attention.key not in states or attention.value not in states or len(heads) != 2 or heads[0] != 1:
+            return None
+        own = states[attention.key], states[attention.value]
+        (x, memory), (keys, values), weights = block.sources, map(graph.input_of, own), block.weights(b)
+        if heads[1] % 4 == 0 and profile.has(quirks.PACKED_CROSS_CACHE_CRASHES):
+            if attention.mask and dims.product(attention.mask.shape[:-2]) != 1:
+                return None
+            heads, weights = (1, heads[1] + 1), _with_idle_head(b, weights, keys.shape[-1])
+            for cache in (keys, values):
+                cache.shape = (*heads, *cache.shape[2:])
+        y, *caches = b.node(
+            CachedCrossAttention, x, memory, keys, values, attention.mask, weights, heads=heads, scale=scale
+        )
+        for state, cache in zip(own, caches):
+            graph.output_of(state).value = cache
+        graph.opaque_outputs |= {state.output for state in own}
+        return [y]
+
+    _replace_nodes(graph, replacement)
+
+
+def _with_idle_head(b: Builder, weights: Sequence[Value], size: Dim) -> list[Value]:
+    """The weights of a block with one more head, which adds nothing to the result."""
+    *inner, out, out_bias = weights
+    longer = [b.concat([each, _zeros_like(b, each, 0, size)], 0) for each in inner]
+    return [*longer, b.concat([out, _zeros_like(b, out, 1, size)], 1), out_bias]
+
+
+def _zeros_like(b: Builder, weight: Value, axis: int, size: Dim) -> Value:
+    """In the type that the weight is stored in, so that the two together stay that small."""
+    assert weight.const
+    zeros = np.zeros(with_axis(weight.shape, axis, size), numpy_type(weight.const.storage_form.dtype))
+    return b.cast(b.const(zeros), "float32")
+
+
+def _initial(value: Value | None, remembered: dict[State, ops.StateOrInitial]) -> Value | None:
+    choice = value and value.produced_by(ops.StateOrInitial)
+    return choice.initial if choice and choice in remembered.values() else value
+
+
+def _drop_remembered_values(graph: Graph) -> None:
+    """What no layer can keep is computed again on each call. The flag for the first call may then be of no use."""
+    remembered = _remembered(graph)
+    graph.substitute({choice.y: choice.initial for choice in remembered.values()})
+    for state in remembered:
+        _remove(graph, state)
+        graph.note("ncnn cannot keep what the source computes on the first call only, so each call computes it; "
+                   "feed the same inputs to it throughout")  # fmt: skip
+    drop_dead_nodes(graph)
+    uses = _uses(graph)
+    for state in list(graph.state):
+        if state.is_hidden and not uses[graph.input_of(state)] and graph.output_of(state).value.const is not None:
+            _remove(graph, state)
+
+
+def _remove(graph: Graph, state: State) -> None:
+    graph.inputs.remove(graph.input_of(state))
+    graph.outputs.remove(graph.output_of(state))
+    graph.state.remove(state)
+
+
+def _expand_other_caches(graph: Graph, profile: Profile) -> None:
+    """No other layer can read the cache of an SDPA."""
+    uses = _uses(graph)
+    states = {(graph.input_of(state), graph.output_of(state).value): state for state in graph.state}
+
+    def replacement(b: Builder, node: Node) -> list[Value] | None:
+        if not isinstance(node, ops.Attention) or not node.past_key or not node.past_value:
+            return None
+        pairs = list(zip((node.past_key, node.past_value), node.outputs[1:]))
+        are_ports = all(pair in states and uses[pair[0]] == uses[pair[1]] == 1 for pair in pairs)
+        if not (are_ports and fits_sdpa(node, profile) and node.y.rank == 4 and node.y.shape[0] == 1):
+            return node.expand(b)
+        graph.opaque_outputs |= {states[pair].output for pair in pairs}
+        return None
+
+    _replace_nodes(graph, replacement)
+
+
+def _pad_growing_states(graph: Graph) -> None:
+    uses, growing = _uses(graph), growing_symbols(graph)
+    joins = {
+        join: state
+        for state, join in cache_joins(graph).items()
+        if join.x is graph.input_of(state) and uses[join.x] == 1 and dims.name_of(join.x.shape[join.axis]) in growing
+    }
+    padded: dict[Value, Value] = {}
+
+    def replacement(b: Builder, node: Node) -> list[Value] | None:
+        if not isinstance(node, ops.Concat) or node not in joins:
+            return None
+        past, axis = node.x, node.axis
+        past.shape = with_axis(past.shape, axis, past.shape[axis] + 1)
+        whole = b.concat(node.inputs, axis)
+        padded[result := b.slice(whole, axis, 1, whole.shape[axis])] = whole
+        return [result]
+
+    _replace_nodes(graph, replacement)
+    b = Builder(graph)
+    for join, state in joins.items():
+        output, b.origins = graph.output_of(state), join.origins
+        start = b.slice(graph.input_of(state), join.axis, 0, 1)
+        output.value = padded.get(output.value) or b.concat([start, output.value], join.axis)
+        graph.state[graph.state.index(state)] = replace(state, initial_length=1)
+        graph.opaque_outputs |= {state.output}
+        graph.note("ncnn has no empty tensors, so a state that grows starts with one entry of zeros, which it keeps")
+    drop_dead_nodes(graph)
+
+
+def _count_cached_tokens(graph: Graph) -> None:
+    """No layer can read the length of a cache. Where no input shows it either, a further state does."""
+    decoder = graph.decoder
+    if decoder is None or not (past := dims.symbols_in(decoder.past)):
+        return
+    caches = {graph.input_of(state) for state in graph.state if state.axis is not None and not state.initial_length}
+    shown = dims.symbols_in([value.shape for value in graph.inputs if value not in caches])
+    if past <= shown or all(
+        past.isdisjoint(node.symbols()) for node in graph.nodes if not isinstance(node, ops.Native)
+    ):
+        return
+    names = Names()
+    for value in graph.inputs:
+        names.claim(value.name)
+    counter, b = Value((decoder.past + 1,), "float32", names.claim(_COUNTER)), Builder(graph)
+    b.origins = (Origin("input", counter.name, "Input"),)
+    longer = b.concat([counter, b.full(graph.input_named(decoder.tokens).shape[1:2], 0)], 0)
+    graph.inputs.append(counter)
+    graph.outputs.append(Output(counter.name + NEXT, longer))
+    graph.state.append(State(counter.name, counter.name + NEXT, is_hidden=True, axis=0, initial_length=1))
+    graph.note(f'"{counter.name}" is a further state in ncnn, whose length counts the tokens so far, plus one')
