@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from mconv.converters.loops import Loop
 from mconv.results import Port
 from mconv.support import text
 
@@ -21,6 +22,8 @@ class Model:
     inputs: Sequence[Port]
     outputs: Sequence[str]
     is_binary: bool
+    # For a model with state. `outputs` then leaves out those of the state.
+    loop: Loop | None = None
 
 
 def c_string(name: object) -> str:
@@ -37,6 +40,11 @@ def c_sizes(sizes: Sequence[object] | None) -> str:
 
 def c_program(headers: Sequence[str], body: Sequence[str]) -> list[str]:
     return [*(f"#include <{header}>" for header in headers), "", "int main() {", *(f"    {line}" for line in body), "}"]
+
+
+def c_type(dtype: str, half: str) -> str:
+    """`half` is the runtime's own name for float16."""
+    return {"float32": "float", "float64": "double", "float16": half, "bool": "bool"}.get(dtype, f"{dtype}_t")
 
 
 def numpy_zeros(port: Port) -> str:

@@ -29,15 +29,16 @@ def inspect_model(path: Path, selection: Selection, language: str | None) -> Ins
     model, weights_obstacles = _open(path, source_format, selection)
     size = _weight_bytes(model, source_format)
     result = Inspection(source_format.key, *model.stated_ports(), [], model.weight_count(), size, {}, model.notes)
+    shown = None
     for target in _targets(source_format):
         graph, obstacles = _try_target(model, target.key)
         result.obstacles[target.key] = weights_obstacles + obstacles
         if not result.layers:
             if graph:
-                result = _with_sizes(result, graph)
+                result, shown = _with_sizes(result, graph), graph
             result = replace(result, layers=_layers(model))
     if language:
-        result = replace(result, snippet=snippet_for(model, result, language))
+        result = replace(result, snippet=snippet_for(model, shown, result, language))
     return result
 
 
@@ -76,7 +77,7 @@ def _try_target(model: Reader, target: str) -> tuple[Graph | None, list[Obstacle
 
 def _with_sizes(result: Inspection, graph: Graph) -> Inspection:
     first_axis = 0 if FORMATS[result.format].has_batch_axis else 1
-    visible = graph.outputs[: len(graph.outputs) - graph.states]
+    visible = graph.outputs[: len(graph.outputs) - graph.hidden_states]
     outputs = [port(output.name, output.value.shape[first_axis:], output.value.dtype) for output in visible]
     result = replace(result, inputs=own_ports(graph, result.format)[0], outputs=outputs)
     for sizes in SizeFinder(graph).trials(1):
