@@ -16,6 +16,7 @@ from PIL import Image
 
 import mconv
 from helpers.commands import mconv_command
+from helpers.decoders import Decoder, calls, source_logits
 from mconv.cli.arguments import group
 from mconv.converters.ncnn.param import KNOWN_TYPES
 from mconv.converters.ncnn.reader import READERS
@@ -88,6 +89,14 @@ def test_the_examples_of_a_page_work(name, examples, tmp_path, monkeypatch, forg
         elif language == "sh":
             for line in content.splitlines():
                 run_line(line)
+
+
+def test_the_example_that_generates_picks_the_tokens_of_its_source(tmp_path):
+    source = Decoder().ir(tmp_path / "source.xml")
+    generate = runpy.run_path(str(ROOT / "examples" / "generate_text.py"))["generate"]
+    tokens = [4, 2099, *generate(mconv.convert(source, tmp_path / "decoder.param", check=False), [4, 2099], 3)]
+    (feed,) = calls([4], padding=0)
+    assert source_logits(source, [feed | {"input_ids": np.array([tokens[:4]])}]).argmax() == tokens[4]
 
 
 def test_the_table_of_ops_is_current():
