@@ -6,6 +6,7 @@ import pytest
 from openvino import opset13 as ops
 
 import mconv
+from cases.openvino.control import counted_loop
 from helpers.ir_models import const, make, outputs_of, parameter, save
 from helpers.runtime_faults import Demonstrations, differs, fails
 from helpers.runtimes import signed, whole
@@ -75,6 +76,13 @@ def test_fused_prelu_misreads_slope():
 def test_reduction_misreads_channels():
     x, bias = signed((3, 4, 5)), signed((1, 4), 1)
     return differs(infer(lambda x: ops.add(ops.reduce_sum(x, const([2])), const(bias)), x), x.sum(2) + bias)
+
+
+@FAULTS.shows(quirks.IDLE_LOOP_IS_STALE)
+def test_idle_loop_is_stale():
+    x, trips = parameter((2, 3)), parameter((), "int64")
+    compiled = CORE.compile_model(ov.Model(counted_loop(x, trips, stops_early=False), [x, trips]), "CPU")
+    return [len(compiled([signed((2, 3)), np.array(count)])[1]) for count in (3, 0)] != [3, 0]
 
 
 @FAULTS.shows(quirks.BODY_MISFUSES_FAKE_QUANTIZE)

@@ -25,6 +25,9 @@ REDUCTION_MISREADS_CHANNELS = Quirk(
     "ir",
     "a constant per channel that is fused into a reduction of three axes goes along the wrong axis",
 )
+IDLE_LOOP_IS_STALE = Quirk(
+    "idle-loop-is-stale", "ir", "a Loop that does not run gives what it collected on the call before"
+)
 BODY_MISFUSES_FAKE_QUANTIZE = Quirk(
     "body-misfuses-fake-quantize",
     "ir",

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from mconv.converters.openvino import elements
+from mconv.converters.openvino import elements, quirks
 from mconv.converters.openvino.importer import Importer, reads
 from mconv.converters.openvino.serializing import PendingLayer
 from mconv.converters.openvino.writer import OpenVinoWriter, writes
@@ -20,6 +20,7 @@ from mconv.ir.idioms import is_zero
 from mconv.ir.loops.building import loop, trip_count
 from mconv.ir.ops.control import branch
 
+_MAX_STEPS = 2**31 - 1
 _UNROLLED = "ncnn: a fixed number of iterations, which are unrolled"
 
 
@@ -222,7 +223,20 @@ def write_loop(w: OpenVinoWriter, node: ops.Loop) -> list[Value]:
         ("back_edges", "edge", {"from-layer": result, "to-layer": parameter})
         for result, parameter in zip(outputs[: node.carried], parameters)
     ]
-    return w.values_of(layer)
+    values = w.values_of(layer)
+    may_be_idle = node.condition is not None or (node.trips is not None and not dims.at_most(1, node.trips))
+    if may_be_idle and w.profile.has(quirks.IDLE_LOOP_IS_STALE):
+        values[node.carried :] = [_empty_if_idle(w, node, stack) for stack in values[node.carried :]]
+    return values
+
+
+def _empty_if_idle(w: OpenVinoWriter, node: ops.Loop, stack: Value) -> Value:
+    b = w.b
+    limit = b.sizes([_MAX_STEPS if node.trips is None else node.trips])
+    limit = b.mul(limit, b.cast(node.condition, "int64")) if node.condition else limit
+    return w.emit(
+        "Slice", [stack, w.numbers([0]), limit, w.numbers([1]), w.numbers([0])], [(stack.shape, stack.dtype)]
+    )[0]
 
 
 @writes(ops.If)
