@@ -21,6 +21,7 @@ _OTHER_SIZES = ((7, 11, 8, 16, 32), (33, 18, 24, 64, 48))
 _BATCH_SIZES = ((1,), (2, 1))
 _STEP_COUNTS = ((5, 2, 1), (3, 2, 1))  # for a first axis that is time
 _COMMON_SIZES = (224, 227, 300, 320, 416, 512, 640)
+_SIGNAL_LENGTHS = (4000, 8000, 16000, 32000, 48000, 96000)
 _MAX_MULTIPLICATIONS = 10**11  # in one run; a model that needs more at image sizes takes smaller inputs
 
 
@@ -113,7 +114,8 @@ class SizeFinder:
         hint = [self.graph.size_hints[name]] if name in self.graph.size_hints else []
         preferred = usual + hint if trial else hint + usual
         low, high = dims.bounds(value.shape[axis])
-        ordered = itertools.chain(preferred, chosen.values(), _COMMON_SIZES, range(2, _MAX_SIZE), [1, int(low)])
+        long = _SIGNAL_LENGTHS if value.rank < 4 else ()
+        ordered = itertools.chain(preferred, chosen.values(), _COMMON_SIZES, range(2, _MAX_SIZE), [1, int(low)], long)
         fitting = [size for size in dict.fromkeys(ordered) if max(low, 1) <= size <= high]
         if (least := self._least_sizes[name]) > preferred[0]:
             fitting.sort(key=lambda size: size < least and size not in hint)
