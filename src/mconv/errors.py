@@ -47,6 +47,10 @@ class Unsupported(Exception):
     """One layer cannot be handled. Whoever walks the graph adds the place."""
 
 
+class Mismatch(Unsupported):
+    """Shapes that do not fit an op, so that no runtime can run it."""
+
+
 class NeedsShape(Unsupported):
     """One layer cannot be handled while a size is dynamic."""
 

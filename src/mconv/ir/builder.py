@@ -12,7 +12,7 @@ from typing import Any, ParamSpec, TypeAlias
 
 import numpy as np
 
-from mconv.errors import Unsupported
+from mconv.errors import Mismatch, Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.dims import Dim, Shape, Sym, with_axis
 from mconv.ir.dtypes import Array, numpy_type
@@ -81,7 +81,7 @@ class Builder:
         for value in node.outputs:
             limits.axes(value.rank)
             if any(isinstance(dim, int) and dim < 0 for dim in value.shape):
-                raise Unsupported(f"its input is too small: the result would have the shape {list(value.shape)}")
+                raise Mismatch(f"its input is too small: the result would have the shape {list(value.shape)}")
         if not fold(node):
             self.graph.nodes.append(node)
             for value in node.outputs:
@@ -126,7 +126,7 @@ class Builder:
         """Demands that two sizes are equal, and returns the simpler."""
         if a != b:
             if isinstance(a - b, int):
-                raise Unsupported(f"{what} do not match: {a} against {b}")
+                raise Mismatch(f"{what} do not match: {a} against {b}")
             self.graph.equalities.append((a, b))
         return min(a, b, key=dims.weight)
 
@@ -136,7 +136,7 @@ class Builder:
         try:
             return tuple(reduce(self._broadcast_size, column) for column in columns)
         except Unsupported:
-            raise Unsupported(f"the shapes {' and '.join(str(list(s)) for s in shapes)} do not broadcast") from None
+            raise Mismatch(f"the shapes {' and '.join(str(list(s)) for s in shapes)} do not broadcast") from None
 
     def _broadcast_size(self, a: Dim, b: Dim) -> Dim:
         if a == b or b == 1:

@@ -1,11 +1,14 @@
 """Loops, sequences and branches, in the forms that exporters write."""
 
 import numpy as np
+import onnx
+import openvino
 import pytest
 
 import mconv
+from helpers.onnx_cases import TARGETS, source_results
 from helpers.onnx_models import assert_right_at, write_model
-from helpers.runtimes import signed
+from helpers.runtimes import assert_close, run_converted, signed
 
 ALL = ("onnx", "ir", "ncnn")
 NUMBERS = {"zero": 0, "one": 1, "two": 2, "three": 3, "yes": True, "first": [0], "second": [1], "third": [2]}
@@ -47,6 +50,16 @@ def test_the_condition_of_a_body_counts_without_a_first_one(tmp_path):
     body = """y = Loop(three, "", x) <body = b (int64 i, bool c, h) => (again, g) {
         next = Add(i, one) same = Equal(next, two) again = Not(same) g = Add(h, x) }>"""
     right_at(tmp_path, body, [(2, 3)])
+
+
+def test_a_loop_that_does_not_run_collects_nothing(tmp_path):
+    body = """y, all = Loop(n, go, x) <body = b (int64 i, bool c, float[2,3] h) => (again, g, float[2,3] o) {
+        again = Identity(c) g = Add(h, x) o = Sin(h) }>"""
+    inputs = {"x": signed((2, 3)), "n": np.array(3), "go": np.array(True)}
+    conversion = mconv.convert(write_model(tmp_path / "a.onnx", inputs, body, outputs="y all"), tmp_path / "b.xml")
+    compiled = openvino.Core().compile_model(conversion.files[0], "CPU")
+    calls = [(0, True), (3, True), (3, False), (2, True), (0, True)]
+    assert [len(compiled([inputs["x"], np.array(n), np.array(go)])[1]) for n, go in calls] == [0, 3, 0, 2, 0]
 
 
 def test_the_data_ends_a_loop_early(tmp_path):
@@ -145,3 +158,29 @@ class TestRankThatDependsOnASize:
     def test_two_meanings_are_refused(self, tmp_path, squeeze, rest):
         with pytest.raises(mconv.ModelError, match=r"(?s)depends on the input size.*--input-shape"):
             right_at(tmp_path, f"{squeeze} {rest}", [(2, 1, 3)], ["ir"], (2, "T", 3), w=(2, 1, 1))
+
+
+def by_rate(hop):
+    """One frame is squeezed, and more than one are invalid. Each sampling rate has a frame of its own length."""
+    return f"""c{hop} = AveragePool<kernel_shape=[{hop}], strides=[{hop}]>(x) n{hop} = Shape<start=2>(c{hop})
+        one{hop} = Equal(n{hop}, second) f{hop} = If(one{hop}) <
+            then_branch = a () => (p{hop}) {{ p{hop} = Squeeze(c{hop}, third) }},
+            else_branch = b () => (q{hop}) {{ q{hop} = Identity(c{hop}) }}>
+        u{hop} = Unsqueeze(f{hop}, first) y{hop} = RNN<hidden_size=4>(u{hop}, w, r)"""
+
+
+@pytest.mark.parametrize(("stated", "lengths"), [((1, 3, "T"), {16: 8, 8: 4}), ((1, 3, 8), {16: 8})])
+def test_ranks_inside_branches(tmp_path, stated, lengths):
+    body = f"""high = Equal(rate, sixteen) y = If(high) <
+        then_branch = t () => (y8) {{ {by_rate(8)} }}, else_branch = e () => (y4) {{ {by_rate(4)} }}>"""
+    inputs, weights = {"x": signed((1, 3, 8)), "rate": np.array(16)}, {"w": (1, 4, 3), "r": (1, 4, 4), "sixteen": 16}
+    model = onnx.load(source := write_model(tmp_path / "a.onnx", inputs, body, **NUMBERS, **weights))
+    model.graph.input[0].type.tensor_type.shape.dim[2].dim_param = "T"
+    onnx.save(model, source)
+    for target in TARGETS:
+        is_checked = target == "n.param"
+        conversion = mconv.convert(source, tmp_path / target, input_shapes={"x": stated}, check=is_checked)
+        assert conversion.status == "ok"
+        for rate, length in lengths.items():
+            case = {"x": signed((1, 3, length)), "rate": np.array(rate)}
+            assert_close(run_converted(conversion, [*case.values()])[0], source_results(source, case)[0])

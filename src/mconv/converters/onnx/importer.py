@@ -21,7 +21,7 @@ from mconv.converters.onnx.payloads import ELEMENT_TYPES
 from mconv.converters.onnx.ranks import Endings, RankChoices, require_valid_ranks
 from mconv.converters.reader import require_inputs
 from mconv.converters.writer import registrar
-from mconv.errors import NeedsShape, Unsupported
+from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim
@@ -189,9 +189,9 @@ class Importer(Builder):
 
     def decides_rank(self, condition: Dim, reason: str) -> bool:
         """Whether a condition on sizes holds, if the model works for just one answer. `reason` refuses any other."""
-        if self.graph is not self.main:
-            raise NeedsShape(reason)
-        holds = self.ranks.holds(self.graph, condition, reason)
+        holds = self.ranks.holds(self.main, condition, reason)
+        if self.graph is self.main:  # a body may not run at all
+            self.graph.equalities.append((condition, int(holds)))
         self.graph.note(
             f"the rank of the result of {self.origins[-1]} depends on {', '.join(sorted(dims.symbols_in(condition)))}, "
             "and the layers after it take only one rank; feed only sizes that give that rank"
@@ -267,6 +267,8 @@ class Importer(Builder):
         self, op: SourceNode, graph: GraphProto, arguments: Sequence[Any], captured: Mapping[str, Any]
     ) -> list[Any]:
         """The results of a graph that is an attribute of `op`."""
+        if len(graph.input) != len(arguments):
+            raise Unsupported(f"its sub-graph declares {len(graph.input)} inputs, but gets {len(arguments)}")
         known = {**captured, **{proto.name: self.tensor(proto) for proto in graph.initializer}}
         known |= {info.name: value for info, value in zip(graph.input, arguments, strict=True)}
         return self._import_nested(

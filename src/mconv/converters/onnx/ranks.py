@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from onnx import GraphProto, NodeProto, checker, defs, shape_inference
 
-from mconv.errors import NeedsShape, Unsupported
+from mconv.errors import Mismatch, NeedsShape
 from mconv.ir import dims
 from mconv.ir.dims import Dim
 from mconv.ir.graph import Graph
@@ -36,9 +36,8 @@ class RankChoices:
         self.open: Dim | None = None
 
     def holds(self, graph: Graph, condition: Dim, reason: str) -> bool:
-        """Whether `condition`, which is 0 or 1, is taken to be 1. That becomes a demand of the graph."""
+        """Whether `condition`, which is 0 or 1, is taken to be 1."""
         if condition in self.answers:
-            graph.equalities.append((condition, int(self.answers[condition])))
             return self.answers[condition]
         if self.open is None and dims.symbols_in(condition) <= set(input_symbols(graph)):
             self.open = condition
@@ -71,7 +70,7 @@ def require_valid_ranks(node: NodeProto, schema: defs.OpSchema, types: Mapping[s
         shape_inference.infer_node_outputs(schema, node, dict(types))
     except shape_inference.InferenceError as error:
         if "rank" in str(error).lower():
-            raise Unsupported("the standard does not allow the ranks of its inputs") from None
+            raise Mismatch("the standard does not allow the ranks of its inputs") from None
     except checker.ValidationError:  # element types differ from the file's
         return
 

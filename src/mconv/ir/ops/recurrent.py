@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from mconv.errors import Unsupported
+from mconv.errors import Mismatch, Unsupported
 from mconv.ir import dims
 from mconv.ir.dims import Dim
 from mconv.ir.graph import Value, Weight, static
@@ -69,7 +69,7 @@ class Recurrent(Node, abstract=True):
     def infer(self, b: Builder) -> list[Type]:
         x = self.x
         if x.rank != 3:
-            raise Unsupported(f"its input must be a sequence of vectors, but has the shape {list(x.shape)}")
+            raise Mismatch(f"its input must be a sequence of vectors, but has the shape {list(x.shape)}")
         b.same_size(x.shape[2], self.weight.shape[2], "the size of its input and the size that its weights expect")
         state = (self.recurrence.shape[0], x.shape[1], self.recurrence.shape[2])
         for initial in filter(None, self.initial_states()):

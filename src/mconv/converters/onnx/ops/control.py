@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import chain, repeat
+from itertools import chain, permutations, repeat
 from typing import Any
 
 from onnx import GraphProto
@@ -13,7 +13,7 @@ from mconv.converters.onnx.importer import Importer, SourceNode, TensorSequence,
 from mconv.converters.onnx.ops.sequences import Growing, Listed, Stacked, extended, tensors_of, with_tensors
 from mconv.converters.onnx.ranks import squeezed_name
 from mconv.converters.onnx.writer import OnnxWriter, writes
-from mconv.errors import NeedsShape, Unsupported
+from mconv.errors import Mismatch, NeedsShape, Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.dims import Dim
 from mconv.ir.graph import Value, static
@@ -78,22 +78,46 @@ def read_if(b: Importer, op: SourceNode, condition: Value) -> list[Value]:
     if condition.const is not None:
         return b.import_graph(op, graphs[0 if condition.splat_value() else 1], [], captured.outside)
 
+    invalid: list[GraphProto] = []
+
     def build(graph: GraphProto, values: list[Value]) -> list[Value]:
-        results = b.import_graph(op, graph, [], captured.inside(values))
+        try:
+            results = b.import_graph(op, graph, [], captured.inside(values))
+        except Mismatch:
+            invalid.append(graph)
+            raise
         _require_tensors(results)
         return results
 
     try:
         with b.attempt():
             return branch(b, condition, captured.tensors, [partial(build, graph) for graph in graphs])
+    except Mismatch:
+        if not invalid or b.ranks.answers:  # then it is a guessed rank that does not fit
+            raise
+        holds = invalid[0] is not graphs[0]
+        _note_only_branch(b, condition, holds)
     except UnequalRanks:
         name, other = map(squeezed_name, graphs)
         if name == other and name in captured.outside and b.keeps_axes(op):
             return [captured.outside[name]]
         if (test := as_formula(condition)) is None:
             raise
-    holds = b.decides_rank(test, "the rank of one of its results depends on the input size")
+        holds = b.decides_rank(test, "the rank of one of its results depends on the input size")
     return b.import_graph(op, graphs[0 if holds else 1], [], captured.outside)
+
+
+def _note_only_branch(b: Importer, condition: Value, holds: bool) -> None:
+    taken, other = ("then", "else") if holds else ("else", "then")
+    b.graph.note(f"the {other} branch of {b.origins[-1]} cannot run at these sizes, so the {taken} branch always runs")
+    while step := condition.produced_by(ops.Cast, ops.Reshape):
+        condition = step.x
+    if holds and condition in b.main.inputs:
+        b.main.required_values[condition.name] = 1
+    elif holds and (test := condition.produced_by(ops.Equal)):
+        for switch, number in permutations(test.inputs):
+            if switch in b.main.inputs and (required := as_formula(number)) is not None:
+                b.main.required_values[switch.name] = required
 
 
 @reads("Loop")

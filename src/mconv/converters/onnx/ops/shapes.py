@@ -83,12 +83,19 @@ def read_flatten(b: Importer, op: SourceNode, x: Value) -> Value:
 
 @reads("Squeeze")
 def read_squeeze(b: Importer, op: SourceNode, x: Value, axes: Value | None = None) -> Value:
-    if stated := integers_of(op, "axes", axes):
-        return idioms.squeeze_ones(b, x, stated, may_skip=False)
+    chosen = [b.axis(x, axis) for axis in integers_of(op, "axes", axes)] or _axes_of_size_one(b, op, x)
+    if b.ranks.answers and b.graph is not b.main:
+        # The size is 1 only where this branch is taken, and ncnn also computes the other one.
+        for axis in (axis for axis in chosen if not isinstance(x.shape[axis], int)):
+            x = b.slice(x, axis, 0, 1)
+    return idioms.squeeze_ones(b, x, chosen, may_skip=False) if chosen else x
+
+
+def _axes_of_size_one(b: Importer, op: SourceNode, x: Value) -> list[int]:
     is_one = [dims.is_equal(size, 1) for size in x.shape]
     if not dims.is_static(is_one) and not b.keeps_axes(op):
         is_one = [each if isinstance(each, int) else b.decides_rank(each, idioms.OPEN_SQUEEZE) for each in is_one]
-    return b.squeeze(x, *(axis for axis, each in enumerate(is_one) if each == 1))
+    return [axis for axis, each in enumerate(is_one) if each == 1]
 
 
 @reads("Unsqueeze")
