@@ -100,7 +100,7 @@ class OutputJudge:
             remark = f"apart from ties in {share:.2g} of the values"
             return self._slices(settled) or replace(rest, difference=replace(rest.difference, detail=remark))
         excuse = self._excuse(settled)
-        if excuse == UNSTEADY and not self._is_chaotic() and (sliced := self._slices(settled)) and sliced.is_wrong:
+        if excuse == UNSTEADY and not self._chaotic_cases() and (sliced := self._slices(settled)) and sliced.is_wrong:
             return sliced
         return replace(rest, excuse=excuse)
 
@@ -182,19 +182,24 @@ class OutputJudge:
         pairs = [(want, run) for want, runs in zip(self.wanted, self._source_perturbed(amount)) for run in runs]
         noise = max((self._compared(*pair).excess for pair in pairs), default=0)
         differences = [self._compared(*pair) for pair in zip(self.wanted, got)]
+        chaotic = self._chaotic_cases()
         certain = [
             case
             for case, difference in enumerate(differences)
-            if difference.is_too_large and noise < UNSTEADY_SHARE * difference.excess
+            if difference.is_too_large and noise < UNSTEADY_SHARE * difference.excess and case not in chaotic
         ]
         return self._other_excuse(certain) if certain else UNSTEADY
 
-    def _is_chaotic(self) -> bool:
-        """Whether rounding leaves so little of the source's output that a few copies bound the noise of no slice."""
+    def _chaotic_cases(self) -> list[int]:
+        """Where float32's rounding leaves so little of the source's output that a few copies bound no noise."""
+        if self.tolerance.uses_cosine:
+            return []
         perturbed = self._source_perturbed(rounding_amount(self.tolerance))
-        pairs = [(want, run) for want, runs in zip(self.wanted, perturbed) for run in runs if run.shape == want.shape]
-        cosine = compare.lowest_cosine(pairs)
-        return cosine is not None and cosine < _CHAOTIC_COSINE
+        cosines = [
+            compare.lowest_cosine([(want, run) for run in runs if run.shape == want.shape])
+            for want, runs in zip(self.wanted, perturbed)
+        ]
+        return [case for case, cosine in enumerate(cosines) if cosine is not None and cosine < _CHAOTIC_COSINE]
 
     def _other_excuse(self, cases: Sequence[int]) -> str:
         """Causes other than sensitivity, if one of them holds in all of these cases."""
