@@ -85,3 +85,14 @@ def test_names_stay_text(name, offered):
     with pytest.raises(mconv.ModelError) as refusal:
         mconv.convert("a.onnx", to="ncnn")
     assert type(refusal.value) is mconv.ModelError
+
+
+def test_a_side_input_to_many_layers_is_computed_again():
+    """As the style of a speech synthesiser is. Cutting there too would take a tensor for each layer."""
+    styles = " ".join(f"s{at} = MatMul(style, u)" for at in range(20))
+    layers = " ".join(f"m{at} = MatMul(h{at}, u) h{at + 1} = Add(m{at}, s{at})" for at in range(20))
+    body = f"{styles} a = Abs(x) n = NonZero(a) c = Cast<to=1>(n) h0 = Transpose(c) {layers} y = Tanh(h20)"
+    write_model("a.onnx", {"x": signed((3, 4)), "style": signed((1, 2))}, body, u=(2, 2))
+    ways = ways_out()
+    assert ways["stop before"] == ["--output-tensor", "a"]
+    assert ways["start after"] == ["--input-tensor", "h0", "--input-shape", "h0=?,2"]

@@ -16,6 +16,7 @@ from mconv.converters.registry import FORMATS
 from mconv.errors import MconvError, ModelError
 from mconv.ir import dims, ops
 from mconv.ir.graph import Graph, Value
+from mconv.ir.node import Node
 from mconv.ir.size_search import SizeFinder
 from mconv.passes.liveness import count_uses, needed_nodes
 from mconv.support.selection import StatedShape
@@ -136,6 +137,8 @@ class _Search:
         """A cut that keeps what comes before the obstacles."""
         for _ in range(_MAX_ROUNDS):
             names = _names_at_or_before(refusal.frontier)
+            if len(names) > _MAX_OUTPUTS and refusal.is_read:
+                names = _names_at_or_before(_needed_around_obstacles(refusal))
             if not 0 < len(names) <= _MAX_OUTPUTS or names == change.outputs:
                 break
             change = replace(change, outputs=names)
@@ -210,24 +213,61 @@ def _names_at_or_before(values: Sequence[Value]) -> list[str]:
     return list(names)
 
 
+def _is_obstacle(node: Node, refusal: Refusal) -> bool:
+    return any(str(origin) == obstacle.place for origin in node.origins for obstacle in refusal.obstacles)
+
+
+def _blocked_nodes(refusal: Refusal) -> dict[Node, None]:
+    """The obstacles and all that depends on them, in their order."""
+    blocked: dict[Node, None] = {}
+    sizes: set[str] = set()
+    for node in refusal.graph.nodes:
+        is_fed = any(value.producer in blocked for value in node.operands()) or not sizes.isdisjoint(node.symbols())
+        if is_fed or _is_obstacle(node, refusal):
+            blocked[node] = None
+            sizes.update(node.defines)
+    return blocked
+
+
+def _needed_around_obstacles(refusal: Refusal) -> list[Value]:
+    """What the obstacles take, and the layers between them and the next ones with weights."""
+    blocked, later = _blocked_nodes(refusal), set[Node | None]()
+    for node in blocked:
+        has_weights = isinstance(node, ops.WeightedLayer | ops.Recurrent) and not _is_obstacle(node, refusal)
+        if has_weights or any(value.producer in later for value in node.operands()):
+            later.add(node)
+    return [
+        value for node in blocked if node not in later for value in node.operands() if value.producer not in blocked
+    ]
+
+
 def _narrow_places(refusal: Refusal) -> list[dict[str, StatedShape]]:
-    """Sets of few float tensors that are all that the end of the graph needs, each as early as it is worth."""
+    """Sets of few float tensors at which the end of the graph can start, the one that keeps most of it first.
+
+    What does not depend on an obstacle may be computed again, where feeding it would take too many inputs.
+    """
+    blocked = _blocked_nodes(refusal)
+    cuts = _cuts(refusal, _is_data) + _cuts(refusal, lambda value: _is_data(value) and value.producer in blocked)
+    ordered = dict.fromkeys(values for _, values in sorted(cuts, key=lambda cut: -cut[0]))
+    return [{value.name: _as_option(value.shape) for value in values} for values in ordered]
+
+
+def _cuts(refusal: Refusal, is_fed: Callable[[Value], bool]) -> list[tuple[int, tuple[Value, ...]]]:
+    """For each width the earliest cut that is worth it, with the number of layers with weights after it."""
     results = [output.value for output in refusal.graph.outputs]
-    places = {obstacle.place for obstacle in refusal.obstacles}
-    live = dict.fromkeys(filter(_is_data, results))
+    live = dict.fromkeys(filter(is_fed, results))
     weighted = 0
     best: dict[int, tuple[int, int, tuple[Value, ...]]] = dict.fromkeys(_MAX_INPUTS, (0, 0, ()))
     for node in reversed(needed_nodes(refusal.graph.nodes, results, unpack=False)):
-        if not places.isdisjoint(map(str, node.origins)):
+        if _is_obstacle(node, refusal):
             break
         if any(value in live for value in node.outputs):
             weighted += isinstance(node, ops.WeightedLayer)
             for value in node.outputs:
                 live.pop(value, None)
-            live |= dict.fromkeys(filter(_is_data, node.operands()))
+            live |= dict.fromkeys(filter(is_fed, node.operands()))
         if len(live) <= max(_MAX_INPUTS) and all(value.name and value.dtype == "float32" for value in live):
             for width in best:
                 if len(live) <= width and (weighted, -len(live)) > best[width][:2]:
                     best[width] = weighted, -len(live), tuple(live)
-    cuts = dict.fromkeys(values for count, _, values in best.values() if count)
-    return [{value.name: _as_option(value.shape) for value in values} for values in cuts]
+    return [(count, values) for count, _, values in best.values() if count]
