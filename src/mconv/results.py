@@ -145,6 +145,27 @@ class Check:
 
 
 @dataclass(frozen=True)
+class Cost:
+    """The size of the files, their number of layers, and where the check ran, the CPU time of one run."""
+
+    source_bytes: int
+    target_bytes: int
+    source_layers: int
+    target_layers: int
+    source_seconds: float | None = None
+    target_seconds: float | None = None
+
+    def __str__(self) -> str:
+        parts = [
+            f"{self.source_bytes:,} to {self.target_bytes:,} bytes",
+            f"{self.source_layers:,} to {self.target_layers:,} layers",
+        ]
+        if self.source_seconds is not None and self.target_seconds is not None:
+            parts.append(f"{self.source_seconds * 1e3:.3g} to {self.target_seconds * 1e3:.3g} ms a run")
+        return "from " + ", ".join(parts)
+
+
+@dataclass(frozen=True)
 class Conversion:
     """`state` has all ports that a caller carries from call to call. The last `states` are those that the source lacks.
 
@@ -161,6 +182,7 @@ class Conversion:
     oldest_release: int | None = None
     cpu_layers: list[str] = field(default_factory=list)
     state: list[State] = field(default_factory=list)
+    cost: Cost | None = None
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,8 @@ OPTIMIZED, NO_SNIPPETS, INT8_DEFAULTS = (
 # This one shows what the source's own rounding does, where it adds up a whole picture in float32.
 EXACT_SUMS = "with InstanceNormalization in float64"
 OTHER_CONFIGURATIONS = {"ir": (NO_SNIPPETS, INT8_DEFAULTS), "onnx": (EXACT_SUMS, OPTIMIZED)}
+# A runtime as its users have it, in float32 and on one thread.
+TIMED = "with its own options"
 # ncnn on a device: with its default options, and with `use_fp16_arithmetic` off.
 FP16_ARITHMETIC, FP16_STORAGE = "fp16-arithmetic", "fp16-storage"
 # What takes the error of each away from a layer.

@@ -12,24 +12,36 @@ from mconv.checker.devices import DeviceRun, with_devices
 from mconv.checker.locate import Traces, float16_warnings, trace_both
 from mconv.checker.process import Worker
 from mconv.checker.reference import save_reference
+from mconv.checking.cost import CostMeter
 from mconv.checking.repairing import Protect, Repair
 from mconv.converters import overwriting
 from mconv.converters.registry import FORMATS
-from mconv.results import Check, DeviceCheck
+from mconv.results import Check, Cost, DeviceCheck
 from mconv.support import publishing
 from mconv.support.progress import Progress
 
 
 def run_and_report(
-    plan: Plan, workers: Workers, options: CheckOptions, progress: Progress, title: str, protect: Protect | None = None
+    plan: Plan,
+    workers: Workers,
+    options: CheckOptions,
+    progress: Progress,
+    title: str,
+    protect: Protect | None = None,
+    meter: CostMeter | None = None,
 ) -> Check:
-    """With `protect`, a target that fails on a device is repaired and checked again."""
+    """With `protect`, a target that fails on a device is repaired and checked again. `meter` gets the run times."""
     began, repair = time.monotonic(), Repair(protect, workers, progress) if protect else None
     devices = None
     while devices is None:
         outcome = run_check(plan, workers, progress, keep_rounds=bool(options.get("save_reference")))
         devices = _check_devices(outcome.check, plan, workers, options, progress, repair)
     check, traces = outcome.check, None
+    timed = outcome.example.case if outcome.example and check.verdict != "different" else None
+    if outcome.typical_case is not None and timed is not None:
+        timed = outcome.typical_case
+    if meter and timed is not None:
+        meter.time_as_loaded(plan, workers, timed)
     needs_location = check.verdict == "different" or bool(options.get("report"))
     with_source = needs_location and plan.source.format in FORMATS  # a reference or a chain has no inner tensors
     is_for_phones = _can_run_on_devices(check, plan) and not devices
@@ -48,6 +60,9 @@ def run_and_report(
             first = traces.first_difference() if with_source and check.verdict == "different" else None
             check = replace(check, first_difference=first)
             check.warnings.extend(float16_warnings(traces.target, protected))
+    if meter and timed is not None:
+        meter.time_as_used(plan, workers, timed)
+        check.warnings.extend(meter.warnings)
     if is_for_phones:
         gap = "a phone's fp16 arithmetic, which --device arm and --device vulkan run"
         check = replace(check, not_exercised=[*check.not_exercised, gap])
@@ -58,7 +73,9 @@ def run_and_report(
         _publish_reference(Path(path), plan, outcome)
     elif path:
         check.warnings.append(f"{path} was not written, as the check ended before it had outputs")
-    write_reports(replace(outcome, check=check), options, title, traces, time.monotonic() - began)
+    write_reports(
+        replace(outcome, check=check), options, title, traces, time.monotonic() - began, meter.cost if meter else None
+    )
     return check
 
 
@@ -93,12 +110,17 @@ def _publish_reference(path: Path, plan: Plan, outcome: Outcome) -> None:
 
 
 def write_reports(
-    outcome: Outcome, options: CheckOptions, title: str, traces: Traces | None = None, seconds: float = 0
+    outcome: Outcome,
+    options: CheckOptions,
+    title: str,
+    traces: Traces | None = None,
+    seconds: float = 0,
+    cost: Cost | None = None,
 ) -> None:
     if path := options.get("report"):
         from mconv.reports.page import write_page
 
-        write_page(Path(path), title, outcome, traces)
+        write_page(Path(path), title, outcome, traces, cost)
     if path := options.get("junit"):
         from mconv.reports.junit import cases_of, write_junit
 

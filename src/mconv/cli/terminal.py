@@ -143,6 +143,8 @@ def show_conversion(conversion: Conversion, file: TextIO) -> None:
         say(f'state: "{state.input}" {start} {_shape(state.initial_shape)}, and then gets "{state.output}"', file)
     if is_long:
         say(f"and {counted(len(conversion.state) - _MAX_OF_A_KIND, 'more state')} (--json lists all)", file)
+    if conversion.cost:
+        say(f"cost: {conversion.cost}", file)
     if conversion.oldest_release:
         say(f"runs in ncnn {conversion.oldest_release} and later", file)
     if conversion.cpu_layers and not (conversion.check and any(each.cpu_layers for each in conversion.check.devices)):

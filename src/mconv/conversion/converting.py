@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from mconv.check_plan.preprocessing import preprocessing_of
 from mconv.checking.result_files import refusals_in_junit, require_no_overwrite
+from mconv.conversion.cost import Size
 from mconv.conversion.options import ConversionOptions
 from mconv.conversion.writing import copy_for_check, prepare_or_refuse, require_free_target, write_and_check
 from mconv.converters import file_names, overwriting
@@ -52,7 +53,8 @@ def convert_model(source: Path, target: Path | None, options: ConversionOptions,
             progress(f"writing {target.name}")
             shared = copy_for_check(graph, options)
             writer = prepare_or_refuse(graph, options, source.name, lambda: len(model.origins()))
-        return write_and_check(writer, target, plan if options.check else None, options, progress, shared)
+        size = Size.of(model.files(), len(model.origins()))
+        return write_and_check(writer, target, plan if options.check else None, options, progress, shared, size)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mconv.checking.result_files import require_no_overwrite
+from mconv.conversion.cost import Size, cost_of, cost_warnings
 from mconv.conversion.options import ConversionOptions
 from mconv.converters import file_names, overwriting
 from mconv.converters.dispatch import prepare_writer
@@ -16,7 +17,7 @@ from mconv.converters.writer import Writer
 from mconv.errors import NotEquivalentError, UsageError
 from mconv.ir.graph import Graph
 from mconv.passes.copying import copy_graph
-from mconv.results import Check, Conversion
+from mconv.results import Check, Conversion, Cost
 from mconv.support import publishing
 from mconv.support.progress import Progress
 
@@ -58,23 +59,29 @@ def write_and_check(
     options: ConversionOptions,
     progress: Progress,
     shared: Graph | None,
+    source: Size,
 ) -> Conversion:
     """Without a `plan`, the files are not checked. `shared` is the graph from before the target's passes."""
-    result = _described(writer)
     with publishing.staging(target) as folder:
         staged = writer.save(folder / target.name)
+
+        def sizes() -> Cost:
+            return cost_of(source, Size.of(staged, writer.layer_count()))
+
+        result = _described(writer, sizes())
         if plan:
-            check = _check(writer, staged, plan, options, progress, shared)
+            check, cost = _check(writer, staged, plan, options, progress, shared, sizes)
             status = "ok" if check.verdict == "equivalent" else check.verdict
-            result = replace(_described(writer), check=check, status=status)  # a repair may have changed it
+            result = replace(_described(writer, cost), check=check, status=status)  # a repair may have changed it
             if check.verdict == "different":
                 failed = writer.save(folder / overwriting.failed_name(target).name)
                 raise _not_equivalent(replace(result, files=overwriting.publish(failed, target.parent)), check, plan)
         return replace(result, files=overwriting.publish(staged, target.parent))
 
 
-def _described(writer: Writer) -> Conversion:
-    result = Conversion("ok", [], writer.inputs, writer.outputs, writer.graph.hidden_states, writer.graph.notes)
+def _described(writer: Writer, cost: Cost) -> Conversion:
+    notes = [*writer.graph.notes, *cost_warnings(cost)]
+    result = Conversion("ok", [], writer.inputs, writer.outputs, writer.graph.hidden_states, notes, cost=cost)
     state = state_ports(writer.graph, writer.inputs, writer.outputs)
     return replace(result, oldest_release=writer.oldest_release, cpu_layers=writer.cpu_layers, state=state)
 
@@ -86,9 +93,11 @@ def _check(
     options: ConversionOptions,
     progress: Progress,
     shared: Graph | None,
-) -> Check:
+    sizes: Callable[[], Cost],
+) -> tuple[Check, Cost]:
     from mconv.check_plan.planning import with_target, written_file
     from mconv.checker import Workers, run_check
+    from mconv.checking.cost import CostMeter
     from mconv.checking.running import run_and_report
     from mconv.conversion import rounding
 
@@ -103,16 +112,15 @@ def _check(
         writer.protect(remedies, f"the check on {device} measured too large an error there")
         writer.save(staged[0])
 
+    meter = CostMeter(sizes)
     with Workers(plan.time_limit) as workers:
-        if not writer.rounds_activations:
-            return run_and_report(whole, workers, options.checking, progress, title, protect)
-        with rounding.in_float_arithmetic(plan, whole, writer, shared, staged[0].parent) as exact:
-            first = run_check(exact, workers, progress).check if exact else None
-            if exact and first and first.verdict != "equivalent":
-                return run_and_report(exact, workers, options.checking, progress, title)
-        return run_and_report(
-            rounding.as_users_run_it(whole, first), workers, options.checking, progress, title, protect
-        )
+        if writer.rounds_activations:
+            with rounding.in_float_arithmetic(plan, whole, writer, shared, staged[0].parent) as exact:
+                first = run_check(exact, workers, progress).check if exact else None
+                if exact and first and first.verdict != "equivalent":
+                    return run_and_report(exact, workers, options.checking, progress, title), meter.cost
+            whole = rounding.as_users_run_it(whole, first)
+        return run_and_report(whole, workers, options.checking, progress, title, protect, meter), meter.cost
 
 
 def _not_equivalent(result: Conversion, check: Check, plan: Plan) -> NotEquivalentError:

@@ -88,6 +88,10 @@ class Writer(ABC):
         """Writes the files and returns them, the graph first."""
 
     @abstractmethod
+    def layer_count(self) -> int:
+        """How many layers the file has, as `inspect` counts them."""
+
+    @abstractmethod
     def alias(self, value: Value, same: Value) -> None:
         """Records that `value` is the tensor that was written for `same`."""
 

@@ -44,6 +44,7 @@ class Assembler:
         self.feeds = {feed.end: feed for feed in pipeline.feeds if feed.end not in self.wires}
         self.shapes = {self._parse_end(name) or End(stages[0].name, name): shape for name, shape in shapes.items()}
         self.graph, self.files = Graph(notes=list(pipeline.notes)), [resolved.path]
+        self.layer_count = 0
         self.inputs: dict[End, Value] = {}
         self.outputs: dict[End, Value] = {}
         self.constants: dict[End, Array] = {}
@@ -94,6 +95,7 @@ class Assembler:
         self.optional |= {End(stage.name, value.name): value for value in part.defaults}
         self.descriptions[stage.name] = part.description
         self.files += model.files()
+        self.layer_count += len(model.origins())
         self.models[stage.name] = source_file(model, alone)
 
     def _open(self, stage: Stage) -> Reader:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from mconv.check_plan.planning import make_plan
 from mconv.check_plan.preprocessing import preprocessing_of
+from mconv.conversion.cost import Size
 from mconv.conversion.options import ConversionOptions
 from mconv.conversion.writing import copy_for_check, prepare_or_refuse, require_free_target, write_and_check
 from mconv.errors import ModelError, UsageError
@@ -45,7 +46,9 @@ def fuse_group(
     progress(f"writing {target.name}")
     shared = copy_for_check(graph, options)
     writer = prepare_or_refuse(graph, options, "the fused model", lambda: len(graph.nodes))
-    return write_and_check(writer, target, plan, options, progress, shared)
+    return write_and_check(
+        writer, target, plan, options, progress, shared, Size.of(assembler.files, assembler.layer_count)
+    )
 
 
 def _stages_of(resolved: ResolvedPipeline, group: str | None) -> Sequence[Stage]:

@@ -19,7 +19,7 @@ from mconv.checker import Outcome
 from mconv.checker.locate import Traces
 from mconv.checker.plan import Array
 from mconv.converters import overwriting
-from mconv.results import VERDICT_WORDS, Check, OutputCheck
+from mconv.results import VERDICT_WORDS, Check, Cost, OutputCheck
 from mconv.support.selection import channel_axis
 from mconv.support.text import printable
 
@@ -35,7 +35,7 @@ def _tag(name: str, /, *children: Any, **attributes: object) -> Any:
     return E(name, settings, *(printable(child) if isinstance(child, str) else child for child in children))
 
 
-def write_page(path: Path, title: str, outcome: Outcome, traces: Traces | None) -> None:
+def write_page(path: Path, title: str, outcome: Outcome, traces: Traces | None, cost: Cost | None) -> None:
     check = outcome.check
     head = _tag(
         "head",
@@ -55,6 +55,8 @@ def write_page(path: Path, title: str, outcome: Outcome, traces: Traces | None) 
         body.extend(_tag("p", f"Not exercised: {item}", class_="note") for item in device.not_exercised)
         if device.cpu_layers:
             body.append(_tag("p", f"Layers that fall back to the CPU: {', '.join(device.cpu_layers)}", class_="note"))
+    if cost:
+        body.extend([_tag("h2", "Cost"), _tag("p", f"The model goes {cost}.")])
     for heading, items in (("Exercised", check.exercised), ("Not exercised", check.not_exercised)):
         if items:
             body.extend([_tag("h2", heading), _tag("ul", *(_tag("li", item) for item in items))])

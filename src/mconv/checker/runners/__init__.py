@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import os
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
@@ -20,6 +21,8 @@ from mconv.results import Port
 # These must be set before the runtimes are imported.
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+_MAX_TIMED_RUNS = 8
 
 
 class Refused(Exception):
@@ -86,6 +89,16 @@ class Runner(ABC):
                 results.append(outputs[: len(outputs) - len(self.model.state)])
                 state = outputs[len(results[-1]) :]
         return results
+
+    def seconds(self, case: Case, budget: float) -> float:
+        """The least CPU time of a first step, in as many runs as fit the budget."""
+        self.load()
+        times: list[float] = []
+        while not times or (sum(times) < budget and len(times) < _MAX_TIMED_RUNS):
+            began = time.process_time()
+            self.run([[case]])
+            times.append(time.process_time() - began)
+        return min(times)
 
     def trace(self, case: Case) -> list[Sketch]:
         sketches: list[Sketch] = []

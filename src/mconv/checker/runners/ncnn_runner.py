@@ -12,7 +12,7 @@ import ncnn
 import numpy as np
 
 from mconv.checker.noise import noise_inputs
-from mconv.checker.plan import FP16_STORAGE, Case, ModelFile, Remedy, Tolerance
+from mconv.checker.plan import FP16_STORAGE, TIMED, Case, ModelFile, Remedy, Tolerance
 from mconv.checker.runners import InnerTensor, MissingDevice, Refused, Runner
 from mconv.checker.runners.ncnn_custom import register_custom_layers
 from mconv.checker.runners.ncnn_repair import choose_remedies
@@ -38,6 +38,8 @@ class NcnnRunner(Runner):
             self.net.opt.use_vulkan_compute = device == "vulkan"
             if model.configuration == FP16_STORAGE:
                 self.net.opt.use_fp16_arithmetic = False
+        elif model.configuration == TIMED:
+            self.net.opt.num_threads = 1
         else:
             for option in _LOSSY_OPTIONS:
                 if hasattr(self.net.opt, option):

@@ -11,7 +11,7 @@ import numpy as np
 import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
-from mconv.checker.plan import EXACT_SUMS, OPTIMIZED, Array, Case, ModelFile
+from mconv.checker.plan import EXACT_SUMS, OPTIMIZED, TIMED, Array, Case, ModelFile
 from mconv.checker.runners import InnerTensor, Refused, Runner
 from mconv.results import Port
 
@@ -24,6 +24,7 @@ _CONFIGURATIONS = {
     "": onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL,
     EXACT_SUMS: onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL,
     OPTIMIZED: onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL,
+    TIMED: onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL,
 }
 
 
@@ -75,6 +76,8 @@ class OnnxRunner(Runner):
         options.log_severity_level = 4
         options.graph_optimization_level = _CONFIGURATIONS[model.configuration]
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the other side needs the cores
+        if model.configuration == TIMED:
+            options.intra_op_num_threads = 1
         self.options = options
         self._is_upgraded = False
         try:

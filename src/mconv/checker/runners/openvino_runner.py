@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import openvino
 
-from mconv.checker.plan import INT8_DEFAULTS, NO_SNIPPETS, Case, ModelFile
+from mconv.checker.plan import INT8_DEFAULTS, NO_SNIPPETS, TIMED, Case, ModelFile
 from mconv.checker.runners import InnerTensor, Refused, Runner
 from mconv.checker.runners.openvino_noise import fix_noise
 from mconv.results import Port
@@ -27,6 +27,11 @@ _CONFIGURATIONS: dict[str, dict[str, str]] = {
     "": {"LP_TRANSFORMS_MODE": "NO"},
     NO_SNIPPETS: {"LP_TRANSFORMS_MODE": "NO", "SNIPPETS_MODE": "DISABLE"},
     INT8_DEFAULTS: {},
+    TIMED: {
+        "EXECUTION_MODE_HINT": "PERFORMANCE",
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": "32",
+        "INFERENCE_NUM_THREADS": "1",
+    },
 }
 
 

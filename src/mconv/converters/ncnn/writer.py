@@ -194,6 +194,9 @@ class NcnnWriter(Writer):
                 self.graph.note(f'"{name}" has the shape {list(blob.shape)} in ncnn, not {list(value.shape)}')
         self.inputs, self.outputs = ports[: len(self.graph.inputs)], ports[len(self.graph.inputs) :]
 
+    def layer_count(self) -> int:
+        return len(self.layers)
+
     def save(self, path: Path) -> list[Path]:
         write_weights(self.layers, companion(path))
         path.write_bytes(format_net(self.layers))

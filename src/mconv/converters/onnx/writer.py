@@ -85,6 +85,9 @@ class OnnxWriter(SizeComputingWriter[str]):
         self._renamed[written] = name
         self.outputs.append(port(name, value.shape, value.dtype))
 
+    def layer_count(self) -> int:
+        return len(self.scope.nodes)
+
     def save(self, path: Path) -> list[Path]:
         opsets = [helper.make_opsetid("", self.opset)]
         version = helper.find_min_ir_version_for(opsets)

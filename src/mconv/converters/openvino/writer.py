@@ -118,6 +118,9 @@ class OpenVinoWriter(SizeComputingWriter[PendingPort]):
             )
         return name
 
+    def layer_count(self) -> int:
+        return len(self.scope.needed())
+
     def save(self, path: Path) -> list[Path]:
         description = self.graph.description
         metadata = description.metadata_with(self._ports, "doc_string", "denotation", "axis_denotations")
