@@ -47,6 +47,24 @@ def flip_a_byte(path):
     path.write_bytes(data)
 
 
+def test_one_process_serves_many_models_and_a_crash_loses_only_its_own():
+    Path("models").mkdir()
+    for name in "abde":
+        write_model(Path(f"models/{name}.onnx"), {"x": signed((1, 9))}, "y = Relu(x)")
+    with_weights(Path("models"), SMALL_NET, "c")
+    Path("plugin.py").write_text(
+        "import os\n"
+        "with open('pids', 'a+') as file:\n"
+        "    print(os.getpid(), file=file, flush=True)\n"
+        "    if len(open('pids').read().split()) == 3:\n"
+        "        os.abort()\n"
+    )
+    result = mconv.batch("models", to="ncnn", out="out", plugins=["plugin.py"], jobs=1)
+    assert [item.status for item in result.models] == ["ok", "ok", "error", "ok", "ok"]
+    first, second, crashed, third, fourth = Path("pids").read_text().split()
+    assert first == second == crashed != third == fourth
+
+
 @pytest.mark.usefixtures("zoo")
 def test_a_bad_model_stops_nothing():
     Path("models/broken.xml").write_text("version https://git-lfs")

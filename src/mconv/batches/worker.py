@@ -1,16 +1,18 @@
-"""The process that does one job. It reads the job from its input, and writes the result to its output."""
+"""The process that does jobs. It reads each from its input, until None, and writes the result to its output."""
 
 from __future__ import annotations
 
 import os
 import pickle
+import queue
 import signal
 import sys
 import time
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 
 from mconv.batches import state
 from mconv.batches.job import Job
+from mconv.checker.process import warm_workers
 from mconv.conversion.converting import convert_model
 from mconv.conversion.options import parse_options, target_format_of
 from mconv.converters.dispatch import open_reader
@@ -46,16 +48,30 @@ def _convert(job: Job) -> BatchItem:
     return item
 
 
-def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwinding removes the staged files
-    job = pickle.load(sys.stdin.buffer)
-    end_with_parent(lambda: os.read(0, 1))
+def _answer(job: Job) -> BatchItem:
     try:
         with redirect_stdout(sys.stderr):
-            item = _convert(job)
+            return _convert(job)
     except Exception as error:
-        item = job.failed(str(as_mconv_error(error)))
-    pickle.dump(item, sys.stdout.buffer)
+        return job.failed(str(as_mconv_error(error)))
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwinding removes the staged files
+    jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
+
+    def listen() -> None:
+        with suppress(EOFError, pickle.UnpicklingError), open(0, "rb", closefd=False) as requests:
+            while True:
+                jobs.put(pickle.load(requests))
+
+    end_with_parent(listen)
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # what a plugin or a library prints must not pass for an answer
+    with warm_workers():
+        while job := jobs.get():
+            answers.write(pickle.dumps(_answer(job)))
+            answers.flush()
 
 
 if __name__ == "__main__":
