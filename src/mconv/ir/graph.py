@@ -17,7 +17,7 @@ from mconv.support import limits
 _Op = TypeVar("_Op", bound=Node)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Origin:
     """A layer of the source file."""
 

@@ -36,9 +36,7 @@ def field_header(number: int, length: int) -> bytes:
 
 def save(model: ModelProto, weights: Mapping[str, Tensor], path: Path) -> list[Path]:
     graph = model.graph.SerializeToString()
-    shell = ModelProto()
-    shell.CopyFrom(model)
-    shell.ClearField("graph")
+    shell = ModelProto(**{field.name: value for field, value in model.ListFields() if field.name != "graph"})
     too_large = len(graph) + sum(tensor.nbytes for tensor in weights.values()) > LARGEST_FILE
     external = {name: tensor for name, tensor in weights.items() if too_large and tensor.nbytes > _ALWAYS_INLINE}
     offsets = _save_external(external, companion(path)) if external else {}

@@ -13,7 +13,7 @@ from mconv.converters.sizes import Scope
 from mconv.results import Port
 
 
-@dataclass
+@dataclass(slots=True)
 class PendingNode:
     op: str
     name: str
@@ -32,14 +32,20 @@ class PendingGraph(Scope[str]):
     def nested(self, name: str) -> PendingGraph:
         return PendingGraph(dict(self.tensors), dict(self.size_sources), dict(self.computed), name)
 
-    def proto(self, renamed: Mapping[str, str]) -> GraphProto:
-        nodes = [_node_proto(node, renamed) for node in self.nodes]
-        return helper.make_graph(nodes, self.name, [*map(_value_info, self.inputs)], [*map(_value_info, self.outputs)])
+    def proto(self, renamed: Mapping[str, str], graph: GraphProto) -> GraphProto:
+        """Fills `graph` in place, as each copy of a deep one takes much memory."""
+        graph.name = self.name
+        for node in self.nodes:
+            graph.node.append(_node_proto(node, renamed))
+        graph.input.extend(map(_value_info, self.inputs))
+        graph.output.extend(map(_value_info, self.outputs))
+        return graph
 
 
 def _node_proto(node: PendingNode, renamed: Mapping[str, str]) -> NodeProto:
     attrs: dict[str, Any] = {
-        key: attr.proto(renamed) if isinstance(attr, PendingGraph) else attr for key, attr in node.attrs.items()
+        key: attr.proto(renamed, GraphProto()) if isinstance(attr, PendingGraph) else attr
+        for key, attr in node.attrs.items()
     }
     inputs, outputs = ([renamed.get(name, name) for name in names] for names in (node.inputs, node.outputs))
     return helper.make_node(node.op, inputs, outputs, node.name, **attrs)

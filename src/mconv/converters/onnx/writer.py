@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
-from onnx import helper
+from onnx import GraphProto, helper
 
 from mconv.converters.onnx import payloads
 from mconv.converters.onnx.metadata import write_description
@@ -92,9 +92,8 @@ class OnnxWriter(SizeComputingWriter[str]):
         opsets = [helper.make_opsetid("", self.opset)]
         version = helper.find_min_ir_version_for(opsets)
         opsets += [helper.make_opsetid(domain, 1) for domain in sorted(self._vendor_domains)]
-        model = helper.make_model(
-            self.scope.proto(self._renamed), opset_imports=opsets, ir_version=version, producer_name="mconv"
-        )
+        model = helper.make_model(GraphProto(), opset_imports=opsets, ir_version=version, producer_name="mconv")
+        self.scope.proto(self._renamed, model.graph)
         graph = self.graph
         named = [(value.name, value) for value in (*graph.inputs, *graph.defaults)]
         named += [(output.name, output.value) for output in graph.outputs]

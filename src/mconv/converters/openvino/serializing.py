@@ -20,7 +20,7 @@ TYPE_NAMES = {dtype: name for name, dtype in STORED_TYPES.items()}
 _PRECISIONS = {"f32": "FP32", "f16": "FP16", "f64": "FP64", "boolean": "BOOL"}
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class PendingPort:
     layer: PendingLayer
     shape: Shape
@@ -29,7 +29,7 @@ class PendingPort:
     layout: str = ""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class PendingLayer:
     """A layer that is not serialised yet. `bodies` are its sub-graphs by tag.
 
@@ -82,19 +82,36 @@ class Serializer:
         self.offsets: dict[Tensor, int] = {}
         self.ids: dict[PendingLayer, int] = {}
 
-    def net(self, body: PendingBody, name: str, metadata: dict[str, str]) -> bytes:
-        root = etree.Element("net", name=name, version="11")
-        self._body(root, body)
-        write_metadata(root, metadata)
-        etree.indent(root, "\t")
-        return etree.tostring(root, xml_declaration=True, encoding="UTF-8") + b"\n"
+    def write_net(self, file: BinaryIO, body: PendingBody, name: str, metadata: dict[str, str]) -> None:
+        """Layer by layer, as the tree of a deep model takes many times the memory of its text."""
+        rest = etree.Element("net")
+        write_metadata(rest, metadata)
+        with etree.xmlfile(file, encoding="UTF-8") as xml:
 
-    def _body(self, parent: Element, body: PendingBody) -> None:
+            def write(element: Element, level: int) -> None:
+                etree.indent(element, "\t", level=level)
+                xml.write("\n" + "\t" * level, element)
+
+            xml.write_declaration()
+            with xml.element("net", name=name, version="11"):
+                for tag, elements in self._sections(body):
+                    xml.write("\n\t")
+                    with xml.element(tag):
+                        for element in elements:
+                            write(element, 2)
+                        xml.write("\n\t")
+                for element in rest:
+                    write(element, 1)
+                xml.write("\n")
+        file.write(b"\n")
+
+    def _sections(self, body: PendingBody) -> list[tuple[str, Iterator[Element]]]:
         layers = body.needed()
         self.ids |= {layer: number for number, layer in enumerate(layers)}
-        listed, edges = etree.SubElement(parent, "layers"), etree.SubElement(parent, "edges")
+        return [("layers", map(self._layer, layers)), ("edges", self._edges(layers))]
+
+    def _edges(self, layers: Iterable[PendingLayer]) -> Iterator[Element]:
         for layer in layers:
-            self._layer(listed, layer)
             for slot, port in enumerate(layer.inputs):
                 edge = {
                     "from-layer": self.ids[port.layer],
@@ -102,11 +119,11 @@ class Serializer:
                     "to-layer": self.ids[layer],
                     "to-port": slot,
                 }
-                etree.SubElement(edges, "edge", {key: str(number) for key, number in edge.items()})
+                yield etree.Element("edge", {key: str(number) for key, number in edge.items()})
 
-    def _layer(self, parent: Element, layer: PendingLayer) -> None:
-        element = etree.SubElement(
-            parent, "layer", id=str(self.ids[layer]), name=layer.name, type=layer.type, version=f"opset{layer.opset}"
+    def _layer(self, layer: PendingLayer) -> Element:
+        element = etree.Element(
+            "layer", id=str(self.ids[layer]), name=layer.name, type=layer.type, version=f"opset{layer.opset}"
         )
         attrs = dict(layer.attrs)
         if layer.payload:
@@ -123,7 +140,9 @@ class Serializer:
             if ports:
                 _ports(etree.SubElement(element, tag), ports, numbers)
         for tag, body in layer.bodies.items():
-            self._body(etree.SubElement(element, tag), body)
+            nested = etree.SubElement(element, tag)
+            for section, elements in self._sections(body):
+                etree.SubElement(nested, section).extend(list(elements))
         for section, tag, mapping in layer.mappings:
             holder = element.find(section)
             if holder is None:
@@ -133,6 +152,7 @@ class Serializer:
                 for key, value in mapping.items()
             }
             etree.SubElement(holder, tag, settings)
+        return element
 
     def _store(self, tensor: Tensor) -> dict[str, int]:
         if tensor not in self.offsets:

@@ -125,8 +125,8 @@ class OpenVinoWriter(SizeComputingWriter[PendingPort]):
         description = self.graph.description
         metadata = description.metadata_with(self._ports, "doc_string", "denotation", "axis_denotations")
         metadata = {_legal_name(key): _legal_text(value) for key, value in metadata.items()}
-        with companion(path).open("wb") as weights:
-            path.write_bytes(Serializer(weights).net(self.scope, _legal_name(description.name or path.stem), metadata))
+        with companion(path).open("wb") as weights, path.open("wb") as file:
+            Serializer(weights).write_net(file, self.scope, _legal_name(description.name or path.stem), metadata)
         return [path, companion(path)]
 
     def write(self, node: Node) -> None:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import graphlib
+import io
 import re
-from collections.abc import Collection, Iterator
+import sys
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,10 +22,15 @@ Element: TypeAlias = etree._Element
 VERSIONS = ("10", "11")
 _GET_AGAIN = "get the whole file again; on a web page, use its raw or download link"
 
+_SAFE_PARSING: dict[str, Any] = {"resolve_entities": False, "load_dtd": False, "no_network": True}
+_PLAIN_PARTS = ("data", "input", "output", "rt_info")
+
+# The layer and the port that it leads to, and those that it comes from.
+_Edge: TypeAlias = tuple[tuple[str, str], tuple[str, str]]
 _Choice = TypeVar("_Choice", bound=str)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class OutPort:
     """An output port of a layer. OpenVINO ignores `dims` and `precision`, so they are only hints."""
 
@@ -32,7 +39,8 @@ class OutPort:
     names: list[str]
     dims: list[str]
     precision: str
-    element: Element = field(repr=False)
+    # It is kept only if it has more than its sizes to tell.
+    element: Element | None = field(repr=False)
     is_used: bool = False
 
     @property
@@ -46,15 +54,16 @@ class OutPort:
 class Layer:
     """A layer, with typed access to its attributes. One without a default must be there."""
 
+    __slots__ = ("attrs", "element", "id", "input_ids", "inputs", "kind", "name", "opset", "outputs", "type", "version")
+
     def __init__(self, element: Element) -> None:
-        self.element = element
-        self.id, self.name, self.type, self.version = (
-            element.get(key, "") for key in ("id", "name", "type", "version")
-        )
-        self.kind = self.type.lower()
+        self.element, self.name = element, element.get("name", "")
+        self.id, self.type, self.version = (sys.intern(element.get(key, "")) for key in ("id", "type", "version"))
+        self.kind = sys.intern(self.type.lower())
         self.opset = int(match[1]) if (match := re.fullmatch(r"opset(\d+)", self.version)) else 0
         data = element.find("data")
-        self.attrs: dict[Any, Any] = {} if data is None else dict(data.attrib)
+        pairs = () if data is None else data.items()
+        self.attrs: dict[Any, Any] = {sys.intern(str(key)): sys.intern(str(value)) for key, value in pairs}
         self.input_ids = [port.get("id", "") for port in element.iterfind("input/port")]
         self.inputs: list[OutPort] = []
         self.outputs = [
@@ -62,16 +71,16 @@ class Layer:
                 self,
                 port.get("id", ""),
                 split_names(port.get("names", "")),
-                [(dim.text or "").strip() for dim in port.iterfind("dim")],
-                port.get("precision", ""),
-                port,
+                [sys.intern((dim.text or "").strip()) for dim in port.iterfind("dim")],
+                sys.intern(port.get("precision", "")),
+                port if port.find("rt_info") is not None else None,
             )
             for port in element.iterfind("output/port")
         ]
 
     @property
     def origin(self) -> Origin:
-        return Origin(self.id, self.name, f"{self.type}-{self.version}" if self.version else self.type)
+        return Origin(self.id, self.name, sys.intern(f"{self.type}-{self.version}") if self.version else self.type)
 
     def string(self, key: str, default: str | None = None) -> str:
         found = self.attrs.get(key, default)
@@ -133,12 +142,21 @@ def split_names(names: str) -> list[str]:
     return [name.replace("\\,", ",") for name in re.split(r"(?<!\\),", names) if name]
 
 
+def _edge(element: Element) -> _Edge:
+    to_layer, to_port, layer, port = (
+        sys.intern(element.get(key, "")) for key in ("to-layer", "to-port", "from-layer", "from-port")
+    )
+    return (to_layer, to_port), (layer, port)
+
+
 class Body:
     """The layers of a model or of a sub-graph, in the order of the file."""
 
-    def __init__(self, element: Element) -> None:
+    def __init__(self, element: Element, layers: Sequence[Layer] = (), edges: Iterable[_Edge] = ()) -> None:
+        """`layers` and `edges` are those that have been taken out of the element."""
         self.element = element
-        self.layers = [Layer(child) for child in element.iterfind("layers/layer")]
+        self.layers = list(layers) or [Layer(child) for child in element.iterfind("layers/layer")]
+        self._edges = dict(edges) or dict(map(_edge, element.iterfind("edges/edge")))
         self.by_id = {layer.id: layer for layer in self.layers}
 
     def of_kind(self, kind: str) -> list[Layer]:
@@ -149,10 +167,7 @@ class Body:
             duplicate = next(layer for layer in self.layers if self.by_id[layer.id] is not layer)
             raise Unsupported(f"{duplicate.origin} shares its id with another layer")
         ports = {(layer.id, port.id): port for layer in self.layers for port in layer.outputs}
-        edges = {
-            (edge.get("to-layer"), edge.get("to-port")): (edge.get("from-layer", ""), edge.get("from-port", ""))
-            for edge in self.element.iterfind("edges/edge")
-        }
+        edges, self._edges = self._edges, {}
         for layer in self.layers:
             for port_id in layer.input_ids:
                 if (port := ports.get(edges.get((layer.id, port_id), ("", "")))) is None:
@@ -187,8 +202,23 @@ class Document:
     damage: ModelError | None = None
 
 
-def _parser(recover: bool) -> etree.XMLParser:
-    return etree.XMLParser(resolve_entities=False, load_dtd=False, no_network=True, recover=recover)
+def _parse(data: bytes) -> Body:
+    """Empties each plain layer and edge once it is read, as a deep model's tree takes many times its text."""
+    layers, edges, empty = [], [], etree.Element("layer")
+    events = etree.iterparse(io.BytesIO(data), tag=("layer", "edge"), **_SAFE_PARSING)
+    for _, element in events:
+        above = [*element.iterancestors()]
+        if len(above) != 2 or above[0].tag != f"{element.tag}s":
+            continue
+        if element.tag == "edge":
+            edges.append(_edge(element))
+        else:
+            layers.append(layer := Layer(element))
+            if layer.kind == "result" or any(part.tag not in _PLAIN_PARTS for part in element):
+                continue
+            layer.element = empty
+        element.clear(keep_tail=True)
+    return Body(events.root, layers, edges)
 
 
 def read_document(path: Path) -> Document:
@@ -201,20 +231,21 @@ def read_document(path: Path) -> Document:
         "layers",
     )
     try:
-        root = etree.fromstring(data, _parser(recover=False))
+        body = _parse(data)
     except etree.XMLSyntaxError as error:
         root = None
         with suppress(etree.XMLSyntaxError):
-            root = etree.fromstring(data, _parser(recover=True))
+            root = etree.fromstring(data, etree.XMLParser(recover=True, **_SAFE_PARSING))
         damage = ModelError(
             f"{path}, line {error.lineno}: the XML is broken: {error.msg}", "correct the line, or get the file again"
         )
         if root is None:
             raise damage from None
-    assert root is not None
+        body = Body(root)
+    root = body.element
     depth = max((len([*inner.iterancestors("layers")]) for inner in root.iter("layers")), default=0)
     limits.require(depth, limits.DEEPEST_NESTING, f"{path} has", "levels of sub-graphs")
-    body, version = Body(root), root.get("version", "").strip()
+    version = root.get("version", "").strip()
     if damage and not repaired.text.rstrip().endswith("</net>"):
         damage = ModelError(f"{path} is cut off: it ends {_end_of(repaired.text, body)}", _GET_AGAIN)
     if version not in VERSIONS:
