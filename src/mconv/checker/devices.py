@@ -75,6 +75,8 @@ def _plan_for(plan: Plan, device: Device, workers: Workers) -> Plan:
             f'{inputs.range_name(plan.trials[0], _RANGES[1])}, on which "{layers[0]}" passes the limit of fp16; '
             "if the model is meant for such values, give some with --input"
         )
+    if _has_large_inputs(plan) and not (plan.given or plan.stored or plan.tolerance.uses_cosine):
+        ranges = ranges[::-1]  # fp16 errs more on pixels, so a repair for them seldom needs a second, slow attempt
     return replace(
         plan,
         target=replace(plan.target, device=device),

@@ -158,7 +158,7 @@ class _Run:
         """Returns the range in which most outputs were informative, or None if the source refuses all."""
         proven: dict[ValueRange, int] = {}
         is_thorough = inputs.depends_on_range(trial) and not self.plan.given and not self.has_one_range
-        for value_range in ALL_RANGES:
+        for value_range in dict.fromkeys((*self.plan.ranges, *ALL_RANGES)):
             is_usual = value_range in RANGES
             if (not is_usual and not proven) or (value_range in LARGE_RANGES and self.branches.is_complete):
                 break
