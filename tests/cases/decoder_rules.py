@@ -4,6 +4,7 @@ import numpy as np
 
 from cases.rules import declines, fires
 from helpers.runtimes import signed
+from mconv.converters.ncnn.passes import buckets
 from mconv.ir import dims, ops
 from mconv.passes.rules import attention, masks, rotary
 
@@ -84,3 +85,18 @@ def sizes_between(stop):
 rule = masks.pick_from_sizes
 fires(rule, "fixed bounds", sizes_between(lambda count: 3), "ReduceMax Reshape Cast Measure Sizes")
 declines(rule, "a computed bound", sizes_between(lambda count: dims.minimum(count + 1, 3)))
+
+
+def bucketed(last=31, factor=16):
+    def build(b, distance):
+        scaled = b.mul(b.div(b.op(ops.Log, b.div(b.cast(distance, "float32"), 16)), np.log(8)), factor)
+        return b.apply(ops.Min, b.add(b.cast(scaled, "int64"), 16), last)
+
+    return build
+
+
+DISTANCES = np.arange(1, 301).reshape(3, 100)
+rule = buckets.look_up_buckets
+fires(rule, "T5", bucketed(), "Clip Sub Gather", DISTANCES)
+declines(rule, "no last bucket in reach", bucketed(last=999), DISTANCES)
+declines(rule, "falling", bucketed(factor=-16), DISTANCES)

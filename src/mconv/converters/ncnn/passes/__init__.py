@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from mconv.converters.integers import IntegerLimit, large_integer_warning
-from mconv.converters.ncnn.passes import fp16_forms, masked_assignments
+from mconv.converters.ncnn.passes import buckets, fp16_forms, masked_assignments
 from mconv.converters.ncnn.passes.compressed import choose_compressed_layers
 from mconv.converters.ncnn.passes.state import fit_state
 from mconv.converters.profile import Profile
@@ -18,6 +18,7 @@ _INTEGERS = IntegerLimit("ncnn computes integers in float32, exactly only up to 
 def pass_list(profile: Profile) -> list[Pass]:
     return [
         Pass("masked-assignments", RuleSet([masked_assignments.assign_to_all_rows])),
+        Pass("buckets", RuleSet([buckets.look_up_buckets])),
         Pass("noise-inputs", noise_to_inputs),
         Pass("state", partial(fit_state, profile=profile)),
         Pass("compressed-weights", partial(choose_compressed_layers, profile=profile)),
