@@ -58,6 +58,13 @@ def test_the_json_lists_hidden_and_visible_state_alike(form, hidden, source, tmp
     assert report["states"] == hidden
 
 
+def test_a_decoder_that_is_fixed_to_single_steps_keeps_its_caches(source, tmp_path):
+    path = source("llama", "ir")[0]
+    conversion = mconv.convert(path, tmp_path / "out.param", input_shapes={"input_ids": (1, 1)})
+    assert conversion.status == "ok" and "4 steps of 1 token" in conversion.check.exercised
+    assert layers(conversion)["SDPA"] == LAYERS
+
+
 def test_ncnn_gets_its_own_layers_and_one_mask(source, tmp_path):
     found = layers(mconv.convert(source("llama", "ir")[0], tmp_path / "out.param", check=False))
     assert (found["SDPA"], found["RotaryEmbed"], found["RMSNorm"]) == (LAYERS, 2 * LAYERS, 2 * LAYERS + 1)

@@ -188,9 +188,10 @@ def decoder_sizes(graph: Graph, decoder: Decoder) -> dict[str, Dim]:
         return {}
     past = dims.symbol(re.sub(r"^past\d+$", "past", name), 0, dims.bounds(decoder.past)[1])
     ties: list[tuple[Dim, Dim]] = []
+    lengths = [length, *(inputs[name].shape[-1] for name in (*decoder.positions, decoder.mask) if name)]
     for state, join in cache_joins(graph).items():
         added = join.y.shape[join.axis] - join.x.shape[join.axis]
-        if added == length or dims.symbols_in(added) & dims.symbols_in(length):  # not so for the keys of an encoder
+        if added == length or dims.symbols_in(added) & dims.symbols_in(lengths):  # not so for the keys of an encoder
             ties.append((join.x.shape[join.axis], past + state.initial_length))
     for state in graph.state:
         size = graph.input_of(state).shape[state.axis] if state.axis is not None else 0

@@ -12,7 +12,7 @@ from mconv.passes.rewriter import Rewriter, sweep
 
 
 def keep_weights_compressed(
-    graph: Graph, has_kernel: Callable[[CompressedMatrix], bool]
+    graph: Graph, has_kernel: Callable[[ops.Linear, CompressedMatrix], bool]
 ) -> dict[Value, CompressedMatrix]:
     """Makes a CompressedLinear of each dense layer whose weight has a kernel. Returns those weights."""
     taken: dict[Value, CompressedMatrix] = {}
@@ -21,7 +21,7 @@ def keep_weights_compressed(
         if not isinstance(node, ops.Linear) or node.int8 or graph.keeps_float(node):
             return None
         matrix = taken.get(node.weight) or compressed_matrix(node.weight)
-        if matrix is None or not has_kernel(matrix) or (node.bias and node.bias.const is None):
+        if matrix is None or not has_kernel(node, matrix) or (node.bias and node.bias.const is None):
             return None
         taken[node.weight] = matrix
         values, scales, zero_points = map(b.const, (matrix.values, matrix.scales, matrix.zero_points))

@@ -24,7 +24,7 @@ def choose_compressed_layers(graph: Graph, profile: Profile) -> None:
     if not is_fast:
         return
     if profile.may_use(releases.BLOCK_QUANTIZATION):
-        keep_weights_compressed(graph, lambda matrix: matrix.group_size % BLOCK_SIZE == 0)
+        keep_weights_compressed(graph, lambda node, matrix: matrix.group_size % BLOCK_SIZE == 0)
     _round_other_weights(graph)
 
 

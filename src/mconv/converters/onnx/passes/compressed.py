@@ -19,7 +19,9 @@ def choose_compressed_layers(graph: Graph, profile: Profile) -> None:
     if not is_fast and (profile.compressed_weights != "exact" or profile.opset):
         return
 
-    def has_kernel(matrix: CompressedMatrix) -> bool:
+    def has_kernel(node: ops.Linear, matrix: CompressedMatrix) -> bool:
+        if node.x.produced_by(ops.DequantizeLinear, ops.FakeQuantize):  # with its input quantised, it has other kernels
+            return False
         if (matrix.bits == 4 or matrix.groups > 1) and (profile.opset or BLOCKS_OPSET) < BLOCKS_OPSET:
             return False
         if is_fast:
