@@ -29,7 +29,7 @@ def cost_of(source: Size, target: Size) -> Cost:
 def cost_warnings(cost: Cost) -> Iterator[str]:
     before, after = cost.source_bytes, cost.target_bytes
     if after > max(_MAX_SIZE_RATIO * before, before + _MIN_EXTRA_BYTES):
-        yield f"the target is {after / before:.1f} times as large as the source; --precision fp16 halves float weights"
+        yield f"the target is {after / before:.1f} times as large as the source; see docs/precision.md"
     if cost.source_seconds and cost.target_seconds:
         quick, slow = cost.source_seconds, cost.target_seconds
         if slow > max(_MAX_TIME_RATIO * quick, quick + _MIN_EXTRA_S):
