@@ -134,27 +134,30 @@ def test_no_model_takes_the_place_of_another():
     assert Path("models/a.onnx").read_bytes() == before
 
 
-def six_models():
+def small_models(count):
     Path("models").mkdir()
-    for number in range(6):
+    for number in range(count):
         classifier(Path(f"models/{number}.onnx"))
 
 
 def test_an_interrupted_run_resumes():
-    six_models()
+    count = 150  # a warm process is done with a few before the signal arrives
+    small_models(count)
     with subprocess.Popen(
-        [sys.executable, "-m", "mconv", *QUICK.split(), "--jobs", "1"], stderr=subprocess.PIPE
+        [sys.executable, "-m", "mconv", *QUICK.split(), "--jobs", "1"],
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell's background jobs ignore it
     ) as run:
         wait_for(lambda: list(Path("out").glob(".mconv-state/*.json")))
         run.send_signal(signal.SIGINT)
         assert run.wait() == 130 and b"Traceback" not in run.stderr.read()
-    assert 0 < len(converted(QUICK)) < 6 == len(list(Path("out").glob("*.onnx")))
+    assert 0 < len(converted(QUICK)) < count == len(list(Path("out").glob("*.onnx")))
 
 
 def test_a_cluster_that_loses_a_worker():
     from distributed import Client, LocalCluster
 
-    six_models()
+    small_models(6)
     settings = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with (
         LocalCluster(**settings, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}) as cluster,
