@@ -1,27 +1,14 @@
-"""Fourier transforms, as matrix products and convolutions. A complex tensor has a last axis of 2, a real one of 1."""
+"""Fourier transforms, as matrix products. A complex tensor has a last axis of 2, a real one of 1."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from mconv.errors import Unsupported
 from mconv.ir import ops
 from mconv.ir.builder import Builder
 from mconv.ir.dtypes import Array
 from mconv.ir.graph import Value, static
-
-LONGEST = 4096  # the matrix grows with the square of the length
-
-
-def _dft_matrix(length: int, inverse: bool, tilt: float = 0) -> Array:
-    """The complex matrix (outputs, inputs) of a transform. `tilt` turns its real rows by that angle."""
-    if length > LONGEST:
-        raise Unsupported(f"its length of {length} is above the limit of {LONGEST}")
-    matrix = np.fft.ifft(np.eye(length)) if inverse else np.fft.fft(np.eye(length))
-    if tilt:
-        real_rows = 2 * np.arange(length) % length == 0
-        matrix[real_rows] = matrix[real_rows].real * complex(1, tilt)
-    return matrix
+from mconv.ir.ops.spectra import dft_matrix
 
 
 def _multiply(b: Builder, x: Value, axis: int, matrix: Array) -> Value:
@@ -41,19 +28,9 @@ def transform(
     """A DFT along one axis. With `one_sided`, the spectrum is that of a real signal and lacks its mirrored half."""
     size = static(x.shape[axis], "the length of a transformed axis")
     length = length or (2 * (size - 1) if one_sided and inverse else size)
-    matrix, half = _dft_matrix(length, inverse, tilt), length // 2 + 1
+    matrix, half = dft_matrix(length, inverse, tilt), length // 2 + 1
     if one_sided and inverse:  # a frequency also stands for its mirror image, unless it is its own
         matrix = matrix[:, :half] * [1 if 2 * index in (0, length) else 2 for index in range(half)]
     elif one_sided:
         matrix = matrix[:half]
     return _multiply(b, x, axis, matrix)
-
-
-def short_time_transform(b: Builder, x: Value, window: Value, step: int, frequencies: int, tilt: float = 0) -> Value:
-    """An STFT, from real signals along the last axis to (..., frames, frequencies, 2)."""
-    length = static(window.shape[0], "the length of a frame")
-    waves = _dft_matrix(length, inverse=False, tilt=tilt)[:frequencies]
-    filters = b.mul(window, np.stack([waves.real, waves.imag], 1).reshape(-1, 1, length))
-    signals = b.reshape(x, (-1, 1, x.shape[-1]))
-    parts = b.op(ops.Conv, signals, filters, strides=(step,), dilations=(1,), pads=((0, 0),))
-    return b.move_axis(b.reshape(parts, (*x.shape[:-1], frequencies, 2, -1)), -1, -3)

@@ -1,11 +1,12 @@
 """Ops that few models have, through every writer, against ONNX's reference implementation."""
 
 import numpy as np
+import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 
 import mconv
-from helpers.onnx_cases import assert_converts
+from helpers.onnx_cases import TARGETS, assert_converts, source_results
 from helpers.onnx_models import write_model
 from helpers.runtimes import as_arrays, assert_close, run_converted, signed
 
@@ -52,4 +53,13 @@ def test_the_phase_of_a_negative_real_bin_is_pi(tmp_path):
     inputs = {"x": signed((1, 60, 1), 0, -2, -1)}
     weights = {"window": np.hanning(20).astype("float32"), "pi": np.float32(np.pi), "nothing": np.float32(0)}
     source = write_model(tmp_path / "a.onnx", inputs, body, step=5, zero=0, one=1, **weights)
-    assert_converts(source, inputs, wanted=[np.full((1, 9), np.pi)])
+    assert_converts(source, inputs, TARGETS[1:], wanted=[np.full((1, 9), np.pi)])
+
+
+@pytest.mark.parametrize(("opset", "one_sided"), [(17, 1), (17, 0), (13, 1)])
+def test_an_stft_stays_one_where_the_opset_has_it(tmp_path, opset, one_sided):
+    inputs = {"x": signed((2, 43, 1))}
+    source = write_model(tmp_path / "a.onnx", inputs, f"y = STFT<onesided={one_sided}>(x, step, w)", step=5, w=(12,))
+    conversion = mconv.convert(source, tmp_path / "b.onnx", opset=opset, check=False, input_shapes={"x": (2, "T", 1)})
+    assert_close(run_converted(conversion, [inputs["x"]])[0], source_results(source, inputs)[0])
+    assert any(node.op_type == "STFT" for node in onnx.load(conversion.files[0]).graph.node) == (opset == 17)

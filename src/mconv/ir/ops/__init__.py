@@ -103,6 +103,7 @@ from mconv.ir.ops.reduction import (
 )
 from mconv.ir.ops.sampling import GridSample, Resize
 from mconv.ir.ops.sizes import Iota, Measure, Sizes
+from mconv.ir.ops.spectra import STFT
 from mconv.ir.ops.state import StateOrInitial
 from mconv.ir.ops.unary import (
     Abs,

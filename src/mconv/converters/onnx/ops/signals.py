@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 from mconv.converters.onnx.importer import Importer, SourceNode, integers_of, reads
+from mconv.converters.onnx.writer import OnnxWriter, writes
+from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
-from mconv.ir import fourier
-from mconv.ir.graph import Value, static
+from mconv.ir import fourier, ops
+from mconv.ir.graph import Value
+from mconv.ir.ops.spectra import ONNX_TILT
 
-# The first and the middle bin of a real signal are real. Where they are negative, PyTorch's phase is pi, but the
-# formula that it exports gives -pi for an imaginary part of exactly 0. So they are turned by less than a float32 step.
-_TILT = -(2.0**-25)
+_FIRST_WITH_STFT = 17
+
+
+@writes(ops.STFT)
+def write_stft(w: OnnxWriter, node: ops.STFT) -> Rewritten:
+    if w.opset < _FIRST_WITH_STFT:
+        return w.expand(node)
+    signal = w.b.unsqueeze(node.x, 2)
+    return w.finish(node, "STFT", signal, w.numbers(node.step), node.window, onesided=int(node.one_sided))
 
 
 @reads("DFT")
@@ -17,7 +26,7 @@ def read_dft(b: Importer, op: SourceNode, x: Value, length: Value | None = None,
     default_axis = -2 if op.version >= 20 else 1
     axis_index = b.axis(x, axis.integers("its axis")[0] if axis else op.get("axis", default_axis))
     inverse, one_sided = bool(op.get("inverse", 0)), bool(op.get("onesided", 0))
-    stated, tilt = length.integers("its length")[0] if length else None, 0 if inverse else _TILT
+    stated, tilt = length.integers("its length")[0] if length else None, 0 if inverse else ONNX_TILT
     y = fourier.transform(b, x, axis_index, stated, inverse, one_sided, tilt)
     return b.slice(y, -1, 0, 1) if inverse and one_sided else y
 
@@ -29,8 +38,7 @@ def read_stft(
     if window is None and length is None:
         raise Unsupported("it has neither a window nor a frame length")
     window = window or b.full(integers_of(op, "frame length", length), 1)
-    size = static(window.shape[0], "the length of a frame")
     signal = b.squeeze(x, 2) if x.rank == 3 else x
-    return fourier.short_time_transform(
-        b, signal, window, step.integers("its step")[0], size // 2 + 1 if op.get("onesided", 1) else size, _TILT
-    )
+    node = ops.STFT(signal, window, step=step.integers("its step")[0], one_sided=bool(op.get("onesided", 1)))
+    # Only the same kernel gives the same phase where a bin is nearly 0. Elsewhere the passes should see a convolution.
+    return b.insert(node)[0] if b.target == "onnx" else node.expand(b)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from mconv.converters.openvino.importer import reads
 from mconv.converters.openvino.xml import Layer
 from mconv.ir.builder import Builder
-from mconv.ir.fourier import LONGEST, short_time_transform, transform
+from mconv.ir.fourier import transform
 from mconv.ir.graph import Value
+from mconv.ir.ops.spectra import LONGEST, short_time_transform
 
 _LIMITS = f"fixed lengths up to {LONGEST}"
 
