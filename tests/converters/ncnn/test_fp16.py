@@ -67,6 +67,8 @@ MASK = "a = Cast<to=1>(m) b = Sub(one, a) d = Mul(b, fill)"
 MASK_WEIGHTS = {"one": f32(1), "fill": LOWEST}
 QDQ = "q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z)"
 NORM = "p = Mul(d, d) v = ReduceMean<axes=[1]>(p) e = Add(v, eps) r = Sqrt(e) y = Div(d, r)"
+SPECTRUM = "a = Conv(x, u) b = Conv(x, v) p = Mul(a, a) q = Mul(b, b) s = Add(p, q) e = Add(s, eps) l = Log(e)"
+FILTERS = {"u": (5, 1, 16), "v": (5, 1, 16), "eps": f32(1e-3)}
 # fmt: off
 EXACT_IN_BF16 = {
     "ids into Embed": Case("y = Gather(t, n)", {"n": IDS}, set(), {"t": TABLE}),
@@ -129,6 +131,10 @@ CASES = EXACT_IN_BF16 | {
                                 {"eps": f32(1e-12)}),
     "a spelled-out softmax": Case("e = Exp(x) s = ReduceSum(e, axes) y = Div(e, s)", {"x": 10 * X},
                                   {"UnaryOp", "Reduction", "BinaryOp"}, {"axes": [2]}),
+    "a log spectrogram": Case(f"{SPECTRUM} y = Neg(l)", {"x": 30000 * signed((1, 1, 40))},
+                              {"Convolution1D", "UnaryOp", "BinaryOp"}, FILTERS),
+    "a log of squared activations": Case(f"x = Tanh(t) {SPECTRUM} y = Neg(l)", {"t": signed((1, 1, 40))}, set(),
+                                         FILTERS),
     "Where over Log": Case("c = Greater(x, zero) l = Log(x) p = Mul(x, l) y = Where(c, p, zero)",
                            {"x": np.maximum(X, 0)}, set(), {"zero": f32(0)}),
     "Where over Exp": Case("c = Greater(x, zero) e = Exp(x) y = Where(c, x, e)", {"x": 20 * X}, set(),

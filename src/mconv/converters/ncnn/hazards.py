@@ -17,6 +17,7 @@ from mconv.converters.ncnn import quirks
 from mconv.converters.ncnn.assembly import PendingLayer
 from mconv.converters.ncnn.islands import Level, Protection
 from mconv.converters.ncnn.multi_head import CachedCrossAttention
+from mconv.converters.ncnn.spectrograms import log_spectrogram_nodes
 from mconv.converters.profile import Profile
 from mconv.ir import ops
 from mconv.ir.dtypes import is_float
@@ -33,6 +34,7 @@ _RANGE = "numbers there lie outside the range of fp16"
 _SUMS = "a sum there may overflow fp16"
 _EPSILON = "fp16 would lose the epsilon that keeps a number from 0"
 _FEATURES = "the features and thresholds of a classical model need all their digits"
+_SPECTRUM = "the power of a spectrum spans more than the range of fp16"
 _COORDINATES = "Vulkan would round the coordinates along a long axis"
 
 _ORDINARY_FLOATS = Range(-1, 1)
@@ -54,6 +56,7 @@ class Hazards:
         self._bounds = Ranges(Graph(), inputs, _LARGE_SIZE, ORDINARY_INTEGERS)
         self._typical = Ranges(Graph(), inputs, _LARGE_SIZE, ORDINARY_INTEGERS, _ORDINARY_FLOATS)
         self._logits = _logits(graph, nodes)
+        self._spectrograms = log_spectrogram_nodes(nodes)
         self._constants: dict[Value, Range] = {}
         self._enclosing: list[Node] = []
         self.wide: dict[Value, str] = {}
@@ -86,6 +89,8 @@ class Hazards:
     def _reason_for_all_layers(self, node: Node) -> str:
         if any(origin.needs_fp32 for origin in node.origins):
             return _FEATURES
+        if node in self._spectrograms:
+            return _SPECTRUM
         if isinstance(node, ops.ReduceL2) and self._may_overflow(node, power=2):
             return _SUMS
         if isinstance(node, ops.FakeQuantize) and node.levels > FP16_MAX_INTEGER:
