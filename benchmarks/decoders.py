@@ -11,8 +11,11 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
+
+import onnxruntime
 
 import mconv
 
@@ -25,8 +28,17 @@ TARGETS = (
 )
 
 
-def loop_seconds(path):
+def use_one_core():
+    """ncnn and onnxruntime count the machine's cores, and their idle threads would spin."""
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    os.environ["OMP_THREAD_LIMIT"] = "1"
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    onnxruntime.InferenceSession = partial(onnxruntime.InferenceSession, sess_options=options)
+
+
+def loop_seconds(path):
+    use_one_core()
     code = mconv.inspect(path, snippet="python").snippet
     start = min(at for word in ("\nstate = ", "\ntokens = ") if (at := code.find(word)) >= 0)
     names, times = {"print": lambda *_: None}, []
