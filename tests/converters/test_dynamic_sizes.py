@@ -115,7 +115,10 @@ def test_sequences_that_end_early(op, direction, states, tmp_path):
     weights = {"w": (count, rows, 3), "r": (count, rows, 4), "bias": (count, 2 * rows)}
     weights |= dict.fromkeys("hc", (count, 2, 4))
     cases = [{"x": signed((steps, 2, 3)), "lengths": np.int32([steps, 2])} for steps in (2, 6)]
-    assert_right_at(tmp_path, body, {"x": "T,2,3"}, cases, ["ncnn"], outputs=outputs, **weights)
+    assert_right_at(tmp_path, body, {"x": "T,2,3"}, cases, ["ncnn", "ir"], outputs=outputs, **weights)
+    if not states:
+        batches = [{"x": signed((5, size, 3)), "lengths": np.int32([3, 5, 1][:size])} for size in (1, 3)]
+        assert_right_at(tmp_path, body, {"x": "5,N,3", "lengths": "N"}, batches, ["ir"], outputs=outputs, **weights)
 
 
 def test_a_batch_on_the_second_axis_of_a_state(tmp_path):

@@ -85,6 +85,16 @@ def test_idle_loop_is_stale():
     return [len(compiled([signed((2, 3)), np.array(count)])[1]) for count in (3, 0)] != [3, 0]
 
 
+@FAULTS.shows(quirks.DYNAMIC_SEQUENCE_IGNORES_LENGTHS)
+def test_dynamic_sequence_ignores_lengths():
+    def build(x, lengths):
+        weights = [const(signed(shape)) for shape in ((1, 12, 3), (1, 12, 4), (1, 12))]
+        return ops.gru_sequence(x, const(signed((1, 1, 4))), lengths, *weights, 4, "forward").output(0)
+
+    y = infer(build, signed((1, 5, 3)), np.int32([2]), shapes=[(1, -1, 3), (1,)])
+    return differs(y[:, :, 2:], np.zeros((1, 1, 3, 4)))
+
+
 @FAULTS.shows(quirks.BODY_MISFUSES_FAKE_QUANTIZE)
 def test_body_misfuses_fake_quantize():
     def build(x):

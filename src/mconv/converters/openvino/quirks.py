@@ -28,6 +28,11 @@ REDUCTION_MISREADS_CHANNELS = Quirk(
 IDLE_LOOP_IS_STALE = Quirk(
     "idle-loop-is-stale", "ir", "a Loop that does not run gives what it collected on the call before"
 )
+DYNAMIC_SEQUENCE_IGNORES_LENGTHS = Quirk(
+    "dynamic-sequence-ignores-lengths",
+    "ir",
+    "a recurrent layer with a dynamic batch or time axis runs past its lengths",
+)
 BODY_MISFUSES_FAKE_QUANTIZE = Quirk(
     "body-misfuses-fake-quantize",
     "ir",

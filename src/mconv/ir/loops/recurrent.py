@@ -1,4 +1,4 @@
-"""Recurrent layers as loops, for the variants that the shared graph has no op for."""
+"""Recurrent layers as loops, for the variants that the shared graph or a runtime has no op for."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from mconv.ir.ops.recurrent import Variant, within_lengths
 
 
 def as_loops(b: Builder, layer: ops.Recurrent, variants: Sequence[Variant]) -> list[Value]:
-    """The results of a layer that is in no graph, with a variant for each direction."""
+    """The results of a layer, which need not be in a graph, with a variant for each direction."""
     sequences, *states = zip(*(_one_direction(b, layer, *each) for each in enumerate(variants)))
     return [b.stack(sequences, 1), *(b.stack(state, 0) for state in states)]
 

@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from mconv.converters.openvino import quirks
 from mconv.converters.openvino.importer import reads
 from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.errors import Unsupported
 from mconv.ir import ops
 from mconv.ir.builder import Builder
-from mconv.ir.graph import Value
+from mconv.ir.graph import Value, static
 from mconv.ir.idioms import unless_whole
+from mconv.ir.loops.recurrent import as_loops
 from mconv.ir.ops.recurrent import reorder_gates
 
 _OPS: dict[str, type[ops.Recurrent]] = {"lstm": ops.LSTM, "gru": ops.GRU, "rnn": ops.RNN}
@@ -74,6 +76,9 @@ def read_sequence(b: Builder, layer: Layer, x: Value, *others: Value) -> list[Va
 def write_sequence(w: OpenVinoWriter, node: ops.Recurrent) -> list[Value]:
     b, x = w.b, node.x
     length, directions, batch, hidden = node.y.shape
+    is_dynamic = not (isinstance(length, int) and isinstance(batch, int))
+    if node.lengths and is_dynamic and w.profile.has(quirks.DYNAMIC_SEQUENCE_IGNORES_LENGTHS):
+        return as_loops(b, node, [node.own_variant(b)] * static(directions, "the number of directions"))
     state_shape = (batch, directions, hidden)
     initial_states = [node.initial_hidden]
     weights = [node.weight, node.recurrence, node.bias]
