@@ -7,7 +7,6 @@ import json
 import os
 from collections.abc import Iterable
 from dataclasses import asdict
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from mconv.batches.job import Job
 from mconv.check_plan.options import sample_sources
 from mconv.converters import overwriting
 from mconv.results import BatchItem, Port
+from mconv.support.signatures import files_of, is_unchanged, mconv_digest, signature
 
 FOLDER, VERSION = ".mconv-state", 1
 
@@ -24,47 +24,14 @@ def _record_path(job: Job) -> Path:
     return job.out / FOLDER / f"{hashlib.sha256(name).hexdigest()[:32]}.json"
 
 
-@cache
-def mconv_digest() -> str:
-    """Of the code itself, since every commit that is installed from git has the same version number."""
-    digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def signatures(paths: Iterable[Path], job: Job) -> dict[str, Any]:
     """By paths relative to the output, which stay true when the whole tree moves."""
-    return {os.path.relpath(path, job.out): _signature(path) for path in paths}
-
-
-def _signature(path: Path) -> dict[str, Any] | None:
-    if not path.is_file():
-        return None
-    status = path.stat()
-    return {"size": status.st_size, "mtime_ns": status.st_mtime_ns, "sha256": _digest(path)}
-
-
-def _is_unchanged(path: Path, known: dict[str, Any] | None) -> bool:
-    """A checkout or a copy changes the time, but not the content."""
-    if known is None or not path.is_file():
-        return known is None and not path.is_file()
-    now = path.stat()
-    return now.st_size == known["size"] and (now.st_mtime_ns == known["mtime_ns"] or _digest(path) == known["sha256"])
+    return {os.path.relpath(path, job.out): signature(path) for path in paths}
 
 
 def named_inputs(job: Job) -> list[Path]:
     samples = [item for key in ("inputs", "calibrate") for item in sample_sources(job.options.get(key)).values()]
-    return [
-        *job.named_files(),
-        *job.plugins,
-        *(path for item in samples for path in (sorted(item.rglob("*")) or [item])),
-    ]
+    return [*job.named_files(), *job.plugins, *(path for item in samples for path in files_of(item))]
 
 
 def _settings(job: Job) -> dict[str, Any]:
@@ -97,7 +64,7 @@ def load(job: Job) -> BatchItem | None:
         if record["version"] != VERSION or _as_chosen(record["settings"]) != _as_chosen(_settings(job)):
             return None
         known = record["read"] | record["written"]
-        if not all(_is_unchanged(Path(os.path.normpath(job.out / name)), entry) for name, entry in known.items()):
+        if not all(is_unchanged(Path(os.path.normpath(job.out / name)), entry) for name, entry in known.items()):
             return None
         result = record["result"]
         for side in ("inputs", "outputs"):
