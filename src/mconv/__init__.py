@@ -35,6 +35,7 @@ if TYPE_CHECKING:
         PipelineInspection,
         Port,
         Ranking,
+        Skipped,
         StageSummary,
         State,
     )
@@ -59,6 +60,7 @@ __all__ = [
     "PipelineInspection",
     "Port",
     "Ranking",
+    "Skipped",
     "StageSummary",
     "State",
     "UsageError",

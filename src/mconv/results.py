@@ -230,6 +230,14 @@ class BatchItem:
 
 
 @dataclass(frozen=True)
+class Skipped:
+    """A file or folder that a batch has left out."""
+
+    name: str
+    reason: str
+
+
+@dataclass(frozen=True)
 class Batch:
     """`status` is the worst of the models'. `files` are those that were written besides them."""
 
@@ -237,6 +245,7 @@ class Batch:
     models: list[BatchItem]
     files: list[Path] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Many models at once: with `mconv batch`, on a Dask cluster, and with make."""
+"""Many models at once: with `mconv batch`, here and on a Dask cluster."""
 
 import json
 import os
@@ -18,6 +18,7 @@ from helpers.ncnn_models import SMALL_NET, with_weights
 from helpers.onnx_models import classifier, write_model
 from helpers.runtimes import signed
 from mconv.batches import state
+from mconv.support import signatures
 
 pytestmark = pytest.mark.usefixtures("as_users_run_it")
 QUICK = "batch models --to onnx --out out --no-check"
@@ -91,6 +92,10 @@ def test_only_what_changed_is_converted_again(monkeypatch):
     assert converted(QUICK) == [] and Path("out/a.onnx").stat().st_mtime_ns == written
     flip_a_byte(Path("models/deep/b.bin"))
     assert converted(QUICK) == ["deep/b.param"]
+    times = Path("models/deep/b.bin").stat()
+    flip_a_byte(Path("models/deep/b.bin"))
+    os.utime("models/deep/b.bin", ns=(times.st_atime_ns, times.st_mtime_ns))
+    assert converted(QUICK) == ["deep/b.param"]
     Path("out/a.onnx").unlink()
     assert converted(QUICK) == ["a.onnx"]
     Path("options.toml").write_text('[models."b.param"]\nprecision = "fp16"')
@@ -119,6 +124,7 @@ def test_options_for_single_models():
     assert [item["outputs"] for item in report["models"]] == [
         [{"name": "c", "shape": [1, 8, 10, 12], "dtype": "float32"}]
     ]
+    assert report["skipped"] == [{"name": "a.onnx", "reason": "the options file says so"}]
     assert "matches no model" in report["notes"][0]
     Path("options.toml").write_text('[models."*"]\nprecison = "fp16"')
     assert "precison" in refusal(f"{QUICK} --options options.toml")
@@ -129,9 +135,44 @@ def test_no_model_takes_the_place_of_another():
     classifier(Path("models/deep/b.onnx"))
     converted(QUICK)
     assert sorted(path.name for path in Path("out/deep").iterdir()) == ["b_onnx.onnx", "b_param.onnx"]
+    with_weights(Path("models/deep"), SMALL_NET, "b_onnx")
+    refused = [item["message"] for item in json_of(QUICK, 3)["models"] if item["status"] == "error"]
+    assert len(refused) == 1 and "out/deep/b_onnx.onnx is also the target of models/deep/b.onnx" in refused[0]
     before = Path("models/a.onnx").read_bytes()
     assert "would overwrite" in json_of("batch models/a.onnx --to onnx --out models", 3)["models"][0]["message"]
     assert Path("models/a.onnx").read_bytes() == before
+
+
+def test_linked_folders_are_followed_and_what_is_skipped_is_listed():
+    for folder in ("models/v2", "models/.cache", "elsewhere", "out/old"):
+        Path(folder).mkdir(parents=True)
+        with_weights(Path(folder), SMALL_NET, "it's $a #1: 100%\né")
+    links = {"latest": "v2", "linked": "../elsewhere", "v2/loop": "..", "up": "..", "gone": "no", "made": "../out/old"}
+    for name, destination in links.items():
+        Path("models", name).symlink_to(destination)
+    Path("elsewhere/back").symlink_to("../models/v2")
+    for name in ("labels.xml", "net.tflite", "net.failed.onnx", "README.md"):
+        Path("models", name).write_text("<!-- a > b -->\n<labels/>")
+    report = json_of(QUICK)
+    assert [item["files"] for item in report["models"]] == [
+        [f"out/{folder}/it's $a #1: 100%\né.onnx"] for folder in ("linked", "v2")
+    ]
+    assert {each["name"]: each["reason"] for each in report["skipped"]} == {
+        ".cache": "it is hidden",
+        "gone": "it is a broken link",
+        "labels.xml": "it is XML, but no model",
+        "latest": "it is the same folder as models/v2",
+        "linked/back": "it is the same folder as models/v2",
+        "made": "it holds the results",
+        "net.failed.onnx": "it has failed an earlier check",
+        "net.tflite": "mconv does not read .tflite models",
+        "up": "it links to a folder above itself",
+        "v2/loop": "it links to a folder above itself",
+    }
+    assert "skipped labels.xml: it is XML, but no model" in mconv_command(QUICK).stdout
+    Path("labels").mkdir()
+    Path("models/labels.xml").rename("labels/a.xml")
+    assert "a.xml: it is XML, but no model" in refusal("batch labels --to onnx --out out")
 
 
 def small_models(count):
@@ -173,31 +214,11 @@ def test_a_cluster_that_loses_a_worker():
     assert [item.status for item in result.models] == ["ok"] * 6
 
 
-@pytest.mark.usefixtures("zoo")
-def test_rules_for_make():
-    Path("Makefile").write_text(f"MCONV := {sys.executable} -m mconv\ninclude $(shell $(MCONV) rules)\n")
-
-    def make(goal, code=0):
-        settings = ["SRC=models/", "TO=ir", "OUT=build"]
-        done = subprocess.run(
-            ["make", "-j2", goal, *settings], capture_output=True, text=True, env=os.environ | {"MAKEFLAGS": ""}
-        )
-        assert done.returncode == code, done.stderr
-        return sorted(line.split()[4].strip("'") for line in done.stdout.splitlines() if "-m mconv" in line)
-
-    assert make("convert") == ["models/a.onnx", "models/deep/b.param"] == make("check")
-    assert make("convert") == [] == make("check")
-    flip_a_byte(Path("models/deep/b.bin"))
-    assert make("convert") == ["models/deep/b.param"] == make("check")
-    Path("build/a.bin").write_bytes(bytes(Path("build/a.bin").stat().st_size))
-    assert make("check", code=2) == ["models/a.onnx"]
-
-
 def test_the_digest_covers_the_whole_package(tmp_path, monkeypatch):
-    monkeypatch.setattr(state, "__file__", str(tmp_path / "batches" / "state.py"))
+    monkeypatch.setattr(signatures, "__file__", str(tmp_path / "support" / "signatures.py"))
     Path("converters").mkdir()
     digests = set()
     for code in ("old", "new"):
         Path("converters/writer.py").write_text(code)
-        digests.add(state.mconv_digest.__wrapped__())
+        digests.add(signatures.mconv_digest.__wrapped__())
     assert len(digests) == 2

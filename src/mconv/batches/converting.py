@@ -11,7 +11,7 @@ from mconv.batches.job import JobSettings
 from mconv.batches.options_file import options_by_model
 from mconv.batches.scheduling import run_jobs
 from mconv.errors import UsageError
-from mconv.results import Batch
+from mconv.results import Batch, Skipped
 from mconv.support import files
 from mconv.support.progress import Progress
 
@@ -27,17 +27,18 @@ def convert_all(
     scheduler: str | None,
     force: bool,
 ) -> Batch:
-    models = find_models(roots, settings.out, settings.target_format.suffix)
+    models, skipped = find_models(roots, settings.out, settings.target_format.suffix)
     options, notes = options_by_model(options_file, list(models)) if options_file else ({}, [])
     queue = []
     for name, (source, target) in models.items():
         own_options = options.get(name, {})
         if own_options.pop("skip", False):
+            skipped.append(Skipped(name, "the options file says so"))
             continue
         if junit and files.is_same(junit, source):
             raise UsageError(f"writing {junit} would overwrite {source}", "choose another name")
         queue.append(settings.job(name, source, target, own_options))
-    result = replace(run_jobs(queue, progress, workers, scheduler, force), notes=notes)
+    result = replace(run_jobs(queue, progress, workers, scheduler, force), notes=notes, skipped=skipped)
     if junit:
         from mconv.reports.junit import JunitCase, write_junit
 

@@ -23,7 +23,8 @@ def run_jobs(
     if workers is not None and workers < 1:
         raise UsageError(f"--jobs cannot be {workers}", "choose a number from 1 up")
     sources = {path.resolve(): job.source for job in queue for path in job.all_files()}
-    done = {job.name: item for job in queue if (item := _known_result(job, sources, force))}
+    writers = {job.target: job for job in reversed(queue)}
+    done = {job.name: item for job in queue if (item := _known_result(job, sources, writers[job.target], force))}
 
     def record(item: BatchItem) -> None:
         done[item.name] = item
@@ -39,7 +40,9 @@ def run_jobs(
     return Batch(min((item.status for item in items), key=_WORST_FIRST.index, default="ok"), items)
 
 
-def _known_result(job: Job, sources: dict[Path, Path], force: bool) -> BatchItem | None:
+def _known_result(job: Job, sources: dict[Path, Path], first_writer: Job, force: bool) -> BatchItem | None:
+    if first_writer is not job:
+        return job.failed(f"{job.target} is also the target of {first_writer.source}\nhint: rename one of the two")
     for path in (job.target, file_names.companion(job.target)):
         if source := sources.get(path.resolve()):
             return job.failed(f"writing {path} would overwrite a file of {source}\nhint: choose another --out")

@@ -206,6 +206,7 @@ def show_batch(batch: Batch, file: TextIO) -> None:
         for item in batch.models
     ]
     table([("model", "result", "time", ""), *rows], file)
+    _obstacles([Obstacle(f"skipped {each.name}", each.reason) for each in batch.skipped], file)
     counts = ", ".join(f"{count} {word}" for word, count in Counter(row[1] for row in rows).most_common())
     say(f"{counted(len(rows), 'model')}: {counts or 'nothing to do'}", file)
     if batch.files:

@@ -8,6 +8,11 @@ from pathlib import Path
 from mconv.errors import ModelError
 from mconv.support import repair, text
 
+# Of models in formats that mconv does not read.
+FOREIGN_SUFFIXES = (
+    ".vdnn", ".tflite", ".dlc", ".mnn", ".rknn", ".mlmodel", ".pt", ".pth", ".pb", ".h5", ".keras", ".caffemodel",
+    ".pdmodel", ".safetensors", ".gguf", ".ort",
+)  # fmt: skip
 _TO_ONNX = "export it to ONNX first, with"
 # How a file begins, what it then is, and the way out.
 _OTHER_FILES = [
