@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable
 from itertools import permutations
@@ -122,6 +123,10 @@ def _command(
     def run(**arguments: Any) -> None:
         from mconv.cli import actions
 
+        if name in ("convert", "check") and (record := os.environ.get("MCONV_RECORD")):
+            from mconv.cli import make
+
+            sys.exit(make.run(getattr(actions, action or name), record, arguments))
         sys.exit(actions.run(getattr(actions, action or name), **arguments, **fixed))
 
     command: Callable[..., Any] = run
@@ -198,6 +203,15 @@ def rules() -> None:
     from pathlib import Path
 
     click.echo(Path(__file__).with_name("rules.mk"))
+
+
+@group.command("up-to-date", hidden=True)
+@_path("folder")
+def up_to_date(folder: str) -> None:
+    """For the make rules: list the results whose records in FOLDER still hold."""
+    from mconv.cli import make
+
+    make.print_up_to_date(folder)
 
 
 @group.group(epilog="\b\nExample:\n  mconv pipeline export camera.txt camera.json")
