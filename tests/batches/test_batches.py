@@ -18,6 +18,7 @@ from helpers.ncnn_models import SMALL_NET, with_weights
 from helpers.onnx_models import classifier, write_model
 from helpers.runtimes import signed
 from mconv.batches import state
+from mconv.batches.options_file import options_by_model
 from mconv.support import signatures
 
 pytestmark = pytest.mark.usefixtures("as_users_run_it")
@@ -126,6 +127,8 @@ def test_options_for_single_models():
     ]
     assert report["skipped"] == [{"name": "a.onnx", "reason": "the options file says so"}]
     assert "matches no model" in report["notes"][0]
+    Path("options.toml").write_text("")
+    assert options_by_model(Path("options.toml"), [])[1] == ["options.toml holds no options"]
     Path("options.toml").write_text('[models."*"]\nprecison = "fp16"')
     assert "precison" in refusal(f"{QUICK} --options options.toml")
 

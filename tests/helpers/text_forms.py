@@ -24,4 +24,4 @@ FORMS = {
 
 
 # What a file that people write themselves goes through, short of a trip through a web page.
-SAVED = ["title above", "CRLF", "CR", "blank lines", "BOM", "UTF-16", "tabs", "no final newline"]
+SAVED = ["title above", "code fence", "CRLF", "CR", "blank lines", "BOM", "UTF-16", "tabs", "no final newline"]

@@ -12,6 +12,7 @@ from typing import Any
 from mconv.check_plan.options import sample_sources
 from mconv.errors import ModelError
 from mconv.support import text
+from mconv.support.fences import unfenced
 from mconv.support.validation import require_valid
 
 VERSION = 1
@@ -34,10 +35,10 @@ def options_by_model(path: Path, names: Sequence[str]) -> tuple[dict[str, dict[s
 
 
 def _read(path: Path) -> tuple[dict[str, Any], list[str]]:
-    lines = text.read_text(path).split("\n")
+    content, notes = unfenced(path, text.read_text(path), lambda part: "=" in part)
+    lines = content.split("\n")
     first = next((at for at, line in enumerate(lines) if _FIRST_LINE.match(line)), 0)
     title = [line for line in lines[:first] if line.strip() and not line.lstrip().startswith("#")]
-    notes = []
     if title and not any("=" in line for line in title):  # a misplaced setting is no title
         lines[:first] = [""] * first
         notes.append(f"{path.name}: skipped the text above the first table")
@@ -46,6 +47,8 @@ def _read(path: Path) -> tuple[dict[str, Any], list[str]]:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise ModelError(f"{path} is broken TOML: {error}", "correct that line") from None
     require_valid(path, document, "batch", VERSION)
+    if not document.get("models"):
+        notes.append(f"{path.name} holds no options")
     return document, notes
 
 

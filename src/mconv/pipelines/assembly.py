@@ -11,7 +11,7 @@ from mconv import checker
 from mconv.check_plan.planning import source_file
 from mconv.converters.dispatch import open_reader
 from mconv.converters.format_detection import detect_format
-from mconv.converters.pipeline.descriptor import model_stem
+from mconv.converters.pipeline.tokens import model_stem
 from mconv.converters.reader import Reader, port
 from mconv.errors import ModelError, Unsupported, UsageError
 from mconv.ir import dims

@@ -12,7 +12,7 @@ from mconv.batches.job import Job, JobSettings
 from mconv.batches.scheduling import run_jobs
 from mconv.converters import file_names, overwriting
 from mconv.converters.pipeline import is_json, write_pipeline
-from mconv.converters.pipeline.descriptor import model_stem
+from mconv.converters.pipeline.tokens import model_stem
 from mconv.converters.writer import Names
 from mconv.errors import UsageError
 from mconv.ir.pipeline import End, Stage

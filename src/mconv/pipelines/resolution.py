@@ -12,7 +12,7 @@ from mconv.converters import file_names
 from mconv.converters.dispatch import open_reader
 from mconv.converters.format_detection import detect_format
 from mconv.converters.pipeline import read_pipeline
-from mconv.converters.pipeline.descriptor import model_stem
+from mconv.converters.pipeline.tokens import model_stem
 from mconv.converters.registry import BY_SUFFIX, GRAPH_SUFFIXES
 from mconv.errors import ModelError, UsageError
 from mconv.ir.pipeline import Stage

@@ -5,9 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 
 from mconv.converters import overwriting
-from mconv.converters.pipeline import descriptor, json_form
+from mconv.converters.pipeline import clutter, descriptor, json_form
+from mconv.converters.pipeline.tokens import TensorLookup
 from mconv.ir.pipeline import Pipeline
 from mconv.support import text
+from mconv.support.fences import split_at_fences, unfenced
 
 _SNIFFED_BYTES = 1 << 16
 
@@ -19,12 +21,18 @@ def is_json(content: str) -> bool:
 def is_pipeline(path: Path) -> bool:
     """Whether a file that is no model is a pipeline, in either form."""
     content = text.decode(text.read_bytes(path, _SNIFFED_BYTES))
-    return json_form.FORMAT in content if is_json(content) else descriptor.first_line(content.split("\n")) is not None
+    return (
+        json_form.FORMAT in content
+        if is_json(content)
+        else any(map(clutter.holds_descriptor, split_at_fences(content)))
+    )
 
 
-def read_pipeline(path: Path, tensors_of: descriptor.TensorLookup = lambda model: ()) -> Pipeline:
-    content = text.read_text(path)
-    return json_form.parse(path, content) if is_json(content) else descriptor.parse(path, content, tensors_of)
+def read_pipeline(path: Path, tensors_of: TensorLookup = lambda model: ()) -> Pipeline:
+    content, notes = unfenced(path, text.read_text(path), lambda part: is_json(part) or clutter.holds_descriptor(part))
+    pipeline = json_form.parse(path, content) if is_json(content) else descriptor.parse(path, content, tensors_of)
+    pipeline.notes[:0] = notes
+    return pipeline
 
 
 def write_pipeline(pipeline: Pipeline, path: Path, as_json: bool) -> None:

@@ -3,91 +3,61 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
-from typing import TypeAlias
 
-from mconv.converters.registry import GRAPH_SUFFIXES
+from mconv.converters.pipeline import clutter
+from mconv.converters.pipeline.clutter import Line
+from mconv.converters.pipeline.tokens import (
+    ASSET,
+    MODEL_SUFFIXES,
+    NUMBER,
+    TensorLookup,
+    header_of,
+    model_stem,
+    suffix_of,
+)
 from mconv.converters.writer import Names
 from mconv.errors import ModelError
 from mconv.ir.pipeline import Pipeline, Stage
 from mconv.support import files, limits
-from mconv.support.wording import counted
 
-# The tensors of the model that a token names, as far as it is at hand.
-TensorLookup: TypeAlias = Callable[[str], Collection[str]]
-_NUMBER = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?f?")
-_ASSET = re.compile(r".+(?<!\.param)\.(bin|npy|npz|raw|dat)", re.IGNORECASE)
-_FILE = re.compile(r".+?(\.param\.bin|\.(?!txt$|md$)[a-z][a-z0-9]{1,9})", re.IGNORECASE)
-_UNSUPPORTED_SUFFIXES = (".vdnn", ".tflite", ".dlc", ".mnn", ".rknn", ".mlmodel")
-_MODEL_SUFFIXES = (*GRAPH_SUFFIXES, *_UNSUPPORTED_SUFFIXES)
 _INPUT_NAME = re.compile(r"(in|inp|input\w*|im|img|image\w*|data|x)([\W_\d].*)?", re.IGNORECASE)
-_MAX_TITLE_LINES, _MAX_LEADING_TOKENS = 200, 10_000
 
 
-def model_stem(model: str) -> str:
-    match = _FILE.fullmatch(model)
-    return model[: match.start(1)] if match else model
-
-
-def _suffix(token: str) -> str:
-    return token[len(model_stem(token)) :].lower() if len(token) <= limits.MAX_PATH_LENGTH else ""
-
-
-def _header(tokens: Sequence[str]) -> tuple[list[str], list[str], int] | None:
-    """The leading numbers, the shared assets, and where the first model stands."""
-    numbers = list(takewhile(_NUMBER.fullmatch, tokens))
-    assets = list(takewhile(_ASSET.fullmatch, tokens[len(numbers) :]))
-    at = len(numbers) + len(assets)
-    at += len(list(takewhile(_NUMBER.fullmatch, tokens[at:])))
-    if at == len(tokens) or not _suffix(tokens[at]) or _ASSET.fullmatch(tokens[at]):
-        return None
-    # Prose may well begin with something that looks like a file.
-    suffix = _suffix(tokens[at])
-    if at == 0 and suffix not in _MODEL_SUFFIXES and suffix not in map(_suffix, tokens[1:]):
-        return None
-    return numbers, assets, at
-
-
-def first_line(lines: Sequence[str]) -> int | None:
-    """Where the descriptor begins, below any title."""
-    tokens, start = " ".join(lines).split(maxsplit=_MAX_LEADING_TOKENS)[:_MAX_LEADING_TOKENS], 0
-    for number, line in enumerate(lines[:_MAX_TITLE_LINES]):
-        if line.split() and _header(tokens[start:]):
-            return number
-        start += len(line.split())
-    return None
+def _is_fraction(token: str) -> bool:
+    return bool(NUMBER.fullmatch(token)) and not token.isdigit()
 
 
 def parse(path: Path, content: str, tensors_of: TensorLookup) -> Pipeline:
-    lines = [line for line in content.split("\n") if line.strip()]
-    first = first_line(lines)
-    tokens = " ".join(lines[first:]).split()
-    if first is None or not (header := _header(tokens)):
-        hint = "a descriptor is numbers, then .bin assets, then model files, each with the names of its tensors"
-        raise ModelError(f"{path} is no pipeline descriptor", hint)
+    lines, notes = clutter.own_lines(path, content)
+    tokens = [word for line in lines for word in line.words]
+    header = header_of(tokens)
+    assert header
     numbers, assets, first_model = header
-    pipeline = Pipeline(numbers, assets)
-    if first:
-        pipeline.notes.append(f"{path.name}: skipped {counted(first, 'line')} above the descriptor")
-    suffixes = {*_MODEL_SUFFIXES, _suffix(tokens[first_model])}
-    starts = [at for at in range(first_model, len(tokens)) if _suffix(tokens[at]) in suffixes]
+    pipeline = Pipeline(numbers, assets, notes=notes)
+    suffixes = {*MODEL_SUFFIXES, suffix_of(tokens[first_model])}
+    starts = [at for at in range(first_model, len(tokens)) if suffix_of(tokens[at]) in suffixes]
     limits.require(len(starts), limits.MAX_STAGES, f"{path} has", "stages")
+    clutter.require_stages(path, lines, suffixes, tensors_of)
     leading_numbers, names = [tokens[len(numbers) + len(assets) : first_model]], Names()
     for start, end in zip(starts, [*starts[1:], len(tokens)]):
         model, *rest = tokens[start:end]
-        asset = rest.pop(0) if rest and _ASSET.fullmatch(rest[0]) else None
+        asset = rest.pop(0) if rest and ASSET.fullmatch(rest[0]) else None
         count = len(rest)
         # Numbers before the next model lead its group, unless this model has tensors of such names.
         while (
             end < len(tokens)
             and count
-            and _NUMBER.fullmatch(rest[count - 1])
+            and NUMBER.fullmatch(rest[count - 1])
             and rest[count - 1] not in tensors_of(model)
         ):
             count -= 1
         tensors = rest[:count]
+        if stray := [name for name in tensors if _is_fraction(name) and name not in tensors_of(model)]:
+            message = f"{path}: the number {stray[0]} stands among the tensors of {model}"
+            raise ModelError(message, "numbers lead a group of stages; check whether a model is missing after them")
         leading_numbers.append(rest[count:])
         split = _guess_split(tensors)
         name = names.claim(PurePosixPath(model_stem(model)).name)
@@ -147,8 +117,9 @@ def tokens_of(pipeline: Pipeline) -> list[list[str]]:
 
 def format_pipeline(pipeline: Pipeline) -> str:
     lines = tokens_of(pipeline)
-    if with_spaces := [token for line in lines for token in line if token.split() != [token]]:
+    if unfit := [token for line in lines for token in line if clutter.lines_of(token) != [Line(1, [token], False)]]:
         raise ModelError(
-            f'a descriptor cannot hold the name "{with_spaces[0]}"', "keep the JSON form, or use a name without spaces"
+            f'a descriptor cannot hold the name "{unfit[0]}"',
+            "keep the JSON form, or use a name that has no spaces and does not start as a comment does",
         )
     return "".join(" ".join(line) + "\n" for line in lines)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,7 @@ def parse(path: Path, content: str) -> Pipeline:
     opening = OPENING.search(content)
     above = content[: opening.start() if opening else 0]
     try:
-        document = json.loads("\n" * above.count("\n") + content[len(above) :])
+        document = json.loads("\n" * above.count("\n") + content[len(above) :], object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:
         raise ModelError(f"{path} is broken JSON: {error}", "correct it, or export it again") from None
     require_valid(path, document, "pipeline", VERSION)
@@ -41,6 +42,14 @@ def parse(path: Path, content: str) -> Pipeline:
         raise ModelError(f"{path} contradicts itself: {fault}", "correct that entry")
     require_safe_entries(path, pipeline)
     return pipeline
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """JSON's parser would keep the last value in silence."""
+    for key, count in Counter(key for key, _ in pairs).items():
+        if count > 1:
+            raise ValueError(f'the key "{key}" stands twice in one object')
+    return dict(pairs)
 
 
 def _inconsistency(pipeline: Pipeline, document: dict[str, Any]) -> str:
