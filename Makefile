@@ -6,6 +6,9 @@ DEVICES := build/devices
 ARM_PYTHON ?= $(abspath $(DEVICES))/arm-python
 OLD_NCNN := build/old-ncnn
 RELEASES ?= 20231027 20241226
+# Folders with include/ and lib/ of the runtimes for C++. OpenVINO's wheel holds both.
+ONNXRUNTIME_PREFIX ?=
+NCNN_PREFIX ?=
 PEERS := build/peers
 # onnxifier does not install on later versions.
 PEERS_PYTHON ?= python3.12
@@ -13,7 +16,7 @@ SECONDS ?= 600
 
 export OPENVINO_TELEMETRY_OPTOUT := 1
 
-.PHONY: demo test devices test-devices test-releases lint conformance bench fuzz docs clean
+.PHONY: demo test devices test-devices test-releases test-cpp lint conformance bench fuzz docs clean
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/image_encoder.py $(DEMO)/encoder.xml
@@ -38,6 +41,10 @@ test-devices: $(VENV)/installed
 
 test-releases: $(VENV)/installed $(RELEASES:%=$(OLD_NCNN)/%)
 	MCONV_OLD_NCNN='$(RELEASES:%=$(OLD_NCNN)/%)' $(BIN)/python -m pytest -q -m old_release tests/converters/ncnn
+
+test-cpp: $(VENV)/installed
+	MCONV_ONNXRUNTIME_PREFIX='$(ONNXRUNTIME_PREFIX)' MCONV_NCNN_PREFIX='$(NCNN_PREFIX)' \
+		$(BIN)/python -m pytest -q -n auto -rs -m cpp tests/inspection
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

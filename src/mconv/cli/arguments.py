@@ -172,6 +172,9 @@ _command(
     *_selection,
     click.option("--layers", "with_layers", is_flag=True, help="List every layer with its shapes."),
     click.option("--snippet", type=click.Choice(["python", "cpp"]), help="Print only the code that runs the model."),
+    _repeatable("--mean", "mean", "NAME=R,G,B", "A snippet for ncnn subtracts this from the pixels."),
+    _repeatable("--scale", "scale", "NAME=R,G,B", "It then divides by this."),
+    click.option("--reverse-channels", is_flag=True, help="It first swaps RGB and BGR."),
     *_resolving,
 )
 _command(

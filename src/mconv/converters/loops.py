@@ -8,8 +8,9 @@ from typing import Literal, TypeAlias
 
 from mconv.results import Port, State
 
-Content: TypeAlias = Literal["zeros", "ones", "tokens", "positions"]
-C_LOOP_HEADERS = ("algorithm", "cstdio", "vector")
+# A number fills the whole input.
+Content: TypeAlias = int | Literal["tokens", "positions"]
+PRINT_SHAPES = "print([np.shape(output) for output in outputs])"
 _STEPS = 8
 
 
@@ -30,24 +31,27 @@ class Feed:
             return f"np.array(tokens[past:], {dtype!r}).reshape({shape})"
         if self.content == "positions":
             return f"np.full({shape}, np.arange(past, past + count), {dtype!r})"
-        return f"np.{self.content}({shape}, {dtype!r})"
+        if self.content in (0, 1):
+            return f"np.{'ones' if self.content else 'zeros'}({shape}, {dtype!r})"
+        return f"np.full({shape}, {self.content}, {dtype!r})"
 
     def c_element(self) -> str:
         """Element number `i`."""
-        return {"zeros": "0", "ones": "1", "tokens": "tokens[past + i]", "positions": "past + i % count"}[self.content]
+        if isinstance(self.content, int):
+            return str(self.content)
+        return {"tokens": "tokens[past + i]", "positions": "past + i % count"}[self.content]
 
 
 @dataclass(frozen=True)
 class Loop:
     """`state` is what the caller carries. With a `prompt`, the first output scores each token as the next one."""
 
-    feeds: Sequence[Feed]
     state: Sequence[State]
     prompt: Sequence[int] = ()
 
 
 def python_loop(loop: Loop, empty: str, call: Sequence[str]) -> list[str]:
-    """`empty` makes a state from `shape` and `dtype`. `call` makes `outputs` and a new `state` from `inputs`."""
+    """`empty` makes a state from `shape` and `dtype`. `call` makes `outputs` and a new `state`."""
     lines = [""]
     if loop.state:
         lines.append("# For each state: its input, its output, and the shape and type of its zeros on the first call.")
@@ -57,16 +61,13 @@ def python_loop(loop: Loop, empty: str, call: Sequence[str]) -> list[str]:
         lines.append(f"tokens = {list(loop.prompt)}  # the prompt, from the model's tokenizer")
     body = [
         f"count = {'len(tokens) - past' if loop.prompt else 1}",
-        "inputs = {",
-        *(f"    {feed.port.name!r}: {feed.numpy()}," for feed in loop.feeds),
-        "}",
         *call,
         "past += count",
     ]
     if loop.prompt:
         body.append("tokens.append(int(outputs[0].reshape(-1, outputs[0].shape[-1])[-1].argmax()))")
     lines += ["past = 0", f"for step in range({_STEPS}):", *(f"    {line}" for line in body)]
-    return [*lines, "print(tokens)" if loop.prompt else "print([output.shape for output in outputs])"]
+    return [*lines, "print(tokens)" if loop.prompt else PRINT_SHAPES]
 
 
 def c_loop(loop: Loop, call: Sequence[str], scores: tuple[str, str, str]) -> list[str]:
@@ -88,4 +89,4 @@ def c_loop(loop: Loop, call: Sequence[str], scores: tuple[str, str, str]) -> lis
             "tokens.push_back(int(std::max_element(scores, end) - scores));",
         ]
     lines += [f"for (int step = 0, past = 0; step < {_STEPS}; step++) {{", *(f"    {line}" for line in body), "}"]
-    return [*lines, 'for (int token : tokens) std::printf("%d ", token);'] if loop.prompt else lines
+    return [*lines, 'for (int token : tokens) std::cout << token << " ";'] if loop.prompt else lines

@@ -62,6 +62,8 @@ class Format:
     has_int8_layers: bool = False
     # On phones its runtime computes in fp16, which `--device` checks.
     has_devices: bool = False
+    # Its runtime can make an input from pixels and normalise it, which a snippet shows.
+    has_pixel_functions: bool = False
 
 
 OPENVINO = Format(
@@ -99,6 +101,7 @@ NCNN = Format(
     can_probe=False,
     has_int8_layers=True,
     has_devices=True,
+    has_pixel_functions=True,
 )
 ONNX = Format(
     key="onnx",

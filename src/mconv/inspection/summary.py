@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
+from mconv.check_plan.options import CheckOptions
 from mconv.converters import file_names
 from mconv.converters.dispatch import open_reader, prepare_writer, read_graph
 from mconv.converters.format_detection import detect_format
@@ -23,8 +24,8 @@ from mconv.results import Inspection, LayerSummary, Obstacle
 from mconv.support.selection import Selection
 
 
-def inspect_model(path: Path, selection: Selection, language: str | None) -> Inspection:
-    """With a `language`, the result has a snippet."""
+def inspect_model(path: Path, selection: Selection, language: str | None, preprocessing: CheckOptions) -> Inspection:
+    """With a `language`, the result has a snippet, which does the `preprocessing`."""
     source_format = detect_format(path)
     model, weights_obstacles = _open(path, source_format, selection)
     size = _weight_bytes(model, source_format)
@@ -38,7 +39,7 @@ def inspect_model(path: Path, selection: Selection, language: str | None) -> Ins
                 result, shown = _with_sizes(result, graph), graph
             result = replace(result, layers=_layers(model))
     if language:
-        result = replace(result, snippet=snippet_for(model, shown, result, language))
+        result = replace(result, snippet=snippet_for(model, shown, result, language, preprocessing))
     return result
 
 

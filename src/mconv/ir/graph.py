@@ -13,6 +13,7 @@ from mconv.ir.dtypes import Array
 from mconv.ir.node import Node
 from mconv.ir.tensors import SMALL, Tensor
 from mconv.support import limits
+from mconv.support.selection import Preprocessing
 
 _Op = TypeVar("_Op", bound=Node)
 
@@ -140,6 +141,8 @@ class Graph:
     defaults: dict[Value, Tensor] = field(default_factory=dict)
     # Inputs that have taken the place of a random op, by name.
     noise: dict[str, Node] = field(default_factory=dict)
+    # What the nodes do to the raw values of an input, by its name. ncnn files keep a note of it.
+    preprocessing: dict[str, Preprocessing] = field(default_factory=dict)
     description: Description = field(default_factory=Description)
     # What the user should hear about this model.
     notes: list[str] = field(default_factory=list)

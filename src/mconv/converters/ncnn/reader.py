@@ -10,6 +10,7 @@ from mconv.converters.ncnn import weights
 from mconv.converters.ncnn.layout import AXIS_LETTERS
 from mconv.converters.ncnn.native import keep_as_is
 from mconv.converters.ncnn.param import KNOWN_TYPES, Layer, Net, read_net
+from mconv.converters.ncnn.preprocessing_marks import mark_of
 from mconv.converters.ncnn.ranks import infer_ranks
 from mconv.converters.obstacles import Obstacles
 from mconv.converters.reader import Reader, input_shape, port, require_inputs
@@ -169,6 +170,8 @@ class NcnnReader(Reader):
             if name in self.caches and len(shape) == 3:
                 shape = (shape[0], dims.substitute(dims.symbol(f"past{index}", low=0), sizes), shape[2])
             graph.inputs.append(Value((1, *shape), "int32" if name in integers else "float32", name))
+            if self.producers[name].kind == "Input" and (steps := mark_of(self.producers[name].name)):
+                graph.preprocessing[name] = steps
             if len(hint) == len(shape):
                 graph.size_hints |= {
                     symbol: size

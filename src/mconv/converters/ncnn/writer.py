@@ -22,6 +22,7 @@ from mconv.converters.ncnn.hazards import Hazards, protection_for_params
 from mconv.converters.ncnn.islands import Islands, Level, Protection, require
 from mconv.converters.ncnn.layout import AXIS_LETTERS, named_sizes
 from mconv.converters.ncnn.param import Layer, format_net
+from mconv.converters.ncnn.preprocessing_marks import marked
 from mconv.converters.ncnn.weights import write_weights
 from mconv.converters.profile import Profile
 from mconv.converters.reader import port
@@ -157,7 +158,7 @@ class NcnnWriter(Writer):
         letters = AXIS_LETTERS[len(shape)]
         # The outermost size that is set gives the rank, so there -1 stands for a dynamic size.
         hint = {letters[0]: -1} | {letter: size for letter, size in zip(letters, shape) if isinstance(size, int)}
-        self._layer_name = value.name
+        self._layer_name = marked(value.name, self.graph.preprocessing.get(value.name))
         blob = self.layer("Input", [], shape, **hint)
         blob.table_rows = table_rows
         return self.bind(value, blob)

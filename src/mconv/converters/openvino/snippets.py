@@ -2,85 +2,84 @@
 
 from __future__ import annotations
 
-from mconv.converters.loops import C_LOOP_HEADERS, Loop, c_loop, python_loop
-from mconv.converters.snippets import Model, c_program, c_sizes, c_string, c_type, numpy_zeros
+from mconv.converters.loops import PRINT_SHAPES, python_loop
+from mconv.converters.snippets import Model, c_calls, c_data, c_program, c_sizes, c_string, not_as_saved, python_inputs
+from mconv.support import repair, text
+
+_WHY_F32 = "Some CPUs would compute in 16 bits, which mconv has not checked."
+
+
+def _require_loadable(model: Model) -> None:
+    if repair.repair_xml(model.path, text.read_whole(model.path)).repairs:
+        raise not_as_saved(model)
 
 
 def _python(model: Model) -> list[str]:
+    _require_loadable(model)
     lines = [
         "import numpy as np",
         "import openvino",
         "",
         "core = openvino.Core()",
-        f"model = core.compile_model(core.read_model({str(model.path)!r}, {str(model.weights)!r}), 'CPU')",
+        f"model = core.read_model({str(model.path)!r}, {str(model.weights)!r})",
+        f"# {_WHY_F32}",
+        "model = core.compile_model(model, 'CPU', {'INFERENCE_PRECISION_HINT': 'f32'})",
     ]
-    if loop := model.loop:
-        lines.append("request = model.create_infer_request()  # it keeps any state that has no ports")
+    lines.append("request = model.create_infer_request()  # it keeps any state that has no ports")
+    if model.loop and model.loop.state:
         call = [
-            f"results = request.infer({'inputs | state' if loop.state else 'inputs'})",
+            *python_inputs(model.feeds),
+            "results = request.infer(inputs | state)",
             f"outputs = [results[name] for name in {list(model.outputs)}]",
+            "state = {given: results[name] for given, name, _, _ in STATE}",
         ]
-        if loop.state:
-            call.append("state = {given: results[name] for given, name, _, _ in STATE}")
-        return lines + python_loop(loop, "np.zeros(shape, dtype)", call)
-    return [
-        *lines,
-        f"outputs = model([{', '.join(map(numpy_zeros, model.inputs))}]).to_tuple()",
-        "print([output.shape for output in outputs])",
-    ]
+        return lines + python_loop(model.loop, "np.zeros(shape, dtype)", call)
+    call = [
+        *python_inputs(model.feeds),
+        "outputs = request.infer([*inputs.values()]).to_tuple()",
+    ]  # names may be lacking
+    return lines + python_loop(model.loop, "", call) if model.loop else [*lines, *call, PRINT_SHAPES]
 
 
 def _cpp(model: Model) -> list[str]:
+    _require_loadable(model)
+    state = model.loop.state if model.loop else []
     body = [
         "ov::Core core;",
-        f'auto model = core.compile_model(core.read_model({c_string(model.path)}, {c_string(model.weights)}), "CPU");',
-        "auto request = model.create_infer_request();",
+        f"// {_WHY_F32}",
+        f'auto model = core.compile_model(core.read_model({c_string(model.path)}, {c_string(model.weights)}), "CPU",',
+        "                                ov::hint::inference_precision(ov::element::f32));",
+        "auto request = model.create_infer_request();  // it keeps any state that has no ports",
     ]
-    if model.loop:
-        return c_program([*C_LOOP_HEADERS, "cstring", "openvino/openvino.hpp"], body + _cpp_loop(model, model.loop))
-    for at, port in enumerate(model.inputs):
+    if state:
         body += [
-            f"ov::Tensor input{at}(model.input({at}).get_element_type(), ov::Shape{{{c_sizes(port.shape)}}});",
-            f"std::memset(input{at}.data(), 0, input{at}.get_byte_size());",
-            f"request.set_input_tensor({at}, input{at});",
-        ]
-    body += [
-        "request.infer();",
-        *(f"ov::Tensor output{at} = request.get_output_tensor({at});" for at in range(len(model.outputs))),
-    ]
-    return c_program(["cstring", "openvino/openvino.hpp"], body)
-
-
-def _cpp_loop(model: Model, loop: Loop) -> list[str]:
-    """The request keeps any state that has no ports."""
-    lines, call = [], []
-    if loop.state:
-        lines += [
             "struct State { const char* input; const char* output; ov::Shape shape; };",
             "std::vector<State> state{",
-        ]
-        lines += [
-            f"    {{{c_string(s.input)}, {c_string(s.output)}, {{{c_sizes(s.initial_shape)}}}}}," for s in loop.state
-        ]
-        lines += [
+            *(f"    {{{c_string(s.input)}, {c_string(s.output)}, {{{c_sizes(s.initial_shape)}}}}}," for s in state),
             "};",
             "for (auto& each : state) {",
             "    ov::Tensor zeros(model.input(each.input).get_element_type(), each.shape);",
-            "    if (zeros.get_size()) std::memset(zeros.data(), 0, zeros.get_byte_size());",
+            "    if (zeros.get_size()) std::fill_n(static_cast<char*>(zeros.data()), zeros.get_byte_size(), 0);",
             "    request.set_tensor(each.input, zeros);",
             "}",
         ]
-    for at, feed in enumerate(loop.feeds):
-        name, kind = c_string(feed.port.name), c_type(feed.port.dtype, "ov::float16")
-        shape = c_sizes([f"size_t({size})" for size in feed.sizes])
+
+    def key(at: int, name: str) -> str:
+        """Ports need not have names, but those between which state lies do."""
+        return c_string(name) if state else f"size_t({at})"
+
+    call = []
+    for at, feed in enumerate(model.feeds):
+        shape = c_sizes([size if size.isdigit() else f"size_t({size})" for size in feed.sizes])
         call += [
-            f"ov::Tensor input{at}(model.input({name}).get_element_type(), ov::Shape{{{shape}}});",
-            f"for (size_t i = 0; i < input{at}.get_size(); i++) (({kind}*)input{at}.data())[i] = {feed.c_element()};",
-            f"request.set_tensor({name}, input{at});",
+            *c_data(f"data{at}", feed, "ov::float16"),
+            f"auto input{at} = model.input({key(at, feed.port.name)});",
+            f"ov::Shape shape{at}{{{shape}}};",
+            f"request.set_tensor(input{at}, ov::Tensor(input{at}.get_element_type(), shape{at}, data{at}.data()));",
         ]
-    call += ["request.infer();"]
-    call += [f"ov::Tensor output{at} = request.get_tensor({c_string(name)});" for at, name in enumerate(model.outputs)]
-    if loop.state:
+    call += ["request.infer();", "std::vector<ov::Tensor> outputs{"]
+    call += [*(f"    request.get_tensor(model.output({key(*pair)}))," for pair in enumerate(model.outputs)), "};"]
+    if state:
         call += [
             "for (auto& each : state) {  // a copy, as the next call overwrites the output",
             "    ov::Tensor next = request.get_tensor(each.output), copy(next.get_element_type(), next.get_shape());",
@@ -88,7 +87,9 @@ def _cpp_loop(model: Model, loop: Loop) -> list[str]:
             "    request.set_tensor(each.input, copy);",
             "}",
         ]
-    return lines + c_loop(loop, call, ("output0.data<float>()", "output0.get_size()", "output0.get_shape().back()"))
+    report = ["for (auto& output : outputs) std::cout << output.get_shape() << std::endl;"]
+    scores = "outputs[0].data<float>()", "outputs[0].get_size()", "outputs[0].get_shape().back()"
+    return c_program(["#include <openvino/openvino.hpp>"], body + c_calls(model, call, report, scores))
 
 
 SNIPPETS = {"python": _python, "cpp": _cpp}
