@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from pkgutil import resolve_name
 
+from mconv.converters.cutter import Cutter
 from mconv.converters.file_names import weights_of
 from mconv.converters.profile import Profile
 from mconv.converters.reader import Reader
@@ -20,6 +21,10 @@ def open_reader(path: Path, source_format: Format, selection: Selection, weightl
     if source_format.external_data:
         return make_reader(path, selection)
     return make_reader(path, weights_of(path, selection), selection, weightless)
+
+
+def open_cutter(path: Path, model_format: Format, weights: Path) -> Cutter:
+    return resolve_name(model_format.cutter)(path, weights)
 
 
 def read_graph(model: Reader, target: str) -> Graph:

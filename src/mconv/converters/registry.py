@@ -41,6 +41,8 @@ class Format:
     writer: str
     # By language: (snippets.Model) -> the lines that run the model.
     snippets: str
+    # (path, weights) -> Cutter.
+    cutter: str
     # (path) -> None. Refuses a file that is not safe to hand to the runtime. By default, the reader must open it.
     file_check: str | None = None
     # (source, target, selection, seed) -> files and notes. Copies a graph with random weights.
@@ -77,6 +79,7 @@ OPENVINO = Format(
     passes="mconv.converters.openvino.passes:pass_list",
     writer="mconv.converters.openvino:OpenVinoWriter",
     snippets="mconv.converters.openvino.snippets:SNIPPETS",
+    cutter="mconv.converters.openvino.cutting:OpenVinoCutter",
 )
 NCNN = Format(
     key="ncnn",
@@ -92,6 +95,7 @@ NCNN = Format(
     passes="mconv.converters.ncnn.passes:pass_list",
     writer="mconv.converters.ncnn:NcnnWriter",
     snippets="mconv.converters.ncnn.snippets:SNIPPETS",
+    cutter="mconv.converters.ncnn.cutting:NcnnCutter",
     synthesizer="mconv.converters.ncnn.synth:synthesize",
     oldest_release=20231027,
     has_batch_axis=False,
@@ -116,6 +120,7 @@ ONNX = Format(
     passes="mconv.converters.onnx.passes:pass_list",
     writer="mconv.converters.onnx:prepare",
     snippets="mconv.converters.onnx.snippets:SNIPPETS",
+    cutter="mconv.converters.onnx.cutting:OnnxCutter",
     file_check="mconv.converters.onnx.file_check:require_local_data",
     opsets=range(13, 24),
     has_float64=True,

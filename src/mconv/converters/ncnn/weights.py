@@ -6,6 +6,7 @@ the only sign that it belongs to the graph.
 
 from __future__ import annotations
 
+import io
 import math
 from collections.abc import Sequence
 from functools import partial
@@ -75,6 +76,18 @@ def attach(net: Net, path: Path) -> Layer | None:
             f"{path} does not fit the graph: {size - offset:,} of its {size:,} bytes are left over", _OTHER_MODEL
         )
     return opaque if offset < size else None
+
+
+def byte_ranges(net: Net, path: Path) -> dict[Layer, range]:
+    """Where the arrays of each layer lie, as far as that is certain."""
+    opaque, ranges, offset = attach(net, path), {}, 0
+    with path.open("rb") if path.exists() else io.BytesIO() as file:
+        for layer in net.layers:
+            arrays, start = layout(layer), offset
+            if not (arrays and opaque and opaque.number < layer.number):
+                offset = _attach_from(file, path, start, [(layer, arrays)])
+                ranges[layer] = range(start, offset)
+    return ranges
 
 
 def _attach_from(file: BinaryIO, path: Path, offset: int, layouts: Sequence[tuple[Layer, list[Weight] | None]]) -> int:

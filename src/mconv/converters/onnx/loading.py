@@ -139,6 +139,15 @@ def _data_file(proto: TensorProto, model_path: Path) -> Path | None:
     )
 
 
+def data_range(proto: TensorProto, model_path: Path) -> tuple[Path, int, int] | None:
+    """The file, the offset and the length of data that is not in the message."""
+    if not (path := _data_file(proto, model_path)):
+        return None
+    entries = {entry.key: entry.value for entry in proto.external_data}
+    length = entries.get("length") or byte_count(math.prod(proto.dims), dtype_of(proto.data_type))
+    return path, int(entries.get("offset", 0)), int(length)
+
+
 def _resolve_location(location: str, model_path: Path) -> Path:
     if location == _OWN_FILE:
         return model_path

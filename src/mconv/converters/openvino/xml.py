@@ -221,6 +221,14 @@ def _parse(data: bytes) -> Body:
     return Body(events.root, layers, edges)
 
 
+def read_whole_body(path: Path) -> Body:
+    """The layers of an undamaged file, each with all of its XML."""
+    data = repair.repair_xml(path, text.read_whole(path)).text.encode(errors="replace")
+    body = Body(etree.fromstring(data, etree.XMLParser(**_SAFE_PARSING)))
+    body.link()
+    return body
+
+
 def read_document(path: Path) -> Document:
     repaired = repair.repair_xml(path, text.read_whole(path))
     data, damage = repaired.text.encode(errors="replace"), None
