@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -24,11 +24,11 @@ from mconv.support.wording import shortened
 # An error is a break if it is above what rounding explains, and this many times that of the layer's inputs.
 _BREAKS = {"fp32": (1e-4, 20), "fp16": (4e-3, 5), "int8": (0.15, 4)}
 _MIN_CORRELATION = 0.8  # the correlation from which two tensors of different names may be meant to be the same
-_GROSS_ERROR = 0.1
+GROSS_ERROR = 0.1
 _MIN_VALUES = 4  # fewer may agree by chance
 _MAX_LAYERS_NAMED = 8
 _FLOAT16_MAX = 65504
-_DATA_MOVEMENT = ("Split", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "ExpandDims", "Identity", "Noop")
+DATA_MOVEMENT = ("Split", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "ExpandDims", "Identity", "Noop")
 
 
 @dataclass(frozen=True)
@@ -83,12 +83,12 @@ class Traces:
                         guesses[at] = found
         # Where names were kept, a tensor without a namesake is a step that the other file does not have.
         computed = [
-            sum(bool(t.parents) and t.kind not in _DATA_MOVEMENT for t in trace) for trace in (self.source, self.target)
+            sum(bool(t.parents) and t.kind not in DATA_MOVEMENT for t in trace) for trace in (self.source, self.target)
         ]
         return pairs if 2 * sum(pair.is_by_name for pair in pairs.values()) >= min(computed) else pairs | guesses
 
     def first_difference(self) -> FirstDifference | None:
-        cleared = self._cleared()
+        cleared = self.cleared()
         breaks = [pair for at, pair in self.pairs.items() if pair.error > max(self.noise, self.jump * self.before[at])]
         suspects = [pair for pair in breaks if pair.target not in cleared]
         if not suspects:
@@ -102,7 +102,7 @@ class Traces:
             lost
             and suspects
             and not suspects[0].is_by_name
-            and suspects[0].error > _GROSS_ERROR
+            and suspects[0].error > GROSS_ERROR
             and lost.target < suspects[0].target
         ):
             return self._describe("break", lost)
@@ -111,37 +111,44 @@ class Traces:
         drifting = [pair for pair in self.pairs.values() if pair.error > self.noise and pair.target not in cleared]
         if drifting:
             return self._describe("drift", drifting[0])
-        if lost:
+        if lost := lost or self._first_on_a_lost_branch():
             return self._describe("break", lost)
         worst = max(self.pairs.values(), key=lambda pair: pair.error, default=None)
         return self._describe("drift", worst) if worst and worst.error else None
 
-    def _cleared(self) -> set[int]:
+    def cleared(self) -> set[int]:
         """The tensors of the target that match, or lead to one that does."""
         cleared = {
             at for at, pair in self.pairs.items() if pair.error < self.noise / 5 and np.ptp(self.target[at].sample) > 0
         }
-        for at in reversed(range(len(self.target))):
-            if at in cleared:
-                cleared.update(self.target[at].parents)
-        return cleared
+        return with_ancestors(self.target, cleared)
 
     def _first_without_counterpart(self, cleared: Collection[int]) -> Pair | None:
         """Past a gross fault nothing pairs up, so it lies right after the last tensors that do."""
         matched = {pair.source for at, pair in self.pairs.items() if at in cleared}
         for at in range(max(cleared, default=0), len(self.target)):
             tensor = self.target[at]
-            if tensor.parents and at not in cleared and at not in self.pairs and tensor.kind not in _DATA_MOVEMENT:
+            if tensor.parents and at not in cleared and at not in self.pairs and tensor.kind not in DATA_MOVEMENT:
                 later = [
                     place
                     for place in range(max(matched, default=0), len(self.source))
                     if place not in matched
                     and self.source[place].parents
-                    and self.source[place].kind not in _DATA_MOVEMENT
+                    and self.source[place].kind not in DATA_MOVEMENT
                 ]
                 later.sort(key=lambda place: self.source[place].size != tensor.size)
                 return Pair(later[0], at, math.inf, False) if later else None
         return None
+
+    def _first_on_a_lost_branch(self) -> Pair | None:
+        """Another branch may match up to its end, long after the one with the fault has stopped pairing up."""
+        own = _never_matched(self.source, {pair.source for pair in self.pairs.values()})
+        other = _never_matched(self.target, self.pairs)
+        if not (own and other):
+            return None
+        return Pair(
+            min(own, key=lambda at: self.source[at].size != self.target[other[0]].size), other[0], math.inf, False
+        )
 
     def _describe(self, kind: Literal["break", "drift"], pair: Pair) -> FirstDifference:
         known = {
@@ -157,6 +164,24 @@ class Traces:
             self.before[pair.target],
             "name" if pair.is_by_name else "value" if math.isfinite(pair.error) else "position",
         )
+
+
+def with_ancestors(trace: Sequence[Sketch], places: Iterable[int]) -> set[int]:
+    found = set(places)
+    for at in reversed(range(len(trace))):
+        if at in found:
+            found.update(trace[at].parents)
+    return found
+
+
+def _never_matched(trace: Sequence[Sketch], paired: Iterable[int]) -> list[int]:
+    """The computed tensors that neither have a counterpart nor lead to one that has."""
+    known = with_ancestors(trace, paired)
+    return [
+        at
+        for at, tensor in enumerate(trace)
+        if at not in known and tensor.parents and tensor.size >= _MIN_VALUES and tensor.kind not in DATA_MOVEMENT
+    ]
 
 
 def _distances(source: Sequence[Sketch], target: Sequence[Sketch]) -> tuple[Array, Array]:
@@ -205,7 +230,7 @@ def overflowing_layers(trace: Sequence[Sketch], protected: Collection[str] = ())
             continue
         if tensor.layer in protected or not meant.isdisjoint(tensor.parents):
             meant.add(at)
-        elif tensor.parents and tensor.kind not in _DATA_MOVEMENT:
+        elif tensor.parents and tensor.kind not in DATA_MOVEMENT:
             found[tensor.layer] = tensor.peak
     return found
 

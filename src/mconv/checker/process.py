@@ -23,7 +23,7 @@ from mconv.support.children import start_module
 
 RUNTIME_NAMES = {"ir": "OpenVINO", "ncnn": "ncnn", "onnx": "onnxruntime", "chain": "a stage's runtime"}
 # The byte with which a child answers a job.
-DONE, REFUSED, MISSING_RUNTIME, MISSING_DEVICE = b"d", b"r", b"m", b"v"
+DONE, REFUSED, NOT_TRIED, MISSING_RUNTIME, MISSING_DEVICE = b"d", b"r", b"n", b"m", b"v"
 _DEVICE_HELP = "docs/phones.md says how to set it up"
 _UNLOAD_LIMIT_S = 10
 
@@ -82,6 +82,9 @@ _idle: ContextVar[dict[str, list[_Child]] | None] = ContextVar("idle", default=N
 @contextmanager
 def warm_workers() -> Iterator[None]:
     """Within this, children serve one check after another, as starting a runtime takes longer than a small model."""
+    if _idle.get() is not None:
+        yield
+        return
     idle: dict[str, list[_Child]] = defaultdict(list)
     token = _idle.set(idle)
     try:
@@ -144,7 +147,7 @@ class Worker:
         self._running = None
         if answer == DONE:
             return pickle.loads((child.folder / "result").read_bytes())
-        self._has_failed = True
+        self._has_failed |= answer != NOT_TRIED
         code = 0 if answer else child.process.wait()
         failure = _failure(model, answer, code, (child.folder / "log").read_text(errors="replace"))
         if not answer:

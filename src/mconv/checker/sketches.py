@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -25,9 +26,14 @@ class Sketch:
     layer: str
     kind: str
     parents: Sequence[int]
-    size: int
+    shape: tuple[int, ...]
+    dtype: str
     peak: float
     sample: Array
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
 
 def sketch(names: Sequence[str], layer: str, kind: str, parents: Sequence[int], values: Array) -> Sketch:
@@ -35,7 +41,7 @@ def sketch(names: Sequence[str], layer: str, kind: str, parents: Sequence[int], 
     magnitudes = np.abs(flat)
     peak = float(magnitudes.max(initial=0, where=magnitudes < HUGE)) if values.dtype.kind == "f" else 0
     places = np.random.default_rng(0).integers(0, flat.size, _SAMPLE_SIZE) if flat.size > _SAMPLE_SIZE else ...
-    return Sketch(names, layer, kind, parents, flat.size, peak, flat[places].copy())
+    return Sketch(names, layer, kind, parents, values.shape, values.dtype.name, peak, flat[places].copy())
 
 
 def histogram(values: Array) -> Array:

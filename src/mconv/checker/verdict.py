@@ -23,12 +23,13 @@ _HIGH_BOUND = 1e4
 
 @dataclass(frozen=True)
 class Outcome:
-    """`rounds` are kept only for a reference."""
+    """`rounds` are kept only for a reference. `fatal_case` has inputs on which the target did not run."""
 
     check: Check
     rounds: list[Round] = field(default_factory=list)
     example: Example | None = None
     typical_case: Case | None = None
+    fatal_case: Case | None = None
 
 
 def run_check(plan: Plan, workers: Workers, progress: Callable[[str], None], keep_rounds: bool = False) -> Outcome:
@@ -65,7 +66,8 @@ class _Run:
                 return Outcome(self._annotated(Check("undecided", next(iter(self.refusals.values())))))
         except TargetFailed as failure:
             reason = f"{failure} (on {current.name})" if current and self.tally.samples else str(failure)
-            return Outcome(self._annotated(Check("different" if failure.is_models_fault else "undecided", reason)))
+            check = self._annotated(Check("different" if failure.is_models_fault else "undecided", reason))
+            return Outcome(check, fatal_case=current.cases[0] if current else None)
         except RunFailed as failure:  # the source's runtime is missing or too slow
             return self._without_source(failure)
         return Outcome(self._annotated(self.tally.check()), self.kept, self.tally.example, self.tally.typical_case)

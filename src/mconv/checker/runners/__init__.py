@@ -29,6 +29,10 @@ class Refused(Exception):
     pass
 
 
+class NothingToChange(Exception):
+    """A configuration does not apply to the model. The runtime has not seen it, and so is as sound as before."""
+
+
 class MissingDevice(Exception):
     pass
 
@@ -118,12 +122,12 @@ class Runner(ABC):
 
     def _fitted(self, case: Case, state: Case | None = None) -> Case:
         """All inputs. Without the `state` from a step before, they are those of the first."""
-        fitted = [_fit(array, port) for array, port in zip(case, self.model.inputs, strict=True)]
+        fitted = [fit(array, port) for array, port in zip(case, self.model.inputs, strict=True)]
         if state is None:
             shapes = [array.shape for array in case]
             state = [np.zeros(evaluate(each.initial_shape, shapes)) for each in self.model.state]
         pairs = zip(state, self.model.state, strict=True)
-        return fitted + [_fit(held, each.input) if isinstance(held, np.ndarray) else held for held, each in pairs]
+        return fitted + [fit(held, each.input) if isinstance(held, np.ndarray) else held for held, each in pairs]
 
 
 def _loaded_part(model: ModelFile) -> str:
@@ -132,7 +136,7 @@ def _loaded_part(model: ModelFile) -> str:
     return repr(replace(model, inputs=(), outputs=(), state=(), has_batch_axis=False) if is_whole else model)
 
 
-def _fit(array: Array, port: Port) -> Array:
+def fit(array: Array, port: Port) -> Array:
     """The same numbers with or without a batch axis, in the type that the model takes."""
     if port.shape is not None and len(port.shape) != array.ndim:
         if len(port.shape) == array.ndim - 1 and array.shape[0] == 1:

@@ -7,8 +7,8 @@ import shutil
 import sys
 from pathlib import Path
 
-from mconv.checker.process import DONE, MISSING_DEVICE, MISSING_RUNTIME, REFUSED
-from mconv.checker.runners import MissingDevice, Runner, open_runner
+from mconv.checker.process import DONE, MISSING_DEVICE, MISSING_RUNTIME, NOT_TRIED, REFUSED
+from mconv.checker.runners import MissingDevice, NothingToChange, Runner, open_runner
 from mconv.support.children import end_with_parent
 
 
@@ -38,6 +38,9 @@ class _Jobs:
         except MissingDevice as error:
             print(error, file=sys.stderr, flush=True)
             return MISSING_DEVICE
+        except NothingToChange as error:
+            print(error, file=sys.stderr, flush=True)
+            return NOT_TRIED
         except Exception as error:
             self.runner = None  # a runtime may be left in any state
             print(str(error) or repr(error), file=sys.stderr, flush=True)

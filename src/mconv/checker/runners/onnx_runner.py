@@ -12,7 +12,7 @@ import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 from mconv.checker.plan import EXACT_SUMS, OPTIMIZED, TIMED, Array, Case, ModelFile
-from mconv.checker.runners import InnerTensor, Refused, Runner
+from mconv.checker.runners import InnerTensor, NothingToChange, Runner
 from mconv.results import Port
 
 _PROVIDERS = ["CPUExecutionProvider"]
@@ -104,7 +104,7 @@ class OnnxRunner(Runner):
         if self._is_upgraded:
             raise_opset(proto)
         if self.model.configuration == EXACT_SUMS and not widen_sums(proto):
-            raise Refused("it has no InstanceNormalization")
+            raise NothingToChange("it has no InstanceNormalization")
         if self.model.perturbed_weights:
             perturb_weights(proto, self.model.perturbed_weights)
         return with_fixed_noise(proto, self.model.noise) if self.model.noise else proto
