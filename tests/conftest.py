@@ -39,3 +39,8 @@ def every_onnx_file_is_valid(monkeypatch):
 def as_users_run_it(monkeypatch, tmp_path):
     monkeypatch.delenv("MCONV_DEBUG")
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def in_own_folder(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)

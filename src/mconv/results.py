@@ -126,6 +126,23 @@ class DeviceCheck:
 
 
 @dataclass(frozen=True)
+class Reduction:
+    """The smallest part that was found to show a difference. `command` has been run, and gave `reason`.
+
+    The layers are those that compute, of `total_layers` in the source. A conversion's part has no target yet.
+    """
+
+    folder: Path
+    files: list[Path]
+    total_bytes: int
+    command: str
+    reason: str
+    source_layers: list[str]
+    target_layers: list[str]
+    total_layers: int
+
+
+@dataclass(frozen=True)
 class Check:
     """`input_shapes` holds one entry for each set of sizes that was tried.
 
@@ -142,6 +159,7 @@ class Check:
     exercised: list[str] = field(default_factory=list)
     not_exercised: list[str] = field(default_factory=list)
     devices: list[DeviceCheck] = field(default_factory=list)
+    reduction: Reduction | None = None
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from PIL import Image
 
 import mconv
 from helpers.commands import json_of, mconv_command
+from helpers.ncnn_models import with_numbers_for_names
 from helpers.onnx_models import classifier, write_model
 from helpers.runtimes import signed
 
@@ -21,18 +22,6 @@ pytestmark = pytest.mark.usefixtures("as_users_run_it")
 
 def faulty(suffix, **changed):
     return mconv.convert(classifier(Path("damaged.onnx"), **changed), f"other{suffix}", check=False).files[0]
-
-
-def with_numbers_for_names(path):
-    """As another converter writes it."""
-    lines, numbers = path.read_text().splitlines(), {}
-    for at, line in enumerate(lines[2:], 2):
-        kind, _, *rest = line.split()
-        end = 2 + int(rest[0]) + int(rest[1])
-        blobs = [numbers.setdefault(blob, str(len(numbers))) for blob in rest[2:end]]
-        lines[at] = " ".join([kind, f"layer_{at - 2}", *rest[:2], *blobs, *rest[end:]])
-    path.write_text("\n".join([*lines, ""]))
-    return path
 
 
 @pytest.mark.parametrize("suffix", [".param", ".xml", ".onnx"])

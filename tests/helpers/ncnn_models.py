@@ -27,6 +27,18 @@ def one_layer(text, inputs, outputs=1):
     ]
 
 
+def with_numbers_for_names(path):
+    """As another converter writes it."""
+    lines, numbers = path.read_text().splitlines(), {}
+    for at, line in enumerate(lines[2:], 2):
+        kind, _, *rest = line.split()
+        end = 2 + int(rest[0]) + int(rest[1])
+        blobs = [numbers.setdefault(blob, str(len(numbers))) for blob in rest[2:end]]
+        lines[at] = " ".join([kind, f"layer_{at - 2}", *rest[:2], *blobs, *rest[end:]])
+    path.write_text("\n".join([*lines, ""]))
+    return path
+
+
 SMALL_NET = [
     "Input data 0 1 data",
     "Convolution first 1 1 data a 0=8 1=3 3=2 4=1 5=1 6=216 9=3 -23310=2,0.000000e+00,6.000000e+00",

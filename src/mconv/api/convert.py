@@ -31,6 +31,7 @@ def convert(
     ncnn_release: int | None = None,
     compressed_weights: str | None = None,
     check: bool = True,
+    reduce: PathLike | None = None,
     progress: Progress = no_progress,
     **checking: Unpack[CheckOptions],
 ) -> Conversion:
@@ -38,6 +39,7 @@ def convert(
 
     The status of the result is "ok", or "undecided" if the check could not tell. Raises
     NotEquivalentError if the result computes something else, and ModelError if there is none.
+    The folder `reduce` then gets the smallest part of the source that converts wrongly too.
     """
     options = parse_options(
         target_format_of(target, to),
@@ -54,4 +56,9 @@ def convert(
         check=check,
         **checking,
     )
-    return convert_model(Path(source), None if target is None else Path(target), options, progress)
+    target_path = None if target is None else Path(target)
+    if reduce is not None:
+        from mconv.reducing.running import convert_and_reduce
+
+        return convert_and_reduce(Path(source), target_path, options, Path(reduce), progress)
+    return convert_model(Path(source), target_path, options, progress)

@@ -8,7 +8,14 @@ from pathlib import Path
 from mconv.check_plan.interface import paired
 from mconv.check_plan.noise import draws
 from mconv.check_plan.options import CheckOptions
-from mconv.check_plan.pairing import EarlyVerdict, Ports, declared_ports, declares_ports, with_paired_target
+from mconv.check_plan.pairing import (
+    EarlyVerdict,
+    Ports,
+    TargetDoesNotLoad,
+    declared_ports,
+    declares_ports,
+    with_paired_target,
+)
 from mconv.check_plan.planning import make_plan, with_limits, without_roles
 from mconv.check_plan.preprocessing import preprocessing_of
 from mconv.checker import ModelFile, Plan, RunFailed, Workers
@@ -37,13 +44,23 @@ def open_model_file(path: Path, selection: Selection) -> ModelFile:
 
 
 def plan_for_files(
-    path: Path, target: ModelFile | None, selection: Selection, options: CheckOptions, workers: Workers
+    path: Path,
+    target: ModelFile | None,
+    selection: Selection,
+    options: CheckOptions,
+    workers: Workers,
+    loads: bool = True,
 ) -> Plan:
-    """Raises EarlyVerdict if a file does not load, or the two cannot be paired."""
+    """Raises EarlyVerdict if a file does not load, or the two cannot be paired.
+
+    Unless the target `loads`, its ports are taken from its file.
+    """
     if is_reference(path):
         return _plan_for_reference(path, target, selection, options, workers)
     source = open_model_file(path, selection)
-    source_ports, target_ports = _runtime_ports(source, target, workers)
+    source_ports, target_ports = _runtime_ports(source, target if loads else None, workers)
+    if target and not loads:
+        target_ports = declared_ports(target)
     graph, source, is_read = _read_source(source, selection, source_ports, target_ports)
     plan = make_plan(graph, source, "fp32", options)
     if not is_read:
@@ -64,8 +81,9 @@ def _runtime_ports(source: ModelFile | None, target: ModelFile | None, workers: 
         try:
             described.append(worker.result() if model else ([], []))
         except RunFailed as failure:
-            is_wrong = worker is workers.target and failure.is_models_fault
-            raise EarlyVerdict("different" if is_wrong else "undecided", str(failure)) from None
+            if worker is workers.target and failure.is_models_fault:
+                raise TargetDoesNotLoad(str(failure)) from None
+            raise EarlyVerdict("undecided", str(failure)) from None
     return described
 
 

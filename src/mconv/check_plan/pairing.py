@@ -30,6 +30,11 @@ class EarlyVerdict(Exception):
         self.check = Check(verdict, reason)
 
 
+class TargetDoesNotLoad(EarlyVerdict):
+    def __init__(self, reason: str) -> None:
+        super().__init__("different", reason)
+
+
 def declares_ports(model: ModelFile) -> bool:
     """See `Format.declares_ports`. A saved reference does."""
     return model.format not in FORMATS or FORMATS[model.format].declares_ports
@@ -37,18 +42,20 @@ def declares_ports(model: ModelFile) -> bool:
 
 def declared_ports(model: ModelFile) -> Ports:
     """The ports as mconv's reader sees them."""
-    return _reader(model).stated_ports()
+    return reader_of(model).stated_ports()
 
 
-def _reader(model: ModelFile) -> Reader:
-    return open_reader(model.path, FORMATS[model.format], Selection(weights=model.weights))
+def reader_of(model: ModelFile, selection: Selection | None = None) -> Reader:
+    model_format = FORMATS[model.format]
+    weights = None if model_format.external_data else model.weights
+    return open_reader(model.path, model_format, replace(selection or Selection(), weights=weights))
 
 
 def with_paired_target(plan: Plan, graph: Graph, source_ports: Ports, target: ModelFile, target_ports: Ports) -> Plan:
     """The plan with its target. The ports of both are as their runtimes see them."""
     if not declares_ports(target):
         target_ports = _completed_ports(target, graph, target_ports)
-        if not plan.tolerance.is_loose and _reader(target).rounds_activations():
+        if not plan.tolerance.is_loose and reader_of(target).rounds_activations():
             warning = (
                 f"{target.path.name} rounds activations for its int8 blocks, so it has the tolerance of int8; "
                 "convert also checks it in float arithmetic"
@@ -100,7 +107,7 @@ def with_paired_target(plan: Plan, graph: Graph, source_ports: Ports, target: Mo
 def _with_own_state(plan: Plan, target: ModelFile, ports: Ports) -> tuple[Plan, ModelFile, Ports]:
     """Two forms of a decoder may hold their state in other ways, so each is fed its own. Its ports are left out."""
     batch = next((("size", at, 0) for at, spec in enumerate(plan.trials[0]) if len(spec.shape) > 1), 1)
-    state = decoder_state_by_names(target, *ports, batch, {} if declares_ports(target) else _reader(target).caches)
+    state = decoder_state_by_names(target, *ports, batch, {} if declares_ports(target) else reader_of(target).caches)
     readable = {port.name for port in ports[1]} - {each.output for each in state if each.is_opaque}
     caches = {each.output for each in (*plan.source.state, *state)}
     plan = plan.without_outputs(caches - readable)

@@ -2,25 +2,33 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from mconv.check_plan.model_files import open_model_file, plan_for_files
 from mconv.check_plan.options import CheckOptions, require_devices
-from mconv.check_plan.pairing import EarlyVerdict
+from mconv.check_plan.pairing import EarlyVerdict, TargetDoesNotLoad
 from mconv.checker import Outcome, Workers
 from mconv.checker.plan import TIME_LIMIT_S
+from mconv.checking.failure import Failure, OnFailure
 from mconv.checking.result_files import refusals_in_junit, require_no_overwrite
 from mconv.checking.running import run_and_report, write_reports
 from mconv.converters import file_names
 from mconv.converters.registry import FORMATS
+from mconv.errors import MconvError
 from mconv.results import Check
 from mconv.support.progress import Progress
 from mconv.support.selection import Selection
 
 
 def compare_files(
-    first: Path, second: Path | None, selection: Selection, options: CheckOptions, progress: Progress
+    first: Path,
+    second: Path | None,
+    selection: Selection,
+    options: CheckOptions,
+    progress: Progress,
+    on_failure: OnFailure | None = None,
 ) -> Check:
     """`first` may be a saved reference. Without `second`, only a reference is saved."""
     paths = [first, second] if second else [first]
@@ -36,5 +44,8 @@ def compare_files(
                 plan = plan_for_files(first, target, selection, options, workers)
             except EarlyVerdict as early:
                 write_reports(Outcome(early.check), options, title)
+                if on_failure and isinstance(early, TargetDoesNotLoad):
+                    with suppress(EarlyVerdict, MconvError):  # the verdict stands, whatever else is wrong
+                        on_failure(Failure(plan_for_files(first, target, selection, options, workers, loads=False)))
                 return early.check
-            return run_and_report(plan, workers, options, progress, title)
+            return run_and_report(plan, workers, options, progress, title, on_failure=on_failure)

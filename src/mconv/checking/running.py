@@ -10,9 +10,11 @@ from mconv.check_plan.options import CheckOptions, device_names, device_python
 from mconv.checker import Device, Outcome, Plan, RunFailed, Workers, run_check
 from mconv.checker.devices import DeviceRun, with_devices
 from mconv.checker.locate import Traces, float16_warnings, trace_both
+from mconv.checker.plan import Case
 from mconv.checker.process import Worker
 from mconv.checker.reference import save_reference
 from mconv.checking.cost import CostMeter
+from mconv.checking.failure import Failure, OnFailure
 from mconv.checking.repairing import Protect, Repair
 from mconv.converters import overwriting
 from mconv.converters.registry import FORMATS
@@ -29,13 +31,15 @@ def run_and_report(
     title: str,
     protect: Protect | None = None,
     meter: CostMeter | None = None,
+    on_failure: OnFailure | None = None,
 ) -> Check:
     """With `protect`, a target that fails on a device is repaired and checked again. `meter` gets the run times."""
     began, repair = time.monotonic(), Repair(protect, workers, progress) if protect else None
-    devices = None
-    while devices is None:
+    runs = None
+    while runs is None:
         outcome = run_check(plan, workers, progress, keep_rounds=bool(options.get("save_reference")))
-        devices = _check_devices(outcome.check, plan, workers, options, progress, repair)
+        runs = _check_devices(outcome.check, plan, workers, options, progress, repair)
+    devices = [result for result, _ in runs]
     check, traces = outcome.check, None
     timed = outcome.example.case if outcome.example and check.verdict != "different" else None
     if outcome.typical_case is not None and timed is not None:
@@ -67,6 +71,10 @@ def run_and_report(
         gap = "a phone's fp16 arithmetic, which --device arm and --device vulkan run"
         check = replace(check, not_exercised=[*check.not_exercised, gap])
     check = with_devices(check, devices)
+    if on_failure and outcome.check.verdict == "different":
+        on_failure(Failure(plan, outcome.example.case if outcome.example else outcome.fatal_case, traces))
+    elif on_failure and check.verdict == "different":
+        on_failure(Failure(plan, next((case for _, case in runs if case is not None), None)))
     if plan.has_pictures and not plan.preprocessing and any("float" in spec.dtype for spec in plan.trials[0]):
         check.warnings.append("pictures were fed as RGB from 0 to 255; for another range, give --mean and --scale")
     if (path := options.get("save_reference")) and outcome.rounds:
@@ -87,8 +95,8 @@ def _can_run_on_devices(check: Check, plan: Plan) -> bool:
 
 def _check_devices(
     check: Check, plan: Plan, workers: Workers, options: CheckOptions, progress: Progress, repair: Repair | None
-) -> list[DeviceCheck] | None:
-    """None if a repair has changed the target."""
+) -> list[tuple[DeviceCheck, Case | None]] | None:
+    """Each result, with the inputs on which it failed. None if a repair has changed the target."""
     if not _can_run_on_devices(check, plan):
         return []
     results = []
@@ -97,7 +105,7 @@ def _check_devices(
             run = DeviceRun(plan, Device(name, device_python(options, name)), workers, worker, progress)
             if repair and repair.attempt(run):
                 return None
-            results.append(run.described())
+            results.append((run.described(), run.failing_case))
     return results
 
 

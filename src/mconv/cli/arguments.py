@@ -75,12 +75,14 @@ _checking = [
     _option("--junit", "FILE.xml", "Write the check for a CI server."),
     _option("--save-reference", "FILE.npz", "Keep the source's inputs and outputs, for checks without it."),
 ]
+_reduce = _option("--reduce", "DIR", "On a mismatch, write the smallest part that shows it into this new folder.")
 _conversion = [
     *_selection,
     *_writing,
     _repeatable("--calibrate", "calibrate", "NAME=FOLDER", "Samples from which int8 takes its ranges."),
     _repeatable("--keep-float", "keep_float", "LAYER", "Exempt a layer from fp16 and int8."),
     *_checking,
+    _reduce,
 ]
 _resolving = [
     _option("--models", "DIR", "Where a pipeline's models are.  [default: beside the descriptor]"),
@@ -163,6 +165,7 @@ _command(
     _path("second", required=False),
     *_selection,
     *_checking,
+    _reduce,
 )
 _command(
     "inspect",

@@ -22,6 +22,7 @@ from mconv.results import (
     OutputCheck,
     PipelineInspection,
     Port,
+    Reduction,
     StageSummary,
 )
 from mconv.support.text import printable
@@ -113,6 +114,15 @@ def show_check(check: Check, file: TextIO) -> None:
     say(VERDICT_WORDS[check.verdict] + (f": {check.reason}" if check.reason else ""), file)
     if check.first_difference:
         say(check.first_difference, file)
+    if check.reduction:
+        _show_reduction(check.reduction, file)
+
+
+def _show_reduction(reduction: Reduction, file: TextIO) -> None:
+    count = f"{len(reduction.source_layers)} of {counted(reduction.total_layers, 'layer')}"
+    say(f"reduced to {count}: {quoted(reduction.source_layers)}", file)
+    say(f"wrote {reduction.folder}, {reduction.total_bytes:,} bytes; to reproduce it, run", file)
+    say(f"  {reduction.command}", file)
 
 
 def _show_device(device: DeviceCheck, file: TextIO) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Unpack
 
 from mconv.check_plan.options import CheckOptions, Inputs, require_devices, validate
+from mconv.checking.failure import OnFailure
 from mconv.converters import file_names
 from mconv.converters.profile import COMPRESSED_WEIGHTS, Profile
 from mconv.converters.registry import FORMATS, Format
@@ -28,6 +29,7 @@ class ConversionOptions:
     keep_float: Sequence[str]
     check: bool
     checking: CheckOptions
+    on_failure: OnFailure | None = None
 
     @property
     def target_format(self) -> Format:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -114,13 +115,21 @@ def _check(
 
     meter = CostMeter(sizes)
     with Workers(plan.time_limit) as workers:
+        run = partial(
+            run_and_report,
+            workers=workers,
+            options=options.checking,
+            progress=progress,
+            title=title,
+            on_failure=options.on_failure,
+        )
         if writer.rounds_activations:
             with rounding.in_float_arithmetic(plan, whole, writer, shared, staged[0].parent) as exact:
                 first = run_check(exact, workers, progress).check if exact else None
                 if exact and first and first.verdict != "equivalent":
-                    return run_and_report(exact, workers, options.checking, progress, title), meter.cost
+                    return run(exact), meter.cost
             whole = rounding.as_users_run_it(whole, first)
-        return run_and_report(whole, workers, options.checking, progress, title, protect, meter), meter.cost
+        return run(whole, protect=protect, meter=meter), meter.cost
 
 
 def _not_equivalent(result: Conversion, check: Check, plan: Plan) -> NotEquivalentError:

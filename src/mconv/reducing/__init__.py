@@ -1,0 +1,1 @@
+"""Cuts a failing model down to the smallest part that still shows the difference."""
