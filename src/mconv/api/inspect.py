@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from mconv.check_plan.options import CheckOptions, Numbers
+from mconv.check_plan.options import CheckOptions, Numbers, Presets
 from mconv.converters.snippets import LANGUAGES
 from mconv.errors import UsageError
 from mconv.inspection.summary import inspect_model
@@ -22,17 +22,18 @@ def inspect(
     output_tensors: Sequence[str] = (),
     weights: PathLike | None = None,
     snippet: str | None = None,
+    preprocess: Presets = None,
     mean: Numbers = None,
     scale: Numbers = None,
     reverse_channels: bool = False,
 ) -> Inspection:
     """Describes a model. Works without the weights too, and lists the layers of a file that is cut off.
 
-    `mean`, `scale` and `reverse_channels` are the preprocessing that a snippet for ncnn is to do.
+    `preprocess`, `mean`, `scale` and `reverse_channels` are the preprocessing that a snippet for ncnn is to do.
     """
     if snippet not in (None, *LANGUAGES):
         raise UsageError(f'there is no snippet in "{snippet}"', f"choose one of {', '.join(LANGUAGES)}")
-    preprocessing = CheckOptions(mean=mean, scale=scale, reverse_channels=reverse_channels)
+    preprocessing = CheckOptions(preprocess=preprocess, mean=mean, scale=scale, reverse_channels=reverse_channels)
     if snippet is None and any(preprocessing.values()):
         raise UsageError("preprocessing shows only in a snippet", "add --snippet python or --snippet cpp")
     selection = parse_selection(input_shapes, input_tensors, output_tensors, weights)

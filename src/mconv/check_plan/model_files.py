@@ -66,7 +66,7 @@ def plan_for_files(
     if not is_read:
         plan = without_roles(plan)
     if not declares_ports(source) and not selection.outputs:
-        plan = replace(plan, warnings=_left_out_outputs(source))
+        plan = replace(plan, warnings=[*plan.warnings, *_left_out_outputs(source)])
     return with_paired_target(plan, graph, source_ports, target, target_ports) if target else plan
 
 

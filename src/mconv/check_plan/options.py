@@ -12,6 +12,7 @@ from typing import Any, TypeAlias, TypedDict
 from mconv.converters.registry import FORMATS, Format
 from mconv.errors import UsageError
 from mconv.support.files import PathLike
+from mconv.support.presets import PRESETS
 from mconv.support.wording import alternatives
 
 COMPUTE_PRECISIONS = ("fp32", "fp16", "int8")
@@ -20,6 +21,8 @@ DEVICES = ("arm", "vulkan")
 Inputs: TypeAlias = "Mapping[str, Any] | Sequence[PathLike] | PathLike | None"
 # One number or one per channel, by the name of an input, or strings such as "image=124,116,104".
 Numbers: TypeAlias = "Mapping[str, Sequence[float] | float] | Sequence[float] | Sequence[str] | float | str | None"
+# The name of a preset by the name of an input, or strings such as "image=imagenet".
+Presets: TypeAlias = "Mapping[str, str] | Sequence[str] | str | None"
 
 
 class CheckOptions(TypedDict, total=False):
@@ -32,6 +35,7 @@ class CheckOptions(TypedDict, total=False):
     min_cosine: float | None
     top_k: int
     timeout: float | None
+    preprocess: Presets
     mean: Numbers
     scale: Numbers
     reverse_channels: bool
@@ -60,8 +64,25 @@ def validate(options: CheckOptions, check: bool = True) -> None:
             span = f"from {low} up" if high == math.inf else f"from {low} to {high}"
             raise UsageError(f"--{key.replace('_', '-')} cannot be {number}", f"choose a number {span}")
     _validate_devices(options, check)
+    preset_names(options)
     if relative_error(options) is not None and options.get("min_cosine") is not None:
         raise UsageError("--tolerance and --min-cosine both set the limit", "give one of them")
+
+
+def preset_names(options: CheckOptions) -> dict[str, str]:
+    """By the name of an input. The name "" is for the only picture."""
+    given = options.get("preprocess") or ()
+    if isinstance(given, Mapping):
+        pairs = list(given.items())
+    else:
+        pairs = [text.rpartition("=")[::2] for text in ([given] if isinstance(given, str) else given)]
+    presets: dict[str, str] = {}
+    for name, preset in pairs:
+        if preset.lower() not in PRESETS:
+            raise UsageError(f'"{preset}" is no preset for --preprocess', f"choose {alternatives(PRESETS)}")
+        if presets.setdefault(name, preset.lower()) != preset.lower():
+            raise UsageError(f'--preprocess is given twice for "{name or "the input"}"', "give each input one preset")
+    return presets
 
 
 def device_names(options: CheckOptions) -> list[str]:

@@ -14,6 +14,7 @@ from mconv.check_plan.options import CheckOptions, Inputs
 from mconv.check_plan.outputs import branches, output_specs
 from mconv.check_plan.preprocessing import preprocessing_of
 from mconv.check_plan.roles import input_roles
+from mconv.check_plan.sample_ranges import range_warnings
 from mconv.check_plan.state import with_carried_state
 from mconv.check_plan.trials import Sizes, large_sizes, trial_sizes
 from mconv.checker import InputSpec, ModelFile, Plan, Tolerance
@@ -95,7 +96,8 @@ def make_plan(graph: Graph, source: ModelFile, compute_precision: str, checking:
         plan = _as_decoder(plan, graph, decoding, results)
     if source.noise:
         plan = replace(plan, not_exercised=[*plan.not_exercised, noise.NOT_EXERCISED])
-    return with_samples(with_limits(plan, checking), fed, checking.get("inputs"), checking.get("samples"))
+    plan = with_samples(with_limits(plan, checking), fed, checking.get("inputs"), checking.get("samples"))
+    return replace(plan, warnings=[*range_warnings(plan, "--input")])
 
 
 def _as_decoder(plan: Plan, graph: Graph, decoding: Decoding, results: Sequence[Value]) -> Plan:

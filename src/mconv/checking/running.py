@@ -22,6 +22,11 @@ from mconv.results import Check, Cost, DeviceCheck
 from mconv.support import publishing
 from mconv.support.progress import Progress
 
+_RAW_PICTURES = (
+    "pictures were fed as RGB from 0 to 255; if the source takes another range, give arrays in that range, "
+    "or build the step into the target with `mconv convert --preprocess`"
+)
+
 
 def run_and_report(
     plan: Plan,
@@ -76,7 +81,7 @@ def run_and_report(
     elif on_failure and check.verdict == "different":
         on_failure(Failure(plan, next((case for _, case in runs if case is not None), None)))
     if plan.has_pictures and not plan.preprocessing and any("float" in spec.dtype for spec in plan.trials[0]):
-        check.warnings.append("pictures were fed as RGB from 0 to 255; for another range, give --mean and --scale")
+        check.warnings.append(_RAW_PICTURES)
     if (path := options.get("save_reference")) and outcome.rounds:
         _publish_reference(Path(path), plan, outcome)
     elif path:

@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from mconv.converters.registry import BY_SUFFIX, FORMATS
+from mconv.support.presets import PRESETS
 from mconv.support.wording import alternatives
 
 _Parameter = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -59,6 +60,7 @@ _devices = [
     _repeatable("--device", "devices", "arm|vulkan", "Also run an ncnn target as a phone does, in fp16."),
     _option("--device-python", "PATH", "The interpreter for the device, such as an emulated ARM one."),
 ]
+_presets = f"[NAME=]{'|'.join(PRESETS)}"
 _checking = [
     _repeatable("--input", "inputs", "NAME=FILE", "Test on a .npy or .npz file, a picture, or a folder of them."),
     _option("--samples", "N", "Inputs for each range of values.  [default: 2, or all that are given]", type=int),
@@ -68,6 +70,7 @@ _checking = [
     _option("--top-k", "K", "How many of the best classes to compare.", type=int, default=5, show_default=True),
     _option("--timeout", "SECONDS", "For each run of a model.  [default: 900]", type=float),
     *_devices,
+    _repeatable("--preprocess", "preprocess", _presets, "The target takes RGB from 0 to 255, and applies this recipe."),
     _repeatable("--mean", "mean", "NAME=R,G,B", "The target subtracts this from its input."),
     _repeatable("--scale", "scale", "NAME=R,G,B", "The target then divides by this."),
     click.option("--reverse-channels", is_flag=True, help="The target first swaps RGB and BGR."),
@@ -175,6 +178,7 @@ _command(
     *_selection,
     click.option("--layers", "with_layers", is_flag=True, help="List every layer with its shapes."),
     click.option("--snippet", type=click.Choice(["python", "cpp"]), help="Print only the code that runs the model."),
+    _repeatable("--preprocess", "preprocess", _presets, "A snippet for ncnn applies this recipe to the pixels."),
     _repeatable("--mean", "mean", "NAME=R,G,B", "A snippet for ncnn subtracts this from the pixels."),
     _repeatable("--scale", "scale", "NAME=R,G,B", "It then divides by this."),
     click.option("--reverse-channels", is_flag=True, help="It first swaps RGB and BGR."),

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from mconv.check_plan.options import Inputs
 from mconv.check_plan.planning import with_samples
+from mconv.check_plan.sample_ranges import range_warnings
 from mconv.checker import Plan
 from mconv.converters.profile import Profile
 from mconv.converters.registry import FORMATS
@@ -25,6 +26,8 @@ def quantize(graph: Graph, profile: Profile, plan: Plan | None, samples: Inputs,
     """Returns the plan for the check, which takes real samples: made-up ones lie outside the calibrated ranges."""
     fed = [graph.input_named(spec.name) for spec in plan.trials[0]] if plan and plan.trials else []
     calibration = with_samples(plan, fed, samples) if plan and samples else None
+    for warning in range_warnings(calibration, "--calibrate") if calibration else ():
+        graph.note(warning)
     if plan and calibration and not plan.given:
         calibration, plan = _hold_out(graph, calibration)
     _quantize_layers(graph, profile, calibration, progress)

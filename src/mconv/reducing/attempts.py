@@ -27,6 +27,7 @@ from mconv.support.wording import counted
 
 INPUTS_FILE = "inputs.npz"
 MAX_ATTEMPTS = 80
+_REVERSING_PRESET = "caffe"
 _MIN_LIKENESS = 0.6  # of two messages with which a runtime refuses a model
 
 
@@ -143,7 +144,12 @@ class Attempts:
     def _preprocessing(self, arrays: Mapping[str, Array]) -> dict[str, Any]:
         steps = {self.source.inputs[at].name: each for at, each in self.plan.preprocessing.items()}
         steps = {name: each for name, each in steps.items() if name in arrays}
+        presets = {}
+        if len({each.reverse for each in steps.values()}) > 1:  # only a preset reverses one input and not another
+            presets = {name: [_REVERSING_PRESET] for name, each in steps.items() if each.reverse}
+            steps = {name: each for name, each in steps.items() if not each.reverse}
         return {
+            "preprocess": _as_options(presets),
             "mean": _as_options({name: each.mean for name, each in steps.items()}),
             "scale": _as_options({name: each.scale for name, each in steps.items()}),
             "reverse_channels": any(each.reverse for each in steps.values()),
