@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
@@ -18,6 +18,7 @@ Window: TypeAlias = tuple[slice, ...]
 SMALL = 1024  # elements; up to here a tensor is cheap to compute and to keep
 CHUNK = 1 << 20  # elements moved at a time
 _TRANSPOSED_CHUNK = 1 << 23  # larger, as each takes one read for every row of its source
+_MAX_COMPARED = 1 << 14  # elements; larger tensors in memory are told apart by their address
 _MIN_READ_BYTES, _CACHE_LINE, _STRIP = 512, 64, 32
 
 
@@ -44,6 +45,11 @@ class Tensor:
     @property
     def storage_form(self) -> Tensor:
         """The same values in the 16-bit type that they were stored in, if they were."""
+        return self
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for tensors that are known to be equal, without reading a file. It finds weights that layers share."""
         return self
 
     def array(self) -> Array:
@@ -125,6 +131,13 @@ class MemoryTensor(Tensor):
         super().__init__(values.shape, dtype or values.dtype.name)
         self._values = values
 
+    @property
+    def key(self) -> Hashable:
+        values = self.array()
+        if self.size <= _MAX_COMPARED:
+            return self.dtype, self.shape, values.tobytes()
+        return self.dtype, self.shape, values.ctypes.data, values.strides
+
     def window(self, index: Window) -> Array:
         return np.asarray(self.array()[index])
 
@@ -138,6 +151,10 @@ class FileTensor(Tensor):
     def __init__(self, path: Path, offset: int, shape: tuple[int, ...], dtype: str) -> None:
         super().__init__(shape, dtype)
         self.path, self.offset = path, offset
+
+    @property
+    def key(self) -> Hashable:
+        return self.path, self.offset, self.shape, self.dtype
 
     def _read_into(self, file: io.FileIO, start: int, buffer: Array) -> None:
         file.seek(self.offset + start * bits(self.dtype) // 8)
@@ -202,6 +219,10 @@ class Reshaped(Tensor):
         super().__init__(shape, source.dtype, source)
         self.source = source
 
+    @property
+    def key(self) -> Hashable:
+        return Reshaped, self.source.key, self.shape
+
     def run(self, start: int, stop: int) -> Array:
         return self.source.run(start, stop)
 
@@ -216,6 +237,10 @@ class Transposed(Tensor):
         super().__init__(tuple(source.shape[axis] for axis in perm), source.dtype, source)
         self.source, self.perm, self.chunk = source, perm, _TRANSPOSED_CHUNK
 
+    @property
+    def key(self) -> Hashable:
+        return Transposed, self.source.key, self.perm
+
     def window(self, index: Window) -> Array:
         source_index = tuple(index[self.perm.index(axis)] for axis in range(len(index)))
         return self.source.window(source_index).transpose(self.perm)
@@ -227,6 +252,10 @@ class Sliced(Tensor):
     def __init__(self, source: Tensor, shape: tuple[int, ...], axis: int, start: int) -> None:
         super().__init__(shape, source.dtype, source)
         self.source, self.axis, self.start = source, axis, start
+
+    @property
+    def key(self) -> Hashable:
+        return Sliced, self.source.key, self.shape, self.axis, self.start
 
     def window(self, index: Window) -> Array:
         shifted = slice(index[self.axis].start + self.start, index[self.axis].stop + self.start)
@@ -260,6 +289,10 @@ class Converted(Mapped):
     def __init__(self, source: Tensor, dtype: str) -> None:
         super().__init__(source.shape, dtype, [source], np.asarray)
         self.source = source
+
+    @property
+    def key(self) -> Hashable:
+        return Converted, self.source.key, self.dtype
 
     @property
     def storage_form(self) -> Tensor:

@@ -126,7 +126,7 @@ class OnnxWriter(SizeComputingWriter[str]):
             return self.emit("Cast", self._constant(tensor.storage_form), to=payloads.ELEMENT_TYPES[tensor.dtype])
         if bits(tensor.dtype) == 4:
             self.require_opset(21)
-        key = (tensor.dtype, tensor.shape, tensor.array().tobytes()) if tensor.size <= _SMALL_CONSTANT else tensor
+        key = (tensor.dtype, tensor.shape, tensor.array().tobytes()) if tensor.size <= _SMALL_CONSTANT else tensor.key
         if key not in self._weight_names:
             name = self._weight_names[key] = self._tensor_names.claim(
                 "constant" if tensor.size <= _SMALL_CONSTANT else f"{self._name_prefix}/weights"
@@ -135,7 +135,7 @@ class OnnxWriter(SizeComputingWriter[str]):
         return self._weight_names[key]
 
     def is_stored(self, tensor: Tensor) -> bool:
-        return tensor.storage_form in self._weight_names
+        return tensor.storage_form.key in self._weight_names
 
     def numbers(self, content: Any, dtype: str = "int64") -> str:
         return self._constant(MemoryTensor(np.array(content, dtype)))

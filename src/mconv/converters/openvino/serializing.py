@@ -79,7 +79,7 @@ class Serializer:
 
     def __init__(self, weights: BinaryIO) -> None:
         self.weights = weights
-        self.offsets: dict[Tensor, int] = {}
+        self.offsets: dict[object, int] = {}
         self.ids: dict[PendingLayer, int] = {}
 
     def write_net(self, file: BinaryIO, body: PendingBody, name: str, metadata: dict[str, str]) -> None:
@@ -155,13 +155,14 @@ class Serializer:
         return element
 
     def _store(self, tensor: Tensor) -> dict[str, int]:
-        if tensor not in self.offsets:
+        key = tensor.key
+        if key not in self.offsets:
             self.weights.write(bytes(-self.weights.tell() % 8))
-            self.offsets[tensor] = self.weights.tell()
+            self.offsets[key] = self.weights.tell()
             tensor.write(self.weights)
             if tensor.size == 0:  # the offset of even an empty constant must lie inside the file
                 self.weights.write(b"\0")
-        return {"offset": self.offsets[tensor], "size": tensor.nbytes}
+        return {"offset": self.offsets[key], "size": tensor.nbytes}
 
 
 def _ports(parent: Element, ports: list[PendingPort], numbers: Iterator[int]) -> None:
