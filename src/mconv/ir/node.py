@@ -169,6 +169,13 @@ class Node:
         """
         return 0 if axis == 0 and self.signature.input_at(slot).name in self.batched_inputs else None
 
+    def transposed_attributes(self, perm: Sequence[int]) -> dict[str, Any] | None:
+        """The changes with which the op gives its results transposed by `perm`, if it gets all its inputs so.
+
+        None if it needs its axes in their order.
+        """
+        return None
+
     def result_range(self, ranges: KnownRanges) -> Range:
         """An interval that holds all its results, from those of its inputs."""
         if self.keeps_range:

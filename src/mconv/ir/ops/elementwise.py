@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -45,6 +46,9 @@ class Elementwise(Node, abstract=True):
 
     def result_axis(self, slot: int, axis: int, index: int = 0) -> int | None:
         return broadcast_axis(self, slot, axis)
+
+    def transposed_attributes(self, perm: Sequence[int]) -> dict[str, Any] | None:
+        return {}
 
 
 class Unary(Elementwise, abstract=True):

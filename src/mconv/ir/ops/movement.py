@@ -225,6 +225,9 @@ class Pad(Node):
     def result_axis(self, slot: int, axis: int, index: int = 0) -> int | None:
         return axis if tuple(self.pads[axis]) == (0, 0) else None
 
+    def transposed_attributes(self, perm: Sequence[int]) -> dict[str, Any] | None:
+        return {"pads": tuple(self.pads[axis] for axis in perm)}
+
     def result_range(self, ranges: KnownRanges) -> Range:
         return intervals.union([ranges[self.x], Range(self.value, self.value)])
 
@@ -261,6 +264,9 @@ class Tile(Movement):
 
     def evaluate(self, x: Array) -> Array:
         return np.tile(x, static_shape(self.repeats, "a constant"))
+
+    def transposed_attributes(self, perm: Sequence[int]) -> dict[str, Any] | None:
+        return {"repeats": tuple(self.repeats[axis] for axis in perm)}
 
     def expand(self, b: Builder) -> Value:
         single = b.reshape(self.x, [dim for size in self.x.shape for dim in (1, size)])

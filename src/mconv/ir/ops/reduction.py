@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -49,6 +50,9 @@ class Reduction(Node, abstract=True):
         if axis in self.axes:
             return None
         return axis if self.keepdims else axis - sum(other < axis for other in self.axes)
+
+    def transposed_attributes(self, perm: Sequence[int]) -> dict[str, Any] | None:
+        return {"axes": tuple(sorted(map(perm.index, self.axes)))} if self.keepdims else None
 
     def count_range(self, ranges: KnownRanges) -> Range:
         """How many elements go into each of the result."""
@@ -152,6 +156,9 @@ class AlongAxis(Node, abstract=True):
 
     def result_axis(self, slot: int, axis: int, index: int = 0) -> int | None:
         return axis if axis != self.axis else None
+
+    def transposed_attributes(self, perm: Sequence[int]) -> dict[str, Any] | None:
+        return {"axis": perm.index(self.axis)}
 
 
 class Softmax(AlongAxis):

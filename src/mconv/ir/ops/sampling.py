@@ -59,6 +59,13 @@ class Resize(Node):
     def result_axis(self, slot: int, axis: int, index: int = 0) -> int | None:
         return None if axis in self.resized_axes() else axis
 
+    def transposed_attributes(self, perm: Sequence[int]) -> dict[str, Any] | None:
+        """Runtimes resize the last two axes quickly, and others slowly or not at all."""
+        if not set(self.resized_axes()) <= set(perm[-2:]):
+            return None
+        scales = self.scales and tuple(self.scales[axis] for axis in perm)
+        return {"sizes": tuple(self.sizes[axis] for axis in perm), "scales": scales}
+
     def expand(self, b: Builder) -> Value:
         """Axis by axis, as a product with a matrix of interpolation weights."""
         x = self.x
