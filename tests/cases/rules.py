@@ -303,7 +303,7 @@ fires(rule, "one", lambda b, x: b.op(ops.Neg, b.apply(ops.Pow, x, 1)), "Neg")
 fires(rule, "inverse", lambda b, x: b.apply(ops.Pow, x, -1), "Reciprocal")
 fires(rule, "root", lambda b, x: b.apply(ops.Pow, x, 0.5), "Sqrt", POSITIVE)
 fires(rule, "inverse root", lambda b, x: b.apply(ops.Pow, x, -0.5), "Sqrt Reciprocal", POSITIVE)
-declines(rule, "cube", lambda b, x: b.apply(ops.Pow, x, 3))
+declines(rule, "fifth", lambda b, x: b.apply(ops.Pow, x, 5))
 declines(rule, "constant base", lambda b, x: b.apply(ops.Pow, 2, x))
 
 rule = simplify.reciprocal_to_division

@@ -1,4 +1,4 @@
-"""Builds small graphs of the shared IR, and runs them in onnxruntime."""
+"""Builds small graphs of the shared IR, and runs them in onnxruntime or ncnn."""
 
 import numpy as np
 
@@ -43,6 +43,6 @@ def op_types(graph):
 
 
 def run_graph(graph, arrays, path):
-    writer = prepare_writer(graph, Profile("onnx"))
+    writer = prepare_writer(graph, Profile("ncnn" if path.suffix == ".param" else "onnx"))
     assert not writer.obstacles
     return run(writer.save(path)[0], arrays, writer.inputs, [port.name for port in writer.outputs])

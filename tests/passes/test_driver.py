@@ -92,7 +92,7 @@ def test_the_dump_shows_the_graph_after_each_pass(dump, monkeypatch):
         mconv.convert(swish_model("m.onnx"), "m.xml", check=False)
     assert not dump.exists()
     assert mconv_command("onnx2ncnn m.onnx n.param --no-check").exit_code == 0
-    later = ["decoder", *(each.name for each in ncnn_passes.pass_list(Profile("ncnn")))]
+    later = ["decoder", "layouts", *(each.name for each in ncnn_passes.pass_list(Profile("ncnn")))]
     assert names_in(dump) == [*SHARED, *(f"{number:02}-{name}.txt" for number, name in enumerate(later, 4))]
     read, _, rewritten = ((dump / name).read_text() for name in SHARED)
     assert read.startswith('; m.onnx for ncnn, after "read": 2 nodes\ngraph(%x: float32[1,3,4,5])')
@@ -107,7 +107,7 @@ def test_options_add_their_passes_to_the_dump(dump):
     np.save("sample.npy", signed((1, 3, 20, 24)))
     options = "--mean 1,2,3 --precision int8 --calibrate sample.npy --no-check"
     assert mconv_command(f"convert {classifier(Path('m.onnx'))} q.onnx {options}").exit_code == 0
-    optimize = ["drop-dead-nodes", "rewrite", "decoder"]
+    optimize = ["drop-dead-nodes", "rewrite", "decoder", "layouts"]
     steps = ["read", "preprocessing", *optimize, "drop-rounding", *optimize, "int8", "precision", *ONNX_PASSES]
     assert names_in(dump) == [f"{number:02}-{step}.txt" for number, step in enumerate(steps, 1)]
 
@@ -129,6 +129,7 @@ def test_the_stages_of_a_fused_pipeline_share_one_dump(dump):
         "drop-dead-nodes",
         "rewrite",
         "decoder",
+        "layouts",
         *ONNX_PASSES,
     ]
     assert "; fired 2 x fuse_swish\n" in (dump / "06-rewrite.txt").read_text()

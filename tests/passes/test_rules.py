@@ -7,7 +7,8 @@ import pytest
 
 import cases.decoder_rules
 import cases.score_rules
-import cases.slice_rules  # noqa: F401
+import cases.slice_rules
+import cases.speed_rules  # noqa: F401
 import mconv.passes.rules
 from cases.rules import CASES
 from helpers.graphs import build_graph, op_types, run_graph

@@ -16,22 +16,39 @@ from functools import partial
 
 from mconv.ir.graph import Graph, Value
 from mconv.ir.node import Node
-from mconv.passes import decoders, int8
+from mconv.passes import decoders, int8, layouts
 from mconv.passes.driver import Pass, RuleSet
 from mconv.passes.joining import append_stage
 from mconv.passes.liveness import drop_all_dead_nodes
 from mconv.passes.precision import set_precision
 from mconv.passes.preprocessing import add_preprocessing
-from mconv.passes.rules import activations, attention, masks, norms, quantization, rotary, simplify, slices, weights
+from mconv.passes.rules import (
+    activations,
+    attention,
+    layer_inputs,
+    masks,
+    norms,
+    quantization,
+    rotary,
+    simplify,
+    slices,
+    weights,
+)
 from mconv.support.selection import Preprocessing
 
 # Fusions and simplifications make room for each other, so they run as one set. Order matters among rules of one root.
 _REWRITE_RULES = (
     activations.fuse_swish,
     activations.fuse_hard_swish,
+    activations.fuse_clipped_swish,
+    activations.fuse_hard_sigmoid,
     activations.fuse_mish,
     activations.fuse_gelu,
     activations.fuse_log_softmax,
+    activations.fuse_softmax,
+    activations.fuse_leaky_relu,
+    activations.fuse_prelu,
+    activations.limit_to_clip,
     activations.prelu_to_leaky_relu,
     attention.fuse_attention,
     attention.fuse_guarded_attention,
@@ -45,6 +62,8 @@ _REWRITE_RULES = (
     weights.fold_bias_past_scale,
     weights.fold_batch_norm,
     weights.fold_pad,
+    weights.invert_constant,
+    weights.drop_reshapes_around_linear,
     norms.fuse_layer_norm,
     norms.fuse_rms_norm,
     norms.fuse_group_norm,
@@ -54,6 +73,8 @@ _REWRITE_RULES = (
     simplify.merge_reshapes,
     simplify.merge_transposes,
     simplify.share_transposes,
+    simplify.keep_reduced_axes,
+    simplify.reduce_before_transpose,
     simplify.merge_casts,
     simplify.drop_neutral_operand,
     simplify.merge_clips,
@@ -67,13 +88,23 @@ _REWRITE_RULES = (
     simplify.fuse_depth_to_space,
     slices.scatter_to_concat,
     slices.slice_of_concat,
+    slices.merge_slices,
+    slices.slice_to_smaller_pads,
+    slices.fuse_space_to_depth,
+    layer_inputs.merge_factors,
+    layer_inputs.fold_input_scale,
+    layer_inputs.fold_input_shift,
+    layer_inputs.fold_channel_order,
+    weights.move_before_reshape,
 )
+_REWRITE = RuleSet(_REWRITE_RULES)
 _ROUNDING_RULES = (quantization.qdq_to_clip, quantization.fake_quantize_to_clip)
 
 OPTIMIZE = (
     Pass("drop-dead-nodes", drop_all_dead_nodes),
-    Pass("rewrite", RuleSet(_REWRITE_RULES)),
+    Pass("rewrite", _REWRITE),
     Pass("decoder", decoders.optimize_decoder),
+    Pass("layouts", partial(layouts.choose_layouts, tidy=_REWRITE)),
 )
 BEFORE_INT8 = (
     # No layer in a body becomes int8, so there the source's own rounding stays.

@@ -26,6 +26,7 @@ from mconv.passes.op_patterns import (
     Pow,
     Reciprocal,
     ReduceMax,
+    Reduction,
     Relu,
     Reshape,
     Sub,
@@ -58,6 +59,20 @@ def share_transposes(b: Rewriter, node: ops.Transpose) -> Value | None:
     return None if first is node.y else first
 
 
+@rule(Reshape(only_use(Reduction(X, keepdims=False)).as_node("reduction")))
+def keep_reduced_axes(b: Builder, node: ops.Reshape, x: Value, reduction: ops.Reduction) -> Value | None:
+    kept = tuple(1 if axis in reduction.axes else size for axis, size in enumerate(x.shape))
+    return b.rebuild(reduction, x, keepdims=True) if node.shape == kept else None
+
+
+@rule(Reduction(only_use(Transpose(X)).as_node("transpose"), keepdims=False))
+def reduce_before_transpose(b: Builder, node: ops.Reduction, x: Value, transpose: ops.Transpose) -> Value:
+    """What is left to transpose is smaller, and mostly in order already."""
+    left = [source for axis, source in enumerate(transpose.perm) if axis not in node.axes]
+    reduced = b.reduce(type(node), x, [transpose.perm[axis] for axis in node.axes], keepdims=False)
+    return b.transpose(reduced, map(sorted(left).index, left))
+
+
 @rule(Cast(Cast(X).as_node("first")))
 def merge_casts(b: Builder, node: ops.Cast, x: Value, first: ops.Cast) -> Value | None:
     is_lossless = first.to != "bfloat16" and np.can_cast(numpy_type(x.dtype), numpy_type(first.to))
@@ -80,10 +95,12 @@ def merge_clips(b: Builder, node: ops.Clip, x: Value, first: ops.Relu | ops.Clip
 
 @rule(Pow(X, splat("exponent")))
 def expand_power(b: Builder, x: Value, exponent: float) -> Value | None:
-    if not is_float(x.dtype) or exponent not in (2, 1, 0.5, -0.5, -1):
+    """A general power takes many times as long as a product."""
+    if not is_float(x.dtype) or exponent not in (4, 3, 2, 1, 0.5, -0.5, -1):
         return None
-    if exponent == 2:
-        return b.mul(x, x)
+    if exponent >= 2:
+        square = b.mul(x, x)
+        return square if exponent == 2 else b.mul(square, x if exponent == 3 else square)
     if abs(exponent) == 0.5:
         x = b.op(ops.Sqrt, x)
     return b.op(ops.Reciprocal, x) if exponent < 0 else x

@@ -7,7 +7,19 @@ import numpy as np
 from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Value
-from mconv.passes.op_patterns import Add, BatchNormalization, Conv, Linear, MatMul, Mul, Pad, WeightedLayer
+from mconv.passes.op_patterns import (
+    Add,
+    BatchNormalization,
+    Conv,
+    Div,
+    Linear,
+    MatMul,
+    Mul,
+    Pad,
+    Reshape,
+    Sub,
+    WeightedLayer,
+)
 from mconv.passes.patterns import ANY, CONSTANT, X, constant, only_use, optional, rule
 from mconv.passes.rewriter import Rewriter
 
@@ -43,7 +55,7 @@ def _with_added_bias(b: Builder, layer: ops.WeightedLayer, bias: Value) -> Value
     return b.rebuild(layer, layer.x, layer.weight, bias)
 
 
-def _may_scale(b: Rewriter, weight: Value) -> bool:
+def may_scale(b: Rewriter, weight: Value) -> bool:
     """Compressed weights would have to be rounded again or grow, and shared ones be stored twice."""
     return (
         weight.const is not None
@@ -54,11 +66,14 @@ def _may_scale(b: Rewriter, weight: Value) -> bool:
 
 
 @rule(MatMul(X, constant("weight")))
-def matmul_to_linear(b: Builder, node: ops.MatMul, x: Value, weight: Value) -> Value | None:
+def matmul_to_linear(b: Rewriter, node: ops.MatMul, x: Value, weight: Value) -> Value | None:
     if weight.dtype != "float32" or dims.product(weight.shape[:-2]) != 1:
         return None
-    matrix = b.transpose(b.reshape(weight, weight.shape[-2:]), (1, 0))
-    return b.reshape(b.op(ops.Linear, x, matrix), node.y.shape)
+    key = "matrix", weight  # layers that share a weight go on sharing it
+    if key not in b.seen:
+        b.seen[key] = b.transpose(b.reshape(weight, weight.shape[-2:]), (1, 0))
+        b.uses[b.seen[key]] += b.uses[weight] - 1
+    return b.reshape(b.op(ops.Linear, x, b.seen[key]), node.y.shape)
 
 
 @rule(Add(only_use(WeightedLayer(ANY, ANY, optional(CONSTANT))).as_node("layer"), constant("addend")))
@@ -70,11 +85,46 @@ def fold_bias(b: Builder, layer: ops.WeightedLayer, addend: Value) -> Value | No
 @rule(Mul(_CONV_OR_LINEAR, constant("factor")))
 def fold_scale(b: Rewriter, layer: ops.WeightedLayer, factor: Value) -> Value | None:
     scale = _per_output_channel(b, factor, layer)
-    if not scale or not _may_scale(b, layer.weight):
+    if not scale or not may_scale(b, layer.weight):
         return None
     weight = b.mul(layer.weight, b.along(scale, 0, layer.weight.rank))
     bias = b.mul(layer.bias, scale) if layer.bias else None
     return b.rebuild(layer, layer.x, weight, bias)
+
+
+@rule(Div(_CONV_OR_LINEAR, constant("operand")) | Sub(_CONV_OR_LINEAR, constant("operand")))
+def invert_constant(b: Builder, node: ops.Div | ops.Sub, layer: ops.WeightedLayer, operand: Value) -> Value | None:
+    """A product or a sum, which can be folded."""
+    if layer.y.dtype != "float32" or not _per_output_channel(b, operand, layer):
+        return None
+    if isinstance(node, ops.Sub):
+        return b.add(layer.y, b.op(ops.Neg, operand))
+    return b.mul(layer.y, b.op(ops.Reciprocal, operand)) if np.abs(operand.array()).min() > 1e-30 else None
+
+
+_RESHAPED_LAYER = only_use(Reshape(only_use(WeightedLayer).as_node("layer")))
+
+
+@rule(Add(_RESHAPED_LAYER, constant("operand")) | Mul(_RESHAPED_LAYER, constant("operand")))
+def move_before_reshape(b: Builder, node: ops.Add | ops.Mul, layer: ops.WeightedLayer, operand: Value) -> Value | None:
+    """A bias or a scale, to where it can be folded. The reshape must leave the channels as they are."""
+    axis, shape = _channel_axis(layer), node.y.shape
+    if not any(value.shape == shape for value in node.inputs if value is not operand):
+        return None
+    channels, inner = layer.y.shape[axis], dims.product(layer.y.shape[axis + 1 :])
+    for place, size in enumerate(shape):
+        holds_channels = size == channels and dims.product(shape[place + 1 :]) == inner
+        if holds_channels and (vector := per_channel(b, operand, node.y, place)):
+            return b.reshape(b.rebuild(node, layer.y, b.along(vector, axis, layer.y.rank)), shape)
+    return None
+
+
+@rule(Reshape(only_use(Linear(Reshape(X), ANY, optional(ANY))).as_node("layer")))
+def drop_reshapes_around_linear(b: Builder, node: ops.Reshape, x: Value, layer: ops.Linear) -> Value | None:
+    """TensorFlow flattens all axes but the last for a dense layer, and restores them afterwards."""
+    if not x.rank or x.shape[-1] != layer.x.shape[-1] or node.shape != (*x.shape[:-1], layer.y.shape[-1]):
+        return None
+    return b.rebuild(layer, x, layer.weight, layer.bias)
 
 
 @rule(Add(only_use(Mul(_CONV_OR_LINEAR, constant("factor"))), constant("addend")))
@@ -95,7 +145,7 @@ def fold_bias_past_scale(
 
 @rule(BatchNormalization(_CONV_OR_LINEAR, CONSTANT, CONSTANT, CONSTANT, CONSTANT))
 def fold_batch_norm(b: Rewriter, node: ops.BatchNormalization, layer: ops.WeightedLayer) -> Value | None:
-    if _channel_axis(layer) != 1 or not _may_scale(b, layer.weight):
+    if _channel_axis(layer) != 1 or not may_scale(b, layer.weight):
         return None
     scale, bias = node.as_affine(b)
     weight = b.mul(layer.weight, b.along(scale, 0, layer.weight.rank))

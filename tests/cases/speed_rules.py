@@ -1,0 +1,257 @@
+"""Cases for the rules that only make a model quicker. See cases/rules.py."""
+
+import math
+
+import numpy as np
+
+from cases.rules import IMAGE, TOKENS, conv, declines, dense, fires, half_precision, per_channel, with_output
+from mconv.converters.ncnn.passes import fast_forms
+from mconv.ir import ops
+from mconv.passes.rules import activations, layer_inputs, simplify, slices, weights
+
+ONE_IMAGE = (1, 4, 5, 7)
+
+
+def features(b, x):
+    """Six channels that no later op can be folded into."""
+    return b.op(ops.Tanh, conv(b, x))
+
+
+def second_conv(b, x, pad=0, group=1):
+    window = {"strides": (1, 1), "dilations": (1, 1), "pads": ((pad, 0), (pad, 2 * pad))}
+    return b.op(ops.Conv, x, b.weights(12, 6 // group, 2, 1), b.weights(12), group=group, **window)
+
+
+def after(first, then):
+    return lambda b, x: then(b, first(b, x))
+
+
+# Activations
+
+
+def ramp(b, x, high=6):
+    return b.clip(b.add(x, 3), 0, high)
+
+
+rule = activations.fuse_hard_sigmoid
+fires(rule, "division", after(conv, lambda b, x: b.div(ramp(b, x), 6)), "Conv HardSigmoid")
+fires(rule, "product", after(features, lambda b, x: b.mul(0.25, ramp(b, x, 4))), "Conv Tanh HardSigmoid")
+declines(rule, "other height", after(conv, lambda b, x: b.div(ramp(b, x), 5)))
+declines(rule, "on an input", lambda b, x: b.div(ramp(b, x), 6))
+
+rule = activations.fuse_clipped_swish
+fires(rule, "divided gate", lambda b, x: b.mul(b.div(ramp(b, x), 6), x), "HardSwish")
+fires(rule, "divided input", lambda b, x: b.mul(b.div(x, 4), ramp(b, x, 4)), "HardSwish")
+fires(rule, "not divided", lambda b, x: b.mul(x, ramp(b, x)), "HardSwish Mul")
+declines(rule, "other gate", lambda b, x: b.mul(x, ramp(b, b.op(ops.Neg, x))))
+declines(rule, "no top", lambda b, x: b.mul(x, ramp(b, x, math.inf)))
+
+
+def tanh_gelu(cube, weight=0.044715):
+    def build(b, x):
+        inner = b.mul(b.add(x, b.mul(cube(b, x), weight)), math.sqrt(2 / math.pi))
+        return b.mul(b.mul(x, 0.5), b.add(b.op(ops.Tanh, inner), 1))
+
+    return build
+
+
+rule = activations.fuse_gelu
+fires(rule, "tanh of a power", tanh_gelu(lambda b, x: b.apply(ops.Pow, x, 3)), "Gelu")
+fires(rule, "tanh of products", tanh_gelu(lambda b, x: b.mul(x, b.mul(x, x))), "Gelu")
+declines(rule, "tanh of a square", tanh_gelu(lambda b, x: b.mul(x, x)))
+declines(rule, "tanh of another cubic", tanh_gelu(lambda b, x: b.apply(ops.Pow, x, 3), 0.045))
+
+rule = activations.limit_to_clip
+fires(rule, "floor", after(conv, lambda b, x: b.apply(ops.Max, -0.4, x)), "Conv Clip")
+fires(rule, "floor of 0", after(conv, lambda b, x: b.apply(ops.Max, x, 0)), "Conv Relu")
+fires(rule, "ceiling", after(conv, lambda b, x: b.apply(ops.Min, x, 0)), "Conv Clip")
+fires(rule, "no limit", after(conv, lambda b, x: b.apply(ops.Min, x, math.inf)), "Conv")
+declines(rule, "an input may be infinite", lambda b, x: b.apply(ops.Max, x, 0.5))
+
+rule = activations.fuse_leaky_relu
+fires(rule, "plain", lambda b, x: b.op(ops.Max, b.mul(0.2, x), x), "LeakyRelu")
+declines(rule, "steep", lambda b, x: b.op(ops.Max, b.mul(1.2, x), x))
+
+
+def two_relus(negate):
+    return lambda b, x: b.add(b.op(ops.Relu, x), b.mul(b.weights(4, 1, 1), b.op(ops.Relu, negate(b, x))))
+
+
+rule = activations.fuse_prelu
+fires(rule, "negation", two_relus(lambda b, x: b.op(ops.Neg, x)), "PRelu")
+fires(rule, "product", two_relus(lambda b, x: b.mul(x, -1)), "PRelu")
+declines(rule, "other factor", two_relus(lambda b, x: b.mul(x, -2)))
+
+
+def softmax(peak_axes, total_axes):
+    def build(b, x):
+        powers = b.op(ops.Exp, b.sub(x, b.reduce(ops.ReduceMax, x, peak_axes)))
+        return b.div(powers, b.reduce(ops.ReduceSum, powers, total_axes))
+
+    return build
+
+
+rule = activations.fuse_softmax
+fires(rule, "inner axis", softmax([1], [1]), "Softmax")
+declines(rule, "other axis", softmax([1], [2]))
+declines(rule, "two axes", softmax([1, 2], [1, 2]))
+
+# Simplifications
+
+rule = simplify.expand_power
+fires(rule, "cube", lambda b, x: b.apply(ops.Pow, x, 3), "Mul Mul")
+fires(rule, "fourth", lambda b, x: b.apply(ops.Pow, x, 4), "Mul Mul")
+
+
+def summed(shape):
+    return lambda b, x: b.reshape(b.reduce(ops.ReduceSum, x, [1], keepdims=False), shape)
+
+
+rule = simplify.keep_reduced_axes
+fires(rule, "same place", summed((2, 1, 3, 5)), "ReduceSum")
+declines(rule, "other place", summed((2, 3, 1, 5)))
+
+
+def reduced_after_transpose(axes, keepdims=False):
+    return lambda b, x: b.reduce(ops.ReduceMax, b.transpose(x, (0, 2, 3, 1)), axes, keepdims)
+
+
+rule = simplify.reduce_before_transpose
+fires(rule, "pixels", reduced_after_transpose([1, 2]), "ReduceMax")
+fires(rule, "rows", reduced_after_transpose([1]), "ReduceMax Transpose")
+declines(rule, "axes stay", reduced_after_transpose([1], keepdims=True))
+
+# Slices
+
+rule = slices.merge_slices
+fires(rule, "one axis", lambda b, x: b.slice(b.slice(x, 3, 1, 5), 3, 1, 3), "Slice")
+declines(rule, "two axes", lambda b, x: b.slice(b.slice(x, 3, 1, 5), 2, 1, 3))
+declines(rule, "with a step", lambda b, x: b.slice(b.slice(x, 3, 0, 5, 2), 3, 1, 3))
+
+
+def cut_conv(axis, start, stop):
+    def build(b, x):
+        window = {"strides": (2, 1), "dilations": (1, 2), "pads": ((2, 2), (3, 4))}
+        return b.slice(b.op(ops.Conv, x, b.weights(6, 4, 2, 3), **window), axis, start, stop)
+
+    return build
+
+
+rule = slices.slice_to_smaller_pads
+fires(rule, "both ends", cut_conv(3, 1, 4), "Conv")
+declines(rule, "more than the pads", cut_conv(3, 4, 8))
+declines(rule, "with a stride", cut_conv(2, 1, 3))
+declines(rule, "channels", cut_conv(1, 1, 3))
+
+
+def focus(*phases):
+    def build(b, x):
+        height, width = x.shape[2:]
+        return b.concat([b.slice(b.slice(x, 2, row, height, 2), 3, column, width, 2) for row, column in phases], 1)
+
+    return build
+
+
+EVEN, COLUMNS_FIRST = (2, 3, 4, 6), ((0, 0), (1, 0), (0, 1), (1, 1))
+rule = slices.fuse_space_to_depth
+fires(rule, "rows first", focus((0, 0), (0, 1), (1, 0), (1, 1)), "SpaceToDepth", EVEN)
+fires(rule, "columns first", focus(*COLUMNS_FIRST), "SpaceToDepth Gather", EVEN)
+declines(rule, "a phase twice", focus((0, 0), (0, 1), (1, 0), (1, 0)), EVEN)
+
+# Around layers with weights
+
+rule = weights.invert_constant
+fires(rule, "divisor", lambda b, x: b.div(conv(b, x), per_channel(b)), "Conv Mul")
+fires(rule, "subtrahend", lambda b, x: b.sub(dense(b, x), b.weights(4)), "Linear Add", TOKENS)
+declines(rule, "zero", lambda b, x: b.div(conv(b, x), 0))
+declines(rule, "minuend", lambda b, x: b.sub(per_channel(b), conv(b, x)))
+
+rule = weights.move_before_reshape
+fires(rule, "bias", lambda b, x: b.add(b.reshape(conv(b, x), (2, 6, -1)), b.weights(6, 1)), "Conv Add Reshape")
+fires(rule, "scale", lambda b, x: b.mul(b.reshape(dense(b, x), (6, 4)), b.weights(4)), "Linear Mul Reshape", TOKENS)
+declines(rule, "channels move", lambda b, x: b.add(b.reshape(conv(b, x), (2, -1, 6)), b.weights(6)))
+declines(rule, "along the pixels", lambda b, x: b.add(b.reshape(conv(b, x), (2, 6, -1)), b.weights(6)))
+
+
+def flattened_dense(shape):
+    return lambda b, x: b.reshape(dense(b, b.reshape(x, (6, 5))), shape)
+
+
+rule = weights.drop_reshapes_around_linear
+fires(rule, "restored", flattened_dense((2, 3, 4)), "Linear", TOKENS)
+declines(rule, "other shape", flattened_dense((3, 2, 4)), TOKENS)
+
+rule = layer_inputs.merge_factors
+fires(rule, "two factors", after(features, lambda b, x: b.div(b.mul(x, 10), -2.3)), "Conv Tanh Mul")
+fires(rule, "they cancel", after(features, lambda b, x: b.mul(b.div(x, 6), 6)), "Conv Tanh")
+declines(rule, "may be an index", lambda b, x: b.div(b.mul(x, 10), 3))
+declines(rule, "split for fp16", after(features, lambda b, x: b.mul(b.mul(x, 1000), 1000)))
+
+
+def into_conv(op, operand, **settings):
+    return after(features, lambda b, x: second_conv(b, b.apply(op, x, operand(b)), **settings))
+
+
+def into_dense(op):
+    return lambda b, x: b.op(ops.Linear, b.op(op, b.op(ops.Tanh, dense(b, x)), b.weights(4, low=0.5)), b.weights(3, 4))
+
+
+def scale_into_half_precision(b, x):
+    y = b.op(ops.Tanh, b.op(ops.Conv, x, b.weights(4, 4, 1, 1), strides=(1, 1), dilations=(1, 1), pads=((0, 0),) * 2))
+    return conv(b, b.mul(y, 0.3), half_precision(b))
+
+
+rule = layer_inputs.fold_input_scale
+fires(rule, "padded", into_conv(ops.Mul, per_channel, pad=1), "Conv Tanh Conv")
+fires(rule, "groups", into_conv(ops.Mul, per_channel, group=3), "Conv Tanh Conv")
+fires(rule, "dense layer", into_dense(ops.Mul), "Linear Tanh Linear", TOKENS)
+declines(rule, "weights would vanish in fp16", into_conv(ops.Mul, lambda b: 1 / 255))
+declines(rule, "along the width", into_conv(ops.Mul, lambda b: b.weights(2, low=0.5)))
+declines(rule, "fp16 weight", scale_into_half_precision)
+declines(rule, "shared", with_output(after(features, lambda b, x: b.mul(x, 2)), lambda b, x, y: second_conv(b, y)))
+
+rule = layer_inputs.fold_input_shift
+fires(rule, "groups", into_conv(ops.Add, per_channel, group=2), "Conv Tanh Conv")
+fires(rule, "dense layer", into_dense(ops.Add), "Linear Tanh Linear", TOKENS)
+declines(rule, "padded", into_conv(ops.Add, per_channel, pad=1))
+declines(rule, "the bias would cancel digits", into_conv(ops.Add, lambda b: -120))
+
+rule = layer_inputs.fold_channel_order
+fires(rule, "a cycle", lambda b, x: conv(b, b.gather(x, [1, 3, 0, 2], 1)), "Conv")
+declines(rule, "a channel twice", lambda b, x: conv(b, b.gather(x, [1, 1, 0, 2], 1)))
+
+# For ncnn
+
+
+def affine_into_conv(factor, addend):
+    return after(features, lambda b, x: second_conv(b, b.add(b.mul(x, factor), addend), pad=1))
+
+
+rule = fast_forms.shift_to_pad_value
+fires(rule, "with a factor", affine_into_conv(-0.6, 0.4), "Conv Tanh Pad Conv", ONE_IMAGE)
+fires(rule, "alone", affine_into_conv(1, -0.7), "Conv Tanh Pad Conv", ONE_IMAGE)
+declines(rule, "large shift", affine_into_conv(1, 100), ONE_IMAGE)
+declines(rule, "per channel", into_conv(ops.Add, per_channel, pad=1), ONE_IMAGE)
+
+rule = fast_forms.affine_to_batch_norm
+AFFINE = after(features, lambda b, x: b.add(b.mul(x, per_channel(b)), 0.3))
+fires(rule, "one image", AFFINE, "Conv Tanh BatchNormalization", ONE_IMAGE)
+declines(rule, "a batch", AFFINE, IMAGE)
+declines(rule, "may be rounded next", lambda b, x: b.add(b.mul(x, b.weights(4, 1, 1)), 0.5), ONE_IMAGE)
+
+
+def filter_bank(columns):
+    """16 rows of 1024, with an entry in each row for each of `columns(row)`."""
+
+    def build(b, x):
+        places = np.concatenate([1024 * row + np.asarray(columns(row)) for row in range(16)])
+        entries = b.full((16 * 1024,), 0), b.const(places, "int64"), b.weights(len(places))
+        return b.op(ops.Linear, x, b.reshape(b.op(ops.ScatterElements, *entries, axis=0), (16, 1024)), b.weights(16))
+
+    return build
+
+
+rule = fast_forms.split_banded_matrix
+BANDS = "Slice Linear Slice Linear Concat Add"
+fires(rule, "bands", filter_bank(lambda row: [9 * row + 5, 9 * row + 30]), BANDS, (3, 1024))
+declines(rule, "spread out", filter_bank(lambda row: [row, 1000 - row]), (3, 1024))
