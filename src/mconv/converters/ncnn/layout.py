@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from mconv.ir.dims import Dim, Shape, product
+from mconv.ir.dims import Dim, Shape, product, with_axis
 
 MAX_AXES = 4
 AXIS_LETTERS = {1: "w", 2: "hw", 3: "chw", 4: "cdhw"}
@@ -29,6 +29,27 @@ class Layout:
 
     def axis(self, logical: int) -> int:
         return next(index for index, group in enumerate(self.groups) if logical in group)
+
+
+@dataclass(frozen=True)
+class AxisView:
+    """The shape of a blob, and which of its axes holds the one axis of a value that a layer works on."""
+
+    shape: Shape
+    axis: int
+
+    def of(self, size: Dim) -> Shape:
+        """The blob for a value with this size along that axis."""
+        return with_axis(self.shape, self.axis, size)
+
+
+def find_axis(blob: Shape, logical: Shape, axis: int) -> AxisView | None:
+    """The blob as a view on one axis of the value that it holds, if that axis stands by itself in it."""
+    outer = product(logical[:axis])
+    for place, size in enumerate(blob):
+        if size == logical[axis] and product(blob[:place]) == outer:
+            return AxisView(blob, place)
+    return None
 
 
 def named_sizes(shape: Shape) -> dict[str, Dim]:
@@ -105,6 +126,11 @@ def simplest_transpose(shape: Shape, perm: Sequence[int]) -> tuple[Shape, tuple[
         shape, perm = shape[1:], [axis - 1 for axis in perm[1:]]
     if len(shape) <= MAX_AXES:
         return shape, tuple(perm)
+    return merged_transpose(shape, perm)
+
+
+def merged_transpose(shape: Shape, perm: Sequence[int]) -> tuple[Shape, tuple[int, ...]]:
+    """The same transpose with the fewest axes: none of size 1, and one for neighbours that stay together."""
     non_unit = [axis for axis, size in enumerate(shape) if size != 1]
     runs: list[list[int]] = []
     for axis in (axis for axis in perm if axis in non_unit):

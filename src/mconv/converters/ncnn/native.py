@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from mconv.converters.ncnn import releases, weights
+from mconv.converters.ncnn.kernels import slow_kernels
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.writer import NcnnWriter, constants, writes
 from mconv.errors import Unsupported
@@ -20,10 +21,19 @@ _REWRITTEN = (
 )  # fmt: skip
 
 
-def _is_rewritten(layer: Layer, inputs: Sequence[Value]) -> bool:
+def _has_own_mask(layer: Layer, results: Sequence[Value]) -> bool:
+    """Whether it has a feature mask other than the one that the writer would give it again."""
+    mask = layer.params["_featmask"]
+    if not mask or layer.kind != "Convolution" or not (last := results[0].producer):
+        return bool(mask)
+    conv = results[0].produced_by(ops.Conv) or last.x.produced_by(ops.Conv)
+    return conv is None or mask != slow_kernels(conv)
+
+
+def _is_rewritten(layer: Layer, inputs: Sequence[Value], results: Sequence[Value]) -> bool:
     if (
         layer.is_int8
-        or layer.params["_featmask"]
+        or _has_own_mask(layer, results)
         or (layer.kind != "Split" and any(x.dtype != "float32" for x in inputs))
     ):
         return False
@@ -43,7 +53,7 @@ def keep_as_is(
     """
     shapes = [value.shape[1:] for value in (*inputs, *results[:1])]
     is_too_new = release is not None and releases.newest_need(layer.kind, layer.params, shapes).release > release
-    if is_too_new or _is_rewritten(layer, inputs):
+    if is_too_new or _is_rewritten(layer, inputs, results):
         return results
     arrays = weights.layout(layer) or []
     stored = [

@@ -6,7 +6,8 @@ a Reshape layer is written only when a handler asks for a shape that is not amon
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -15,7 +16,7 @@ import numpy as np
 
 from mconv.converters.file_names import companion
 from mconv.converters.input_sizes import first_axes, no_batch
-from mconv.converters.ncnn import layout, quirks, releases, vulkan
+from mconv.converters.ncnn import blow_ups, layout, quirks, releases, vulkan
 from mconv.converters.ncnn.assembly import Blob, PendingLayer, assemble, needed_layers
 from mconv.converters.ncnn.expression_writer import ExpressionWriter, SizeSources
 from mconv.converters.ncnn.hazards import Hazards, protection_for_params
@@ -38,6 +39,10 @@ from mconv.ir.sizing import growing_symbols
 from mconv.ir.tensors import Computed, Tensor
 
 _MAX_SAMPLES = 64
+_MIN_SHARED_SIZE = 64  # elements of a constant; a smaller one is cheaper to repeat than to pass through a Split
+_MAX_COMPARED_SIZE = 2**14
+_MAX_COPIED_BYTES = 2**16  # of further copies of a dense layer's weights
+_MANY_ROWS = 16
 _NAME_SUFFIXES = {"MemoryData": "/constant", "Reshape": "/reshape"}  # they leave the plain name to the layer itself
 _KEPT_FLOAT = Protection(Level.ISLAND, "--keep-float asks for it")
 # The element-wise layers that are free of quirks.ELEMENTWISE_IGNORES_DEPTH in every release.
@@ -69,6 +74,11 @@ class NcnnWriter(Writer):
         self.detections: dict[Value, Blob] = {}
         # Masks that have been broadcast, by value and shape, since every block of a transformer asks for the same.
         self.broadcast_masks: dict[tuple[Value, Shape], Blob] = {}
+        # Constants that are blobs, by their content and shape.
+        self._constant_blobs: dict[tuple[Hashable, Shape], Blob] = {}
+        self._dense_weights = Counter(
+            node.weight.const.key for node in self.nodes if isinstance(node, ops.Linear) and node.weight.const
+        )
         self.hazards = Hazards(graph, self.nodes)
         # Whether all layers of the op that is being written will stay in fp32.
         self.is_in_island = False
@@ -90,6 +100,8 @@ class NcnnWriter(Writer):
             if protection := protection_for_params(pending, profile):
                 require(self._protections, pending, protection)
         names = self._assemble(self._protections)
+        for note in blow_ups.notes(self.nodes, self.pending_layers):
+            graph.note(note)
         self._require_release()
         self._describe_ports(names, input_blobs + [blob for _, blob in self._results])
 
@@ -295,6 +307,18 @@ class NcnnWriter(Writer):
         ]
         return self.b.concat([self.b.rebuild(node, *inputs) for inputs in zip(*columns)], 0)
 
+    def shares_weights(self, node: ops.Linear) -> bool:
+        """Whether a dense layer should take its weights from a blob, since ncnn's layers cannot share their own.
+
+        It then packs them anew on each call, which triples the time of a single row.
+        """
+        if node.weight.const is None or node.int8 or self.graph.decoder:
+            return False
+        users = max(self._dense_weights[node.weight.const.key], self.uses[node.weight])
+        rows = dims.product(node.x.shape[:-1])
+        is_worth_it = users > 2 or not isinstance(rows, int) or rows >= _MANY_ROWS
+        return is_worth_it and (users - 1) * node.weight.const.storage_form.nbytes > _MAX_COPIED_BYTES
+
     def expression_writer(self, blob: Blob) -> ExpressionWriter:
         return ExpressionWriter(blob, self.size_sources)
 
@@ -312,6 +336,8 @@ class NcnnWriter(Writer):
         elif same.const is not None and same not in self.views:
             self.blob(same, layout.natural(value.shape))
         self.views[value] = self.blobs(same)
+        if same in self.fusable_layers and self.uses[same] == 1:
+            self.fusable_layers[value] = self.fusable_layers.pop(same)
 
     def blobs(self, value: Value) -> list[Blob]:
         if value not in self.views:
@@ -333,6 +359,19 @@ class NcnnWriter(Writer):
             return floats[0]
         views.append(self._constant(value.const, wanted) if value.const else self._reshape(floats[0], wanted))
         return views[-1]
+
+    def shapes_at_hand(self, value: Value) -> list[Shape]:
+        """The shapes in which `value` needs no Reshape."""
+        return [blob.shape for blob in self.blobs(value) if not blob.table_rows]
+
+    def around(self, values: Sequence[Value], axis: int) -> layout.AxisView:
+        """A way to hold values that differ only along `axis`, with that axis by itself and the fewest Reshapes."""
+        fitting = layout.around(values[0].shape, axis)
+        options = [layout.AxisView(fitting.shape(values[0].shape), fitting.axis(axis))]
+        computed = [(value, self.shapes_at_hand(value)) for value in values if value.const is None]
+        for value, shapes in computed[:2]:
+            options += filter(None, (layout.find_axis(shape, value.shape, axis) for shape in shapes))
+        return min(options, key=lambda view: sum(view.of(value.shape[axis]) not in at for value, at in computed))
 
     def int32_indices(self, value: Value) -> Blob | None:
         """`value` as a vector of int32, if it is an input of that type."""
@@ -361,9 +400,13 @@ class NcnnWriter(Writer):
     def _constant(self, tensor: Tensor, shape: Shape) -> Blob:
         sizes: dict[str, Any] = dict(zip(AXIS_LETTERS[len(shape)], static_shape(shape, "a constant")))
         floats = tensor.astype("float32")
-        return self.layer(
-            "MemoryData", [], shape, {"data": floats}, load_type=int(floats.storage_form.dtype != "float16"), **sizes
-        )
+        key = floats.array().tobytes() if floats.size <= _MAX_COMPARED_SIZE else floats.key, shape
+        if tensor.size < _MIN_SHARED_SIZE or key not in self._constant_blobs:
+            is_plain = floats.storage_form.dtype != "float16"
+            self._constant_blobs[key] = self.layer(
+                "MemoryData", [], shape, {"data": floats}, load_type=int(is_plain), **sizes
+            )
+        return self._constant_blobs[key]
 
     def _reshape(self, blob: Blob, shape: Shape) -> Blob:
         own = named_sizes(blob.shape)

@@ -18,6 +18,7 @@ from mconv.converters.writer import Rewritten
 from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
+from mconv.ir.dims import Shape, with_axis
 from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Value
 from mconv.ir.ops.normalization import affine
@@ -142,11 +143,31 @@ def write_binary(w: NcnnWriter, node: ops.Binary) -> Rewritten:
     if shapes[0] == shapes[1]:
         first = w.blob(x if x.const is None else y)
         return w.finish(node, "BinaryOp", [w.blob(x, first.shape), w.blob(y, first.shape)], first.shape, op_type=plain)
+    if found := _broadcast_at_hand(w, x, y, shapes):
+        blobs = [w.blob(value, shape) for value, shape in zip((x, y), found)]
+        return w.finish(node, "BinaryOp", blobs, found[0 if shapes[0] == shapes[2] else 1], op_type=plain)
     fitting = layout.arrange(shapes)
     if fitting is None:
         return w.b.rebuild(node, w.b.expand(x, node.y.shape), w.b.expand(y, node.y.shape))
     blobs = [w.blob(value, fitting.shape(shape)) for value, shape in zip((x, y), shapes)]
     return w.finish(node, "BinaryOp", blobs, fitting.shape(node.y.shape), op_type=plain)
+
+
+def _broadcast_at_hand(w: NcnnWriter, x: Value, y: Value, shapes: list[Shape]) -> tuple[Shape, Shape] | None:
+    """The blobs for a tensor and a vector along one of its axes, if the tensor needs no Reshape for that."""
+    is_swapped = shapes[1] == shapes[2]
+    (full, full_shape), (vector, vector_shape) = list(zip((x, y), shapes))[:: -1 if is_swapped else 1]
+    varying = [axis for axis, size in enumerate(vector_shape) if size != 1]
+    if full_shape != shapes[2] or len(varying) != 1 or full.const or vector_shape[varying[0]] != full_shape[varying[0]]:
+        return None
+    length = vector_shape[varying[0]]
+    for shape in w.shapes_at_hand(full):
+        if view := layout.find_axis(shape, full_shape, varying[0]):
+            # ncnn binds a vector to the first axis where the lengths match.
+            is_bare = view.axis == 0 and len(shape) == 3 and (length,) in w.shapes_at_hand(vector)
+            spread = (length,) if is_bare else with_axis((1,) * len(shape), view.axis, length)
+            return (spread, shape) if is_swapped else (shape, spread)
+    return None
 
 
 @writes(ops.Div)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from mconv.converters.ncnn.ops import int8
+from mconv.converters.ncnn.kernels import slow_kernels
+from mconv.converters.ncnn.ops import fast_convolutions, int8
 from mconv.converters.ncnn.ops.activations import read_fused
 from mconv.converters.ncnn.ops.common import optional_weight, require_rank, weight, with_rank
+from mconv.converters.ncnn.ops.fast_convolutions import swap_channels
 from mconv.converters.ncnn.ops.stacking import convolve_stacked
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
@@ -87,18 +89,11 @@ def read_convolution(b: Builder, layer: Layer, x: Value, *extras: Value) -> Valu
     return int8.layer_output(b, layer, y)
 
 
-def _swap_channels(b: Builder, filters: Value, groups: int) -> Value:
-    """Filters changed between (outputs, inputs / groups, ...) and (inputs, outputs / groups, ...)."""
-    first, second, *kernel = filters.shape
-    grouped = b.reshape(filters, (groups, first // groups, second, -1))
-    return b.reshape(b.transpose(grouped, (0, 2, 1, 3)), (groups * second, first // groups, *kernel))
-
-
 @reads(*(f"Deconvolution{variant}" for variant in _VARIANTS))
 def read_deconvolution(b: Builder, layer: Layer, x: Value, *extras: Value) -> Value:
     filters, bias = _weight_and_bias(b, layer, extras)
     axes, groups, window = axes_of(layer), layer.params.get("group", 1), _window_attributes(layer)
-    filters = filters if layer.params.get("dynamic_weight") else _swap_channels(b, filters, groups)
+    filters = filters if layer.params.get("dynamic_weight") else swap_channels(b, filters, groups)
     x, pads = with_rank(b, x, len(axes) + 1), stated_pads(layer)
     amounts: set[Any] = {amount for pair in pads for amount in pair}
     if max(amounts) <= 0 < min(layer.per_axis("output", axes)):
@@ -135,8 +130,12 @@ def write_convolution(w: NcnnWriter, node: ops.Convolution) -> Rewritten:
         raise Unsupported(f"ncnn has no convolution over {count} axes")
     if x.shape[0] != 1:
         return w.each_sample(node) if x.shape[0] in range(_MAX_COPIES + 1) else convolve_stacked(w.b, node)
-    pads = node.pads
-    if not node.has_plain_pads():
+    if faster := fast_convolutions.faster_form(w, node):
+        return faster
+    pads, pad_value = node.pads, 0.0
+    if is_forward and (border := fast_convolutions.constant_border(w, node)):
+        x, pads, pad_value = border.x, border.pads[2:], border.value
+    elif not node.has_plain_pads():
         if not is_forward or not (mode := node.same_mode()):
             return w.expand(node)
         pads = ((_SAME_PADS[mode], _SAME_PADS[mode]),) * count
@@ -152,11 +151,15 @@ def write_convolution(w: NcnnWriter, node: ops.Convolution) -> Rewritten:
     }
     if node.group > 1:
         params["group"] = node.group
+    if pad_value:
+        params["pad_value"] = pad_value
+    if mask := slow_kernels(node):
+        params["_featmask"] = mask
     if isinstance(node, ops.ConvTranspose):
         params |= per_axis(count, output_pad=node.output_padding)
     blobs, weights = [w.blob(x, x.shape[1:])], {}
     if are_constants([filters, bias]) or count == 3:
-        weights = constants(weight=filters if is_forward else _swap_channels(w.b, filters, node.group), bias=bias)
+        weights = constants(weight=filters if is_forward else swap_channels(w.b, filters, node.group), bias=bias)
         weights |= int8.quantized_weights(node)
         if node.int8:
             params["int8_scale_term"] = 1

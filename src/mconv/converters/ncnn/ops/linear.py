@@ -49,16 +49,18 @@ def write_linear(w: NcnnWriter, node: ops.Linear) -> Rewritten:
     x, weights, bias = node.x, node.weight, node.bias
     if not are_constants([weights, bias]):
         return w.expand(node)
+    (outputs, inputs), count = weights.shape, dims.product(x.shape[:-1])
+    if w.shares_weights(node):
+        blobs = [w.blob(x, (count, inputs)), w.blob(weights, weights.shape)]
+        params = {"constantC": 1, "constantN": outputs, "constant_broadcast_type_C": _C_AS_ROW} if bias else {}
+        return w.finish(node, "Gemm", blobs, (count, outputs), constants(c=bias), transB=1, **params)
     if write_as_multi_head(w, node):
         return None
-    (outputs, inputs), count = weights.shape, dims.product(x.shape[:-1])
     quantized = int8.quantized_weights(node)
     # InnerProduct is the quicker on one row, which is what a decoder gets on nearly every call.
     if count != 1 and not quantized and not w.graph.decoder:
-        params = constant_gemm_params(weights, bias)
-        return w.finish(
-            node, "Gemm", [w.blob(x, (count, x.shape[-1]))], (count, outputs), constants(b=weights, c=bias), **params
-        )
+        blobs, arrays = [w.blob(x, (count, x.shape[-1]))], constants(b=weights, c=bias)
+        return w.finish(node, "Gemm", blobs, (count, outputs), arrays, **constant_gemm_params(weights, bias))
     rows = () if count == 1 else (count,)
     blob = w.blob(x) if len(w.blob(x).shape) != 2 and not rows else w.blob(x, (*rows, x.shape[-1]))
     params = {"num_output": outputs, "bias_term": int(bias is not None), "weight_data_size": outputs * inputs}

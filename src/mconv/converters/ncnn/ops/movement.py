@@ -26,9 +26,9 @@ def read_concat(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
 
 @writes(ops.Concat)
 def write_concat(w: NcnnWriter, node: ops.Concat) -> None:
-    fitting = layout.around(node.y.shape, node.axis)
-    blobs = [w.blob(part, fitting.shape(part.shape)) for part in node.parts]
-    w.finish(node, "Concat", blobs, fitting.shape(node.y.shape), axis=fitting.axis(node.axis))
+    view = w.around([*node.parts], node.axis)
+    blobs = [w.blob(part, view.of(part.shape[node.axis])) for part in node.parts]
+    w.finish(node, "Concat", blobs, view.of(node.y.shape[node.axis]), axis=view.axis)
 
 
 @reads("Slice")
@@ -52,18 +52,11 @@ def write_split(w: NcnnWriter, node: ops.Split) -> Rewritten:
     # An unused part would show up as an output of the model.
     if not dims.is_static(node.sizes[:-1]) or 0 in node.sizes or not all(w.uses[part] for part in node.outputs):
         return w.expand(node)
-    fitting = layout.around(node.x.shape, node.axis)
-    blob = w.blob(node.x, fitting.shape(node.x.shape))
-    w.finish(
-        node,
-        "Slice",
-        [blob],
-        fitting.shape(node.y.shape),
-        slices=(*node.sizes[:-1], UNSET),
-        axis=fitting.axis(node.axis),
-    )
-    for part in node.outputs[1:]:
-        w.bind(part, w.add_output(fitting.shape(part.shape)))
+    view = w.around([node.x], node.axis)
+    blob, sizes = w.blob(node.x, view.shape), (*node.sizes[:-1], UNSET)
+    w.finish(node, "Slice", [blob], view.of(node.sizes[0]), slices=sizes, axis=view.axis)
+    for part, size in zip(node.outputs[1:], node.sizes[1:]):
+        w.bind(part, w.add_output(view.of(size)))
     return None
 
 
@@ -140,15 +133,13 @@ def read_flip(b: Builder, layer: Layer, x: Value) -> Value:
 def write_slice(w: NcnnWriter, node: ops.Slice) -> Rewritten:
     b, x, axis, size = w.b, node.x, node.axis, node.x.shape[node.axis]
     count = node.y.shape[axis]
-    fitting = layout.around(x.shape, axis)
+    view = w.around([x], axis)
     if count == 1 and node.step != 1:
         return b.slice(x, axis, node.start, node.start + 1)
     if (node.start, node.stop, node.step) == (size - 1, -1, -1):
         if isinstance(size, int) and not w.profile.may_use(releases.first_with_layer("Flip")):
             return b.gather(x, b.const(list(range(size))[::-1], "int64"), axis)
-        return w.finish(
-            node, "Flip", [w.blob(x, fitting.shape(x.shape))], fitting.shape(x.shape), axes=(fitting.axis(axis),)
-        )
+        return w.finish(node, "Flip", [w.blob(x, view.shape)], view.shape, axes=(view.axis,))
     if node.step < 0:
         return b.slice(b.flip(x, axis), axis, size - 1 - node.start, size - 1 - node.stop, -node.step)
     if node.step > 1:
@@ -157,16 +148,16 @@ def write_slice(w: NcnnWriter, node: ops.Slice) -> Rewritten:
             x = b.pad(x, with_axis(((0, 0),) * x.rank, axis, (0, node.step - 1)))
         phases = b.reshape(b.slice(x, axis, node.start, end), with_axis(x.shape, axis, count, node.step))
         return b.slice(phases, axis + 1, 0, 1)
-    blob, shape = w.blob(x, fitting.shape(x.shape)), fitting.shape(node.y.shape)
+    blob, shape = w.blob(x, view.shape), view.of(count)
     start, end = _crop_bound(node.start, size), _crop_bound(node.stop, size)
     if dims.is_static([start, end]):
         ends = (UNSET if end == 0 else end,)
-        return w.finish(node, "Crop", [blob], shape, starts=(start,), ends=ends, axes=(fitting.axis(axis),))
+        return w.finish(node, "Crop", [blob], shape, starts=(start,), ends=ends, axes=(view.axis,))
     expression = w.expression_writer(blob)
     copies = 2 if w.profile.has(quirks.STRING_NEEDS_COMMA) else 1
     texts = {
         f"{name}_expr": expression.format([size] * copies)
-        for name, size in (("starts", start), ("ends", end), ("axes", fitting.axis(axis)))
+        for name, size in (("starts", start), ("ends", end), ("axes", view.axis))
     }
     return w.finish(node, "Crop", expression.blobs, shape, **texts)
 

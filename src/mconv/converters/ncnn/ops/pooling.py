@@ -10,7 +10,7 @@ from mconv.converters.ncnn.reader import reads
 from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
-from mconv.ir import ops
+from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Value
 from mconv.ir.ops import windows
@@ -19,6 +19,7 @@ from mconv.schemas.ncnn_layers import UNSET
 
 _OPS: tuple[type[ops.Pool], ...] = (ops.MaxPool, ops.AveragePool)
 _PAD_MODES = ("ceil", "floor", "upper", "lower")
+_MIN_SEPARATED = 5  # the size of a window from which rows and columns are quicker one after the other
 
 
 @reads("Pooling", "Pooling1D", "Pooling3D")
@@ -58,6 +59,8 @@ def write_pooling(w: NcnnWriter, node: ops.Pool) -> Rewritten:
     excludes_pads = isinstance(node, ops.AveragePool) and not node.count_pads
     if mode != "floor" and excludes_pads and w.profile.has(quirks.AVERAGE_COUNTS_SAME_PADS):
         return w.expand(node)
+    if mode == "floor" and (faster := _faster_pooling(w.b, node)):
+        return faster
     pads = node.pads if mode == "floor" else windows.no_pads(count)
     before, after = zip(*pads)
     params = per_axis(count, kernel=node.kernel, stride=node.strides, pad_begin=before, pad_end=after)
@@ -68,6 +71,19 @@ def write_pooling(w: NcnnWriter, node: ops.Pool) -> Rewritten:
     }
     blob = w.blob(node.x, layout.planes(node.x.shape, count))
     return w.finish(node, f"Pooling{SUFFIXES[count]}", [blob], layout.planes(node.y.shape, count), **params)
+
+
+def _faster_pooling(b: Builder, node: ops.Pool) -> Value | None:
+    x = node.x
+    if x.rank == 3 and isinstance(channels := dims.product(x.shape[:2]), int) and channels % 4 == 0:
+        # Pooling1D has neither vector kernels nor a shader.
+        window = {"kernel": (1, *node.kernel), "strides": (1, *node.strides), "pads": ((0, 0), *node.pads)}
+        return b.rebuild(node, b.unsqueeze(x, 2), dilations=(1, 1), **window)
+    is_wide = x.rank == 4 and all(isinstance(size, int) and size >= _MIN_SEPARATED for size in node.kernel)
+    if is_wide and isinstance(node, ops.MaxPool) and set(node.strides) == {1}:
+        rows = b.rebuild(node, x, kernel=(1, node.kernel[1]), pads=((0, 0), node.pads[1]))
+        return b.rebuild(node, rows, kernel=(node.kernel[0], 1), pads=(node.pads[0], (0, 0)))
+    return None
 
 
 @reads("StatisticsPooling")

@@ -93,8 +93,8 @@ def read_cumulative_sum(b: Builder, layer: Layer, x: Value) -> Value:
 
 @writes(ops.Softmax, ops.CumSum)
 def write_along_axis(w: NcnnWriter, node: ops.Softmax | ops.CumSum) -> None:
-    fitting = layout.around(node.x.shape, node.axis)
-    shape, axis = fitting.shape(node.x.shape), fitting.axis(node.axis)
+    view = w.around([node.x], node.axis)
+    shape, axis = view.shape, view.axis
     if isinstance(node, ops.Softmax):
         if len(shape) == 4 and not w.profile.may_use(releases.first_with_four_axes("Softmax")):
             shape, axis = layout.middle(node.x.shape, node.axis), 1

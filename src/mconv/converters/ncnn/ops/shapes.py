@@ -14,7 +14,7 @@ from mconv.converters.writer import Rewritten
 from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
-from mconv.ir.dims import Dim
+from mconv.ir.dims import Dim, Shape
 from mconv.ir.graph import Value
 from mconv.ir.ops.movement import BlockMode
 from mconv.schemas.ncnn_layers import UNSET
@@ -100,7 +100,12 @@ def read_permute(b: Builder, layer: Layer, x: Value) -> Value:
 
 @writes(ops.Transpose)
 def write_transpose(w: NcnnWriter, node: ops.Transpose) -> Rewritten:
+    if shuffle := _as_channel_shuffle(w, node):
+        image, groups = shuffle
+        return w.finish(node, "ShuffleChannel", [w.blob(node.x, image)], image, group=groups)
     shape, perm = layout.simplest_transpose(node.x.shape, node.perm)
+    if found := _permute_at_hand(w, node):
+        shape, perm = found
     if len(shape) <= layout.MAX_AXES:
         order = list(itertools.permutations(range(len(shape)))).index(perm)
         return w.finish(node, "Permute", [w.blob(node.x, shape)], tuple(shape[axis] for axis in perm), order_type=order)
@@ -111,6 +116,28 @@ def write_transpose(w: NcnnWriter, node: ops.Transpose) -> Rewritten:
         current.remove(axis)
         current.insert(place, axis)
     return x
+
+
+def _as_channel_shuffle(w: NcnnWriter, node: ops.Transpose) -> tuple[Shape, int] | None:
+    """The image at hand and the number of groups, if the transpose only deals its channels out in turn."""
+    shape, perm = layout.merged_transpose(node.x.shape, node.perm)
+    if perm == (1, 0, 2) and isinstance(groups := shape[0], int) and isinstance(shape[1], int):
+        for image in w.shapes_at_hand(node.x):
+            if len(image) == 3 and image[0] == groups * shape[1]:
+                return image, groups
+    return None
+
+
+def _permute_at_hand(w: NcnnWriter, node: ops.Transpose) -> tuple[Shape, tuple[int, ...]] | None:
+    """A shape that needs no Reshape, with the order of its axes that moves the elements as the transpose does."""
+    shapes, wanted = w.shapes_at_hand(node.x), layout.merged_transpose(node.x.shape, node.perm)
+    if layout.simplest_transpose(node.x.shape, node.perm)[0] in shapes:
+        return None
+    for shape in shapes:
+        for perm in itertools.permutations(range(len(shape))):
+            if layout.merged_transpose(shape, perm) == wanted:
+                return shape, perm
+    return None
 
 
 @reads("PixelShuffle")

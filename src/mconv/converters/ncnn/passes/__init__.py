@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from mconv.converters.integers import IntegerLimit, large_integer_warning
-from mconv.converters.ncnn.passes import buckets, fp16_forms, masked_assignments
+from mconv.converters.ncnn.passes import buckets, channel_padding, fast_forms, fp16_forms, masked_assignments
 from mconv.converters.ncnn.passes.compressed import choose_compressed_layers
 from mconv.converters.ncnn.passes.state import fit_state
 from mconv.converters.profile import Profile
@@ -25,4 +25,6 @@ def pass_list(profile: Profile) -> list[Pass]:
         large_integer_warning(_INTEGERS),
         Pass("masked-rows", fp16_forms.open_fully_masked_rows),
         Pass("fp16-forms", RuleSet(fp16_forms.RULES)),
+        *(Pass("fast-forms", RuleSet(rules)) for rules in fast_forms.RULE_SETS),
+        Pass("channel-padding", channel_padding.pad_channels),
     ]

@@ -1,0 +1,79 @@
+"""Rules that choose a form which is quicker or smaller in ncnn, though not in other runtimes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from mconv.ir import ops
+from mconv.ir.builder import Builder
+from mconv.ir.graph import Value
+from mconv.ir.ops.windows import no_pads
+from mconv.passes.op_patterns import Add, Conv, Linear, Mul
+from mconv.passes.patterns import ANY, CONSTANT, X, constant, only_use, optional, rule, splat
+from mconv.passes.rewriter import Rewriter
+from mconv.passes.rules.factors import is_inexact
+from mconv.passes.rules.layer_inputs import MAX_SHIFT, is_moderate, may_read, shifted_bias
+from mconv.passes.rules.weights import may_scale, per_channel
+
+_MIN_BANDED_SIZE, _MAX_BANDED_SIZE = 2**14, 2**20  # elements of a matrix that is worth looking at
+_BAND_ROWS = 8
+_MAX_BANDED_SHARE = 0.25
+
+_SCALED = only_use(Mul(X, splat("factor")))
+
+
+@rule(Conv(only_use(Add(_SCALED | X, splat("addend"))), CONSTANT, optional(CONSTANT), int8=None))
+def shift_to_pad_value(b: Rewriter, node: ops.Conv, x: Value, factor: float | None, addend: float) -> Value | None:
+    """A number that is added before a padded convolution goes into its bias, and its border makes up for that."""
+    if x.rank != 4 or x.shape[0] != 1 or not is_inexact(x) or not node.has_plain_pads() or not may_read(node.weight):
+        return None
+    if factor is not None and not (may_scale(b, node.weight) and is_moderate(factor)):
+        return None
+    factor = factor or 1
+    if not max(abs(addend), abs(addend / factor)) <= MAX_SHIFT:
+        return None
+    padded = b.pad(x, node.pads, value=-addend / factor)
+    return b.rebuild(node, padded, b.mul(node.weight, factor), shifted_bias(b, node, addend), pads=no_pads(2))
+
+
+@rule(Add(only_use(Mul(X, constant("factor"))), constant("addend")))
+def affine_to_batch_norm(b: Builder, node: ops.Add, x: Value, factor: Value, addend: Value) -> Value | None:
+    """One pass over an image in place of two."""
+    if x.rank != 4 or x.shape[0] != 1 or x.shape != node.y.shape or not is_inexact(x):
+        return None
+    scale, bias = per_channel(b, factor, x, 1), per_channel(b, addend, x, 1)
+    if not scale or not bias or not is_moderate(np.abs([scale.array(), bias.array()]).max()):
+        return None
+    mean, variance = (b.const(np.full(x.shape[1], number, "float32")) for number in (0, 1))
+    return b.op(ops.BatchNormalization, x, scale, bias, mean, variance, epsilon=0.0)
+
+
+@rule(Linear(X, CONSTANT, optional(ANY), int8=None))
+def split_banded_matrix(b: Builder, node: ops.Linear, x: Value) -> Value | None:
+    """A filter bank that the source stores without its zeros. Each group of rows keeps only the columns it uses."""
+    weight = node.weight
+    assert weight.const
+    is_scattered = _is_scattered(weight) and _MIN_BANDED_SIZE <= weight.const.size <= _MAX_BANDED_SIZE
+    if not is_scattered:
+        return None
+    matrix, bands = weight.array(), []
+    for first in range(0, len(matrix), _BAND_ROWS):
+        used = np.flatnonzero(matrix[first : first + _BAND_ROWS].any(0))
+        bands.append((first, int(used.min()), int(used.max()) + 1) if used.size else (first, 0, 1))
+    if sum(stop - start for _, start, stop in bands) * _BAND_ROWS > _MAX_BANDED_SHARE * matrix.size:
+        return None
+    parts = [
+        b.op(ops.Linear, b.slice(x, -1, start, stop), b.const(matrix[first : first + _BAND_ROWS, start:stop].copy()))
+        for first, start, stop in bands
+    ]
+    return b.add(b.concat(parts, -1), node.bias or 0)
+
+
+def _is_scattered(weight: Value) -> bool:
+    while step := weight.produced_by(ops.Reshape, ops.Transpose):
+        weight = step.x
+    return weight.produced_by(ops.Scattering) is not None
+
+
+# The second set would hide what the first looks for.
+RULE_SETS = (shift_to_pad_value, split_banded_matrix), (affine_to_batch_norm,)

@@ -1,0 +1,151 @@
+"""The writer chooses the forms that ncnn runs fastest, and each gives what onnxruntime gives for the source."""
+
+import re
+
+import numpy as np
+import pytest
+
+import mconv
+from helpers.onnx_models import write_model
+from helpers.runtimes import assert_close, run, run_converted, signed
+
+
+def converted(folder, shape, body, outputs="y", dynamic=None, **weights):
+    """The conversion, and the lines of its layers as lists of words, without Inputs and Splits."""
+    x = signed(shape)
+    source = write_model(folder / "m.onnx", {"x": x}, body, outputs=outputs, **weights)
+    wanted = run(source, [x], [mconv.Port("x", shape, "float32")])
+    conversion = mconv.convert(source, folder / "m.param", check=False, input_shapes={"x": dynamic or shape})
+    for got, want in zip(run_converted(conversion, [x]), wanted, strict=True):
+        assert np.squeeze(got).shape == np.squeeze(want).shape
+        assert_close(got.reshape(want.shape), want)
+    lines = [line.split() for line in conversion.files[0].read_text().splitlines()[2:]]
+    return conversion, [words for words in lines if words[0] not in ("Input", "Split")]
+
+
+def kinds(layers):
+    return " ".join(words[0] for words in layers)
+
+
+AS_IMAGE = "Reshape {} Reshape"
+FORMS = {
+    "long signal": (
+        (1, 20, 300), "y = Conv<pads=[1,2], strides=[2]>(x, w)", (24, 20, 3), AS_IMAGE.format("Convolution"),
+    ),
+    "short signal": ((1, 20, 9), "y = Conv(x, w)", (24, 20, 3), "Convolution1D"),
+    "activation of a signal": (
+        (1, 20, 300), "c = Conv<dilations=[2]>(x, w) y = Relu(c)", (24, 20, 3), AS_IMAGE.format("Convolution"),
+    ),
+    "depthwise signal": ((1, 12, 400), "y = Conv<group=12>(x, w)", (12, 1, 5), AS_IMAGE.format("ConvolutionDepthWise")),
+    "transposed signal": (
+        (1, 3, 7), "y = ConvTranspose<strides=[2], pads=[1,0], output_padding=[1]>(x, w)", (3, 5, 4),
+        AS_IMAGE.format("Deconvolution"),
+    ),
+    "transposed with a stride of 1": (
+        (1, 4, 5, 7), "y = ConvTranspose<pads=[2,0,1,1], dilations=[2,1], group=2>(x, w)", (4, 3, 3, 2),
+        "ConvolutionDepthWise",
+    ),
+    "several filters a channel": (
+        (1, 5, 6, 7), "y = Conv<group=5>(x, w)", (15, 1, 3, 2), "Concat ShuffleChannel ConvolutionDepthWise",
+    ),
+    "squeeze and excitation": (
+        (1, 5, 5, 7), "p = GlobalAveragePool(x) c = Conv(p, w) g = Sigmoid(c) y = Mul(g, x)", (5, 5, 1, 1),
+        "Pooling InnerProduct BinaryOp",
+    ),
+    "pooled signal": ((1, 8, 9), "y = AveragePool<kernel_shape=[3], pads=[1,0]>(x)", (1,), AS_IMAGE.format("Pooling")),
+    "wide maximum": ((1, 3, 9, 8), "y = MaxPool<kernel_shape=[5,7], pads=[2,3,1,0]>(x)", (1,), "Pooling Pooling"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_forms(name, tmp_path):
+    shape, body, weight, wanted = FORMS[name]
+    assert kinds(converted(tmp_path, shape, body, w=weight)[1]) == wanted
+
+
+@pytest.mark.parametrize(("groups", "each"), [(2, 3), (2, 8), (3, 8), (4, 4), (8, 3)])
+def test_a_channel_shuffle_is_one_layer(groups, each, tmp_path):
+    shape = (1, groups * each, 3, 5)
+    body = "r = Reshape(x, apart) t = Transpose<perm=[0,2,1,3,4]>(r) y = Reshape(t, joined)"
+    _, layers = converted(tmp_path, shape, body, apart=np.int64([1, groups, each, 3, 5]), joined=np.int64(shape))
+    assert kinds(layers) == "ShuffleChannel"
+
+
+@pytest.mark.parametrize("dynamic", [None, (1, 3, "H", "W")])
+def test_focus_is_one_layer(dynamic, tmp_path):
+    cuts = " ".join(f"p{at} = Slice(x, s{at}, ends, axes, steps)" for at in range(4))
+    starts = {f"s{at}": np.int64([at % 2, at // 2]) for at in range(4)}
+    bounds = {"ends": np.int64([2**62] * 2), "axes": np.int64([2, 3]), "steps": np.int64([2, 2])}
+    body = f"{cuts} c = Concat<axis=1>(p0, p1, p2, p3) y = Conv(c, w)"
+    _, layers = converted(tmp_path, (1, 3, 8, 12), body, dynamic=dynamic, w=(5, 12, 3, 3), **starts, **bounds)
+    assert [kind for kind in kinds(layers).split() if kind != "Reshape"] == ["Reorg", "Convolution"]
+
+
+def test_an_affine_step_between_convolutions_leaves_no_layer(tmp_path):
+    body = "c = Conv(x, v) h = HardSwish(c) m = Mul(h, factor) a = Add(m, addend) y = Conv<pads=[1,0,2,1]>(a, w)"
+    numbers = {"factor": np.float32(0.6), "addend": np.float32(-0.5)}
+    _, layers = converted(tmp_path, (1, 3, 5, 7), body, v=(4, 3, 1, 1), w=(2, 4, 3, 2), **numbers)
+    assert kinds(layers) == "Convolution Convolution"
+
+
+BLOCK = """a = Conv(x, u, c) s = Sigmoid(a) d = Conv<group=6, pads=[1,1,1,1]>(s, v, c) p = PRelu(d, slope)
+    r = Add(p, s) y = Conv(r, w)"""
+BLOCK_WEIGHTS = {"u": (6, 3, 1, 1), "v": (6, 1, 3, 3), "c": (6,), "slope": (6, 1, 1), "w": (5, 6, 1, 2)}
+
+
+@pytest.mark.parametrize(("outputs", "channels"), [("y", 8), ("y p", 6)])
+def test_channels_are_padded_only_where_nobody_sees_them(outputs, channels, tmp_path):
+    _, layers = converted(tmp_path, (1, 3, 5, 7), BLOCK, outputs, **BLOCK_WEIGHTS)
+    assert f"7={channels}" in layers[1]
+
+
+def test_padded_channels_keep_fp16_weights_small(tmp_path):
+    converted(tmp_path, (1, 3, 5, 7), BLOCK, **BLOCK_WEIGHTS)
+    half = mconv.convert(tmp_path / "m.onnx", tmp_path / "half.param", precision="fp16", check=False)
+    assert half.files[1].read_bytes().count(bytes.fromhex("476b3001")) == 3
+
+
+@pytest.mark.parametrize(("shape", "mask"), [((1, 3, 9, 8), "31=96"), ((1, 16, 9, 8), None)])
+def test_slow_kernels_are_turned_off_and_the_layer_can_still_be_quantised(shape, mask, tmp_path):
+    conversion, (layer,) = converted(tmp_path, shape, "c = Conv(x, w) y = Relu(c)", w=(24, shape[1], 3, 3))
+    assert [word for word in layer if word.startswith("31=")] == ([mask] if mask else [])
+    np.save(tmp_path / "x.npy", signed((16, *shape[1:])))
+    options = {"precision": "int8", "calibrate": tmp_path / "x.npy", "check": False}
+    small = mconv.convert(conversion.files[0], tmp_path / "small.param", **options)
+    assert small.cost.target_bytes < 0.4 * conversion.cost.target_bytes
+
+
+SHARED = "a = MatMul(x, w) b = Tanh(a) c = Gemm<transB=0>(b, w, bias) d = Tanh(c) y = MatMul(d, w)"
+
+
+@pytest.mark.parametrize("rows", [1, 5])
+def test_a_shared_weight_is_stored_once(rows, tmp_path):
+    weight = signed((160, 160)) / 20
+    conversion, _ = converted(tmp_path, (rows, 160), SHARED, w=weight, bias=(160,))
+    others = [mconv.convert(tmp_path / "m.onnx", tmp_path / name, check=False) for name in ("n.xml", "n.onnx")]
+    assert [each.cost.target_bytes < 1.1 * weight.nbytes for each in (conversion, *others)] == [True] * 3
+
+
+def test_a_recurrent_layer_that_is_unrolled_stores_its_weights_once(tmp_path):
+    body = 'y = LSTM<hidden_size=40, activations=["Sigmoid","Relu","Relu"]>(x, w, r)'
+    weights = {"w": signed((1, 160, 3)) / 4, "r": signed((1, 160, 40)) / 20}
+    conversion, _ = converted(tmp_path, (12, 1, 3), body, **weights)
+    assert conversion.files[1].stat().st_size < 1.2 * sum(each.nbytes for each in weights.values())
+
+
+@pytest.mark.parametrize(
+    ("shape", "body", "weights", "wanted"),
+    [
+        (
+            (1, 100, 4, 5), "a = Conv<pads=[1,1,1,1]>(x, w) b = Tanh(a) y = Conv(b, w)", {"w": (100, 100, 3, 3)},
+            "copies of shared weights there: layer .*: 2 times",
+        ),
+        (
+            (40, 1, 2), 'y = RNN<hidden_size=2, activations=["Relu"]>(x, w, r)', {"w": (1, 2, 2), "r": (1, 2, 2)},
+            r"many layers there: layer .*RNN.*: 1\d\d times",
+        ),
+    ],
+)  # fmt: skip
+def test_a_blow_up_is_named_with_its_factor(shape, body, weights, wanted, tmp_path):
+    conversion, _ = converted(tmp_path, shape, body, **weights)
+    assert any(re.search(wanted, warning) for warning in conversion.notes)
