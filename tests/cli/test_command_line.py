@@ -177,7 +177,8 @@ def test_examples(script, model, route):
 
 def commands_of(parent, path=()):
     for name, command in parent.commands.items():
-        yield " ".join([*path, name])
+        if not command.hidden:
+            yield " ".join([*path, name])
         yield from commands_of(command, (*path, name)) if hasattr(command, "commands") else ()
 
 
