@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -235,12 +235,27 @@ def overflowing_layers(trace: Sequence[Sketch], protected: Collection[str] = ())
     return found
 
 
-def float16_warnings(trace: Sequence[Sketch], protected: Collection[str]) -> list[str]:
-    beyond = [f'"{layer}" ({peak:.3g})' for layer, peak in overflowing_layers(trace, protected).items()]
-    if not beyond:
+def float16_warnings(
+    trace: Sequence[Sketch], protected: Collection[str], advise: Callable[[Sequence[str]], str] | None
+) -> list[str]:
+    """`advise` gets the layers that would have to stay in fp32."""
+    peaks = overflowing_layers(trace, protected)
+    if not peaks:
         return []
-    return [
-        f"activations pass fp16's limit of {_FLOAT16_MAX} in {shortened(beyond, _MAX_LAYERS_NAMED)}, and will "
-        "overflow on devices that compute in fp16; in ncnn, --keep-float LAYER holds a layer to fp32, and "
-        "--device finds all that need it"
-    ]
+    beyond = shortened([f'"{layer}" ({peak:.3g})' for layer, peak in peaks.items()], _MAX_LAYERS_NAMED)
+    advice = advise(_layers_around(trace, peaks)) if advise else "have such a device compute in fp32"
+    fact = f"activations pass fp16's limit of {_FLOAT16_MAX} in {beyond}"
+    return [f"{fact}, and will overflow on devices that compute in fp16; {advice}"]
+
+
+def _layers_around(trace: Sequence[Sketch], overflowing: Collection[str]) -> list[str]:
+    """The layers that make such tensors, and those that take them, since ncnn narrows what leaves fp32."""
+    large: set[int] = set()
+    layers: dict[str, None] = {}
+    for at, tensor in enumerate(trace):
+        if tensor.layer in overflowing or not large.isdisjoint(tensor.parents):
+            if tensor.kind != "Split":
+                layers[tensor.layer] = None
+            if tensor.peak > _FLOAT16_MAX:
+                large.add(at)
+    return list(layers)

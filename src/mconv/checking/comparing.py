@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from mconv.check_plan.model_files import open_model_file, plan_for_files
 from mconv.check_plan.options import CheckOptions, require_devices
 from mconv.check_plan.pairing import EarlyVerdict, TargetDoesNotLoad
-from mconv.checker import Outcome, Workers
+from mconv.checker import ModelFile, Outcome, Workers
 from mconv.checker.plan import TIME_LIMIT_S
+from mconv.checking.advice import for_overflow_in_file
 from mconv.checking.failure import Failure, OnFailure
 from mconv.checking.result_files import refusals_in_junit, require_no_overwrite
 from mconv.checking.running import run_and_report, write_reports
 from mconv.converters import file_names
 from mconv.converters.registry import FORMATS
-from mconv.errors import MconvError
+from mconv.errors import MconvError, ModelError
 from mconv.results import Check
 from mconv.support.progress import Progress
 from mconv.support.selection import Selection
@@ -36,7 +38,7 @@ def compare_files(
     weights = [*map(file_names.weights_beside, paths), file_names.weights_of(first, selection)]
     require_no_overwrite(options, [*paths, *weights])
     with refusals_in_junit(options, title):
-        target = replace(open_model_file(second, Selection()), may_repair=False) if second else None
+        target = _open_target(second) if second else None
         require_devices(options, FORMATS[target.format] if target else None)
         progress("loading the models")
         with Workers(options.get("timeout") or TIME_LIMIT_S) as workers:
@@ -48,4 +50,16 @@ def compare_files(
                     with suppress(EarlyVerdict, MconvError):  # the verdict stands, whatever else is wrong
                         on_failure(Failure(plan_for_files(first, target, selection, options, workers, loads=False)))
                 return early.check
-            return run_and_report(plan, workers, options, progress, title, on_failure=on_failure)
+            advice = partial(for_overflow_in_file, paths[-1], plan.tolerance.compute_precision == "int8")
+            return run_and_report(plan, workers, options, progress, title, on_failure=on_failure, for_overflow=advice)
+
+
+def _open_target(path: Path) -> ModelFile:
+    try:
+        return replace(open_model_file(path, Selection()), may_repair=False)
+    except ModelError as error:
+        if "--weights" not in error.hint:
+            raise
+        # That option is about the first model.
+        hint = f"the second model's own weights must be {file_names.weights_beside(path)}"
+        raise ModelError(error.message, hint, error.obstacles) from None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -36,9 +37,14 @@ def run_and_report(
     title: str,
     protect: Protect | None = None,
     meter: CostMeter | None = None,
-    on_failure: OnFailure | None = None,
+    *,
+    on_failure: OnFailure | None,
+    for_overflow: Callable[[Sequence[str]], str],
 ) -> Check:
-    """With `protect`, a target that fails on a device is repaired and checked again. `meter` gets the run times."""
+    """With `protect`, a target that fails on a device is repaired and checked again. `meter` gets the run times.
+
+    `for_overflow` says how to keep some layers of an ncnn target in fp32.
+    """
     began, repair = time.monotonic(), Repair(protect, workers, progress) if protect else None
     runs = None
     while runs is None:
@@ -68,7 +74,8 @@ def run_and_report(
         else:
             first = traces.first_difference() if with_source and check.verdict == "different" else None
             check = replace(check, first_difference=first)
-            check.warnings.extend(float16_warnings(traces.target, protected))
+            advise = for_overflow if FORMATS[plan.target.format].has_devices else None
+            check.warnings.extend(float16_warnings(traces.target, protected, advise))
     if meter and timed is not None:
         meter.time_as_used(plan, workers, timed)
         check.warnings.extend(meter.warnings)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,30 +12,64 @@ from typing import TYPE_CHECKING
 from mconv.check_plan.preprocessing import preprocessing_of
 from mconv.checking.result_files import refusals_in_junit, require_no_overwrite
 from mconv.conversion.cost import Size
+from mconv.conversion.mismatches import less_rounding
 from mconv.conversion.options import ConversionOptions
-from mconv.conversion.writing import copy_for_check, prepare_or_refuse, require_free_target, write_and_check
+from mconv.conversion.writing import (
+    copy_for_check,
+    not_equivalent,
+    prepare_or_refuse,
+    require_free_target,
+    write_and_check,
+)
 from mconv.converters import file_names, overwriting
 from mconv.converters.dispatch import open_reader, read_graph
 from mconv.converters.format_detection import detect_format
 from mconv.converters.obstacles import Refusal
 from mconv.converters.reader import Reader
 from mconv.converters.registry import FORMATS
-from mconv.errors import ModelError
+from mconv.errors import ModelError, NotEquivalentError
 from mconv.ir.builder import fresh_symbols
 from mconv.ir.graph import Graph
 from mconv.passes import pass_lists
 from mconv.passes.driver import run_passes
-from mconv.results import Conversion
-from mconv.support.progress import Progress
+from mconv.results import Check, Conversion
+from mconv.support.progress import Progress, no_progress
 from mconv.support.selection import require_name
 
 if TYPE_CHECKING:
     from mconv.checker import Plan
 
 
-@fresh_symbols()
 def convert_model(source: Path, target: Path | None, options: ConversionOptions, progress: Progress) -> Conversion:
     """Without a `target`, the result is written beside the source."""
+
+    def check_with(changed: ConversionOptions) -> Check:
+        progress("trying it with less rounding")
+        with tempfile.TemporaryDirectory(prefix="mconv-") as folder:
+            return check_of_conversion(source, Path(folder, f"trial{options.target_format.suffix}"), changed)
+
+    began = time.monotonic()
+    try:
+        return _convert(source, target, options, progress)
+    except NotEquivalentError as error:
+        assert error.conversion.check
+        if advice := less_rounding(error.conversion.check, options, time.monotonic() - began, check_with):
+            raise not_equivalent(error.conversion, source.name, advice) from None
+        raise
+
+
+def check_of_conversion(source: Path, target: Path, options: ConversionOptions) -> Check:
+    """The check's result, whatever its verdict."""
+    try:
+        check = _convert(source, target, options, no_progress).check
+    except NotEquivalentError as error:
+        check = error.conversion.check
+    assert check
+    return check
+
+
+@fresh_symbols()
+def _convert(source: Path, target: Path | None, options: ConversionOptions, progress: Progress) -> Conversion:
     require_no_overwrite(options.checking, [source, file_names.weights_of(source, options.selection)])
     with refusals_in_junit(options.checking, source.name):
         progress(f"reading {source.name}")

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mconv.checking.advice import MAX_KEPT, keep_float_flags
 from mconv.checking.result_files import require_no_overwrite
 from mconv.conversion.cost import Size, cost_of, cost_warnings
 from mconv.conversion.options import ConversionOptions
@@ -25,6 +26,8 @@ from mconv.support.progress import Progress
 if TYPE_CHECKING:
     from mconv.checker import Plan
     from mconv.checker.plan import Remedy
+
+REDUCE_ADVICE = "--reduce DIR cuts it down to a small model for a report"
 
 
 def require_free_target(target: Path, source_files: Sequence[Path], options: ConversionOptions) -> None:
@@ -76,7 +79,8 @@ def write_and_check(
             result = replace(_described(writer, cost), check=check, status=status)  # a repair may have changed it
             if check.verdict == "different":
                 failed = writer.save(folder / overwriting.failed_name(target).name)
-                raise _not_equivalent(replace(result, files=overwriting.publish(failed, target.parent)), check, plan)
+                result = replace(result, files=overwriting.publish(failed, target.parent))
+                raise not_equivalent(result, plan.source.path.name, _for_mismatch(check, plan))
         return replace(result, files=overwriting.publish(staged, target.parent))
 
 
@@ -122,6 +126,7 @@ def _check(
             progress=progress,
             title=title,
             on_failure=options.on_failure,
+            for_overflow=partial(_for_overflow, writer, plan),
         )
         if writer.rounds_activations:
             with rounding.in_float_arithmetic(plan, whole, writer, shared, staged[0].parent) as exact:
@@ -132,12 +137,24 @@ def _check(
         return run(whole, protect=protect, meter=meter), meter.cost
 
 
-def _not_equivalent(result: Conversion, check: Check, plan: Plan) -> NotEquivalentError:
-    if any(device.verdict == "different" for device in check.devices):
-        advice = "keeping layers in fp32 did not help, but real inputs may, which --input gives to the check"
-    elif plan.tolerance.compute_precision == "fp32":
-        advice = "--report FILE.html shows more"
-    else:
-        advice = "--keep-float LAYER exempts a layer from rounding"
-    message = f"the converted model is not equivalent to {plan.source.path.name}: {check.reason}"
+def _for_overflow(writer: Writer, plan: Plan, layers: Sequence[str]) -> str:
+    """How to keep these layers of the target in fp32. --keep-float does that for no quantised or fused model."""
+    by_device = "--device arm or --device vulkan finds the layers that need fp32, and keeps them so"
+    names = writer.source_layers(layers)
+    if not 0 < len(names) <= MAX_KEPT or writer.graph.compute_precision == "int8" or plan.source.stages:
+        return by_device
+    return f"add {keep_float_flags(names)}; or {by_device}"
+
+
+def _for_mismatch(check: Check, plan: Plan) -> str:
+    if plan.source.stages:
+        return "convert each stage by itself, to see whether one of them fails"
+    if any(device.verdict == "different" for device in check.devices) and not plan.given:
+        return "keeping layers in fp32 did not help, but real inputs may, which --input gives to the check"
+    return REDUCE_ADVICE
+
+
+def not_equivalent(result: Conversion, source_name: str, advice: str) -> NotEquivalentError:
+    assert result.check
+    message = f"the converted model is not equivalent to {source_name}: {result.check.reason}"
     return NotEquivalentError(message, f"it is kept as {result.files[0]} for study; {advice}", result)

@@ -99,6 +99,10 @@ class Writer(ABC):
         """Gives layers, by name, "fp32" or "fp32 arithmetic" on a device. Only a format with devices has it."""
         raise NotImplementedError
 
+    def source_layers(self, layers: Sequence[str]) -> list[str]:
+        """The names of the source's layers that these of the target stand for. Only a format with devices has it."""
+        raise NotImplementedError
+
     def refuse_wide_ports(self, reason: str) -> None:
         ports = [(f'input "{value.name}"', value) for value in self.graph.inputs]
         ports += [(f'output "{output.name}"', output.value) for output in self.graph.outputs]

@@ -10,9 +10,8 @@ from typing import Any
 
 from mconv.check_plan.options import CheckOptions, device_names, device_python
 from mconv.checking.comparing import compare_files
-from mconv.conversion.converting import convert_model
+from mconv.conversion.converting import check_of_conversion
 from mconv.conversion.options import ConversionOptions, parse_options, target_format_of
-from mconv.errors import NotEquivalentError
 from mconv.results import Check
 from mconv.support.progress import no_progress
 from mconv.support.selection import parse_selection
@@ -40,12 +39,7 @@ class Command:
             selection, checking = parse_selection(shapes, (), outputs, None), CheckOptions(**arguments)  # type: ignore[typeddict-item]
             return compare_files(folder / self.source, folder / self.target, selection, checking, no_progress)
         options = parse_options(target_format_of(self.target, None), **arguments)
-        try:
-            check = convert_model(folder / self.source, target_folder / self.target, options, no_progress).check
-        except NotEquivalentError as error:
-            check = error.conversion.check
-        assert check
-        return check
+        return check_of_conversion(folder / self.source, target_folder / self.target, options)
 
     def line(self, folder: Path) -> str:
         """For a shell."""

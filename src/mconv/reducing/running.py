@@ -12,6 +12,7 @@ from mconv.checking.comparing import compare_files
 from mconv.checking.failure import Failure
 from mconv.conversion.converting import convert_model
 from mconv.conversion.options import ConversionOptions
+from mconv.conversion.writing import REDUCE_ADVICE
 from mconv.errors import NotEquivalentError, UsageError
 from mconv.reducing.attempts import INPUTS_FILE
 from mconv.reducing.commands import check_command, convert_command
@@ -50,6 +51,8 @@ def convert_and_reduce(
         assert error.conversion.check
         command = convert_command(options, INPUTS_FILE)
         check = with_reduction(error.conversion.check, next(iter(failures), None), command, folder, progress)
-        advice = f"{folder} has a part that fails too, for a report" if check.reduction else "report it with its source"
-        hint = f"it is kept as {error.conversion.files[0]} for study; {advice}"
+        outcome = (
+            f"{folder} has a part that fails too, for a report" if check.reduction else "report it with its source"
+        )
+        hint = error.hint.replace(REDUCE_ADVICE, outcome)
         raise NotEquivalentError(error.message, hint, replace(error.conversion, check=check)) from None

@@ -112,6 +112,11 @@ class NcnnWriter(Writer):
             require(self._protections, self._pending_by_name[name], Protection(level, reason))
         self._assemble(self._protections)
 
+    def source_layers(self, layers: Sequence[str]) -> list[str]:
+        names = {str(origin): origin.name for node in self.graph.walk() for origin in node.origins}
+        places = (self._pending_by_name[name].place for name in layers if name in self._pending_by_name)
+        return list(dict.fromkeys(names[place] for place in places if place in names))
+
     def _assemble(self, protections: Mapping[PendingLayer, Protection]) -> list[str]:
         """Makes `self.layers` and the notes on their islands. Returns the names of the ports."""
         wide = {blob: reason for value, reason in self.hazards.wide.items() for blob in self.views.get(value, ())}

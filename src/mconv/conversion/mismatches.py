@@ -1,0 +1,49 @@
+"""Finds the options with which a conversion that rounds too much passes. Each is tried before it is offered."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from mconv.checking.advice import keep_float_flags
+from mconv.conversion.options import ConversionOptions
+from mconv.errors import MconvError
+from mconv.results import Check
+
+_MAX_SECONDS = 30  # by which all trials should have ended
+_MAX_ROUNDS = 3  # once a layer is exempt, the next may show
+
+
+def less_rounding(
+    check: Check, options: ConversionOptions, seconds: float, convert: Callable[[ConversionOptions], Check]
+) -> str:
+    """Advice for a conversion that took `seconds` and gave `check`. Empty if its rounding is not at fault."""
+    if options.precision not in ("fp16", "int8") or not check.outputs or check.devices:
+        return ""
+    latest_start = time.monotonic() + _MAX_SECONDS - seconds
+    checking = options.checking.copy()
+    checking.update({"report": None, "junit": None, "save_reference": None, "devices": (), "device_python": None})
+    options = replace(options, checking=checking, on_failure=None)
+
+    def attempt(changed: ConversionOptions) -> Check | None:
+        try:
+            return convert(changed) if time.monotonic() < latest_start else None
+        except MconvError:
+            return None
+
+    layers: list[str] = []
+    latest: Check | None = check
+    for _ in range(_MAX_ROUNDS):
+        named = latest.first_difference.source_layers if latest and latest.first_difference else []
+        if not (new := [name for name in named if name not in (*options.keep_float, *layers)]):
+            break
+        layers += new
+        latest = attempt(replace(options, keep_float=[*options.keep_float, *layers]))
+        if latest and latest.verdict == "equivalent":
+            return f"it passes if you add {keep_float_flags(layers)}"
+    for precision in ("fp16", "keep") if options.precision == "int8" else ("keep",):
+        latest = attempt(replace(options, precision=precision, calibrate=None))
+        if latest and latest.verdict == "equivalent":
+            return f"it passes with --precision {precision}{' and without --calibrate' if options.calibrate else ''}"
+    return "" if latest else "see whether it passes with --precision keep, for which there was no time"
