@@ -95,7 +95,7 @@ def on_cluster(jobs: Sequence[Job], address: str, record: Callable[[BatchItem], 
     try:
         import distributed
     except ImportError:
-        raise ModelError("--scheduler needs Dask", "install mconv with its extra: pip install '.[dask]'") from None
+        raise ModelError("--scheduler needs Dask", "run `pip install distributed`") from None
     try:
         client = distributed.Client(address, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from dataclasses import replace
 from pathlib import Path
 
@@ -92,7 +93,8 @@ def _left_out_outputs(source: ModelFile) -> list[str]:
     own = [port.name for port in declared_ports(source)[1]]
     lost = [name for name in own if name not in source.outputs]
     if lost and set(source.outputs) <= set(own):
-        reason = f"the target lacks the output {quoted(lost)}; to compare a part, name it with --output-tensor"
+        flags = shlex.join(word for name in source.outputs for word in ("--output-tensor", name))
+        reason = f"the target lacks the output {quoted(lost)}; to compare the others, add {flags}"
         raise EarlyVerdict("different", reason)
     if lost:
         return [f"the models are compared up to {quoted(source.outputs)}; the target lacks the output {quoted(lost)}"]

@@ -176,7 +176,7 @@ def _failure(model: ModelFile, answer: bytes, code: int, log: str) -> RunFailed:
         said = lines[-1][-200:] if lines else f"it ends with code {code}"
         return RunFailed(f"{model.device.python} cannot run numpy and ncnn: {said}; {_DEVICE_HELP}", False)
     if answer == MISSING_RUNTIME:
-        return RunFailed(f"{runtime} is not installed; run `pip install {lines[-1]}`", False)
+        return RunFailed(f"{runtime} {lines[-1]}", False)
     if code < 0:
         cause = signal.Signals(-code).name
         return RunFailed(f"{runtime} ended with {cause} on {model.path.name}", cause != "SIGKILL")

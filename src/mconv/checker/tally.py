@@ -162,9 +162,14 @@ class Tally:
             return replace(check, verdict="different", reason=f"{_outputs(wrong)} {verb}{self._after_the_prompt()}")
         if unsure := [output for output in outputs if output.verdict == "undecided"]:
             names = _outputs([output.name for output in unsure])
-            reason = f"on all test inputs, the source left {names} {unsure[0].detail}; give real ones with --input"
+            reason = f"on all test inputs, the source left {names} {unsure[0].detail}; {self._for_better_inputs()}"
             return replace(check, verdict="undecided", reason=reason)
         return check
+
+    def _for_better_inputs(self) -> str:
+        if self.plan.stored:
+            return "save the reference again, with real ones for --input"
+        return "give others with --input, to which it responds" if self.plan.given else "give real ones with --input"
 
     def _after_the_prompt(self) -> str:
         if not self._has_matching_prompts:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TextIO, TypeAlias
 
 import mconv
-from mconv.cli import interrupts, terminal
+from mconv.cli import hints, interrupts, terminal
 from mconv.converters.format_detection import detect_format
 from mconv.converters.registry import FORMATS
 from mconv.errors import MconvError, ModelError, NotEquivalentError, UsageError, as_mconv_error
@@ -84,6 +84,8 @@ def check(out: TextIO, /, **arguments: Any) -> Report:
     with terminal.progress() as progress:
         result = mconv.check(**arguments, progress=progress)
     terminal.show_check(result, out)
+    out.flush()
+    terminal.show_hint(hints.for_difference(result, arguments))
     return {"status": "ok" if result.verdict == "equivalent" else result.verdict, **asdict(result)}
 
 

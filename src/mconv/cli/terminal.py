@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TextIO
 
+from mconv.cli import hints
 from mconv.converters.registry import FORMATS
 from mconv.errors import MconvError
 from mconv.results import (
@@ -92,8 +93,13 @@ def _obstacles(obstacles: Sequence[Obstacle], file: TextIO) -> None:
 def show_error(error: MconvError) -> None:
     say(f"error: {error.message}", sys.stderr)
     _obstacles(error.obstacles, sys.stderr)
-    if error.hint:
-        say(f"hint: {error.hint}", sys.stderr)
+    show_hint(error.hint)
+    show_hint(hints.for_other_options(error.hint))
+
+
+def show_hint(hint: str) -> None:
+    if hint:
+        say(f"hint: {hint}", sys.stderr)
 
 
 def show_check(check: Check, file: TextIO) -> None:
@@ -206,6 +212,7 @@ def show_batch(batch: Batch, file: TextIO) -> None:
     for item in batch.models:
         if "\n" in item.message:
             _show_long_message(f"{item.name}: {item.message}")
+    show_hint(hints.for_other_options("\n".join(item.message for item in batch.models)))
     rows = [
         (
             item.name,

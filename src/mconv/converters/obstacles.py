@@ -57,6 +57,8 @@ class Refusal(ModelError):
 
     def __init__(self, message: str, advice: str, obstacles: Obstacles, graph: Graph, is_read: bool) -> None:
         hint = "`mconv convert` tells for each model which cut, input sizes or other target would work"
+        if obstacles.need_shapes:
+            hint = "state the shapes of the inputs with --input-shape"
         super().__init__(message, advice or hint, obstacles.found)
         self.advice, self.graph, self.is_read = advice, graph, is_read
         self.needed_release = obstacles.needed_release

@@ -58,7 +58,10 @@ def _quantize_layers(graph: Graph, profile: Profile, calibration: Plan | None, p
     found = calibrator.ranges(layers) if calibrator else [int8.stated_range(node.x) for node in layers]
     ranges = {node: limits for node, limits in zip(layers, found) if limits and limits[0] < limits[1]}
     if not ranges and not was_int8:
-        raise ModelError("the model has no convolution or dense layer that can be int8", "choose --precision fp16")
+        raise ModelError(
+            "the model has no convolution or dense layer that can be int8",
+            "choose --precision fp16, without --calibrate",
+        )
     _note_float(graph, [node for node in layers if node not in ranges], len(layers), "their input has no known range")
     if calibrator and ranges:
         progress("finding the layers that suffer most from int8")

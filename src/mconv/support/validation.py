@@ -17,10 +17,11 @@ def require_valid(path: Path, document: Any, schema: str, newest: int) -> None:
     version = document.get("version") if isinstance(document, dict) else None
     if isinstance(version, int) and version > newest:
         raise ModelError(f"{path} has version {version}, and this mconv reads up to {newest}", "update mconv")
-    validator = Draft202012Validator(json.loads((files("mconv.schemas") / f"{schema}.schema.json").read_text()))
+    schema_file = files("mconv.schemas") / f"{schema}.schema.json"
+    validator = Draft202012Validator(json.loads(schema_file.read_text()))
     try:
         faults = [Obstacle(error.json_path, error.message[:200]) for error in validator.iter_errors(document)]
     except RecursionError:
         faults = [Obstacle("$", "it is nested too deeply")]
     if faults:
-        raise ModelError(f"{path} is not valid", f"schemas/{schema}.schema.json says what it may hold", faults)
+        raise ModelError(f"{path} is not valid", f"{schema_file} says what it may hold", faults)

@@ -11,6 +11,8 @@ from mconv.checker.process import DONE, MISSING_DEVICE, MISSING_RUNTIME, NOT_TRI
 from mconv.checker.runners import MissingDevice, NothingToChange, Runner, open_runner
 from mconv.support.children import end_with_parent
 
+_RUNTIMES = ("ncnn", "onnxruntime", "openvino")  # each has the same name for pip and for import
+
 
 class _Jobs:
     def __init__(self, folder: Path) -> None:
@@ -33,7 +35,9 @@ class _Jobs:
             if method == "trace":  # which rebuilds the model
                 self.runner = None
         except ImportError as error:
-            print(error.name, file=sys.stderr, flush=True)
+            is_absent = isinstance(error, ModuleNotFoundError) and error.name in _RUNTIMES
+            advice = f"is not installed; run `pip install {error.name}`" if is_absent else f"does not start: {error}"
+            print(" ".join(advice.split()), file=sys.stderr, flush=True)
             return MISSING_RUNTIME
         except MissingDevice as error:
             print(error, file=sys.stderr, flush=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -158,7 +159,7 @@ class NcnnReader(Reader):
                 shown = ",".join(map(str, stated))
                 raise UsageError(
                     f'the shape {shown} of "{name}" is not a batch of 1 followed by 1 to 4 sizes',
-                    f"write {name}=1,{shown}" if len(stated) < 5 else "ncnn runs one sample at a time",
+                    _with_a_batch_of_one(name, stated),
                 )
             if len(stated) == 1:
                 obstacles.add(self.producers[name].origin, f'nothing tells the rank of "{name}"')
@@ -249,7 +250,8 @@ class NcnnReader(Reader):
             return dict(confirmed)
         if any(len(group) > 1 for group in groups):
             example = " ".join(
-                f"--input-shape {value.name}=" + ",".join(str(dims.substitute(dim, fitting[0])) for dim in value.shape)
+                "--input-shape "
+                + shlex.quote(f"{value.name}={','.join(map(str, dims.evaluate(value.shape, fitting[0])))}")
                 for value in graph.inputs
             )
             raise ModelError(
@@ -261,6 +263,15 @@ class NcnnReader(Reader):
     def advice(self, obstacles: Obstacles) -> str:
         has_custom = any(layer.kind not in KNOWN_TYPES for layer in self.layers)
         return "describe the custom layers with --plugin FILE.py (see docs/custom-layers.md)" if has_custom else ""
+
+
+def _with_a_batch_of_one(name: str, stated: StatedShape) -> str:
+    """A hint. Four sizes are more likely a batch of pictures than one volume."""
+    sizes = stated if len(stated) < 4 else stated[1:]
+    if not 1 <= len(sizes) <= 4:
+        return "an ncnn blob has 1 to 4 axes, and the shape has a 1 before them"
+    option = shlex.quote(f"{name}=1,{','.join(map(str, sizes))}")
+    return f"ncnn runs one sample at a time; write --input-shape {option}"
 
 
 def _read_layer(b: Builder, layer: Layer, inputs: list[Value]) -> Sequence[Value]:
