@@ -142,7 +142,7 @@ def test_a_recurrent_layer_that_is_unrolled_stores_its_weights_once(tmp_path):
         ),
         (
             (40, 1, 2), 'y = RNN<hidden_size=2, activations=["Relu"]>(x, w, r)', {"w": (1, 2, 2), "r": (1, 2, 2)},
-            r"many layers there: layer .*RNN.*: 1\d\d times",
+            r"many layers there: layer .*RNN.*: 2\d\d times",
         ),
     ],
 )  # fmt: skip
