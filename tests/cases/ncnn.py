@@ -132,6 +132,7 @@ each_rank("ExpandDims -23303=2,0,-1", RANKS[:2])
 each_rank("Crop 0=1 1=2 13=1 2=3 3=3 4=2 14=-233 5=4")
 each_rank("Crop 0=1 3=-233 4=-233 14=-233 5=-233 6=2 7=1 15=1 8=3")
 case("Crop -23309=3,1,0,2 -23310=3,5,0,-233", IMAGE)
+case("Crop -23309=2,2,1 -23310=2,3,4 -23311=2,2,2", IMAGE)
 case('Crop 19="1,0" 20="1h,-(0w,1)" 21="1,2"', IMAGE, (2, 4, 3))
 for shape, reference in zip(RANKS, [(3,), (4, 2), (3, 2, 4), (2, 1, 2, 4)]):
     case("Crop 0=1 1=2 2=4 13=1", shape, reference)

@@ -94,7 +94,9 @@ def read_crop(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
         )
     if not starts or not ends:
         return _crop_by_offsets(b, layer, x, others)
-    for axis, start, end in zip(_listed_axes(x, axes, len(starts)), starts, ends):
+    # Of an axis that is listed twice, ncnn takes the last range. mconv's own expressions do that.
+    ranges = dict(zip(_listed_axes(x, axes, len(starts)), zip(starts, ends)))
+    for axis, (start, end) in ranges.items():
         size = x.shape[axis]
         x = b.slice(x, axis, _start(start, size), _stop(end, size))
     return x
