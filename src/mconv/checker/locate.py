@@ -119,7 +119,7 @@ class Traces:
     def cleared(self) -> set[int]:
         """The tensors of the target that match, or lead to one that does."""
         cleared = {
-            at for at, pair in self.pairs.items() if pair.error < self.noise / 5 and np.ptp(self.target[at].sample) > 0
+            at for at, pair in self.pairs.items() if pair.error < self.noise / 5 and _varies(self.target[at].sample)
         }
         return with_ancestors(self.target, cleared)
 
@@ -216,6 +216,10 @@ def trace_both(plan: Plan, workers: Workers, case: Case, with_source: bool) -> T
     workers.target.start(plan.target, "trace", case)
     source = workers.source.call(plan.source, "trace", inputs.for_source(plan, case)) if with_source else []
     return Traces(source, workers.target.result(), plan.tolerance.compute_precision)
+
+
+def _varies(sample: Array) -> bool:
+    return bool(sample.max() > sample.min())  # a difference of infinities would make numpy warn
 
 
 def overflowing_layers(trace: Sequence[Sketch], protected: Collection[str] = ()) -> dict[str, float]:
