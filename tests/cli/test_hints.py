@@ -153,3 +153,8 @@ def test_a_reference_that_decides_nothing_is_not_told_to_take_inputs():
     np.save("x.npy", 1e6 + 1e5 * signed((2, 9)))
     mconv.check("a.onnx", save_reference="a.npz", inputs="x.npy")
     assert json_of("check a.npz a.onnx")["verdict"] == "equivalent"
+
+
+def test_one_sample_does_not_end_in_a_call_for_real_inputs():
+    model("a", "(float[1,9] x) => (float[1,9] y) { y = Tanh(x) }")
+    assert json_of("convert a.onnx b.param --samples 1")["status"] == "ok"

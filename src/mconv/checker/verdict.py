@@ -167,7 +167,8 @@ class _Run:
             if proven and self._is_complete and not (is_thorough and value_range in (self.plan.ranges or RANGES)):
                 break
             before = self.tally.samples
-            samples = self.plan.samples * (_FACTOR_FOR_LABELS if self.tally.has_few_labels else 1)
+            # One sample cannot show that an output follows the input.
+            samples = max(self.plan.samples, 2) * (_FACTOR_FOR_LABELS if self.tally.has_few_labels else 1)
             yield inputs.made_up_round(self.plan, trial, value_range, samples)
             if self.tally.samples > before:
                 proven[value_range] = self.proven
