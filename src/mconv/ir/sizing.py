@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from fractions import Fraction
 
 from mconv.ir import dims
 from mconv.ir.dims import Dim, Sym
 from mconv.ir.graph import Graph
+
+_HUGE_SIZE = 2**20
 
 
 def input_symbols(graph: Graph) -> list[str]:
@@ -55,7 +58,23 @@ def pinned_symbols(graph: Graph) -> set[frozenset[str]]:
     """Input symbols that the graph holds to a narrow range, as a dense layer does: alone, or by their product."""
     pinned = [pair for pair in graph.equalities + graph.broadcasts if any(isinstance(side, int) for side in pair)]
     known = set(input_symbols(graph))
-    return {names for pair in pinned if (names := dims.symbols_in(pair)) and names <= known}
+    groups = {pair: names for pair in pinned if (names := dims.symbols_in(pair)) and names <= known}
+    # What also holds for huge sizes, as after a crop, only sets a least size.
+    huge = dict.fromkeys(known, _HUGE_SIZE)
+    return {names for pair, names in groups.items() if _difference(pair, huge) != 0}
+
+
+def are_ruled_out(graph: Graph, sizes: Mapping[str, int]) -> bool:
+    """Whether the graph plainly cannot run at these sizes for some of its symbols, whatever the others are."""
+    differences = (_difference(pair, sizes) for pair in graph.equalities)
+    return any(difference != 0 and not isinstance(difference, Sym) for difference in differences)
+
+
+def _difference(pair: tuple[Dim, Dim], sizes: Mapping[str, int]) -> Dim | None:
+    try:
+        return dims.substitute(pair[0] - pair[1], sizes)
+    except ZeroDivisionError:
+        return None
 
 
 def multiplications(graph: Graph) -> Dim:

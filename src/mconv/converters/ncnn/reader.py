@@ -22,7 +22,7 @@ from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim
 from mconv.ir.graph import Graph, Origin, Output, State, Value
 from mconv.ir.size_search import SizeFinder
-from mconv.ir.sizing import pinned_symbols
+from mconv.ir.sizing import are_ruled_out, pinned_symbols
 from mconv.results import Port
 from mconv.schemas.ncnn_weights import INT8_BLOCKS, blob_shape
 from mconv.support.selection import Selection, StatedShape, require_name
@@ -239,6 +239,8 @@ class NcnnReader(Reader):
         hints = graph.size_hints
         if obstacles:
             return dict(hints) if obstacles.need_shapes else {}
+        if (meant := self._sizes_beside_open_ones(graph)) and not are_ruled_out(graph, meant):
+            return dict(meant)
         groups = pinned_symbols(graph)
         fitting = SizeFinder(graph).trials(1) if groups else [{}]
         if not fitting:
@@ -259,6 +261,13 @@ class NcnnReader(Reader):
                 f"state it; one that fits is {example}",
             )
         return {}
+
+    def _sizes_beside_open_ones(self, graph: Graph) -> dict[str, int]:
+        """A file that leaves some sizes open, as mconv's own do, means the others. Its layers may rely on them."""
+        if not any("?" in self._hint(name) for name in self.input_names):
+            return {}
+        chosen = dims.symbols_in([value.shape for value in graph.inputs if value.name in self.stated])
+        return {name: size for name, size in graph.size_hints.items() if name not in chosen}
 
     def advice(self, obstacles: Obstacles) -> str:
         has_custom = any(layer.kind not in KNOWN_TYPES for layer in self.layers)
