@@ -62,8 +62,8 @@ def test_a_layer_that_an_old_release_computes_otherwise_is_written_anew(line):
 
 
 def test_a_refusal_names_each_layer_and_the_first_release_that_would_do():
-    graph = "(float[1,2,h,w] x) => (y) { s = Shape(x)  [bend] a = Sinh(x)  t = Transpose(a)  y = Reshape(t, s) }"
-    model("a", graph)
+    body = "s = Shape(x)  [bend] a = Sinh(x)  t = Transpose<perm=[0,1,3,2]>(a)  y = Reshape(t, s)"
+    model("a", f"(float[1,2,h,w] x) => (y) {{ {body} }}")
     message = refusal("convert a.onnx b.param --ncnn-release 20241226")
     assert '"bend"' in message and "UnaryOp 0=22, which came with ncnn 20260526" in message
     assert "shape_expr, which came with ncnn 20250428" in message and "--ncnn-release 20260526" in message
