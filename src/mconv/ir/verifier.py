@@ -76,11 +76,13 @@ class _Scope:
         for value in node.outputs:
             # A constant may give its producer up, which is then dead.
             is_detached = value.const is not None and value.producer is None
-            _require(value.producer is node or is_detached, f"its result {value} does not name it as its producer")
+            if value.producer is not node and not is_detached:
+                raise InvalidGraph(f"its result {value} does not name it as its producer")
             self._define(value, "its result")
 
     def _define(self, value: Value, role: str) -> None:
-        _require(value not in self.values, f"{role} {value} is defined a second time")
+        if value in self.values:
+            raise InvalidGraph(printable(f"{role} {value} is defined a second time"))
         self.values.add(value)
         self.symbols |= dims.symbols_in(value.shape)
 
@@ -92,7 +94,8 @@ class _Scope:
         if value in self.values:
             return
         if value.producer is None:
-            _require(value.const, f"{role} is {value}, which is neither a constant, an input nor a result")
+            if value.const is None:
+                raise InvalidGraph(printable(f"{role} is {value}, which is neither a constant, an input nor a result"))
         elif value.producer in self.nodes and value in value.producer.outputs:
             raise InvalidGraph(f"{role} is {value}, which is used before its producer runs")
         else:
