@@ -58,14 +58,17 @@ def test_a_source_that_openvino_miscomputes(build, shapes, words):
 def test_a_source_that_loses_digits_in_a_large_sum():
     """Around 0, the input of the normalisation is nearly flat. A fault must still show in the other ranges."""
 
-    def write(name, gain):
+    def write(name, offset, gain):
         body = "s = Add(x, offset) y = InstanceNormalization(s, scale, bias)"
-        weights = {"offset": np.float32(200), "scale": np.float32([gain]), "bias": np.float32([0.5])}
+        weights = {"offset": np.float32(offset), "scale": np.float32([gain]), "bias": np.float32([0.5])}
         return write_model(Path(name), {"x": signed((1, 1, 400, 400))}, body, **weights)
 
-    check = mconv.convert(write("a.onnx", 1), "a.xml").check
-    assert check.verdict == "equivalent" and any("unsteady under rounding" in gap for gap in check.not_exercised)
-    assert mconv.check(write("b.onnx", 1.01), "a.xml").verdict == "different"
+    for offset in (200, 50_000):  # how soon digits are lost depends on the processor
+        check = mconv.convert(write("a.onnx", offset, 1), "a.xml").check
+        assert check.verdict == "equivalent"
+        if is_unsteady := any("unsteady under rounding" in gap for gap in check.not_exercised):
+            break
+    assert is_unsteady and mconv.check(write("b.onnx", offset, 1.01), "a.xml").verdict == "different"
 
 
 def test_the_noise_of_a_quantised_model_of_token_ids_is_measured(tmp_path):
