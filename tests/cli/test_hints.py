@@ -158,3 +158,10 @@ def test_a_reference_that_decides_nothing_is_not_told_to_take_inputs():
 def test_one_sample_does_not_end_in_a_call_for_real_inputs():
     model("a", "(float[1,9] x) => (float[1,9] y) { y = Tanh(x) }")
     assert json_of("convert a.onnx b.param --samples 1")["status"] == "ok"
+
+
+@pytest.mark.parametrize("shape", ["3,8,8", "1,4,8,8"])
+def test_a_shape_that_does_not_fit_is_no_reason_to_cut_the_model(shape):
+    model("a", "(float[1,3,H,W] x) => (y) { c = Conv(x, w) y = Conv(c, w) }", w=(3, 3, 1, 1))
+    hint = hint_of(f"convert a.onnx b.param --input-shape {shape}", 3)
+    assert hint == 'correct --input-shape, or leave it out; the model takes "x" as [1, 3, H, W]'

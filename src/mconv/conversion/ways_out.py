@@ -25,6 +25,7 @@ from mconv.support.wording import alternatives
 _MAX_SECONDS = 10  # of computing, after which no further trial starts
 _MAX_ROUNDS = 3  # a cut may show the next obstacle
 _MAX_OUTPUTS = 16
+_MAX_SHAPES = 8
 _MAX_INPUTS = (4, 2, 1)  # a wide cut keeps more of the model, and a narrow one is likelier to work
 # Round sizes for pictures and for sequences, in the first and in the second trial.
 _PICTURE_SIZES, _SEQUENCE_SIZES = ((224, 256, 320), (640, 512)), ((128, 256, 512), (16000, 2048))
@@ -43,6 +44,7 @@ class _Change:
     inputs: Sequence[str] = ()
     outputs: Sequence[str] = ()
     profile: Profile | None = None
+    drops_shapes: bool = False
 
     def __str__(self) -> str:
         words = [word for name in self.inputs for word in ("--input-tensor", name)]
@@ -80,7 +82,7 @@ class _Search:
         given = self.options.selection
         selection = replace(
             given,
-            shapes=change.shapes or given.shapes,
+            shapes={} if change.drops_shapes else change.shapes or given.shapes,
             inputs=[*given.inputs, *change.inputs],
             outputs=change.outputs or given.outputs,
         )
@@ -100,6 +102,11 @@ class _Search:
         them = "it" if len(refusal.obstacles) == 1 else "them"
         if profile.opset and isinstance(self.attempt(_Change(profile=replace(profile, opset=None))), Graph):
             yield "leave out --opset"
+            return
+        may_misfit = given.shapes and not refusal.is_read and not refusal.needs_shapes
+        if may_misfit and isinstance(own := self.attempt(_Change(drops_shapes=True)), Graph):
+            shapes = " and ".join(f'"{value.name}" as {list(value.shape)}' for value in own.inputs[:_MAX_SHAPES])
+            yield f"correct --input-shape, or leave it out; the model takes {shapes}"
             return
         release = refusal.needed_release
         if release and isinstance(self.attempt(_Change(profile=replace(profile, layers_of=release))), Graph):
