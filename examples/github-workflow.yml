@@ -1,4 +1,4 @@
-# Converts a model on every push, and fails if the result computes something else.
+# Converts the models that have changed on every push, and fails if a result computes something else.
 # Copy it to .github/workflows/, and set the repository variable MCONV_GIT_URL.
 name: models
 on: [push, pull_request]
@@ -16,9 +16,12 @@ jobs:
       - run: pip install "git+$MCONV_GIT_URL"
         env:
           MCONV_GIT_URL: ${{ vars.MCONV_GIT_URL }}
-      - run: >
-          mconv convert models/net.onnx build/net.param
-          --input tests/pictures --report build/check.html --junit build/check.xml
+      - uses: actions/cache@v4
+        with:
+          path: build/zoo
+          key: zoo-${{ github.sha }}
+          restore-keys: zoo-
+      - run: mconv batch models --to onnx --out build/zoo --options zoo.toml --junit build/zoo.xml
       - uses: actions/upload-artifact@v4
         if: always()
         with:

@@ -72,7 +72,23 @@ def run_line(line):
         place = [] if Path("Makefile").exists() else ["--dry-run", "-C", ROOT]
         subprocess.run(["make", *place, *arguments.split()], check=True)
     else:
-        assert command == "pip install ."
+        raise AssertionError(f"the tests cannot run {line}")
+
+
+def run_session(content):
+    """Commands after a prompt, of which mconv's print what is shown. Only numbers may differ."""
+
+    def words(text):
+        return re.sub(r"\d[\d.,e+-]*", "0", text).split()
+
+    for entry in re.split(r"^\$ ", content, flags=re.MULTILINE)[1:]:
+        command, _, shown = entry.partition("\n")
+        program, *arguments = command.split()
+        if program == "python":
+            runpy.run_path(str(ROOT / arguments[0]))["main"](Path(arguments[1]))
+        elif command != "pip install .":
+            result = mconv_command(command.removeprefix("mconv "))
+            assert (result.exit_code, words(result.stdout)) == (0, words(shown))
 
 
 @pytest.mark.parametrize(
@@ -86,6 +102,8 @@ def test_the_examples_of_a_page_work(name, examples, tmp_path, monkeypatch, forg
             Path(file).write_text(content)
         elif language == "python":
             exec(content, {})
+        elif language == "console":
+            run_session(content)
         elif language == "sh":
             for line in content.splitlines():
                 run_line(line)
@@ -97,6 +115,11 @@ def test_the_example_that_generates_picks_the_tokens_of_its_source(tmp_path):
     tokens = [4, 2099, *generate(mconv.convert(source, tmp_path / "decoder.param", check=False), [4, 2099], 3)]
     (feed,) = calls([4], padding=0)
     assert source_logits(source, [feed | {"input_ids": np.array([tokens[:4]])}]).argmax() == tokens[4]
+
+
+def test_the_workflow_runs_the_command_of_the_guide():
+    (command,) = re.findall("run: (mconv .*)", (ROOT / "examples" / "github-workflow.yml").read_text())
+    assert ("sh", "", f"{command}\n") in blocks_of("guides.md")
 
 
 def test_the_table_of_ops_is_current():
