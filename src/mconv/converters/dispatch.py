@@ -30,6 +30,7 @@ def open_cutter(path: Path, model_format: Format, weights: Path) -> Cutter:
 def read_graph(model: Reader, target: str) -> Graph:
     """The graph on which the passes for this target start."""
     graph = model.read(target)
+    graph.source_format = model.format
     after_reading(graph, f"{model.path.name} for {FORMATS[target].name}")
     return graph
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:
     from mconv.ir.graph import Graph
+    from mconv.ir.node import Node
 
 COMPRESSED_WEIGHTS = ("fast", "exact")
 # The numbers of a runtime's version, such as (2025, 4) or (1, 0, 20261020).
@@ -44,6 +45,8 @@ class Profile:
     layers_of: int | None = None
     # One of `COMPRESSED_WEIGHTS`, if the user has chosen.
     compressed_weights: str | None = None
+    # The layers of a quantised model that must compute exactly what the source's do.
+    exact_layers: frozenset[str] = frozenset()
 
     def may_use(self, first_release: int) -> bool:
         """Whether the target's ncnn has what came with this release."""
@@ -52,6 +55,10 @@ class Profile:
     def has_fast_weights(self, graph: Graph) -> bool:
         """Whether compressed weights go to kernels that round activations. A decoder's speed depends on that."""
         return self.compressed_weights == "fast" or (self.compressed_weights is None and graph.decoder is not None)
+
+    def needs_exact(self, node: Node) -> bool:
+        """Whether a node of a quantised model must do without the quick forms that round a little differently."""
+        return self.compressed_weights == "exact" or node.name in self.exact_layers
 
     def has(self, quirk: Quirk) -> bool:
         """Whether the model may run on a runtime with this fault."""

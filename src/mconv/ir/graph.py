@@ -131,6 +131,11 @@ class Graph:
     size_hints: dict[str, int] = field(default_factory=dict)
     # The coarsest type that activations are rounded to, which limits how well runtimes agree: fp32, fp16 or int8.
     compute_precision: str = "fp32"
+    # The key of the format that it was read from, if it is one model, and the precision that the user has asked for.
+    source_format: str = ""
+    precision: str = "keep"
+    # The layers to which a target's passes have given a quick form that rounds a little differently.
+    inexact_layers: list[str] = field(default_factory=list)
     # For integer inputs, how many rows the table has that they pick from, where the nodes do not show it.
     table_rows: dict[str, int] = field(default_factory=dict)
     # Integer inputs for which only one value is valid at given sizes, where the nodes do not show it.
@@ -151,6 +156,10 @@ class Graph:
     def hidden_states(self) -> int:
         """How many of the last inputs and outputs the source does not have."""
         return sum(state.is_hidden for state in self.state)
+
+    @property
+    def stays_quantized(self) -> bool:
+        return self.compute_precision == "int8" and self.precision == "keep"
 
     def input_named(self, name: str) -> Value:
         return next(value for value in self.inputs if value.name == name)

@@ -98,7 +98,7 @@ _REWRITE_RULES = (
     weights.move_before_reshape,
 )
 _REWRITE = RuleSet(_REWRITE_RULES)
-_ROUNDING_RULES = (quantization.qdq_to_clip, quantization.fake_quantize_to_clip)
+_ROUNDING_RULES = (*quantization.PAIRING_RULES, quantization.qdq_to_clip, quantization.fake_quantize_to_clip)
 
 OPTIMIZE = (
     Pass("drop-dead-nodes", drop_all_dead_nodes),

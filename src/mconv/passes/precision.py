@@ -16,6 +16,7 @@ _FLOAT16_RANGE = (2**-14, 65504)  # of a tensor's peak; below it even the larges
 
 def set_precision(graph: Graph, precision: str) -> None:
     """With int8, the weights that are still float become fp16."""
+    graph.precision = precision
     for node in graph.walk():
         for slot, value in enumerate(node.inputs):
             if value is None or value.const is None or value.dtype != "float32":

@@ -32,6 +32,12 @@ class LinearQuantization(Node, abstract=True):
     def result_axis(self, slot: int, axis: int, index: int = 0) -> int | None:
         return axis if slot == 0 else self.axis
 
+    def lazy_result(self, tensors: list[Any], index: int, shape: tuple[int, ...]) -> Tensor:
+        """`evaluate` gets the scale and the zero point shaped to broadcast."""
+        ones = (1,) * (len(shape) - self.axis - 1)
+        parameters = [tensor.reshaped(tensor.shape + ones) if tensor.shape else tensor for tensor in tensors[1:]]
+        return Mapped(shape, self.y.dtype, [tensors[0], *parameters], self.evaluate)
+
     def _broadcast_parameters(self, b: Builder) -> list[Value]:
         floats = [b.cast(value, "float32") for value in (self.scale, self.zero_point)]
         return [b.along(value, self.axis, self.x.rank) if value.rank else value for value in floats]
@@ -42,6 +48,10 @@ class QuantizeLinear(LinearQuantization):
 
     def infer(self, b: Builder) -> Type:
         return self.x.shape, self.zero_point.dtype
+
+    def evaluate(self, x: Array, scale: Array, zero_point: Array) -> Array:
+        integers = np.iinfo(self.y.dtype)
+        return np.clip(np.rint(x / scale) + zero_point, integers.min, integers.max)
 
     def expand(self, b: Builder) -> Value:
         scale, zero_point = self._broadcast_parameters(b)
@@ -57,13 +67,7 @@ class DequantizeLinear(LinearQuantization):
         return self.x.shape, "float32"
 
     def evaluate(self, x: Array, scale: Array, zero_point: Array) -> Array:
-        """`lazy_result` has shaped the scale and the zero point to broadcast."""
         return (x.astype("float32") - zero_point) * scale
-
-    def lazy_result(self, tensors: list[Any], index: int, shape: tuple[int, ...]) -> Tensor:
-        ones = (1,) * (len(shape) - self.axis - 1)
-        parameters = [tensor.reshaped(tensor.shape + ones) if tensor.shape else tensor for tensor in tensors[1:]]
-        return Mapped(shape, "float32", [tensors[0], *parameters], self.evaluate)
 
     def expand(self, b: Builder) -> Value:
         scale, zero_point = self._broadcast_parameters(b)

@@ -1,4 +1,4 @@
-"""Rules that drop a source's own rounding of activations. Its ranges stay, as they often do the work of a ReLU."""
+"""Rules on a source's own rounding of activations."""
 
 from __future__ import annotations
 
@@ -8,10 +8,59 @@ from mconv.ir import ops
 from mconv.ir.builder import Builder
 from mconv.ir.dtypes import Array
 from mconv.ir.graph import Value
-from mconv.passes.op_patterns import DequantizeLinear, FakeQuantize, QuantizeLinear
-from mconv.passes.patterns import CONSTANT, X, rule
+from mconv.ir.quantized import picks_elements
+from mconv.passes.op_patterns import Cast, Clip, DequantizeLinear, FakeQuantize, QuantizeLinear
+from mconv.passes.patterns import CONSTANT, X, rule, splat
+from mconv.passes.rewriter import Rewriter
 
 _MIN_INT8_LEVELS = 255
+
+# Pairing each DequantizeLinear with its QuantizeLinear
+
+
+@rule(DequantizeLinear(X, CONSTANT, CONSTANT))
+def dequantize_early(b: Rewriter, node: ops.DequantizeLinear, x: Value) -> Value | None:
+    """Ops that only pick integers may as well pick their floats."""
+    steps = []
+    while (step := x.producer) and picks_elements(step) and len(step.outputs) == 1:
+        steps.append(step)
+        x = step.x
+    if not x.produced_by(ops.QuantizeLinear) or (steps and (node.scale.rank or node.scale.array() <= 0)):
+        return None
+    parameters = node.axis, node.scale.array().tobytes(), node.zero_point.array().tobytes()
+    if not steps and (x, parameters) not in b.seen:
+        b.seen[x, parameters] = node.y
+        return None
+    for step in (None, *reversed(steps)):
+        source = step.y if step else x
+        if (source, parameters) not in b.seen:
+            b.origins = step.origins if step else node.origins
+            b.seen[source, parameters] = (
+                b.rebuild(step, b.seen[step.x, parameters], *step.inputs[1:])
+                if step
+                else b.rebuild(node, x, node.scale, node.zero_point)
+            )
+    return b.seen[node.x, parameters]
+
+
+_QUANTIZED = QuantizeLinear(X, splat("scale"), splat("zero_point")).as_node("quantize")
+
+
+@rule(Cast(Clip(Cast(_QUANTIZED, to="int32")).as_node("clip")))
+def clip_before_quantizing(
+    b: Builder, node: ops.Cast, clip: ops.Clip, quantize: ops.QuantizeLinear, x: Value, scale: float, zero_point: float
+) -> Value | None:
+    """A Clip of the integers is how ONNX says that there are fewer levels than the type has."""
+    integers = np.iinfo(quantize.y.dtype)
+    if scale <= 0 or node.to != quantize.y.dtype or clip.low > integers.max or clip.high < integers.min:
+        return None
+    low, high = ((float(level) - zero_point) * scale for level in (clip.low, clip.high))
+    return b.rebuild(quantize, b.clip(x, low, high), quantize.scale, quantize.zero_point)
+
+
+PAIRING_RULES = (clip_before_quantizing, dequantize_early)
+
+# Dropping the rounding. Its ranges stay, as they often do the work of a ReLU.
 
 
 @rule(DequantizeLinear(QuantizeLinear(X, CONSTANT, CONSTANT).as_node("quantize"), CONSTANT, CONSTANT))

@@ -1,0 +1,174 @@
+"""What the targets' passes for quantised models share."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from mconv.ir import ops
+from mconv.ir.builder import Builder
+from mconv.ir.dtypes import Array
+from mconv.ir.graph import Graph, Value
+from mconv.ir.node import Node
+from mconv.ir.quantized import (
+    MAX_LEVELS,
+    Grid,
+    QuantizedWeights,
+    picks_elements,
+    quantized_weights,
+    quantizer_of,
+    simplest,
+)
+from mconv.ir.tensors import SMALL, transposed
+from mconv.passes.rewriter import Rewriter, sweep
+
+# Without VNNI, x86 kernels add two products of an input and a signed weight in 16 bits, and saturate there.
+MAX_PRODUCT = (2**15 - 1) // 2
+MAX_SIGNED_WEIGHT = MAX_PRODUCT // (MAX_LEVELS - 1)
+
+
+class Survey:
+    """What is quantised in a graph. A sweep that changes the graph finds the nodes here, but not their new inputs."""
+
+    def __init__(self, graph: Graph) -> None:
+        # The values that a convolution or a product has had a part in. Any other comes plainly from the inputs,
+        # and so may lie on a quantiser's ties and ends as a rule, as pixels do.
+        self.weighted: set[Value] = set()
+        # The values that lie on one grid throughout.
+        self.grids: dict[Value, Grid] = {}
+        # The quantisers that change nothing.
+        self.idle: set[Node] = set()
+        self.weights: dict[ops.WeightedLayer, QuantizedWeights] = {}
+        # None stands for an output.
+        self.users: dict[Value, list[Node | None]] = defaultdict(list)
+        for output in graph.outputs:
+            self.users[output.value].append(None)
+        for node in graph.nodes:
+            for value in node.operands():
+                self.users[value].append(node)
+            if node.y.const is not None:
+                continue
+            if node.multiplications() != 0 or not self.weighted.isdisjoint(node.operands()):
+                self.weighted.update(node.outputs)
+            if grid := self._grid_after(node):
+                self.grids |= dict.fromkeys(node.outputs, grid)
+            if isinstance(node, ops.WeightedLayer) and not graph.keeps_float(node) and (found := weights_of(node)):
+                self.weights[node] = found
+
+    def _grid_after(self, node: Node) -> Grid | None:
+        if quantizer := quantizer_of(node):
+            if (earlier := self.grids.get(quantizer.x)) and not quantizer.changes(earlier):
+                self.idle.add(node)
+                return earlier
+            grid = quantizer.with_clamps().grid
+            return grid if grid.is_per_tensor else None
+        given = [self.grids.get(value) for value in node.operands()]
+        if not given or not (first := given[0]):
+            return None
+        if picks_elements(node):
+            return first
+        if isinstance(node, ops.Relu) and not first.offset:
+            return replace(first, lowest=np.maximum(first.lowest, 0), highest=np.maximum(first.highest, 0))
+        parts = [grid for grid in given if grid and grid.has_points_of(first)]
+        if isinstance(node, ops.Concat) and len(parts) == len(given):
+            ends = min(float(grid.lowest) for grid in parts), max(float(grid.highest) for grid in parts)
+            if ends[1] - ends[0] < MAX_LEVELS:
+                return replace(first, lowest=simplest(ends[0]), highest=simplest(ends[1]))
+        return None
+
+
+def names_of(graph: Graph, nodes: Collection[Node]) -> list[str]:
+    """Their names, in the order of the graph and without repeats."""
+    return list(dict.fromkeys(node.name for node in graph.nodes if node in nodes))
+
+
+def weights_of(node: ops.WeightedLayer) -> QuantizedWeights | None:
+    """A layer's quantised weights, with a row for each of its results."""
+    weights = node.weight.const
+    if node.int8 or weights is None or node.x.dtype != "float32" or (node.bias and node.bias.const is None):
+        return None
+    if isinstance(node, ops.ConvTranspose):
+        if node.group > 1:
+            return None
+        weights = transposed(weights, swapped(node.weight.rank))
+    return quantized_weights(weights)
+
+
+def swapped(rank: int) -> tuple[int, ...]:
+    """The order of axes between a transposed convolution's weights and those with a row for each result."""
+    return (1, 0, *range(2, rank))
+
+
+def bias_of(layer: ops.WeightedLayer) -> Array:
+    return layer.bias.array().astype("float64") if layer.bias else np.zeros(1)
+
+
+def channel_axis(layer: ops.WeightedLayer) -> int:
+    return layer.y.rank - 1 if isinstance(layer, ops.Linear) else 1
+
+
+def as_channels(vector: Array, layer: ops.WeightedLayer) -> Array:
+    """One number for each of a layer's results, shaped to broadcast against them."""
+    return vector.reshape(-1, *[1] * (layer.y.rank - channel_axis(layer) - 1))
+
+
+def as_vector(numbers: Array, like: Value, axis: int) -> Array | None:
+    """Numbers that broadcast against a value as a vector along one of its axes, if they vary along no other."""
+    shape, length = (1,) * (like.rank - numbers.ndim) + numbers.shape, like.shape[axis]
+    if not isinstance(length, int) or shape[axis] != numbers.size:
+        return None
+    return np.broadcast_to(numbers.ravel(), (length,))
+
+
+def factors_after(layer: ops.WeightedLayer, factors: Array) -> Array | None:
+    """Factors of a layer's input as factors of its results, where that is the same."""
+    if not factors.ndim:
+        return factors
+    if isinstance(layer, ops.Conv) and layer.weight.const and layer.weight.shape[1] == 1:
+        vector = as_vector(factors, layer.x, 1)
+        return None if vector is None else np.repeat(vector, layer.weight.const.shape[0] // layer.group)
+    return None
+
+
+def dequantized(b: Builder, weights: QuantizedWeights, zero_point: int, dtype: str) -> Value:
+    """A DequantizeLinear of the weights that stays in the graph, however small they are."""
+    steps = simplest(weights.steps)
+    parameters = b.const(steps, "float32"), b.const(np.full(steps.shape, zero_point), dtype)
+    node = ops.DequantizeLinear(b.const(weights.levels(dtype, zero_point)), *parameters, axis=0)
+    (y,) = b.insert(node)
+    if y.producer is None:
+        y.producer = node
+        b.graph.nodes.append(node)
+    return y
+
+
+def restore_small_weights(graph: Graph) -> None:
+    """Folding has made floats of small weights, for which a runtime would not take its integer kernels."""
+    if not graph.stays_quantized:
+        return
+
+    def restored(b: Rewriter, node: Node) -> Value | None:
+        if not isinstance(node, ops.Conv | ops.Linear) or node.weight.producer or graph.keeps_float(node):
+            return None
+        x = node.x
+        while (step := x.producer) and (picks_elements(step) or isinstance(step, ops.Concat)):
+            x = step.x
+        is_small = node.weight.const is not None and node.weight.const.size <= SMALL
+        if not is_small or not x.produced_by(ops.DequantizeLinear, ops.FakeQuantize):
+            return None
+        if not (weights := weights_of(node)):
+            return None
+        if weights.peak <= MAX_SIGNED_WEIGHT:
+            weight = dequantized(b, weights.refined(MAX_SIGNED_WEIGHT), 0, "int8")
+        elif weights.fits(-128, 127):
+            weight = dequantized(b, weights, 128, "uint8")
+        elif weights.highest.max() - weights.lowest.min() < MAX_LEVELS:
+            weight = dequantized(b, weights, -int(weights.lowest.min()), "uint8")
+        else:
+            return None
+        return b.rebuild(node, node.x, weight, node.bias)
+
+    sweep(graph, restored)
