@@ -6,6 +6,7 @@ import pkgutil
 import pytest
 
 import cases.decoder_rules
+import cases.quantized_rules
 import cases.score_rules
 import cases.slice_rules
 import cases.speed_rules  # noqa: F401

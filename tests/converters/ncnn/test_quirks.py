@@ -11,6 +11,7 @@ import pytest
 
 import mconv
 from helpers.ncnn_models import one_layer, write_graph
+from helpers.quantized_models import as_users_run_ncnn
 from helpers.runtimes import assert_close, run, run_converted, signed
 from mconv.checker.runners import Refused
 from mconv.converters.ncnn import quirks
@@ -50,6 +51,13 @@ def grid(*columns):
     return [[[column, -1] for column in columns]]
 
 
+def int8_weights(values):
+    """With scales of 1."""
+    return (
+        (0x000D4B38).to_bytes(4, "little") + values.astype("int8").tobytes() + np.ones(len(values) + 1, "f").tobytes()
+    )
+
+
 COUNT, EXPONENTS = np.arange(1.0, 257), np.arange(16.0)
 IMAGE, VOLUME = signed((8, 5, 7)), signed((8, 3, 5, 7))
 RAMP = np.tile(np.arange(5), (1, 2, 1))
@@ -75,6 +83,20 @@ CASES = [
         [[1, 2, 0, 0], [0.9, 0.8], [[0.1, 0.2, 0.5, 0.7], [0.1, 0.1, 0.2, 0.2]]],
         [[1, 0.8, 0.14, 0.3, 0.54, 0.8]],
     ),
+    Case(
+        quirks.INT8_PAD_SPILLS_SIGN,
+        "Convolution 0=8 1=1 4=1 6=64 8=1 18=-5.0",
+        [np.full((8, 2, 3), -5)],
+        np.full((8, 4, 5), -5),
+        weights=int8_weights(np.eye(8)),
+    ),
+    Case(
+        quirks.INT8_WINOGRAD_OVERFLOWS,
+        "Convolution 0=16 1=3 6=4608 8=1",
+        [np.full((32, 6, 6), 127)],
+        np.full((16, 4, 4), 288 * 127 * 127),
+        weights=int8_weights(np.full((16, 288), 127)),
+    ),
     Case(quirks.TILE_IGNORES_DEPTH, "Tile -23302=4,1,2,1,1", [VOLUME], np.tile(VOLUME, (1, 2, 1, 1))),
     Case(quirks.STRING_NEEDS_COMMA, 'Crop 19="1" 20="//(0w,2)" 21="2"', [IMAGE], IMAGE[:, :, 1:3]),
     Case(quirks.ELEMENTWISE_IGNORES_DEPTH, "AbsVal", [VOLUME], np.abs(VOLUME)),
@@ -98,9 +120,15 @@ CASES = [
 ]
 
 
+def result_of(case, folder):
+    if case.quirk is quirks.INT8_WINOGRAD_OVERFLOWS:
+        return as_users_run_ncnn(case.write(folder), *case.arrays())
+    return run(case.write(folder), case.arrays(), outputs=["out0"])[0]
+
+
 def keeps_promise(case, folder):
     try:
-        (result,) = run(case.write(folder), case.arrays(), outputs=["out0"])
+        result = result_of(case, folder)
     except Refused:
         if case.quirk is not quirks.STRING_NEEDS_COMMA:  # the others give a result, unless the case is mistyped
             raise

@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+import numpy as np
+
+from mconv.converters.ncnn import quirks
+from mconv.converters.profile import Profile
 from mconv.ir import ops
+from mconv.ir.graph import Graph
+from mconv.ir.tensors import Tensor
 
 MAX_DIRECT_CHANNELS = 16  # up to here ncnn does not turn a convolution into a matrix product
-_NO_SGEMM, _NO_WINOGRAD = 32, 64  # bits of a feature mask
+_NO_FP16_ARITHMETIC, _NO_SGEMM, _NO_WINOGRAD = 1, 32, 64  # bits of a feature mask
+_MAX_INT8, _MAX_WINOGRAD_SUM = 127, 2**31 // 576
 
 
 def slow_kernels(node: ops.Convolution) -> int:
@@ -20,3 +27,27 @@ def slow_kernels(node: ops.Convolution) -> int:
         return 0
     is_passed_over = {(1, 1): outputs > 8, (2, 2): outputs > MAX_DIRECT_CHANNELS}.get(tuple(node.strides))  # type: ignore[arg-type]
     return _NO_SGEMM | _NO_WINOGRAD if is_passed_over else 0
+
+
+def unsafe_kernels(node: ops.Convolution, graph: Graph, profile: Profile) -> int:
+    """The feature mask that turns off kernels which would spoil the sums of a quantised layer."""
+    if node.int8 is None:
+        # The source adds exactly. Sums in fp16 miss by a good part of a level, alike over all of a flat area.
+        stands_for_int8 = node.group > 1 and graph.stays_quantized and graph.inexact_layers
+        return _NO_FP16_ARITHMETIC if stands_for_int8 else 0
+    has_winograd = node.group == 1 and node.kernel_shape() == (3, 3) and node.strides == node.dilations == (1, 1)
+    if not has_winograd or not profile.has(quirks.INT8_WINOGRAD_OVERFLOWS):
+        return 0
+    return _NO_WINOGRAD if _largest_sum(node.int8.values, graph.stays_quantized) > _MAX_WINOGRAD_SUM else 0
+
+
+def _largest_sum(filters: Tensor, on_any_input: bool) -> float:
+    """The most that a filter gives: on any input, or on a flat one plus six deviations of the widest noise."""
+    length, largest = filters.size // filters.shape[0], 0.0
+    for chunk in filters.chunks(length):
+        rows = chunk.reshape(-1, length).astype("float32")
+        sums = np.abs(rows).sum(axis=1)
+        if not on_any_input:
+            sums = np.minimum(sums, np.abs(rows.sum(axis=1)) + 6 * np.linalg.norm(rows, axis=1))
+        largest = max(largest, float(sums.max()))
+    return _MAX_INT8 * largest

@@ -43,6 +43,12 @@ DETECTION_SKIPS_DECODING = Quirk(
     "ncnn",
     "DetectionOutput leaves a box with a high background score undecoded, but still reports it for other classes",
 )
+INT8_PAD_SPILLS_SIGN = Quirk(
+    "int8-pad-spills-sign", "ncnn", "on x86, a negative pad value of int8 data becomes -1 in seven of eight channels"
+)
+INT8_WINOGRAD_OVERFLOWS = Quirk(
+    "int8-winograd-overflows", "ncnn", "an int8 convolution by Winograd's method wraps around on sums above 2^31 / 576"
+)
 INTERP_ROUNDS_COORDINATES = Quirk(
     "interp-rounds-coordinates",
     "ncnn",

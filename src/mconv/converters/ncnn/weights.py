@@ -18,13 +18,14 @@ import numpy as np
 from mconv.converters.ncnn.param import KNOWN_TYPES, Layer, Net
 from mconv.errors import ModelError
 from mconv.ir.dtypes import byte_count
-from mconv.ir.tensors import Computed, FileTensor, Mapped, Tensor
+from mconv.ir.tensors import Computed, FileTensor, Mapped, MemoryTensor, Tensor
 from mconv.schemas.ncnn_weights import Weight
 from mconv.support.recognition import mistaken
 
 _TAGS = {"float32": 0, "float16": 0x01306B47, "bfloat16": 0x01348B83, "int8": 0x000D4B38}
 _TYPES_BY_TAG = {tag: dtype for dtype, tag in _TAGS.items()} | {0x0002C056: "float32"}
-_TABLE_SIZE = 256
+_TABLE_SIZE, _TABLE_TAG = 256, 1
+MIN_TABLE_WEIGHTS = 512  # fewer would save little more than the table takes
 _ONE = np.float32(1)
 _OTHER_MODEL = "the weights belong to another model, or are damaged; name the right file with --weights"
 
@@ -136,8 +137,26 @@ def write_array(file: BinaryIO, weight: Weight, tensor: Tensor) -> None:
     file.write(bytes(-stored.nbytes % 4))
 
 
-def write_weights(layers: Sequence[Layer], path: Path) -> None:
+def _write_as_table(file: BinaryIO, weight: Weight, tensor: Tensor) -> bool:
+    """Writes floats as indices into a table, if few enough of them differ."""
+    if not weight.tagged or tensor.dtype != "float32" or tensor.size < MIN_TABLE_WEIGHTS:
+        return False
+    table = np.zeros(0, "float32")
+    for chunk in tensor.chunks():
+        table = np.union1d(table, chunk)
+        if table.size > _TABLE_SIZE:
+            return False
+    file.write(_TABLE_TAG.to_bytes(4, "little"))
+    MemoryTensor(np.pad(table, (0, _TABLE_SIZE - table.size))).write(file)
+    Mapped(tensor.shape, "uint8", [tensor], table.searchsorted).write(file)
+    file.write(bytes(-tensor.size % 4))
+    return True
+
+
+def write_weights(layers: Sequence[Layer], path: Path, with_tables: bool = False) -> None:
     with path.open("wb") as file:
         for layer in layers:
             for weight in KNOWN_TYPES[layer.kind].weights(layer):
-                write_array(file, weight, layer.weights[weight.name])
+                tensor = layer.weights[weight.name]
+                if not (with_tables and _write_as_table(file, weight, tensor)):
+                    write_array(file, weight, tensor)

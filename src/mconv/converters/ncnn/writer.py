@@ -24,6 +24,7 @@ from mconv.converters.ncnn.islands import Islands, Level, Protection, require
 from mconv.converters.ncnn.layout import AXIS_LETTERS, named_sizes
 from mconv.converters.ncnn.param import Layer, format_net
 from mconv.converters.ncnn.preprocessing_marks import marked
+from mconv.converters.ncnn.requantization import fuse_requantization
 from mconv.converters.ncnn.weights import write_weights
 from mconv.converters.profile import Profile
 from mconv.converters.reader import port
@@ -96,6 +97,7 @@ class NcnnWriter(Writer):
             self._explain_first_axes()
             return
         self.pending_layers = needed_layers(self.pending_layers, [blob for _, blob in self._results])
+        fuse_requantization(self.pending_layers, {blob for _, blob in self._results})
         for pending in self.pending_layers:
             if protection := protection_for_params(pending, profile):
                 require(self._protections, pending, protection)
@@ -216,7 +218,7 @@ class NcnnWriter(Writer):
         return len(self.layers)
 
     def save(self, path: Path) -> list[Path]:
-        write_weights(self.layers, companion(path))
+        write_weights(self.layers, companion(path), with_tables=self.graph.stays_quantized)
         path.write_bytes(format_net(self.layers))
         return [path, companion(path)]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from mconv.converters.ncnn.kernels import slow_kernels
+from mconv.converters.ncnn.kernels import slow_kernels, unsafe_kernels
 from mconv.converters.ncnn.ops import fast_convolutions, int8
 from mconv.converters.ncnn.ops.activations import read_fused
 from mconv.converters.ncnn.ops.common import optional_weight, require_rank, weight, with_rank
@@ -84,7 +84,7 @@ def read_convolution(b: Builder, layer: Layer, x: Value, *extras: Value) -> Valu
     x = with_rank(b, x, filters.rank - 1)
     pads = _pads(layer, x, filters.shape[2:])
     if layer.pad_value:
-        x, pads = b.pad(x, pads, value=layer.pad_value), windows.no_pads(len(pads))
+        x, pads = b.pad(x, pads, value=int8.pad_value(layer)), windows.no_pads(len(pads))
     y = b.op(ops.Conv, x, filters, bias, pads=pads, group=layer.params.get("group", 1), **_window_attributes(layer))
     return int8.layer_output(b, layer, y)
 
@@ -153,7 +153,7 @@ def write_convolution(w: NcnnWriter, node: ops.Convolution) -> Rewritten:
         params["group"] = node.group
     if pad_value:
         params["pad_value"] = pad_value
-    if mask := slow_kernels(node):
+    if mask := slow_kernels(node) | unsafe_kernels(node, w.graph, w.profile):
         params["_featmask"] = mask
     if isinstance(node, ops.ConvTranspose):
         params |= per_axis(count, output_pad=node.output_padding)

@@ -16,6 +16,7 @@ from mconv.ir.graph import Value
 from mconv.ir.ops.normalization import affine
 from mconv.ir.ops.unary import round_half_away
 from mconv.ir.tensors import Computed, MemoryTensor, Tensor
+from mconv.schemas.ncnn_layers import FLOAT_MAX
 
 _INT8_MAX = 127
 
@@ -52,6 +53,13 @@ def layer_input(b: Builder, layer: Layer, x: Value) -> Value:
         *_scale_and_zero_point(b, scale),
         axis=0,
     )
+
+
+def pad_value(layer: Layer) -> float:
+    """An int8 layer pads after it has quantised."""
+    if "input_scale" not in layer.weights:
+        return float(layer.pad_value)
+    return float(np.trunc(layer.pad_value) / _blob_scale(layer, "input_scale"))
 
 
 def layer_output(b: Builder, layer: Layer, y: Value) -> Value:
@@ -138,7 +146,9 @@ def quantized_weights(node: ops.WeightedLayer) -> dict[str, Tensor]:
     """The int8 weights and scales of a layer. A float layer has none."""
     if (quantization := node.int8) is None:
         return {}
-    scales = {"weight_scales": 1 / quantization.scales, "input_scale": [1 / quantization.input_scale]}
+    is_dead = np.abs(quantization.scales) < 1 / FLOAT_MAX
+    weight_scales = np.where(is_dead, 0, 1 / np.where(is_dead, 1, quantization.scales))
+    scales = {"weight_scales": weight_scales, "input_scale": [1 / quantization.input_scale]}
     return {"weight": quantization.values} | {
         name: MemoryTensor(np.array(values, "float32")) for name, values in scales.items()
     }

@@ -5,8 +5,9 @@ from __future__ import annotations
 from functools import partial
 
 from mconv.converters.integers import IntegerLimit, large_integer_warning
-from mconv.converters.ncnn.passes import buckets, channel_padding, fast_forms, fp16_forms, masked_assignments
+from mconv.converters.ncnn.passes import affine, buckets, channel_padding, fast_forms, fp16_forms, masked_assignments
 from mconv.converters.ncnn.passes.compressed import choose_compressed_layers
+from mconv.converters.ncnn.passes.quantized import lower_quantization
 from mconv.converters.ncnn.passes.state import fit_state
 from mconv.converters.profile import Profile
 from mconv.passes.driver import Pass, RuleSet
@@ -22,6 +23,8 @@ def pass_list(profile: Profile) -> list[Pass]:
         Pass("noise-inputs", noise_to_inputs),
         Pass("state", partial(fit_state, profile=profile)),
         Pass("compressed-weights", partial(choose_compressed_layers, profile=profile)),
+        Pass("quantized", partial(lower_quantization, profile=profile)),
+        *(Pass("affine", RuleSet(rules)) for rules in affine.RULE_SETS),
         large_integer_warning(_INTEGERS),
         Pass("masked-rows", fp16_forms.open_fully_masked_rows),
         Pass("fp16-forms", RuleSet(fp16_forms.RULES)),

@@ -1,0 +1,212 @@
+"""Gives a quantised model ncnn's int8 layers, and makes its other roundings cheap. docs/precision.md has the rules.
+
+An int8 layer takes the numbers from -127 to 127 and has no zero point. So it gets the source's levels less a centre,
+which its bias makes up for. Every scale is first left as an Affine, and later joins a layer where it can.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mconv.converters.ncnn.passes.affine import Affine, affine, int8_filters, suits_table
+from mconv.converters.profile import Profile
+from mconv.ir import dims, ops
+from mconv.ir.builder import Builder
+from mconv.ir.dtypes import Array
+from mconv.ir.graph import Graph, Value
+from mconv.ir.node import Node
+from mconv.ir.ops.linear import Int8
+from mconv.ir.ops.windows import no_pads
+from mconv.ir.quantized import (
+    MAX_LEVELS,
+    Grid,
+    QuantizedWeights,
+    Quantizer,
+    quantizer_of,
+)
+from mconv.passes.driver import RuleSet
+from mconv.passes.quantized import (
+    Survey,
+    as_channels,
+    bias_of,
+    factors_after,
+    names_of,
+    swapped,
+)
+from mconv.passes.rewriter import Rewriter, sweep
+from mconv.passes.rules.quantization import PAIRING_RULES
+
+_MAX_CODE = 127
+# With fewer input channels or dense weights than this, ncnn's float kernels are as fast.
+_MIN_CHANNELS, _MIN_DENSE_WEIGHTS = 8, 256 * 256
+
+
+@dataclass(frozen=True)
+class _Coding:
+    """How an int8 layer sees a grid: as the codes sign * (level - centre).
+
+    With 256 levels, the end that is further from 0 falls on its neighbour. The sign keeps the code of 0 from being
+    negative, as quirks.INT8_PAD_SPILLS_SIGN needs.
+    """
+
+    centre: float
+    sign: int
+
+    @classmethod
+    def of(cls, grid: Grid) -> _Coding:
+        lowest, highest = min(float(grid.lowest), 0), max(float(grid.highest), 0)
+        if highest > _MAX_CODE:
+            centre = min(highest - _MAX_CODE, lowest + _MAX_CODE)
+        else:
+            centre = max(min(lowest + _MAX_CODE, 0), highest - _MAX_CODE)
+        return cls(centre, -1 if centre > 0 else 1)
+
+    def code(self, level: Array | float) -> float:
+        return self.sign * (float(level) - self.centre)
+
+
+def _lost_levels(grid: Grid) -> float:
+    coding = _Coding.of(grid)
+    return max(abs(coding.code(grid.lowest)), abs(coding.code(grid.highest)), _MAX_CODE) - _MAX_CODE
+
+
+def lower_quantization(graph: Graph, profile: Profile) -> None:
+    if not graph.stays_quantized or graph.decoder:
+        return
+    RuleSet(PAIRING_RULES, enters_bodies=False)(graph)
+    lowering = _Lowering(graph, profile)
+    graph.inexact_layers = names_of(graph, {*lowering.int8_inputs, *lowering.quantizers})
+    sweep(graph, lowering.replacement)
+
+
+class _Lowering(Survey):
+    """What each quantiser and layer becomes. It is decided on the graph as it was."""
+
+    def __init__(self, graph: Graph, profile: Profile) -> None:
+        super().__init__(graph)
+        free = [node for node in graph.nodes if not profile.needs_exact(node)]
+        self.int8_inputs: dict[Node, Grid] = {
+            node: self.grids[node.x] for node in free if isinstance(node, ops.WeightedLayer) and self._can_be_int8(node)
+        }
+        # On plain inputs the ties count, and the writer's own form of a quantiser keeps them.
+        self.quantizers = {
+            node for node in free if quantizer_of(node) and (node in self.idle or node.y in self.weighted)
+        }
+        self._codes: dict[Value, Value] = {}
+
+    def _can_be_int8(self, node: ops.WeightedLayer) -> bool:
+        grid, weights = self.grids.get(node.x), self.weights.get(node)
+        if grid is None or weights is None or not weights.fits(-_MAX_CODE - 1, _MAX_CODE):
+            return False
+        if _lost_levels(grid) > (1 if node.x in self.weighted else 0):  # a picture often lies at the ends of its range
+            return False
+        if isinstance(node, ops.Linear):
+            return weights.weights.size >= _MIN_DENSE_WEIGHTS
+        # ncnn's grouped int8 kernels are several times slower than its float ones.
+        if not isinstance(node, ops.Conv) or node.group > 1 or node.x.rank > 4:
+            return False
+        if node.pads != no_pads(len(node.pads)) and (
+            grid.offset or (_Coding.of(grid).centre and not node.has_plain_pads())
+        ):
+            return False
+        return weights.weights.shape[1] >= _MIN_CHANNELS
+
+    def replacement(self, b: Rewriter, node: Node) -> Value | None:
+        if isinstance(node, ops.WeightedLayer):
+            if node in self.int8_inputs:
+                return self._int8_layer(b, node)
+            return _float_layer(b, node, self.weights[node]) if node in self.weights else None
+        if node not in self.quantizers or not (quantizer := quantizer_of(node)):
+            return None
+        if node in self.idle:
+            return quantizer.x
+        quantizer = quantizer.with_clamps()
+        grid = quantizer.grid
+        if all(user in self.int8_inputs for user in self.users[node.y]) and _is_free_of_ties(quantizer.x):
+            return _left_to_int8_layers(b, quantizer)
+        levels = _clamped(b, affine(b, quantizer.x, quantizer.gain, quantizer.shift), grid.lowest, grid.highest)
+        return affine(b, b.op(ops.Round, levels), grid.step, grid.offset * grid.step)
+
+    def _int8_layer(self, b: Builder, node: ops.WeightedLayer) -> Value:
+        grid, weights = self.int8_inputs[node], self.weights[node]
+        coding = _Coding.of(grid)
+        middle = coding.centre + grid.offset
+        if node.x not in self._codes:
+            self._codes[node.x] = affine(b, node.x, coding.sign / grid.step, -coding.sign * middle)
+        steps = weights.steps * grid.step
+        int8 = Int8(weights.levels("int8"), steps * coding.sign, 1.0)
+        bias = b.const(bias_of(node) + steps * middle * weights.sums, "float32")
+        return _int8_convolution(b, node, self._codes[node.x], coding.code(0), int8, bias)
+
+
+def _is_free_of_ties(x: Value) -> bool:
+    """Whether it is a layer's result. Sums and means of a few levels are often ties, which ncnn rounds outwards."""
+    while (step := x.produced_by(Affine, ops.Unary, ops.PRelu, ops.Binary)) and not isinstance(step, ops.Round):
+        variables = [value for value in step.operands() if value.const is None]
+        if len(variables) != 1:
+            return False
+        x = variables[0]
+    return x.produced_by(ops.WeightedLayer) is not None
+
+
+def _left_to_int8_layers(b: Builder, quantizer: Quantizer) -> Value:
+    """The result of a quantiser before its rounding, for layers that round and saturate their input themselves."""
+    grid = quantizer.grid
+    coding = _Coding.of(grid)
+    codes = affine(b, quantizer.x, coding.sign * quantizer.gain, coding.sign * (quantizer.shift - coding.centre))
+    low, high = sorted((coding.code(grid.lowest), coding.code(grid.highest)))
+    if low > -_MAX_CODE or high < _MAX_CODE:
+        codes = b.clip(codes, low, high)
+    return affine(b, codes, coding.sign * grid.step, (coding.centre + grid.offset) * grid.step)
+
+
+def _clamped(b: Builder, x: Value, low: Array, high: Array) -> Value:
+    if low.ndim or high.ndim:
+        return b.apply(ops.Min, b.apply(ops.Max, x, low), high)
+    return b.clip(x, float(low), float(high))
+
+
+def _int8_convolution(b: Builder, node: ops.WeightedLayer, codes: Value, zero: float, int8: Int8, bias: Value) -> Value:
+    """The layer as a convolution of images, since ncnn's other int8 kernels are slow or missing."""
+    count, channels, *kernel = int8.values.shape
+    int8 = replace(int8, values=int8.values.reshaped((count, channels, *[1] * (2 - len(kernel)), *kernel)))
+    filters = int8_filters(b, int8)
+    if isinstance(node, ops.Conv):
+        ones, images = (1,) * (4 - codes.rank), b.unsqueeze(codes, 2) if codes.rank == 3 else codes
+        window = {"strides": ones + node.strides, "dilations": ones + node.dilations}
+        pads = no_pads(len(ones)) + node.pads
+        if zero:  # as a layer of its own, since Vulkan has no int8 convolution with a pad value
+            images, pads = b.pad(images, pads, value=zero), no_pads(2)
+        return b.reshape(b.rebuild(node, images, filters, bias, pads=pads, int8=int8, **window), node.y.shape)
+    rows = dims.product(codes.shape[:-1])
+    images = b.reshape(b.transpose(b.reshape(codes, (rows, codes.shape[-1])), (1, 0)), (1, codes.shape[-1], 1, rows))
+    y = b.op(ops.Conv, images, filters, bias, strides=(1, 1), dilations=(1, 1), pads=no_pads(2), int8=int8)
+    return b.reshape(b.transpose(b.reshape(y, (count, rows)), (1, 0)), node.y.shape)
+
+
+def _float_layer(b: Builder, node: ops.WeightedLayer, weights: QuantizedWeights) -> Value:
+    """The exact form. Its weights have one step for all rows, so that the file can hold them as a table."""
+    x, steps = node.x, weights.steps
+    inner = x.produced_by(Affine)
+    if inner and not inner.shift.array().any() and (factors := factors_after(node, inner.scale.array())) is not None:
+        x, steps = inner.x, steps * factors
+    # For fp16: the results stay near their own size, and a power of 2 rounds no weight.
+    unit = 2.0 ** np.rint(np.log2(np.abs(steps).max()))
+    is_one_range = weights.highest.max() - weights.lowest.min() < MAX_LEVELS
+    needs_zero_points = not is_one_range and suits_table(weights.weights.shape) and getattr(node, "group", 1) == 1
+
+    def product(levels: Value) -> Value:
+        filters = b.const(b.mul(levels, unit).const)
+        if isinstance(node, ops.ConvTranspose):
+            filters = b.transpose(filters, swapped(filters.rank))
+        return b.rebuild(node, x, filters, None)
+
+    if needs_zero_points:  # each row has its own, so what they take away is a multiple of the input's sum
+        zero_points = -weights.lowest - MAX_LEVELS // 2
+        sums = product(b.const(np.ones((1, *weights.weights.shape[1:])), "float32"))
+        y = b.sub(product(b.const(weights.levels("float32", zero_points))), b.mul(sums, as_channels(zero_points, node)))
+    else:
+        y = product(b.const(weights.levels("float32")))
+    return affine(b, y, as_channels(steps / unit, node), as_channels(bias_of(node), node))
