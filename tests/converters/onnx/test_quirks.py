@@ -7,6 +7,7 @@ from onnx.reference import ReferenceEvaluator
 
 import mconv
 from helpers.onnx_models import write_model
+from helpers.quantized_models import as_users_run_onnx
 from helpers.runtime_faults import Demonstrations, fails
 from helpers.runtimes import run, signed, whole
 from mconv.converters.onnx import quirks
@@ -121,3 +122,13 @@ def test_resize_is_spatial_only(is_faulty, mode):
 def test_resize_copies_same_shape(is_faulty):
     body = 'y = Resize<mode="linear">(x, , s)'
     return is_faulty(body, signed((1, 1, 2, 3)), "mode only supports", s=np.float32([1, 1, 1, 1.25]))
+
+
+@FAULTS.shows(quirks.OPTIMIZER_ROUNDS_WEIGHTS)
+def test_optimizer_rounds_weights(tmp_path):
+    body = """q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) c = Conv(d, w)
+        r = QuantizeLinear(c, fine, z) y = DequantizeLinear(r, fine, z)"""
+    weights = np.float32([[1, 0, 0, 0], [0, 0.003, 0, 0]]).reshape(2, 4, 1, 1)
+    numbers = {"s": np.float32(0.02), "fine": np.float32(0.0001), "z": np.uint8(128)}
+    path = write_model(tmp_path / "model.onnx", {"x": IMAGE}, body, w=weights, **numbers)
+    return np.abs(as_users_run_onnx(path, IMAGE)[0][0, 1] - 0.003 * IMAGE[0, 1]).max() > 0.001

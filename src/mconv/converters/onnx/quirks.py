@@ -28,6 +28,11 @@ OUTPUT_PADDING_BELOW_STRIDE = Quirk(
     "onnx",
     "ConvTranspose refuses an output_padding that reaches the stride, even if it is below the dilation",
 )
+OPTIMIZER_ROUNDS_WEIGHTS = Quirk(
+    "optimizer-rounds-weights",
+    "onnx",
+    "the optimiser rounds float weights to 8 bits between a DequantizeLinear with one scale and a QuantizeLinear",
+)
 POOL_PADS_BELOW_KERNEL = Quirk("pool-pads-below-kernel", "onnx", "pooling refuses a pad as large as its kernel")
 RESIZE_IS_SPATIAL_ONLY = Quirk(
     "resize-is-spatial-only", "onnx", "a linear or cubic Resize refuses most axes other than those of an image"

@@ -8,6 +8,7 @@ from onnx import TensorProto
 from mconv.converters.onnx.importer import Importer, SourceNode, reads
 from mconv.converters.onnx.loading import dtype_of
 from mconv.converters.onnx.ops.windows import read_conv
+from mconv.converters.onnx.passes.quantized import IntegerBias
 from mconv.converters.onnx.writer import OnnxWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
@@ -21,6 +22,11 @@ from mconv.ir.ops.linear import matmul
 def write_linear_quantization(w: OnnxWriter, node: ops.LinearQuantization) -> None:
     attrs = {"axis": node.axis} if node.scale.rank else {}
     w.finish(node, node.op_type, *node.inputs, **attrs)
+
+
+@writes(IntegerBias)
+def write_integer_bias(w: OnnxWriter, node: IntegerBias) -> None:
+    w.finish(node, "DequantizeLinear", node.values, node.scale, **({"axis": 0} if node.scale.rank else {}))
 
 
 @writes(ops.FakeQuantize)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from mconv.converters.onnx.passes.compressed import choose_compressed_layers
+from mconv.converters.onnx.passes.quantized import to_integer_patterns
 from mconv.converters.profile import Profile
 from mconv.passes.driver import Pass
 from mconv.passes.initial_values import branch_around_initial_values
@@ -13,5 +14,6 @@ from mconv.passes.initial_values import branch_around_initial_values
 def pass_list(profile: Profile) -> list[Pass]:
     return [
         Pass("compressed-weights", partial(choose_compressed_layers, profile=profile)),
+        Pass("quantized", partial(to_integer_patterns, profile=profile)),
         Pass("initial-values", branch_around_initial_values),
     ]

@@ -1,0 +1,278 @@
+"""Gives a quantised model the patterns that onnxruntime fuses into integer kernels, where those are right and fast.
+
+Such a layer has a DequantizeLinear on each input, and a convolution also a QuantizeLinear right after it. Any other
+layer is kept from looking like one, because of quirks.OPTIMIZER_ROUNDS_WEIGHTS.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from mconv.converters.profile import Profile
+from mconv.ir import ops
+from mconv.ir.builder import Builder
+from mconv.ir.dtypes import Array
+from mconv.ir.graph import Graph, Value
+from mconv.ir.node import Node, Type
+from mconv.ir.quantized import MAX_LEVELS, Grid, QuantizedWeights, Quantizer, picks_elements, quantizer_of, simplest
+from mconv.passes.driver import RuleSet
+from mconv.passes.quantized import (
+    MAX_PRODUCT,
+    Survey,
+    as_vector,
+    bias_of,
+    channel_axis,
+    dequantized,
+    factors_after,
+    names_of,
+    restore_small_weights,
+)
+from mconv.passes.rewriter import Rewriter, sweep
+from mconv.passes.rules.quantization import PAIRING_RULES
+
+_TOP = MAX_LEVELS - 1
+_MIN_CHANNELS = 8  # on fewer, the float kernels are faster
+_MAX_BIAS, _MAX_BIAS_ERROR = 2**30, 0.1  # in the steps of the sums, and in those of the result
+
+
+class IntegerBias(Node):
+    """values * scale for values in int32, which is how an integer kernel takes its bias."""
+
+    values: Value
+    scale: Value
+
+    def infer(self, b: Builder) -> Type:
+        return self.values.shape, "float32"
+
+
+def to_integer_patterns(graph: Graph, profile: Profile) -> None:
+    if graph.source_format == "onnx" and graph.stays_quantized:  # its author has chosen the patterns
+        restore_small_weights(graph)
+    elif graph.compute_precision == "int8" and not graph.decoder:
+        # ncnn adds a bias in float, where the integer kernels would round it.
+        keeps_integers = graph.precision == "int8" or (graph.stays_quantized and graph.source_format != "ncnn")
+        RuleSet(PAIRING_RULES, enters_bodies=False)(graph)
+        if keeps_integers:
+            sweep(graph, partial(_with_one_range, profile=profile))
+        patterns = _Patterns(graph, profile, keeps_integers)
+        paired = (node for node in patterns.quantizers if isinstance(node, ops.FakeQuantize))
+        graph.inexact_layers = names_of(
+            graph, {node for node in (*patterns.integer, *paired) if not profile.needs_exact(node)}
+        )
+        sweep(graph, patterns.replacement)
+
+
+def _sole_layer(b: Rewriter, quantizer: Quantizer) -> ops.WeightedLayer | None:
+    """The layer whose result goes to nothing but this quantiser, at most through clamps."""
+    x = quantizer.x
+    while b.uses[x] == 1 and (clamp := x.produced_by(ops.Relu, ops.Clip)):
+        x = clamp.x
+    return x.produced_by(ops.Conv, ops.Linear) if b.uses[x] == 1 and x is quantizer.with_clamps().x else None
+
+
+def _scaled_weight(b: Builder, layer: ops.WeightedLayer, factors: Array) -> Value:
+    return b.mul(layer.weight, b.along(b.const(factors, "float32"), 0, layer.weight.rank))
+
+
+def _with_one_range(b: Rewriter, node: Node, profile: Profile) -> Value | None:
+    """Moves a quantiser's scales for each channel into the weights around it, as the kernels take only one."""
+    reader = node if isinstance(node, ops.Conv) else None
+    rounding = node.x.producer if reader else node
+    if not isinstance(rounding, ops.FakeQuantize) or profile.needs_exact(rounding):
+        return None
+    quantizer = quantizer_of(rounding)
+    if not quantizer or not (layer := _sole_layer(b, quantizer)) or (layer.bias and layer.bias.const is None):
+        return None
+    quantizer = quantizer.with_clamps()
+    grid, gains = quantizer.grid, as_vector(quantizer.gain, layer.y, channel_axis(layer))
+    if gains is None or not quantizer.gain.ndim or grid.lowest.ndim or grid.highest.ndim or layer.weight.const is None:
+        return None
+    if grid.offset.any() or quantizer.shift.any() or grid.highest <= grid.lowest:
+        return None
+    factors = factors_after(reader, grid.step) if reader and reader.weight.const and b.uses[node.x] == 1 else None
+    if (factors is None) if reader else grid.step.ndim:
+        return None
+    step = float(grid.step.max())
+    b.origins = layer.origins
+    bias = b.mul(layer.bias, gains * step) if layer.bias else None
+    y = b.rebuild(layer, layer.x, _scaled_weight(b, layer, gains * step), bias)
+    b.origins = rounding.origins
+    ends = [b.const(end * step, "float32") for end in (grid.lowest, grid.highest)]
+    y = b.op(ops.FakeQuantize, y, *ends, *ends, levels=int(grid.highest - grid.lowest) + 1)
+    if reader and factors is not None:
+        b.origins = node.origins
+        return b.rebuild(reader, y, _scaled_weight(b, reader, factors / step), reader.bias)
+    return y
+
+
+def _zero_point(grid: Grid) -> Array:
+    return simplest(np.maximum(-grid.lowest, 0))
+
+
+def _fits_uint8(grid: Grid) -> bool:
+    zero_point = _zero_point(grid)
+    ends = simplest(grid.lowest + zero_point), simplest(grid.highest + zero_point)
+    is_inside = (zero_point <= _TOP).all() and (ends[1] <= _TOP).all()
+    return bool(is_inside and not grid.offset.any() and not any(end.ndim for end in ends))
+
+
+class _Patterns(Survey):
+    """What each quantiser and layer becomes. It is decided on the graph as it was."""
+
+    def __init__(self, graph: Graph, profile: Profile, keeps_integers: bool) -> None:
+        super().__init__(graph)
+        self.quantizers = {
+            node: found for node in graph.nodes if (found := self._as_pair(node, profile.needs_exact(node)))
+        }
+        self.integer = {
+            layer: (self.grids[layer.x], weights)
+            for layer in self.weights
+            if keeps_integers and not profile.needs_exact(layer) and (weights := self._integer_weights(layer))
+        }
+        # The quantisers that a float layer reads, and those that wait until after a MaxPool.
+        self.hidden: set[Node | None] = set()
+        self.pooled: dict[Node, Node] = {}
+        for node in graph.nodes:
+            if isinstance(node, ops.WeightedLayer) and node not in self.integer and self._is_rounded_later(node):
+                x = node.x
+                while (step := x.producer) and picks_elements(step):
+                    x = step.x
+                self.hidden.add(x.producer)
+            if isinstance(node, ops.MaxPool) and (before := node.x.producer) and self._is_float_until(before):
+                self.pooled[node] = before
+
+    def _is_float_until(self, node: Node) -> bool:
+        """Whether it is a quantiser with one use that follows no integer layer."""
+        quantizer = self.quantizers.get(node)
+        if not quantizer or len(self.users[node.y]) > 1 or not quantizer.grid.is_per_tensor or quantizer.gain.ndim:
+            return False
+        return quantizer.x.producer not in self.integer
+
+    def _as_pair(self, node: Node, is_exact: bool) -> Quantizer | None:
+        """A quantiser that a QuantizeLinear and a DequantizeLinear in uint8 can stand for."""
+        if not (quantizer := quantizer_of(node)):
+            return None
+        quantizer = quantizer.with_clamps()
+        parts = (quantizer.gain, quantizer.grid.step, quantizer.grid.lowest)
+        if quantizer.shift.any() or not _fits_uint8(quantizer.grid) or len(_varying_axes(node.y, *parts)) > 1:
+            return None
+        if isinstance(node, ops.FakeQuantize) and (is_exact or node.y not in self.weighted):
+            # Its ties count. FakeQuantize rounds them to an even level, and QuantizeLinear to an even distance from 0.
+            levels_below_0 = -node.input_low.array() * quantizer.gain
+            if np.abs(levels_below_0 - 2 * np.rint(levels_below_0 / 2)).max() > 1e-4:
+                return None
+        return quantizer
+
+    def _sole_users(self, layer: Node) -> Iterator[Node]:
+        """The nodes that follow a layer in a line, up to the first that neither clamps nor picks."""
+        node: Node | None = layer
+        while node and len(users := self.users[node.y]) == 1 and (node := users[0]):
+            yield node
+            if not isinstance(node, ops.Relu | ops.Clip | ops.QuantizeLinear) and not picks_elements(node):
+                return
+
+    def _is_rounded_later(self, layer: Node) -> bool:
+        return any(isinstance(node, ops.QuantizeLinear | ops.FakeQuantize) for node in self._sole_users(layer))
+
+    def _quantizer_after(self, layer: Node) -> Quantizer | None:
+        """The quantiser that alone takes a layer's result, at most through clamps."""
+        found = (self.quantizers[node] for node in self._sole_users(layer) if node in self.quantizers)
+        return next((quantizer for quantizer in found if quantizer.x is layer.y), None)
+
+    def _integer_weights(self, layer: ops.WeightedLayer) -> QuantizedWeights | None:
+        """The weights for an integer kernel, if the layer can have one."""
+        grid, weights, after = self.grids.get(layer.x), self.weights[layer], self._quantizer_after(layer)
+        if not grid or not _fits_uint8(grid) or not weights.fits(-128, 127) or len(self.users[layer.weight]) > 1:
+            return None
+        if isinstance(layer, ops.ConvTranspose):
+            return None
+        if isinstance(layer, ops.Conv):
+            is_depthwise = layer.group == layer.y.shape[1] and layer.weight.shape[1] == 1
+            channels = layer.group if is_depthwise else weights.weights.shape[1]
+            if not after or not after.grid.is_per_tensor or after.gain.ndim or channels < _MIN_CHANNELS:
+                return None
+        limit = _signed_limit(grid)
+        weights = weights.refined(limit if weights.peak <= limit else 127)
+        units = weights.steps * grid.step
+        is_coarse = after is not None and units.max() / 2 * after.gain.max() > _MAX_BIAS_ERROR
+        if layer.bias and (is_coarse or np.abs(bias_of(layer) / units).max() > _MAX_BIAS):
+            return None
+        return weights
+
+    def replacement(self, b: Rewriter, node: Node) -> Value | None:
+        if isinstance(node, ops.WeightedLayer):
+            if node in self.integer:
+                return _integer_layer(b, node, *self.integer[node])
+            return self._float_layer(b, node)
+        if node in self.quantizers:
+            return _pair(b, self._on_new_input(node), is_hidden=node in self.hidden)
+        if node in self.pooled:  # there MaxPool would be many times slower on integers than on floats
+            quantizer = self._on_new_input(self.pooled[node])
+            return _pair(b, replace(quantizer, x=b.rebuild(node, quantizer.x)), is_hidden=True, hides_both=True)
+        return None
+
+    def _on_new_input(self, node: Node) -> Quantizer:
+        quantizer = quantizer_of(node)
+        assert quantizer
+        return replace(self.quantizers[node], x=quantizer.with_clamps().x)
+
+    def _float_layer(self, b: Rewriter, layer: ops.WeightedLayer) -> Value | None:
+        """onnxruntime folds a Cast and a Mul as it loads, but would run a DequantizeLinear on every call."""
+        weight = layer.weight
+        while step := weight.produced_by(ops.Reshape):
+            weight = step.x
+        if not (unpacking := weight.produced_by(ops.DequantizeLinear)) or weight.const is None:
+            return None
+        if ("weight", weight) not in b.seen:
+            b.seen["weight", weight] = unpacking.expand(b)
+        return b.rebuild(layer, layer.x, b.reshape(b.seen["weight", weight], layer.weight.shape), layer.bias)
+
+
+def _varying_axes(like: Value, *parts: Array) -> list[int]:
+    shape = np.broadcast_shapes(*(part.shape for part in parts))
+    return [axis for axis, size in enumerate(shape, like.rank - len(shape)) if size != 1]
+
+
+def _signed_limit(grid: Grid) -> int:
+    """The largest weight in int8 that is safe on this input."""
+    return min(int(MAX_PRODUCT // max(_zero_point(grid) + max(grid.highest, 0), 1)), 127)
+
+
+def _pair(b: Builder, quantizer: Quantizer, is_hidden: bool, hides_both: bool = False) -> Value:
+    """A QuantizeLinear and a DequantizeLinear. A scale for each channel hides one from the optimiser, at no cost."""
+    x, grid, zero_point = quantizer.x, quantizer.grid, _zero_point(quantizer.grid)
+    varying = _varying_axes(x, quantizer.gain, grid.step, zero_point)
+    spare = varying or [axis for axis, size in enumerate(x.shape) if isinstance(size, int) and size > 1]
+
+    def half(op: type[ops.LinearQuantization], operand: Value, scale: Array, axes: list[int]) -> Node:
+        parts = [as_vector(part, x, axes[0]) if axes else part for part in (scale, zero_point)]
+        return op(operand, b.const(parts[0], "float32"), b.const(parts[1], "uint8"), axis=axes[0] if axes else 0)
+
+    (codes,) = b.insert(half(ops.QuantizeLinear, x, 1 / quantizer.gain, spare if hides_both else varying))
+    low, high = (float((end + zero_point).max()) for end in (grid.lowest, grid.highest))
+    if (low, high) != (0, _TOP):  # before the QuantizeLinear it would keep a convolution from fusing
+        codes = b.clip(codes, low, high)
+    if is_hidden and not spare:
+        return b.mul(b.sub(b.cast(codes, "float32"), zero_point), grid.step)
+    return b.insert(half(ops.DequantizeLinear, codes, grid.step, spare if is_hidden else varying))[0]
+
+
+def _integer_layer(b: Builder, layer: ops.WeightedLayer, grid: Grid, weights: QuantizedWeights) -> Value:
+    x, zero_point = layer.x, _zero_point(grid)
+    parameters = b.const(grid.step, "float32"), b.const(zero_point, "uint8")
+    given = x.produced_by(ops.DequantizeLinear)
+    if given and given.x.dtype == "uint8" and (given.zero_point.array() == zero_point).all():
+        x = b.op(ops.DequantizeLinear, given.x, *parameters) if given.scale.rank else x
+    else:
+        x = b.op(ops.DequantizeLinear, b.op(ops.QuantizeLinear, x, *parameters), *parameters)
+    is_signed = weights.peak <= _signed_limit(grid)
+    weight = dequantized(b, weights, 0, "int8") if is_signed else dequantized(b, weights, 128, "uint8")
+    bias = layer.bias
+    if bias and (isinstance(layer, ops.Conv) or x.rank == 2):
+        units = simplest(weights.steps).astype("float32") * np.float32(grid.step)
+        bias = b.op(IntegerBias, b.const(np.rint(bias.array() / units), "int32"), b.const(units, "float32"))
+    return b.rebuild(layer, x, weight, bias)
