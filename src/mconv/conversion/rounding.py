@@ -16,6 +16,7 @@ from mconv.converters.registry import FORMATS
 from mconv.converters.writer import Writer
 from mconv.ir import ops
 from mconv.ir.graph import Graph
+from mconv.passes.copying import copy_graph
 from mconv.results import Check
 
 _MAX_UNPACKED_BYTES = 2**32
@@ -27,6 +28,11 @@ _UNCHECKED = (
 def _rounds_when_optimized(plan: Plan) -> bool:
     """onnxruntime picks such kernels only with its optimisations, so one file serves both checks."""
     return plan.target is not None and OPTIMIZED in OTHER_CONFIGURATIONS.get(plan.target.format, ())
+
+
+def needs_two_checks(writer: Writer, plan: Plan) -> bool:
+    """The integer kernels of a quantised model add no rounding, but onnxruntime shows them only when it optimises."""
+    return writer.rounds_activations or (bool(writer.graph.inexact_layers) and _rounds_when_optimized(plan))
 
 
 @contextmanager
@@ -45,14 +51,14 @@ def in_float_arithmetic(
     if sum(weight.nbytes for weight in weights if weight) > _MAX_UNPACKED_BYTES:
         yield None
         return
-    exact = prepare_writer(graph, replace(writer.profile, compressed_weights="exact"))
+    exact = prepare_writer(copy_graph(graph), replace(writer.profile, compressed_weights="exact"))
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         saved = exact.save(Path(scratch, f"float-arithmetic{FORMATS[writer.profile.format].suffix}"))
         yield with_target(plan, exact.graph, written_file(exact, saved, carries_all=plan.is_decoder))
 
 
-def as_users_run_it(plan: Plan, first: Check | None) -> Plan:
-    """The second check: with those kernels, and with the tolerance of int8 unless the user has set one."""
+def as_users_run_it(plan: Plan, first: Check | None, adds_rounding: bool) -> Plan:
+    """The second check, with those kernels. Where they add rounding, the default tolerance becomes that of int8."""
     if first:
         worst = max(first.outputs, key=lambda output: output.error or 0)
         done = f"float arithmetic first ({worst.measure} {worst.error or 0:.1e}, limit {worst.limit:.2g})"
@@ -61,4 +67,6 @@ def as_users_run_it(plan: Plan, first: Check | None) -> Plan:
         plan = replace(plan, not_exercised=[*plan.not_exercised, _UNCHECKED])
     assert plan.target
     target = replace(plan.target, configuration=OPTIMIZED) if _rounds_when_optimized(plan) else plan.target
+    if not adds_rounding:
+        return replace(plan, target=target)
     return replace(plan, target=target, tolerance=replace(plan.tolerance, compute_precision="int8", is_stated=True))

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from mconv.checking.advice import MAX_KEPT, keep_float_flags
 from mconv.checking.result_files import require_no_overwrite
 from mconv.conversion.cost import Size, cost_of, cost_warnings
+from mconv.conversion.exact_layers import safer_writer
 from mconv.conversion.options import ConversionOptions
 from mconv.converters import file_names, overwriting
 from mconv.converters.dispatch import prepare_writer
@@ -26,6 +27,7 @@ from mconv.support.progress import Progress
 if TYPE_CHECKING:
     from mconv.checker import Plan
     from mconv.checker.plan import Remedy
+    from mconv.checking.cost import CostMeter
 
 REDUCE_ADVICE = "--reduce DIR cuts it down to a small model for a report"
 
@@ -52,8 +54,10 @@ def prepare_or_refuse(
 
 
 def copy_for_check(graph: Graph, options: ConversionOptions) -> Graph | None:
-    """The graph before the target's passes change it, if the check may have to write it with float weights too."""
-    return copy_graph(graph) if options.check and options.profile.has_fast_weights(graph) else None
+    """The graph before the target's passes change it, if the check may have to write it in exact form too."""
+    if options.check and (graph.compute_precision == "int8" or options.profile.has_fast_weights(graph)):
+        return replace(copy_graph(graph), notes=list(graph.notes))
+    return None
 
 
 def write_and_check(
@@ -74,14 +78,35 @@ def write_and_check(
 
         result = _described(writer, sizes())
         if plan:
-            check, cost = _check(writer, staged, plan, options, progress, shared, sizes)
+            from mconv.checking.cost import CostMeter
+
+            may_retry = bool(shared and writer.graph.inexact_layers and not writer.profile.exact_layers)
+            first_options = replace(options, on_failure=None) if may_retry else options
+            meter = CostMeter(sizes)
+            check = _check(writer, staged, plan, first_options, progress, shared, meter)
+            if shared and may_retry and check.verdict != "equivalent":
+                passes = partial(_passes, target=target, plan=plan, options=options, progress=progress, shared=shared)
+                if safer := safer_writer(writer, shared, check.verdict == "different", passes):
+                    return write_and_check(safer, target, plan, options, progress, shared, source)
             status = "ok" if check.verdict == "equivalent" else check.verdict
-            result = replace(_described(writer, cost), check=check, status=status)  # a repair may have changed it
+            result = replace(_described(writer, meter.cost), check=check, status=status)  # a repair may have changed it
             if check.verdict == "different":
                 failed = writer.save(folder / overwriting.failed_name(target).name)
                 result = replace(result, files=overwriting.publish(failed, target.parent))
                 raise not_equivalent(result, plan.source.path.name, _for_mismatch(check, plan))
         return replace(result, files=overwriting.publish(staged, target.parent))
+
+
+def _passes(
+    writer: Writer, target: Path, plan: Plan, options: ConversionOptions, progress: Progress, shared: Graph
+) -> bool:
+    """A trial of the check, which leaves no files."""
+    checking = options.checking.copy()
+    checking.update({"report": None, "junit": None, "save_reference": None})
+    with publishing.staging(target) as folder:
+        staged = writer.save(folder / target.name)
+        check = _check(writer, staged, plan, replace(options, checking=checking, on_failure=None), progress, shared)
+    return check.verdict == "equivalent"
 
 
 def _described(writer: Writer, cost: Cost) -> Conversion:
@@ -98,11 +123,10 @@ def _check(
     options: ConversionOptions,
     progress: Progress,
     shared: Graph | None,
-    sizes: Callable[[], Cost],
-) -> tuple[Check, Cost]:
+    meter: CostMeter | None = None,
+) -> Check:
     from mconv.check_plan.planning import with_target, written_file
     from mconv.checker import Workers, run_check
-    from mconv.checking.cost import CostMeter
     from mconv.checking.running import run_and_report
     from mconv.conversion import rounding
 
@@ -117,7 +141,6 @@ def _check(
         writer.protect(remedies, f"the check on {device} measured too large an error there")
         writer.save(staged[0])
 
-    meter = CostMeter(sizes)
     with Workers(plan.time_limit) as workers:
         run = partial(
             run_and_report,
@@ -128,13 +151,13 @@ def _check(
             on_failure=options.on_failure,
             for_overflow=partial(_for_overflow, writer, plan),
         )
-        if writer.rounds_activations:
+        if rounding.needs_two_checks(writer, whole):
             with rounding.in_float_arithmetic(plan, whole, writer, shared, staged[0].parent) as exact:
                 first = run_check(exact, workers, progress).check if exact else None
                 if exact and first and first.verdict != "equivalent":
-                    return run(exact), meter.cost
-            whole = rounding.as_users_run_it(whole, first)
-        return run(whole, protect=protect, meter=meter), meter.cost
+                    return run(exact)
+            whole = rounding.as_users_run_it(whole, first, writer.rounds_activations)
+        return run(whole, protect=protect, meter=meter)
 
 
 def _for_overflow(writer: Writer, plan: Plan, layers: Sequence[str]) -> str:
