@@ -210,6 +210,8 @@ class _Patterns(Survey):
             return self._float_layer(b, node)
         if node in self.quantizers:
             return _pair(b, self._on_new_input(node), is_hidden=node in self.hidden)
+        if node in self.hidden and isinstance(node, ops.DequantizeLinear):
+            return _hidden(b, node)
         if node in self.pooled:  # there MaxPool would be many times slower on integers than on floats
             quantizer = self._on_new_input(self.pooled[node])
             return _pair(b, replace(quantizer, x=b.rebuild(node, quantizer.x)), is_hidden=True, hides_both=True)
@@ -237,6 +239,20 @@ def _varying_axes(like: Value, *parts: Array) -> list[int]:
     return [axis for axis, size in enumerate(shape, like.rank - len(shape)) if size != 1]
 
 
+def _long_axes(x: Value) -> list[int]:
+    return [axis for axis, size in enumerate(x.shape) if isinstance(size, int) and size > 1]
+
+
+def _hidden(b: Builder, node: ops.DequantizeLinear) -> Value | None:
+    """One that is no part of a pair, such as after a Pad of integers, with a scale for each channel."""
+    if node.scale.rank:
+        return None
+    if not (axes := _long_axes(node.x)):
+        return node.expand(b)
+    scale, zero_point = (b.expand(b.reshape(part, (1,)), (node.x.shape[axes[0]],)) for part in node.inputs[1:])
+    return b.rebuild(node, node.x, scale, zero_point, axis=axes[0])
+
+
 def _signed_limit(grid: Grid) -> int:
     """The largest weight in int8 that is safe on this input."""
     return min(int(MAX_PRODUCT // max(_zero_point(grid) + max(grid.highest, 0), 1)), 127)
@@ -246,7 +262,7 @@ def _pair(b: Builder, quantizer: Quantizer, is_hidden: bool, hides_both: bool = 
     """A QuantizeLinear and a DequantizeLinear. A scale for each channel hides one from the optimiser, at no cost."""
     x, grid, zero_point = quantizer.x, quantizer.grid, _zero_point(quantizer.grid)
     varying = _varying_axes(x, quantizer.gain, grid.step, zero_point)
-    spare = varying or [axis for axis, size in enumerate(x.shape) if isinstance(size, int) and size > 1]
+    spare = varying or _long_axes(x)
 
     def half(op: type[ops.LinearQuantization], operand: Value, scale: Array, axes: list[int]) -> Node:
         parts = [as_vector(part, x, axes[0]) if axes else part for part in (scale, zero_point)]
