@@ -1,5 +1,6 @@
 """A runtime is asked in its other configurations before a target is called wrong."""
 
+import platform
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ from openvino import opset13 as ops
 
 import mconv
 from helpers.ir_models import save
+from helpers.ncnn_models import write_graph
 from helpers.onnx_models import write_model
 from helpers.runtimes import signed
 
@@ -53,6 +55,32 @@ def test_a_source_that_openvino_miscomputes(build, shapes, words):
     assert check.verdict == "equivalent" and "disagrees with itself" in check.warnings[0] and words in check.warnings[0]
     mconv.convert(save(Path("b.xml"), lambda *xs: build(*xs, gain=0.6), shapes), "b.onnx", check=False)
     assert mconv.check("a.xml", "b.onnx").verdict == "different"
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="only the x86 kernel estimates")
+def test_an_int8_depthwise_layer_that_estimates_its_scales():
+    """Its input saturates, and its results lie just beside a tie."""
+
+    def written(name, level):
+        int8, ones = (0x000D4B38).to_bytes(4, "little") + bytes([1] * 16), np.ones(1, "float32")
+        weight_scales = np.float32(127 / (level + np.resize([0.002, -0.002], 16)))
+        first = int8 + weight_scales.tobytes() + 2 * ones.tobytes()
+        Path(f"{name}.bin").write_bytes(first + int8 + np.ones(17, "float32").tobytes())
+        lines = [
+            "Input x 0 1 x 0=7 1=5 2=16",
+            "Split fork 1 2 x x0 x1",
+            "Clip high 1 1 x0 h 0=200.0 1=201.0",
+            "ConvolutionDepthWise rounded 1 1 h r 0=16 1=1 6=16 7=16 8=101",
+            "ConvolutionDepthWise floats 1 1 r f 0=16 1=1 6=16 7=16 8=1",
+            "BinaryOp rest 1 1 f d 0=1 1=1 2=100.0",
+            "BinaryOp sum 2 1 d x1 y",
+        ]
+        return write_graph(Path(f"{name}.param"), lines)
+
+    check = mconv.convert(written("a", 100.5), "a.onnx").check
+    assert check.verdict == "equivalent" and "use_packing_layout" in check.warnings[0]
+    mconv.convert(written("b", 101.5), "b.onnx", check=False)
+    assert mconv.check("a.param", "b.onnx").verdict == "different"
 
 
 def test_a_source_that_loses_digits_in_a_large_sum():

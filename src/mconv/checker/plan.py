@@ -26,7 +26,9 @@ OPTIMIZED, NO_SNIPPETS, INT8_DEFAULTS = (
 )
 # This one shows what the source's own rounding does, where it adds up a whole picture in float32.
 EXACT_SUMS = "with InstanceNormalization in float64"
-OTHER_CONFIGURATIONS = {"ir": (NO_SNIPPETS, INT8_DEFAULTS), "onnx": (EXACT_SUMS, OPTIMIZED)}
+# On x86, ncnn's packed int8 depthwise kernel scales by an estimate of a reciprocal, which tips whole flat areas.
+UNPACKED = "with use_packing_layout off"
+OTHER_CONFIGURATIONS = {"ir": (NO_SNIPPETS, INT8_DEFAULTS), "onnx": (EXACT_SUMS, OPTIMIZED), "ncnn": (UNPACKED,)}
 # A runtime as its users have it, in float32 and on one thread.
 TIMED = "with its own options"
 # ncnn on a device: with its default options, and with `use_fp16_arithmetic` off.

@@ -12,8 +12,8 @@ import ncnn
 import numpy as np
 
 from mconv.checker.noise import noise_inputs
-from mconv.checker.plan import FP16_STORAGE, TIMED, Case, ModelFile, Remedy, Tolerance
-from mconv.checker.runners import InnerTensor, MissingDevice, Refused, Runner
+from mconv.checker.plan import FP16_STORAGE, TIMED, UNPACKED, Case, ModelFile, Remedy, Tolerance
+from mconv.checker.runners import InnerTensor, MissingDevice, NothingToChange, Refused, Runner
 from mconv.checker.runners.ncnn_custom import register_custom_layers
 from mconv.checker.runners.ncnn_repair import choose_remedies
 from mconv.checker.runners.ncnn_steps import Steps
@@ -48,6 +48,10 @@ class NcnnRunner(Runner):
         self.is_binary = recognition.is_binary_param(data)
         if model.may_repair and not self.is_binary:
             data = text.encode(repair.repair_param(model.path, data).text)
+        if model.configuration == UNPACKED:
+            if not re.search(rb"^ConvolutionDepthWise\s.*\s8=[1-9]", data, re.MULTILINE):
+                raise NothingToChange("it has no int8 depthwise layer")
+            self.net.opt.use_packing_layout = False
         graph.write_bytes(data)
         self._param = data
         register_custom_layers(self.net, b"" if self.is_binary else data)
