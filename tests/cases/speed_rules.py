@@ -6,6 +6,7 @@ import numpy as np
 
 from cases.rules import IMAGE, TOKENS, conv, declines, dense, fires, half_precision, per_channel, with_output
 from mconv.converters.ncnn.passes import fast_forms
+from mconv.converters.onnx.passes.fast_forms import preprocess_planes
 from mconv.ir import ops
 from mconv.passes.rules import activations, layer_inputs, simplify, slices, weights
 
@@ -255,3 +256,21 @@ rule = fast_forms.split_banded_matrix
 BANDS = "Slice Linear Slice Linear Concat Add"
 fires(rule, "bands", filter_bank(lambda row: [9 * row + 5, 9 * row + 30]), BANDS, (3, 1024))
 declines(rule, "spread out", filter_bank(lambda row: [row, 1000 - row]), (3, 1024))
+
+
+# Forms for onnxruntime
+
+
+def as_planes(prepare):
+    return lambda b, x: b.transpose(prepare(b, x), (0, 3, 1, 2))
+
+
+def normalized_bgr(b, x):
+    swapped = b.op(ops.Gather, x, b.const([2, 1, 0], "int64"), axis=3)
+    return b.div(b.sub(swapped, b.weights(3)), b.weights(1, 1, 1, 3, low=1, high=2))
+
+
+rule = preprocess_planes
+fires(rule, "swap, mean and scale", as_planes(normalized_bgr), "Transpose Gather Sub Div", (2, 4, 5, 3))
+declines(rule, "many channels", as_planes(lambda b, x: b.mul(x, b.weights(8))), (2, 4, 5, 8))
+declines(rule, "a mean picture", as_planes(lambda b, x: b.sub(x, b.weights(4, 5, 3))), (2, 4, 5, 3))

@@ -24,7 +24,7 @@ from mconv.passes.driver import Pass, RuleSet, after_reading, run_passes
 from mconv.passes.op_patterns import Neg
 from mconv.passes.patterns import X, rule
 
-ONNX_PASSES = ["compressed-weights", "initial-values"]
+ONNX_PASSES = ["compressed-weights", "quantized", "fast-forms", "initial-values"]
 SHARED = ["01-read.txt", "02-drop-dead-nodes.txt", "03-rewrite.txt"]
 
 

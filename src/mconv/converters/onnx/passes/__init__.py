@@ -5,9 +5,10 @@ from __future__ import annotations
 from functools import partial
 
 from mconv.converters.onnx.passes.compressed import choose_compressed_layers
+from mconv.converters.onnx.passes.fast_forms import preprocess_planes
 from mconv.converters.onnx.passes.quantized import to_integer_patterns
 from mconv.converters.profile import Profile
-from mconv.passes.driver import Pass
+from mconv.passes.driver import Pass, RuleSet
 from mconv.passes.initial_values import branch_around_initial_values
 
 
@@ -15,5 +16,6 @@ def pass_list(profile: Profile) -> list[Pass]:
     return [
         Pass("compressed-weights", partial(choose_compressed_layers, profile=profile)),
         Pass("quantized", partial(to_integer_patterns, profile=profile)),
+        Pass("fast-forms", RuleSet([preprocess_planes])),
         Pass("initial-values", branch_around_initial_values),
     ]
