@@ -8,6 +8,7 @@ from openvino import opset13 as ops
 import mconv
 from helpers.checking import assert_told_apart, model
 from helpers.commands import mconv_command
+from helpers.ncnn_models import write_graph
 from helpers.runtimes import signed
 
 pytestmark = pytest.mark.usefixtures("as_users_run_it")
@@ -172,3 +173,9 @@ def test_a_range_in_which_the_source_overflows_is_set_aside():
 def test_infinities_that_belong_to_an_output_excuse_nothing():
     text = "(float[2,3] x) => (y) { a = ? y = Add(a, mask) }"
     assert_told_apart(text, "Identity(x)", "Min(x, six)", six=6.0, mask=[0, -np.inf, 0])
+
+
+def test_no_size_is_tried_at_which_ncnn_pools_nothing_but_padding(tmp_path):
+    source = write_graph(tmp_path / "a.param", ["Input x 0 1 x 0=9 1=9 2=3", "Pooling p 1 1 x y 1=3 2=2"])
+    check = mconv.convert(source, to="onnx").check
+    assert (check.verdict, check.input_shapes[-1]["x"][2:]) == ("equivalent", (3, 3))
