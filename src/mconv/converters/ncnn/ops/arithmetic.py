@@ -40,6 +40,7 @@ _BINARY: tuple[type[ops.Binary] | str, ...] = (
     ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Max, ops.Min, ops.Pow, ops.Sub, ops.Div, ops.Pow, ops.Atan2, ops.Atan2,
     ops.FMod, ops.FMod, "logaddexp", ops.FloorDiv, ops.FloorDiv, "remainder", "remainder",
 )  # fmt: skip
+_NEUTRAL = ((ops.Add, 0), (ops.Sub, 0), (ops.Mul, 1))
 _SWAPPED = {op: number for number, op in enumerate(_BINARY) if op in _BINARY[:number]}
 _COMPOSED_BINARY: dict[str, Callable[[Builder, Value, Value], Value]] = {
     "logaddexp": lambda b, x, y: b.add(
@@ -138,6 +139,8 @@ def write_binary(w: NcnnWriter, node: ops.Binary) -> Rewritten:
     for tensor, number, operation in ((x, y, plain), (y, x, _SWAPPED.get(type(node), plain))):
         scalar = number.splat_value()
         if scalar is not None and math.isfinite(scalar) and dims.product(tensor.shape) == dims.product(node.y.shape):
+            if operation == plain and (type(node), scalar) in _NEUTRAL:  # expansions leave these
+                return w.b.reshape(tensor, node.y.shape)
             return w.elementwise(node, "BinaryOp", tensor, op_type=operation, with_scalar=1, b=float(scalar))
     shapes = [(1,) * (node.y.rank - value.rank) + value.shape for value in (x, y)] + [node.y.shape]
     if shapes[0] == shapes[1]:
