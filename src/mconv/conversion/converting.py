@@ -77,7 +77,7 @@ def _convert(source: Path, target: Path | None, options: ConversionOptions, prog
         if target is None:
             target = overwriting.default_target(model.files(), options.target_format)
         require_free_target(target, model.files(), options)
-        model.target_release = options.profile.layers_of
+        model.target_release, model.target_is_int8 = options.profile.layers_of, options.precision == "int8"
         with _ways_out(model, options):
             graph = _optimize(read_graph(model, options.profile.format), model, options)
             plan = _plan(model, graph, options) if options.check or options.calibrate else None

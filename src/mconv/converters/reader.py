@@ -36,6 +36,7 @@ class Reader(ABC):
         self.caches: dict[str, str] = {}
         self.target = ""
         self.target_release: int | None = None
+        self.target_is_int8 = False
 
     @abstractmethod
     def origins(self) -> list[Origin]:

@@ -105,7 +105,7 @@ def test_padded_channels_keep_fp16_weights_small(tmp_path):
     assert half.files[1].read_bytes().count(bytes.fromhex("476b3001")) == 3
 
 
-@pytest.mark.parametrize(("shape", "mask"), [((1, 3, 9, 8), "31=96"), ((1, 16, 9, 8), None)])
+@pytest.mark.parametrize(("shape", "mask"), [((1, 3, 9, 8), "31=96"), ((1, 20, 9, 8), None), ((1, 20, 9, 4), "31=64")])
 def test_slow_kernels_are_turned_off_and_the_layer_can_still_be_quantised(shape, mask, tmp_path):
     conversion, (layer,) = converted(tmp_path, shape, "c = Conv(x, w) y = Relu(c)", w=(24, shape[1], 3, 3))
     assert [word for word in layer if word.startswith("31=")] == ([mask] if mask else [])
@@ -113,6 +113,12 @@ def test_slow_kernels_are_turned_off_and_the_layer_can_still_be_quantised(shape,
     options = {"precision": "int8", "calibrate": tmp_path / "x.npy", "check": False}
     small = mconv.convert(conversion.files[0], tmp_path / "small.param", **options)
     assert small.cost.target_bytes < 0.4 * conversion.cost.target_bytes
+
+
+def test_a_zero_point_of_0_takes_no_layer(tmp_path):
+    body = "q = QuantizeLinear(x, step, zero) y = DequantizeLinear(q, step, zero)"
+    _, layers = converted(tmp_path, (1, 5, 7), body, step=np.float32(0.013), zero=np.int8(0))
+    assert [words for words in layers if words[0] == "BinaryOp" and words[-1] == "1=1"] == []
 
 
 SHARED = "a = MatMul(x, w) b = Tanh(a) c = Gemm<transB=0>(b, w, bias) d = Tanh(c) y = MatMul(d, w)"

@@ -7,26 +7,37 @@ import numpy as np
 from mconv.converters.ncnn import quirks
 from mconv.converters.profile import Profile
 from mconv.ir import ops
+from mconv.ir.dims import Dim
 from mconv.ir.graph import Graph
 from mconv.ir.tensors import Tensor
 
 MAX_DIRECT_CHANNELS = 16  # up to here ncnn does not turn a convolution into a matrix product
 _NO_FP16_ARITHMETIC, _NO_SGEMM, _NO_WINOGRAD = 1, 32, 64  # bits of a feature mask
+KERNEL_BITS = _NO_SGEMM | _NO_WINOGRAD
+_MAX_TINY_PIXELS = 16
 _MAX_INT8, _MAX_WINOGRAD_SUM = 127, 2**31 // 576
 
 
 def slow_kernels(node: ops.Convolution) -> int:
-    """The feature mask that turns off kernels which ncnn would prefer, and which are slower here.
-
-    ncnn has kernels of their own for 3 x 3 filters on a picture, but uses them only for few outputs.
-    """
+    """The feature mask that turns off kernels which ncnn would prefer, and which are slower here."""
     if not isinstance(node, ops.Conv) or node.int8 or node.group > 1 or set(node.dilations) != {1}:
         return 0
     outputs, inputs, *kernel = node.weight.shape
-    if kernel != [3, 3] or inputs not in (1, 2, 3) or not isinstance(outputs, int) or outputs % 8:
+    if kernel != [3, 3] or not isinstance(outputs, int) or not isinstance(inputs, int):
         return 0
-    is_passed_over = {(1, 1): outputs > 8, (2, 2): outputs > MAX_DIRECT_CHANNELS}.get(tuple(node.strides))  # type: ignore[arg-type]
-    return _NO_SGEMM | _NO_WINOGRAD if is_passed_over else 0
+    is_dense = tuple(node.strides) == (1, 1)
+    if inputs <= 3 and outputs % 8 == 0:
+        # ncnn has kernels of their own for a picture, but uses them only for few outputs.
+        is_passed_over = outputs > 8 if is_dense else tuple(node.strides) == (2, 2) and outputs > MAX_DIRECT_CHANNELS
+        return _NO_SGEMM | _NO_WINOGRAD if is_passed_over else 0
+    return _NO_WINOGRAD if is_dense and inputs > MAX_DIRECT_CHANNELS and _fills_no_tiles(*node.y.shape[2:]) else 0
+
+
+def _fills_no_tiles(height: Dim, width: Dim) -> bool:
+    """Winograd's method has larger weights, and pays off only where they serve many whole tiles."""
+    if not isinstance(height, int) or not isinstance(width, int):
+        return False
+    return height * width <= _MAX_TINY_PIXELS or (min(height, width) <= 2 and height * width <= 2 * _MAX_TINY_PIXELS)
 
 
 def unsafe_kernels(node: ops.Convolution, graph: Graph, profile: Profile) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from mconv.converters.ncnn import releases, weights
-from mconv.converters.ncnn.kernels import slow_kernels
+from mconv.converters.ncnn.kernels import KERNEL_BITS, slow_kernels
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.writer import NcnnWriter, constants, writes
 from mconv.errors import Unsupported
@@ -21,19 +21,19 @@ _REWRITTEN = (
 )  # fmt: skip
 
 
-def _has_own_mask(layer: Layer, results: Sequence[Value]) -> bool:
+def _has_own_mask(layer: Layer, results: Sequence[Value], to_int8: bool) -> bool:
     """Whether it has a feature mask other than the one that the writer would give it again."""
-    mask = layer.params["_featmask"]
+    mask = layer.params["_featmask"] & ~(KERNEL_BITS if to_int8 else 0)  # int8 has other kernels
     if not mask or layer.kind != "Convolution" or not (last := results[0].producer):
         return bool(mask)
     conv = results[0].produced_by(ops.Conv) or last.x.produced_by(ops.Conv)
     return conv is None or mask != slow_kernels(conv)
 
 
-def _is_rewritten(layer: Layer, inputs: Sequence[Value], results: Sequence[Value]) -> bool:
+def _is_rewritten(layer: Layer, inputs: Sequence[Value], results: Sequence[Value], to_int8: bool) -> bool:
     if (
         layer.is_int8
-        or _has_own_mask(layer, results)
+        or _has_own_mask(layer, results, to_int8)
         or (layer.kind != "Split" and any(x.dtype != "float32" for x in inputs))
     ):
         return False
@@ -45,7 +45,7 @@ def _is_rewritten(layer: Layer, inputs: Sequence[Value], results: Sequence[Value
 
 
 def keep_as_is(
-    b: Builder, layer: Layer, inputs: Sequence[Value], results: Sequence[Value], release: int | None
+    b: Builder, layer: Layer, inputs: Sequence[Value], results: Sequence[Value], release: int | None, to_int8: bool
 ) -> Sequence[Value]:
     """The results of the unchanged layer, with the types of `results`. For a layer that is rewritten, `results`.
 
@@ -53,7 +53,7 @@ def keep_as_is(
     """
     shapes = [value.shape[1:] for value in (*inputs, *results[:1])]
     is_too_new = release is not None and releases.newest_need(layer.kind, layer.params, shapes).release > release
-    if is_too_new or _is_rewritten(layer, inputs, results):
+    if is_too_new or _is_rewritten(layer, inputs, results, to_int8):
         return results
     arrays = weights.layout(layer) or []
     stored = [

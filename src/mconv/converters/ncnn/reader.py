@@ -206,7 +206,7 @@ class NcnnReader(Reader):
                     inputs = [values[blob] for blob in layer.inputs]
                     results = _read_layer(b, layer, inputs)
                     if self.target == "ncnn":
-                        results = keep_as_is(b, layer, inputs, results, self.target_release)
+                        results = keep_as_is(b, layer, inputs, results, self.target_release, self.target_is_int8)
                     for blob, value in zip(layer.outputs, results):
                         if not value.name:
                             value.name = blob
