@@ -30,6 +30,7 @@ FLOOR = (
     "shutil.copyfile(sys.argv[2], 'floor.bin')"
 )
 SUFFIXES = {key: record.suffix for key, record in FORMATS.items()}
+TINY_MODELS = 200
 Rows = Iterator[tuple[object, ...]]
 
 
@@ -188,8 +189,16 @@ class Bench:
             unchecked, checked, both = (cost.wall for cost in side_by_side(contenders, self.scratch, 5).values())
             yield name, f"{both:.2f} s", f"{checked - unchecked:.2f} s", f"{(checked - unchecked) / both:.2f}"
 
+    def batch(self) -> Rows:
+        yield "Checked batch to ncnn", "All", "CPU for each model"
+        (folder := self.scratch / "tiny").mkdir()
+        for number in range(TINY_MODELS):
+            cases.deep(folder / f"{number}.onnx", 5)
+        cost = once([[MCONV, "batch", "tiny", "--to", "ncnn", "--out", "tiny-ncnn"]], self.scratch)
+        yield f"{TINY_MODELS} models of five layers", cost, f"{cost.cpu / TINY_MODELS:.2f} s"
 
-SECTIONS = ("floor", "ir_peers", "onnx_peer", "onnx_speed", "memory", "depth", "start", "check")
+
+SECTIONS = ("floor", "ir_peers", "onnx_peer", "onnx_speed", "memory", "depth", "start", "check", "batch")
 
 
 def main() -> None:

@@ -1,0 +1,112 @@
+"""Compares the run time and size of converted models with those of their sources, and prints Markdown.
+
+Usage: python results.py MODELS [--pnnx BINARY] [--each]
+
+MODELS holds a manifest.json, which lists for each model its name, its format ("ir" or "onnx"), its path as "model"
+and its "inputs", each with a shape, a dtype and a range.
+Each model runs in its own runtime on one thread, in a process of its own, and the best time counts.
+"""
+
+import argparse
+import json
+import multiprocessing
+import subprocess
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from pathlib import Path
+from statistics import geometric_mean
+
+import numpy as np
+from inference import best_times, load
+
+import mconv
+
+ROUTES = {"ONNX to ncnn": ("onnx", ".param"), "IR to ncnn": ("ir", ".param"), "IR to ONNX": ("ir", ".onnx")}
+ROUTES |= {"ONNX to ONNX": ("onnx", ".onnx"), "ONNX to IR": ("onnx", ".xml")}
+COLUMNS = ("time", "size", "pnnx")
+# What a call from Python and the text of a graph cost at least. They are added to both sides of a ratio.
+CALL_SECONDS, GRAPH_BYTES = 1e-4, 2**16
+
+
+def sample(port: dict) -> np.ndarray:
+    return np.asarray(np.random.default_rng(0).uniform(*port["range"], port["shape"]), port["dtype"])
+
+
+def fitted(array: np.ndarray, port: mconv.Port) -> np.ndarray:
+    """The array for an input of the target, which may lack the batch axis or have merged axes."""
+    is_static = all(isinstance(size, int) for size in port.shape)
+    return array.reshape(port.shape if is_static else array.shape[-len(port.shape) :]).astype(port.dtype)
+
+
+def run_time(path: Path, arrays: list[np.ndarray]) -> float:
+    return best_times([load(str(path), arrays, threads=1)], 0.7)[0] + CALL_SECONDS
+
+
+def apart(path: Path, arrays: list[np.ndarray]) -> float:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(run_time, path, arrays).result()
+
+
+def pnnx_time(binary: str, source: Path, arrays: list[np.ndarray], folder: Path) -> float | None:
+    """None where pnnx gives no model that runs. Whether that is right is not checked."""
+    (folder / "peer.onnx").symlink_to(source)
+    shapes = ",".join(str(list(array.shape)).replace(" ", "") for array in arrays)
+    command = [binary, "peer.onnx", f"inputshape={shapes}", "fp16=0"]
+    if subprocess.run(command, cwd=folder, capture_output=True).returncode:
+        return None
+    try:
+        return apart(folder / "peer.ncnn.param", [array[0] if array.ndim > 1 else array for array in arrays])
+    except (SystemExit, BrokenProcessPool):
+        return None
+
+
+def ratios(source: Path, ports: list[dict], suffix: str, pnnx: str | None, folder: Path) -> dict[str, float]:
+    conversion = mconv.convert(source, folder / f"target{suffix}", check=False)
+    arrays = [sample(port) for port in ports]
+    fed = [fitted(*pair) for pair in zip(arrays, conversion.inputs, strict=True)]
+    own, given = np.min([(apart(conversion.files[0], fed), apart(source, arrays)) for _ in range(2)], 0)
+    cost = conversion.cost
+    found = {"time": own / given, "size": (cost.target_bytes + GRAPH_BYTES) / (cost.source_bytes + GRAPH_BYTES)}
+    peer = pnnx and pnnx_time(pnnx, source, arrays, folder)
+    return found | ({"pnnx": own / peer} if peer else {})
+
+
+def summary(results: dict[str, dict[str, float]], column: str) -> str:
+    values = {name: found[column] for name, found in results.items() if column in found}
+    if not values:
+        return "-"
+    worst = max(values, key=values.get)
+    return f"{geometric_mean(values.values()):.2f} of {len(values)}; {values[worst]:.2f} ({worst})"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("models", type=Path)
+    parser.add_argument("--pnnx", help="the path of pnnx's binary")
+    parser.add_argument("--each", action="store_true", help="print each model too")
+    arguments = parser.parse_args()
+    models = arguments.models.resolve()
+    entries = [entry for entry in json.loads((models / "manifest.json").read_text()) if entry.get("inputs")]
+    print("| Route | Run time ÷ the source's | Size ÷ the source's | Run time ÷ pnnx's |\n|---|---|---|---|")
+    for route, (source_format, suffix) in ROUTES.items():
+        results = {}
+        for entry in (entry for entry in entries if entry["format"] == source_format):
+            pnnx = arguments.pnnx if route == "ONNX to ncnn" else None
+            with tempfile.TemporaryDirectory() as folder:
+                try:
+                    results[entry["name"]] = ratios(
+                        models / entry["model"], entry["inputs"], suffix, pnnx, Path(folder)
+                    )
+                except mconv.ModelError:
+                    print(f"| {route}: {entry['name']} | refused | | |")
+                    continue
+            if arguments.each:
+                found = results[entry["name"]]
+                cells = (f"{found[column]:.2f} |" if column in found else "- |" for column in COLUMNS)
+                print(f"| {route}: {entry['name']} |", *cells, flush=True)
+        print(f"| {route} |", *(f"{summary(results, column)} |" for column in COLUMNS), flush=True)
+
+
+if __name__ == "__main__":
+    main()
