@@ -255,6 +255,14 @@ def test_only_the_layer_that_needs_it_keeps_its_exact_form():
     assert sorted(path.name for path in Path().iterdir()) == ["a.bin", "a.xml", "b.bin", "b.param", "check.xml"]
 
 
+def test_a_fault_that_no_exact_form_removes_is_reported(monkeypatch):
+    source = save(Path("a.xml"), chain(37), [IMAGE])
+    monkeypatch.setattr("mconv.converters.ncnn.passes.quantized.bias_of", lambda layer: np.ones(1))
+    with pytest.raises(mconv.NotEquivalentError):
+        mconv.convert(source, "b.param", junit="check.xml")
+    assert "<failure" in Path("check.xml").read_text() and Path("b.failed.param").exists()
+
+
 @pytest.mark.parametrize("needed", [{0}, {11}, {3, 4}, set(range(12))], ids=str)
 def test_the_search_ends_on_a_set_that_passes(needed):
     names, trials = [str(number) for number in range(12)], []

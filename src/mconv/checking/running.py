@@ -40,10 +40,12 @@ def run_and_report(
     *,
     on_failure: OnFailure | None,
     for_overflow: Callable[[Sequence[str]], str],
+    is_final: bool = True,
 ) -> Check:
     """With `protect`, a target that fails on a device is repaired and checked again. `meter` gets the run times.
 
-    `for_overflow` says how to keep some layers of an ncnn target in fp32.
+    `for_overflow` says how to keep some layers of an ncnn target in fp32. Unless the check `is_final`, a difference is
+    neither located nor reported, as another target will take this one's place.
     """
     began, repair = time.monotonic(), Repair(protect, workers, progress) if protect else None
     runs = None
@@ -52,6 +54,8 @@ def run_and_report(
         runs = _check_devices(outcome.check, plan, workers, options, progress, repair)
     devices = [result for result, _ in runs]
     check, traces = outcome.check, None
+    if not is_final and (overall := with_devices(check, devices)).verdict == "different":
+        return overall
     timed = outcome.example.case if outcome.example and check.verdict != "different" else None
     if outcome.typical_case is not None and timed is not None:
         timed = outcome.typical_case

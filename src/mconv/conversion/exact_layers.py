@@ -30,7 +30,7 @@ def safer_writer(writer: Writer, shared: Graph, is_different: bool, passes: Call
     if exact.obstacles:
         return None
     if not passes(exact):
-        return exact if is_different else None
+        return with_exact(frozenset(candidates)) if is_different else None  # a trial may have repaired its writer
     needed = fewest_exact(candidates, lambda names: not (trial := with_exact(names)).obstacles and passes(trial))
     safer, names = with_exact(needed), [f'"{name}"' for name in candidates if name in needed]
     safer.graph.note(f"these layers keep a slower, exact form, as the check failed without it: {shortened(names, 8)}")

@@ -81,9 +81,8 @@ def write_and_check(
             from mconv.checking.cost import CostMeter
 
             may_retry = bool(shared and writer.graph.inexact_layers and not writer.profile.exact_layers)
-            first_options = replace(options, on_failure=None) if may_retry else options
             meter = CostMeter(sizes)
-            check = _check(writer, staged, plan, first_options, progress, shared, meter)
+            check = _check(writer, staged, plan, options, progress, shared, meter, is_final=not may_retry)
             if shared and may_retry and check.verdict != "equivalent":
                 passes = partial(_passes, target=target, plan=plan, options=options, progress=progress, shared=shared)
                 if safer := safer_writer(writer, shared, check.verdict == "different", passes):
@@ -105,7 +104,7 @@ def _passes(
     checking.update({"report": None, "junit": None, "save_reference": None})
     with publishing.staging(target) as folder:
         staged = writer.save(folder / target.name)
-        check = _check(writer, staged, plan, replace(options, checking=checking, on_failure=None), progress, shared)
+        check = _check(writer, staged, plan, replace(options, checking=checking), progress, shared, is_final=False)
     return check.verdict == "equivalent"
 
 
@@ -124,6 +123,8 @@ def _check(
     progress: Progress,
     shared: Graph | None,
     meter: CostMeter | None = None,
+    *,
+    is_final: bool,
 ) -> Check:
     from mconv.check_plan.planning import with_target, written_file
     from mconv.checker import Workers, run_check
@@ -149,6 +150,7 @@ def _check(
             progress=progress,
             title=title,
             on_failure=options.on_failure,
+            is_final=is_final,
             for_overflow=partial(_for_overflow, writer, plan),
         )
         if rounding.needs_two_checks(writer, whole):
