@@ -138,7 +138,7 @@ def _take_layers(tokens: list[tuple[int, str]], repaired: Repaired) -> int:
 def repair_xml(path: Path, data: bytes) -> Repaired:
     """The net element alone, on the lines on which it stood."""
     text = decode(data)
-    if re.search("[\udc80-\udcff]", text):
+    if not text.isascii() and re.search("[\udc80-\udcff]", text):
         declared = re.search(r"encoding=[\"']([\w-]+)", text[:200])
         try:
             text = encode(text).decode(declared[1] if declared else "cp1252")
@@ -159,7 +159,7 @@ def repair_xml(path: Path, data: bytes) -> Repaired:
         if lines := [line for line in re.sub(r"<[?!][^<>]*>", "", clutter).splitlines() if re.search(r"[^\d\s]", line)]:
             repairs.append(f"skipped {counted(len(lines), 'line')} {place} the model")
     body = comments_blanked[start:end]
-    if re.search(r">\s*\xa0|<\w+\xa0", text):
+    if "\xa0" in text and re.search(r">\s*\xa0|<\w+\xa0", text):
         body = body.replace("\xa0", " ")
     # Numbers between two tags are line numbers, unless they are the content of an element.
     if re.search(r">\s*\d[\d\s:|]*(<(?!/dim>)|\Z)", body):  # a quick look first, as the rest is slow

@@ -37,7 +37,7 @@ def decode(data: bytes) -> str:
     """Text with Unix line ends. Bytes that are not UTF-8 survive as surrogates, so that names stay as they are."""
     encoding = json.detect_encoding(data)  # UTF-8, UTF-16 or UTF-32, with or without a BOM
     text = data.decode(encoding, "surrogateescape" if encoding.startswith("utf-8") else "replace")
-    return re.sub(r"\r+\n?", "\n", text.replace("\ufeff", "").rstrip("\0\x1a"))
+    return re.sub(r"\r\r*\n?", "\n", text.replace("\ufeff", "").rstrip("\0\x1a"))
 
 
 def encode(text: str) -> bytes:

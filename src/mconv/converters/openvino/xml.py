@@ -51,6 +51,15 @@ class OutPort:
         return f"{self.layer.name}.{self.layer.outputs.index(self)}"
 
 
+def _child(element: Element, tag: str) -> Element | None:
+    """Several times as quick as `find`, which interprets a path."""
+    return next(element.iterchildren(tag), None)
+
+
+def _ports(layer: Element, side: str) -> list[Element]:
+    return [port for ports in layer.iterchildren(side) for port in ports.iterchildren("port")]
+
+
 class Layer:
     """A layer, with typed access to its attributes. One without a default must be there."""
 
@@ -61,21 +70,21 @@ class Layer:
         self.id, self.type, self.version = (sys.intern(element.get(key, "")) for key in ("id", "type", "version"))
         self.kind = sys.intern(self.type.lower())
         self.opset = int(match[1]) if (match := re.fullmatch(r"opset(\d+)", self.version)) else 0
-        data = element.find("data")
+        data = _child(element, "data")
         pairs = () if data is None else data.items()
         self.attrs: dict[Any, Any] = {sys.intern(str(key)): sys.intern(str(value)) for key, value in pairs}
-        self.input_ids = [port.get("id", "") for port in element.iterfind("input/port")]
+        self.input_ids = [port.get("id", "") for port in _ports(element, "input")]
         self.inputs: list[OutPort] = []
         self.outputs = [
             OutPort(
                 self,
                 port.get("id", ""),
                 split_names(port.get("names", "")),
-                [sys.intern((dim.text or "").strip()) for dim in port.iterfind("dim")],
+                [sys.intern((dim.text or "").strip()) for dim in port.iterchildren("dim")],
                 sys.intern(port.get("precision", "")),
-                port if port.find("rt_info") is not None else None,
+                port if _child(port, "rt_info") is not None else None,
             )
-            for port in element.iterfind("output/port")
+            for port in _ports(element, "output")
         ]
 
     @property
