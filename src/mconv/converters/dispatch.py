@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import TYPE_CHECKING
 
-from mconv.converters.cutter import Cutter
 from mconv.converters.file_names import weights_of
 from mconv.converters.profile import Profile
 from mconv.converters.reader import Reader
@@ -14,6 +14,9 @@ from mconv.converters.writer import Writer
 from mconv.ir.graph import Graph
 from mconv.passes.driver import after_reading, run_passes
 from mconv.support.selection import Selection
+
+if TYPE_CHECKING:
+    from mconv.converters.cutter import Cutter
 
 
 def open_reader(path: Path, source_format: Format, selection: Selection, weightless: bool = False) -> Reader:

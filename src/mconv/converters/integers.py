@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from mconv.ir import ops
 from mconv.ir.graph import Graph, Value
@@ -24,8 +24,7 @@ _NEED_EXACT_OPERANDS = (ops.Division, ops.Bitwise)
 _OPEN_BOUNDS = (2**31 - 1, 2**31, 2**63 - 1, 2**63)  # what exporters write for "no limit"
 
 
-@dataclass(frozen=True)
-class IntegerLimit:
+class IntegerLimit(NamedTuple):
     """How a runtime computes integers. Beyond `limit` it wraps around, or else rounds."""
 
     description: str

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 if TYPE_CHECKING:
     from mconv.ir.graph import Graph
@@ -14,8 +14,7 @@ COMPRESSED_WEIGHTS = ("fast", "exact")
 Release: TypeAlias = tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class Quirk:
+class Quirk(NamedTuple):
     """A fault of one format's runtime. `fault` says what the runtime does wrong.
 
     The releases from `since` up to, but without, `fixed_in` have it; a missing bound is open.

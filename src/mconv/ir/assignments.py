@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -38,8 +37,7 @@ class Coordinate(NamedTuple):
     positions: Span | Value
 
 
-@dataclass(frozen=True)
-class Assignment:
+class Assignment(NamedTuple):
     """A scatter whose places are all combinations of some positions on each of the first axes of `shape`.
 
     `shape` is a view of its data, and `grid` one of its indices.

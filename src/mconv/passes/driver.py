@@ -5,17 +5,18 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakKeyDictionary
 
 from mconv.ir.graph import Graph, Value
 from mconv.ir.node import Node
-from mconv.ir.verifier import InvalidGraph, verify
-from mconv.passes.dump import Dump
 from mconv.passes.liveness import drop_dead_nodes
 from mconv.passes.patterns import Rule, index_key
 from mconv.passes.rewriter import Rewriter, sweep
+
+if TYPE_CHECKING:
+    from mconv.passes.dump import Dump
 
 _MAX_SWEEPS = 12
 
@@ -23,8 +24,7 @@ _MAX_SWEEPS = 12
 _dumps: WeakKeyDictionary[Graph, Dump] = WeakKeyDictionary()
 
 
-@dataclass(frozen=True)
-class Pass:
+class Pass(NamedTuple):
     """A named step that changes a graph in place. `run` may return how often each of its rules fired."""
 
     name: str
@@ -72,6 +72,8 @@ def after_reading(graph: Graph, subject: str, whole: Graph | None = None) -> Non
     """Dumps and verifies a graph that was just read. One that is to be joined shares the dump of the `whole`."""
     dump = None
     if folder := os.environ.get("MCONV_DUMP"):
+        from mconv.passes.dump import Dump
+
         dump = _dumps.setdefault(whole or graph, Dump(Path(folder)))
         dump.subject = subject
     _dump_and_verify(graph, dump, "read", Counter())
@@ -91,6 +93,8 @@ def _dump_and_verify(graph: Graph, dump: Dump | None, step: str, fired: Counter[
     if dump:  # first, so that a broken graph can be seen
         dump.write(graph, step, fired)
     if os.environ.get("MCONV_DEBUG"):
+        from mconv.ir.verifier import InvalidGraph, verify
+
         try:
             verify(graph)
         except InvalidGraph as fault:

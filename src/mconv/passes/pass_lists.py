@@ -18,7 +18,6 @@ from mconv.ir.graph import Graph, Value
 from mconv.ir.node import Node
 from mconv.passes import decoders, int8, layouts
 from mconv.passes.driver import Pass, RuleSet
-from mconv.passes.joining import append_stage
 from mconv.passes.liveness import drop_all_dead_nodes
 from mconv.passes.precision import set_precision
 from mconv.passes.preprocessing import add_preprocessing
@@ -114,6 +113,8 @@ BEFORE_INT8 = (
 
 
 def joining(part: Graph, stage: str, fed: Mapping[str, Value]) -> list[Pass]:
+    from mconv.passes.joining import append_stage
+
     return [Pass("join", partial(append_stage, part=part, stage=stage, fed=fed))]
 
 

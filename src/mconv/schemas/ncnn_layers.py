@@ -9,7 +9,7 @@ param that ncnn once read, or that only steers its kernels: it does not change t
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from mconv.schemas import ncnn_weights as weights
 
@@ -23,8 +23,7 @@ _PARAMS_BY_SIDE = {
 }
 
 
-@dataclass(frozen=True)
-class Param:
+class Param(NamedTuple):
     """One param of a layer type. With `default_from`, its default is the value of that param."""
 
     id: int

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 Role: TypeAlias = Literal["weight", "table", "bias", "gain", "slope", "data", "weight_scale", "blob_scale"]
 
 
-@dataclass(frozen=True)
-class Weight:
+class Weight(NamedTuple):
     """One array of a layer. A tagged one may have fewer bits than float32. Its int8 scales are named NAME_scales."""
 
     name: str

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -65,6 +64,8 @@ def require_name(name: str, known: Collection[str], what: str, owner: str = "mod
         hint = "`mconv inspect --layers` lists them"
     else:
         hint = "`mconv inspect` lists them"
+    import difflib
+
     same_letters = [other for other in known if other.casefold() == name.casefold()]
     if close := same_letters or difflib.get_close_matches(name, known, cutoff=0.5):
         hint = f"did you mean {_listed(close)}? {hint}"

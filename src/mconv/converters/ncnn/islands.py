@@ -7,8 +7,9 @@ an island, but does not widen what enters it, so each such edge gets a layer tha
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import IntEnum
+from typing import NamedTuple
 
 from mconv.converters.ncnn.assembly import FP32_MASK, Blob, PendingLayer
 from mconv.support.wording import shortened
@@ -26,8 +27,7 @@ class Level(IntEnum):
     ISLAND = FP32_MASK
 
 
-@dataclass(frozen=True)
-class Protection:
+class Protection(NamedTuple):
     """A level, and the reason for it as a clause that can follow "as"."""
 
     level: Level

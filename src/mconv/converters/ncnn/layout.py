@@ -8,7 +8,7 @@ a layout in which these stay apart.
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from mconv.ir.dims import Dim, Shape, product, with_axis
 
@@ -16,8 +16,7 @@ MAX_AXES = 4
 AXIS_LETTERS = {1: "w", 2: "hw", 3: "chw", 4: "cdhw"}
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     """For each axis of a blob, the axes of the value that it holds."""
 
     groups: tuple[tuple[int, ...], ...]
@@ -31,8 +30,7 @@ class Layout:
         return next(index for index, group in enumerate(self.groups) if logical in group)
 
 
-@dataclass(frozen=True)
-class AxisView:
+class AxisView(NamedTuple):
     """The shape of a blob, and which of its axes holds the one axis of a value that a layer works on."""
 
     shape: Shape

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import TypeVar
+from dataclasses import KW_ONLY
+from typing import NamedTuple, TypeVar
 
 from mconv.converters.ncnn import layout, releases
 from mconv.converters.profile import Profile
@@ -43,8 +43,7 @@ class CachedCrossAttention(Node):
         return [(self.x.shape, self.x.dtype), *caches]
 
 
-@dataclass(frozen=True)
-class Block:
+class Block(NamedTuple):
     """Attention with its four dense layers, in the order of the layer's weights."""
 
     attention: ops.Attention

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from mconv.converters.openvino.xml import Body, Layer, OutPort
 from mconv.converters.reader import require_inputs
@@ -19,8 +18,7 @@ _Handler = TypeVar("_Handler", bound=Callable[..., Any])
 NEWEST_OPSET = 17
 
 
-@dataclass(frozen=True)
-class SupportedOp:
+class SupportedOp(NamedTuple):
     """An op that mconv reads.
 
     `not_in_ncnn` says why ncnn can never hold it. `limits` names forms of it that a target refuses.

@@ -6,7 +6,8 @@ which its bias makes up for. Every scale is first left as an Affine, and later j
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -43,8 +44,7 @@ _MAX_CODE = 127
 _MIN_CHANNELS, _MIN_DENSE_WEIGHTS = 8, 256 * 256
 
 
-@dataclass(frozen=True)
-class _Coding:
+class _Coding(NamedTuple):
     """How an int8 layer sees a grid: as the codes sign * (level - centre).
 
     With 256 levels, the end that is further from 0 falls on its neighbour. The sign keeps the code of 0 from being
