@@ -7,7 +7,7 @@ pads between the convolutions of a channels-last model. It takes the order that 
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
@@ -15,7 +15,7 @@ from mconv.ir import ops
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Graph, Value
 from mconv.ir.node import Node
-from mconv.passes.liveness import drop_dead_nodes
+from mconv.passes.liveness import drop_dead_nodes, users_in
 
 Perm: TypeAlias = tuple[int, ...]
 
@@ -63,14 +63,7 @@ def _takes_any_order(node: Node) -> bool:
 
 class _Regions:
     def __init__(self, graph: Graph) -> None:
-        self.nodes = graph.nodes
-        # An output of the model has the user None.
-        self.users: defaultdict[Value, list[Node | None]] = defaultdict(list)
-        for node in graph.nodes:
-            for value in node.operands():
-                self.users[value].append(node)
-        for output in graph.outputs:
-            self.users[output.value].append(None)
+        self.nodes, self.users = graph.nodes, users_in(graph)
 
     def better_orders(self) -> dict[Node, Perm]:
         """The new order for the nodes of each region that gains by one."""

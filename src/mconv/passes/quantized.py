@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -23,6 +22,7 @@ from mconv.ir.quantized import (
     simplest,
 )
 from mconv.ir.tensors import SMALL, transposed
+from mconv.passes.liveness import users_in
 from mconv.passes.rewriter import Rewriter, sweep
 
 # Without VNNI, x86 kernels add two products of an input and a signed weight in 16 bits, and saturate there.
@@ -42,13 +42,8 @@ class Survey:
         # The quantisers that change nothing.
         self.idle: set[Node] = set()
         self.weights: dict[ops.WeightedLayer, QuantizedWeights] = {}
-        # None stands for an output.
-        self.users: dict[Value, list[Node | None]] = defaultdict(list)
-        for output in graph.outputs:
-            self.users[output.value].append(None)
+        self.users = users_in(graph)
         for node in graph.nodes:
-            for value in node.operands():
-                self.users[value].append(node)
             if node.y.const is not None:
                 continue
             if node.multiplications() != 0 or not self.weighted.isdisjoint(node.operands()):

@@ -6,13 +6,12 @@ have zero weights for the new channels, so nothing after them changes.
 
 from __future__ import annotations
 
-from collections import defaultdict
-
 from mconv.ir import ops
 from mconv.ir.builder import Builder
 from mconv.ir.dims import with_axis
 from mconv.ir.graph import Graph, Value
 from mconv.ir.node import Node
+from mconv.passes.liveness import users_in
 from mconv.passes.rules.layer_inputs import may_read
 
 _PACK = 4
@@ -27,18 +26,14 @@ def pad_channels(graph: Graph) -> None:
     starts = [node.y for node in graph.nodes if _is_plain_conv(node) and _missing(node.y)]
     if not starts:
         return
-    users: defaultdict[Value, list[Node]] = defaultdict(list)
-    for node in graph.nodes:
-        for value in node.operands():
-            users[value].append(node)
-    outputs = {output.value for output in graph.outputs}
+    users = users_in(graph)
     seen: set[Value] = set()
     padded: set[Value] = set()
     for start in starts:
         if start not in seen:
             group, is_closed = _group(start, users)
             seen |= group
-            if is_closed and group.isdisjoint(outputs) and any(map(_gains, group)):
+            if is_closed and any(map(_gains, group)):
                 padded |= group
     if padded:
         _rebuild(graph, padded)
@@ -79,7 +74,7 @@ def _gains(value: Value) -> bool:
     return conv is not None and conv.weight.shape[2:] != (1, 1) and (conv.group > 1 or conv.weight.shape[1] in (1, 3))
 
 
-def _group(start: Value, users: dict[Value, list[Node]]) -> tuple[set[Value], bool]:
+def _group(start: Value, users: dict[Value, list[Node | None]]) -> tuple[set[Value], bool]:
     """The values that must have the same channels as `start`, and whether only convolutions lie around them."""
     group, waiting, is_closed = {start}, [start], True
     while waiting:
