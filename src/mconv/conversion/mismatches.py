@@ -22,9 +22,8 @@ def less_rounding(
     if options.precision not in ("fp16", "int8") or not check.outputs or check.devices:
         return ""
     latest_start = time.monotonic() + _MAX_SECONDS - seconds
-    checking = options.checking.copy()
-    checking.update({"report": None, "junit": None, "save_reference": None, "devices": (), "device_python": None})
-    options = replace(options, checking=checking, on_failure=None)
+    options = options.for_trial()
+    options.checking.update({"devices": (), "device_python": None})
 
     def attempt(changed: ConversionOptions) -> Check | None:
         try:

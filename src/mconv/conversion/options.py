@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Unpack
 
@@ -30,6 +30,12 @@ class ConversionOptions:
     check: bool
     checking: CheckOptions
     on_failure: OnFailure | None = None
+
+    def for_trial(self) -> ConversionOptions:
+        """For a check whose verdict alone counts, and which leaves no reports."""
+        checking = self.checking.copy()
+        checking.update({"report": None, "junit": None, "save_reference": None})
+        return replace(self, checking=checking, on_failure=None)
 
     @property
     def target_format(self) -> Format:

@@ -100,11 +100,9 @@ def _passes(
     writer: Writer, target: Path, plan: Plan, options: ConversionOptions, progress: Progress, shared: Graph
 ) -> bool:
     """A trial of the check, which leaves no files."""
-    checking = options.checking.copy()
-    checking.update({"report": None, "junit": None, "save_reference": None})
     with publishing.staging(target) as folder:
         staged = writer.save(folder / target.name)
-        check = _check(writer, staged, plan, replace(options, checking=checking), progress, shared, is_final=False)
+        check = _check(writer, staged, plan, options.for_trial(), progress, shared, is_final=False)
     return check.verdict == "equivalent"
 
 
