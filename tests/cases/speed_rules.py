@@ -8,7 +8,7 @@ from cases.rules import IMAGE, TOKENS, conv, declines, dense, fires, half_precis
 from mconv.converters.ncnn.passes import fast_forms
 from mconv.converters.onnx.passes.fast_forms import preprocess_planes
 from mconv.ir import ops
-from mconv.passes.rules import activations, layer_inputs, simplify, slices, weights
+from mconv.passes.rules import activations, layer_inputs, layer_pairs, simplify, slices, weights
 
 ONE_IMAGE = (1, 4, 5, 7)
 
@@ -256,6 +256,41 @@ rule = fast_forms.split_banded_matrix
 BANDS = "Slice Linear Slice Linear Concat Add"
 fires(rule, "bands", filter_bank(lambda row: [9 * row + 5, 9 * row + 30]), BANDS, (3, 1024))
 declines(rule, "spread out", filter_bank(lambda row: [row, 1000 - row]), (3, 1024))
+
+
+# Two convolutions in a row
+
+
+def widening(b, x, bias=True):
+    window = {"strides": (2, 1), "dilations": (1, 2), "pads": ((1, 0), (2, 1))}
+    return b.op(ops.Conv, x, b.weights(12, 4, 2, 2), b.weights(12) if bias else None, **window)
+
+
+def pointwise(outputs, pad=0, stride=1, gain=1):
+    window = {"strides": (stride, 1), "dilations": (1, 1), "pads": ((pad, 0), (0, 0))}
+    return lambda b, x: b.op(ops.Conv, x, b.mul(b.weights(outputs, 12, 1, 1), gain), b.weights(outputs), **window)
+
+
+def upsampling(kernel=(2, 2), strides=(2, 2), pad=0, bias=True):
+    window = {"strides": strides, "dilations": (1, 1), "pads": ((pad, 0), (0, 0)), "output_padding": (0, 0)}
+    return lambda b, x: b.op(ops.ConvTranspose, x, b.weights(12, 2, *kernel), b.weights(2) if bias else None, **window)
+
+
+rule = layer_pairs.merge_pointwise
+fires(rule, "narrowing", after(widening, pointwise(5)), "Conv")
+fires(rule, "one bias", after(lambda b, x: widening(b, x, bias=False), pointwise(12)), "Conv")
+declines(rule, "a bottleneck", after(widening, pointwise(64)))
+declines(rule, "padded", after(widening, pointwise(5, pad=1)))
+declines(rule, "strided", after(widening, pointwise(5, stride=2)))
+declines(rule, "too small for fp16", after(widening, pointwise(5, gain=1e-4)))
+declines(rule, "used twice", with_output(widening, lambda b, x, y: pointwise(5)(b, y)))
+
+rule = layer_pairs.merge_upsampling
+fires(rule, "twice as large", after(widening, upsampling()), "Conv DepthToSpace")
+fires(rule, "three times", after(widening, upsampling((3, 3), (3, 3), bias=False)), "Conv DepthToSpace")
+declines(rule, "overlapping", after(widening, upsampling((3, 3))))
+declines(rule, "oblong", after(widening, upsampling((2, 1), (2, 1))))
+declines(rule, "cropped", after(widening, upsampling(pad=1)))
 
 
 # Forms for onnxruntime

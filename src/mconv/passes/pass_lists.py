@@ -25,6 +25,7 @@ from mconv.passes.rules import (
     activations,
     attention,
     layer_inputs,
+    layer_pairs,
     masks,
     norms,
     quantization,
@@ -95,6 +96,8 @@ _REWRITE_RULES = (
     layer_inputs.fold_input_shift,
     layer_inputs.fold_channel_order,
     weights.move_before_reshape,
+    layer_pairs.merge_pointwise,
+    layer_pairs.merge_upsampling,
 )
 _REWRITE = RuleSet(_REWRITE_RULES)
 _ROUNDING_RULES = (*quantization.PAIRING_RULES, quantization.qdq_to_clip, quantization.fake_quantize_to_clip)
