@@ -293,6 +293,17 @@ declines(rule, "oblong", after(widening, upsampling((2, 1), (2, 1))))
 declines(rule, "cropped", after(widening, upsampling(pad=1)))
 
 
+def shuffled(mode):
+    return after(widening, lambda b, x: b.op(ops.DepthToSpace, x, blocksize=2, mode=mode))
+
+
+rule = layer_pairs.move_before_shuffle
+for mode in ("CRD", "DCR"):
+    fires(rule, mode, after(shuffled(mode), lambda b, x: b.add(x, b.weights(3, 1, 1))), "Conv Add DepthToSpace")
+fires(rule, "a clip", after(shuffled("CRD"), lambda b, x: b.clip(x, -0.2, 0.3)), "Conv Clip DepthToSpace")
+declines(rule, "a bias for each column", after(shuffled("CRD"), lambda b, x: b.add(x, b.weights(x.shape[3]))))
+
+
 # Forms for onnxruntime
 
 

@@ -63,6 +63,27 @@ def relu_separable(x):
     return convolved(rounded(y, STEP, 100), 5)
 
 
+def normalized_after(activation, spelled_out=True, lowest=-127):
+    """Some scales are negative or 0, and some shifts lie outside the range."""
+    scales, shifts = signed(16, 7, -1.5, 2), signed(16, 8, -1, 1)
+    weights = np.maximum(levels(16, 8, 3, 3), -127)
+    scales[3:5], shifts[:2], weights[4, 0] = (0, -1), (-9, 9), lowest
+
+    def build(x):
+        y = activation(convolved(rounded(x, 0.0117, 128), 16, weights=dequantized(weights)))
+        if spelled_out:
+            y = ops.add(ops.multiply(y, const(scales.reshape(1, -1, 1, 1))), const(shifts.reshape(1, -1, 1, 1)))
+        else:
+            y = ops.batch_norm_inference(y, *map(const, (scales, shifts, signed(16, 9), signed(16, 2, 1, 2))), 1e-3)
+        return convolved(rounded(y, STEP, 101), 5)
+
+    return build
+
+
+def shuffled(x):
+    return convolved(rounded(ops.relu(ops.depth_to_space(first(x), "depth_first", 2)), STEP), 5)
+
+
 def weight_zero_points(x):
     weights = dequantized(whole((12, 16, 3, 3), 0, 256, "uint8"), zero_points=whole(12, 100, 156))
     return convolved(rounded(first(x), STEP, 128), 12, weights=weights)
@@ -99,6 +120,12 @@ MODELS = {
     "branches": (branches, 3, 3),
     "separable": (separable, 1, 0),
     "separable with a relu": (relu_separable, 1, 2),
+    "a batch norm": (normalized_after(lambda x: x), 1, 1),
+    "a batch norm after a relu": (normalized_after(ops.relu, spelled_out=False), 1, 2),
+    "a scale and a shift after a relu": (normalized_after(ops.relu), 1, 2),
+    "a weight of -128 that would change its sign": (normalized_after(ops.relu, lowest=-128), 1, 0),
+    "a batch norm after a clamp": (normalized_after(lambda x: ops.clamp(x, 0, 1)), 1, 0),
+    "pixel shuffle": (shuffled, 0, 1),
     "weights with zero points": (weight_zero_points, 0, 1),
     "transposed": (transposed, 0, 1),
     "signal": (signal, 1, 0),

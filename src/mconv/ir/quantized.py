@@ -55,6 +55,10 @@ class Quantizer:
     shift: Array
     grid: Grid
 
+    @property
+    def is_per_tensor(self) -> bool:
+        return self.grid.is_per_tensor and not self.gain.ndim and not self.shift.ndim
+
     def with_clamps(self) -> Quantizer:
         """The same from further back: a Relu or Clip before it only moves the ends."""
         clamp = self.x.produced_by(ops.Relu, ops.Clip)

@@ -98,6 +98,7 @@ _REWRITE_RULES = (
     weights.move_before_reshape,
     layer_pairs.merge_pointwise,
     layer_pairs.merge_upsampling,
+    layer_pairs.move_before_shuffle,
 )
 _REWRITE = RuleSet(_REWRITE_RULES)
 _ROUNDING_RULES = (*quantization.PAIRING_RULES, quantization.qdq_to_clip, quantization.fake_quantize_to_clip)

@@ -24,14 +24,15 @@ from mconv.ir.quantized import (
 from mconv.ir.tensors import SMALL, transposed
 from mconv.passes.liveness import users_in
 from mconv.passes.rewriter import Rewriter, sweep
+from mconv.passes.rules.weights import as_vector, channel_axis
 
 # Without VNNI, x86 kernels add two products of an input and a signed weight in 16 bits, and saturate there.
 MAX_PRODUCT = (2**15 - 1) // 2
 MAX_SIGNED_WEIGHT = MAX_PRODUCT // (MAX_LEVELS - 1)
 
 
-class Survey:
-    """What is quantised in a graph. A sweep that changes the graph finds the nodes here, but not their new inputs."""
+class Grids:
+    """Which values of a graph are quantised. A later sweep finds its nodes here, but not their new inputs."""
 
     def __init__(self, graph: Graph) -> None:
         # The values that a convolution or a product has had a part in. Any other comes plainly from the inputs,
@@ -41,7 +42,6 @@ class Survey:
         self.grids: dict[Value, Grid] = {}
         # The quantisers that change nothing.
         self.idle: set[Node] = set()
-        self.weights: dict[ops.WeightedLayer, QuantizedWeights] = {}
         self.users = users_in(graph)
         for node in graph.nodes:
             if node.y.const is not None:
@@ -50,8 +50,6 @@ class Survey:
                 self.weighted.update(node.outputs)
             if grid := self._grid_after(node):
                 self.grids |= dict.fromkeys(node.outputs, grid)
-            if isinstance(node, ops.WeightedLayer) and not graph.keeps_float(node) and (found := weights_of(node)):
-                self.weights[node] = found
 
     def _grid_after(self, node: Node) -> Grid | None:
         if quantizer := quantizer_of(node):
@@ -73,6 +71,17 @@ class Survey:
             if ends[1] - ends[0] < MAX_LEVELS:
                 return replace(first, lowest=simplest(ends[0]), highest=simplest(ends[1]))
         return None
+
+
+class Survey(Grids):
+    """Which layers have quantised weights, too. That takes reading them."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        layers = (node for node in graph.nodes if isinstance(node, ops.WeightedLayer) and node.y.const is None)
+        self.weights = {
+            layer: found for layer in layers if not graph.keeps_float(layer) and (found := weights_of(layer))
+        }
 
 
 def names_of(graph: Graph, nodes: Collection[Node]) -> list[str]:
@@ -101,21 +110,9 @@ def bias_of(layer: ops.WeightedLayer) -> Array:
     return layer.bias.array().astype("float64") if layer.bias else np.zeros(1)
 
 
-def channel_axis(layer: ops.WeightedLayer) -> int:
-    return layer.y.rank - 1 if isinstance(layer, ops.Linear) else 1
-
-
 def as_channels(vector: Array, layer: ops.WeightedLayer) -> Array:
     """One number for each of a layer's results, shaped to broadcast against them."""
     return vector.reshape(-1, *[1] * (layer.y.rank - channel_axis(layer) - 1))
-
-
-def as_vector(numbers: Array, like: Value, axis: int) -> Array | None:
-    """Numbers that broadcast against a value as a vector along one of its axes, if they vary along no other."""
-    shape, length = (1,) * (like.rank - numbers.ndim) + numbers.shape, like.shape[axis]
-    if not isinstance(length, int) or shape[axis] != numbers.size:
-        return None
-    return np.broadcast_to(numbers.ravel(), (length,))
 
 
 def factors_after(layer: ops.WeightedLayer, factors: Array) -> Array | None:

@@ -5,14 +5,16 @@ from __future__ import annotations
 import numpy as np
 
 from mconv.ir import dims, ops
+from mconv.ir.builder import Builder
 from mconv.ir.dtypes import Array
 from mconv.ir.graph import Value
+from mconv.ir.node import Node
 from mconv.ir.ops.windows import no_pads
-from mconv.passes.op_patterns import Conv, ConvTranspose
-from mconv.passes.patterns import ANY, CONSTANT, only_use, optional, rule
+from mconv.passes.op_patterns import Add, Clip, Conv, ConvTranspose, DepthToSpace, LeakyRelu, Relu
+from mconv.passes.patterns import ANY, CONSTANT, constant, only_use, optional, rule
 from mconv.passes.rewriter import Rewriter
 from mconv.passes.rules.layer_inputs import is_moderate, may_read
-from mconv.passes.rules.weights import may_scale
+from mconv.passes.rules.weights import may_scale, per_channel
 
 _MAX_WIDENED_WEIGHTS = 4096  # so few may become fp32, even if the source stores them in fewer bits
 
@@ -40,6 +42,23 @@ def merge_upsampling(b: Rewriter, node: ops.ConvTranspose, first: ops.Conv) -> V
     mixing = node.weight.array().reshape(len(node.weight.array()), -1).T
     blocks = _mixed(b, first, mixing, node.bias.array().repeat(block**2) if node.bias else None)
     return blocks and b.op(ops.DepthToSpace, blocks, blocksize=block, mode="CRD")
+
+
+_SHUFFLED = only_use(DepthToSpace(only_use(Conv).as_node("layer"))).as_node("shuffle")
+
+
+@rule(Add(_SHUFFLED, constant("addend")) | Relu(_SHUFFLED) | LeakyRelu(_SHUFFLED) | Clip(_SHUFFLED))
+def move_before_shuffle(
+    b: Builder, node: Node, layer: ops.Conv, shuffle: ops.DepthToSpace, addend: Value | None
+) -> Value | None:
+    """A bias or an activation, to where it joins the convolution."""
+    if addend is None:
+        return b.rebuild(shuffle, b.rebuild(node, layer.y))
+    if node.y.shape != shuffle.y.shape or not (bias := per_channel(b, addend, node.y, 1)):
+        return None
+    cells = shuffle.blocksize ** (node.y.rank - 2)
+    spread = b.expand(b.unsqueeze(bias, 1), (1, cells)) if shuffle.mode == "CRD" else b.tile(bias, (cells,))
+    return b.rebuild(shuffle, b.add(layer.y, b.along(spread, 1, layer.y.rank)))
 
 
 def _is_worth_merging(b: Rewriter, first: ops.Conv, second: ops.Convolution, outputs: dims.Dim) -> bool:

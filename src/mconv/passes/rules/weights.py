@@ -6,7 +6,8 @@ import numpy as np
 
 from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
-from mconv.ir.graph import Value
+from mconv.ir.dtypes import Array
+from mconv.ir.graph import Value, static_shape
 from mconv.passes.op_patterns import (
     Add,
     BatchNormalization,
@@ -29,24 +30,34 @@ _MAX_MOVED_BIAS = 1e3  # it must not overflow where a device computes in fp16
 _CONV_OR_LINEAR = only_use(Conv | Linear).as_node("layer")
 
 
+def _varies_only_along(shape: dims.Shape, like: Value, axis: int) -> bool:
+    """Whether a constant of this shape broadcasts against `like` as one number for each entry of a fixed axis."""
+    if len(shape) > like.rank or not isinstance(like.shape[axis], int):
+        return False
+    length = ((1,) * (like.rank - len(shape)) + shape)[axis]
+    return length in (1, like.shape[axis]) and length == dims.product(shape)
+
+
 def per_channel(b: Builder, operand: Value, like: Value, axis: int) -> Value | None:
-    """A constant as a vector along one axis of `like`, if it varies along no other."""
-    channels = like.shape[axis]
-    if operand.const is None or operand.rank > like.rank or not isinstance(channels, int):
+    """A constant as a vector along one axis of `like`, if it varies along no other. It keeps its storage form."""
+    if operand.const is None or not _varies_only_along(operand.shape, like, axis):
         return None
-    shape = (1,) * (like.rank - operand.rank) + operand.shape
-    if shape[axis] not in (1, channels) or shape[axis] != operand.const.size:
-        return None
-    vector = b.expand(b.reshape(operand, (-1,)), (channels,))
-    return b.const(vector.const)
+    return b.const(b.expand(b.reshape(operand, (-1,)), (like.shape[axis],)).const)
 
 
-def _channel_axis(layer: ops.WeightedLayer) -> int:
+def as_vector(numbers: Array, like: Value, axis: int) -> Array | None:
+    """The same for an array."""
+    if not _varies_only_along(numbers.shape, like, axis):
+        return None
+    return np.broadcast_to(numbers.ravel(), static_shape((like.shape[axis],), "an axis"))
+
+
+def channel_axis(layer: ops.WeightedLayer) -> int:
     return layer.y.rank - 1 if isinstance(layer, ops.Linear) else 1
 
 
 def _per_output_channel(b: Builder, operand: Value, layer: ops.WeightedLayer) -> Value | None:
-    return per_channel(b, operand, layer.y, _channel_axis(layer))
+    return per_channel(b, operand, layer.y, channel_axis(layer))
 
 
 def _with_added_bias(b: Builder, layer: ops.WeightedLayer, bias: Value) -> Value:
@@ -108,7 +119,7 @@ _RESHAPED_LAYER = only_use(Reshape(only_use(WeightedLayer).as_node("layer")))
 @rule(Add(_RESHAPED_LAYER, constant("operand")) | Mul(_RESHAPED_LAYER, constant("operand")))
 def move_before_reshape(b: Builder, node: ops.Add | ops.Mul, layer: ops.WeightedLayer, operand: Value) -> Value | None:
     """A bias or a scale, to where it can be folded. The reshape must leave the channels as they are."""
-    axis, shape = _channel_axis(layer), node.y.shape
+    axis, shape = channel_axis(layer), node.y.shape
     if not any(value.shape == shape for value in node.inputs if value is not operand):
         return None
     channels, inner = layer.y.shape[axis], dims.product(layer.y.shape[axis + 1 :])
@@ -145,7 +156,7 @@ def fold_bias_past_scale(
 
 @rule(BatchNormalization(_CONV_OR_LINEAR, CONSTANT, CONSTANT, CONSTANT, CONSTANT))
 def fold_batch_norm(b: Rewriter, node: ops.BatchNormalization, layer: ops.WeightedLayer) -> Value | None:
-    if _channel_axis(layer) != 1 or not may_scale(b, layer.weight):
+    if channel_axis(layer) != 1 or not may_scale(b, layer.weight):
         return None
     scale, bias = node.as_affine(b)
     weight = b.mul(layer.weight, b.along(scale, 0, layer.weight.rank))

@@ -17,8 +17,9 @@ from mconv.ir.ops.linear import Int8
 from mconv.ir.quantized import MAX_LEVELS, simplest
 from mconv.passes.op_patterns import Add, Div, LeakyRelu, Mul, Relu, Reshape, Sub, Transpose, WeightedLayer
 from mconv.passes.patterns import ANY, CONSTANT, OpPattern, X, constant, only_use, optional, rule
-from mconv.passes.quantized import as_vector, bias_of, channel_axis
+from mconv.passes.quantized import bias_of
 from mconv.passes.rewriter import Rewriter
+from mconv.passes.rules.weights import as_vector, channel_axis
 
 _MIN_TABLE_ROW = 16  # a shorter row saves less than the layer that scales it takes
 _CANCELLED = 1e-9  # what float64 leaves of numbers that cancel

@@ -8,34 +8,36 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
+from mconv.converters.onnx.passes.integer_kernels import (
+    TOP_LEVEL,
+    fits_uint8,
+    has_enough_channels,
+    signed_limit,
+    zero_point_of,
+)
+from mconv.converters.onnx.passes.quantizer_moves import move_quantizers
 from mconv.converters.profile import Profile
 from mconv.ir import ops
 from mconv.ir.builder import Builder
 from mconv.ir.dtypes import Array
 from mconv.ir.graph import Graph, Value
 from mconv.ir.node import Node, Type
-from mconv.ir.quantized import MAX_LEVELS, Grid, QuantizedWeights, Quantizer, picks_elements, quantizer_of, simplest
+from mconv.ir.quantized import Grid, QuantizedWeights, Quantizer, picks_elements, quantizer_of, simplest
 from mconv.passes.driver import RuleSet
 from mconv.passes.quantized import (
-    MAX_PRODUCT,
     Survey,
-    as_vector,
     bias_of,
-    channel_axis,
     dequantized,
-    factors_after,
     names_of,
     restore_small_weights,
 )
 from mconv.passes.rewriter import Rewriter, sweep
 from mconv.passes.rules.quantization import PAIRING_RULES
+from mconv.passes.rules.weights import as_vector
 
-_TOP = MAX_LEVELS - 1
-_MIN_CHANNELS = 8  # on fewer, the float kernels are faster
 _MAX_BIAS, _MAX_BIAS_ERROR = 2**30, 0.1  # in the steps of the sums, and in those of the result
 
 
@@ -57,67 +59,13 @@ def to_integer_patterns(graph: Graph, profile: Profile) -> None:
         keeps_integers = graph.precision == "int8" or (graph.stays_quantized and graph.source_format != "ncnn")
         RuleSet(PAIRING_RULES, enters_bodies=False)(graph)
         if keeps_integers:
-            sweep(graph, partial(_with_one_range, profile=profile))
+            move_quantizers(graph, profile)
         patterns = _Patterns(graph, profile, keeps_integers)
         paired = (node for node in patterns.quantizers if isinstance(node, ops.FakeQuantize))
         graph.inexact_layers = names_of(
             graph, {node for node in (*patterns.integer, *paired) if not profile.needs_exact(node)}
         )
         sweep(graph, patterns.replacement)
-
-
-def _sole_layer(b: Rewriter, quantizer: Quantizer) -> ops.WeightedLayer | None:
-    """The layer whose result goes to nothing but this quantiser, at most through clamps."""
-    x = quantizer.x
-    while b.uses[x] == 1 and (clamp := x.produced_by(ops.Relu, ops.Clip)):
-        x = clamp.x
-    return x.produced_by(ops.Conv, ops.Linear) if b.uses[x] == 1 and x is quantizer.with_clamps().x else None
-
-
-def _scaled_weight(b: Builder, layer: ops.WeightedLayer, factors: Array) -> Value:
-    return b.mul(layer.weight, b.along(b.const(factors, "float32"), 0, layer.weight.rank))
-
-
-def _with_one_range(b: Rewriter, node: Node, profile: Profile) -> Value | None:
-    """Moves a quantiser's scales for each channel into the weights around it, as the kernels take only one."""
-    reader = node if isinstance(node, ops.Conv) else None
-    rounding = node.x.producer if reader else node
-    if not isinstance(rounding, ops.FakeQuantize) or profile.needs_exact(rounding):
-        return None
-    quantizer = quantizer_of(rounding)
-    if not quantizer or not (layer := _sole_layer(b, quantizer)) or (layer.bias and layer.bias.const is None):
-        return None
-    quantizer = quantizer.with_clamps()
-    grid, gains = quantizer.grid, as_vector(quantizer.gain, layer.y, channel_axis(layer))
-    if gains is None or not quantizer.gain.ndim or grid.lowest.ndim or grid.highest.ndim or layer.weight.const is None:
-        return None
-    if grid.offset.any() or quantizer.shift.any() or grid.highest <= grid.lowest:
-        return None
-    factors = factors_after(reader, grid.step) if reader and reader.weight.const and b.uses[node.x] == 1 else None
-    if (factors is None) if reader else grid.step.ndim:
-        return None
-    step = float(grid.step.max())
-    b.origins = layer.origins
-    bias = b.mul(layer.bias, gains * step) if layer.bias else None
-    y = b.rebuild(layer, layer.x, _scaled_weight(b, layer, gains * step), bias)
-    b.origins = rounding.origins
-    ends = [b.const(end * step, "float32") for end in (grid.lowest, grid.highest)]
-    y = b.op(ops.FakeQuantize, y, *ends, *ends, levels=int(grid.highest - grid.lowest) + 1)
-    if reader and factors is not None:
-        b.origins = node.origins
-        return b.rebuild(reader, y, _scaled_weight(b, reader, factors / step), reader.bias)
-    return y
-
-
-def _zero_point(grid: Grid) -> Array:
-    return simplest(np.maximum(-grid.lowest, 0))
-
-
-def _fits_uint8(grid: Grid) -> bool:
-    zero_point = _zero_point(grid)
-    ends = simplest(grid.lowest + zero_point), simplest(grid.highest + zero_point)
-    is_inside = (zero_point <= _TOP).all() and (ends[1] <= _TOP).all()
-    return bool(is_inside and not grid.offset.any() and not any(end.ndim for end in ends))
 
 
 class _Patterns(Survey):
@@ -148,7 +96,7 @@ class _Patterns(Survey):
     def _is_float_until(self, node: Node) -> bool:
         """Whether it is a quantiser with one use that follows no integer layer."""
         quantizer = self.quantizers.get(node)
-        if not quantizer or len(self.users[node.y]) > 1 or not quantizer.grid.is_per_tensor or quantizer.gain.ndim:
+        if not quantizer or len(self.users[node.y]) > 1 or not quantizer.is_per_tensor:
             return False
         return quantizer.x.producer not in self.integer
 
@@ -158,7 +106,7 @@ class _Patterns(Survey):
             return None
         quantizer = quantizer.with_clamps()
         parts = (quantizer.gain, quantizer.grid.step, quantizer.grid.lowest)
-        if quantizer.shift.any() or not _fits_uint8(quantizer.grid) or len(_varying_axes(node.y, *parts)) > 1:
+        if quantizer.shift.any() or not fits_uint8(quantizer.grid) or len(_varying_axes(node.y, *parts)) > 1:
             return None
         if isinstance(node, ops.FakeQuantize) and (is_exact or node.y not in self.weighted):
             # Its ties count. FakeQuantize rounds them to an even level, and QuantizeLinear to an even distance from 0.
@@ -186,16 +134,13 @@ class _Patterns(Survey):
     def _integer_weights(self, layer: ops.WeightedLayer) -> QuantizedWeights | None:
         """The weights for an integer kernel, if the layer can have one."""
         grid, weights, after = self.grids.get(layer.x), self.weights[layer], self._quantizer_after(layer)
-        if not grid or not _fits_uint8(grid) or not weights.fits(-128, 127) or len(self.users[layer.weight]) > 1:
+        if not grid or not fits_uint8(grid) or not weights.fits(-128, 127) or len(self.users[layer.weight]) > 1:
             return None
         if isinstance(layer, ops.ConvTranspose):
             return None
-        if isinstance(layer, ops.Conv):
-            is_depthwise = layer.group == layer.y.shape[1] and layer.weight.shape[1] == 1
-            channels = layer.group if is_depthwise else weights.weights.shape[1]
-            if not after or not after.grid.is_per_tensor or after.gain.ndim or channels < _MIN_CHANNELS:
-                return None
-        limit = _signed_limit(grid)
+        if isinstance(layer, ops.Conv) and not (after and after.is_per_tensor and has_enough_channels(layer)):
+            return None
+        limit = signed_limit(grid)
         weights = weights.refined(limit if weights.peak <= limit else 127)
         units = weights.steps * grid.step
         is_coarse = after is not None and units.max() / 2 * after.gain.max() > _MAX_BIAS_ERROR
@@ -253,14 +198,9 @@ def _hidden(b: Builder, node: ops.DequantizeLinear) -> Value | None:
     return b.rebuild(node, node.x, scale, zero_point, axis=axes[0])
 
 
-def _signed_limit(grid: Grid) -> int:
-    """The largest weight in int8 that is safe on this input."""
-    return min(int(MAX_PRODUCT // max(_zero_point(grid) + max(grid.highest, 0), 1)), 127)
-
-
 def _pair(b: Builder, quantizer: Quantizer, is_hidden: bool, hides_both: bool = False) -> Value:
     """A QuantizeLinear and a DequantizeLinear. A scale for each channel hides one from the optimiser, at no cost."""
-    x, grid, zero_point = quantizer.x, quantizer.grid, _zero_point(quantizer.grid)
+    x, grid, zero_point = quantizer.x, quantizer.grid, zero_point_of(quantizer.grid)
     varying = _varying_axes(x, quantizer.gain, grid.step, zero_point)
     spare = varying or _long_axes(x)
 
@@ -270,7 +210,7 @@ def _pair(b: Builder, quantizer: Quantizer, is_hidden: bool, hides_both: bool = 
 
     (codes,) = b.insert(half(ops.QuantizeLinear, x, 1 / quantizer.gain, spare if hides_both else varying))
     low, high = (float((end + zero_point).max()) for end in (grid.lowest, grid.highest))
-    if (low, high) != (0, _TOP):  # before the QuantizeLinear it would keep a convolution from fusing
+    if (low, high) != (0, TOP_LEVEL):  # before the QuantizeLinear it would keep a convolution from fusing
         codes = b.clip(codes, low, high)
     if is_hidden and not spare:
         return b.mul(b.sub(b.cast(codes, "float32"), zero_point), grid.step)
@@ -278,14 +218,14 @@ def _pair(b: Builder, quantizer: Quantizer, is_hidden: bool, hides_both: bool = 
 
 
 def _integer_layer(b: Builder, layer: ops.WeightedLayer, grid: Grid, weights: QuantizedWeights) -> Value:
-    x, zero_point = layer.x, _zero_point(grid)
+    x, zero_point = layer.x, zero_point_of(grid)
     parameters = b.const(grid.step, "float32"), b.const(zero_point, "uint8")
     given = x.produced_by(ops.DequantizeLinear)
     if given and given.x.dtype == "uint8" and (given.zero_point.array() == zero_point).all():
         x = b.op(ops.DequantizeLinear, given.x, *parameters) if given.scale.rank else x
     else:
         x = b.op(ops.DequantizeLinear, b.op(ops.QuantizeLinear, x, *parameters), *parameters)
-    is_signed = weights.peak <= _signed_limit(grid)
+    is_signed = weights.peak <= signed_limit(grid)
     weight = dequantized(b, weights, 0, "int8") if is_signed else dequantized(b, weights, 128, "uint8")
     bias = layer.bias
     if bias and (isinstance(layer, ops.Conv) or x.rank == 2):
