@@ -8,7 +8,7 @@ from cases.rules import IMAGE, TOKENS, conv, declines, dense, fires, half_precis
 from mconv.converters.ncnn.passes import fast_forms
 from mconv.converters.onnx.passes.fast_forms import preprocess_planes
 from mconv.ir import ops
-from mconv.passes.rules import activations, layer_inputs, layer_pairs, simplify, slices, weights
+from mconv.passes.rules import activations, layer_inputs, layer_pairs, norms, simplify, slices, weights
 
 ONE_IMAGE = (1, 4, 5, 7)
 
@@ -234,7 +234,7 @@ fires(rule, "alone", affine_into_conv(1, -0.7), "Conv Tanh Pad Conv", ONE_IMAGE)
 declines(rule, "large shift", affine_into_conv(1, 100), ONE_IMAGE)
 declines(rule, "per channel", into_conv(ops.Add, per_channel, pad=1), ONE_IMAGE)
 
-rule = fast_forms.affine_to_batch_norm
+rule = norms.affine_to_batch_norm
 AFFINE = after(features, lambda b, x: b.add(b.mul(x, per_channel(b)), 0.3))
 fires(rule, "one image", AFFINE, "Conv Tanh BatchNormalization", ONE_IMAGE)
 declines(rule, "a batch", AFFINE, IMAGE)

@@ -23,6 +23,7 @@ from mconv.passes.patterns import Rule
 
 FIRING = [case for case in CASES if case.result]
 DECLINING = [case for case in CASES if not case.result]
+TARGETS = tuple(FORMATS.values())
 
 
 def name_of(case):
@@ -33,9 +34,9 @@ def alone(rule):
     return [Pass(rule.name, RuleSet([rule]))]
 
 
-def listed_rules():
+def listed_rules(targets=TARGETS):
     lists = [each for each in vars(pass_lists).values() if isinstance(each, tuple)]
-    lists += [pkgutil.resolve_name(each.passes)(Profile(each.key)) for each in FORMATS.values()]
+    lists += [pkgutil.resolve_name(each.passes)(Profile(each.key)) for each in targets]
     runs = [each.run for passes in lists for each in passes if isinstance(each, Pass)]
     return {rule for run in runs if isinstance(run, RuleSet) for rule in run.rules}
 
@@ -82,5 +83,4 @@ def test_no_shared_rule_is_hidden_by_an_earlier_one():
     fired = set()
     for case in FIRING:
         fired.update(run_passes(build_graph(case.build, *case.inputs), pass_lists.BEFORE_INT8))
-    shared = {rule.name for rule in listed_rules() if rule.function.__module__.startswith("mconv.passes.")}
-    assert fired == shared
+    assert fired == {rule.name for rule in listed_rules(targets=())}

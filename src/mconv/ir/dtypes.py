@@ -9,6 +9,8 @@ import numpy as np
 
 Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
 
+FP16_MAX, FP16_MIN_NORMAL, FP16_MAX_INTEGER = 65504.0, 2.0**-14, 2048
+
 # Types that numpy lacks: bits per element, and the numpy type that holds their values.
 _FOREIGN = {"bfloat16": (16, "float32"), "int4": (4, "int8"), "uint4": (4, "uint8")}
 _WIDENED = {"float16": "float32", "bfloat16": "float32", "float64": "float32", "uint32": "int64", "uint64": "int64"}

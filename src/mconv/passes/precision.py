@@ -5,13 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from mconv.ir import ops
+from mconv.ir.dtypes import FP16_MAX, FP16_MIN_NORMAL
 from mconv.ir.graph import Graph
 from mconv.ir.node import Node
 from mconv.ir.tensors import Mapped, Tensor, Transposed
 
 PRECISIONS = ("keep", "fp32", "fp16", "int8")
 
-_FLOAT16_RANGE = (2**-14, 65504)  # of a tensor's peak; below it even the largest values would be subnormal
+_FLOAT16_RANGE = FP16_MIN_NORMAL, FP16_MAX  # of a tensor's peak; below it even the largest values would be subnormal
 
 
 def set_precision(graph: Graph, precision: str) -> None:

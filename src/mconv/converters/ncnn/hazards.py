@@ -20,14 +20,12 @@ from mconv.converters.ncnn.multi_head import CachedCrossAttention
 from mconv.converters.ncnn.spectrograms import log_spectrogram_nodes
 from mconv.converters.profile import Profile
 from mconv.ir import ops
-from mconv.ir.dtypes import is_float
+from mconv.ir.dtypes import FP16_MAX, FP16_MAX_INTEGER, FP16_MIN_NORMAL, is_float
 from mconv.ir.graph import Graph, Value
 from mconv.ir.intervals import Range
 from mconv.ir.node import Node
 from mconv.ir.ranges import Ranges
 from mconv.schemas.ncnn_layers import FLOAT_MAX
-
-FP16_MAX, FP16_MIN_NORMAL, FP16_MAX_INTEGER = 65504.0, 2.0**-14, 2048
 
 _INTEGERS = f"integers there may pass {FP16_MAX_INTEGER}, beyond which fp16 rounds them"
 _RANGE = "numbers there lie outside the range of fp16"

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
+from mconv.ir.dtypes import FP16_MAX, Array
 from mconv.ir.graph import Value, static
 from mconv.passes.op_patterns import (
     Add,
@@ -18,7 +21,8 @@ from mconv.passes.op_patterns import (
     Sub,
 )
 from mconv.passes.patterns import ANY, Pattern, X, capture, constant, only_use, optional, rule, splat
-from mconv.passes.rules.weights import per_channel
+from mconv.passes.rules.factors import is_inexact
+from mconv.passes.rules.weights import as_vector, per_channel
 
 
 def root_mean_square(x: Pattern) -> Pattern:
@@ -95,3 +99,21 @@ def _with_weights(b: Builder, norm: ops.Normalization, slot: int, weights: Value
         return b.rebuild(norm, *inputs)
     channels = static(norm.y.shape[1], "the number of channels")
     return b.op(ops.GroupNormalization, *inputs, groups=channels, epsilon=norm.epsilon)
+
+
+def as_batch_norm(b: Builder, x: Value, scale: Array, shift: Array) -> Value | None:
+    """x * scale + shift in one pass over a sample, if those vary only by channel and fit a phone's fp16."""
+    if x.rank < 3 or x.shape[0] != 1 or not np.abs(np.append(scale, shift)).max() < FP16_MAX:
+        return None
+    vectors = [as_vector(numbers, x, 1) for numbers in (scale, shift, np.zeros(()), np.ones(()))]
+    if any(vector is None for vector in vectors):
+        return None
+    return b.op(ops.BatchNormalization, x, *(b.const(vector, "float32") for vector in vectors), epsilon=0.0)
+
+
+@rule(Add(only_use(Mul(X, constant("factor"))), constant("addend")))
+def affine_to_batch_norm(b: Builder, x: Value, factor: Value, addend: Value) -> Value | None:
+    """It hides both steps from the rules that fold them, so the targets run it last."""
+    if x.rank != 4 or not is_inexact(x) or not all(per_channel(b, operand, x, 1) for operand in (factor, addend)):
+        return None
+    return as_batch_norm(b, x, factor.array(), addend.array())

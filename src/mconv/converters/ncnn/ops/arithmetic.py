@@ -9,7 +9,6 @@ from functools import reduce
 import numpy as np
 
 from mconv.converters.ncnn import layout, quirks, releases
-from mconv.converters.ncnn.hazards import FP16_MAX, FP16_MIN_NORMAL
 from mconv.converters.ncnn.ops.common import choose, optional_weight, weight
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
@@ -19,7 +18,7 @@ from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Shape, with_axis
-from mconv.ir.dtypes import is_float
+from mconv.ir.dtypes import FP16_MAX, FP16_MIN_NORMAL, is_float
 from mconv.ir.graph import Value
 from mconv.ir.ops.normalization import affine
 from mconv.schemas.ncnn_layers import UNSET

@@ -7,11 +7,10 @@ from functools import reduce
 
 import numpy as np
 
-from mconv.converters.ncnn.hazards import FP16_MAX_INTEGER
 from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.ir import ops
-from mconv.ir.dtypes import bits, is_float
+from mconv.ir.dtypes import FP16_MAX_INTEGER, bits, is_float
 from mconv.ir.graph import Value
 from mconv.schemas.ncnn_layers import FLOAT_MAX
 

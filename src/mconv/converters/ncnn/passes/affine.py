@@ -6,11 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from mconv.converters.ncnn.hazards import FP16_MAX
 from mconv.converters.ncnn.weights import MIN_TABLE_WEIGHTS
 from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
-from mconv.ir.dtypes import Array
+from mconv.ir.dtypes import FP16_MAX, Array
 from mconv.ir.graph import Value
 from mconv.ir.node import Node
 from mconv.ir.ops.linear import Int8
@@ -19,6 +18,7 @@ from mconv.passes.op_patterns import Add, Div, LeakyRelu, Mul, Relu, Reshape, Su
 from mconv.passes.patterns import ANY, CONSTANT, OpPattern, X, constant, only_use, optional, rule
 from mconv.passes.quantized import bias_of
 from mconv.passes.rewriter import Rewriter
+from mconv.passes.rules.norms import as_batch_norm
 from mconv.passes.rules.weights import as_vector, channel_axis
 
 _MIN_TABLE_ROW = 16  # a shorter row saves less than the layer that scales it takes
@@ -146,13 +146,9 @@ def _weight_factors(b: Rewriter, layer: ops.WeightedLayer, scale: Array) -> Arra
 @rule(AFFINE(ANY, CONSTANT, CONSTANT))
 def spell_out_affine(b: Builder, node: Affine) -> Value:
     """As a batch norm where that makes one pass of two."""
-    x, (scale, shift) = node.x, node.numbers()
+    scale, shift = node.numbers()
     has_two_passes = shift.any() and (scale.ndim or abs(scale) != 1)
-    if has_two_passes and x.rank > 2 and x.shape[0] == 1 and max(np.abs(scale).max(), np.abs(shift).max()) < FP16_MAX:
-        vectors = [as_vector(numbers, x, 1) for numbers in (scale, shift, np.zeros(()), np.ones(()))]
-        if all(vector is not None for vector in vectors):
-            return b.op(ops.BatchNormalization, x, *(b.const(vector, "float32") for vector in vectors), epsilon=0.0)
-    return node.expand(b)
+    return (as_batch_norm(b, node.x, scale, shift) if has_two_passes else None) or node.expand(b)
 
 
 # Each set would hide what the one before it looks for.

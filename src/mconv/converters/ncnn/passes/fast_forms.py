@@ -9,11 +9,12 @@ from mconv.ir.builder import Builder
 from mconv.ir.graph import Value
 from mconv.ir.ops.windows import no_pads
 from mconv.passes.op_patterns import Add, Conv, Linear, Mul
-from mconv.passes.patterns import ANY, CONSTANT, X, constant, only_use, optional, rule, splat
+from mconv.passes.patterns import ANY, CONSTANT, X, only_use, optional, rule, splat
 from mconv.passes.rewriter import Rewriter
 from mconv.passes.rules.factors import is_inexact
 from mconv.passes.rules.layer_inputs import MAX_SHIFT, is_moderate, may_read, shifted_bias
-from mconv.passes.rules.weights import may_scale, per_channel
+from mconv.passes.rules.norms import affine_to_batch_norm
+from mconv.passes.rules.weights import may_scale
 
 _MIN_BANDED_SIZE, _MAX_BANDED_SIZE = 2**14, 2**20  # elements of a matrix that is worth looking at
 _BAND_ROWS = 8
@@ -34,18 +35,6 @@ def shift_to_pad_value(b: Rewriter, node: ops.Conv, x: Value, factor: float | No
         return None
     padded = b.pad(x, node.pads, value=-addend / factor)
     return b.rebuild(node, padded, b.mul(node.weight, factor), shifted_bias(b, node, addend), pads=no_pads(2))
-
-
-@rule(Add(only_use(Mul(X, constant("factor"))), constant("addend")))
-def affine_to_batch_norm(b: Builder, node: ops.Add, x: Value, factor: Value, addend: Value) -> Value | None:
-    """One pass over an image in place of two."""
-    if x.rank != 4 or x.shape[0] != 1 or x.shape != node.y.shape or not is_inexact(x):
-        return None
-    scale, bias = per_channel(b, factor, x, 1), per_channel(b, addend, x, 1)
-    if not scale or not bias or not is_moderate(np.abs([scale.array(), bias.array()]).max()):
-        return None
-    mean, variance = (b.const(np.full(x.shape[1], number, "float32")) for number in (0, 1))
-    return b.op(ops.BatchNormalization, x, scale, bias, mean, variance, epsilon=0.0)
 
 
 @rule(Linear(X, CONSTANT, optional(ANY), int8=None))

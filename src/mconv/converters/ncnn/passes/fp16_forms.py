@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from mconv.converters.ncnn.hazards import FP16_MAX
 from mconv.ir import ops
 from mconv.ir.builder import Builder
-from mconv.ir.dtypes import is_float
+from mconv.ir.dtypes import FP16_MAX, is_float
 from mconv.ir.graph import Graph, Value
 from mconv.ir.node import Node
 from mconv.ir.state import values_from
