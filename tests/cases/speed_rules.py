@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from cases.rules import IMAGE, TOKENS, conv, declines, dense, fires, half_precision, per_channel, with_output
-from mconv.converters.ncnn.passes import fast_forms
+from mconv.converters.ncnn.passes import convolutions, fast_forms
 from mconv.converters.onnx.passes.fast_forms import preprocess_planes
 from mconv.ir import ops
 from mconv.passes.rules import activations, layer_inputs, layer_pairs, norms, simplify, slices, weights
@@ -302,6 +302,54 @@ for mode in ("CRD", "DCR"):
     fires(rule, mode, after(shuffled(mode), lambda b, x: b.add(x, b.weights(3, 1, 1))), "Conv Add DepthToSpace")
 fires(rule, "a clip", after(shuffled("CRD"), lambda b, x: b.clip(x, -0.2, 0.3)), "Conv Clip DepthToSpace")
 declines(rule, "a bias for each column", after(shuffled("CRD"), lambda b, x: b.add(x, b.weights(x.shape[3]))))
+
+
+# Convolutions in ncnn
+
+WIDE_IMAGE = (1, 16, 21, 26)
+
+
+def dilated(dilations, pads=((1, 3), (2, 0)), outputs=20, stride=1):
+    window = {"strides": (stride, 1), "dilations": dilations, "pads": pads}
+    return lambda b, x: b.op(ops.Conv, x, b.mul(b.weights(outputs, 16, 3, 3), 0.1), b.weights(outputs), **window)
+
+
+for rule in convolutions.remove_dilation, convolutions.remove_dilation_at_any_size:
+    fires(
+        rule,
+        "rows",
+        dilated((2, 1)),
+        "Pad Reshape Reshape Reshape Conv Reshape Reshape Reshape Slice Slice",
+        WIDE_IMAGE,
+    )
+    both = "Pad Reshape Transpose Reshape Conv Reshape Transpose Reshape Slice Slice"
+    fires(rule, "both axes", dilated((3, 2)), both, (1, 16, 21, 27))
+    declines(rule, "mostly borders", dilated((9, 9), ((9, 9), (9, 9))), WIDE_IMAGE)
+    declines(rule, "few channels", dilated((2, 2), outputs=8), WIDE_IMAGE)
+    declines(rule, "strided", dilated((2, 2), stride=2), (1, 16, 42, 26))
+    declines(rule, "few pixels", dilated((2, 2)), (1, 16, 9, 14))
+
+
+def cropped_and_turned(b, x):
+    return b.transpose(b.slice(x, 1, 1, 4), (0, 3, 1, 2))
+
+
+rule = convolutions.activate_before_moving
+MOVED = after(conv, cropped_and_turned)
+fires(rule, "a leak", after(MOVED, lambda b, x: b.op(ops.LeakyRelu, x, alpha=0.3)), "Conv LeakyRelu Slice Transpose")
+declines(rule, "used twice", with_output(MOVED, lambda b, x, y: b.op(ops.Relu, y)))
+declines(rule, "no convolution", after(cropped_and_turned, lambda b, x: b.op(ops.Relu, x)))
+
+
+def turned_twice(first, shape, second):
+    return lambda b, x: b.transpose(b.reshape(b.transpose(x, first), shape), second)
+
+
+rule = simplify.merge_transposes_past_ones
+fires(rule, "dropped", turned_twice((3, 1, 0, 2), (5, 2, 3), (0, 2, 1)), "Reshape Transpose", (2, 1, 3, 5))
+fires(rule, "added", turned_twice((2, 0, 1), (3, 1, 3, 3), (3, 1, 2, 0)), "Reshape Transpose", (3, 3, 3))
+fires(rule, "cancelling", turned_twice((1, 0, 2), (3, 2, 1, 5), (1, 0, 2, 3)), "Reshape", TOKENS)
+declines(rule, "merged axes", turned_twice((1, 0, 2), (3, 10), (1, 0)), TOKENS)
 
 
 # Forms for onnxruntime

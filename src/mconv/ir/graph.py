@@ -136,6 +136,8 @@ class Graph:
     precision: str = "keep"
     # The layers to which a target's passes have given a quick form that rounds a little differently.
     inexact_layers: list[str] = field(default_factory=list)
+    # Why dynamic first axes are no batch, from before a target's passes made that hard to tell.
+    no_batch_reasons: list[str] = field(default_factory=list)
     # For integer inputs, how many rows the table has that they pick from, where the nodes do not show it.
     table_rows: dict[str, int] = field(default_factory=dict)
     # Integer inputs for which only one value is valid at given sizes, where the nodes do not show it.

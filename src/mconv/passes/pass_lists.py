@@ -72,6 +72,7 @@ _REWRITE_RULES = (
     simplify.drop_identity_reshape,
     simplify.merge_reshapes,
     simplify.merge_transposes,
+    simplify.merge_transposes_past_ones,
     simplify.share_transposes,
     simplify.keep_reduced_axes,
     simplify.reduce_before_transpose,

@@ -81,6 +81,37 @@ def test_focus_is_one_layer(dynamic, tmp_path):
     assert [kind for kind in kinds(layers).split() if kind != "Reshape"] == ["Reorg", "Convolution"]
 
 
+DILATED = "c = Conv<dilations=[3,2], pads=[3,2,1,4]>(x, w) y = Relu(c)"
+FILTERS = signed((20, 16, 3, 3)) / 10
+
+
+@pytest.mark.parametrize("dynamic", [None, (1, 16, "H", 27), (1, 16, "H", "W")])
+def test_a_dilated_convolution_becomes_a_plain_one(dynamic, tmp_path):
+    conversion, layers = converted(tmp_path, (1, 16, 22, 27), DILATED, dynamic=dynamic, w=FILTERS)
+    (layer,) = [words for words in layers if words[0] == "Convolution"]
+    assert "9=1" in layer and not [word for word in layer if word.startswith(("2=", "12="))]
+    back = mconv.convert(conversion.files[0], tmp_path / "back.onnx", check=False)
+    for height, width in (3, 1), (4, 2), (5, 9):
+        x = signed([{"H": height, "W": width}.get(size, size) for size in dynamic or (1, 16, 22, 27)])
+        source = write_model(tmp_path / "other.onnx", {"x": x}, DILATED, w=FILTERS)
+        (want,) = run(source, [x], [mconv.Port("x", x.shape, "float32")])
+        assert_close(run_converted(conversion, [x])[0], want[0])
+        assert_close(run_converted(back, [x])[0], want)
+
+
+def test_dilation_stays_for_a_release_without_shape_expressions(tmp_path):
+    source = write_model(tmp_path / "m.onnx", {"x": signed((1, 16, 22, 27))}, DILATED, w=FILTERS)
+    options = {"input_shapes": {"x": (1, 16, "H", "W")}, "ncnn_release": 20240820, "check": False}
+    assert mconv.convert(source, tmp_path / "m.param", **options).cost.target_layers == 2
+
+
+def test_the_samples_of_a_batch_stay_stacked_between_convolutions(tmp_path):
+    body = """a = Conv<pads=[1,1,1,1]>(x, u) r = Relu(a) c = Conv(r, v) t = Tanh(c) s = Add(t, r)
+        y = Conv<strides=[2,1]>(s, w)"""
+    _, layers = converted(tmp_path, (3, 4, 5, 7), body, u=(6, 4, 3, 3), v=(6, 6, 1, 1), w=(2, 6, 2, 3))
+    assert kinds(layers).split().count("Permute") == 2 and "ReLU" not in kinds(layers)
+
+
 def test_an_affine_step_between_convolutions_leaves_no_layer(tmp_path):
     body = "c = Conv(x, v) h = HardSwish(c) m = Mul(h, factor) a = Add(m, addend) y = Conv<pads=[1,0,2,1]>(a, w)"
     numbers = {"factor": np.float32(0.6), "addend": np.float32(-0.5)}

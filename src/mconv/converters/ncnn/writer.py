@@ -15,7 +15,6 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mconv.converters.file_names import companion
-from mconv.converters.input_sizes import first_axes, no_batch
 from mconv.converters.ncnn import blow_ups, layout, quirks, releases, vulkan
 from mconv.converters.ncnn.assembly import Blob, PendingLayer, assemble, needed_layers
 from mconv.converters.ncnn.expression_writer import ExpressionWriter, SizeSources
@@ -31,7 +30,6 @@ from mconv.converters.reader import port
 from mconv.converters.writer import Rewritten, Writer, registrar
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops
-from mconv.ir.batch_axis import mixing_node
 from mconv.ir.dims import Shape, Sym
 from mconv.ir.graph import Graph, Value, static, static_shape
 from mconv.ir.node import Node
@@ -166,11 +164,10 @@ class NcnnWriter(Writer):
 
     def _explain_first_axes(self) -> None:
         """Adds to the first obstacle that a dynamic first axis is no batch. Few layers can take such an axis."""
-        for name in first_axes(self.graph):
-            if node := mixing_node(self.graph, name):
-                first = self.obstacles.found[0]
-                self.obstacles.found[0] = replace(first, reason=f"{first.reason}; {no_batch(name, node)}")
-                self.obstacles.need_shapes = True
+        for reason in self.graph.no_batch_reasons:
+            first = self.obstacles.found[0]
+            self.obstacles.found[0] = replace(first, reason=f"{first.reason}; {reason}")
+            self.obstacles.need_shapes = True
 
     def _add_input(self, value: Value, table_rows: int) -> Blob:
         shape = layout.for_input(value.shape)

@@ -53,6 +53,21 @@ def merge_transposes(b: Builder, node: ops.Transpose, x: Value, first: ops.Trans
     return b.transpose(x, [first.perm[axis] for axis in node.perm])
 
 
+@rule(Transpose(only_use(Reshape(only_use(Transpose(X)).as_node("first")))))
+def merge_transposes_past_ones(b: Builder, node: ops.Transpose, x: Value, first: ops.Transpose) -> Value | None:
+    """The reshape between them may only add and drop axes of size 1."""
+    sources = [axis for axis in first.perm if x.shape[axis] != 1]
+    places = [axis for axis, size in enumerate(node.x.shape) if size != 1]
+    if [x.shape[axis] for axis in sources] != [node.x.shape[axis] for axis in places]:
+        return None
+    # The long axes take the same places, but in the order that they have in `x`.
+    new_place = dict(zip(sorted(sources), places))
+    moved = {place: new_place[source] for place, source in zip(places, sources)}
+    sizes = {place: x.shape[source] for source, place in new_place.items()}
+    shape = [sizes.get(axis, 1) for axis in range(node.x.rank)]
+    return b.transpose(b.reshape(x, shape), [moved.get(axis, axis) for axis in node.perm])
+
+
 @rule(Transpose)
 def share_transposes(b: Rewriter, node: ops.Transpose) -> Value | None:
     first = b.seen.setdefault((node.x, node.perm), node.y)

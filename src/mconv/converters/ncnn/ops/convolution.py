@@ -9,8 +9,8 @@ from mconv.converters.ncnn.ops import fast_convolutions, int8
 from mconv.converters.ncnn.ops.activations import read_fused
 from mconv.converters.ncnn.ops.common import optional_weight, require_rank, weight, with_rank
 from mconv.converters.ncnn.ops.fast_convolutions import swap_channels
-from mconv.converters.ncnn.ops.stacking import convolve_stacked
 from mconv.converters.ncnn.param import Layer
+from mconv.converters.ncnn.passes.stacking import MAX_COPIES, convolve_stacked
 from mconv.converters.ncnn.reader import reads
 from mconv.converters.ncnn.writer import NcnnWriter, are_constants, constants, writes
 from mconv.converters.writer import Rewritten
@@ -26,7 +26,6 @@ from mconv.schemas.ncnn_layers import axis_param
 SPATIAL_AXES = {1: "w", 2: "hw", 3: "dhw"}
 SUFFIXES = {1: "1D", 2: "", 3: "3D"}
 _SAME_PADS = {"upper": -233, "lower": -234}
-_MAX_COPIES = 2  # of a layer and its weights, one for each sample
 _VARIANTS = [grouped + suffix for grouped in ("", "DepthWise") for suffix in SUFFIXES.values()]
 
 
@@ -129,7 +128,7 @@ def write_convolution(w: NcnnWriter, node: ops.Convolution) -> Rewritten:
     if count not in SUFFIXES:
         raise Unsupported(f"ncnn has no convolution over {count} axes")
     if x.shape[0] != 1:
-        return w.each_sample(node) if x.shape[0] in range(_MAX_COPIES + 1) else convolve_stacked(w.b, node)
+        return w.each_sample(node) if x.shape[0] in range(MAX_COPIES + 1) else convolve_stacked(w.b, node)
     if faster := fast_convolutions.faster_form(w, node):
         return faster
     pads, pad_value = node.pads, 0.0

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mconv.converters.ncnn.kernels import MAX_DIRECT_CHANNELS
-from mconv.converters.ncnn.ops.stacking import convolve_stacked
+from mconv.converters.ncnn.passes.stacking import convolve_stacked
 from mconv.converters.ncnn.writer import NcnnWriter, are_constants
 from mconv.ir import ops
 from mconv.ir.builder import Builder

@@ -5,9 +5,19 @@ from __future__ import annotations
 from functools import partial
 
 from mconv.converters.integers import IntegerLimit, large_integer_warning
-from mconv.converters.ncnn.passes import affine, buckets, channel_padding, fast_forms, fp16_forms, masked_assignments
+from mconv.converters.ncnn import releases
+from mconv.converters.ncnn.passes import (
+    affine,
+    buckets,
+    channel_padding,
+    convolutions,
+    fast_forms,
+    fp16_forms,
+    masked_assignments,
+)
 from mconv.converters.ncnn.passes.compressed import choose_compressed_layers
 from mconv.converters.ncnn.passes.quantized import lower_quantization
+from mconv.converters.ncnn.passes.stacking import stack_samples
 from mconv.converters.ncnn.passes.state import fit_state
 from mconv.converters.profile import Profile
 from mconv.passes.driver import Pass, RuleSet
@@ -17,6 +27,9 @@ _INTEGERS = IntegerLimit("ncnn computes integers in float32, exactly only up to 
 
 
 def pass_list(profile: Profile) -> list[Pass]:
+    dilation_rules = [convolutions.remove_dilation]
+    if profile.may_use(releases.first_with_param("Reshape", "shape_expr")):
+        dilation_rules.append(convolutions.remove_dilation_at_any_size)
     return [
         Pass("masked-assignments", RuleSet([masked_assignments.assign_to_all_rows])),
         Pass("buckets", RuleSet([buckets.look_up_buckets])),
@@ -30,4 +43,6 @@ def pass_list(profile: Profile) -> list[Pass]:
         Pass("fp16-forms", RuleSet(fp16_forms.RULES)),
         *(Pass("fast-forms", RuleSet(rules)) for rules in fast_forms.RULE_SETS),
         Pass("channel-padding", channel_padding.pad_channels),
+        Pass("stacking", stack_samples),
+        Pass("convolutions", RuleSet([convolutions.activate_before_moving, *dilation_rules])),
     ]

@@ -4,10 +4,46 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from mconv.converters.input_sizes import first_axes, no_batch
+from mconv.converters.ncnn.passes.convolutions import activate_before_moving
 from mconv.ir import dims, ops
+from mconv.ir.batch_axis import mixing_node
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim, with_axis
-from mconv.ir.graph import Value, static_shape
+from mconv.ir.graph import Graph, Value, static_shape
+from mconv.ir.node import Node
+from mconv.passes.driver import RuleSet
+from mconv.passes.layouts import choose_layouts
+from mconv.passes.rewriter import sweep
+from mconv.passes.rules import simplify
+
+MAX_COPIES = 2  # of a layer and its weights, one for each sample
+_TIDY = RuleSet(
+    [
+        activate_before_moving,
+        simplify.merge_reshapes,
+        simplify.merge_transposes,
+        simplify.merge_transposes_past_ones,
+        simplify.share_transposes,
+    ]
+)
+
+
+def stack_samples(graph: Graph) -> None:
+    """Stacks before writing, so that the samples can stay below each other from one convolution to the next."""
+    mixers = {name: mixing_node(graph, name) for name in first_axes(graph)}
+    graph.no_batch_reasons = [no_batch(name, node) for name, node in mixers.items() if node]
+    if sweep(graph, _stacked_if_plain):
+        _TIDY(graph)
+        choose_layouts(graph, _TIDY)
+
+
+def _stacked_if_plain(b: Builder, node: Node) -> Value | None:
+    """Any other convolution is left to the writer, which can name an obstacle."""
+    if not isinstance(node, ops.Convolution) or node.x.shape[0] in range(MAX_COPIES + 1):
+        return None
+    is_plain = node.x.rank in (3, 4) and node.weight.const is not None and node.has_plain_pads()
+    return convolve_stacked(b, node) if is_plain else None
 
 
 def convolve_stacked(b: Builder, node: ops.Convolution) -> Value:
