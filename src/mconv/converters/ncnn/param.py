@@ -271,7 +271,7 @@ def format_net(layers: Sequence[Layer], as_written: bool = False) -> bytes:
         params = _written_params(layer) if as_written else _non_default_params(layer)
         counts = f"{len(layer.inputs)} {len(layer.outputs)}"
         words = [*layer.inputs, *layer.outputs, *(_format_param(*param) for param in sorted(params.items()))]
-        lines.append(" ".join([f"{layer.kind:<24}", f"{layer.name:<24}", counts, *words]))
+        lines.append(" ".join([layer.kind, layer.name, counts, *words]))
     return text.encode("\n".join([*lines, ""]))
 
 
