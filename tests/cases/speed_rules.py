@@ -253,7 +253,7 @@ def filter_bank(columns):
 
 
 rule = fast_forms.split_banded_matrix
-BANDS = "Slice Linear Slice Linear Concat Add"
+BANDS = "Slice Linear " * 3 + "Concat Add"
 fires(rule, "bands", filter_bank(lambda row: [9 * row + 5, 9 * row + 30]), BANDS, (3, 1024))
 declines(rule, "spread out", filter_bank(lambda row: [row, 1000 - row]), (3, 1024))
 

@@ -163,6 +163,21 @@ def test_a_shared_weight_is_stored_once(rows, tmp_path):
     assert [each.cost.target_bytes < 1.1 * weight.nbytes for each in (conversion, *others)] == [True] * 3
 
 
+def test_equal_small_matrices_are_stored_once_where_there_are_many_rows(tmp_path):
+    weight = signed((24, 24)) / 5
+    body = "a = Gemm<transB=1>(x, u) b = Tanh(a) c = Gemm<transB=1>(b, v) r = Reshape(c, cube) y = Mul(r, w)"
+    weights = {"u": weight, "v": weight.copy(), "w": weight.reshape(4, 6, 24), "cube": np.int64([4, 6, 24])}
+    conversion, _ = converted(tmp_path, (24, 24), body, **weights)
+    assert conversion.files[1].stat().st_size == weight.nbytes
+
+
+def test_a_matrix_with_few_different_numbers_is_stored_as_a_table(tmp_path):
+    body = "a = Mul(rows, columns) c = Cos(a) m = MatMul(x, c) y = Mul(m, c)"
+    steps = np.arange(40, dtype="float32") % 7 - 3
+    conversion, _ = converted(tmp_path, (40, 40), body, rows=steps[:, None], columns=steps[None] ** 2)
+    assert conversion.files[1].stat().st_size == 2 * (4 + 4 * 256 + 40 * 40)
+
+
 def test_a_recurrent_layer_that_is_unrolled_stores_its_weights_once(tmp_path):
     body = 'y = LSTM<hidden_size=40, activations=["Sigmoid","Relu","Relu"]>(x, w, r)'
     weights = {"w": signed((1, 160, 3)) / 4, "r": signed((1, 160, 40)) / 20}

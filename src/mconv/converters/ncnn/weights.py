@@ -17,7 +17,7 @@ import numpy as np
 
 from mconv.converters.ncnn.param import KNOWN_TYPES, Layer, Net
 from mconv.errors import ModelError
-from mconv.ir.dtypes import byte_count
+from mconv.ir.dtypes import Array, byte_count
 from mconv.ir.tensors import Computed, FileTensor, Mapped, MemoryTensor, Tensor
 from mconv.schemas.ncnn_weights import Weight
 from mconv.support.recognition import mistaken
@@ -26,6 +26,7 @@ _TAGS = {"float32": 0, "float16": 0x01306B47, "bfloat16": 0x01348B83, "int8": 0x
 _TYPES_BY_TAG = {tag: dtype for dtype, tag in _TAGS.items()} | {0x0002C056: "float32"}
 _TABLE_SIZE, _TABLE_TAG = 256, 1
 MIN_TABLE_WEIGHTS = 512  # fewer would save little more than the table takes
+_MAX_SEARCHED = 2**16  # elements
 _ONE = np.float32(1)
 _OTHER_MODEL = "the weights belong to another model, or are damaged; name the right file with --weights"
 
@@ -137,26 +138,49 @@ def write_array(file: BinaryIO, weight: Weight, tensor: Tensor) -> None:
     file.write(bytes(-stored.nbytes % 4))
 
 
-def _write_as_table(file: BinaryIO, weight: Weight, tensor: Tensor) -> bool:
-    """Writes floats as indices into a table, if few enough of them differ."""
-    if not weight.tagged or tensor.dtype != "float32" or tensor.size < MIN_TABLE_WEIGHTS:
-        return False
-    table = np.zeros(0, "float32")
+def stored_bytes(count: int, distinct: int) -> int:
+    """The size of so many floats in the file, if mconv has computed them."""
+    is_table = MIN_TABLE_WEIGHTS <= count <= _MAX_SEARCHED and distinct <= _TABLE_SIZE
+    return 4 * _TABLE_SIZE + count if is_table else 4 * count
+
+
+def table_of(tensor: Tensor, is_likely: bool = False) -> Array | None:
+    """The bits of the different floats, if they are few enough for a table, as in a Fourier matrix.
+
+    Unless that is likely, a tensor is not read for it if it is large, or can be copied from the source's file.
+    """
+    is_cheap = tensor.largest_source <= _MAX_SEARCHED and not isinstance(tensor, FileTensor)
+    if tensor.dtype != "float32" or tensor.size < MIN_TABLE_WEIGHTS:
+        return None
+    if not is_likely and not (is_cheap and tensor.storage_form.dtype == "float32"):
+        return None
+    table = np.zeros(0, "uint32")
     for chunk in tensor.chunks():
-        table = np.union1d(table, chunk)
+        # np.unique would import numpy.ma, which is slow.
+        numbers = np.sort(np.append(table, _bits(chunk)))
+        table = numbers[np.append(True, numbers[1:] != numbers[:-1])]
         if table.size > _TABLE_SIZE:
-            return False
+            return None
+    return table
+
+
+def _bits(floats: Array) -> Array:
+    return np.asarray(floats, "float32").view("uint32")
+
+
+def _write_as_table(file: BinaryIO, table: Array, tensor: Tensor) -> None:
     file.write(_TABLE_TAG.to_bytes(4, "little"))
     MemoryTensor(np.pad(table, (0, _TABLE_SIZE - table.size))).write(file)
-    Mapped(tensor.shape, "uint8", [tensor], table.searchsorted).write(file)
+    Mapped(tensor.shape, "uint8", [tensor], lambda floats: table.searchsorted(_bits(floats))).write(file)
     file.write(bytes(-tensor.size % 4))
-    return True
 
 
-def write_weights(layers: Sequence[Layer], path: Path, with_tables: bool = False) -> None:
+def write_weights(layers: Sequence[Layer], path: Path, are_quantized: bool = False) -> None:
     with path.open("wb") as file:
         for layer in layers:
             for weight in KNOWN_TYPES[layer.kind].weights(layer):
                 tensor = layer.weights[weight.name]
-                if not (with_tables and _write_as_table(file, weight, tensor)):
+                if weight.tagged and (table := table_of(tensor, are_quantized)) is not None:
+                    _write_as_table(file, table, tensor)
+                else:
                     write_array(file, weight, tensor)

@@ -24,7 +24,7 @@ from mconv.converters.ncnn.layout import AXIS_LETTERS, named_sizes
 from mconv.converters.ncnn.param import Layer, format_net
 from mconv.converters.ncnn.preprocessing_marks import marked
 from mconv.converters.ncnn.requantization import fuse_requantization
-from mconv.converters.ncnn.weights import write_weights
+from mconv.converters.ncnn.weights import table_of, write_weights
 from mconv.converters.profile import Profile
 from mconv.converters.reader import port
 from mconv.converters.writer import Rewritten, Writer, registrar
@@ -41,7 +41,8 @@ _MAX_SAMPLES = 64
 _MIN_SHARED_SIZE = 64  # elements of a constant; a smaller one is cheaper to repeat than to pass through a Split
 _MAX_COMPARED_SIZE = 2**14
 _MAX_COPIED_BYTES = 2**16  # of further copies of a dense layer's weights
-_MANY_ROWS = 16
+_MANY_ROWS = 16  # with so many, packing the weights costs next to nothing
+_MIN_SAVED_BYTES = 2**10  # that are worth a further layer
 _NAME_SUFFIXES = {"MemoryData": "/constant", "Reshape": "/reshape"}  # they leave the plain name to the layer itself
 _KEPT_FLOAT = Protection(Level.ISLAND, "--keep-float asks for it")
 # The element-wise layers that are free of quirks.ELEMENTWISE_IGNORES_DEPTH in every release.
@@ -74,9 +75,11 @@ class NcnnWriter(Writer):
         # Masks that have been broadcast, by value and shape, since every block of a transformer asks for the same.
         self.broadcast_masks: dict[tuple[Value, Shape], Blob] = {}
         # Constants that are blobs, by their content and shape.
-        self._constant_blobs: dict[tuple[Hashable, Shape], Blob] = {}
+        self._constant_blobs: dict[Hashable, dict[Shape, Blob]] = {}
         self._dense_weights = Counter(
-            node.weight.const.key for node in self.nodes if isinstance(node, ops.Linear) and node.weight.const
+            hash(_content_key(node.weight.const))
+            for node in self.nodes
+            if isinstance(node, ops.Linear) and node.weight.const
         )
         self.hazards = Hazards(graph, self.nodes)
         # Whether all layers of the op that is being written will stay in fp32.
@@ -215,7 +218,7 @@ class NcnnWriter(Writer):
         return len(self.layers)
 
     def save(self, path: Path) -> list[Path]:
-        write_weights(self.layers, companion(path), with_tables=self.graph.stays_quantized)
+        write_weights(self.layers, companion(path), are_quantized=self.graph.stays_quantized)
         path.write_bytes(format_net(self.layers))
         return [path, companion(path)]
 
@@ -318,10 +321,11 @@ class NcnnWriter(Writer):
         """
         if node.weight.const is None or node.int8 or self.graph.decoder:
             return False
-        users = max(self._dense_weights[node.weight.const.key], self.uses[node.weight])
-        rows = dims.product(node.x.shape[:-1])
-        is_worth_it = users > 2 or not isinstance(rows, int) or rows >= _MANY_ROWS
-        return is_worth_it and (users - 1) * node.weight.const.storage_form.nbytes > _MAX_COPIED_BYTES
+        users = max(self._dense_weights[hash(_content_key(node.weight.const))], self.uses[node.weight])
+        rows, copied = dims.product(node.x.shape[:-1]), (users - 1) * node.weight.const.storage_form.nbytes
+        if dims.at_most(_MANY_ROWS, rows):
+            return copied > _MIN_SAVED_BYTES
+        return (users > 2 or not isinstance(rows, int)) and copied > _MAX_COPIED_BYTES
 
     def expression_writer(self, blob: Blob) -> ExpressionWriter:
         return ExpressionWriter(blob, self.size_sources)
@@ -404,13 +408,15 @@ class NcnnWriter(Writer):
     def _constant(self, tensor: Tensor, shape: Shape) -> Blob:
         sizes: dict[str, Any] = dict(zip(AXIS_LETTERS[len(shape)], static_shape(shape, "a constant")))
         floats = tensor.astype("float32")
-        key = floats.array().tobytes() if floats.size <= _MAX_COMPARED_SIZE else floats.key, shape
-        if tensor.size < _MIN_SHARED_SIZE or key not in self._constant_blobs:
-            is_plain = floats.storage_form.dtype != "float16"
-            self._constant_blobs[key] = self.layer(
-                "MemoryData", [], shape, {"data": floats}, load_type=int(is_plain), **sizes
-            )
-        return self._constant_blobs[key]
+        blobs = self._constant_blobs.setdefault(_content_key(floats), {}) if tensor.size >= _MIN_SHARED_SIZE else {}
+        if shape in blobs:
+            return blobs[shape]
+        if blobs and floats.nbytes > _MIN_SAVED_BYTES:
+            blobs[shape] = self._reshape(next(iter(blobs.values())), shape)
+        else:
+            is_plain = floats.storage_form.dtype != "float16" and table_of(floats) is None
+            blobs[shape] = self.layer("MemoryData", [], shape, {"data": floats}, load_type=int(is_plain), **sizes)
+        return blobs[shape]
 
     def _reshape(self, blob: Blob, shape: Shape) -> Blob:
         own = named_sizes(blob.shape)
@@ -429,6 +435,11 @@ class NcnnWriter(Writer):
         expression = self.expression_writer(blob)
         text = expression.format([own[letter] if size == 0 else size for letter, size in reversed(sizes.items())])
         return self.layer("Reshape", expression.blobs, shape, shape_expr=text)
+
+
+def _content_key(tensor: Tensor) -> Hashable:
+    """Equal for equal tensors, if they are small or known to be the same."""
+    return tensor.array().tobytes() if tensor.size <= _MAX_COMPARED_SIZE else tensor.key
 
 
 def constants(**values: Value | None) -> dict[str, Tensor]:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from mconv.converters.ncnn.weights import stored_bytes
 from mconv.ir import ops
 from mconv.ir.builder import Builder
+from mconv.ir.dtypes import Array
 from mconv.ir.graph import Value
 from mconv.ir.ops.windows import no_pads
 from mconv.passes.op_patterns import Add, Conv, Linear, Mul
@@ -17,7 +19,8 @@ from mconv.passes.rules.norms import affine_to_batch_norm
 from mconv.passes.rules.weights import may_scale
 
 _MIN_BANDED_SIZE, _MAX_BANDED_SIZE = 2**14, 2**20  # elements of a matrix that is worth looking at
-_BAND_ROWS = 8
+_MAX_BAND_ROWS = 64
+_BYTES_PER_BAND = 200  # its two layers in the param file
 _MAX_BANDED_SHARE = 0.25
 
 _SCALED = only_use(Mul(X, splat("factor")))
@@ -45,17 +48,36 @@ def split_banded_matrix(b: Builder, node: ops.Linear, x: Value) -> Value | None:
     is_scattered = _is_scattered(weight) and _MIN_BANDED_SIZE <= weight.const.size <= _MAX_BANDED_SIZE
     if not is_scattered:
         return None
-    matrix, bands = weight.array(), []
-    for first in range(0, len(matrix), _BAND_ROWS):
-        used = np.flatnonzero(matrix[first : first + _BAND_ROWS].any(0))
-        bands.append((first, int(used.min()), int(used.max()) + 1) if used.size else (first, 0, 1))
-    if sum(stop - start for _, start, stop in bands) * _BAND_ROWS > _MAX_BANDED_SHARE * matrix.size:
+    matrix = weight.array()
+    size, bands = _smallest_bands(matrix)
+    if size > _MAX_BANDED_SHARE * matrix.nbytes:
         return None
     parts = [
-        b.op(ops.Linear, b.slice(x, -1, start, stop), b.const(matrix[first : first + _BAND_ROWS, start:stop].copy()))
-        for first, start, stop in bands
+        b.op(ops.Linear, b.slice(x, -1, columns.start, columns.stop), b.const(matrix[rows, columns].copy()))
+        for rows, columns in bands
     ]
     return b.add(b.concat(parts, -1), node.bias or 0)
+
+
+def _smallest_bands(matrix: Array) -> tuple[int, list[tuple[slice, slice]]]:
+    """The bytes that they take, and the rows and columns of each."""
+    used = [np.flatnonzero(row).tolist() for row in matrix]
+    # For each number of rows, the bytes of the best cut of those, and its last band.
+    best: list[tuple[int, slice, slice]] = [(0, slice(0), slice(0))]
+    for stop in range(1, len(matrix) + 1):
+        options, ends, entries = [], list[int](), 0
+        for start in reversed(range(max(stop - _MAX_BAND_ROWS, 0), stop)):
+            if row := used[start]:
+                ends, entries = [min([row[0], *ends]), max([row[-1], *ends])], entries + len(row)
+            left, right = ends or (0, 0)
+            size = stored_bytes((stop - start) * (right + 1 - left), entries + 1) + _BYTES_PER_BAND
+            options.append((best[start][0] + size, slice(start, stop), slice(left, right + 1)))
+        best.append(min(options, key=lambda option: option[0]))
+    bands, stop = [], len(matrix)
+    while stop:
+        bands.append(best[stop][1:])
+        stop = bands[-1][0].start
+    return best[-1][0], bands[::-1]
 
 
 def _is_scattered(weight: Value) -> bool:
