@@ -41,8 +41,8 @@ def test_a_larger_model_is_timed_with_the_options_of_its_users(target, monkeypat
 
 
 def test_a_target_that_is_much_larger_gets_a_warning():
-    body, weights = "w = DequantizeLinear(q, s) y = MatMul(x, w)", whole((256, 256), -99, 99, "int8")
-    source = write_model(Path("a.onnx"), {"x": signed((1, 256))}, body, q=weights, s=np.float32(0.01))
+    body, weights = "w = DequantizeLinear(q, s) y = MatMul(x, w)", whole((320, 320), -99, 99, "int8")
+    source = write_model(Path("a.onnx"), {"x": signed((1, 320))}, body, q=weights, s=np.float32(0.01))
     assert any("4.0 times as large" in note for note in mconv.convert(source, "b.param", check=False).notes)
     assert not mconv.convert(source, "b.onnx", check=False).notes
 
