@@ -8,6 +8,7 @@ from cases.rules import IMAGE, TOKENS, conv, declines, dense, fires, half_precis
 from mconv.converters.ncnn.passes import convolutions, fast_forms
 from mconv.converters.onnx.passes.fast_forms import preprocess_planes
 from mconv.ir import ops
+from mconv.ir.ops.indexing import from_the_start
 from mconv.passes.rules import activations, layer_inputs, layer_pairs, norms, simplify, slices, weights
 
 ONE_IMAGE = (1, 4, 5, 7)
@@ -256,6 +257,19 @@ rule = fast_forms.split_banded_matrix
 BANDS = "Slice Linear " * 3 + "Concat Add"
 fires(rule, "bands", filter_bank(lambda row: [9 * row + 5, 9 * row + 30]), BANDS, (3, 1024))
 declines(rule, "spread out", filter_bank(lambda row: [row, 1000 - row]), (3, 1024))
+
+
+def wrapped(table):
+    def build(b, x):
+        indices = b.gather(b.const(table, "int64"), b.cast(b.apply(ops.Greater, x, 0), "int64"), 0)
+        return from_the_start(b, indices, 5)
+
+    return build
+
+
+rule = simplify.drop_index_wrapping
+fires(rule, "from a table", wrapped([3, 0]), "Greater Cast Gather")
+declines(rule, "a negative entry", wrapped([3, -1]))
 
 
 # Two convolutions in a row

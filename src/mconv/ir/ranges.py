@@ -14,6 +14,7 @@ from mconv.ir.node import Node
 from mconv.ir.tensors import SMALL
 
 _LOOP_PASSES = 8
+_MAX_TRACED = 64
 _MAX_READ_INTEGERS = 1 << 22
 
 
@@ -122,6 +123,23 @@ class Ranges:
             branches = [self._body(body, arguments, passes) for body in node.bodies()]
             return [union(pair) for pair in zip(*branches)]
         return node.result_ranges(self)
+
+
+def may_be_negative(indices: Value) -> bool:
+    """Judged by the nearest nodes that compute them."""
+    ranges = Ranges(Graph())
+    seen: set[Node] = set()
+
+    def visit(value: Value) -> None:
+        node = value.producer
+        if node and value.const is None and node not in seen and len(seen) < _MAX_TRACED:
+            seen.add(node)
+            for operand in () if node.is_decision else node.operands():
+                visit(operand)
+            ranges.add(node)
+
+    visit(indices)
+    return ranges[indices].low < 0
 
 
 def _capped(atom: dims.Atom, max_size: int) -> float:

@@ -78,6 +78,7 @@ _REWRITE_RULES = (
     simplify.reduce_before_transpose,
     simplify.merge_casts,
     simplify.drop_neutral_operand,
+    simplify.drop_index_wrapping,
     simplify.merge_clips,
     simplify.expand_power,
     simplify.reciprocal_to_division,

@@ -13,6 +13,7 @@ from mconv.ir.dtypes import is_float, numpy_type
 from mconv.ir.graph import Value
 from mconv.ir.ops.movement import BlockMode
 from mconv.ir.ops.windows import LOWEST
+from mconv.ir.ranges import may_be_negative
 from mconv.passes.op_patterns import (
     Add,
     Cast,
@@ -20,6 +21,7 @@ from mconv.passes.op_patterns import (
     Div,
     Equal,
     Gather,
+    Less,
     Linear,
     MatMul,
     Mul,
@@ -31,8 +33,9 @@ from mconv.passes.op_patterns import (
     Reshape,
     Sub,
     Transpose,
+    Where,
 )
-from mconv.passes.patterns import X, capture, only_use, rule, splat
+from mconv.passes.patterns import ANY, X, capture, only_use, rule, splat
 from mconv.passes.rewriter import Rewriter
 
 _BLOCK_MODES: dict[tuple[int, ...], BlockMode] = {(0, 1, 4, 2, 5, 3): "CRD", (0, 3, 4, 1, 5, 2): "DCR"}
@@ -97,6 +100,12 @@ def merge_casts(b: Builder, node: ops.Cast, x: Value, first: ops.Cast) -> Value 
 @rule(Add(X, 0) | Sub(X, 0) | Mul(X, 1) | Div(X, 1))
 def drop_neutral_operand(b: Builder, x: Value) -> Value:
     return x
+
+
+@rule(Where(Less(X, 0), ANY, X))
+def drop_index_wrapping(b: Builder, node: ops.Where, x: Value) -> Value | None:
+    """A negative index counts from the end, but most indices cannot be negative."""
+    return None if is_float(x.dtype) or x.shape != node.y.shape or may_be_negative(x) else x
 
 
 @rule(Clip(only_use(Relu(X) | Clip(X)).as_node("first")))

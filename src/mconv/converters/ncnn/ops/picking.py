@@ -12,40 +12,22 @@ from mconv.converters.ncnn.writer import NcnnWriter
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.dims import Dim, with_axis
-from mconv.ir.graph import Graph, Value
-from mconv.ir.node import Node
+from mconv.ir.graph import Value
 from mconv.ir.ops.indexing import from_the_start
-from mconv.ir.ranges import Ranges
+from mconv.ir.ranges import may_be_negative
 
 MAX_MATRIX = 1 << 26  # elements, of a table that compares each index or number with each other
 # A coordinate from -1 to 1 finds its pixel on sides up to these, in float32 and in fp16.
 _MAX_SIDE, _MAX_FP16_SIDE = 1 << 21, 256
 _MAX_PIXELS = 1 << 24  # x86 computes the offset of a pixel in float32
 _FOLDED_WIDTH = 1 << 12
-_MAX_TRACED = 64
 _NEAREST = 2
 _COORDINATES = "indices become coordinates there, which fp16 would round"
 
 
 def as_positions(w: NcnnWriter, indices: Value, size: Dim) -> Value:
     """Integer indices into an axis as floats, with `size` added to the negative ones."""
-    return w.b.cast(from_the_start(w.b, indices, size) if _may_be_negative(indices) else indices, "float32")
-
-
-def _may_be_negative(indices: Value) -> bool:
-    ranges = Ranges(Graph())
-    seen: set[Node] = set()
-
-    def visit(value: Value) -> None:
-        node = value.producer
-        if node and value.const is None and node not in seen and len(seen) < _MAX_TRACED:
-            seen.add(node)
-            for operand in () if node.is_decision else node.operands():
-                visit(operand)
-            ranges.add(node)
-
-    visit(indices)
-    return ranges[indices].low < 0
+    return w.b.cast(from_the_start(w.b, indices, size) if may_be_negative(indices) else indices, "float32")
 
 
 def pick_along(w: NcnnWriter, x: Value, positions: Value, axis: int) -> Value:
