@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from mconv.errors import NeedsShape, Unsupported
 from mconv.ir.description import Description
@@ -18,8 +18,7 @@ from mconv.support.selection import Preprocessing
 _Op = TypeVar("_Op", bound=Node)
 
 
-@dataclass(frozen=True, slots=True)
-class Origin:
+class Origin(NamedTuple):
     """A layer of the source file."""
 
     number: str
@@ -101,8 +100,7 @@ class State:
     initial_length: int = 0
 
 
-@dataclass(frozen=True)
-class Decoder:
+class Decoder(NamedTuple):
     """The names of the inputs of a model that generates token by token. `past` is the number of cached tokens."""
 
     tokens: str

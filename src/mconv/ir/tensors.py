@@ -30,12 +30,17 @@ class Tensor:
 
     def __init__(self, shape: tuple[int, ...], dtype: str, *sources: Tensor) -> None:
         self.shape, self.dtype, self.size = shape, dtype, math.prod(shape)
-        self.depth: int = 1 + max((source.depth for source in sources), default=0)
+        self.depth: int = 1
         # Whether a part costs less than the whole, and how many elements are best fetched at a time.
-        self.streams: bool = all(source.streams or source.size <= CHUNK for source in sources)
-        self.chunk: int = max((source.chunk for source in sources), default=CHUNK)
+        self.streams: bool = True
+        self.chunk: int = sources[0].chunk if sources else CHUNK
         # The most elements that this tensor, or any that it derives from, has.
-        self.largest_source: int = max([self.size, *(source.largest_source for source in sources)])
+        self.largest_source: int = self.size
+        for source in sources:
+            self.depth = max(self.depth, source.depth + 1)
+            self.streams &= source.streams or source.size <= CHUNK
+            self.chunk = max(self.chunk, source.chunk)
+            self.largest_source = max(self.largest_source, source.largest_source)
         self._values: Array | None = None
 
     @property

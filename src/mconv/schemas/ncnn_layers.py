@@ -8,7 +8,6 @@ param that ncnn once read, or that only steers its kernels: it does not change t
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from mconv.schemas import ncnn_weights as weights
@@ -33,8 +32,7 @@ class Param(NamedTuple):
     default_from: str | None = None
 
 
-@dataclass(frozen=True)
-class LayerType:
+class LayerType(NamedTuple):
     name: str
     params: dict[int, Param]
     weights: weights.Layout

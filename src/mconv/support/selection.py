@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from mconv.errors import ModelError, UsageError
 from mconv.support.files import PathLike
@@ -39,8 +39,7 @@ class Selection:
         return shapes
 
 
-@dataclass(frozen=True)
-class Preprocessing:
+class Preprocessing(NamedTuple):
     """The channels along `axis` are reversed if asked, and then each becomes (x - mean) / scale."""
 
     axis: int

@@ -27,6 +27,7 @@ _PLAIN_PARTS = ("data", "input", "output", "rt_info")
 
 # The layer and the port that it leads to, and those that it comes from.
 _Edge: TypeAlias = tuple[tuple[str, str], tuple[str, str]]
+_OPSET, _NAME_SEPARATOR = re.compile(r"opset(\d+)"), re.compile(r"(?<!\\),")
 _Choice = TypeVar("_Choice", bound=str)
 
 
@@ -69,7 +70,7 @@ class Layer:
         self.element, self.name = element, element.get("name", "")
         self.id, self.type, self.version = (sys.intern(element.get(key, "")) for key in ("id", "type", "version"))
         self.kind = sys.intern(self.type.lower())
-        self.opset = int(match[1]) if (match := re.fullmatch(r"opset(\d+)", self.version)) else 0
+        self.opset = int(match[1]) if (match := _OPSET.fullmatch(self.version)) else 0
         data = _child(element, "data")
         pairs = () if data is None else data.items()
         self.attrs: dict[Any, Any] = {sys.intern(str(key)): sys.intern(str(value)) for key, value in pairs}
@@ -148,7 +149,7 @@ class Layer:
 
 
 def split_names(names: str) -> list[str]:
-    return [name.replace("\\,", ",") for name in re.split(r"(?<!\\),", names) if name]
+    return [name.replace("\\,", ",") for name in _NAME_SEPARATOR.split(names) if name]
 
 
 def _edge(element: Element) -> _Edge:

@@ -8,7 +8,6 @@ from dataclasses import replace
 from mconv.ir import ops
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Value
-from mconv.ir.loops.building import loop
 from mconv.ir.ops.recurrent import Variant, within_lengths
 
 
@@ -19,6 +18,8 @@ def as_loops(b: Builder, layer: ops.Recurrent, variants: Sequence[Variant]) -> l
 
 
 def _one_direction(b: Builder, layer: ops.Recurrent, direction: int, variant: Variant) -> list[Value]:
+    from mconv.ir.loops.building import loop  # slow to import, and few models need it
+
     steps, is_backwards = layer.x.shape[0], layer.is_backwards(direction)
     initial = layer.first_states(b, direction)
     shared = [*layer.prepare(b, direction), layer.lengths, variant.peepholes, variant.projection]

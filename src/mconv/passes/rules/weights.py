@@ -42,7 +42,8 @@ def per_channel(b: Builder, operand: Value, like: Value, axis: int) -> Value | N
     """A constant as a vector along one axis of `like`, if it varies along no other. It keeps its storage form."""
     if operand.const is None or not _varies_only_along(operand.shape, like, axis):
         return None
-    return b.const(b.expand(b.reshape(operand, (-1,)), (like.shape[axis],)).const)
+    vector = b.const(operand.const.reshaped((operand.const.size,)))
+    return b.const(b.expand(vector, (like.shape[axis],)).const) if vector.shape != (like.shape[axis],) else vector
 
 
 def as_vector(numbers: Array, like: Value, axis: int) -> Array | None:

@@ -16,14 +16,21 @@ from mconv.converters.ncnn.passes import (
     masked_assignments,
 )
 from mconv.converters.ncnn.passes.compressed import choose_compressed_layers
-from mconv.converters.ncnn.passes.quantized import lower_quantization
 from mconv.converters.ncnn.passes.stacking import stack_samples
 from mconv.converters.ncnn.passes.state import fit_state
 from mconv.converters.profile import Profile
+from mconv.ir.graph import Graph
 from mconv.passes.driver import Pass, RuleSet
 from mconv.passes.noise import noise_to_inputs
 
 _INTEGERS = IntegerLimit("ncnn computes integers in float32, exactly only up to 2^24", 2**24, wraps=False)
+
+
+def _lower_quantization(graph: Graph, profile: Profile) -> None:
+    if graph.stays_quantized and not graph.decoder:
+        from mconv.converters.ncnn.passes.quantized import lower_quantization
+
+        lower_quantization(graph, profile)
 
 
 def pass_list(profile: Profile) -> list[Pass]:
@@ -36,7 +43,7 @@ def pass_list(profile: Profile) -> list[Pass]:
         Pass("noise-inputs", noise_to_inputs),
         Pass("state", partial(fit_state, profile=profile)),
         Pass("compressed-weights", partial(choose_compressed_layers, profile=profile)),
-        Pass("quantized", partial(lower_quantization, profile=profile)),
+        Pass("quantized", partial(_lower_quantization, profile=profile)),
         *(Pass("affine", RuleSet(rules)) for rules in affine.RULE_SETS),
         large_integer_warning(_INTEGERS),
         Pass("masked-rows", fp16_forms.open_fully_masked_rows),

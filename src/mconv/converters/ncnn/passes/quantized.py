@@ -73,8 +73,6 @@ def _lost_levels(grid: Grid) -> float:
 
 
 def lower_quantization(graph: Graph, profile: Profile) -> None:
-    if not graph.stays_quantized or graph.decoder:
-        return
     RuleSet(PAIRING_RULES, enters_bodies=False)(graph)
     lowering = _Lowering(graph, profile)
     graph.inexact_layers = names_of(graph, {*lowering.int8_inputs, *lowering.quantizers})

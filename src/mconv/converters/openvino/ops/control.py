@@ -17,7 +17,6 @@ from mconv.ir.dims import with_axis
 from mconv.ir.dtypes import computed_as
 from mconv.ir.graph import Value
 from mconv.ir.idioms import is_zero
-from mconv.ir.loops.building import loop, trip_count
 from mconv.ir.ops.control import branch
 
 _MAX_STEPS = 2**31 - 1
@@ -63,6 +62,8 @@ def _collected_output(b: Importer, mapping: Element, stack: Value) -> Value:
 
 @reads("TensorIterator", "Loop", limits=_UNROLLED)
 def read_loop(b: Importer, layer: Layer, *inputs: Value) -> list[Value]:
+    from mconv.ir.loops.building import loop, trip_count  # slow to import, and few models need it
+
     body, mappings = layer.body("body"), layer.element.findall("port_map/*")
     by_purpose = {mapping.get("purpose"): _internal_id(mapping) for mapping in mappings if mapping.get("purpose")}
     input_mappings = [mapping for mapping in mappings if mapping.tag == "input" and not mapping.get("purpose")]
