@@ -21,6 +21,7 @@ from helpers.quantized_models import (
 )
 from helpers.runtimes import run, run_converted, signed, whole
 from mconv.conversion.exact_layers import fewest_exact
+from mconv.converters.dispatch import prepare_writer
 
 pytestmark = pytest.mark.usefixtures("in_own_folder")
 IMAGE = (1, 8, 9, 14)
@@ -288,6 +289,20 @@ def test_a_fault_that_no_exact_form_removes_is_reported(monkeypatch):
     with pytest.raises(mconv.NotEquivalentError):
         mconv.convert(source, "b.param", junit="check.xml")
     assert "<failure" in Path("check.xml").read_text() and Path("b.failed.param").exists()
+
+
+def test_a_fault_is_reported_if_the_exact_form_cannot_be_written(monkeypatch):
+    def with_obstacle(graph, profile):
+        writer = prepare_writer(graph, profile)
+        writer.obstacles.add("a layer", "it has no exact form")
+        return writer
+
+    source = save(Path("a.xml"), chain(37), [IMAGE])
+    monkeypatch.setattr("mconv.converters.ncnn.passes.quantized.bias_of", lambda layer: np.ones(1))
+    monkeypatch.setattr("mconv.conversion.exact_layers.prepare_writer", with_obstacle)
+    with pytest.raises(mconv.NotEquivalentError) as raised:
+        mconv.convert(source, "b.param", junit="check.xml")
+    assert raised.value.conversion.check.first_difference and "<failure" in Path("check.xml").read_text()
 
 
 @pytest.mark.parametrize("needed", [{0}, {11}, {3, 4}, set(range(12))], ids=str)

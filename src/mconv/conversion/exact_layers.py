@@ -16,7 +16,7 @@ _MAX_TRIALS = 10  # each is a whole check
 
 
 def safer_writer(writer: Writer, shared: Graph, is_different: bool, passes: Callable[[Writer], bool]) -> Writer | None:
-    """A writer with more layers in exact form. None if the check was undecided, and they do not decide it.
+    """A writer with more layers in exact form. None if that cannot be written, or leaves an undecided check so.
 
     `shared` is the graph from before the target's passes.
     """

@@ -87,6 +87,8 @@ def write_and_check(
                 passes = partial(_passes, target=target, plan=plan, options=options, progress=progress, shared=shared)
                 if safer := safer_writer(writer, shared, check.verdict == "different", passes):
                     return write_and_check(safer, target, plan, options, progress, shared, source)
+                if check.verdict == "different":  # it has yet to be located and reported
+                    check = _check(writer, staged, plan, options, progress, shared, meter, is_final=True)
             status = "ok" if check.verdict == "equivalent" else check.verdict
             result = replace(_described(writer, meter.cost), check=check, status=status)  # a repair may have changed it
             if check.verdict == "different":
