@@ -13,7 +13,8 @@ from mconv.ir.graph import Value
 from mconv.ir.node import Node
 
 _TRANSFORM = ops.Conv | ops.Linear | ops.MatMul | ops.STFT
-_LINEAR = _TRANSFORM | ops.Add | ops.Sub | ops.Mul | ops.Div | ops.Neg | ops.Cast | ops.ReduceSum | ops.ReduceMean
+_ARITHMETIC = ops.Add | ops.Sub | ops.Mul | ops.Div | ops.Neg | ops.ReduceSum | ops.ReduceMean
+_LINEAR = _TRANSFORM | _ARITHMETIC | ops.Cast | ops.Pad
 _AFTER_SQUARES = _LINEAR | ops.Clip | ops.Max | ops.Sqrt | ops.Pow
 
 
