@@ -26,6 +26,7 @@ FORMS = {
         (24, 28, 28),
         ["Convolution 0=58 1=1 6=1392", "ConvolutionDepthWise 0=58 1=3 4=1 6=522 7=58", "Convolution 0=24 1=1 6=1392"],
     ),
+    "Dilated convolution": ((64, 64, 64), ["Convolution 0=64 1=3 2=2 4=2 6=36864"]),
     "Maximum of 13 x 13": ((128, 13, 13), ["Pooling 1=13 3=6 5=1"]),
     "Channel shuffle": ((116, 28, 28), ["Reshape 0=784 1=58 2=2", "Permute 0=2", "Reshape 0=28 1=28 2=116"]),
     "Cube": ((32, 52, 52), ["Power 0=3.0"]),
