@@ -324,7 +324,7 @@ class NcnnWriter(Writer):
         users = max(self._dense_weights[hash(_content_key(node.weight.const))], self.uses[node.weight])
         rows, copied = dims.product(node.x.shape[:-1]), (users - 1) * node.weight.const.storage_form.nbytes
         if dims.at_most(_MANY_ROWS, rows):
-            return copied > _MIN_SAVED_BYTES
+            return copied >= _MIN_SAVED_BYTES
         return (users > 2 or not isinstance(rows, int)) and copied > _MAX_COPIED_BYTES
 
     def expression_writer(self, blob: Blob) -> ExpressionWriter:
@@ -411,7 +411,7 @@ class NcnnWriter(Writer):
         blobs = self._constant_blobs.setdefault(_content_key(floats), {}) if tensor.size >= _MIN_SHARED_SIZE else {}
         if shape in blobs:
             return blobs[shape]
-        if blobs and floats.nbytes > _MIN_SAVED_BYTES:
+        if blobs and floats.nbytes >= _MIN_SAVED_BYTES:
             blobs[shape] = self._reshape(next(iter(blobs.values())), shape)
         else:
             is_plain = floats.storage_form.dtype != "float16" and table_of(floats) is None
