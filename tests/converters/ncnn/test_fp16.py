@@ -179,6 +179,16 @@ def test_ids_and_islands_survive_bf16(tmp_path):
         assert_close(got, want, 0.03 if want.dtype == "float32" else 0)
 
 
+def test_a_constant_that_is_shared_in_two_shapes_reaches_an_island_unrounded(tmp_path):
+    body = "a = Mul(x, u) s = ReduceMax(a) b = Add(z, v) [kept] c = Mul(b, v) y = Mul(c, s)"
+    inputs, table = {"x": signed((20, 30), 1), "z": signed((5, 4, 30), 2)}, signed((20, 30))
+    conversion, _ = Case(body, inputs, set(), {"u": table, "v": table.reshape(5, 4, 30)}, ("kept",)).convert(tmp_path)
+    layers = layers_of(conversion)
+    (constant,) = [layer for layer in layers if layer.kind == "MemoryData"]
+    assert constant.params["_featmask"] == ISLAND
+    assert [layer.params["_featmask"] for layer in layers if layer.kind == "Reshape"].count(ISLAND) == 1
+
+
 def test_a_plain_network_gets_no_mask(tmp_path):
     assert not masks_of(layers_of(mconv.convert(classifier(tmp_path / "a.onnx"), tmp_path / "a.param", check=False)))
 

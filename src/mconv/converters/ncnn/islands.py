@@ -94,13 +94,20 @@ class Islands:
                     require(chosen, layer, Protection(Level.ISLAND, wide[blob]))
             if layer in chosen and chosen[layer].level is Level.ISLAND and not _gives_fp32(layer):
                 for blob in layer.inputs:
-                    if self._producers[blob].kind == "MemoryData":
-                        require(chosen, self._producers[blob], chosen[layer])
+                    for maker in self._constant_makers(blob):
+                        require(chosen, maker, chosen[layer])
         return {
             layer: chosen[layer]
             for layer in layers
             if layer in chosen and not _gives_fp32(layer) and chosen[layer].level & ~_mask(layer)
         }
+
+    def _constant_makers(self, blob: Blob) -> list[PendingLayer]:
+        """The layers that give a constant, which may be stored in another shape. Empty for any other blob."""
+        makers = [self._producers[blob]]
+        if makers[0].kind == "Reshape":
+            makers.append(self._producers[makers[0].inputs[0]])
+        return makers if makers[-1].kind == "MemoryData" else []
 
     def _is_in_island(self, blob: Blob) -> bool:
         protection = self._protections.get(self._producers[blob])
