@@ -64,7 +64,7 @@ def relu_separable(x):
     return convolved(rounded(y, STEP, 100), 5)
 
 
-def normalized_after(activation, spelled_out=True, lowest=-127):
+def normalized_after(activation, spelled_out=True, lowest=-127, then=lambda y: convolved(y, 5)):
     """Some scales are negative or 0, and some shifts lie outside the range."""
     scales, shifts = signed(16, 7, -1.5, 2), signed(16, 8, -1, 1)
     weights = np.maximum(levels(16, 8, 3, 3), -127)
@@ -76,7 +76,7 @@ def normalized_after(activation, spelled_out=True, lowest=-127):
             y = ops.add(ops.multiply(y, const(scales.reshape(1, -1, 1, 1))), const(shifts.reshape(1, -1, 1, 1)))
         else:
             y = ops.batch_norm_inference(y, *map(const, (scales, shifts, signed(16, 9), signed(16, 2, 1, 2))), 1e-3)
-        return convolved(rounded(y, STEP, 101), 5)
+        return then(rounded(y, STEP, 101))
 
     return build
 
@@ -169,6 +169,15 @@ def test_exact_forms_on_request(name, suffix):
         got, counts = as_users_run_onnx("b.onnx", x)
         assert "QLinearConv" not in counts
     assert np.median(np.abs(got.ravel() - run(source, [x])[0].ravel())) < 1e-5
+
+
+def test_a_batch_norm_after_a_relu_gives_the_same_levels_in_onnxruntime():
+    build = normalized_after(ops.relu, then=lambda y: y)
+    source, x = save(Path("a.xml"), build, [IMAGE]), signed(IMAGE)
+    mconv.convert(source, "b.onnx", check=False)
+    got, counts = as_users_run_onnx("b.onnx", x)
+    missed = np.rint(np.abs(got - run(source, [x])[0]) / STEP)
+    assert counts["QLinearConv"] == 2 and missed.max() <= 1 and missed.mean(axis=(0, 2, 3)).max() < 0.03
 
 
 def test_neighbours_hand_over_int8_and_read_back():
