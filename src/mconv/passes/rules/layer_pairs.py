@@ -1,4 +1,4 @@
-"""Rules that make one convolution of two which have no activation between them."""
+"""Rules that make one convolution of two which have no activation between them, and finish its work."""
 
 from __future__ import annotations
 
@@ -65,11 +65,8 @@ def _is_worth_merging(b: Rewriter, first: ops.Conv, second: ops.Convolution, out
     """Whether one layer has clearly fewer weights, and so less to compute. A bottleneck has more."""
     sizes = [dims.product(layer.weight.shape) for layer in (first, second)]
     merged = outputs * dims.product(first.weight.shape[1:])
-    if (
-        first.y.dtype != "float32"
-        or not dims.at_most(1, merged)
-        or not dims.at_most(10 * merged, 9 * (sizes[0] + sizes[1]))
-    ):
+    is_smaller = dims.at_most(1, merged) and dims.at_most(10 * merged, 9 * (sizes[0] + sizes[1]))
+    if not is_smaller or first.y.dtype != "float32":
         return False
     are_plain = all(may_scale(b, layer.weight) and may_read(layer.weight) for layer in (first, second))
     return are_plain or dims.at_most(dims.maximum(*sizes), _MAX_WIDENED_WEIGHTS)
@@ -80,7 +77,7 @@ def _mixed(b: Rewriter, first: ops.Conv, mixing: Array, bias: Array | None) -> V
     mixing = mixing.astype("float64")
     weights = np.tensordot(mixing, first.weight.array(), 1)
     peak = np.abs(first.weight.array()).max()
-    if not 0 < peak < np.inf or not is_moderate(np.abs(weights).max() / peak):
+    if not 0 < peak < np.inf or not is_moderate(np.abs(weights).max() / peak):  # they must still suit fp16
         return None
     if first.bias:
         bias = mixing @ first.bias.array() + (0 if bias is None else bias)
