@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import TypeGuard
 
 from mconv.converters.input_sizes import first_axes, no_batch
 from mconv.converters.ncnn.passes.convolutions import activate_before_moving
@@ -33,17 +34,20 @@ def stack_samples(graph: Graph) -> None:
     """Stacks before writing, so that the samples can stay below each other from one convolution to the next."""
     mixers = {name: mixing_node(graph, name) for name in first_axes(graph)}
     graph.no_batch_reasons = [no_batch(name, node) for name, node in mixers.items() if node]
-    if sweep(graph, _stacked_if_plain):
+    if any(map(_is_plain_batch, graph.nodes)) and sweep(graph, _stacked_if_plain):
         _TIDY(graph)
         choose_layouts(graph, _TIDY)
 
 
-def _stacked_if_plain(b: Builder, node: Node) -> Value | None:
+def _is_plain_batch(node: Node) -> TypeGuard[ops.Convolution]:
     """Any other convolution is left to the writer, which can name an obstacle."""
     if not isinstance(node, ops.Convolution) or node.x.shape[0] in range(MAX_COPIES + 1):
-        return None
-    is_plain = node.x.rank in (3, 4) and node.weight.const is not None and node.has_plain_pads()
-    return convolve_stacked(b, node) if is_plain else None
+        return False
+    return node.x.rank in (3, 4) and node.weight.const is not None and node.has_plain_pads()
+
+
+def _stacked_if_plain(b: Builder, node: Node) -> Value | None:
+    return convolve_stacked(b, node) if _is_plain_batch(node) else None
 
 
 def convolve_stacked(b: Builder, node: ops.Convolution) -> Value:
