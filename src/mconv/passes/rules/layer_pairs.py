@@ -26,8 +26,8 @@ def merge_pointwise(b: Rewriter, node: ops.Conv, first: ops.Conv) -> Value | Non
     is_pointwise = {*node.kernel_shape(), *node.strides} == {1} and node.pads == no_pads(len(node.pads))
     if not is_pointwise or not _is_worth_merging(b, first, node, node.weight.shape[0]):
         return None
-    mixing = node.weight.array().reshape(node.weight.array().shape[:2])
-    return _mixed(b, first, mixing, node.bias.array() if node.bias else None)
+    weights = node.weight.array()
+    return _mixed(b, first, weights.reshape(weights.shape[:2]), node.bias.array() if node.bias else None)
 
 
 @rule(ConvTranspose(_FIRST, CONSTANT, optional(CONSTANT), group=1, int8=None))
@@ -39,7 +39,8 @@ def merge_upsampling(b: Rewriter, node: ops.ConvTranspose, first: ops.Conv) -> V
         return None
     if not _is_worth_merging(b, first, node, dims.product(node.weight.shape[1:])):
         return None
-    mixing = node.weight.array().reshape(len(node.weight.array()), -1).T
+    weights = node.weight.array()
+    mixing = weights.reshape(len(weights), -1).T
     blocks = _mixed(b, first, mixing, node.bias.array().repeat(block**2) if node.bias else None)
     return blocks and b.op(ops.DepthToSpace, blocks, blocksize=block, mode="CRD")
 
@@ -74,9 +75,8 @@ def _is_worth_merging(b: Rewriter, first: ops.Conv, second: ops.Convolution, out
 
 def _mixed(b: Rewriter, first: ops.Conv, mixing: Array, bias: Array | None) -> Value | None:
     """The convolution whose results are those of `first`, times a matrix of (outputs, inputs), plus a bias."""
-    mixing = mixing.astype("float64")
-    weights = np.tensordot(mixing, first.weight.array(), 1)
-    peak = np.abs(first.weight.array()).max()
+    mixing, filters = mixing.astype("float64"), first.weight.array()
+    weights, peak = np.tensordot(mixing, filters, 1), np.abs(filters).max()
     if not 0 < peak < np.inf or not is_moderate(np.abs(weights).max() / peak):  # they must still suit fp16
         return None
     if first.bias:
