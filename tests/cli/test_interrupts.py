@@ -61,3 +61,33 @@ def test_an_interrupt_during_any_import_exits_130(module, manner, tmp_path):
     command = [sys.executable, "-c", SCRIPT, module, manner, "convert", "m.onnx", "out.param"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert (done.returncode, done.stderr, names_in(tmp_path)) == (130, "", ["m.onnx"])
+
+
+IN_AN_EXTENSION = """
+import runpy, signal, sys
+from importlib.machinery import ExtensionFileLoader
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+def interrupt_in_callback(frame, event, _):
+    loader = frame.f_back and frame.f_back.f_back and frame.f_back.f_back.f_locals.get("self")
+    if event == "call" and isinstance(loader, ExtensionFileLoader) and "onnx_cpp2py" in loader.name:
+        if frame.f_code.co_filename.endswith("enum.py"):
+            sys.setprofile(None)
+            signal.raise_signal(signal.SIGINT)
+
+class Finder:
+    def find_spec(self, name, *_):
+        if "onnx_cpp2py" in name:
+            sys.setprofile(interrupt_in_callback)
+
+sys.meta_path.insert(0, Finder())
+runpy.run_module("mconv", run_name="__main__")
+"""
+
+
+def test_an_interrupt_waits_until_an_extension_module_has_started(tmp_path):
+    """onnx's makes its enums in Python, and crashes if that raises."""
+    classifier(tmp_path / "m.onnx")
+    command = [sys.executable, "-c", IN_AN_EXTENSION, "convert", "m.onnx", "out.param"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr, names_in(tmp_path)) == (130, "", ["m.onnx"])

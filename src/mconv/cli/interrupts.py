@@ -8,6 +8,8 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.machinery import ExtensionFileLoader
+from types import FrameType
 
 EXIT_CODE = 130
 _RETRY_S = 0.01
@@ -22,18 +24,32 @@ def install() -> None:
     sys.unraisablehook = _report_unraisable
 
 
-def _interrupt(*_: object) -> None:
+def _interrupt(number: int, frame: FrameType | None) -> None:
     global _was_interrupted
     if not _is_working:  # there is nothing to clean up, and click would turn an exception into exit 1
         os._exit(EXIT_CODE)
     _was_interrupted = True
-    raise KeyboardInterrupt
+    if not _is_loading_extension(frame):
+        raise KeyboardInterrupt
+    _send_again(number)
+
+
+def _is_loading_extension(frame: FrameType | None) -> bool:
+    """An extension module may crash if the Python code that it calls as it starts raises an exception."""
+    loading = (ExtensionFileLoader.create_module.__code__, ExtensionFileLoader.exec_module.__code__)
+    while frame and frame.f_code not in loading:
+        frame = frame.f_back
+    return frame is not None
+
+
+def _send_again(number: int) -> None:
+    threading.Timer(_RETRY_S, os.kill, (os.getpid(), number)).start()
 
 
 def _report_unraisable(event: sys.UnraisableHookArgs) -> None:
     """Python drops an exception that is raised inside a finalizer, so an interrupt has to come again."""
     if event.exc_type is KeyboardInterrupt:
-        threading.Timer(_RETRY_S, os.kill, (os.getpid(), signal.SIGTERM)).start()
+        _send_again(signal.SIGTERM)
     else:
         sys.__unraisablehook__(event)
 
@@ -47,5 +63,5 @@ def unwinding() -> Iterator[None]:
         yield
     finally:
         _is_working = False
-        if _was_interrupted:  # an extension module that is being imported makes an ImportError of it
+        if _was_interrupted:  # it may have been put off, or turned into another exception
             raise KeyboardInterrupt
