@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -16,7 +17,7 @@ import mconv
 from helpers.commands import mconv_command, names_in, refusal
 from helpers.onnx_models import classifier, write_model
 from helpers.runtimes import signed
-from mconv.support import locks, publishing
+from mconv.support import locks, publishing, scratch
 
 pytestmark = pytest.mark.usefixtures("as_users_run_it")
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals and resource limits")
@@ -90,12 +91,13 @@ def wait_until(condition):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGKILL"])
-def test_no_child_outlives_a_signal_during_the_check(name, pairs, tmp_path):
+def test_no_child_outlives_a_signal_during_the_check(name, pairs, tmp_path, monkeypatch):
     for folder in ("stuck", "temp"):
         (tmp_path / folder).mkdir()
     (tmp_path / "stuck/onnxruntime.py").write_text("import os, time; os.mkdir(f'pid{os.getpid()}'); time.sleep(600)")
     setup = "import signal; signal.signal(2, signal.default_int_handler); signal.signal(1, signal.SIG_DFL)"
-    run = start(setup, *CONVERT, env=os.environ | {"PYTHONPATH": "stuck", "TMPDIR": str(tmp_path / "temp")})
+    search_path = os.pathsep.join(["stuck", str(Path(mconv.__file__).parents[1])])
+    run = start(setup, *CONVERT, env=os.environ | {"PYTHONPATH": search_path, "TMPDIR": str(tmp_path / "temp")})
     (child,) = wait_until(lambda: [path.name[3:] for path in tmp_path.glob("pid*")])
     run.send_signal(getattr(signal, name))
     _, errors = run.communicate()
@@ -103,6 +105,35 @@ def test_no_child_outlives_a_signal_during_the_check(name, pairs, tmp_path):
     assert pairs[0].items() <= contents("out").items()
     if name != "SIGKILL":
         assert (run.returncode, errors, contents("out"), contents("temp")) == (130, "", pairs[0], {})
+    else:
+        assert contents("temp")
+        monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "temp"))
+        mconv.convert("new.onnx", "out/m.param", check=False)
+        assert (contents("out"), contents("temp")) == (pairs[1], {})
+
+
+@posix_only
+def test_only_abandoned_temporary_folders_of_this_user_are_removed(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    for name in ("mconv-checkout", "mconv-scratch-notes", "mconv-scratch-abcd1234"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "mconv-scratch-link1234").symlink_to("mconv-checkout")
+    before = names_in(tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+        scratch.clear_temporary_folders()
+    assert names_in(tmp_path) == before
+    before.remove("mconv-scratch-abcd1234")
+
+    def use(number):
+        with scratch.temporary_folder() as folder:
+            (folder / "file").write_text(str(number))
+            scratch.clear_temporary_folders()
+            return int((folder / "file").read_text())
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(use, range(100))) == list(range(100))
+    assert (names_in(tmp_path), names_in(tmp_path / "mconv-checkout")) == (before, [])
 
 
 @posix_only

@@ -8,18 +8,18 @@ import pickle
 import queue
 import signal
 import subprocess
-import tempfile
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Self
 
 from mconv.checker.plan import ModelFile
 from mconv.support.children import start_module
+from mconv.support.scratch import temporary_folder
 
 RUNTIME_NAMES = {"ir": "OpenVINO", "ncnn": "ncnn", "onnx": "onnxruntime", "chain": "a stage's runtime"}
 # The byte with which a child answers a job.
@@ -40,8 +40,8 @@ class _Child:
     """A process that does the jobs which are left in its folder."""
 
     def __init__(self, python: Path | None) -> None:
-        self.scratch = tempfile.TemporaryDirectory(prefix="mconv-")
-        self.folder = Path(self.scratch.name)
+        self.scratch = ExitStack()
+        self.folder = self.scratch.enter_context(temporary_folder())
         self.answers: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         with (self.folder / "log").open("ab") as log:
             settings: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": log, "bufsize": 0}
@@ -72,7 +72,7 @@ class _Child:
         self.process.kill()
         self.process.wait()
         self.process.stdin.close()
-        self.scratch.cleanup()
+        self.scratch.close()
 
 
 # By format and device, the children that wait for another model. None unless `warm_workers` is in effect.

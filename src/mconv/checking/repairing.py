@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import TypeAlias
 
 from mconv.checker import RunFailed, Workers
 from mconv.checker.devices import DeviceRun
 from mconv.checker.plan import FP16_ARITHMETIC, FP16_STORAGE, Remedy
 from mconv.support.progress import Progress
+from mconv.support.scratch import temporary_folder
 
 # Writes the target again, with these remedies for its layers on top of earlier ones. It gets the device's name too.
 Protect: TypeAlias = Callable[[Mapping[str, Remedy], str], None]
@@ -48,8 +47,7 @@ class Repair:
         on_device, here = run.plan.target, self._workers.target
         assert on_device
         in_fp32 = replace(on_device, device=None)
-        with tempfile.TemporaryDirectory(prefix="mconv-") as name:
-            folder = Path(name)
+        with temporary_folder() as folder:
             here.call(in_fp32, "save_exact", run.failing_case, folder)
             run.worker.call(replace(on_device, configuration=FP16_ARITHMETIC), "save_errors", folder)
             if sum(path.stat().st_size for path in folder.glob("exact/*")) > _MAX_MEASURED_TWICE:

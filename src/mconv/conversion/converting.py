@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,6 +33,7 @@ from mconv.passes import pass_lists
 from mconv.passes.driver import run_passes
 from mconv.results import Check, Conversion
 from mconv.support.progress import Progress, no_progress
+from mconv.support.scratch import temporary_folder
 from mconv.support.selection import require_name
 
 if TYPE_CHECKING:
@@ -45,8 +45,8 @@ def convert_model(source: Path, target: Path | None, options: ConversionOptions,
 
     def check_with(changed: ConversionOptions) -> Check:
         progress("trying it with less rounding")
-        with tempfile.TemporaryDirectory(prefix="mconv-") as folder:
-            return check_of_conversion(source, Path(folder, f"trial{options.target_format.suffix}"), changed)
+        with temporary_folder() as folder:
+            return check_of_conversion(source, folder / f"trial{options.target_format.suffix}", changed)
 
     began = time.monotonic()
     try:

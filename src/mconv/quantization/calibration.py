@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import math
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -26,6 +24,7 @@ from mconv.ir.graph import Graph, Output
 from mconv.ir.node import Node
 from mconv.passes import int8
 from mconv.passes.copying import copy_graph
+from mconv.support.scratch import temporary_folder
 
 _ERROR_BUDGET = 0.3  # of the check's limit, which leaves room for inputs that the calibration has not seen
 # Detections and labels have no limit to take a share of, so these stand in for one.
@@ -47,8 +46,8 @@ class Calibrator:
         writer = prepare_writer(graph, self.profile)
         if writer.obstacles:
             raise writer.obstacles.error("the model cannot be written for calibration")
-        with tempfile.TemporaryDirectory(prefix="mconv-") as folder:
-            saved = writer.save(Path(folder, f"calibration{self.format.suffix}"))
+        with temporary_folder() as folder:
+            saved = writer.save(folder / f"calibration{self.format.suffix}")
             try:
                 yield written_file(writer, saved, carries_all=self.plan.is_decoder)
             except RunFailed as failure:
