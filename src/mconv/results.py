@@ -23,11 +23,16 @@ class Obstacle:
 
 @dataclass(frozen=True)
 class Port:
-    """An input or output. A string in `shape` is a dynamic size; no shape means that the rank is unknown."""
+    """An input or output. A string in `shape` is a dynamic size; no shape means that the rank is unknown.
+
+    The model is right for values within `range`, and for dynamic sizes within their `bounds`. None is no limit.
+    """
 
     name: str
     shape: tuple[int | str, ...] | None
     dtype: str
+    range: tuple[float, float] | None = field(default=None, compare=False)
+    bounds: dict[str, tuple[int, int | None]] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)

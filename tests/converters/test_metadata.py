@@ -77,7 +77,7 @@ def test_onnx_runtime_finds_the_labels_and_a_note_tells_of_the_rest(ir):
     metadata = onnxruntime.InferenceSession(conversion.files[0]).get_modelmeta().custom_metadata_map
     assert metadata["model_info labels"] == RT_INFO["model_info", "labels"]
     (note,) = conversion.notes
-    assert all(words in note for words in ("mconv.ports", "the layout of", "the size bounds of"))
+    assert all(words in note for words in ("mconv.ports", "the layout of"))
 
 
 @pytest.mark.parametrize("route", ["xml", "onnx xml"])
@@ -122,7 +122,7 @@ def test_a_damaged_entry_about_ports_stays_plain_metadata(entry, described_onnx)
 
 def test_a_note_names_what_ncnn_has_no_place_for(ir, described_onnx):
     (note,) = (note for note in converted(ir, "param").notes if "no place" in note)
-    assert all(words in note for words in ("model_info labels", "layout", "size bounds", "other names"))
+    assert all(words in note for words in ("model_info labels", "layout", "other names"))
     (note,) = (note for note in converted(described_onnx, "param").notes if "no place" in note)
     assert '"names"' in note and 'the description of "x", "y"' in note
 

@@ -18,7 +18,7 @@ from mconv.support.validation import require_valid
 VERSION = 1
 _FIRST_LINE = re.compile(r"\s*(\[|version\s*=|models\b.*=)")
 # The keys are named as the flags are, and these arguments of `convert` are in the plural.
-_PLURALS = ("input-shape", "input-tensor", "output-tensor", "input", "device")
+_PLURALS = ("input-shape", "input-range", "input-tensor", "output-tensor", "input", "device")
 
 
 def options_by_model(path: Path, names: Sequence[str]) -> tuple[dict[str, dict[str, Any]], list[str]]:

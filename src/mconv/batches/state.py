@@ -57,6 +57,12 @@ def save(job: Job, read: dict[str, Any], item: BatchItem) -> None:
     overwriting.write_file(_record_path(job), json.dumps(record, indent=1).encode())
 
 
+def _port(stored: dict[str, Any]) -> Port:
+    bounds = {name: tuple(ends) for name, ends in stored.get("bounds", {}).items()}
+    limits = tuple(stored["range"]) if stored.get("range") else None
+    return Port(stored["name"], tuple(stored["shape"]), stored["dtype"], limits, bounds)
+
+
 def load(job: Job) -> BatchItem | None:
     """The earlier result, if nothing has changed since. A record that cannot be used only costs a conversion."""
     try:
@@ -68,7 +74,7 @@ def load(job: Job) -> BatchItem | None:
             return None
         result = record["result"]
         for side in ("inputs", "outputs"):
-            result[side] = [Port(port["name"], tuple(port["shape"]), port["dtype"]) for port in result[side]]
+            result[side] = [*map(_port, result[side])]
         return BatchItem(
             job.name, job.source, **result, files=[job.out / name for name in record["written"]], is_unchanged=True
         )

@@ -29,13 +29,16 @@ from mconv.converters.format_detection import detect_format
 from mconv.converters.reader import input_shape, own_ports
 from mconv.converters.registry import FORMATS, NCNN
 from mconv.errors import ModelError, UsageError
+from mconv.ir import dims
+from mconv.ir.description import PortInfo
 from mconv.ir.graph import Graph, Output, State, Value
+from mconv.ir.sizing import stated_bounds
 from mconv.ir.state import NEXT
 from mconv.results import Port
-from mconv.support.selection import Selection, StatedShape
+from mconv.support.selection import Selection, StatedShape, name_and_bounds
 from mconv.support.wording import quoted
 
-_FIXED_BY_A_REFERENCE = ("inputs", "seed", "samples", "save_reference")
+_FIXED_BY_A_REFERENCE = ("input_ranges", "inputs", "seed", "samples", "save_reference")
 
 
 def open_model_file(path: Path, selection: Selection) -> ModelFile:
@@ -192,6 +195,10 @@ def _interface_graph(ports: Ports, selection: Selection, is_one_sample: bool) ->
             shape = (1, *shape[1:])
         symbols = [f"d{index}_{axis}" for axis in range(len(shape))]
         graph.inputs.append(Value(input_shape(shape, symbols, {}), port.dtype, port.name))
+        graph.description.ports[port.name] = PortInfo(bounds=[name_and_bounds(size)[1] for size in shape])
+    bounded = {name: dims.symbol(name, max(low, 1), high) for name, (low, high) in stated_bounds(graph).items()}
+    for value in graph.inputs:
+        value.shape = tuple(dims.substitute(size, bounded) for size in value.shape)
     placeholder = graph.inputs[0] if graph.inputs else Value((), "float32")
     graph.outputs = [Output(port.name, placeholder) for port in outputs]
     return graph

@@ -23,11 +23,14 @@ Inputs: TypeAlias = "Mapping[str, Any] | Sequence[PathLike] | PathLike | None"
 Numbers: TypeAlias = "Mapping[str, Sequence[float] | float] | Sequence[float] | Sequence[str] | float | str | None"
 # The name of a preset by the name of an input, or strings such as "image=imagenet".
 Presets: TypeAlias = "Mapping[str, str] | Sequence[str] | str | None"
+# The least and the greatest value by the name of an input, or strings such as "image=0..255".
+ValueRanges: TypeAlias = "Mapping[str, Sequence[float] | str] | Sequence[str] | Sequence[float] | str | None"
 
 
 class CheckOptions(TypedDict, total=False):
     """The options of a check. Each is the option of the command line that has its name."""
 
+    input_ranges: ValueRanges
     inputs: Inputs
     seed: int
     samples: int | None
@@ -65,6 +68,7 @@ def validate(options: CheckOptions, check: bool = True) -> None:
             raise UsageError(f"--{key.replace('_', '-')} cannot be {number}", f"choose a number {span}")
     _validate_devices(options, check)
     preset_names(options)
+    value_ranges(options)
     if relative_error(options) is not None and options.get("min_cosine") is not None:
         raise UsageError("--tolerance and --min-cosine both set the limit", "give one of them")
 
@@ -83,6 +87,30 @@ def preset_names(options: CheckOptions) -> dict[str, str]:
         if presets.setdefault(name, preset.lower()) != preset.lower():
             raise UsageError(f'--preprocess is given twice for "{name or "the input"}"', "give each input one preset")
     return presets
+
+
+def value_ranges(options: CheckOptions) -> dict[str, tuple[float, float]]:
+    """By the name of an input. The name "" is for the only input."""
+    given: Any = options.get("input_ranges") or ()
+    if isinstance(given, Mapping):
+        pairs = list(given.items())
+    elif all(isinstance(item, str) for item in given):
+        pairs = [text.rpartition("=")[::2] for text in ([given] if isinstance(given, str) else given)]
+    else:
+        pairs = [("", given)]
+    ranges: dict[str, tuple[float, float]] = {}
+    for name, ends in pairs:
+        try:
+            low, high = map(float, ends.split("..") if isinstance(ends, str) else ends)
+        except (TypeError, ValueError):
+            low = high = math.nan
+        if not -math.inf < low <= high < math.inf or "..." in str(ends):
+            message = f'"{ends}" in --input-range is not a range'
+            raise UsageError(message, "write two finite numbers, the lower one first, as in image=0..255")
+        if name in ranges:
+            raise UsageError(f'--input-range is given twice for "{name or "the input"}"', "give each input one range")
+        ranges[name] = low, high
+    return ranges
 
 
 def device_names(options: CheckOptions) -> list[str]:

@@ -10,23 +10,25 @@ from typing import TypeVar
 
 from mconv.check_plan import noise, options
 from mconv.check_plan.decoding import is_decoded, is_padded, plan_decoding, token_axis
+from mconv.check_plan.input_ranges import ranges_of
 from mconv.check_plan.options import CheckOptions, Inputs
 from mconv.check_plan.outputs import branches, output_specs
 from mconv.check_plan.preprocessing import preprocessing_of
 from mconv.check_plan.roles import input_roles
 from mconv.check_plan.sample_ranges import range_warnings
 from mconv.check_plan.state import with_carried_state
-from mconv.check_plan.trials import Sizes, large_sizes, trial_sizes
+from mconv.check_plan.trials import Sizes, large_sizes, trial_sizes, untried_bounds
 from mconv.checker import InputSpec, ModelFile, Plan, Tolerance
 from mconv.checker.plan import Decoding
 from mconv.checker.samples import load_samples
-from mconv.converters.reader import Reader, own_ports, port
+from mconv.converters.reader import Reader, own_ports, port, port_bounds
 from mconv.converters.registry import FORMATS
 from mconv.converters.writer import Writer
 from mconv.errors import ModelError
 from mconv.ir import dims
 from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Graph, Value, coarsest
+from mconv.results import Port
 
 _Item = TypeVar("_Item")
 
@@ -59,7 +61,7 @@ def make_plan(graph: Graph, source: ModelFile, compute_precision: str, checking:
     can_probe = source_format is not None and source_format.can_probe
     roles, all_sizes = input_roles(graph), trial_sizes(graph, is_one_sample)
     fed = graph.inputs[: len(graph.inputs) - graph.hidden_states]
-    decoding = None
+    stated, decoding = ranges_of(checking, graph), None
     if all_sizes and is_decoded(graph, checking):
         others = [value for value in fed if all(value.name != state.input for state in graph.state)]
         if decoding := plan_decoding(graph, others, all_sizes[0]):
@@ -69,7 +71,7 @@ def make_plan(graph: Graph, source: ModelFile, compute_precision: str, checking:
         if value.name not in graph.required_values:
             role = roles[value]
             is_factor = is_float(value.dtype) and role.becomes_size and not (role.limits or role.table_rows)
-            return replace(role.spec(value, sizes), is_factor=is_factor)
+            return replace(role.spec(value, sizes, stated.get(value.name)), is_factor=is_factor)
         (number,) = dims.evaluate((graph.required_values[value.name],), sizes)
         return InputSpec(value.name, dims.evaluate(value.shape, sizes), value.dtype, bounds=(number, number))
 
@@ -94,6 +96,8 @@ def make_plan(graph: Graph, source: ModelFile, compute_precision: str, checking:
     )
     if decoding:
         plan = _as_decoder(plan, graph, decoding, results)
+    else:
+        plan = replace(plan, not_exercised=[*plan.not_exercised, *untried_bounds(graph, all_sizes)])
     if source.noise:
         plan = replace(plan, not_exercised=[*plan.not_exercised, noise.NOT_EXERCISED])
     plan = with_samples(with_limits(plan, checking), fed, checking.get("inputs"), checking.get("samples"))
@@ -129,7 +133,7 @@ def without_roles(plan: Plan) -> Plan:
 
 
 def _with_guessed_bounds(spec: InputSpec) -> InputSpec:
-    if not spec.bounds:
+    if not spec.bounds or spec.stated_range:
         return spec
     return replace(spec, bounds=None if spec.dtype in ("int8", "uint8") else (0, 9))
 
@@ -153,9 +157,14 @@ def with_samples(plan: Plan, inputs: Sequence[Value], given: Inputs, max_samples
         return plan
     if not plan.trials:
         raise ModelError("mconv finds no input size that fits the model", "state one with --input-shape")
-    ports = [port(value.name, value.shape, value.dtype) for value in inputs[: len(plan.trials[0])]]
+    ports = [_with_own_bounds(value) for value in inputs[: len(plan.trials[0])]]
     samples = load_samples(sources, ports, plan.trials[0], max_samples)
     return replace(plan, given=samples.cases, has_pictures=samples.has_pictures)
+
+
+def _with_own_bounds(value: Value) -> Port:
+    bounds = port_bounds({atom.name: (atom.low, atom.high) for atom in dims.symbol_atoms(value.shape)})
+    return replace(port(value.name, value.shape, value.dtype), bounds=bounds)
 
 
 def with_target(plan: Plan, graph: Graph, target: ModelFile) -> Plan:

@@ -20,7 +20,7 @@ def preprocessing_of(options: CheckOptions, inputs: Sequence[Value]) -> dict[int
     if reverse and not (means or scales or presets):
         means = {"": (0.0,)}
     if "" in means | scales | presets:
-        default = _only_picture(inputs, "--preprocess NAME=PRESET" if "" in presets else "--mean NAME=NUMBERS")
+        default = only_picture(inputs, "--preprocess NAME=PRESET" if "" in presets else "--mean NAME=NUMBERS")
         means, scales = ({name or default: numbers for name, numbers in given.items()} for given in (means, scales))
         presets = {name or default: preset for name, preset in presets.items()}
     names = [value.name for value in inputs]
@@ -56,7 +56,7 @@ def numbers_text(numbers: Iterable[float]) -> str:
     return ",".join(f"{number:.6g}" for number in numbers)
 
 
-def _only_picture(inputs: Sequence[Value], form: str) -> str:
+def only_picture(inputs: Sequence[Value], form: str) -> str:
     pictures = [value for value in inputs if len(inputs) == 1 or channel_axis(value.shape) is not None]
     if len(pictures) != 1:
         names = ", ".join(value.name for value in inputs)

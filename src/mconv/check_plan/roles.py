@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from mconv.ir import dims, ops
 from mconv.ir.dims import Dim
 from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Graph, Value
+from mconv.ir.intervals import Range
 from mconv.ir.node import Node
 from mconv.ir.ops.indexing import table_sizes
 
@@ -51,7 +52,21 @@ class Role:
     becomes_size: bool = False
     table_rows: int = 0
 
-    def spec(self, value: Value, sizes: Mapping[str, int]) -> InputSpec:
+    def spec(self, value: Value, sizes: Mapping[str, int], stated: Range | None = None) -> InputSpec:
+        """`stated` is the range that the user gives for it."""
+        found = self._spec_by_uses(value, sizes)
+        if stated is None:
+            return found
+        bounds = found.bounds
+        if bounds and (self.limits or self.table_rows) and stated.low <= bounds[1] and bounds[0] <= stated.high:
+            # An index may also count from the end of its axis.
+            bounds = max(math.ceil(stated.low), bounds[0] or -bounds[1] - 1), min(math.floor(stated.high), bounds[1])
+        elif bounds:  # those were a guess
+            bounds = None if is_float(value.dtype) else (int(stated.low), int(stated.high))
+        special = tuple(number for number in found.special_values if stated.low <= number <= stated.high)
+        return replace(found, bounds=bounds, special_values=special, stated_range=(stated.low, stated.high))
+
+    def _spec_by_uses(self, value: Value, sizes: Mapping[str, int]) -> InputSpec:
         shape = dims.evaluate(value.shape, sizes)
         is_single = math.prod(shape) == 1
         if value.dtype == "bool" or self._is_mask(value):

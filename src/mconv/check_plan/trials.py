@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from mconv.ir import dims, ops
@@ -10,16 +11,34 @@ from mconv.ir.dims import Dim
 from mconv.ir.graph import Graph
 from mconv.ir.node import Node
 from mconv.ir.size_search import SizeFinder
-from mconv.ir.sizing import growing_symbols, input_symbols
+from mconv.ir.sizing import growing_symbols, input_symbols, multiplications, stated_bounds
 
 Sizes: TypeAlias = dict[str, int]
-_MAX_SMALLEST, _MAX_EMPTY_TRIALS = 512, 3
+_NEAR_AN_END, _MAX_EMPTY_TRIALS = 512, 3
+# An upper bound is tried up to these elements of one tensor and multiplications of one run.
+_MAX_ELEMENTS, _MAX_MULTIPLICATIONS = 2**27, 2 * 10**11
 _MIN_LARGE_SIZE = 256
 
 
 class _SmallestFinder(SizeFinder):
     def candidates(self, name: str, chosen: Mapping[str, int], trial: int) -> Sequence[int]:
-        return sorted(size for size in super().candidates(name, chosen, trial) if size <= _MAX_SMALLEST)
+        ordered = sorted(super().candidates(name, chosen, trial))
+        return [size for size in ordered if size < ordered[0] + _NEAR_AN_END]
+
+
+class _LargestFinder(SizeFinder):
+    """Takes the sizes `names` to their upper bounds, as far as they fit the graph."""
+
+    def __init__(self, graph: Graph, names: Collection[str]) -> None:
+        super().__init__(graph)
+        self._bounds = {name: bounds for name, bounds in stated_bounds(graph).items() if name in names}
+
+    def candidates(self, name: str, chosen: Mapping[str, int], trial: int) -> Sequence[int]:
+        usual = super().candidates(name, chosen, trial)
+        if name not in self._bounds or usual == [0]:
+            return usual
+        low, high = self._bounds[name]
+        return range(int(high), max(low, 1, int(high) - _NEAR_AN_END) - 1, -1)
 
 
 class _LargeFinder(SizeFinder):
@@ -30,7 +49,7 @@ class _LargeFinder(SizeFinder):
 
 
 def trial_sizes(graph: Graph, is_ncnn: bool) -> list[Sizes]:
-    """Two usual sets, the smallest that fits, one for each side of a branch on a size, and some with a size of 0."""
+    """Two usual sets, the smallest, the upper bounds, each side of a branch on a size, and some with a size of 0."""
     positive = list(_room_in_bodies_and_pads(graph))
     if is_ncnn:
         positive += _room_for_pooling(graph)
@@ -42,6 +61,7 @@ def trial_sizes(graph: Graph, is_ncnn: bool) -> list[Sizes]:
     # ncnn takes sizes that are too small without complaint, so the graph must show that they fit.
     if not (is_ncnn and any(isinstance(node, ops.Measure) for node in graph.nodes)):
         trials += _SmallestFinder(graph, positive).trials(1)
+    trials += _largest_sizes(graph)
     for condition in _size_conditions(graph):
         for side in (condition, 1 - condition):
             if not any(dims.substitute(side, sizes) == 1 for sizes in trials):
@@ -49,6 +69,36 @@ def trial_sizes(graph: Graph, is_ncnn: bool) -> list[Sizes]:
     if not is_ncnn:
         trials += list(_with_an_empty_size(graph, trials[0]))[:_MAX_EMPTY_TRIALS]
     return [sizes for at, sizes in enumerate(trials) if sizes not in trials[:at]]
+
+
+def _upper_bounds(graph: Graph) -> dict[str, int]:
+    return {name: int(high) for name, (_, high) in stated_bounds(graph).items() if high < math.inf}
+
+
+def _largest_sizes(graph: Graph) -> list[Sizes]:
+    """All upper bounds together, or one at a time where that would be too much work."""
+
+    def found(names: Collection[str]) -> list[Sizes]:
+        return [sizes for sizes in _LargestFinder(graph, names).trials(1) if _is_affordable(graph, sizes)]
+
+    names = _upper_bounds(graph)
+    return (found(names) or [sizes for name in names for sizes in found([name])]) if names else []
+
+
+def _is_affordable(graph: Graph, sizes: Sizes) -> bool:
+    values = [*graph.inputs, *(value for node in graph.nodes for value in node.outputs if value.const is None)]
+    needs = [(dims.product(shape), _MAX_ELEMENTS) for shape in {value.shape for value in values}]
+    needs.append((multiplications(graph), _MAX_MULTIPLICATIONS))
+    return not any(dims.at_most(limit + 1, dims.substitute(need, sizes)) for need, limit in needs)
+
+
+def untried_bounds(graph: Graph, trials: Sequence[Sizes]) -> list[str]:
+    """The upper bounds that no trial comes near."""
+    return [
+        f"the size {name} at its upper bound of {high}, which would take too long or does not fit the model"
+        for name, high in _upper_bounds(graph).items()
+        if trials and all(sizes[name] < high - _NEAR_AN_END for sizes in trials)
+    ]
 
 
 def large_sizes(graph: Graph) -> list[Sizes]:
@@ -86,7 +136,8 @@ def _size_conditions(graph: Graph) -> Iterator[Dim]:
 
 
 def _with_an_empty_size(graph: Graph, usual: Sizes) -> Iterator[Sizes]:
-    for name in usual:
+    never_empty = {name for name, (low, _) in stated_bounds(graph).items() if low}
+    for name in (name for name in usual if name not in never_empty):
         sizes = usual | {name: 0}
         try:
             if not any(_fails_at(node, name, sizes) for node in graph.nodes) and fits(graph, sizes):

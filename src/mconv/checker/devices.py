@@ -68,9 +68,9 @@ def with_devices(check: Check, devices: Sequence[DeviceCheck]) -> Check:
 
 def _plan_for(plan: Plan, device: Device, workers: Workers) -> Plan:
     assert plan.target
-    ranges, gaps = _RANGES, []
+    ranges, gaps = inputs.distinct_ranges(plan.trials[0], _RANGES)[: len(_RANGES)], []
     if not (plan.given or plan.stored or plan.decoding) and (layers := _overflow_on_pixels(plan, workers.target)):
-        ranges = _RANGES[:1]
+        ranges = ranges[:1]
         gaps.append(
             f'{inputs.range_name(plan.trials[0], _RANGES[1])}, on which "{layers[0]}" passes the limit of fp16; '
             "if the model is meant for such values, give some with --input"
@@ -130,7 +130,7 @@ def _tolerance(tolerance: Tolerance) -> Tolerance:
 
 def _overflow_on_pixels(plan: Plan, worker: Worker) -> list[str]:
     """The layers that overflow for pixels alone. That is no fault in a model which takes smaller values."""
-    if not inputs.depends_on_range(plan.trials[0]):
+    if not inputs.depends_on_range([spec for spec in plan.trials[0] if not spec.stated_range]):
         return []
     try:
         cases = (inputs.made_up_round(plan, plan.trials[0], each, 1).cases[0] for each in _RANGES)

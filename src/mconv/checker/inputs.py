@@ -19,14 +19,17 @@ FURTHER_RANGES: Sequence[ValueRange] = ((-0.01, 0.01), (-255, 0), (1, 2), (-1, 0
 # Only for branches: an output that needs such values is better tried with real ones.
 LARGE_RANGES: Sequence[ValueRange] = ((0, 32767), (-32768, 0))
 ALL_RANGES = (*RANGES, *FURTHER_RANGES, *LARGE_RANGES)
+# All of each range that the user has stated. An input without one gets the first of `RANGES`.
+WHOLE: ValueRange = (-math.inf, math.inf)
 _MIN_STEPS_WITH_STATE = 3
 MAX_SWITCH_SETTINGS = 16
 _SPECIAL_SHARE = 0.3
+_ROOM_FOR_ENDS = 8  # elements, with which both ends of a range get a place as special values
 
 
 def made_up_round(plan: Plan, trial: Sequence[InputSpec], value_range: ValueRange, samples: int) -> Round:
     """`samples` cases for each setting of the switches, or as many steps where the model has state."""
-    seeds = itertools.count(1000 * ALL_RANGES.index(value_range))
+    seeds = itertools.count(1000 * (*ALL_RANGES, WHOLE).index(value_range))
     steps = max(plan.samples, _MIN_STEPS_WITH_STATE) if plan.initial_states else samples
     sequences = []
     for setting in switch_settings(trial)[:MAX_SWITCH_SETTINGS]:
@@ -37,8 +40,28 @@ def made_up_round(plan: Plan, trial: Sequence[InputSpec], value_range: ValueRang
     return Round(range_name(trial, value_range), sequences)
 
 
+def distinct_ranges(specs: Sequence[InputSpec], ranges: Sequence[ValueRange]) -> list[ValueRange]:
+    """`WHOLE` if the user has stated a range, and then those of `ranges` that still give other values."""
+    if not any(spec.stated_range for spec in specs):
+        return list(dict.fromkeys(ranges))
+    first: dict[tuple[ValueRange, ...], ValueRange] = {}
+    for each in (WHOLE, *ranges):
+        first.setdefault(tuple(_range_for(spec, each) for spec in _free(specs) or specs), each)
+    return list(first.values())
+
+
+def _range_for(spec: InputSpec, value_range: ValueRange) -> ValueRange:
+    """The part of a round's range that the input takes. Without an overlap, that is all that it takes."""
+    if spec.stated_range is None:
+        return RANGES[0] if value_range == WHOLE else value_range
+    low, high = max(spec.stated_range[0], value_range[0]), min(spec.stated_range[1], value_range[1])
+    return (low, high) if low < high else spec.stated_range
+
+
 def range_name(specs: Sequence[InputSpec], value_range: ValueRange) -> str:
-    return f"values from {value_range[0]:g} to {value_range[1]:g}" if depends_on_range(specs) else "random values"
+    ranges = dict.fromkeys(_range_for(spec, value_range) for spec in _free(specs))
+    spans = " and ".join(f"from {low:g} to {high:g}" for low, high in ranges)
+    return f"values {spans}" if spans else "random values"
 
 
 def described_roles(specs: Sequence[InputSpec]) -> list[str]:
@@ -73,9 +96,13 @@ def given_round(plan: Plan, value_range: ValueRange) -> Round:
 
 
 def depends_on_range(specs: Sequence[InputSpec]) -> bool:
-    free = [spec for spec in specs if not (spec.is_mask or spec.bounds)]
-    free = [spec for spec in free if spec.has_other_uses or not spec.is_switch]
-    return any(spec.dtype not in ("bool", "uint8", "int8") for spec in free)
+    return bool(_free(specs))
+
+
+def _free(specs: Sequence[InputSpec]) -> list[InputSpec]:
+    """Those that take their values from a round's range."""
+    free = [spec for spec in specs if not (spec.is_mask or spec.bounds) and (spec.has_other_uses or not spec.is_switch)]
+    return [spec for spec in free if spec.dtype != "bool" and (spec.stated_range or "int8" not in spec.dtype)]
 
 
 def switch_settings(specs: Sequence[InputSpec]) -> list[dict[int, float]]:
@@ -131,7 +158,9 @@ def _case(
         np.full(spec.shape, setting[at]) if at in setting else _values(spec, rng, value_range, number)
         for at, spec in enumerate(specs)
     ]
-    return for_target(plan, [np.asarray(array).astype(spec.dtype) for array, spec in zip(arrays, specs)])
+    made_up = [np.asarray(array).astype(spec.dtype) for array, spec in zip(arrays, specs)]
+    # A stated range is about the target's input already.
+    return [own if spec.stated_range else raw for spec, own, raw in zip(specs, made_up, for_target(plan, made_up))]
 
 
 def _with_given_constraints(plan: Plan, specs: Sequence[InputSpec], case: Case) -> Case:
@@ -150,16 +179,24 @@ def _varied(array: Array, spec: InputSpec, rng: np.random.Generator) -> Array:
     if not spec.is_continuous or not array.size:
         return array
     gain = 0.5 + 0.5 * pattern(array.shape, rng)
-    return np.asarray(array * gain).astype(array.dtype)
+    return np.asarray(np.clip(array * gain, *spec.stated_range or WHOLE)).astype(array.dtype)
 
 
 def _values(spec: InputSpec, rng: np.random.Generator, value_range: ValueRange, number: int) -> Array:
     if spec.is_mask or spec.dtype == "bool":
-        return _mask(spec.shape, rng, is_padding=number % 2 == 1)
+        mask = _mask(spec.shape, rng, is_padding=number % 2 == 1)
+        return np.clip(mask.astype("float32"), *spec.stated_range) if spec.stated_range else mask
+    if spec.stated_range and value_range == WHOLE and math.prod(spec.shape) < _ROOM_FOR_ENDS:
+        ends = np.resize(np.roll(spec.bounds or spec.stated_range, number), spec.shape)
+        return np.asarray(ends)
     if spec.bounds:
         numbers = rng.integers(*spec.bounds, spec.shape, endpoint=True)
         return _with_special_values(numbers, [*spec.bounds, *spec.special_values], rng)
-    low, high = value_range
+    low, high = _range_for(spec, value_range)
+    if spec.stated_range:
+        values = low + (high - low) * pattern(spec.shape, rng).astype("float64")
+        values = np.clip(values if "float" in spec.dtype else np.round(values), low, high)
+        return _with_special_values(values, [low, high, *spec.special_values], rng)
     if "float" not in spec.dtype:
         limits = np.iinfo(spec.dtype)
         low, high = (limits.min, limits.max) if limits.bits == 8 else (max(low, limits.min), min(high, limits.max))

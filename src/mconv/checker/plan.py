@@ -132,6 +132,8 @@ class InputSpec:
     has_other_uses: bool = False
     # A float from which a size is computed, such as a speed. Rounding may change it, as long as the sizes stay.
     is_factor: bool = False
+    # The least and the greatest value that the user feeds the target.
+    stated_range: tuple[float, float] | None = None
 
     @property
     def is_switch(self) -> bool:

@@ -13,6 +13,7 @@ from mconv.checker.plan import Array, InputSpec
 from mconv.errors import ModelError, UsageError
 from mconv.results import Port
 from mconv.support.selection import channel_axis, require_name
+from mconv.support.wording import range_text
 
 _PICTURES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -42,7 +43,7 @@ def load_samples(
                 break
             if isinstance(item, Path) and item.suffix.lower() in _PICTURES:
                 at, samples.has_pictures = _position(name, names), True
-                column.append({at: _picture(item, specs[at])})
+                column.append({at: _within_limits(_picture(item, specs[at]), ports[at], specs[at], str(item))})
                 continue
             place = str(item) if isinstance(item, Path) else "the array"
             arrays = _arrays(item, name, names) if isinstance(item, Path) else {_position(name, names): item}
@@ -139,11 +140,28 @@ def _fitted(array: Array, port: Port, spec: InputSpec, place: str) -> list[Array
             and len(sizes) == len(wanted)
             and all(isinstance(a, str) or a == b for a, b in zip(wanted, sizes))
         ):
-            return [np.asarray(part) for part in stack]
+            return [_within_limits(np.asarray(part), port, spec, place) for part in stack]
     raise ModelError(
         f'{place} has the shape {list(array.shape)}, but "{port.name}" takes [{", ".join(map(str, wanted))}]',
         "save it in that shape, or change the model's with --input-shape",
     )
+
+
+def _within_limits(sample: Array, port: Port, spec: InputSpec, place: str) -> Array:
+    """The conversion may rely on the range and the bounds, so a sample outside them would show nothing."""
+    if spec.stated_range and sample.size:
+        low, high = np.array(spec.stated_range).astype(spec.dtype if "float" in spec.dtype else "float64")
+        if not low <= sample.min() <= sample.max() <= high:
+            found = f"{place} holds values from {sample.min():g} to {sample.max():g}"
+            message = f'{found}, but "{port.name}" takes {range_text(*spec.stated_range)}'
+            raise UsageError(message, "give samples within that range, or state a wider one with --input-range")
+    for name, size in zip(port.shape or (), sample.shape):
+        least, most = port.bounds.get(str(name), (0, None))
+        if size and not least <= size <= (most or size):
+            found = f"{place} has the shape {list(sample.shape)}"
+            message = f'{found}, but the size {name} of "{port.name}" is {least}..{most or ""}'
+            raise UsageError(message, "give samples within those bounds, or state wider ones with --input-shape")
+    return sample
 
 
 def _picture(path: Path, spec: InputSpec) -> Array:

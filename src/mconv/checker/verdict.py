@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from mconv.checker import decoding, inputs
-from mconv.checker.inputs import ALL_RANGES, LARGE_RANGES, RANGES, ValueRange
+from mconv.checker.inputs import ALL_RANGES, LARGE_RANGES, RANGES, WHOLE, ValueRange
 from mconv.checker.perturbation import rounding_amount
 from mconv.checker.plan import Case, InputSpec, Plan, Round
 from mconv.checker.probes import BranchCoverage
@@ -151,7 +151,7 @@ class _Run:
 
     def _given_rounds(self) -> Iterator[Round]:
         missing = [spec for at, spec in enumerate(self.plan.trials[0]) if at not in self.plan.given[0]]
-        for value_range in self.plan.ranges or RANGES:
+        for value_range in inputs.distinct_ranges(missing, self.plan.ranges or RANGES):
             yield inputs.given_round(self.plan, value_range)
             if not inputs.depends_on_range(missing) or (self.has_one_range and self._is_decided):
                 return
@@ -160,8 +160,8 @@ class _Run:
         """Returns the range in which most outputs were informative, or None if the source refuses all."""
         proven: dict[ValueRange, int] = {}
         is_thorough = inputs.depends_on_range(trial) and not self.plan.given and not self.has_one_range
-        for value_range in dict.fromkeys((*self.plan.ranges, *ALL_RANGES)):
-            is_usual = value_range in RANGES
+        for value_range in inputs.distinct_ranges(trial, (*self.plan.ranges, *ALL_RANGES)):
+            is_usual = value_range in (WHOLE, *RANGES)
             if (not is_usual and not proven) or (value_range in LARGE_RANGES and self.branches.is_complete):
                 break
             if proven and self._is_complete and not (is_thorough and value_range in (self.plan.ranges or RANGES)):
@@ -173,7 +173,7 @@ class _Run:
             if self.tally.samples > before:
                 proven[value_range] = self.proven
         if not proven:
-            refusals = [self.refusals.pop(inputs.range_name(trial, each), "") for each in RANGES]
+            refusals = [self.refusals.pop(inputs.range_name(trial, each), "") for each in (WHOLE, *RANGES)]
             self.refusals[_sizes_name(trial)] = refusals[0]
         elif self.has_one_range and inputs.depends_on_range(trial):
             self.gaps.append("further ranges of values, for which an int8 target need not have been calibrated")
@@ -203,9 +203,10 @@ class _Run:
 def _with_open_bounds(trial: Sequence[InputSpec]) -> list[InputSpec]:
     """Numbers that are compared with a table may be the ends of a band, which lets little through until it is wide."""
     is_bound = [spec.is_switch and "float" in spec.dtype and not (spec.is_mask or spec.bounds) for spec in trial]
+    highs = [spec.stated_range[1] if spec.stated_range else _HIGH_BOUND for spec in trial]
     opened = [
-        replace(spec, special_values=(min(spec.special_values), _HIGH_BOUND)) if each else spec
-        for spec, each in zip(trial, is_bound)
+        replace(spec, special_values=(min(spec.special_values), high)) if each else spec
+        for spec, each, high in zip(trial, is_bound, highs)
     ]
     return opened if any(is_bound) else []
 

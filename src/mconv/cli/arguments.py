@@ -32,7 +32,7 @@ def _repeatable(flag: str, name: str, metavar: str, text: str) -> _Parameter:
     return _option(flag, metavar, text, name, multiple=True)
 
 
-_shapes = _repeatable("--input-shape", "input_shapes", "NAME=1,3,H,W", "Batch first. Letters and ? are dynamic.")
+_shapes = _repeatable("--input-shape", "input_shapes", "NAME=1,3,H,W", "Batch first. H, ? and 28..1024 are dynamic.")
 _selection = [
     _shapes,
     _repeatable("--input-tensor", "input_tensors", "NAME", "Start at this tensor."),
@@ -62,6 +62,7 @@ _devices = [
 ]
 _presets = f"[NAME=]{'|'.join(PRESETS)}"
 _checking = [
+    _repeatable("--input-range", "input_ranges", "[NAME=]LOW..HIGH", "The values that an input takes."),
     _repeatable("--input", "inputs", "NAME=FILE", "Test on a .npy or .npz file, a picture, or a folder of them."),
     _option("--samples", "N", "Inputs for each range of values.  [default: 2, or all that are given]", type=int),
     _option("--seed", "N", "Picks the made-up inputs.", type=int, default=0),

@@ -27,7 +27,7 @@ from mconv.results import (
     StageSummary,
 )
 from mconv.support.text import printable
-from mconv.support.wording import counted, quoted
+from mconv.support.wording import counted, quoted, range_text
 
 _MAX_OF_A_KIND = 3
 _STATUS_WORDS = {**VERDICT_WORDS, "ok": "ok", "error": "refused"}
@@ -61,10 +61,17 @@ def _shape(shape: Sequence[int | str] | None) -> str:
     return "[...]" if shape is None else f"[{', '.join(map(str, shape))}]"
 
 
+def _limits(port: Port) -> str:
+    parts = [f"{name} {low}..{high or ''}" for name, (low, high) in port.bounds.items()]
+    if port.range:
+        parts.append(f"values {range_text(*port.range)}")
+    return ", ".join(parts)
+
+
 def _ports(inputs: Sequence[Port], outputs: Sequence[Port], file: TextIO) -> None:
     table(
         [
-            (side, port.name, port.dtype, _shape(port.shape))
+            (side, port.name, port.dtype, _shape(port.shape), _limits(port))
             for side, ports in (("input", inputs), ("output", outputs))
             for port in ports
         ],

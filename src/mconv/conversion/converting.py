@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mconv.check_plan.input_ranges import ranges_of
 from mconv.check_plan.preprocessing import preprocessing_of
 from mconv.checking.result_files import refusals_in_junit, require_no_overwrite
 from mconv.conversion.cost import Size
@@ -120,6 +121,7 @@ def _optimize(graph: Graph, model: Reader, options: ConversionOptions) -> Graph:
         require_name(name, {origin.name for origin in model.origins()}, "layer")
     graph.float_layers = frozenset(options.keep_float)
     run_passes(graph, pass_lists.preprocessing(preprocessing_of(options.checking, graph.inputs)))
+    graph.input_ranges = ranges_of(options.checking, graph)
     run_passes(graph, pass_lists.OPTIMIZE)
     return graph
 

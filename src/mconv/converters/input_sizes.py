@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Mapping
 from typing import ClassVar, Protocol
 
 from mconv.converters.obstacles import Obstacles
 from mconv.converters.registry import FORMATS
+from mconv.errors import ModelError
 from mconv.ir import dims, ops
 from mconv.ir.batch_axis import mixing_node
+from mconv.ir.description import PortInfo
 from mconv.ir.dims import Atom, Dim
 from mconv.ir.empty_sizes import never_empty
 from mconv.ir.graph import Graph, Origin
 from mconv.ir.node import Node
-from mconv.ir.sizing import forced_sizes, growing_symbols
+from mconv.ir.sizing import forced_sizes, growing_symbols, stated_bounds
 from mconv.ir.state import decoder_sizes, find_decoder, find_visible_state
+from mconv.support.selection import StatedShape, name_and_bounds
 
 _MAX_ROUNDS = 12
 _MAX_BATCH = 2**24
@@ -27,6 +31,7 @@ class Source(Protocol):
     """The part of a `Reader` that this module needs."""
 
     format: ClassVar[str]
+    stated: dict[str, StatedShape]
 
     def origins(self) -> list[Origin]: ...
 
@@ -45,8 +50,27 @@ class SizedGraph:
 
     def _build(self) -> None:
         self.graph, self.obstacles = self.source.build_graph(self.sizes)
+        for name, shape in self.source.stated.items():
+            info = self.graph.description.ports.setdefault(name, PortInfo())
+            info.bounds = [name_and_bounds(size)[1] for size in shape]
+        if narrower := self._within_stated_bounds():
+            self._apply(narrower)
+            return
         find_visible_state(self.graph, initial_length=int(not FORMATS[self.source.format].has_empty_tensors))
         self.graph.decoder = find_decoder(self.graph)
+
+    def _within_stated_bounds(self) -> dict[str, Dim]:
+        """New symbols for those that reach beyond the bounds of an axis on which they stand."""
+        stated, narrower = stated_bounds(self.graph), dict[str, Dim]()
+        for atom in dims.symbol_atoms([value.shape for value in self.graph.inputs]):
+            least, most = stated.get(atom.name, (0, math.inf))
+            if least > most:
+                message = f"the size {atom.name} must be at least {least} on one input, and at most {most} on another"
+                raise ModelError(message, "give both the same bounds with --input-shape")
+            low, high = max(atom.low, least), min(atom.high, most)
+            if low <= high and (low, high) != (atom.low, atom.high):
+                narrower[atom.name] = dims.symbol(atom.name, low, high)
+        return narrower
 
     def _merged_sizes(self, more: Mapping[str, Dim]) -> dict[str, Dim]:
         return {**more, **{name: dims.substitute(size, more) for name, size in self.sizes.items()}}
@@ -82,7 +106,7 @@ class SizedGraph:
 
     def allow_empty(self) -> None:
         """Lets each size be 0, unless the model cannot run then. Readers take every size for 1 or more."""
-        names = {atom.name for atom in self._input_symbols() if atom.low == 1}
+        names = self._possibly_empty()
         if not names or self.obstacles or self.graph.decoder:  # attention needs tokens
             return
         trial = self._with_empty(names)
@@ -97,6 +121,10 @@ class SizedGraph:
         if needed := never_empty(trial.graph, names):
             trial = self._with_empty(names - needed)
         self.graph, self.obstacles, self.sizes = trial.graph, trial.obstacles, trial.sizes
+
+    def _possibly_empty(self) -> set[str]:
+        excluded = {name for name, (low, _) in stated_bounds(self.graph).items() if low}
+        return {atom.name for atom in self._input_symbols() if atom.low == 1} - excluded
 
     def _with_empty(self, names: set[str]) -> SizedGraph:
         if not names:
@@ -172,7 +200,7 @@ class SizedGraph:
         if not any(origin.kind == "If" for origin in self.source.origins()):
             return
         kept = {node.origins for node in self.graph.walk() if isinstance(node, ops.If)}
-        trial = self._with_empty({atom.name for atom in self._input_symbols() if atom.low == 1})
+        trial = self._with_empty(self._possibly_empty())
         for node in trial.graph.walk():
             if isinstance(node, ops.If) and node.origins not in kept:
                 self.notes.append(f"{node.origins[-1]} loses its branch for an empty input, which ncnn cannot be fed")

@@ -6,6 +6,7 @@ import inspect
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
@@ -16,9 +17,10 @@ from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.dims import Dim, Shape
 from mconv.ir.graph import Graph, Origin
+from mconv.ir.sizing import stated_bounds
 from mconv.results import Obstacle, Port, State
 from mconv.support import limits
-from mconv.support.selection import Selection
+from mconv.support.selection import Selection, StatedShape, name_and_bounds
 
 _AXIS_NAMES = {1: "L", 2: "NL", 3: "NLC", 4: "NCHW", 5: "NCDHW"}
 
@@ -32,6 +34,8 @@ class Reader(ABC):
     def __init__(self, path: Path, weights: Path, selection: Selection) -> None:
         self.path, self.weights, self.selection = path, weights, selection
         self.notes: list[str] = []
+        # The shapes that the user has given, by the names of the inputs.
+        self.stated: dict[str, StatedShape] = {}
         # For each input that is a cache in the runtime's own layout, its output.
         self.caches: dict[str, str] = {}
         self.target = ""
@@ -126,7 +130,7 @@ def input_shape(stated: Sequence[Dim | str], default_names: Sequence[str], sizes
     shape = []
     for dim, default in zip(stated, default_names, strict=True):
         if isinstance(dim, str):
-            dim = dims.symbol(default if dim == "?" else dim)
+            dim = dims.symbol(name_and_bounds(dim)[0] or default)
         shape.append(dims.substitute(dim, sizes))
     return tuple(shape)
 
@@ -138,6 +142,20 @@ def port(name: str, shape: Sequence[Dim], dtype: str) -> Port:
         return "?" if "#" in str(dim) else str(dim)
 
     return Port(name, tuple(map(shown, shape)), dtype)
+
+
+def with_stated_limits(inputs: Sequence[Port], graph: Graph) -> list[Port]:
+    """The ports for the first inputs of `graph`, with the ranges and the bounds that it relies on."""
+    bounds, ports = stated_bounds(graph), []
+    for given, value in zip(inputs, graph.inputs):
+        own = {name: bounds[name] for name in map(dims.name_of, value.shape) if name in bounds}
+        stated = graph.input_ranges.get(value.name)
+        ports.append(replace(given, range=stated and (stated.low, stated.high), bounds=port_bounds(own)))
+    return ports
+
+
+def port_bounds(bounds: Mapping[str, tuple[float, float]]) -> dict[str, tuple[int, int | None]]:
+    return {name: (int(low), None if high == math.inf else int(high)) for name, (low, high) in bounds.items()}
 
 
 def state_ports(graph: Graph, inputs: Sequence[Port], outputs: Sequence[Port]) -> list[State]:
@@ -161,4 +179,5 @@ def own_ports(graph: Graph, source_format: str) -> tuple[list[Port], list[str]]:
     first = 1 if source_format == "ncnn" else 0  # the graph has a batch axis that the file lacks
     inputs = graph.inputs[: len(graph.inputs) - graph.hidden_states]
     ports = [port(value.name, value.shape[first:], value.dtype) for value in inputs]
-    return ports, [output.name for output in graph.outputs[: len(graph.outputs) - graph.hidden_states]]
+    outputs = graph.outputs[: len(graph.outputs) - graph.hidden_states]
+    return with_stated_limits(ports, graph), [output.name for output in outputs]

@@ -5,11 +5,10 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from mconv.ir import dims
 from mconv.ir.dims import Dim, Shape
 from mconv.support.wording import quoted
 
@@ -49,19 +48,12 @@ class PortInfo:
             axis_denotations=self.axis_denotations if len(self.axis_denotations) == len(shape) else [],
         )
 
-    def bounded(self, shape: Shape) -> Shape:
-        """`shape`, whose symbols know the bounds."""
-        sizes = list(shape)
-        for axis, bound in enumerate(self.fitted(shape).bounds):
-            if bound and (name := dims.name_of(shape[axis])):
+    def size_bounds(self, shape: Shape) -> Iterator[tuple[Dim, int, float]]:
+        """Each size of `shape` that has bounds, with the least and the most that it may be."""
+        for size, bound in zip(shape, self.fitted(shape).bounds):
+            if bound:
                 low, _, high = bound.partition("..")
-                sizes[axis] = bounded_symbol(name, int(low or 0), int(high) if high else math.inf)
-        return tuple(sizes)
-
-
-def bounded_symbol(name: str, low: int, high: float) -> Dim:
-    """Readers start from sizes of 1 or more, unless that would leave only one."""
-    return dims.symbol(name, max(low, 1) if high > 1 else low, high)
+                yield size, int(low or 0), int(high) if high else math.inf
 
 
 def _layout_fits(layout: str, rank: int) -> bool:
@@ -107,7 +99,6 @@ class Description:
         ports = {name: self.port(name, shape) for name, shape in shapes.items()}
         kinds = {
             "layout": [name for name, info in ports.items() if info.layout],
-            "size bounds": [name for name, info in ports.items() if info.bounds],
             # Exporters number their tensors.
             "other names": [name for name, info in ports.items() if not all(map(str.isdigit, info.aliases))],
             "description": [

@@ -10,6 +10,7 @@ from mconv.errors import NeedsShape, Unsupported
 from mconv.ir.description import Description
 from mconv.ir.dims import Dim, Shape, with_axis
 from mconv.ir.dtypes import Array
+from mconv.ir.intervals import Range
 from mconv.ir.node import Node
 from mconv.ir.tensors import SMALL, Tensor
 from mconv.support import limits
@@ -125,6 +126,8 @@ class Graph:
     # Pairs of sizes that must be equal, and pairs that must be equal unless one of them is 1.
     equalities: list[tuple[Dim, Dim]] = field(default_factory=list)
     broadcasts: list[tuple[Dim, Dim]] = field(default_factory=list)
+    # The least and the greatest value that the user has stated for an input, by its name. That rules out NaN too.
+    input_ranges: dict[str, Range] = field(default_factory=dict)
     # Values for symbols that the source suggests.
     size_hints: dict[str, int] = field(default_factory=dict)
     # The coarsest type that activations are rounded to, which limits how well runtimes agree: fp32, fp16 or int8.

@@ -115,7 +115,8 @@ class SizeFinder:
         preferred = usual + hint if trial else hint + usual
         low, high = dims.bounds(value.shape[axis])
         long = _SIGNAL_LENGTHS if value.rank < 4 else ()
-        ordered = itertools.chain(preferred, chosen.values(), _COMMON_SIZES, range(2, _MAX_SIZE), [1, int(low)], long)
+        nearest = range(max(int(low), 2), int(low) + _MAX_SIZE)
+        ordered = itertools.chain(preferred, chosen.values(), _COMMON_SIZES, nearest, [1], long)
         fitting = [size for size in dict.fromkeys(ordered) if max(low, 1) <= size <= high]
         if (least := self._least_sizes[name]) > preferred[0]:
             fitting.sort(key=lambda size: size < least and size not in hint)

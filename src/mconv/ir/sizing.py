@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from fractions import Fraction
 
@@ -16,6 +17,17 @@ def input_symbols(graph: Graph) -> list[str]:
     """The names of the dynamic input sizes, in the order of the inputs and their axes."""
     sizes = [dim for value in graph.inputs for dim in value.shape]
     return list(dict.fromkeys(name for dim in sizes for name in sorted(dims.symbols_in(dim))))
+
+
+def stated_bounds(graph: Graph) -> dict[str, tuple[int, float]]:
+    """The least and the most that the user or the file allows for input sizes, by their names."""
+    found: dict[str, tuple[int, float]] = {}
+    for value in graph.inputs:
+        for size, low, high in graph.description.port(value.name, value.shape).size_bounds(value.shape):
+            if name := dims.name_of(size):
+                least, most = found.get(name, (0, math.inf))
+                found[name] = max(low, least), min(high, most)
+    return found
 
 
 def growing_symbols(graph: Graph) -> frozenset[str]:

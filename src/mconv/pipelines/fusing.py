@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from mconv.check_plan.input_ranges import ranges_of
 from mconv.check_plan.planning import make_plan
 from mconv.check_plan.preprocessing import preprocessing_of
 from mconv.conversion.cost import Size
@@ -40,6 +41,7 @@ def fuse_group(
     graph, chain = assembler.finish()
     require_free_target(target, assembler.files, options)
     run_passes(graph, pass_lists.preprocessing(preprocessing_of(options.checking, graph.inputs)))
+    graph.input_ranges = ranges_of(options.checking, graph)
     run_passes(graph, pass_lists.OPTIMIZE)
     run_passes(graph, pass_lists.to_precision(options.precision))
     plan = make_plan(graph, chain, options.compute_precision, options.checking) if options.check else None

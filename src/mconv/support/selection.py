@@ -11,10 +11,11 @@ from typing import NamedTuple, TypeAlias
 from mconv.errors import ModelError, UsageError
 from mconv.support.files import PathLike
 
-# A string is a dynamic size. Equal names mean equal sizes, and "?" has no name.
+# A string is a dynamic size: "H", "?", "28..1024" or "H:28..1024". Equal names mean equal sizes.
 StatedShape: TypeAlias = tuple[int | str, ...]
 ShapeOption: TypeAlias = Mapping[str, Sequence[int | str | None] | str] | Sequence[str] | str | None
 _MAX_LISTED = 8
+_BOUNDED_SIZE = re.compile(r"(?:([A-Za-z_]\w*)\s*:\s*)?([0-9]{0,10})\s*\.\.\s*([0-9]{0,10})")
 
 
 @dataclass(frozen=True)
@@ -109,19 +110,32 @@ def _split_sizes(text: str) -> list[str]:
     """From 1,3,H,W or 1x3xHxW or 1 3 H W."""
     if "," in text:
         return text.split(",")
-    if re.search(r"[\d?]\s*[xX*\xd7 ]", text):
+    if re.search(r"[\d?.]\s*[xX*\xd7 ]", text) and not _BOUNDED_SIZE.fullmatch(text):
         return re.split(r"\s*[xX*\xd7]\s*|\s+", text)
     return [text] if text else []
 
 
 def _parse_size(size: int | str | None) -> int | str:
     text = "?" if size is None else str(size).strip()
-    if text in ("?", "-1"):
+    if text in ("?", "-1", ".."):
         return "?"
     if re.fullmatch(r"0*[1-9][0-9]{0,9}", text):
         return int(text)
     if re.fullmatch(r"[A-Za-z_]\w*", text):
         return text
-    raise UsageError(
-        f'"{text}" in --input-shape is not a size', "write positive numbers, names or ?, as in image=1,3,H,W"
-    )
+    if not (match := _BOUNDED_SIZE.fullmatch(text)):
+        hint = "write positive numbers, names, bounds or ?, as in image=1,3,28..1024,W"
+        raise UsageError(f'"{text}" in --input-shape is not a size', hint)
+    name, low, high = match.groups()
+    if high and int(high) < max(int(low or 1), 1):
+        raise UsageError(f'no size lies within "{text}" in --input-shape', "write LOW..HIGH, as in 28..1024")
+    if low and high and int(low) == int(high):
+        return int(low)
+    return f"{name}:{low}..{high}" if name else f"{low}..{high}"
+
+
+def name_and_bounds(size: int | str) -> tuple[str, str]:
+    """The two parts of a stated size. Each is empty where the size has none."""
+    if isinstance(size, int) or size == "?":
+        return "", ""
+    return size.rpartition(":")[::2] if ".." in size else (size, "")

@@ -27,3 +27,8 @@ def shortened(items: Sequence[str], most: int = _MAX_LISTED) -> str:
 def quoted(names: Sequence[str], most: int = _MAX_LISTED) -> str:
     """The first few names, each in quotes."""
     return shortened([f'"{name}"' for name in names], most)
+
+
+def range_text(low: float, high: float) -> str:
+    """As --input-range takes it."""
+    return "..".join(str(end).removesuffix(".0") for end in (low, high))

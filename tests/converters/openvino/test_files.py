@@ -183,7 +183,7 @@ def test_bounded_sizes_are_checked_within_their_bounds(tmp_path):
     x = ops.parameter(ov.PartialShape("[1,3,4..10,..6]"), np.float32)
     ov.save_model(ov.Model([small_net(x)], [x]), tmp_path / "source.xml")
     conversion = mconv.convert(tmp_path / "source.xml", to="ncnn")
-    assert (conversion.status, len(conversion.check.input_shapes)) == ("ok", 3)
+    assert (conversion.status, len(conversion.check.input_shapes)) == ("ok", 4)
 
 
 def stateful(path, initial, update):

@@ -18,13 +18,12 @@ from mconv.converters.onnx.metadata import read_description
 from mconv.converters.onnx.ranks import RankChoices, with_only_possible_ranks
 from mconv.converters.reader import Reader, axis_names, input_shape, port
 from mconv.errors import ModelError, NeedsShape, Unsupported, UsageError
-from mconv.ir import dims
 from mconv.ir.description import listed
 from mconv.ir.dims import Dim
 from mconv.ir.dtypes import bits, computed_as
 from mconv.ir.graph import Graph, Origin, Output, Value, coarsest
 from mconv.results import Port
-from mconv.support.selection import Selection, StatedShape, require_name
+from mconv.support.selection import Selection, StatedShape, name_and_bounds, require_name
 
 _MAX_DEFAULTS_TRIED = 8  # each costs a pass over the model
 _AFTER_ANY_MODEL = ("ZipMap", "ArrayFeatureExtractor", "Normalizer", "LabelEncoder")  # they also end neural networks
@@ -98,8 +97,6 @@ class OnnxReader(Reader):
             if name not in self.input_names and (name in used or not is_cut)
         ]
         self.description = read_description(self.model)
-        for name in self.stated.keys() & self.description.ports.keys():
-            self.description.ports[name].bounds = []
 
     def _needed_nodes(self) -> tuple[list[int], set[str]]:
         """The nodes in topological order, which is the file's wherever it allows, and the tensors that they use."""
@@ -177,9 +174,11 @@ class OnnxReader(Reader):
         dtype = dtype_of(info.type.tensor_type.elem_type or TensorProto.FLOAT)
         if stated is None:
             raise NeedsShape("the file does not state its rank")
-        shape = input_shape(stated, axis_names(stated, index), {})
-        shape = self.description.port(name, shape).bounded(shape)
-        return Value(tuple(dims.substitute(size, sizes) for size in shape), _port_type(dtype), name)
+        names, own = axis_names(stated, index), _shape(info) or ()
+        for axis, (size, own_size) in enumerate(zip(stated, own) if len(own) == len(stated) else ()):
+            if ".." in str(size):  # the file's name ties the size to those of other inputs
+                names[axis] = name_and_bounds(own_size)[0] or names[axis]
+        return Value(input_shape(stated, names, sizes), _port_type(dtype), name)
 
     def build_graph(self, sizes: Mapping[str, Dim]) -> tuple[Graph, Obstacles]:
         # An input with a default stays one in ONNX, unless an op needs it to be a constant.

@@ -68,7 +68,7 @@ class OnnxWriter(SizeComputingWriter[str]):
                 self._name_output(output.value, name)
         self.scope.inputs, self.scope.outputs = self.inputs + optional, self.outputs
         graph.note_lost_description(
-            f'ONNX has no place for this, so it is kept only as the metadata "{PORTS_KEY}"', ("layout", "size bounds")
+            f'ONNX has no place for this, so it is kept only as the metadata "{PORTS_KEY}"', ("layout",)
         )
 
     def _port_name(self, name_hint: str) -> str:

@@ -15,11 +15,10 @@ from mconv.converters.openvino.importer import Importer, supported_op
 from mconv.converters.openvino.means import Means
 from mconv.converters.openvino.metadata import read_layout, read_metadata
 from mconv.converters.openvino.xml import Layer, OutPort, read_document, split_names
-from mconv.converters.reader import Reader, axis_names
+from mconv.converters.reader import Reader, axis_names, input_shape
 from mconv.converters.reader import port as port_of
 from mconv.errors import ModelError, NeedsShape, Unsupported
-from mconv.ir import dims
-from mconv.ir.description import Description, PortInfo, bounded_symbol
+from mconv.ir.description import Description, PortInfo
 from mconv.ir.dims import Dim
 from mconv.ir.dtypes import computed_as
 from mconv.ir.graph import Graph, Origin, Output, State, Value
@@ -203,7 +202,7 @@ class OpenVinoReader(Reader):
                 names = split_names(result.element.get("output_names", "")) or names
                 info.layout = read_layout(result.element.find("input/port")) or info.layout
             info.aliases = [other for other in names if other != name]
-            if port.layer.kind == "parameter" and name not in self.stated:
+            if port.layer.kind == "parameter":
                 info.bounds = [size if size != ".." else "" for size in port.layer.stated_sizes()]
         return description
 
@@ -232,11 +231,10 @@ class OpenVinoReader(Reader):
             dtype, written = computed_as(elements.port_type(port.precision) or "float32"), ",".join(port.dims)
         if name not in self.stated and written == "...":
             raise NeedsShape("the file does not state its rank")
-        stated = self.stated.get(name, [size.strip() for size in written.split(",") if size.strip()])
-        shape = tuple(
-            dims.substitute(_size(str(size), default), sizes)
-            for size, default in zip(stated, axis_names(stated, index))
-        )
+        stated = self.stated.get(name)
+        if stated is None:
+            stated = tuple(_size(size.strip()) for size in written.split(",") if size.strip())
+        shape = input_shape(stated, axis_names(stated, index), sizes)
         if dtype == "bfloat16" or (self.version == "10" and dtype == "float16"):
             dtype = computed_as(dtype)
         return Value(shape, dtype, name)
@@ -296,16 +294,15 @@ def _ncnn_obstacle(layer: Layer) -> str:
     return ""
 
 
-def _size(written: str, default_name: str) -> Dim:
-    """The size for a number, a name, ? or -1, or bounds such as 1..10."""
+def _size(written: str) -> int | str:
+    """A number, or a string for a dynamic size, from a number, a name, ? or -1, or bounds such as 1..10."""
     if written.isdigit():
         return int(written)
     if bounds := re.fullmatch(r"(\d*)\.\.(\d*)", written):
-        low, high = int(bounds[1] or 0), int(bounds[2]) if bounds[2] else math.inf
-        return low if low == high else bounded_symbol(default_name, low, high)
+        return int(bounds[1]) if bounds[1] and bounds[1] == bounds[2] else "?"
     if written not in ("?", "-1") and not written.isidentifier():
         raise Unsupported(f'"{written}" in its shape is not a size')
-    return dims.symbol(default_name if written in ("?", "-1") else written)
+    return "?" if written == "-1" else written
 
 
 def _expose_states(b: Importer) -> None:
