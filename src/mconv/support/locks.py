@@ -8,7 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-LOCK_NAME = ".mconv-lock"
 # Windows has no flock, but can delete a file when its last handle closes.
 _FCNTL: Any = importlib.import_module("fcntl") if os.name == "posix" else None
 _WHILE_OPEN = os.O_EXCL | getattr(os, "O_TEMPORARY", 0)

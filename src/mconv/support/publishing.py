@@ -12,26 +12,26 @@ from typing import TypeAlias
 
 from mconv.errors import ModelError
 from mconv.support import scratch
-from mconv.support.locks import LOCK_NAME, release, try_lock
+from mconv.support.locks import release, try_lock
 
 # Gets the paths that are about to be written, while their folder is locked, and raises to keep them as they are.
 Guard: TypeAlias = Callable[[Sequence[Path]], None]
 
-_STAGING_PREFIX, _JOURNAL = ".mconv-staged-", ".moves"
+_STAGING_PREFIX, _LOCK, _JOURNAL = ".mconv-staged-", ".mconv-lock", ".moves"
 _LOCK_TIMEOUT_S, _POLL_S = 60, 0.01
 
 
 @contextmanager
 def _exclusive(folder: Path) -> Iterator[None]:
     deadline = time.monotonic() + _LOCK_TIMEOUT_S
-    while (lock := try_lock(folder / LOCK_NAME)) is None:
+    while (lock := try_lock(folder / _LOCK)) is None:
         if time.monotonic() > deadline:
-            raise ModelError(f"another mconv keeps {folder} locked", f"end it, or else remove {folder / LOCK_NAME}")
+            raise ModelError(f"another mconv keeps {folder} locked", f"end it, or else remove {folder / _LOCK}")
         time.sleep(_POLL_S)
     try:
         yield
     finally:
-        release(folder / LOCK_NAME, lock)
+        release(folder / _LOCK, lock)
 
 
 @contextmanager

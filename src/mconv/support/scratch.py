@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from mconv.support.locks import LOCK_NAME, try_lock
+from mconv.support.locks import try_lock
 
-_PREFIX = "mconv-scratch-"
+_PREFIX, _IN_USE = "mconv-scratch-", ".in-use"
 _RANDOM_PART = "[a-z0-9_]" * 8  # as mkdtemp makes it
 
 
@@ -36,7 +36,7 @@ def locked_folder(parent: Path, prefix: str) -> Iterator[Path]:
             folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
             with suppress(FileNotFoundError):
-                lock = try_lock(folder / LOCK_NAME)
+                lock = try_lock(folder / _IN_USE)
         stack.callback(os.close, lock)
         yield folder
 
@@ -46,7 +46,7 @@ def remove_abandoned(parent: Path, prefix: str, rescue: Callable[[Path], None] |
     for folder in parent.glob(prefix + _RANDOM_PART):
         with suppress(OSError), ExitStack() as stack:  # it may be just about to go
             is_own = not folder.is_symlink() and (os.name != "posix" or folder.stat().st_uid == os.geteuid())
-            if is_own and (lock := try_lock(folder / LOCK_NAME, strict=True)) is not None:
+            if is_own and (lock := try_lock(folder / _IN_USE, strict=True)) is not None:
                 stack.callback(shutil.rmtree, folder, ignore_errors=True)  # Windows removes no file that is open
                 stack.callback(os.close, lock)
                 if rescue:
