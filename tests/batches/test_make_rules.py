@@ -204,3 +204,15 @@ def test_which_files_are_models():
 def test_a_source_may_be_made_by_another_rule():
     write_makefile(QUICK, "models/new.onnx:", "\tfetch $@")
     assert make("-n build/new.param") == ["convert models/new.onnx"]
+
+
+def test_only_files_that_the_rules_have_made_are_replaced_or_removed():
+    Path("build").mkdir()
+    Path("build/net.param").write_text("mine")
+    assert "which mconv has not written" in error_of("convert") and Path("build/net.param").read_text() == "mine"
+    Path("build/net.param").unlink()
+    make("convert")
+    before = Path("build/net.bin").read_bytes()
+    Path("build/net.param").unlink()
+    make("convert CONVERT_FLAGS='--no-check --precision fp16'")
+    assert len(Path("build/net.bin").read_bytes()) < len(before)

@@ -155,6 +155,21 @@ def test_an_asset_with_the_name_of_its_stages_weights(to, suffix):
     assert "would overwrite" in refusal(f"pipeline convert camera.txt --to {to} --out .", 2)
 
 
+@pytest.mark.parametrize("name", ["camera.txt", "assets/Seg.bin"])
+def test_only_the_descriptor_and_the_assets_of_an_earlier_run_are_replaced(name):
+    stage("Seg.onnx", "im", "map = Conv(im, w)", "map", w=(3, 2, 2, 2))
+    written("the asset", "Seg.bin")
+    line = f"pipeline convert {written('Seg.vdnn Seg.bin im map')} --to ncnn --out out --no-check"
+    Path("out/assets").mkdir(parents=True)
+    Path("out", name).write_text("mine")
+    assert f"would overwrite out/{name}" in refusal(line, 2) and Path("out", name).read_text() == "mine"
+    Path("out", name).unlink()
+    json_of(line)
+    written("a later asset", "Seg.bin")
+    json_of(line)
+    assert Path("out/assets/Seg.bin").read_text() == "a later asset"
+
+
 @pytest.mark.usefixtures("two_stages")
 def test_missing_models_are_listed_before_any_work():
     written("one.vdnn x a b first.vdnn x y second.vdnn p q y")

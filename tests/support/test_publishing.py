@@ -55,8 +55,17 @@ pathlib.Path.replace = dying"""
     assert start(setup, *CONVERT, "--no-check").wait() == -signal.SIGKILL
     left = {name: data for name, data in contents("out").items() if name[0] != "."}
     assert left in pairs or "m.param" not in left
-    mconv.convert("new.onnx", "out/m.param", check=False)
-    assert contents("out") == pairs[1]  # the remains are gone too
+    mconv.convert("new.onnx", "out/m.param", precision="fp16", check=False)  # unlike the weights that were left
+    assert names_in(Path("out")) == ["m.bin", "m.param"] and contents("out") not in pairs
+
+
+@posix_only
+def test_the_run_after_a_kill_spares_what_the_user_has_put_there_since(pairs):
+    setup = "import os, pathlib; pathlib.Path.replace = lambda *paths: (os.rename(*paths), os.kill(os.getpid(), 9))"
+    assert start(setup, *CONVERT, "--no-check").wait() == -signal.SIGKILL
+    Path("out/m.bin").write_bytes(b"mine")
+    assert "would overwrite out/m.bin" in refusal(" ".join(CONVERT), 2)
+    assert contents("out") == {"m.bin": b"mine"}
 
 
 @pytest.mark.parametrize("moves", range(4))

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from mconv.check_plan.options import sample_sources
-from mconv.converters import file_names
+from mconv.converters import file_names, overwriting
 from mconv.support import publishing
 from mconv.support.signatures import Signature, files_of, is_unchanged, mconv_digest, signature
 
@@ -53,6 +53,12 @@ def begin(arguments: Mapping[str, Any]) -> dict[str, Any]:
     data = [path for model in _models(arguments) for path in file_names.external_data(model)]
     files = _signatures([*named, *data])
     return {"version": VERSION, "mconv": installation(), "arguments": dict(arguments), "named": named, "files": files}
+
+
+def claim_target(path: Path, record: Mapping[str, Any]) -> None:
+    """The rules have made up the name of the target. `path` may hold the record of the last run for it."""
+    sources = [Path(name) for name, known in record["files"].items() if known]
+    overwriting.claim(Path(record["arguments"]["target"]), sources, [*map(Path, load(path).get("files", ()))])
 
 
 def save(path: Path, record: Mapping[str, Any], status: str, written: Iterable[Path]) -> None:

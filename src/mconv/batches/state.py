@@ -63,6 +63,14 @@ def _port(stored: dict[str, Any]) -> Port:
     return Port(stored["name"], tuple(stored["shape"]), stored["dtype"], limits, bounds)
 
 
+def written_files(job: Job) -> list[Path]:
+    """What the last run of the job has written, whatever has changed since."""
+    try:
+        return [job.out / name for name in json.loads(_record_path(job).read_bytes())["written"]]
+    except (OSError, ValueError, LookupError, TypeError):
+        return []
+
+
 def load(job: Job) -> BatchItem | None:
     """The earlier result, if nothing has changed since. A record that cannot be used only costs a conversion."""
     try:

@@ -15,6 +15,7 @@ from mconv.batches.job import Job
 from mconv.checker.process import warm_workers
 from mconv.conversion.converting import convert_model
 from mconv.conversion.options import parse_options, target_format_of
+from mconv.converters import overwriting
 from mconv.converters.dispatch import open_reader
 from mconv.converters.format_detection import detect_format
 from mconv.errors import NotEquivalentError, as_mconv_error
@@ -34,6 +35,7 @@ def _convert(job: Job) -> BatchItem:
         sources += open_reader(job.source, source_format, Selection()).files()
     read = state.signatures(dict.fromkeys(sources), job)
     options = parse_options(target_format_of(job.target, None), **job.options)
+    overwriting.claim(job.target, [path for path in sources if path.exists()], state.written_files(job))
     try:
         result = convert_model(job.source, job.target, options, no_progress)
     except NotEquivalentError as error:

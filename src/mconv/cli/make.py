@@ -29,6 +29,8 @@ def run(action: Callable[..., actions.Report], record_name: str, arguments: dict
 
     def recorded(out: TextIO, /, **options: Any) -> actions.Report:
         record = make_records.begin(arguments)
+        if arguments.get("target"):
+            make_records.claim_target(Path(record_name), record)
         report = action(out, **options)
         make_records.save(Path(record_name), record, report["status"], report.get("files", ()))
         return report

@@ -101,18 +101,19 @@ mconv_convert_needs = $(mconv_source) $(call mconv_weights,$2) $(mconv_installed
 mconv_check_needs = $(mconv_source) $(call mconv_file,$(mconv_out)/$*$(mconv_suffix)) \
 	$(call mconv_if_stale,.checked,$1,$(call mconv_with_source,$1,CHECK_FLAGS))
 mconv_files = $(call mconv_quote,$(mconv_src)/$*$1) $(call mconv_quote,$(mconv_out)/$*$(mconv_suffix))
-# A result that is not known to be right is removed, so that nothing else uses it.
-mconv_or_remove = $(if $(ACCEPT_UNDECIDED),|| test $$? = 4 )|| { rm -f $(call mconv_quote,$@); exit 1; }
+# A result that is not known to be right is removed, so that nothing else uses it. A file without a record is no result.
+mconv_remove = test ! -e $(call mconv_quote,$(mconv_record).json) || rm -f $(call mconv_quote,$@)
+mconv_or_remove = $(if $(ACCEPT_UNDECIDED),|| test $$? = 4 )|| { $(mconv_remove); exit 1; }
 
 define mconv_rules
 $$(mconv_out)/%$(mconv_suffix): $$$$(call mconv_convert_needs,$1,$2) | mconv-settings
 	@$$(call mconv_begin,) && $$(call mconv_write,$$(call mconv_record,.flags),$$(mconv_kept_flags))
-	$$(call mconv_run,) convert $$(call mconv_files,$1) $$(mconv_flags) $$(mconv_or_remove)
+	$$(call mconv_run,) convert $$(call mconv_files,$1) $$(mconv_flags) $$(call mconv_or_remove,)
 	@$$(call mconv_end,,$1,$$(call mconv_with_source,$1,mconv_flags))
 
 $$(mconv_out)/%$(mconv_suffix).checked: $$$$(call mconv_check_needs,$1)
 	@$$(call mconv_begin,.checked)
-	$$(call mconv_run,.checked) check $$(call mconv_files,$1) $$(CHECK_FLAGS) $$(mconv_or_remove)
+	$$(call mconv_run,.checked) check $$(call mconv_files,$1) $$(CHECK_FLAGS) $$(call mconv_or_remove,.checked)
 	@touch $$(call mconv_quote,$$@) && $$(call mconv_end,.checked,$1,$$(call mconv_with_source,$1,CHECK_FLAGS))
 endef
 

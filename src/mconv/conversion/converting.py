@@ -75,9 +75,9 @@ def _convert(source: Path, target: Path | None, options: ConversionOptions, prog
     with refusals_in_junit(options.checking, source.name):
         progress(f"reading {source.name}")
         model = open_reader(source, detect_format(source), options.selection)
-        if target is None:
-            target = overwriting.default_target(model.files(), options.target_format)
-        require_free_target(target, model.files(), options)
+        names = [target] if target else overwriting.default_targets(model.files(), options.target_format)
+        for name in names:
+            require_free_target(name, model.files(), options)
         model.target_release, model.target_is_int8 = options.profile.layers_of, options.precision == "int8"
         with _ways_out(model, options):
             graph = _optimize(read_graph(model, options.profile.format), model, options)
@@ -87,9 +87,10 @@ def _convert(source: Path, target: Path | None, options: ConversionOptions, prog
 
                 plan = quantize(graph, options.profile, plan, options.calibrate, progress)
             run_passes(graph, pass_lists.to_precision(options.precision))
-            progress(f"writing {target.name}")
+            progress(f"writing {names[0].name}")
             shared = copy_for_check(graph, options)
             writer = prepare_or_refuse(graph, options, source.name, lambda: len(model.origins()))
+        target = overwriting.first_free(names, writer.save)
         size = Size.of(model.files(), len(model.origins()))
         return write_and_check(writer, target, plan if options.check else None, options, progress, shared, size)
 

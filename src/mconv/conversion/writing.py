@@ -92,8 +92,7 @@ def write_and_check(
             status = "ok" if check.verdict == "equivalent" else check.verdict
             result = replace(_described(writer, meter.cost), check=check, status=status)  # a repair may have changed it
             if check.verdict == "different":
-                failed = writer.save(folder / overwriting.failed_name(target).name)
-                result = replace(result, files=overwriting.publish(failed, target.parent))
+                result = replace(result, files=overwriting.publish_failed(writer.save, folder, target))
                 raise not_equivalent(result, plan.source.path.name, _for_mismatch(check, plan))
         return replace(result, files=overwriting.publish(staged, target.parent))
 

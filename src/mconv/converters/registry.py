@@ -27,6 +27,10 @@ class Format:
     weights_name: str
     # (path) -> the names of its data files, if a graph names them itself. If not, its weights lie beside it.
     external_data: str | None = None
+    # (graph, weights) -> whether the graph uses up exactly the bytes of weights that lie beside it.
+    fits_weights: str | None = None
+    # A regular expression for how a graph begins that mconv has written, and other tools' graphs do not.
+    signature: bytes
 
     # A regular expression for the first bytes of a binary graph.
     magic: bytes | None = None
@@ -74,6 +78,8 @@ OPENVINO = Format(
     suffix=".xml",
     infix=".ov",
     weights_name="{stem}.bin",
+    fits_weights="mconv.converters.openvino.serializing:fits_weights",
+    signature=rb"<\?xml version='1.0' encoding='UTF-8'\?>\n<net name=\"[^\"]*\" version=\"11\">\n\t<layers>",
     is_in_text="mconv.support.repair:holds_net",
     reader="mconv.converters.openvino:OpenVinoReader",
     passes="mconv.converters.openvino.passes:pass_list",
@@ -89,6 +95,9 @@ NCNN = Format(
     unofficial_suffixes=(".proto",),
     infix=".ncnn",
     weights_name="{stem}.bin",
+    fits_weights="mconv.converters.ncnn.weights:fits_weights",
+    # The format has no place for a name. Other tools align their columns, and give floats another number of digits.
+    signature=rb"7767517\n(?!.*(  |[\t\r]|[=,]-?\d+(e|\.(?!\d{8}e|\d*\Z))))",
     magic=rb"\xdd\x85\x76\x00",
     is_in_text="mconv.support.repair:holds_param",
     reader="mconv.converters.ncnn:NcnnReader",
@@ -114,6 +123,7 @@ ONNX = Format(
     infix=".converted",
     weights_name="{name}.data",
     external_data="mconv.support.onnx_wire:data_locations",
+    signature=rb"\x08.\x12\x05mconv",  # its IR version and its producer
     # Its IR version, and then a field that is a string, a number or the graph.
     magic=rb"\x08[\x01-\x3f][\x12\x1a\x22\x28\x32\x3a\x42]..",
     reader="mconv.converters.onnx:OnnxReader",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import os
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,6 +12,7 @@ from typing import Any
 
 from mconv.batches.job import Job, JobSettings
 from mconv.batches.scheduling import run_jobs
+from mconv.batches.state import written_files
 from mconv.converters import file_names, overwriting
 from mconv.converters.pipeline import is_json, write_pipeline
 from mconv.converters.pipeline.tokens import model_stem
@@ -49,6 +52,7 @@ def convert_stages(
     copies = {folder / _moved(name): path for name, path in found.items() if path}
     descriptor = folder / resolved.path.name
     _require_no_clash(list(queue.values()), copies, descriptor, resolved.path)
+    _require_own(list(queue.values()), copies, descriptor, [stage.model for stage in pipeline.stages if not stage.path])
 
     result = replace(run_jobs(list(queue.values()), progress, workers), notes=notes)
     if result.status in ("different", "error"):
@@ -88,6 +92,21 @@ def _require_no_clash(queue: Sequence[Job], copies: Mapping[Path, Path], descrip
         if path.resolve() in taken:
             raise UsageError(f"writing {path} would overwrite a file of the pipeline", "choose another --out")
         taken.add(path.resolve())
+
+
+def _require_own(queue: Sequence[Job], copies: Mapping[Path, Path], descriptor: Path, missing: Sequence[str]) -> None:
+    """A descriptor is an earlier run's if it names a result of that run, and an asset if that descriptor names it."""
+    results = [job.name for job in queue if overwriting.is_written_by_mconv(job.target) or written_files(job)]
+    earlier = text.read_text(descriptor) if descriptor.is_file() else ""
+    is_own = any(name in earlier or json.dumps(name) in earlier for name in (results if queue else missing))
+    foreign = [descriptor] if os.path.lexists(descriptor) and not is_own else []
+    for copy, original in copies.items():
+        is_named = is_own and (copy.name in earlier or json.dumps(copy.name)[1:] in earlier)
+        if os.path.lexists(copy) and not is_named and not overwriting.has_same_bytes(copy, original):
+            foreign.append(copy)
+    if foreign:
+        message = f"the pipeline would overwrite {foreign[0]}, which is not known to be from an earlier run"
+        raise UsageError(message, "move it, or choose another --out")
 
 
 def _rename(resolved: ResolvedPipeline, converted: Mapping[Path, BatchItem]) -> None:

@@ -15,7 +15,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from mconv.converters.ncnn.param import KNOWN_TYPES, Layer, Net
+from mconv.converters.ncnn.param import KNOWN_TYPES, Layer, Net, read_net
 from mconv.errors import ModelError
 from mconv.ir.dtypes import Array, byte_count
 from mconv.ir.tensors import Computed, FileTensor, Mapped, MemoryTensor, Tensor
@@ -78,6 +78,11 @@ def attach(net: Net, path: Path) -> Layer | None:
             f"{path} does not fit the graph: {size - offset:,} of its {size:,} bytes are left over", _OTHER_MODEL
         )
     return opaque if offset < size else None
+
+
+def fits_weights(graph: Path, weights: Path) -> bool:
+    """Raises ModelError where it certainly does not."""
+    return attach(read_net(graph), weights) is None
 
 
 def byte_ranges(net: Net, path: Path) -> dict[Layer, range]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from lxml import etree
@@ -15,6 +17,7 @@ from mconv.converters.openvino.xml import Element
 from mconv.converters.sizes import Scope
 from mconv.ir.dims import Shape
 from mconv.ir.tensors import Tensor
+from mconv.support import text
 
 TYPE_NAMES = {dtype: name for name, dtype in STORED_TYPES.items()}
 _PRECISIONS = {"f32": "FP32", "f16": "FP16", "f64": "FP64", "boolean": "BOOL"}
@@ -175,3 +178,11 @@ def _ports(parent: Element, ports: list[PendingPort], numbers: Iterator[int]) ->
             etree.SubElement(element, "dim").text = str(size if isinstance(size, int) else -1)
         if port.layout and parent.tag == "output":
             write_layout(element, port.layout)
+
+
+def fits_weights(graph: Path, weights: Path) -> bool:
+    """Whether the last constant ends where the file does. An empty one takes a byte."""
+    tags = re.findall(rb"<[^<>]*\soffset=[^<>]*", text.read_whole(graph))
+    places = [dict(re.findall(rb"\s(offset|size)=.(\d{1,20})\b", tag)) for tag in tags]
+    ends = [int(place[b"offset"]) + max(int(place[b"size"]), 1) for place in places if len(place) == 2]
+    return max(ends, default=0) == weights.stat().st_size
