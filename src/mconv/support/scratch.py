@@ -11,7 +11,7 @@ from pathlib import Path
 
 from mconv.support.locks import try_lock
 
-_PREFIX, _IN_USE = "mconv-scratch-", ".in-use"
+_PREFIX, _IN_USE = "mconv-scratch-", ".mconv-lock"
 _RANDOM_PART = "[a-z0-9_]" * 8  # as mkdtemp makes it
 
 
@@ -19,7 +19,8 @@ _RANDOM_PART = "[a-z0-9_]" * 8  # as mkdtemp makes it
 def temporary_folder() -> Iterator[Path]:
     clear_temporary_folders()
     with locked_folder(Path(tempfile.gettempdir()), _PREFIX) as folder:
-        yield folder
+        (folder / "files").mkdir()  # apart from the lock, as publishing into a folder takes one of that name
+        yield folder / "files"
 
 
 def clear_temporary_folders() -> None:
