@@ -71,9 +71,14 @@ def test_an_axis_that_can_neither_go_nor_stay_is_refused(tmp_path):
     assert_close(run_converted(conversion, [x[0]])[0], expected(tmp_path, body, x))
 
 
-def test_a_statistic_over_the_batch_of_a_convolution_is_named(tmp_path):
+def test_a_statistic_over_the_batch_of_a_convolution_takes_in_all_samples(tmp_path):
     body = "s = Unsqueeze(x, one) c = Conv(s, line) m = ReduceMax(c) y = Sub(c, m)"
-    conversion = converted(tmp_path, body)
-    assert any("(ReduceMax) reduces over one sample" in note for note in conversion.notes)
-    x = signed((1, 8))
+    x = signed((3, 8))
+    assert_close(run_converted(converted(tmp_path, body), [x])[0], expected(tmp_path, body, x))
+
+
+def test_samples_that_share_only_the_range_of_a_quantiser_are_a_batch(tmp_path):
+    body = "q, scale, offset = DynamicQuantizeLinear(x) y = DequantizeLinear(q, scale, offset)"
+    conversion, x = converted(tmp_path, body), signed((1, 8))
+    assert conversion.inputs[0].shape == (8,)
     assert_close(run_converted(conversion, [x[0]])[0], expected(tmp_path, body, x))

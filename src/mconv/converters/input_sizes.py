@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+import shlex
 from collections.abc import Mapping
 from typing import ClassVar, Protocol
 
@@ -14,12 +15,14 @@ from mconv.ir import dims, ops
 from mconv.ir.batch_axis import mixing_node
 from mconv.ir.description import PortInfo
 from mconv.ir.dims import Atom, Dim
+from mconv.ir.dtypes import is_float
 from mconv.ir.empty_sizes import never_empty
 from mconv.ir.graph import Graph, Origin
 from mconv.ir.node import Node
 from mconv.ir.sizing import forced_sizes, growing_symbols, stated_bounds
 from mconv.ir.state import decoder_sizes, find_decoder, find_visible_state
 from mconv.support.selection import StatedShape, name_and_bounds
+from mconv.support.wording import alternatives
 
 _MAX_ROUNDS = 12
 _MAX_BATCH = 2**24
@@ -46,6 +49,7 @@ class SizedGraph:
     def __init__(self, source: Source, sizes: Mapping[str, Dim]) -> None:
         self.source, self.sizes = source, dict(sizes)
         self.notes: list[str] = []
+        self.advice = ""
         self._build()
 
     def _build(self) -> None:
@@ -115,12 +119,27 @@ class SizedGraph:
             trial = self._with_empty(possible)
             if trial.obstacles:
                 possible, trial = set(), self
-            for name in sorted(names - possible - never_empty(self.graph, names)):
-                self.notes.append(f"the input size {name} is taken to be 1 or more; do not feed an empty tensor there")
+            if unconverted := names - possible - never_empty(self.graph, names):
+                self._refuse_empty(unconverted)
+                return
             names = possible
         if needed := never_empty(trial.graph, names):
             trial = self._with_empty(names - needed)
         self.graph, self.obstacles, self.sizes = trial.graph, trial.obstacles, trial.sizes
+
+    def _refuse_empty(self, names: set[str]) -> None:
+        for obstacle in (
+            self._with_empty(names).obstacles.found or self._with_empty(self._possibly_empty()).obstacles.found
+        ):
+            self.obstacles.add(obstacle.place, f"{obstacle.reason}, where {alternatives(sorted(names))} may be 0")
+        self.obstacles.need_shapes = True
+        shapes = [
+            f"{value.name}=" + ",".join(f"{size}:1.." if str(size) in names else str(size) for size in value.shape)
+            for value in self.graph.inputs
+            if names & dims.symbols_in(value.shape)
+        ]
+        flags = shlex.join(word for shape in shapes for word in ("--input-shape", shape))
+        self.advice = f"state that no input is empty, with {flags}"
 
     def _possibly_empty(self) -> set[str]:
         excluded = {name for name, (low, _) in stated_bounds(self.graph).items() if low}
@@ -137,28 +156,29 @@ class SizedGraph:
         return SizedGraph(copy.copy(self.source), self._merged_sizes(more))
 
     def fit_to_ncnn(self) -> None:
-        """Makes a batch 1, sizes that broadcast against each other equal, and every size at least 1."""
+        """Makes a batch 1, and every size at least 1."""
         may_be_empty = [atom for atom in self._input_symbols() if atom.low < 1]
         if may_be_empty:
             self._apply({atom.name: dims.symbol(atom.name, 1, atom.high) for atom in may_be_empty})
-        assumed: list[str] = []
         for _ in range(_MAX_ROUNDS):
-            forced = forced_sizes(self.graph, unify_broadcasts=True)
-            # Sizes that are tied to each other must be followed as one.
-            if not (more := forced or self._batches()):
+            if not (more := forced_sizes(self.graph) or self._batches_of_all_inputs()):
                 break
-            assumed += forced.keys() - forced_sizes(self.graph).keys()
             self._apply(more)
-        self.notes += [
-            f"the input size {name} is taken to equal {size}; the source would also let one of them be 1"
-            for name, size in self.sizes.items()
-            if name in assumed and not isinstance(size, int)
-        ]
         if not self.obstacles:
             for name in first_axes(self.graph):
                 if node := mixing_node(self.graph, name):
                     self.notes.append(f"{no_batch(name, node)}, so the axis stays")
             self._note_dropped_branches()
+
+    def _batches_of_all_inputs(self) -> dict[str, Dim]:
+        """The batches, each as 1. Sizes that broadcast against a batch are that batch too, or are 1 already."""
+        tied = self
+        for _ in range(_MAX_ROUNDS):
+            if not first_axes(tied.graph) or not (more := forced_sizes(tied.graph, unify_broadcasts=True)):
+                break
+            tied = tied._trial(more)
+        batches = tied._batches()
+        return batches | {name: 1 for name, size in tied.sizes.items() if dims.name_of(size) in batches}
 
     def _batches(self) -> dict[str, Dim]:
         """The first axes that ncnn can run entry by entry, each as 1."""
@@ -170,7 +190,7 @@ class SizedGraph:
             trial = self._trial({name: dims.symbol(name, low, _MAX_BATCH) for name in names})
             batches = [name for name in names if trial._is_batch(name)]
         if not batches:
-            batches = [name for name in names if self._shares_only_statistics(name)]
+            batches = [name for name in names if self._shares_only_quantization(name)]
         return dict.fromkeys(batches, 1)
 
     def _is_batch(self, name: str) -> bool:
@@ -181,20 +201,12 @@ class SizedGraph:
         node = mixing_node(self.graph, name, results)
         return node is None or isinstance(node, _NEVER_IN_NCNN)
 
-    def _shares_only_statistics(self, name: str) -> bool:
-        """Whether the samples meet only in a statistic such as their peak, as in an image or for quantising them."""
-        is_convolved = any(
-            isinstance(node, ops.Conv) and dims.name_of(node.x.shape[0]) == name for node in self.graph.walk()
-        )
-        is_likely = is_convolved or self.graph.compute_precision == "int8"
-        if self.obstacles or not is_likely or mixing_node(self.graph, name, ignore_statistics=True):
+    def _shares_only_quantization(self, name: str) -> bool:
+        """Whether the samples meet only in the range of a dynamic quantiser. One sample's own range is the finer."""
+        if self.obstacles or self.graph.compute_precision != "int8":
             return False
-        if node := mixing_node(self.graph, name):
-            self.notes.append(
-                f"the batch {name} becomes 1, so {node.origins[-1]} reduces over one sample; "
-                "the source reduces over all samples of a batch together"
-            )
-        return True
+        are_floats = all(is_float(output.value.dtype) and output.value.rank for output in self.graph.outputs)
+        return are_floats and not mixing_node(self.graph, name, ignore_quantizers=True)
 
     def _note_dropped_branches(self) -> None:
         if not any(origin.kind == "If" for origin in self.source.origins()):

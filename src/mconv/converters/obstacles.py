@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from mconv.errors import ModelError, NeedsShape, Unsupported
+from mconv.errors import Mismatch, ModelError, NeedsShape, Unsupported
 from mconv.ir.graph import Graph, Value
 from mconv.results import Obstacle
 
@@ -18,8 +18,12 @@ class Obstacles:
     def __init__(self) -> None:
         self.found: list[Obstacle] = []
         self.need_shapes = False
+        # Whether shapes do not fit a layer, so that no runtime can run the model.
+        self.has_mismatch = False
         # The first release of the runtime that has all the layers, if the one that was asked for lacks some.
         self.needed_release: int | None = None
+        # Arguments for --input-range, by the name of the input, with which the obstacles may go.
+        self.safe_ranges: dict[str, str] = {}
         self.frontier: dict[Value, None] = {}
 
     def __bool__(self) -> bool:
@@ -35,6 +39,7 @@ class Obstacles:
             yield
         except Unsupported as error:
             self.need_shapes |= isinstance(error, NeedsShape)
+            self.has_mismatch |= isinstance(error, Mismatch)
             self.add(place, str(error))
         except _INVALID_MODEL_ERRORS as error:
             if os.environ.get("MCONV_DEBUG"):
@@ -61,5 +66,5 @@ class Refusal(ModelError):
             hint = "state the shapes of the inputs with --input-shape"
         super().__init__(message, advice or hint, obstacles.found)
         self.advice, self.graph, self.is_read = advice, graph, is_read
-        self.needed_release = obstacles.needed_release
+        self.needed_release, self.safe_ranges = obstacles.needed_release, obstacles.safe_ranges
         self.needs_shapes, self.frontier = obstacles.need_shapes, list(obstacles.frontier)

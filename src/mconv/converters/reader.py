@@ -17,7 +17,8 @@ from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.dims import Dim, Shape
 from mconv.ir.graph import Graph, Origin
-from mconv.ir.sizing import stated_bounds
+from mconv.ir.intervals import Range
+from mconv.ir.sizing import limit_sizes_in_floats, stated_bounds
 from mconv.results import Obstacle, Port, State
 from mconv.support import limits
 from mconv.support.selection import Selection, StatedShape, name_and_bounds
@@ -96,8 +97,10 @@ class Reader(ABC):
         if obstacles:
             count = len(obstacles.found)
             summary = f"{count} of {len(self.origins())} layers {'stands' if count == 1 else 'stand'} in the way"
-            raise obstacles.error(f"{self.path.name} cannot be converted: {summary}", self.advice(obstacles), graph)
+            advice = sized.advice or self.advice(obstacles)
+            raise obstacles.error(f"{self.path.name} cannot be converted: {summary}", advice, graph)
         graph.notes[:0] = self.notes + sized.notes
+        limit_sizes_in_floats(graph)
         return graph
 
 
@@ -149,8 +152,10 @@ def with_stated_limits(inputs: Sequence[Port], graph: Graph) -> list[Port]:
     bounds, ports = stated_bounds(graph), []
     for given, value in zip(inputs, graph.inputs):
         own = {name: bounds[name] for name in map(dims.name_of, value.shape) if name in bounds}
-        stated = graph.input_ranges.get(value.name)
-        ports.append(replace(given, range=stated and (stated.low, stated.high), bounds=port_bounds(own)))
+        if stated := graph.input_ranges.get(value.name):
+            low, high = stated.within(Range(*given.range or stated))
+            given = replace(given, range=(low, high))
+        ports.append(replace(given, bounds=port_bounds(own)))
     return ports
 
 

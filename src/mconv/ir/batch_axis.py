@@ -38,13 +38,13 @@ class _Mixed(Exception):
 
 
 def mixing_node(
-    graph: Graph, name: str, results: Iterable[Value] | None = None, ignore_statistics: bool = False
+    graph: Graph, name: str, results: Iterable[Value] | None = None, ignore_quantizers: bool = False
 ) -> Node | None:
     """A node that may mix the entries along the input size `name` on their way to the outputs. None for a batch.
 
-    A statistic is the reduction of a whole tensor to one number.
+    A dynamic quantiser takes its range from all samples, which changes only how finely it rounds each.
     """
-    analysis = _Analysis(graph, name, ignore_statistics)
+    analysis = _Analysis(graph, name, ignore_quantizers)
     if results is None:
         results = [output.value for output in graph.outputs]
     return _first_mixer(map(analysis.state, results))
@@ -52,6 +52,11 @@ def mixing_node(
 
 def _first_mixer(states: Iterable[State]) -> Node | None:
     return next((state for state in states if isinstance(state, Node)), None)
+
+
+def _is_range_of_quantizer(node: Node) -> bool:
+    is_quantizer = any(origin.kind.startswith("DynamicQuantize") for origin in node.origins)
+    return is_quantizer and isinstance(node, ops.Reduction) and len(node.axes) == node.x.rank > 1
 
 
 def _require(holds: object) -> None:
@@ -65,8 +70,8 @@ def _quotient(a: Dim, b: Dim) -> Dim:
 
 
 class _Analysis:
-    def __init__(self, graph: Graph, name: str, ignore_statistics: bool) -> None:
-        self.graph, self.name, self.ignore_statistics = graph, name, ignore_statistics
+    def __init__(self, graph: Graph, name: str, ignore_quantizers: bool) -> None:
+        self.graph, self.name, self.ignore_quantizers = graph, name, ignore_quantizers
         self.states: dict[Value, State] = {}
         # Sizes that were taken from the data of the whole batch, and the node that mixed the samples.
         self.mixed_sizes: dict[str, Node] = {}
@@ -131,7 +136,7 @@ class _Analysis:
             return _for_all_results(node, mixer)
         if self.name not in symbols and not any(earlier):
             return _for_all_results(node, None)
-        if self.ignore_statistics and isinstance(node, ops.Reduction) and len(node.axes) == node.x.rank > 1:
+        if self.ignore_quantizers and _is_range_of_quantizer(node):
             return [None]
         _require(not node.defines and self.related.isdisjoint(node.operands()))
         if (special := self.on_sample_axis(node)) is not None:

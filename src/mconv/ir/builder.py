@@ -217,7 +217,7 @@ class Builder:
         """A non-negative axis of `x`, or of a result with `extra` more axes."""
         rank = x.rank + extra
         if not -rank <= axis < rank:
-            raise Unsupported(f"axis {axis} does not exist in a tensor of rank {rank}")
+            raise Mismatch(f"axis {axis} does not exist in a tensor of rank {rank}")
         return axis % rank
 
     def reshape(self, x: Value, shape: Sequence[Dim]) -> Value:
@@ -247,7 +247,7 @@ class Builder:
     def transpose(self, x: Value, perm: Iterable[int]) -> Value:
         order = tuple(self.axis(x, axis) for axis in perm)
         if sorted(order) != list(range(x.rank)):
-            raise Unsupported(f"{list(order)} is no order of {x.rank} axes")
+            raise Mismatch(f"{list(order)} is no order of {x.rank} axes")
         moved = [axis for axis in order if x.shape[axis] != 1]
         if moved == sorted(moved):
             return self.reshape(x, [x.shape[axis] for axis in order])

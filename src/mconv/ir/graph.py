@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from mconv.errors import NeedsShape, Unsupported
 from mconv.ir.description import Description
-from mconv.ir.dims import Dim, Shape, with_axis
+from mconv.ir.dims import Dim, Shape, Sym, terms_of, with_axis
 from mconv.ir.dtypes import Array
 from mconv.ir.intervals import Range
 from mconv.ir.node import Node
@@ -101,6 +102,15 @@ class State:
     initial_length: int = 0
 
 
+class SizeLimit(NamedTuple):
+    """The graph is right only while `size` is at most `most`. `reason` says why, of the layer at `place`."""
+
+    size: Dim
+    most: int
+    place: object
+    reason: str
+
+
 class Decoder(NamedTuple):
     """The names of the inputs of a model that generates token by token. `past` is the number of cached tokens."""
 
@@ -128,6 +138,7 @@ class Graph:
     broadcasts: list[tuple[Dim, Dim]] = field(default_factory=list)
     # The least and the greatest value that the user has stated for an input, by its name. That rules out NaN too.
     input_ranges: dict[str, Range] = field(default_factory=dict)
+    size_limits: list[SizeLimit] = field(default_factory=list)
     # Values for symbols that the source suggests.
     size_hints: dict[str, int] = field(default_factory=dict)
     # The coarsest type that activations are rounded to, which limits how well runtimes agree: fp32, fp16 or int8.
@@ -203,6 +214,15 @@ class Graph:
             yield node
             for body in node.bodies():
                 yield from body.walk()
+
+
+def limit_float_size(graph: Graph, size: Dim, origins: Sequence[Origin]) -> None:
+    """A formula stands for what the source computes in float32. That holds while a half is still exact there."""
+    varying = {monomial: factor for monomial, factor in terms_of(size).items() if monomial}
+    if varying:
+        whole = Sym(varying) * math.lcm(*(factor.denominator for factor in varying.values()))
+        reason = "the source computes it in float32, which rounds beyond 2^23"
+        graph.size_limits.append(SizeLimit(whole, 2**23, origins[-1] if origins else "a size", reason))
 
 
 def coarsest(*precisions: str) -> str:

@@ -6,9 +6,10 @@ import math
 from collections.abc import Mapping
 from fractions import Fraction
 
-from mconv.ir import dims
+from mconv.ir import dims, ops
 from mconv.ir.dims import Dim, Sym
-from mconv.ir.graph import Graph
+from mconv.ir.dtypes import is_float
+from mconv.ir.graph import Graph, limit_float_size
 
 _HUGE_SIZE = 2**20
 
@@ -28,6 +29,17 @@ def stated_bounds(graph: Graph) -> dict[str, tuple[int, float]]:
                 least, most = found.get(name, (0, math.inf))
                 found[name] = max(low, least), min(high, most)
     return found
+
+
+def limit_sizes_in_floats(graph: Graph) -> None:
+    """Records a limit for each size that the source computes in floats and then rounds or compares."""
+    for node in graph.walk():
+        is_rounding = isinstance(node, ops.Floor | ops.Ceil | ops.Round | ops.Trunc | ops.Cast | ops.Comparison)
+        if not is_rounding or node.y.sizes is None or (isinstance(node, ops.Cast) and is_float(node.to)):
+            continue
+        for value in node.operands():
+            for size in value.sizes.ravel().tolist() if value.sizes is not None and value.dtype == "float32" else ():
+                limit_float_size(graph, size, node.origins)
 
 
 def growing_symbols(graph: Graph) -> frozenset[str]:
@@ -78,7 +90,11 @@ def pinned_symbols(graph: Graph) -> set[frozenset[str]]:
 
 def are_ruled_out(graph: Graph, sizes: Mapping[str, int]) -> bool:
     """Whether the graph plainly cannot run at these sizes for some of its symbols, whatever the others are."""
-    differences = (_difference(pair, sizes) for pair in graph.equalities)
+    differences = [_difference(pair, sizes) for pair in graph.equalities]
+    for pair in graph.broadcasts:
+        others = [_difference((side, 1), sizes) for side in pair]
+        if all(isinstance(other, int) and other for other in others):
+            differences.append(_difference(pair, sizes))
     return any(difference != 0 and not isinstance(difference, Sym) for difference in differences)
 
 

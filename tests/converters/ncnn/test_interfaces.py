@@ -136,3 +136,14 @@ def test_the_first_of_a_varying_number_of_proposals_is_pooled(pooling, target, t
         mconv.convert(with_weights(tmp_path, lines), tmp_path / target, input_shapes=shapes, inputs=inputs).status
         == "ok"
     )
+
+
+def test_a_width_that_the_layers_hold_to_a_few_values_is_not_called_free(tmp_path):
+    """ncnn's Reshape takes a blob of any size without complaint."""
+    layers = ["Input x 0 1 x", "Convolution c 1 1 x a 0=8 1=4 11=6 3=4 13=6 6=576", "Reshape y 1 1 a y 0=8"]
+    source = with_weights(tmp_path, layers)
+    with pytest.raises(mconv.ModelError, match="fits only W from 4 to 7") as refusal:
+        mconv.convert(source, to="onnx", input_shapes="1,3,6,W")
+    assert refusal.value.hint.endswith("--input-shape x=1,3,6,4..7")
+    conversion = mconv.convert(source, to="onnx", input_shapes="1,3,6,4..7")
+    assert (conversion.status, conversion.inputs[0].bounds) == ("ok", {"W": (4, 7)})

@@ -147,7 +147,7 @@ class TestRankThatDependsOnASize:
     def test_they_take_only_the_other_form(self, tmp_path, squeeze):
         body = f"{squeeze} y = Transpose<perm=[2, 0, 1]>(f)"
         conversions = right_at(tmp_path, body, [(2, 2, 3), (2, 5, 3)], stated=(2, "T", 3))
-        assert all("feed only sizes that give that rank" in each.notes[0] for each in conversions)
+        assert all("the source does not run either" in each.notes[0] for each in conversions)
 
     def test_the_axis_stays_in_an_output(self, tmp_path, squeeze):
         body = f"{squeeze} s = Sigmoid(f) y = Mul(s, gain)"

@@ -68,6 +68,8 @@ def arrange(shapes: Sequence[Shape], apart: Collection[int] = ()) -> Layout | No
     while len(groups) > MAX_AXES and index + 1 < len(groups):
         left, right = groups[index][-1], groups[index + 1][0]
         broadcast_alike = [size == 1 for size in columns[left]] == [size == 1 for size in columns[right]]
+        # Of two dynamic sizes that differ, either may turn out to be 1.
+        broadcast_alike &= all(len(set(columns[axis]) - {1}) <= 1 for axis in (left, right))
         if broadcast_alike and left not in apart and right not in apart:
             groups[index : index + 2] = [groups[index] + groups[index + 1]]
         else:

@@ -22,7 +22,7 @@ from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim
 from mconv.ir.graph import Graph, Origin, Output, State, Value
 from mconv.ir.size_search import SizeFinder
-from mconv.ir.sizing import are_ruled_out, pinned_symbols
+from mconv.ir.sizing import are_ruled_out, pinned_symbols, stated_bounds
 from mconv.results import Port
 from mconv.schemas.ncnn_weights import INT8_BLOCKS, blob_shape
 from mconv.support.selection import Selection, StatedShape, require_name
@@ -38,6 +38,7 @@ _DATA_MOVEMENT = (
 )  # fmt: skip
 _TAKE_INT8 = ("Convolution", "ConvolutionDepthWise", "InnerProduct", "Cast", "Padding", "ReLU", "Clip", *_DATA_MOVEMENT)
 _TAKE_SHAPES = ("Crop", "Reshape", "Interp")  # their further inputs lend only their shapes
+_MAX_PINNED_SIZE = 2**14
 _TAKE_INT32 = ("Embed", "Dequantize", "Requantize")
 
 
@@ -250,17 +251,36 @@ class NcnnReader(Reader):
         pinned = frozenset().union(*groups)
         if confirmed := {name: hints[name] for name in pinned if name in hints and hints[name] == fitting[0][name]}:
             return dict(confirmed)
+        narrow = {name: sizes for name in pinned if (sizes := self._fitting_sizes(graph, name, fitting[0]))}
+        if only := {name: sizes[0] for name, sizes in narrow.items() if len(sizes) == 1 and {name} in groups}:
+            return dict(only)
         if any(len(group) > 1 for group in groups):
-            example = " ".join(
-                "--input-shape "
-                + shlex.quote(f"{value.name}={','.join(map(str, dims.evaluate(value.shape, fitting[0])))}")
-                for value in graph.inputs
-            )
-            raise ModelError(
-                f"{self.path.name} takes one input size only, but its layers do not tell which",
-                f"state it; one that fits is {example}",
-            )
-        return {}
+            message, narrow = "takes one input size only, but its layers do not tell which", {}
+        elif narrow:
+            spans = " and ".join(f"{name} from {sizes[0]} to {sizes[-1]}" for name, sizes in sorted(narrow.items()))
+            message = f"fits only {spans}; at other sizes, ncnn reads its blobs wrongly"
+        else:
+            return {}
+
+        def shown(size: Dim) -> str:
+            if sizes := narrow.get(dims.name_of(size) or ""):
+                return f"{sizes[0]}..{sizes[-1]}"
+            return str(size if narrow else dims.substitute(size, fitting[0]))
+
+        shapes = [f"{value.name}={','.join(map(shown, value.shape))}" for value in graph.inputs]
+        example = shlex.join(word for shape in shapes for word in ("--input-shape", shape))
+        raise ModelError(f"{self.path.name} {message}", f"state the size; one that fits is {example}")
+
+    @staticmethod
+    def _fitting_sizes(graph: Graph, name: str, fitting: Mapping[str, int]) -> range | None:
+        """The run of sizes around the one that fits. None if that is all that the user's bounds allow."""
+        low, high = stated_bounds(graph).get(name, (1, math.inf))
+        first = last = fitting[name]
+        while first > max(low, 1) and not are_ruled_out(graph, {name: first - 1}):
+            first -= 1
+        while last < min(high, _MAX_PINNED_SIZE) and not are_ruled_out(graph, {name: last + 1}):
+            last += 1
+        return None if first <= max(low, 1) and last >= high else range(first, last + 1)
 
     def _sizes_beside_open_ones(self, graph: Graph) -> dict[str, int]:
         """A file that leaves some sizes open, as mconv's own do, means the others. Its layers may rely on them."""

@@ -194,7 +194,7 @@ class Importer(Builder):
             self.graph.equalities.append((condition, int(holds)))
         self.graph.note(
             f"the rank of the result of {self.origins[-1]} depends on {', '.join(sorted(dims.symbols_in(condition)))}, "
-            "and the layers after it take only one rank; feed only sizes that give that rank"
+            "and the layers after it take only one rank; at other sizes, the source does not run either"
         )
         return holds
 

@@ -44,8 +44,8 @@ class RankChoices:
         raise NeedsShape(reason)
 
 
-def with_only_possible_ranks(build: Callable[[RankChoices], _Build], works: Callable[[_Build], bool]) -> _Build:
-    """The build with the one set of answers under which the model works. Otherwise the one without any."""
+def with_only_possible_ranks(build: Callable[[RankChoices], _Build], may_run: Callable[[_Build], bool]) -> _Build:
+    """The build with the one set of answers under which the source may run. Otherwise the one without any."""
     first = build(choices := RankChoices({}))
     waiting, working = _branches(choices), list[_Build]()
     for _ in range(_MAX_BUILDS):
@@ -53,7 +53,7 @@ def with_only_possible_ranks(build: Callable[[RankChoices], _Build], works: Call
             break
         result = build(choices := waiting.pop())
         waiting += _branches(choices)
-        if works(result):
+        if choices.open is None and may_run(result):
             working.append(result)
     return working[0] if len(working) == 1 and not waiting else first
 

@@ -166,11 +166,19 @@ class OnnxReader(Reader):
 
         return [[described(name) for name in node.output if name] for node in self.model.graph.node]
 
+    def _own_shape(self, name: str, info: ValueInfoProto) -> StatedShape | None:
+        """An input that the model expands may be smaller than the others, even where its sizes have their names."""
+        shape, nodes = _shape(info), self.model.graph.node
+        if shape is None or all(isinstance(size, int) for size in shape) or len(self.input_names) == 1:
+            return shape
+        is_expanded = any(node.op_type == "Expand" and node.input[:1] == [name] for node in nodes)
+        return tuple(size if isinstance(size, int) else "?" for size in shape) if is_expanded else shape
+
     def _make_input(self, index: int, name: str, sizes: Mapping[str, Dim]) -> Value:
         info = self.infos.get(name, ValueInfoProto())
         if info.type.WhichOneof("value") not in (None, "tensor_type"):
             raise Unsupported("it is no tensor")
-        stated = self.stated.get(name, _shape(info))
+        stated = self.stated.get(name, self._own_shape(name, info))
         dtype = dtype_of(info.type.tensor_type.elem_type or TensorProto.FLOAT)
         if stated is None:
             raise NeedsShape("the file does not state its rank")
@@ -209,7 +217,7 @@ class OnnxReader(Reader):
 
     def _build_graph(self, sizes: Mapping[str, Dim], optional_names: list[str]) -> tuple[Graph, Obstacles]:
         build = partial(self._import, sizes, optional_names)
-        b, obstacles = with_only_possible_ranks(build, works=lambda built: not built[1])
+        b, obstacles = with_only_possible_ranks(build, may_run=lambda built: not built[1].has_mismatch)
         self.values = b.visible
         return b.graph, obstacles
 
