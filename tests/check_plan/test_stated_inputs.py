@@ -11,6 +11,7 @@ import mconv
 from helpers.checking import model
 from helpers.commands import json_of, mconv_command, refusal
 from helpers.runtimes import signed
+from mconv.check_plan.input_ranges import ranges_of
 from mconv.check_plan.planning import make_plan, source_file
 from mconv.checker import inputs
 from mconv.converters.dispatch import open_reader
@@ -28,6 +29,7 @@ def plan_of(path, shapes=None, **options):
         path, FORMATS["onnx" if path.suffix == ".onnx" else "ir"], parse_selection(shapes, (), (), None)
     )
     graph = reader.read()
+    graph.input_ranges = ranges_of(options, graph)
     return make_plan(graph, source_file(reader, graph), "fp32", options)
 
 

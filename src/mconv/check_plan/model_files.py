@@ -6,6 +6,7 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
+from mconv.check_plan.input_ranges import ranges_of
 from mconv.check_plan.interface import paired
 from mconv.check_plan.noise import draws
 from mconv.check_plan.options import CheckOptions
@@ -66,6 +67,7 @@ def plan_for_files(
     if target and not loads:
         target_ports = declared_ports(target)
     graph, source, is_read = _read_source(source, selection, source_ports, target_ports)
+    graph.input_ranges = ranges_of(options, graph)
     plan = make_plan(graph, source, "fp32", options)
     if not is_read:
         plan = without_roles(plan)

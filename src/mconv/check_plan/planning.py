@@ -10,7 +10,6 @@ from typing import TypeVar
 
 from mconv.check_plan import noise, options
 from mconv.check_plan.decoding import is_decoded, is_padded, plan_decoding, token_axis
-from mconv.check_plan.input_ranges import ranges_of
 from mconv.check_plan.options import CheckOptions, Inputs
 from mconv.check_plan.outputs import branches, output_specs
 from mconv.check_plan.preprocessing import preprocessing_of
@@ -61,7 +60,7 @@ def make_plan(graph: Graph, source: ModelFile, compute_precision: str, checking:
     can_probe = source_format is not None and source_format.can_probe
     roles, all_sizes = input_roles(graph), trial_sizes(graph, is_one_sample)
     fed = graph.inputs[: len(graph.inputs) - graph.hidden_states]
-    stated, decoding = ranges_of(checking, graph), None
+    decoding = None
     if all_sizes and is_decoded(graph, checking):
         others = [value for value in fed if all(value.name != state.input for state in graph.state)]
         if decoding := plan_decoding(graph, others, all_sizes[0]):
@@ -71,7 +70,7 @@ def make_plan(graph: Graph, source: ModelFile, compute_precision: str, checking:
         if value.name not in graph.required_values:
             role = roles[value]
             is_factor = is_float(value.dtype) and role.becomes_size and not (role.limits or role.table_rows)
-            return replace(role.spec(value, sizes, stated.get(value.name)), is_factor=is_factor)
+            return replace(role.spec(value, sizes, graph.input_ranges.get(value.name)), is_factor=is_factor)
         (number,) = dims.evaluate((graph.required_values[value.name],), sizes)
         return InputSpec(value.name, dims.evaluate(value.shape, sizes), value.dtype, bounds=(number, number))
 

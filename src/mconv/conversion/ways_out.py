@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from mconv.check_plan.options import value_ranges
 from mconv.conversion.options import ConversionOptions
 from mconv.converters.obstacles import Refusal
 from mconv.converters.profile import Profile
@@ -45,9 +46,11 @@ class _Change:
     outputs: Sequence[str] = ()
     profile: Profile | None = None
     drops_shapes: bool = False
+    ranges: Mapping[str, str] = field(default_factory=dict)
 
     def __str__(self) -> str:
         words = [word for name in self.inputs for word in ("--input-tensor", name)]
+        words += [word for name, ends in self.ranges.items() for word in ("--input-range", f"{name}={ends}")]
         for name, shape in self.shapes.items():
             words += ["--input-shape", f"{name}={','.join(map(str, shape))}"]
         return shlex.join(words + [word for name in self.outputs for word in ("--output-tensor", name)])
@@ -86,10 +89,12 @@ class _Search:
             inputs=[*given.inputs, *change.inputs],
             outputs=change.outputs or given.outputs,
         )
+        checking, profile = self.options.checking.copy(), change.profile or self.options.profile
+        if change.ranges:
+            stated = {name or self.input_names[0]: ends for name, ends in value_ranges(checking).items()}
+            checking["input_ranges"] = {**stated, **change.ranges}
         try:
-            return self.prepare(
-                replace(self.options, selection=selection, profile=change.profile or self.options.profile)
-            )
+            return self.prepare(replace(self.options, selection=selection, profile=profile, checking=checking))
         except Refusal as refusal:
             return refusal
         except MconvError:
@@ -111,6 +116,8 @@ class _Search:
         release = refusal.needed_release
         if release and isinstance(self.attempt(_Change(profile=replace(profile, layers_of=release))), Graph):
             yield f"the first release that would do is --ncnn-release {release}"
+        if refusal.safe_ranges and isinstance(self.attempt(ranged := _Change(ranges=refusal.safe_ranges)), Graph):
+            yield f"state the values that the model is fed, for example with {ranged}"
         if len(refusal.graph.inputs) < len(self.input_names) and refusal.needs_shapes:
             yield "state the shapes of the inputs with --input-shape"  # without a rank, there is nothing to try
         start, latest = _Change(), refusal

@@ -15,7 +15,7 @@ from mconv.conversion.exact_layers import safer_writer
 from mconv.conversion.options import ConversionOptions
 from mconv.converters import file_names, overwriting
 from mconv.converters.dispatch import prepare_writer
-from mconv.converters.reader import state_ports, with_stated_limits
+from mconv.converters.reader import state_ports
 from mconv.converters.writer import Writer
 from mconv.errors import NotEquivalentError, UsageError
 from mconv.ir.graph import Graph
@@ -109,8 +109,7 @@ def _passes(
 
 def _described(writer: Writer, cost: Cost) -> Conversion:
     notes = [*writer.graph.notes, *cost_warnings(cost)]
-    inputs = with_stated_limits(writer.inputs, writer.graph)
-    result = Conversion("ok", [], inputs, writer.outputs, writer.graph.hidden_states, notes, cost=cost)
+    result = Conversion("ok", [], writer.inputs, writer.outputs, writer.graph.hidden_states, notes, cost=cost)
     state = state_ports(writer.graph, writer.inputs, writer.outputs)
     return replace(result, oldest_release=writer.oldest_release, cpu_layers=writer.cpu_layers, state=state)
 

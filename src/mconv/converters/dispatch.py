@@ -7,6 +7,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from mconv.converters.file_names import weights_of
+from mconv.converters.port_limits import limit_ports
 from mconv.converters.profile import Profile
 from mconv.converters.reader import Reader
 from mconv.converters.registry import FORMATS, Format
@@ -42,7 +43,10 @@ def prepare_writer(graph: Graph, profile: Profile) -> Writer:
     """Runs the target's own passes, which may change the graph, and hands it to the target's writer."""
     target_format = FORMATS[profile.format]
     run_passes(graph, resolve_name(target_format.passes)(profile))
-    return resolve_name(target_format.writer)(graph, profile)
+    writer = resolve_name(target_format.writer)(graph, profile)
+    if not writer.obstacles:
+        limit_ports(writer)
+    return writer
 
 
 def check_files(path: Path, model_format: Format, weights: Path) -> None:

@@ -1,81 +1,75 @@
-"""The warning about integers that may grow beyond what a target computes exactly."""
+"""Which integers of a graph must be exact, and how large those of its inputs are in ordinary use."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from functools import partial
 from typing import NamedTuple
 
 from mconv.ir import ops
 from mconv.ir.graph import Graph, Value
 from mconv.ir.intervals import Range, type_range
 from mconv.ir.node import Node
-from mconv.ir.ranges import Ranges
-from mconv.passes.driver import Pass
 from mconv.passes.liveness import needed_nodes
 
-# Nothing bounds an input, and a warning for every model would tell nothing. So inputs are taken to be ordinary.
 ORDINARY_INTEGERS = Range(-(2**16), 2**16)
-_MASK, _FLOATS = Range(0, 1), Range(-1, 1)
-_ORDINARY_SIZE = 128
+IN_FLOAT32 = Range(-(2**24), 2**24)
+WIDE = ("int32", "int64")
+_MASK = Range(0, 1)
 _MIN_HASH_BUCKETS = 256
-_WIDE = ("int32", "int64")
 _NEED_EXACT_OPERANDS = (ops.Division, ops.Bitwise)
 _OPEN_BOUNDS = (2**31 - 1, 2**31, 2**63 - 1, 2**63)  # what exporters write for "no limit"
 
 
 class IntegerLimit(NamedTuple):
-    """How a runtime computes integers. Beyond `limit` it wraps around, or else rounds."""
+    """How a runtime computes integers. Outside `exact` it wraps around, or else rounds.
+
+    It computes the ops `in_floats` in float32 instead, and whatever it fuses with them.
+    """
 
     description: str
-    limit: int
+    exact: Range
     wraps: bool
+    in_floats: tuple[type[Node], ...] = ()
 
 
-def large_integer_warning(target: IntegerLimit) -> Pass:
-    return Pass("warn-of-large-integers", partial(_warn_of_large_integers, target=target))
+class ExactIntegers(NamedTuple):
+    """`places` has each integer on which a result depends to the last digit, with the place to name in a refusal."""
+
+    places: dict[Value, object]
+    ordinary_inputs: dict[Value, Range]
+    limit: IntegerLimit | None = None
 
 
-def _warn_of_large_integers(graph: Graph, target: IntegerLimit) -> None:
+def exact_integers(graph: Graph, target: IntegerLimit) -> ExactIntegers:
     nodes = list(_live_nodes(graph))
-    outputs = [output.value for output in graph.outputs if output.value.dtype in _WIDE]
-    if not outputs and not any(value.dtype in _WIDE for node in nodes for value in node.operands()):
-        return
-    exact = [
-        *outputs,
-        *(value for node in nodes if isinstance(node, _NEED_EXACT_OPERANDS) for value in node.operands()),
-    ]
-    ranges = Ranges(graph, _input_ranges(graph, nodes, exact), _ORDINARY_SIZE, ORDINARY_INTEGERS)
+    exact = [output.value for output in graph.outputs if output.value.dtype in WIDE]
+    if not exact and not any(value.dtype in WIDE for node in nodes for value in node.operands()):
+        return ExactIntegers({}, {})
+    exact += [value for node in nodes if isinstance(node, _NEED_EXACT_OPERANDS) for value in node.operands()]
+    inputs = _input_ranges(graph, nodes, exact)
     for node in nodes:
         if isinstance(node, ops.Comparison) or (isinstance(node, ops.Cast) and target.wraps):
             exact += node.operands()
-    needed = _sources(nodes, exact)
-
-    def is_too_large(value: Value) -> bool:
-        return value in needed and ranges[value].magnitude > target.limit
-
-    def candidates() -> Iterator[tuple[object, Value]]:
-        for node in nodes:
-            place = node.origins[-1] if node.origins else node.op_type
-            yield from ((place, value) for value in node.outputs)
-            if isinstance(node, (ops.Comparison, *_NEED_EXACT_OPERANDS)):
-                for value in node.operands():
-                    if value.const is None or ranges[value].magnitude not in _OPEN_BOUNDS:
-                        yield place, value
-        yield from ((f'output "{output.name}"', output.value) for output in graph.outputs)
-
-    for place, value in candidates():
-        if is_too_large(value):
-            graph.note(
-                f"at {place}, integers may reach {ranges[value].magnitude:.2g}, but {target.description}; "
-                "check the model on your largest inputs, with --input"
-            )
-            return
+    needed, places = _sources(nodes, exact), dict[Value, object]()
+    for node in nodes:
+        # A large constant that is only compared stays larger than all exact numbers, so the result stays.
+        operands = [value for value in node.operands() if isinstance(node, _NEED_EXACT_OPERANDS) or not value.const]
+        for value in (*operands, *node.outputs):
+            if value in needed and abs(value.splat_value() or 0) not in _OPEN_BOUNDS:
+                places.setdefault(value, node.origins[-1] if node.origins else node.op_type)
+    for output in graph.outputs:
+        if output.value in needed:
+            places.setdefault(output.value, f'output "{output.name}"')
+    for node in nodes:
+        if isinstance(node, target.in_floats) and not needed.isdisjoint((*node.operands(), *node.outputs)):
+            description = f"the runtime computes {node.op_type} in floats, which count only up to 2^24"
+            return ExactIntegers(places, inputs, target._replace(description=description, exact=IN_FLOAT32))
+    return ExactIntegers(places, inputs, target)
 
 
 def integer_input_ranges(graph: Graph, limit: int) -> dict[Value, Range]:
     """The assumed ranges of the wide integer inputs, for a type that rounds the integers beyond `limit`."""
-    if not any(value.dtype in _WIDE for value in graph.inputs):
+    if not any(value.dtype in WIDE for value in graph.inputs):
         return {}
     nodes = list(_live_nodes(graph))
     exact = [output.value for output in graph.outputs]
@@ -89,7 +83,7 @@ def integer_input_ranges(graph: Graph, limit: int) -> dict[Value, Range]:
             exact += node.operands()
         elif isinstance(node, ops.Gathering):
             exact.append(node.inputs[1])
-    return {value: found for value, found in _input_ranges(graph, nodes, exact).items() if value.dtype in _WIDE}
+    return _input_ranges(graph, nodes, exact)
 
 
 def _live_nodes(graph: Graph) -> Iterator[Node]:
@@ -113,7 +107,7 @@ def _sources(nodes: list[Node], values: Iterable[Value]) -> set[Value]:
     found: set[Value] = set()
     worklist = list(values)
     while worklist:
-        if (value := worklist.pop()) not in found and value.dtype in _WIDE:
+        if (value := worklist.pop()) not in found and value.dtype in WIDE:
             found.add(value)
             worklist += operands_of.get(value, ())
     return found
@@ -126,7 +120,7 @@ def _before_movement(value: Value) -> Value:
 
 
 def _input_ranges(graph: Graph, nodes: list[Node], exact: list[Value]) -> dict[Value, Range]:
-    """The assumed range of each input. An integer is an index, a key to be hashed, a number or a mask, by its uses."""
+    """For each wide integer input, its stated range, or that of an index, a key, a number or a mask, by its uses."""
     scaled = [
         value
         for node in nodes
@@ -135,7 +129,7 @@ def _input_ranges(graph: Graph, nodes: list[Node], exact: list[Value]) -> dict[V
     ]
     counted = {_before_movement(node.x) for node in nodes if isinstance(node, ops.ReduceSum | ops.CumSum)}
     numbers = (_sources(nodes, exact) - counted) | _sources(nodes, scaled)
-    ranges = {value: ORDINARY_INTEGERS if value in numbers else _MASK for value in graph.inputs if value.dtype in _WIDE}
+    ranges = {value: ORDINARY_INTEGERS if value in numbers else _MASK for value in graph.inputs if value.dtype in WIDE}
     for node in nodes:
         if isinstance(node, ops.Mod | ops.FMod) and (key := _before_movement(node.x)) in ranges:
             if (node.right.splat_value() or 0) >= _MIN_HASH_BUCKETS:
@@ -144,4 +138,4 @@ def _input_ranges(graph: Graph, nodes: list[Node], exact: list[Value]) -> dict[V
             rows = node.x.shape[node.axis]
             if isinstance(rows, int):
                 ranges[index] = Range(-rows, rows)
-    return ranges | {value: _FLOATS for value in graph.inputs if value.dtype == "float32"}
+    return {value: graph.input_ranges.get(value.name, found) for value, found in ranges.items()}

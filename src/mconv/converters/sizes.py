@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any, Generic, TypeVar
 
+from mconv.converters.integers import IN_FLOAT32
 from mconv.converters.writer import Writer
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.dims import Atom, Dim, Sym
-from mconv.ir.graph import Graph, Value
+from mconv.ir.graph import Graph, SizeLimit, Value
 from mconv.ir.node import Node
 from mconv.passes.liveness import count_uses, needed_nodes
 
@@ -158,6 +159,9 @@ class SizeComputingWriter(Writer, Generic[Handle]):
             return self._size(dims.broadcast_formula(atom))
         if atom.kind != "div":
             return self._cached_op(atom.kind.capitalize(), *map(self._signed_size, atom.args))
+        if self.integer_limit and self.graph.source_format != self.profile.format:
+            place, reason = self.b.origins[-1] if self.b.origins else "a size", "the runtime divides it in float32"
+            self.graph.size_limits.append(SizeLimit(atom.args[0], int(IN_FLOAT32.high), place, reason))
         may_be_negative = not all(dims.at_most(0, arg) for arg in atom.args)
         return self._cached_op("FloorDiv" if may_be_negative else "Div", *map(self._size, atom.args))
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeAlias, TypeVar
 
+from mconv.converters.integers import IntegerLimit
 from mconv.converters.obstacles import Obstacles
 from mconv.converters.profile import Profile
 from mconv.errors import Unsupported
@@ -67,6 +68,7 @@ class Writer(ABC):
     decompresses_at_run_time: ClassVar[bool]
     # The ops that cannot be written, each with the reason.
     unsupported_ops: ClassVar[Mapping[type[Node], str]] = {}
+    integer_limit: ClassVar[IntegerLimit | None] = None
 
     def __init__(self, graph: Graph, profile: Profile) -> None:
         self.graph = graph

@@ -22,8 +22,8 @@ class Ranges:
     """The ranges of a graph's values, those in its bodies too: `ranges[value]`. Rounding and NaN are left out.
 
     By default every bound is proven. The arguments are assumptions: `inputs` has ranges of inputs, `max_size`
-    bounds the dynamic sizes, and `unknown_integers` and `unknown_floats` stand in for the bounds that are not known.
-    Large constants are not read, so weights stay on disk.
+    bounds the dynamic sizes that `size_limits` lacks, and `unknown_integers` and `unknown_floats` stand in for the
+    bounds that are not known. Large constants are not read, so weights stay on disk.
     """
 
     def __init__(
@@ -33,8 +33,9 @@ class Ranges:
         max_size: int | None = None,
         unknown_integers: Range = EVERYTHING,
         unknown_floats: Range = EVERYTHING,
+        size_limits: Mapping[str, int] | None = None,
     ) -> None:
-        self._known = dict(inputs or {})
+        self._known, self._size_limits = dict(inputs or {}), size_limits or {}
         self._max_size, self._unknown_integers, self._unknown_floats = max_size, unknown_integers, unknown_floats
         self._visit(graph, _LOOP_PASSES)
 
@@ -52,12 +53,12 @@ class Ranges:
         self._known[value] = found
 
     def size(self, size: Dim) -> Range:
-        if self._max_size is not None:
-            limited = {
-                atom.name: dims.symbol(atom.name, max(atom.low, -self._max_size), _capped(atom, self._max_size))
-                for atom in dims.symbol_atoms(size)
-            }
-            size = dims.substitute(size, limited)
+        limited = {
+            atom.name: dims.symbol(atom.name, max(atom.low, -most), _capped(atom, most))
+            for atom in dims.symbol_atoms(size)
+            if (most := self._size_limits.get(atom.name, self._max_size)) is not None
+        }
+        size = dims.substitute(size, limited) if limited else size
         return Range(*map(float, dims.bounds(size)))
 
     def indices(self, size: Dim) -> Range:

@@ -38,6 +38,7 @@ def copy_graph(graph: Graph) -> Graph:
         defaults={copied(value): default for value, default in graph.defaults.items()},
         equalities=list(graph.equalities),
         broadcasts=list(graph.broadcasts),
+        size_limits=list(graph.size_limits),
         noise=dict(graph.noise),
         notes=[],
     )

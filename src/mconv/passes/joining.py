@@ -88,6 +88,7 @@ def append_stage(whole: Graph, part: Graph, stage: str, fed: Mapping[str, Value]
     whole.defaults |= part.defaults
     whole.equalities += part.equalities
     whole.broadcasts += part.broadcasts
+    whole.size_limits += part.size_limits
     whole.size_hints |= part.size_hints
     whole.compute_precision = coarsest(whole.compute_precision, part.compute_precision)
     whole.notes += [f"{stage}: {note}" for note in part.notes]

@@ -15,6 +15,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mconv.converters.file_names import companion
+from mconv.converters.integers import IN_FLOAT32, IntegerLimit
 from mconv.converters.ncnn import blow_ups, layout, quirks, releases, vulkan
 from mconv.converters.ncnn.assembly import Blob, PendingLayer, assemble, needed_layers
 from mconv.converters.ncnn.expression_writer import ExpressionWriter, SizeSources
@@ -56,6 +57,7 @@ class NcnnWriter(Writer):
 
     handlers: ClassVar[dict[type[Node], Callable[[Any, Any], Rewritten]]] = {}
     decompresses_at_run_time = False
+    integer_limit = IntegerLimit("ncnn's floats count only up to 2^24", IN_FLOAT32, wraps=False)
     unsupported_ops: ClassVar[Mapping[type[Node], str]] = {
         ops.NonMaxSuppression: _DATA_DEPENDENT_SIZE, ops.NonZero: _DATA_DEPENDENT_SIZE,
         ops.Measure: "it takes a size from the data",
@@ -199,15 +201,16 @@ class NcnnWriter(Writer):
         name_hints += [(output.name, output.value) for output in self.graph.outputs]
         ports = []
         for name, (name_hint, value), blob in zip(names, name_hints, blobs):
-            ports.append(port(name, blob.shape, "int32" if blob.table_rows else "float32"))
+            if blob.table_rows:
+                ports.append(replace(port(name, blob.shape, "int32"), range=(0, blob.table_rows - 1)))
+            else:
+                ports.append(port(name, blob.shape, "float32"))
             if name != name_hint:
                 self.graph.note(f'"{name_hint}" is named "{name}", as ncnn needs short, unique names without spaces')
             if 0 in blob.shape:
                 self.graph.note(f'"{name}" is empty, so leave it unset in ncnn')
-            elif blob.table_rows:
-                self.graph.note(f'"{name}" is int32 in ncnn, and must lie between 0 and {blob.table_rows - 1}')
-            elif value.dtype != "float32":
-                self.graph.note(f'"{name}" is float32 in ncnn, not {value.dtype}')
+            elif value.dtype != ports[-1].dtype:
+                self.graph.note(f'"{name}" is {ports[-1].dtype} in ncnn, not {value.dtype}')
             if value in self.detections:
                 self.graph.note(f'"{name}" has ncnn\'s rows of label, score and box, as many as there are detections')
             elif blob.shape not in (value.shape, value.shape[1:]):
@@ -260,9 +263,14 @@ class NcnnWriter(Writer):
     ) -> Blob:
         """Adds a layer, and returns its first output."""
         name_hint = self._layer_name + _NAME_SUFFIXES.get(kind, "")
-        place = str(self.b.origins[-1]) if self.b.origins else f'"{self._layer_name}"'
-        self.pending_layers.append(PendingLayer(kind, name_hint, list(inputs), [], params, dict(weights or {}), place))
+        pending = PendingLayer(kind, name_hint, list(inputs), [], params, dict(weights or {}), self.place)
+        self.pending_layers.append(pending)
         return self.add_output(shape)
+
+    @property
+    def place(self) -> str:
+        """The source layer that is being written."""
+        return str(self.b.origins[-1]) if self.b.origins else f'"{self._layer_name}"'
 
     def add_output(self, shape: Shape) -> Blob:
         """One more output of the latest layer."""

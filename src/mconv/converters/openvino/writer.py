@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mconv.converters.file_names import companion
+from mconv.converters.integers import IntegerLimit
 from mconv.converters.openvino import quirks
 from mconv.converters.openvino.serializing import (
     TYPE_NAMES,
@@ -24,9 +25,10 @@ from mconv.converters.profile import Profile
 from mconv.converters.reader import port
 from mconv.converters.sizes import SIZE_HANDLERS, SizeComputingWriter
 from mconv.converters.writer import Names, Rewritten, registrar
-from mconv.ir import dims
+from mconv.ir import dims, ops
 from mconv.ir.description import PortInfo
 from mconv.ir.graph import Graph, Output, Value
+from mconv.ir.intervals import type_range
 from mconv.ir.node import Node, Type
 from mconv.ir.tensors import MemoryTensor, Tensor
 
@@ -57,6 +59,12 @@ def _legal_text(text: str) -> str:
 
 class OpenVinoWriter(SizeComputingWriter[PendingPort]):
     handlers: ClassVar[dict[type[Node], Callable[[Any, Any], Rewritten]]] = dict(SIZE_HANDLERS)
+    integer_limit = IntegerLimit(
+        "OpenVINO's CPU plugin computes integers in 32 bits",
+        type_range("int32"),
+        wraps=True,
+        in_floats=(ops.Division, ops.Comparison, ops.Reduction, ops.Pow, ops.MatMul, ops.Linear, ops.Einsum),
+    )
     scope: PendingBody
 
     def __init__(self, graph: Graph, profile: Profile) -> None:

@@ -261,9 +261,13 @@ def table_sizes(graph: Graph) -> dict[Value, int]:
     sizes = {value: graph.table_rows[value.name] for value in graph.inputs if value.name in graph.table_rows}
     for node in graph.nodes:
         if isinstance(node, Gather) and node.axis == 0 and node.x.const is not None:
-            indices, rows = node.indices, node.x.const.shape[0]
+            indices, rows, is_clipped = node.indices, node.x.const.shape[0], False
             while (step := indices.produced_by(Reshape, Cast, Clip)) and step.x.dtype in ("int32", "int64"):
-                indices = step.x
-            if indices in graph.inputs and indices.dtype in ("int32", "int64"):
+                indices, is_clipped = step.x, is_clipped or isinstance(step, Clip)
+            if indices not in graph.inputs or indices.dtype not in ("int32", "int64"):
+                continue
+            # Numbers outside the table are meant if they count from its end, or are clipped for this use alone.
+            counts_back = graph.input_ranges.get(indices.name, (0,))[0] < 0
+            if not counts_back and not (is_clipped and sum(indices in other.inputs for other in graph.nodes) > 1):
                 sizes[indices] = min(sizes.get(indices, rows), rows)
     return sizes

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY
 from fractions import Fraction
 from functools import reduce
@@ -13,7 +13,7 @@ import numpy as np
 
 from mconv.errors import Unsupported
 from mconv.ir.dims import Dim, Shape, product, with_axis
-from mconv.ir.graph import Value, static
+from mconv.ir.graph import Value, limit_float_size, static
 from mconv.ir.node import Node, Type
 from mconv.ir.ops.activations import Relu
 from mconv.ir.ops.arithmetic import Max, Min, simple_ratio
@@ -168,6 +168,7 @@ def scaled_size(b: Builder, size: Dim, scale: float) -> Dim:
     if isinstance(size, int):
         return int(np.float32(size) * np.float32(scale))
     if ratio := simple_ratio(scale, may_exceed=True):
+        limit_float_size(b.graph, size * ratio, b.origins)
         return math.floor(size * ratio)
     # The size depends on float rounding, so the converted model has to repeat the computation.
     return b.as_sizes(b.mul(b.value(size, "float32"), scale), low=0)[0]
@@ -178,21 +179,28 @@ def whole_factor(size: Dim, new: Dim) -> int | None:
     return factor if isinstance(factor, int) and factor * size == new else None
 
 
-def source_positions(b: Builder, coordinates: str, size: Dim, new: Dim, scale: float | None) -> Value:
+def source_positions(
+    b: Builder,
+    coordinates: str,
+    size: Dim,
+    new: Dim,
+    scale: float | None,
+    divide: Callable[[Value, Value], Value] | None = None,
+) -> Value:
     """Where in an axis of `size` each of the `new` elements lies, in float32 as the runtimes compute it."""
-    target = b.iota(new)
+    target, divide = b.iota(new), divide or b.div
     scale = scale or whole_factor(size, new)
-    ratio = b.const(scale, "float32") if scale else b.div(b.value(new, "float32"), size)
+    ratio = b.const(scale, "float32") if scale else divide(b.value(new, "float32"), b.value(size, "float32"))
     if coordinates == "align_corners":
-        return b.div(b.mul(target, size - 1), b.apply(Max, b.value(new - 1, "float32"), 1))
+        return divide(b.mul(target, size - 1), b.apply(Max, b.value(new - 1, "float32"), 1))
     if coordinates == "asymmetric":
-        return b.div(target, ratio)
-    centres = b.div(b.add(target, 0.5), ratio)
+        return divide(target, ratio)
+    centres = divide(b.add(target, 0.5), ratio)
     if coordinates == "tf_half_pixel_for_nn":
         return centres
     positions = b.sub(centres, 0.5)
     if coordinates == "half_pixel_symmetric":  # what rounding the size down lost is shared by both ends
-        return b.add(positions, b.mul(b.sub(b.value(size, "float32"), b.div(b.value(new, "float32"), ratio)), 0.5))
+        return b.add(positions, b.mul(b.sub(b.value(size, "float32"), divide(b.value(new, "float32"), ratio)), 0.5))
     if coordinates == "pytorch_half_pixel":  # a single element comes from position 0
         return b.mul(positions, b.apply(Min, b.value(new - 1, "float32"), 1))
     return positions

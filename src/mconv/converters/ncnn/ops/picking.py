@@ -12,15 +12,16 @@ from mconv.converters.ncnn.writer import NcnnWriter
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.dims import Dim, with_axis
-from mconv.ir.graph import Value
+from mconv.ir.graph import Graph, SizeLimit, Value
 from mconv.ir.ops.indexing import from_the_start
-from mconv.ir.ranges import may_be_negative
+from mconv.ir.ranges import Ranges, may_be_negative
 
 MAX_MATRIX = 1 << 26  # elements, of a table that compares each index or number with each other
 # A coordinate from -1 to 1 finds its pixel on sides up to these, in float32 and in fp16.
 _MAX_SIDE, _MAX_FP16_SIDE = 1 << 21, 256
 _MAX_PIXELS = 1 << 24  # x86 computes the offset of a pixel in float32
 _FOLDED_WIDTH = 1 << 12
+LARGE_SIZE = 4096  # of a dynamic input, such as the width of a 4K image
 _NEAREST = 2
 _COORDINATES = "indices become coordinates there, which fp16 would round"
 
@@ -64,9 +65,13 @@ def pick_elements(w: NcnnWriter, x: Value, positions: Value, axis: int) -> Value
 
 
 def _fits(height: Dim, width: Dim) -> bool:
-    """Whether GridSample is exact on such an image. A dynamic size is taken to be moderate."""
-    limits = ((height, _MAX_SIDE), (width, _MAX_SIDE), (height * width, _MAX_PIXELS))
-    return not any(dims.at_most(limit + 1, size) for size, limit in limits)
+    """Whether GridSample is exact on such an image, for large inputs too. `_sample` states the limit beyond those."""
+    large = Ranges(Graph(), max_size=LARGE_SIZE)
+    return all(large.size(size).high <= most for size, most in _limits(height, width))
+
+
+def _limits(height: Dim, width: Dim) -> list[tuple[Dim, int]]:
+    return [(height, _MAX_SIDE), (width, _MAX_SIDE), (height * width, _MAX_PIXELS)]
 
 
 def _pick_from_lines(w: NcnnWriter, lines: Value, positions: Value) -> Value:
@@ -83,6 +88,11 @@ def _pick_from_lines(w: NcnnWriter, lines: Value, positions: Value) -> Value:
 def _sample(w: NcnnWriter, image: Value, rows: Value, columns: Value) -> Value:
     """The pixels of (channels, height, width) at `rows` and `columns`, which broadcast to a matrix."""
     b, first = w.b, len(w.pending_layers)
+    w.graph.size_limits += [
+        SizeLimit(size, most, w.place, f"ncnn's floats find a place only among {most:,}")
+        for size, most in _limits(*image.shape[1:])
+        if not isinstance(size, int)
+    ]
     # The grid has x in one channel and y in the other, with -1 and 1 at the outer edges of the image.
     halves = b.along(b.op(ops.Reciprocal, b.cast(b.sizes(image.shape[:0:-1]), "float32")), 0, 3)
     terms = [

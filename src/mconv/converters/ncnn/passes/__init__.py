@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from functools import partial
 
-from mconv.converters.integers import IntegerLimit, large_integer_warning
 from mconv.converters.ncnn import releases
 from mconv.converters.ncnn.passes import (
     affine,
@@ -22,8 +21,6 @@ from mconv.converters.profile import Profile
 from mconv.ir.graph import Graph
 from mconv.passes.driver import Pass, RuleSet
 from mconv.passes.noise import noise_to_inputs
-
-_INTEGERS = IntegerLimit("ncnn computes integers in float32, exactly only up to 2^24", 2**24, wraps=False)
 
 
 def _lower_quantization(graph: Graph, profile: Profile) -> None:
@@ -45,7 +42,6 @@ def pass_list(profile: Profile) -> list[Pass]:
         Pass("compressed-weights", partial(choose_compressed_layers, profile=profile)),
         Pass("quantized", partial(_lower_quantization, profile=profile)),
         *(Pass("affine", RuleSet(rules)) for rules in affine.RULE_SETS),
-        large_integer_warning(_INTEGERS),
         Pass("masked-rows", fp16_forms.open_fully_masked_rows),
         Pass("fp16-forms", RuleSet(fp16_forms.RULES)),
         *(Pass("fast-forms", RuleSet(rules)) for rules in fast_forms.RULE_SETS),

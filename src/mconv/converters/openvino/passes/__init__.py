@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from mconv.converters.integers import IntegerLimit, large_integer_warning
 from mconv.converters.profile import Profile
 from mconv.passes.driver import Pass
 from mconv.passes.initial_values import branch_around_initial_values
 from mconv.passes.quantized import restore_small_weights
-
-_INTEGERS = IntegerLimit("OpenVINO's CPU plugin computes integers in 32 bits, up to 2^31", 2**31, wraps=True)
 
 
 def pass_list(profile: Profile) -> list[Pass]:
     return [
         Pass("small-weights", restore_small_weights),
         Pass("initial-values", branch_around_initial_values),
-        large_integer_warning(_INTEGERS),
     ]

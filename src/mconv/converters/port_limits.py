@@ -1,0 +1,177 @@
+"""The values and sizes of its inputs for which a target is exact, where its types hold less than the source's.
+
+Interval analysis proves a set of ranges and bounds to be safe. The search starts from ordinary use, which must be
+safe, and widens each limit as far as the proof holds.
+"""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from mconv.converters.integers import WIDE, ExactIntegers, IntegerLimit, exact_integers
+from mconv.converters.reader import port_bounds, with_stated_limits
+from mconv.converters.writer import Writer
+from mconv.ir import dims
+from mconv.ir.dtypes import is_float
+from mconv.ir.graph import Graph, Value
+from mconv.ir.intervals import EVERYTHING, Range, type_range, union
+from mconv.ir.ranges import Ranges
+from mconv.ir.sizing import stated_bounds
+from mconv.passes.liveness import needed_nodes
+from mconv.results import Port
+from mconv.support.wording import range_text
+
+_ORDINARY_FLOATS, _ALL_FLOATS = Range(-255, 255), Range(-3.4e38, 3.4e38)
+_ORDINARY_BATCH, _ORDINARY_SIZE = 8, 512
+# Nothing bounds the results of layers with weights. As integers they are places, classes or counts.
+_FROM_WEIGHTS = Range(-4096, 4096)
+_MAX_ELEMENTS = 2**31  # of an input
+
+
+@dataclass(frozen=True)
+class _Limits:
+    """The range of each input, and the most that each dynamic size may be."""
+
+    values: dict[Value, Range]
+    sizes: dict[str, int]
+
+
+def limit_ports(writer: Writer) -> None:
+    """Gives the writer's ports their ranges and bounds, or the writer an obstacle if ordinary use would not fit."""
+    graph, target = writer.graph, writer.integer_limit
+    writer.inputs = with_stated_limits(writer.inputs, graph)
+    is_other_format = graph.source_format != writer.profile.format
+    integers = exact_integers(graph, target) if target and is_other_format else ExactIntegers({}, {})
+    if not (integers.places or integers.ordinary_inputs or graph.size_limits):
+        return
+    search = _Search(graph, integers)
+    if (limits := search.widest()) is None:
+        writer.obstacles.add(*next(search.faults(search.ordinary)))
+        writer.obstacles.need_shapes |= search.is_safe(replace(search.ordinary, sizes=search.least_sizes()))
+        writer.obstacles.safe_ranges |= search.narrower_ranges()
+        return
+    writer.inputs = [search.described(limits, *pair) for pair in zip(writer.inputs, graph.inputs)]
+    if integers.limit:
+        writer.outputs = list(_with_output_ranges(writer.outputs, graph, limits, integers.limit))
+
+
+class _Search:
+    def __init__(self, graph: Graph, integers: ExactIntegers) -> None:
+        self.graph, self.target, self.places = graph, integers.limit, integers.places
+        in_bodies = [value for node in graph.nodes if any(node.bodies()) for value in node.outputs]
+        self.part = Graph(nodes=needed_nodes(graph.nodes, [*self.places, *in_bodies]))
+        values = {value: _ORDINARY_FLOATS for value in graph.inputs if is_float(value.dtype)} | integers.ordinary_inputs
+        values |= {value: graph.input_ranges[value.name] for value in graph.inputs if value.name in graph.input_ranges}
+        self.atoms = {atom.name: atom for atom in dims.symbol_atoms([value.shape for value in graph.inputs])}
+        batches = {dims.name_of(value.shape[0]) for value in graph.inputs if value.rank > 1}
+        sizes = {
+            name: int(max(atom.low, _ORDINARY_BATCH if name in batches else _ORDINARY_SIZE))
+            for name, atom in self.atoms.items()
+        }
+        sizes |= {name: int(atom.high) for name, atom in self.atoms.items() if atom.high < math.inf}
+        self.ordinary = _Limits(values, sizes)
+        self.unlimited = _Limits(
+            {value: self._all_values(value) for value in values}, {name: self._largest_size(name) for name in sizes}
+        )
+
+    def _all_values(self, value: Value) -> Range:
+        if value.name in self.graph.input_ranges:
+            return self.graph.input_ranges[value.name]
+        if is_float(value.dtype):
+            return _ALL_FLOATS
+        return type_range(value.dtype).within(self.target.exact if self.target else EVERYTHING)
+
+    def _largest_size(self, name: str) -> int:
+        if self.atoms[name].high < math.inf:
+            return int(self.atoms[name].high)
+        shapes = [value.shape for value in self.graph.inputs if name in dims.symbols_in(value.shape)]
+        others = max(math.prod(dims.evaluate(shape, self.ordinary.sizes | {name: 1})) for shape in shapes)
+        return max(_MAX_ELEMENTS // max(others, 1) - 1, self.ordinary.sizes[name])
+
+    def least_sizes(self) -> dict[str, int]:
+        return {name: max(int(atom.low), 1) for name, atom in self.atoms.items()}
+
+    def faults(self, limits: _Limits) -> Iterator[tuple[object, str]]:
+        ranges = Ranges(self.part, limits.values, _ORDINARY_SIZE, _FROM_WEIGHTS, size_limits=limits.sizes)
+        for size, most, place, reason in self.graph.size_limits:
+            if (reached := ranges.size(size).high) > most:
+                yield place, f"the size {size} there may reach {reached:.2g}, but {reason}"
+        for value, place in self.places.items():
+            assert self.target
+            if ranges[value].within(self.target.exact) != ranges[value]:
+                yield place, f"integers there may reach {ranges[value].magnitude:.2g}, but {self.target.description}"
+
+    def is_safe(self, limits: _Limits) -> bool:
+        return next(self.faults(limits), None) is None
+
+    def widest(self) -> _Limits | None:
+        """None if not even ordinary use is safe."""
+        if not self.is_safe(self.ordinary):
+            return None
+        if self.is_safe(self.unlimited):
+            return self.unlimited
+        limits = self._last_safe(range(32), lambda step: self._with_sizes(self.ordinary, 2**step))
+        for name, most in self.unlimited.sizes.items():  # some play no part
+            if limits.sizes[name] < most and self.is_safe(wider := replace(limits, sizes=limits.sizes | {name: most})):
+                limits = wider
+        start = limits
+        limits = self._last_safe(range(33), lambda step: self._with_values(start, 2**step))
+        for value, whole in self.unlimited.values.items():
+            wider = replace(limits, values=limits.values | {value: whole})
+            if limits.values[value] != whole and self.is_safe(wider):
+                limits = wider
+        return limits
+
+    def _last_safe(self, steps: range, limits_at: Callable[[int], _Limits]) -> _Limits:
+        return limits_at(max(bisect_left(steps, True, key=lambda step: not self.is_safe(limits_at(step))) - 1, 0))
+
+    def _with_sizes(self, limits: _Limits, factor: int) -> _Limits:
+        sizes = {name: min(size * factor, self.unlimited.sizes[name]) for name, size in limits.sizes.items()}
+        return replace(limits, sizes=sizes)
+
+    def _with_values(self, limits: _Limits, magnitude: int) -> _Limits:
+        """The first step changes nothing, so that it is safe."""
+        added = [Range(-magnitude, magnitude)] if magnitude > 1 else []
+        values = {
+            value: union([found, *added]).within(self.unlimited.values[value]) for value, found in limits.values.items()
+        }
+        return replace(limits, values=values)
+
+    def narrower_ranges(self) -> dict[str, str]:
+        """For a hint: the widest ranges from 0 up that would be safe, for the inputs that need one."""
+
+        def capped(step: int) -> _Limits:
+            values = {value: Range(0, 2**step).within(found) for value, found in self.ordinary.values.items()}
+            return replace(self.ordinary, values=values)
+
+        limits = self._last_safe(range(33), capped)
+        if not self.is_safe(limits):
+            return {}
+        for value, found in self.ordinary.values.items():
+            if self.is_safe(wider := replace(limits, values=limits.values | {value: found})):
+                limits = wider
+        changed = [value for value, found in limits.values.items() if found != self.ordinary.values[value]]
+        return {value.name: range_text(*limits.values[value]) for value in changed}
+
+    def described(self, limits: _Limits, port: Port, value: Value) -> Port:
+        found = limits.values.get(value)
+        if found and found not in (_ALL_FLOATS, type_range(value.dtype)):
+            low, high = found.within(Range(*port.range or EVERYTHING))
+            port = replace(port, range=(low, high))
+        stated = stated_bounds(self.graph)
+        names = sorted(name for name in dims.symbols_in(value.shape) if limits.sizes[name] < self.unlimited.sizes[name])
+        bounds = {name: (stated.get(name, (self.atoms[name].low,))[0], limits.sizes[name]) for name in names}
+        return replace(port, bounds=port.bounds | port_bounds(bounds))
+
+
+def _with_output_ranges(ports: Sequence[Port], graph: Graph, limits: _Limits, target: IntegerLimit) -> Iterator[Port]:
+    """An integer that comes from weights is right as long as the target's type can hold it."""
+    values = [output.value for output in graph.outputs]
+    part = Graph(nodes=needed_nodes(graph.nodes, [value for value in values if value.dtype in WIDE]))
+    proven = Ranges(part, limits.values, size_limits=limits.sizes)
+    for port, value in zip(ports, values):
+        is_unproven = value.dtype in WIDE and proven[value].within(target.exact) != proven[value]
+        yield replace(port, range=(target.exact.low, target.exact.high)) if is_unproven else port
