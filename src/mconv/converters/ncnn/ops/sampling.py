@@ -3,27 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from mconv.converters.ncnn import expressions, layout, quirks
 from mconv.converters.ncnn.ops.common import choose, require_rank, with_rank
+from mconv.converters.ncnn.ops.exact_division import divide_exactly
+from mconv.converters.ncnn.ops.picking import LARGE_SIZE
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
 from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.converters.writer import Rewritten
-from mconv.errors import NeedsShape, Unsupported
+from mconv.errors import Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim, with_axis
-from mconv.ir.graph import Value
+from mconv.ir.graph import Graph, SizeLimit, Value
 from mconv.ir.ops import sampling
+from mconv.ir.ranges import Ranges
 
 _MODES: tuple[sampling.Interpolation, ...] = ("nearest", "linear", "cubic")
 _GRID_MODES: tuple[sampling.Interpolation, ...] = ("linear", "nearest", "cubic")
 _GRID_PADDINGS: tuple[sampling.GridPadding, ...] = ("zeros", "border", "reflection")
 _TRIAL_SIZE = 1024  # a size at which whole factors are tried, in the place of a dynamic one
+_MAX_DOUBLED = 2048  # from 2095 to 4189 pixels, float32 first takes a position across an edge
+_SMALL_SIZES = 256  # of an input, among which lie those that a network brings down to one pixel
 
 
 def _ncnn_nearest_indices(b: Builder, size: Dim, new: Dim, scale: float | None) -> Value:
@@ -111,28 +118,69 @@ def _is_interp(w: NcnnWriter, node: ops.Resize, axes: list[int]) -> bool:
     has_same_mode = (node.coordinates, node.rounding) == ("asymmetric", "floor")
     if has_same_mode and not w.profile.has(quirks.NEAREST_MISSES_PIXEL):
         return True
-    if all(_has_same_indices(w.b, *pair, None, node.coordinates, node.rounding) for pair in pairs):
-        return True
-    if not has_same_mode or all(map(dims.is_static, pairs)):
+    others = [pair for pair in pairs if not _has_same_indices(w.b, *pair, None, node.coordinates, node.rounding)]
+    if others and not (has_same_mode and all(_is_nearly_doubled(*pair) for pair in others)):
         return False
-    w.graph.note(
-        f"{node.origins[-1]} resizes between dynamic sizes; at a few of them, rounding makes ncnn pick the next pixel"
-    )
+    reason = f"ncnn picks the source's pixels only up to {_MAX_DOUBLED}"
+    w.graph.size_limits += [SizeLimit(size, _MAX_DOUBLED, w.place, reason) for size, _ in others]
     return True
+
+
+def _is_nearly_doubled(size: Dim, new: Dim) -> bool:
+    """As from one level of a pyramid to the next. No position then lies so near an edge that rounding tells."""
+    if dims.is_static([size, new]) or Ranges(Graph(), max_size=LARGE_SIZE).size(size).high > _MAX_DOUBLED:
+        return False
+    return dims.at_most(2 * size - 1, new) and dims.at_most(new, 2 * size)
+
+
+def _pick_nearest(w: NcnnWriter, node: ops.Resize) -> Value:
+    """Many positions lie on the edge between two pixels, so they must be rounded as in the source."""
+    b, x = w.b, node.x
+    for axis in node.resized_axes():
+        size, new, scale = x.shape[axis], node.sizes[axis], node.scales[axis] if node.scales else None
+        is_exact = (
+            sampling.whole_factor(size, new) in (2, 4, 8, 16) and not scale and node.coordinates != "align_corners"
+        )
+        divide = None if is_exact or not w.profile.has(quirks.DIVISION_IS_APPROXIMATE) else partial(divide_exactly, b)
+        positions = sampling.source_positions(b, node.coordinates, size, new, scale, divide)
+        x = b.gather(x, sampling.nearest_indices(b, positions, node.rounding, size), axis)
+    return x
+
+
+def _may_shrink_to_one_pixel(size: Dim, new: Dim) -> bool:
+    if isinstance(new, int) or dims.at_most(2, new) or dims.at_most(size, new):
+        return False
+    names = dims.symbols_in((size, new))
+    if len(names) > 1:
+        return True
+    for number in range(1, _SMALL_SIZES):
+        with suppress(ZeroDivisionError):
+            pixels, new_pixels = dims.evaluate((size, new), dict.fromkeys(names, number))
+            if new_pixels > 1 or new_pixels == 1 < pixels:
+                return new_pixels == 1
+    return True
+
+
+def _with_first_pixel(b: Builder, node: ops.Resize, axes: list[int]) -> Value:
+    """PyTorch's coordinates take a single pixel from the start. So such an axis keeps its size, and is then cut."""
+    sizes = list(node.sizes)
+    for axis in axes:
+        sizes[axis] = dims.maximum(sizes[axis], node.x.shape[axis] * (2 - sizes[axis]))
+    y = b.rebuild(node, node.x, sizes=tuple(sizes), coordinates="half_pixel")
+    for axis in axes:
+        y = b.slice(y, axis, 0, node.sizes[axis])
+    return y
 
 
 @writes(ops.Resize)
 def write_resize(w: NcnnWriter, node: ops.Resize) -> Rewritten:
     x, axes = node.x, node.resized_axes()
     if not axes or not _is_interp(w, node, axes):
-        pairs = [(x.shape[axis], node.sizes[axis]) for axis in axes]
-        is_exact = all(dims.is_static(pair) or sampling.whole_factor(*pair) in (2, 4, 8, 16) for pair in pairs)
-        if node.mode == "nearest" and not is_exact and w.profile.has(quirks.DIVISION_IS_APPROXIMATE):
-            raise NeedsShape(
-                "it picks pixels in another way than Interp, "
-                "and ncnn's division is too coarse to work them out as it runs"
-            )
-        return w.expand(node)
+        return _pick_nearest(w, node) if node.mode == "nearest" else w.expand(node)
+    if node.coordinates == "pytorch_half_pixel" and (
+        shrunk := [axis for axis in axes if _may_shrink_to_one_pixel(x.shape[axis], node.sizes[axis])]
+    ):
+        return _with_first_pixel(w.b, node, shrunk)
     if axes[0] >= x.rank - 2 >= 0:
         source, shape = (layout.planes(value.shape, 2) for value in (x, node.y))
     elif len(axes) == 1:
