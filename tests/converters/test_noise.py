@@ -67,3 +67,13 @@ def test_noise_in_loops_and_choices(text, to):
 def test_openvino_noise_is_read():
     written = mconv.convert(model("source", KINDS), "first.xml", check=False)
     assert mconv.convert(written.files[0], "back.onnx").check.verdict == "equivalent"
+
+
+def test_a_model_without_inputs_draws_new_noise_or_is_refused():
+    text = "() => (float[8] y) { n = RandomNormal<shape=[8], mean=1.0>() y = %s(k, n) }"
+    compiled = openvino.Core().compile_model(
+        mconv.convert(model("a", text % "Mul", k=2.0), "a.xml", check=False).files[0], "CPU"
+    )
+    assert not np.array_equal(*(compiled([])[0].copy() for _ in range(2)))
+    with pytest.raises(mconv.ModelError, match="only once"):
+        mconv.convert(model("b", text % "Sub", k=2.0), "b.xml", check=False)

@@ -57,3 +57,11 @@ def test_one_pixel_comes_from_the_start_in_pytorch(mode):
 def test_an_upsampling_needs_no_crop():
     conversion = converted_and_right(PYRAMID % (4, 4, "x", PYTORCH % "linear", "p"), [[(9, 14)]], 1e-4)
     assert "Crop" not in conversion.files[0].read_text()
+
+
+def test_a_mask_of_ones_is_not_picked_from():
+    text = PYRAMID.replace("y = Resize", "n = Shape(x) ones = Expand(one, n) m = Resize").replace(
+        " }", " y = Add(m, p) }"
+    )
+    conversion = converted_and_right(text % (8, 8, "p", FLOOR, "ones"), [[(20, 33)]], one=1.0)
+    assert "GridSample" not in conversion.files[0].read_text()

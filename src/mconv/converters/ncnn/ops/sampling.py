@@ -136,6 +136,11 @@ def _is_nearly_doubled(size: Dim, new: Dim) -> bool:
 def _pick_nearest(w: NcnnWriter, node: ops.Resize) -> Value:
     """Many positions lie on the edge between two pixels, so they must be rounded as in the source."""
     b, x = w.b, node.x
+    while step := x.produced_by(ops.Reshape, ops.Expand):
+        x = step.x
+    if dims.product(x.shape) == 1:  # such as the mask of an image without padding
+        return b.expand(b.reshape(x, ()), node.sizes)
+    x = node.x
     for axis in node.resized_axes():
         size, new, scale = x.shape[axis], node.sizes[axis], node.scales[axis] if node.scales else None
         is_exact = (

@@ -40,7 +40,8 @@ def _computed_zero(w: OpenVinoWriter) -> Value:
     parameters = [value for value, port in w.scope.tensors.items() if port.layer.type == "Parameter"]
     inputs = [value for value in parameters if value.const is None and value.sizes is None and 0 not in value.shape]
     if not inputs:
-        w.graph.note("the model has no input, so OpenVINO may compute some of its noise only once, when it loads it")
+        if any(isinstance(node, ops.Sub) for node in w.graph.walk()):
+            raise Unsupported("the model has no input, so OpenVINO would draw the noise that it subtracts only once")
         return b.const(0, "float32")
     x = min(inputs, key=lambda value: dims.bounds(dims.product(value.shape))[::-1])
     is_set = b.cast(b.cast(b.reshape(x, (dims.product(x.shape),)), "bool"), "float32")
