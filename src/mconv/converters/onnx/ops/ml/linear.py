@@ -37,7 +37,9 @@ def _dense(b: Importer, rows: Value, weights: Array, bias: Array) -> Value:
 @reads("ai.onnx.ml.LinearRegressor")
 def read_linear_regressor(b: Importer, op: SourceNode, x: Value) -> Value:
     weights = numbers(b, op, "coefficients").reshape(op.get("targets", 1), -1)
-    return transformed(b, _dense(b, feature_rows(b, x), weights, numbers(b, op, "intercepts")), transform_of(op))
+    bias = numbers(b, op, "intercepts")
+    bias = bias if bias.size == len(weights) else bias[:0]  # onnxruntime ignores any other number of them
+    return transformed(b, _dense(b, feature_rows(b, x), weights, bias), transform_of(op))
 
 
 @reads("ai.onnx.ml.LinearClassifier")
@@ -92,7 +94,7 @@ def _without_vectors(b: Importer, op: SourceNode, rows: Value, count: int) -> Va
 
 @reads("ai.onnx.ml.SVMRegressor")
 def read_svm_regressor(b: Importer, op: SourceNode, x: Value) -> Value:
-    op.choice("post_transform", ("NONE",), "NONE")
+    transform_of(op)  # onnxruntime applies none
     if count := op.get("n_supports", 0):
         weights, bias = numbers(b, op, "coefficients")[None, :count], numbers(b, op, "rho")[:1]
         y = _dense(b, _kernel(b, op, feature_rows(b, x), count), weights, bias)

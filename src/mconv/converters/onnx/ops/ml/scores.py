@@ -64,7 +64,7 @@ def for_both_classes(b: Importer, score: Value, transform: str, is_share: bool) 
     """The scores of two classes from that of the second, which is a share of 1 or else a signed margin."""
     if transform == "PROBIT":
         raise Unsupported("runtimes do not define PROBIT for one score of two classes")
-    if is_share:
+    if is_share and transform != "LOGISTIC":
         return b.concat([b.sub(1, score), score], 1)
     both = b.concat([b.op(ops.Neg, score), score], 1)
     return b.op(ops.Sigmoid, both) if transform == "LOGISTIC" else both

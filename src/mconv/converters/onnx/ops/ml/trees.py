@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from mconv.converters.onnx.importer import Importer, SourceNode, reads
 from mconv.converters.onnx.ops.ml.forest import MEMBER, MODES, Forest, reached_leaves
 from mconv.converters.onnx.ops.ml.scores import (
-    TRANSFORMS,
     best_class,
     class_labels,
     feature_rows,
@@ -28,6 +29,8 @@ from mconv.ir.ops.windows import LOWEST
 from mconv.support import limits
 
 _AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
+# As onnxruntime numbers them. The standard has SOFTMAX before LOGISTIC.
+_NUMBERED_TRANSFORMS = ("NONE", "LOGISTIC", "SOFTMAX", "SOFTMAX_ZERO", "PROBIT")
 
 
 @dataclass
@@ -83,12 +86,26 @@ class _Reached:
         peak = b.reduce(ops.ReduceMax, peaks, [0], keepdims=False)
         return b.mul(b.where(b.apply(ops.Greater, peak, LOWEST), peak, 0), sign)  # 0 without any vote
 
+    def is_always_voted(self) -> Array:
+        """For each target, whether some tree votes for it at every leaf."""
+        return np.asarray(self.has_vote.all(axis=1).any(axis=0))
+
+    @cached_property
+    def is_voted(self) -> Value:
+        """For each sample and target, whether some leaf has voted."""
+        return self.b.apply(ops.Greater, self.total(np.ones(self.votes.weights.size)), 0.5)
+
     def where_voted(self, scores: Value, other: float) -> Value:
         """The scores of the targets for which some leaf has voted, and `other` for the rest."""
-        if self.has_vote.all(axis=1).any(axis=0).all():
-            return scores
-        counts = self.total(np.ones(self.votes.weights.size))
-        return self.b.where(self.b.apply(ops.Greater, counts, 0.5), scores, other)
+        return scores if self.is_always_voted().all() else self.b.where(self.is_voted, scores, other)
+
+    def choose(self, target: int, voted: Callable[[], Value], other: Callable[[], Value]) -> Value:
+        """The first for the samples at which some leaf has voted for a target, and else the second."""
+        if self.is_always_voted()[target]:
+            return voted()
+        if target not in self.votes.targets:
+            return other()
+        return self.b.where(self.b.slice(self.is_voted, 1, target, target + 1), voted(), other())
 
 
 def _integers(b: Importer, op: SourceNode, name: str) -> Array:
@@ -133,7 +150,17 @@ def _listed_trees(b: Importer, op: SourceNode, x: Value, prefix: str, count: int
     voters = find(_integers(b, op, f"{prefix}_treeids"), _integers(b, op, f"{prefix}_nodeids"))
     targets, weights = _integers(b, op, f"{prefix}_ids"), numbers(b, op, f"{prefix}_weights")
     is_leaf = voters < 0
-    return _Reached(b, forest, _Votes(~voters[is_leaf], targets[is_leaf], weights[is_leaf], count), x)
+    votes = _Votes(~voters[is_leaf], targets[is_leaf], weights[is_leaf], count)
+    if count == 1 and not votes.targets.any():
+        votes = _one_for_each_leaf(votes, numbers(b, op, "nodes_values")[~is_test])
+    return _Reached(b, forest, votes, x)
+
+
+def _one_for_each_leaf(votes: _Votes, values: Array) -> _Votes:
+    """With one target, onnxruntime takes a leaf's first weight, and for lack of any the value of its node."""
+    leaves, first = np.unique(votes.leaves, return_index=True)
+    values[leaves] = votes.weights[first]
+    return _Votes(np.arange(values.size), np.zeros(values.size, "int64"), values, 1)
 
 
 @reads("ai.onnx.ml.TreeEnsembleRegressor")
@@ -151,7 +178,7 @@ def read_tree_classifier(b: Importer, op: SourceNode, x: Value) -> list[Value]:
     reached = _listed_trees(b, op, x, "class", len(labels))
     scores = reached.aggregate("SUM")
     if len(labels) == 2:
-        return _two_classes(b, op, reached.votes, scores)
+        return _two_classes(b, op, reached, scores)
     if base.size:
         scores = b.add(scores, np.pad(base, (0, len(labels) - base.size)))
     # A class without a vote has the score 0, but is never chosen.
@@ -160,22 +187,34 @@ def read_tree_classifier(b: Importer, op: SourceNode, x: Value) -> list[Value]:
     return [labels_at(b, labels, index), transformed(b, scores, transform)]
 
 
-def _two_classes(b: Importer, op: SourceNode, votes: _Votes, scores: Value) -> list[Value]:
-    """Most exporters give one score, which is that of the second class although they list it for the first."""
+def _two_classes(b: Importer, op: SourceNode, reached: _Reached, sums: Value) -> list[Value]:
+    """Most exporters give one score, which is that of the second class although they list it for the first.
+
+    onnxruntime tells that from two scores sample by sample: by whether a leaf has voted for the second class.
+    """
     labels, base, transform = class_labels(op), numbers(b, op, "base_values"), transform_of(op)
-    has_second, is_share = votes.targets.max() == 1, bool(votes.weights.min() >= 0)
-    if base.size == 2 and has_second:
-        scores = b.mul(b.add(b.slice(scores, 1, 0, 1), base[1]), np.array([-1, 1]))
-    elif base.size:
-        scores = b.add(scores, np.pad(base, (0, 2 - base.size)))
-    deciding = b.slice(scores, 1, int(has_second), int(has_second) + 1)
-    if votes.targets.min() == votes.targets.max():
-        label = labels_at(b, labels, is_above(b, deciding, 0.5 if is_share else 0))
-    else:  # onnxruntime then gives 0 and 1, whatever numbers the classes have
-        label = labels_at(b, labels if isinstance(labels[0], str) else (0, 1), is_above(b, deciding, 0))
-    if has_second or base.size == 2:
-        return [label, transformed(b, scores, transform)]
-    return [label, for_both_classes(b, deciding, transform, is_share)]
+    has_one_target = np.ptp(reached.votes.targets) == 0
+    is_share = bool(has_one_target and reached.votes.weights.min() >= 0)
+    if base.size == 1 and not has_one_target and not reached.is_always_voted()[1]:
+        raise Unsupported("runtimes do not define one base value where only some leaves vote for the second class")
+    own, second = b.slice(sums, 1, 0, 1), b.slice(sums, 1, 1, 2)
+    zeros = b.full(own.shape, 0)
+    first = reached.choose(0, lambda: b.add(own, base[:1]), lambda: zeros) if base.size else own
+    if base.size == 2:
+        second = b.add(own, base[1:])
+        opposite = reached.choose(0, lambda: b.op(ops.Neg, second), lambda: zeros)
+        both = reached.choose(1, lambda: b.concat([opposite, second], 1), lambda: b.concat([first, zeros], 1))
+        scores = transformed(b, both, transform)
+    else:
+        scores = reached.choose(
+            1,
+            lambda: transformed(b, b.concat([first, second], 1), transform),
+            lambda: for_both_classes(b, first, transform, is_share),
+        )
+    if not has_one_target and not isinstance(labels[0], str):
+        labels = (0, 1)  # whatever numbers the classes have
+    deciding = reached.choose(1, lambda: second, lambda: first)
+    return [labels_at(b, labels, is_above(b, deciding, 0.5 if is_share else 0)), scores]
 
 
 @reads("ai.onnx.ml.TreeEnsemble")
@@ -201,4 +240,4 @@ def read_tree_ensemble(b: Importer, op: SourceNode, x: Value) -> Value:
     targets = _integers(b, op, "leaf_targetids")
     votes = _Votes(np.arange(targets.size), targets, numbers(b, op, "leaf_weights"), op.get("n_targets"))
     scores = _Reached(b, forest, votes, x).aggregate(_AGGREGATES[op.choice("aggregate_function", range(4), 1)])
-    return transformed(b, scores, TRANSFORMS[op.choice("post_transform", range(len(TRANSFORMS)), 0)])
+    return transformed(b, scores, _NUMBERED_TRANSFORMS[op.choice("post_transform", range(5), 0)])
