@@ -19,10 +19,6 @@ from mconv.ir.node import Node
 from mconv.ir.ops.movement import PadMode
 
 OPEN_SQUEEZE = "it drops whichever axes are 1, so the rank of its result depends on the input size"
-_NEVER_MAKING_NAN = (
-    ops.Cast, ops.Add, ops.Sub, ops.Mul, ops.Neg, ops.Abs, ops.Min, ops.Max, ops.Clip, ops.Where, ops.Rounding,
-    ops.Relu, ops.Sigmoid, ops.Tanh, ops.Softmax, ops.MatMul, ops.WeightedLayer, ops.ReduceSum, ops.ReduceMax,
-)  # fmt: skip
 _COPYING = (ops.Expand, ops.Reshape, ops.Cast, ops.Tile, ops.Slice, ops.Transpose)
 
 
@@ -58,23 +54,6 @@ def is_zero(value: Value) -> bool:
     while value.const is None and (step := value.produced_by(*_COPYING)):
         value = step.x
     return value.const is not None and not np.any(value.array())
-
-
-def is_nan_only_if_fed(value: Value) -> bool:
-    """Whether no op before a value makes NaN out of ordinary numbers."""
-    waiting, seen = [value], {value}
-    while waiting:
-        node = (value := waiting.pop()).producer
-        if value.const is not None and is_float(value.dtype) and not np.isfinite(value.array()).all():
-            return False
-        if value.const is not None or node is None or not is_float(value.dtype):
-            continue
-        is_scaling = isinstance(node, ops.Div) and node.right.const is not None and node.right.array().all()
-        if not (node.moves_elements or is_scaling or isinstance(node, _NEVER_MAKING_NAN)):
-            return False
-        waiting += set(node.operands()) - seen
-        seen.update(node.operands())
-    return True
 
 
 def unless_whole(lengths: Value | None, steps: Dim) -> Value | None:

@@ -91,7 +91,7 @@ case(
     IMAGE,
 )
 for kind in ("IsNaN", "IsInf", "IsFinite"):
-    op(10, kind, np.float32([1, np.nan, np.inf, -np.inf, 0]), options=NO_NCNN)
+    op(10, kind, np.float32([1, np.nan, np.inf, -np.inf, 0]))
 for target in ("i32", "i64", "u8", "i8", "boolean"):
     op(1, "Convert", np.float32([-300.5, -3.7, -0.2, 0, 0.6, 2.5, 200.9, 400]), destination_type=target)
 op(1, "Convert", whole(IMAGE, 0, 255, "uint8"), destination_type="f32")

@@ -5,16 +5,14 @@ from functools import partial
 
 import numpy as np
 import pytest
-from onnx import numpy_helper
 
 import mconv
+from helpers.classical_models import MODES, assert_random_model_converts, ml, tensor
 from helpers.onnx_cases import TARGETS, assert_converts, node, write_nodes
 from helpers.runtimes import signed, whole
 
-ml = partial(node, domain="ai.onnx.ml")
 # Halves, so that features fall on thresholds and categories.
 X = np.round(signed((8, 4)) * 2) / 2
-MODES = ["BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ"]
 
 
 def trees(prefix, targets, low=-1, is_boosted=False, seed=0):
@@ -50,10 +48,6 @@ def svm(classes, **attrs):
         classlabels_ints=[3, 5, 8, 9][:classes], vectors_per_class=counts, support_vectors=signed((sum(counts), 4), 1),
         rho=signed((classes * (classes - 1) // 2,), 2) / 4, coefficients=signed((classes - 1, sum(counts)), 3), **attrs,
     )  # fmt: skip
-
-
-def tensor(values, dtype="float32"):
-    return numpy_helper.from_array(np.array(values, dtype))
 
 
 tree_classifier = partial(ml, "TreeEnsembleClassifier", "x", "label y")
@@ -161,15 +155,49 @@ def test_missing_values(tmp_path):
         node("Concat", "t i", axis=1),
     ]
     source, x = write_case(tmp_path / "a.onnx", nodes), np.tile(X, (8, 1))
-    assert_converts(source, {"x": np.where(whole(x.shape, 0, 3) == 0, np.float32("nan"), x)}, TARGETS[:2])
-    (conversion,) = assert_converts(source, {"x": X}, TARGETS[2:])
-    assert sum("do not keep NaN" in note for note in conversion.notes) == 2
+    assert_converts(source, {"x": np.where(whole(x.shape, 0, 3) == 0, np.float32("nan"), x)[:24]})
 
 
-def test_ncnn_refuses_to_impute_what_the_model_itself_makes_nan(tmp_path):
-    nodes = [node("Log", "x", "l"), ml("Imputer", "l", replaced_value_float=np.nan, imputed_value_floats=[0.25])]
-    with pytest.raises(mconv.ModelError, match="do not keep NaN"):
-        mconv.convert(write_case(tmp_path / "a.onnx", nodes), tmp_path / "a.param")
+@pytest.mark.parametrize("seed", range(24))
+def test_random_model(seed, tmp_path):
+    assert_random_model_converts(seed, tmp_path / "a.onnx", [TARGETS[seed // 8 % 3]])
+
+
+STUMP = {
+    "nodes_treeids": [0] * 3, "nodes_nodeids": [0, 1, 2], "nodes_featureids": [1] * 3, "nodes_values": [0.0, 0.5, 0.25],
+    "nodes_modes": ["BRANCH_LEQ", "LEAF", "LEAF"], "nodes_truenodeids": [1, 0, 0], "nodes_falsenodeids": [2, 0, 0],
+}  # fmt: skip
+ONE_CLASS_EACH = {"class_treeids": [0, 0], "class_nodeids": [1, 2], "class_ids": [0, 1], "class_weights": [0.7, 0.4]}
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        ml(
+            "TreeEnsembleRegressor", "x", n_targets=1, base_values=[5.0], target_treeids=[0, 0], target_nodeids=[1, 1],
+            target_ids=[0, 0], target_weights=[-1.0, 2.0], **STUMP,
+        ),
+        tree_classifier(classlabels_int64s=[3, 7], **STUMP, **ONE_CLASS_EACH),
+        linear_classifier(
+            classlabels_ints=[3, 7], coefficients=signed((4,)), intercepts=[0.5], post_transform="LOGISTIC"
+        ),
+    ],
+    ids=["leaves with two weights and none", "leaves that vote for one class each", "logistic regression"],
+)  # fmt: skip
+def test_what_the_standard_leaves_open(model, tmp_path):
+    assert_converts(write_case(tmp_path / "a.onnx", [model]), {"x": X}, TARGETS[:1])
+
+
+def test_a_score_that_onnxruntime_leaves_unset_is_refused(tmp_path):
+    model = tree_classifier(classlabels_int64s=[3, 7], base_values=[0.5], **STUMP, **ONE_CLASS_EACH)
+    with pytest.raises(mconv.ModelError, match="do not define one base value"):
+        mconv.convert(write_case(tmp_path / "a.onnx", [model]), tmp_path / "b.onnx")
+
+
+@pytest.mark.parametrize("version", [3, 4])
+def test_nan_as_a_key(version, tmp_path):
+    model, x = ml("LabelEncoder", "x", keys_floats=[1.0, np.nan], values_floats=[2.0, 3.0]), np.float32([np.nan, 1, -1])
+    assert_converts(write_nodes(tmp_path / "a.onnx", [model], {"x": x}, "y", ml_opset=version), {"x": x}, TARGETS[:2])
 
 
 def test_an_input_of_strings_goes_with_the_outputs_that_need_it(tmp_path):
@@ -197,7 +225,8 @@ def test_labels_become_indices_and_maps_a_tensor(tmp_path):
 
 def test_every_layer_before_a_threshold_keeps_fp32_on_phones(tmp_path):
     nodes = [node("Tanh", "x", "t"), ml("TreeEnsembleRegressor", "t", n_targets=1, **trees("target", [0]))]
-    conversion = mconv.convert(write_case(tmp_path / "a.onnx", nodes), tmp_path / "n.param", check=False)
+    source = write_case(tmp_path / "a.onnx", nodes)
+    conversion = mconv.convert(source, tmp_path / "n.param", check=False, input_ranges={"x": (-2, 2)})
     layers = conversion.files[0].read_text().splitlines()[3:]
     assert [line for line in layers if "31=23" not in line and not line.startswith("Reshape")] == []
 

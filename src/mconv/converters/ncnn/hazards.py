@@ -31,7 +31,7 @@ _INTEGERS = f"integers there may pass {FP16_MAX_INTEGER}, beyond which fp16 roun
 _RANGE = "numbers there lie outside the range of fp16"
 _SUMS = "a sum there may overflow fp16"
 _EPSILON = "fp16 would lose the epsilon that keeps a number from 0"
-_FEATURES = "the features and thresholds of a classical model need all their digits"
+_FEATURES = "a classical model, or a test for NaN or infinity, needs every number as it is"
 _SPECTRUM = "the power of a spectrum spans more than the range of fp16"
 _COORDINATES = "Vulkan would round the coordinates along a long axis"
 

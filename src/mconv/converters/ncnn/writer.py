@@ -61,7 +61,6 @@ class NcnnWriter(Writer):
     unsupported_ops: ClassVar[Mapping[type[Node], str]] = {
         ops.NonMaxSuppression: _DATA_DEPENDENT_SIZE, ops.NonZero: _DATA_DEPENDENT_SIZE,
         ops.Measure: "it takes a size from the data",
-        ops.IsNaN: "ncnn's kernels do not keep NaN", ops.IsInf: "ncnn's kernels do not keep infinities",
         **dict.fromkeys((ops.BitwiseAnd, ops.BitwiseOr, ops.BitwiseXor, ops.BitwiseNot), _NO_INTEGERS),
     }  # fmt: skip
 

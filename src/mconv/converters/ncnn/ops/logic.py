@@ -7,12 +7,16 @@ from functools import reduce
 
 import numpy as np
 
+from mconv.converters.ncnn.special_values import ExactReciprocal, why_untestable
 from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.converters.writer import Rewritten
+from mconv.errors import Unsupported
 from mconv.ir import ops
 from mconv.ir.dtypes import FP16_MAX_INTEGER, bits, is_float
 from mconv.ir.graph import Value
 from mconv.schemas.ncnn_layers import FLOAT_MAX
+
+_MINUS_ZERO = -1e-46  # as a param; a shift of 0 would make -0 positive
 
 
 @writes(ops.Greater, ops.Less)
@@ -57,6 +61,18 @@ def write_equal(w: NcnnWriter, node: ops.Equal | ops.Xor) -> Value:
     left, right = w.b.cast(node.left, "float32"), w.b.cast(node.right, "float32")
     differs = w.b.cast(w.b.sub(left, right), "bool")
     return differs if isinstance(node, ops.Xor) else w.b.op(ops.Not, differs)
+
+
+@writes(ops.IsNaN, ops.IsInf)
+def refuse_test(w: NcnnWriter, node: ops.FloatTest) -> None:
+    """`passes/special_values.py` has replaced each test that can be right."""
+    raise Unsupported(why_untestable(w.graph, node.x))
+
+
+@writes(ExactReciprocal)
+def write_exact_reciprocal(w: NcnnWriter, node: ExactReciprocal) -> Rewritten:
+    """Power calls the C library, where ncnn's own division gives NaN for 0 and for infinity."""
+    return w.elementwise(node, "Power", power=-1.0, shift=_MINUS_ZERO)
 
 
 @writes(ops.Not)

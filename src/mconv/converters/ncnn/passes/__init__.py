@@ -13,6 +13,7 @@ from mconv.converters.ncnn.passes import (
     fast_forms,
     fp16_forms,
     masked_assignments,
+    special_values,
 )
 from mconv.converters.ncnn.passes.compressed import choose_compressed_layers
 from mconv.converters.ncnn.passes.stacking import stack_samples
@@ -36,6 +37,7 @@ def pass_list(profile: Profile) -> list[Pass]:
         dilation_rules.append(convolutions.remove_dilation_at_any_size)
     return [
         Pass("masked-assignments", RuleSet([masked_assignments.assign_to_all_rows])),
+        Pass("special-values", special_values.lower_tests),
         Pass("buckets", RuleSet([buckets.look_up_buckets])),
         Pass("noise-inputs", noise_to_inputs),
         Pass("state", partial(fit_state, profile=profile)),

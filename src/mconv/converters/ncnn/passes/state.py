@@ -6,13 +6,14 @@ Any other state that grows gets one entry of zeros at its start, which the model
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from mconv.converters.ncnn import quirks, releases
 from mconv.converters.ncnn.multi_head import CachedCrossAttention, find_block, fits_sdpa
+from mconv.converters.ncnn.passes.replacing import replace_nodes
 from mconv.converters.profile import Profile
 from mconv.converters.writer import Names
 from mconv.ir import dims, ops
@@ -39,22 +40,6 @@ def fit_state(graph: Graph, profile: Profile) -> None:
     _count_cached_tokens(graph)
 
 
-def _replace_nodes(graph: Graph, replacement: Callable[[Builder, Node], Sequence[Value] | None]) -> None:
-    """Like a sweep of rules, but for nodes with any number of results."""
-    b, nodes, replaced = Builder(graph), graph.nodes, dict[Value, Value]()
-    graph.nodes = []
-    for node in nodes:
-        node.inputs, b.origins = [replaced.get(value, value) for value in node.inputs], node.origins
-        results = replacement(b, node)
-        if results is None:
-            graph.nodes.append(node)
-            continue
-        for old, new in zip(node.outputs, results, strict=True):
-            new.name, replaced[old] = new.name or old.name, new
-    graph.substitute(replaced)
-    drop_dead_nodes(graph)
-
-
 def _uses(graph: Graph) -> Counter[Value]:
     return count_uses(graph.nodes, [output.value for output in graph.outputs])
 
@@ -75,7 +60,7 @@ def _drop_casts_and_reordering(graph: Graph) -> None:
             return None
         return [node.x] if isinstance(node, ops.Cast) or node.x.shape[0] == 1 else None
 
-    _replace_nodes(graph, replacement)
+    replace_nodes(graph, replacement)
     if graph.decoder and graph.decoder.beams and not _uses(graph)[graph.input_named(graph.decoder.beams)]:
         graph.note(f'"{graph.decoder.beams}" is ignored in ncnn; for beam search, keep one set of caches for each beam')
 
@@ -122,7 +107,7 @@ def _cache_cross_attention(graph: Graph, profile: Profile) -> None:
         graph.opaque_outputs |= {state.output for state in own}
         return [y]
 
-    _replace_nodes(graph, replacement)
+    replace_nodes(graph, replacement)
 
 
 def _with_idle_head(b: Builder, weights: Sequence[Value], size: Dim) -> list[Value]:
@@ -180,7 +165,7 @@ def _expand_other_caches(graph: Graph, profile: Profile) -> None:
         graph.opaque_outputs |= {states[pair].output for pair in pairs}
         return None
 
-    _replace_nodes(graph, replacement)
+    replace_nodes(graph, replacement)
 
 
 def _pad_growing_states(graph: Graph) -> None:
@@ -201,7 +186,7 @@ def _pad_growing_states(graph: Graph) -> None:
         padded[result := b.slice(whole, axis, 1, whole.shape[axis])] = whole
         return [result]
 
-    _replace_nodes(graph, replacement)
+    replace_nodes(graph, replacement)
     b = Builder(graph)
     for join, state in joins.items():
         output, b.origins = graph.output_of(state), join.origins

@@ -44,7 +44,6 @@ _ON_BOOLEANS: dict[type[Node], type[Node]] = {
 }  # fmt: skip
 _BITWISE = {op.op_type: op for op in _ON_BOOLEANS}
 _OPS = {name.lower(): op for name, op in (_UNARY | _BINARY | _LOGIC | _BITWISE).items()}
-_NO_NAN = "ncnn's kernels keep neither NaN nor infinities"
 
 
 @reads("Const", limits="not of the types u3, u6 and string")
@@ -141,7 +140,7 @@ def read_select(b: Builder, layer: Layer, condition: Value, x: Value, y: Value) 
     return b.where(b.cast(condition, "bool"), x, y)
 
 
-@reads("IsNaN", "IsInf", "IsFinite", not_in_ncnn=_NO_NAN)
+@reads("IsNaN", "IsInf", "IsFinite", limits="ncnn: where its layers keep NaN and infinity up to the test")
 def read_float_test(b: Builder, layer: Layer, x: Value) -> Value:
     if layer.kind == "isinf":
         return b.op(ops.IsInf, x, **{key: int(layer.flag(key, True)) for key in ("detect_negative", "detect_positive")})

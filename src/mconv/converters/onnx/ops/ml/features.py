@@ -15,19 +15,15 @@ from mconv.errors import Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Value
-from mconv.ir.idioms import is_nan_only_if_fed
 
-
-def may_be_missing(b: Importer, x: Value) -> bool:
-    """Whether to test `x` for a missing value, which is NaN. ncnn cannot, so its user must feed none."""
-    if is_left_out := b.target == "ncnn" and is_nan_only_if_fed(x):
-        b.graph.note(f"{b.origins[-1]} handles missing values, but ncnn's kernels do not keep NaN; feed it none")
-    return not is_left_out
+_FIRST_WITH_NAN_KEYS = 4  # the version of LabelEncoder
 
 
 def _per_feature(b: Importer, x: Value, values: Sequence[float]) -> Value:
     if len(values) > 1 and x.rank > 2:
         raise Unsupported(f"runtimes differ on which axis has the features of a tensor of rank {x.rank}")
+    if len(values) > 1:
+        b.same_size(x.shape[-1] if x.rank else 1, len(values), "the numbers of its features and of its values")
     return b.const(values if len(values) > 1 else values[0], x.dtype)
 
 
@@ -55,9 +51,8 @@ def read_imputer(b: Importer, op: SourceNode, x: Value) -> Value:
     op.ignore("replaced_value_float", "replaced_value_int64", "imputed_value_floats", "imputed_value_int64s")
     kind = "float" if is_float(x.dtype) else "int64"
     replaced, values = op.get(f"replaced_value_{kind}", 0), _per_feature(b, x, op.get(f"imputed_value_{kind}s"))
-    if not math.isnan(replaced):
-        return b.where(b.apply(ops.Equal, x, replaced), values, x)
-    return b.where(b.op(ops.IsNaN, x), values, x) if may_be_missing(b, x) else x
+    is_replaced = b.op(ops.IsNaN, x) if math.isnan(replaced) else b.apply(ops.Equal, x, replaced)
+    return b.where(is_replaced, values, x)
 
 
 @reads("ai.onnx.ml.ArrayFeatureExtractor")
@@ -79,7 +74,7 @@ def read_one_hot_encoder(b: Importer, op: SourceNode, x: Value) -> Value:
     return b.cast(b.op(ops.Equal, b.unsqueeze(b.cast(x, "int64"), -1), categories), "float32")
 
 
-def _looked_up(b: Importer, x: Value, keys: Sequence[Any], values: Sequence[Any], dtype: str) -> Value:
+def _looked_up(b: Importer, op: SourceNode, x: Value, keys: Sequence[Any], values: Sequence[Any], dtype: str) -> Value:
     """The value of each element's key. `values` has one more, for all other elements."""
     if len(values) != len(keys) + 1:
         raise Unsupported(f"it has {len(keys)} keys and {len(values) - 1} values")
@@ -89,7 +84,7 @@ def _looked_up(b: Importer, x: Value, keys: Sequence[Any], values: Sequence[Any]
     else:
         column = b.unsqueeze(x, -1)
         matches = b.op(ops.Equal, column, b.const(keys, x.dtype))
-        if is_float(x.dtype) and np.isnan(keys).any() and may_be_missing(b, x):
+        if is_float(x.dtype) and np.isnan(keys).any() and op.version >= _FIRST_WITH_NAN_KEYS:
             matches = b.op(ops.Or, matches, b.op(ops.And, b.op(ops.IsNaN, column), b.const(np.isnan(keys))))
         from_end = b.mul(b.cast(matches, "float32"), np.arange(len(keys), 0, -1))
         places = b.cast(b.sub(len(keys), b.reduce(ops.ReduceMax, from_end, [-1], keepdims=False)), "int64")
@@ -124,7 +119,7 @@ def read_label_encoder(b: Importer, op: SourceNode, x: Value) -> Value:
         keys, values, dtype = (strings, integers, "int64") if x in b.labels else (integers, strings, "string")
     else:
         (keys, _), (values, dtype) = _list_of(b, op, "keys"), _list_of(b, op, "values")
-    return _looked_up(b, x, keys, [*values, _default(b, op, dtype)], dtype)
+    return _looked_up(b, op, x, keys, [*values, _default(b, op, dtype)], dtype)
 
 
 @reads("ai.onnx.ml.ZipMap")

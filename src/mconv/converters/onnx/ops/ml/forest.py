@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from mconv.converters.onnx.importer import Importer
-from mconv.converters.onnx.ops.ml.features import may_be_missing
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.dtypes import Array
@@ -19,6 +18,7 @@ from mconv.support import limits
 MODES = ("BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ", "BRANCH_MEMBER")
 LEQ, LT, GTE, GT, EQ, NEQ, MEMBER = range(len(MODES))
 _FLOATS = np.finfo("float32")
+_MAX_EXACT_MEMBER = 30  # for a set with any other number, onnxruntime cuts the fraction off the feature
 
 
 @dataclass
@@ -40,8 +40,6 @@ def reached_leaves(b: Importer, forest: Forest, rows: Value) -> tuple[Value, Arr
 
     The second has a row for each tree, which is filled up with its first leaf.
     """
-    if forest.missing_is_true.any():
-        may_be_missing(b, rows)
     columns, features, thresholds, branches = _as_comparisons(b, forest, rows)
     levels = list(_levels(forest.roots, branches))
     trees = np.arange(len(forest.roots))
@@ -149,7 +147,8 @@ def _as_comparisons(b: Importer, forest: Forest, rows: Value) -> tuple[Value, Ar
         features[tests], thresholds[tests] = count * len(columns) + chosen, 0.5
         columns.append(memberships)
     joined = b.concat(columns, 0)
-    if b.target != "ncnn":  # OpenVINO takes NaN for greater than any number
+    # OpenVINO takes NaN for greater than any number. ncnn needs the test only to know that NaN must arrive here.
+    if b.target != "ncnn" or forest.missing_is_true.any() or is_category.any():
         joined = b.where(b.op(ops.IsNaN, joined), float(_FLOATS.min), joined)
     return joined, features, thresholds, branches
 
@@ -160,10 +159,12 @@ def _memberships(b: Importer, forest: Forest, tests: Array, columns: Value, bran
     Exporters write a set as a chain of tests with one branch in common. `branches` is changed to skip the chains.
     """
 
-    def question(test: int) -> tuple[int, bool]:
-        return int(forest.features[test]), bool(forest.missing_is_true[test] and forest.modes[test] != NEQ)
+    def question(test: int) -> tuple[int, bool, bool]:
+        counts_missing = bool(forest.missing_is_true[test] and forest.modes[test] != NEQ)
+        truncates = not all(0 <= member <= _MAX_EXACT_MEMBER for member in forest.members.get(test, ()))
+        return int(forest.features[test]), counts_missing, truncates
 
-    sets: dict[tuple[tuple[int, bool], frozenset[float]], int] = {}
+    sets: dict[tuple[tuple[int, bool, bool], frozenset[float]], int] = {}
     chosen, original = [], branches.tolist()
     for test in tests.tolist():
         members: set[float] = set()
@@ -177,10 +178,13 @@ def _memberships(b: Importer, forest: Forest, tests: Array, columns: Value, bran
         branches[test, 0] = link
         chosen.append(sets.setdefault((question(test), frozenset(members)), len(sets)))
     singles = sorted({(*asked, member) for asked, members in sets for member in members})
-    features, counts_missing, values = (np.array(part) for part in zip(*singles))
-    picked, categories = b.gather(columns, features, 0), b.const(values[:, None], "float32")
-    matches = b.op(ops.Equal, picked, categories)
-    if counts_missing.any() and may_be_missing(b, picked):
+    features, counts_missing, truncates, values = (np.array(part) for part in zip(*singles))
+    compared = picked = b.gather(columns, features, 0)
+    if truncates.any():
+        both = b.concat([columns, b.op(ops.Trunc, columns)], 0)
+        compared = b.gather(both, features + truncates * columns.shape[0], 0)
+    matches = b.op(ops.Equal, compared, b.const(values[:, None], "float32"))
+    if counts_missing.any():
         matches = b.op(ops.Or, matches, b.op(ops.And, b.op(ops.IsNaN, picked), b.const(counts_missing[:, None])))
     limits.table(len(sets) * len(singles))
     places, matrix = {single: place for place, single in enumerate(singles)}, np.zeros((len(sets), len(singles)))

@@ -1,0 +1,126 @@
+"""Where a model tests for NaN or infinity, and whether ncnn can carry those special values up to the test.
+
+Most of ncnn's kernels turn them into other numbers, and each processor into different ones.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from mconv.ir import ops
+from mconv.ir.dtypes import is_float
+from mconv.ir.graph import Graph, Value
+from mconv.ir.node import Node, Type
+from mconv.ir.ranges import Ranges
+from mconv.schemas.ncnn_layers import FLOAT_MAX
+
+MAX_EXPONENT = float(np.log(FLOAT_MAX))
+# These give what IEEE 754 asks for on x86 and on ARM, some in the form that `passes/special_values.py` gives them.
+_KEEPING = (
+    ops.Cast, ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Reciprocal, ops.Neg, ops.Abs, ops.Sqrt, ops.Log, ops.Exp,
+    ops.Where, ops.Reshape, ops.Transpose, ops.Slice, ops.Split, ops.Concat, ops.Expand, ops.Tile, ops.Pad,
+    ops.Gathering, ops.ReduceSum, ops.ReduceMean, ops.ReduceL1, ops.ReduceSumSquare, ops.MatMul, ops.Linear,
+)  # fmt: skip
+# These may make a special value out of finite numbers, and `_makes_one` does not know where.
+_PARTIAL = (
+    ops.Asin, ops.Acos, ops.Acosh, ops.Atanh, ops.Log1p, ops.Expm1, ops.Sinh, ops.Cosh, ops.ReduceLogSum,
+    ops.Native, ops.ControlFlow,
+)  # fmt: skip
+
+
+class ExactReciprocal(Node):
+    """1 / x, also where x is 0 or infinite."""
+
+    x: Value
+
+    def infer(self, b: object) -> Type:
+        return self.x.shape, self.x.dtype
+
+
+def floats_of(node: Node) -> list[Value]:
+    return [value for value in node.operands() if is_float(value.dtype)]
+
+
+def is_test(node: Node) -> bool:
+    """IsNaN and IsInf, and their other spellings: x == x, x - x == 0, and a comparison with an infinity."""
+    if not isinstance(node, ops.Comparison) or not is_float(node.left.dtype):
+        return isinstance(node, ops.FloatTest)
+    pairs = [node, *filter(None, (value.produced_by(ops.Sub) for value in node.operands()))]
+    return any(pair.left is pair.right for pair in pairs) or any(map(_is_special_constant, node.operands()))
+
+
+def _is_special_constant(value: Value) -> bool:
+    return value.const is not None and not all(np.isfinite(chunk).all() for chunk in value.const.chunks())
+
+
+def ancestors(graph: Graph, values: Iterable[Value]) -> list[Node]:
+    """The nodes through which floats come to these values, in the graph's order."""
+    reached, found = set(values), []
+    for node in reversed(graph.nodes):
+        if any(value in reached and value.const is None for value in node.outputs):
+            found.append(node)
+            reached.update(floats_of(node))
+    return found[::-1]
+
+
+class SpecialValues:
+    """What may be special among the `tested` values and those before them. Weights are taken not to overflow."""
+
+    def __init__(self, graph: Graph, tested: list[Value]) -> None:
+        stated = {value: graph.input_ranges[value.name] for value in graph.inputs if value.name in graph.input_ranges}
+        states = [graph.input_of(state) for state in graph.state]
+        fed = [value for value in graph.inputs if is_float(value.dtype) and value not in (*stated, *states)]
+        self._ranges = Ranges(graph, stated)
+        # The values that may be special, each with the inputs that may be the cause.
+        self.causes: dict[Value, set[Value]] = {value: {value} for value in fed}
+        self.causes |= {value: set(fed) for value in states if fed and is_float(value.dtype)}
+        # Those of them that ncnn would get wrong, each with the first node at fault.
+        self.losses: dict[Value, Node] = {}
+        self.nodes = [node for node in ancestors(graph, tested) if self._follow(node)]
+
+    def _follow(self, node: Node) -> bool:
+        operands = floats_of(node)
+        self.causes |= {value: set() for value in operands if _is_special_constant(value)}
+        special = [value for value in operands if value in self.causes]
+        if not special and not self._makes_one(node):
+            return False
+        has_plain_exponent = isinstance(node, ops.Pow) and node.right.splat_value() is not None
+        losses = [self.losses[value] for value in special if value in self.losses]
+        losses += [] if isinstance(node, _KEEPING) or has_plain_exponent else [node]
+        for result in node.outputs:
+            self.causes[result] = set().union(*(self.causes[value] for value in special))
+            if losses:
+                self.losses[result] = losses[0]
+        return True
+
+    def _makes_one(self, node: Node) -> bool:
+        if isinstance(node, _PARTIAL) or FLOAT_MAX < self._ranges[node.y].magnitude < np.inf:
+            return True
+        if isinstance(node, ops.Pad):
+            return not np.isfinite(node.value)
+        if not isinstance(node, ops.Division | ops.Reciprocal | ops.Pow | ops.Sqrt | ops.Log | ops.Exp):
+            return False
+        if isinstance(node, ops.Division) and node.right.const is not None:
+            return not node.right.array().all()
+        low, high = self._ranges[node.right if isinstance(node, ops.Division) else node.x]
+        if isinstance(node, ops.Pow):
+            power = node.right.splat_value()
+            return low <= 0 and (power is None or power < 0 or (low < 0 and power % 1 != 0))
+        if isinstance(node, ops.Exp):
+            return high > MAX_EXPONENT
+        if isinstance(node, ops.Sqrt):
+            return low < 0
+        return low <= 0 and (high >= 0 or isinstance(node, ops.Log))
+
+
+def why_untestable(graph: Graph, x: Value) -> str:
+    found = SpecialValues(graph, [x])
+    loss = found.losses.get(x)
+    place = loss.origins[-1] if loss and loss.origins else "a layer before it"
+    reason = f"it looks for NaN or infinity, which ncnn does not keep through {place}"
+    flags = " ".join(
+        f"--input-range {value.name}=LOW..HIGH" for value in graph.inputs if value in found.causes.get(x, ())
+    )
+    return f"{reason}; if the model is fed neither, state its values with {flags}" if flags else reason
