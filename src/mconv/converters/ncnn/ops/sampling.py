@@ -148,7 +148,11 @@ def _pick_nearest(w: NcnnWriter, node: ops.Resize) -> Value:
         )
         divide = None if is_exact or not w.profile.has(quirks.DIVISION_IS_APPROXIMATE) else partial(divide_exactly, b)
         positions = sampling.source_positions(b, node.coordinates, size, new, scale, divide)
-        x = b.gather(x, sampling.nearest_indices(b, positions, node.rounding, size), axis)
+        indices, first = sampling.nearest_indices(b, positions, node.rounding, size), len(w.pending_layers)
+        if divide and not indices.const:
+            w.write_pending([indices])
+            w.keep_fp32(w.pending_layers[first:], "the positions of pixels need all their digits")
+        x = b.gather(x, indices, axis)
     return x
 
 
