@@ -232,3 +232,14 @@ def test_layers_are_protected_by_name():
     assert masks_of(writer.layers) == [("DeepCopy", 16), ("Sigmoid", 23), ("Erf", 1)]
     assert [layer.name for layer in writer.layers if layer.kind != "DeepCopy"] == names
     assert f'on phones, fp32 is kept for "{names[2]}", as it drifts' in graph.notes
+
+
+def test_a_nearest_resize_finds_its_pixels_in_16_bits(tmp_path):
+    body = 's = Shape(like) y = Resize<mode="nearest", coordinate_transformation_mode="asymmetric">(x, , , s)'
+    inputs = {"x": f32(whole((1, 2, 14, 26), -99, 99)), "like": signed((1, 2, 46, 44))}
+    source, shapes = write_model(tmp_path / "a.onnx", inputs, body), {"x": "1,2,H,W", "like": "1,2,h,w"}
+    path = mconv.convert(source, to="ncnn", input_shapes=shapes, check=False).files[0]
+    fed = {name: (array[0].tolist(), "float32") for name, array in inputs.items()}
+    (got,) = run_in_16_bits("bf16", [(str(path), fed, "y")], tmp_path)
+    ports = [mconv.Port(name, array.shape, "float32") for name, array in inputs.items()]
+    np.testing.assert_array_equal(got, run(source, [*inputs.values()], ports)[0][0])
