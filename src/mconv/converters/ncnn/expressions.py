@@ -17,7 +17,7 @@ from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim, Shape, Sym
-from mconv.ir.graph import Value
+from mconv.ir.graph import Value, limit_float_size
 from mconv.ir.node import Node
 from mconv.ir.ranges import Ranges
 from mconv.support import limits
@@ -194,6 +194,7 @@ def _quotient(b: Builder, *args: _Term) -> _Float:
 def _to_integer(b: Builder, rounding: str, term: _Term) -> Dim:
     ideal = term.ideal if isinstance(term, _Float) else term
     if ideal is not None:
+        limit_float_size(b.graph, ideal, b.origins)
         return math.floor(ideal) if dims.is_whole(ideal) else _ROUNDING[rounding](ideal)
     assert isinstance(term, _Float)
     # The size depends on float rounding, so the converted model has to repeat the computation.
