@@ -126,7 +126,8 @@ def test_too_much_is_refused_in_two_gibibytes(kind, tmp_path):
 
 @pytest.mark.parametrize("target", ["out.onnx", "out.param", "out.xml"])
 def test_a_huge_constant_is_left_to_the_runtime(target, tmp_path):
-    source = write_model(tmp_path / "m.onnx", X, "y = ConstantOfShape(s)", s=np.int64([10**6, 10**6]))
+    rows = 2000 if target == "out.param" else 10**6  # ncnn counts elements in an int32
+    source = write_model(tmp_path / "m.onnx", X, "y = ConstantOfShape(s)", s=np.int64([rows, 10**6]))
     assert sum(path.stat().st_size for path in mconv.convert(source, target, check=False).files) < 5 * 10**6  # one row
 
 
@@ -193,8 +194,11 @@ def test_a_link_in_the_place_of_an_output_is_replaced_and_not_followed(tmp_path)
     (tmp_path / "precious").write_text("mine")
     for name in ("out.param", "out.bin"):
         (tmp_path / name).symlink_to("precious")
-    mconv.convert(classifier(tmp_path / "m.onnx"), "out.param", check=False)
-    assert ((tmp_path / "precious").read_text(), (tmp_path / "out.bin").is_symlink()) == ("mine", False)
+    with pytest.raises(mconv.UsageError, match=r"would overwrite out\.bin"):
+        mconv.convert(classifier(tmp_path / "m.onnx"), "out.param", check=False)
+    (tmp_path / "out.bin").unlink()
+    mconv.convert("m.onnx", "out.param", check=False)
+    assert ((tmp_path / "precious").read_text(), (tmp_path / "out.param").is_symlink()) == ("mine", False)
 
 
 class Trap:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from mconv.check_plan.input_ranges import ranges_of
 from mconv.check_plan.interface import paired
+from mconv.check_plan.limits import with_target_limits
 from mconv.check_plan.noise import draws
 from mconv.check_plan.options import CheckOptions
 from mconv.check_plan.pairing import (
@@ -26,6 +27,7 @@ from mconv.checker.plan import Case
 from mconv.checker.reference import is_reference, load_reference
 from mconv.converters import file_names
 from mconv.converters.dispatch import check_files, open_reader
+from mconv.converters.folding_limits import require_foldable
 from mconv.converters.format_detection import detect_format
 from mconv.converters.reader import input_shape, own_ports
 from mconv.converters.registry import FORMATS, NCNN
@@ -73,7 +75,7 @@ def plan_for_files(
         plan = without_roles(plan)
     if not declares_ports(source) and not selection.outputs:
         plan = replace(plan, warnings=[*plan.warnings, *_left_out_outputs(source)])
-    return with_paired_target(plan, graph, source_ports, target, target_ports) if target else plan
+    return with_target_limits(with_paired_target(plan, graph, source_ports, target, target_ports)) if target else plan
 
 
 def _runtime_ports(source: ModelFile | None, target: ModelFile | None, workers: Workers) -> list[Ports]:
@@ -158,6 +160,7 @@ def _read_source(
             raise
         graph = _interface_graph(source_ports, selection, is_one_sample)
         return graph, replace(source, inputs=source_ports[0], outputs=[port.name for port in source_ports[1]]), False
+    require_foldable(graph, reader.files())
     inputs, outputs = own_ports(graph, source.format)
     return graph, replace(source, inputs=inputs, outputs=outputs, noise=draws(graph)), True
 

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from mconv.check_plan import noise, options
 from mconv.check_plan.decoding import is_decoded, is_padded, plan_decoding, token_axis
+from mconv.check_plan.limits import with_work_limits
 from mconv.check_plan.options import CheckOptions, Inputs
 from mconv.check_plan.outputs import branches, output_specs
 from mconv.check_plan.preprocessing import preprocessing_of
@@ -100,6 +101,7 @@ def make_plan(graph: Graph, source: ModelFile, compute_precision: str, checking:
     if source.noise:
         plan = replace(plan, not_exercised=[*plan.not_exercised, noise.NOT_EXERCISED])
     plan = with_samples(with_limits(plan, checking), fed, checking.get("inputs"), checking.get("samples"))
+    plan = with_work_limits(plan, graph, all_sizes)
     return replace(plan, warnings=[*range_warnings(plan, "--input")])
 
 
@@ -168,7 +170,10 @@ def _with_own_bounds(value: Value) -> Port:
 
 def with_target(plan: Plan, graph: Graph, target: ModelFile) -> Plan:
     """`graph` is the target's, and `target` lacks the outputs that are opaque there."""
-    target, plan = replace(target, may_repair=False), plan.without_outputs(graph.opaque_outputs)
+    target, plan = (
+        replace(target, may_repair=False, budget=plan.source.budget),
+        plan.without_outputs(graph.opaque_outputs),
+    )
     target_format, trials = FORMATS[target.format], _without_empty(plan.trials)
     if not target_format.has_empty_tensors and len(trials) < len(plan.trials):
         left_out = f"sizes of 0, which {target_format.name} cannot hold"

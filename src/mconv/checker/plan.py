@@ -67,6 +67,14 @@ class CarriedState:
 
 
 @dataclass(frozen=True)
+class Budget:
+    """What a job on a model may take, which follows from the size of the model and of its inputs."""
+
+    seconds: int
+    bytes: int
+
+
+@dataclass(frozen=True)
 class ModelFile:
     """A model and the tensors to feed and to fetch, in the order of the plan. Its runner feeds the `state`.
 
@@ -95,6 +103,7 @@ class ModelFile:
     device: Device | None = None
     # Its random ops, in their order. They give fixed noise while it is checked.
     noise: Sequence[Draw] = ()
+    budget: Budget | None = field(default=None, repr=False)  # it makes no other model of it
 
     @property
     def all_inputs(self) -> list[Port]:
@@ -288,6 +297,8 @@ class Plan:
     samples: int = 2
     top_k: int = 5
     time_limit: float = TIME_LIMIT_S
+    # If set, why nothing is run: it would take too much.
+    over_limit: str = ""
 
     def without_outputs(self, names: Collection[str]) -> Plan:
         """The plan for a target that cannot show these outputs of the source."""

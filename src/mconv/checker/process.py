@@ -6,6 +6,7 @@ import copy
 import itertools
 import pickle
 import queue
+import re
 import signal
 import subprocess
 import threading
@@ -17,7 +18,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Self
 
-from mconv.checker.plan import ModelFile
+from mconv.checker.plan import TIME_LIMIT_S, ModelFile
 from mconv.support.children import start_module
 from mconv.support.scratch import temporary_folder
 
@@ -25,7 +26,15 @@ RUNTIME_NAMES = {"ir": "OpenVINO", "ncnn": "ncnn", "onnx": "onnxruntime", "chain
 # The byte with which a child answers a job.
 DONE, REFUSED, NOT_TRIED, MISSING_RUNTIME, MISSING_DEVICE = b"d", b"r", b"n", b"m", b"v"
 _DEVICE_HELP = "docs/phones.md says how to set it up"
+LESS_MEMORY = "free some, or use a smaller --input-shape"
 _UNLOAD_LIMIT_S = 10
+_SIGKILL = 9  # which the system sends when it has no memory left
+# The runtimes have no type of error for this, and some say it only as they abort.
+_NO_MEMORY = re.compile(
+    r"MemoryError|bad.alloc|(fail(ed|ure)?|unable|cannot|can't)( to)? allocate|allocation fail|out of memory"
+    r"|pthread_create|thread creation failed|can't start new thread|Resource temporarily unavailable",
+    re.IGNORECASE,
+)
 
 
 class RunFailed(Exception):
@@ -34,6 +43,14 @@ class RunFailed(Exception):
     def __init__(self, message: str, is_models_fault: bool) -> None:
         super().__init__(message)
         self.is_models_fault = is_models_fault
+
+
+class OutOfMemory(RunFailed):
+    pass
+
+
+class TooSlow(RunFailed):
+    pass
 
 
 class _Child:
@@ -99,15 +116,21 @@ class Worker:
     """Calls methods of a model's Runner in a child process, one job at a time.
 
     The child starts with the first job, keeps the last model loaded, and is replaced after a crash.
+    Running out of memory is no fault of a model. A source that has run before needs so much for some values only,
+    so there it counts as a refusal of those inputs.
     """
 
-    def __init__(self, time_limit: float) -> None:
-        self.time_limit = time_limit
+    def __init__(self, time_limit: float, is_for_source: bool = False) -> None:
+        self.time_limit, self._is_for_source = time_limit, is_for_source
+        # The last time that memory ran out.
+        self.shortage: OutOfMemory | None = None
+        self._seconds = time_limit
         self._child: _Child | None = None
         self._running: ModelFile | None = None
         self._deadline = 0.0
         self._kind = ""
-        self._has_failed = False
+        self._has_failed = self._has_run = False
+        self._method = ""
 
     def __enter__(self) -> Self:
         return self
@@ -131,7 +154,11 @@ class Worker:
             self._kind = f"{model.format} {model.device}"
             idle = (_idle.get() or {}).get(self._kind)
             self._child = idle.pop() if idle else _Child(model.device.python if model.device else None)
-        self._running, self._deadline = model, time.monotonic() + self.time_limit
+        self._seconds = self.time_limit
+        if model.budget and not model.device:
+            self._seconds = min(self.time_limit, model.budget.seconds)
+        self._running, self._deadline = model, time.monotonic() + self._seconds
+        self._method = method
         self._child.send(model, method, *arguments)
 
     def result(self) -> Any:
@@ -141,16 +168,23 @@ class Worker:
             answer = child.answers.get(timeout=max(self._deadline - time.monotonic(), 0))
         except queue.Empty:
             self._stop()
-            slow = f"{RUNTIME_NAMES[model.format]} took more than {self.time_limit:g} s for {model.path.name}"
+            slow = f"{RUNTIME_NAMES[model.format]} took more than {self._seconds:g} s for {model.path.name}"
+            more = f" {10 * max(self.time_limit, TIME_LIMIT_S):.0f}" if self._seconds < self.time_limit else ""
             # The same file has already run in time in fp32, so on a device this is taken for a hang.
-            raise RunFailed(f"{slow}; --timeout gives it longer", model.device is not None) from None
+            raise TooSlow(f"{slow}; --timeout{more} gives it longer", model.device is not None) from None
         self._running = None
         if answer == DONE:
+            self._has_run |= self._method == "run"
             return pickle.loads((child.folder / "result").read_bytes())
         self._has_failed |= answer != NOT_TRIED
         code = 0 if answer else child.process.wait()
         failure = _failure(model, answer, code, (child.folder / "log").read_text(errors="replace"))
-        if not answer:
+        if isinstance(failure, OutOfMemory):
+            self.shortage, failure.is_models_fault = (
+                failure,
+                self._is_for_source and self._has_run and answer == REFUSED,
+            )
+        if not answer or isinstance(failure, OutOfMemory):
             self._stop()
         raise failure
 
@@ -170,6 +204,14 @@ class Worker:
 
 def _failure(model: ModelFile, answer: bytes, code: int, log: str) -> RunFailed:
     runtime, lines = RUNTIME_NAMES[model.format], [line.strip() for line in log.splitlines() if line.strip()]
+    if code == -_SIGKILL or (answer != NOT_TRIED and _NO_MEMORY.search(log)) or (code < 0 and _has_memory_limit()):
+        how = f"ended with {signal.Signals(-code).name}, probably as it ran" if code < 0 else "ran"
+        limit = (
+            f", or raise the check's limit of {model.budget.bytes >> 30} GiB by a --timeout above {TIME_LIMIT_S}"
+            if model.budget
+            else ""
+        )
+        return OutOfMemory(f"{runtime} {how} out of memory on {model.path.name}; {LESS_MEMORY}{limit}", False)
     if answer == MISSING_DEVICE:
         return RunFailed(f"{lines[-1]}; {_DEVICE_HELP}", False)
     if model.device and model.device.python and code >= 0 and answer != REFUSED:
@@ -178,16 +220,33 @@ def _failure(model: ModelFile, answer: bytes, code: int, log: str) -> RunFailed:
     if answer == MISSING_RUNTIME:
         return RunFailed(f"{runtime} {lines[-1]}", False)
     if code < 0:
-        cause = signal.Signals(-code).name
-        return RunFailed(f"{runtime} ended with {cause} on {model.path.name}", cause != "SIGKILL")
+        return RunFailed(f"{runtime} ended with {signal.Signals(-code).name} on {model.path.name}", True)
     return RunFailed(f"{runtime} refuses {model.path.name}: {'; '.join(lines[-2:])[-400:]}", True)
+
+
+def _has_memory_limit() -> bool:
+    """Under one, an allocation may fail at any place, and few places are ready for that."""
+    import resource
+
+    return any(
+        resource.getrlimit(kind)[0] != resource.RLIM_INFINITY for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)
+    )
 
 
 class Workers:
     """One worker for each side of a check, so that both run at once, and one for inner tensors of the source."""
 
     def __init__(self, time_limit: float) -> None:
-        self.source, self.target, self.probe = Worker(time_limit), Worker(time_limit), Worker(time_limit)
+        self.source, self.probe = Worker(time_limit, is_for_source=True), Worker(time_limit, is_for_source=True)
+        self.target = Worker(time_limit)
+
+    def forget_shortage(self) -> None:
+        self.source.shortage = self.target.shortage = self.probe.shortage = None
+
+    def require_no_shortage(self) -> None:
+        """A run that has failed for lack of memory might have shown that a difference is only rounding."""
+        if shortage := self.source.shortage or self.target.shortage or self.probe.shortage:
+            raise OutOfMemory(str(shortage), False)
 
     def with_target(self, target: Worker) -> Workers:
         """The same, but for the target's. Whoever made each worker closes it."""

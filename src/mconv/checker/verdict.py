@@ -12,7 +12,7 @@ from mconv.checker.inputs import ALL_RANGES, LARGE_RANGES, RANGES, WHOLE, ValueR
 from mconv.checker.perturbation import rounding_amount
 from mconv.checker.plan import Case, InputSpec, Plan, Round
 from mconv.checker.probes import BranchCoverage
-from mconv.checker.process import RunFailed, Workers
+from mconv.checker.process import LESS_MEMORY, OutOfMemory, RunFailed, TooSlow, Workers
 from mconv.checker.sides import Sides, TargetFailed
 from mconv.checker.tally import Example, Tally
 from mconv.results import Check
@@ -33,6 +33,8 @@ class Outcome:
 
 
 def run_check(plan: Plan, workers: Workers, progress: Callable[[str], None], keep_rounds: bool = False) -> Outcome:
+    if plan.over_limit:
+        return Outcome(Check("undecided", plan.over_limit))
     if not plan.trials:
         return Outcome(Check("undecided", "no input size was found that fits the model; state one with --input-shape"))
     progress(f"running {' and '.join(model.path.name for model in (plan.source, plan.target) if model)}")
@@ -70,11 +72,14 @@ class _Run:
             return Outcome(check, fatal_case=current.cases[0] if current else None)
         except RunFailed as failure:  # the source's runtime is missing or too slow
             return self._without_source(failure)
+        except MemoryError:
+            return Outcome(Check("undecided", f"there is not enough memory to compare the outputs; {LESS_MEMORY}"))
         return Outcome(self._annotated(self.tally.check()), self.kept, self.tally.example, self.tally.typical_case)
 
     def _without_source(self, failure: RunFailed) -> Outcome:
         try:
-            self.sides.require_loadable()
+            if not isinstance(failure, TooSlow | OutOfMemory):  # loading the target might take as much
+                self.sides.require_loadable()
         except TargetFailed as target_failure:
             return Outcome(Check("different", str(target_failure)))
         return Outcome(Check("undecided", str(failure)))
@@ -94,9 +99,12 @@ class _Run:
             self.gaps.append(f"{current.name}: the source gives empty outputs there, and the target refuses them")
             return
         proofs = [output.proof for output in self.tally.outputs]
+        self.sides.workers.forget_shortage()
         findings = self.sides.judge(current, results, proofs)
         if any(finding.is_wrong for finding in findings):
             results, findings = self.sides.judge_again(current, results, findings, proofs)
+        if any(finding.is_wrong for finding in findings):
+            self.sides.workers.require_no_shortage()
         self.proven = self.tally.add(current, results, findings)
         self.branches.record(current)
         self.exercised.append(current.name)

@@ -23,6 +23,7 @@ from mconv.conversion.writing import (
 )
 from mconv.converters import file_names, overwriting
 from mconv.converters.dispatch import open_reader, read_graph
+from mconv.converters.folding_limits import require_foldable
 from mconv.converters.format_detection import detect_format
 from mconv.converters.obstacles import Refusal
 from mconv.converters.reader import Reader
@@ -118,6 +119,7 @@ def _optimize(graph: Graph, model: Reader, options: ConversionOptions) -> Graph:
     if is_float64 and options.precision == "keep":
         message = f"{model.path.name} computes in float64, and mconv computes in float32"
         raise ModelError(message, "accept that with --precision fp32")
+    require_foldable(graph, model.files())
     for name in options.keep_float:
         require_name(name, {origin.name for origin in model.origins()}, "layer")
     graph.float_layers = frozenset(options.keep_float)

@@ -11,6 +11,7 @@ from mconv.check_plan.preprocessing import preprocessing_of
 from mconv.conversion.cost import Size
 from mconv.conversion.options import ConversionOptions
 from mconv.conversion.writing import copy_for_check, prepare_or_refuse, require_free_target, write_and_check
+from mconv.converters.folding_limits import require_foldable
 from mconv.errors import ModelError, UsageError
 from mconv.ir.builder import fresh_symbols
 from mconv.ir.pipeline import Stage
@@ -39,6 +40,7 @@ def fuse_group(
         progress(f"reading {stage.name}")
         assembler.add(stage)
     graph, chain = assembler.finish()
+    require_foldable(graph, assembler.files)
     require_free_target(target, assembler.files, options)
     run_passes(graph, pass_lists.preprocessing(preprocessing_of(options.checking, graph.inputs)))
     graph.input_ranges = ranges_of(options.checking, graph)

@@ -37,6 +37,8 @@ class Calibrator:
     """Runs variants of the graph on the samples, in the target's own runtime."""
 
     def __init__(self, graph: Graph, profile: Profile, plan: Plan) -> None:
+        if plan.over_limit:
+            raise ModelError(f"calibration cannot start: {plan.over_limit}", "or convert without int8")
         self.graph, self.profile, self.plan = graph, profile, plan
         self.format = FORMATS[profile.format]
         self.cases = decoding.given_prompts(plan) if plan.decoding else inputs.given_cases(plan)

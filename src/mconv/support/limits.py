@@ -17,6 +17,16 @@ MAX_STAGES = 10_000
 MAX_PATH_LENGTH = 1024
 
 
+def max_elements(inputs: int, stored: int) -> int:
+    """In memory at once, for a model with so many elements of inputs and bytes of files."""
+    return 2**28 + 256 * inputs + 64 * stored
+
+
+def max_operations(inputs: int, stored: int) -> int:
+    """In one run: as if each weight were used at each place of the inputs, or of what small inputs are scaled up to."""
+    return 10**11 + 4 * (inputs + 10**5) * (stored + 10**4)
+
+
 def require(count: int, limit: int, subject: str, what: str) -> None:
     if count > limit:
         message = f"{subject} {count:,} {what}, and mconv takes up to {limit:,}"

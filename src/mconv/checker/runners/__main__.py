@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from mconv.checker.process import DONE, MISSING_DEVICE, MISSING_RUNTIME, NOT_TRIED, REFUSED
-from mconv.checker.runners import MissingDevice, NothingToChange, Runner, open_runner
+from mconv.checker.runners import MissingDevice, NothingToChange, Runner, memory, open_runner
 from mconv.support.children import end_with_parent
 
 _RUNTIMES = ("ncnn", "onnxruntime", "openvino")  # each has the same name for pip and for import
@@ -30,8 +30,9 @@ class _Jobs:
         if not model:
             return DONE
         try:
-            self.runner = self.runner or open_runner(model, self.folder / "scratch")
-            result = getattr(self.runner, method)(*arguments)
+            with memory.at_most(model.budget.bytes if model.budget and not model.device else None):
+                self.runner = self.runner or open_runner(model, self.folder / "scratch")
+                result = getattr(self.runner, method)(*arguments)
             if method == "trace":  # which rebuilds the model
                 self.runner = None
         except ImportError as error:
@@ -47,7 +48,8 @@ class _Jobs:
             return NOT_TRIED
         except Exception as error:
             self.runner = None  # a runtime may be left in any state
-            print(str(error) or repr(error), file=sys.stderr, flush=True)
+            said = "out of memory" if isinstance(error, MemoryError) else str(error) or repr(error)
+            print(said, file=sys.stderr, flush=True)
             return REFUSED
         (self.folder / "result").write_bytes(pickle.dumps(result))
         return DONE

@@ -13,7 +13,7 @@ import numpy as np
 
 from mconv.checker.noise import noise_inputs
 from mconv.checker.plan import FP16_STORAGE, TIMED, UNPACKED, Case, ModelFile, Remedy, Tolerance
-from mconv.checker.runners import InnerTensor, MissingDevice, NothingToChange, Refused, Runner
+from mconv.checker.runners import InnerTensor, MissingDevice, NothingToChange, Refused, Runner, memory
 from mconv.checker.runners.ncnn_custom import register_custom_layers
 from mconv.checker.runners.ncnn_repair import choose_remedies
 from mconv.checker.runners.ncnn_steps import Steps
@@ -62,8 +62,9 @@ class NcnnRunner(Runner):
             raise Refused("the graph does not load")
         if device == "vulkan" and not self.net.opt.use_vulkan_compute:  # ncnn turns it off in silence
             raise MissingDevice("ncnn finds no Vulkan device")
+        memory.forget_failed_allocations()
         if self.net.load_model(str(weights)):
-            raise Refused("the weights do not load")
+            raise _failure("the weights do not load")
 
     def layers_without_vulkan(self) -> list[str]:
         return [layer.name for layer in self.net.layers() if not layer.support_vulkan and layer.type != "Input"]
@@ -172,14 +173,21 @@ class NcnnRunner(Runner):
         outputs = []
         are_opaque = [False] * len(self.model.outputs) + [state.is_opaque for state in self.model.state]
         for name, is_opaque in zip(self.model.all_outputs, are_opaque):
+            memory.forget_failed_allocations()
             code, mat = extractor.extract(key(name), type=int(is_opaque))  # 1 leaves it as it is
             if code:
-                raise Refused(f'computing "{name}" fails with {code}')
+                raise _failure(f'computing "{name}" fails with {code}')
+            if mat.empty() and memory.has_allocation_failed():
+                raise MemoryError
             if is_opaque:
                 outputs.append(mat)
             else:
                 outputs.append(np.zeros(0, "float32") if mat.empty() else np.array(mat))
         return outputs
+
+
+def _failure(message: str) -> Exception:
+    return MemoryError() if memory.has_allocation_failed() else Refused(message)
 
 
 load = NcnnRunner

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import re
 import struct
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from typing import Any
 import numpy as np
 
 from mconv.errors import ModelError
+from mconv.ir import dims
+from mconv.ir.dims import Shape
 from mconv.ir.graph import Origin
 from mconv.ir.tensors import Tensor
 from mconv.schemas.ncnn_layers import FLOAT_MAX, LAYER_TYPES, NAMES_BY_NUMBER, LayerType, Param, axis_param
@@ -20,6 +23,7 @@ from mconv.support import limits, recognition, repair, text
 
 _ARRAY_IDS, _STRING_IDS, _END_OF_PARAMS = -23300, -23400, -233
 _CUSTOM_BIT = 256
+_INT32 = np.iinfo("int32")
 _PYTHON_TYPES = {"int": int, "[int]": int, "float": float, "[float]": float, "text": str}
 # Before ids, params were listed in a fixed order. For these layers it is the order of today's ids.
 _POSITIONAL = {
@@ -262,6 +266,22 @@ def _take(words: Iterator[int], count: int) -> list[int]:
     if count < 0:
         raise ValueError(f"it has a count of {count}")
     return [next(words) for _ in range(count)]
+
+
+def int32_fault(kind: str, params: Mapping[str, Any], shapes: Iterable[Shape]) -> str:
+    """What ncnn's ints cannot hold of a layer with results of these shapes, if anything."""
+    for param in KNOWN_TYPES[kind].params.values():
+        if param.name in params and "float" not in param.type:
+            value = params[param.name]
+            numbers = re.findall(r"(?<![.\d])-?\d+(?![.\de])", value) if param.type == "text" else value
+            for number in map(int, numbers if param.type != "int" else [value]):
+                if not _INT32.min <= number <= _INT32.max:
+                    return f"it needs {number:,} as {param.name} of {kind}, and ncnn's params hold only int32"
+    for shape in shapes:
+        count = math.prod(size if isinstance(size, int) else int(max(dims.bounds(size)[0], 0)) for size in shape)
+        if count > _INT32.max:
+            return f"it needs a blob of {count:,} elements, and ncnn counts them in an int32"
+    return ""
 
 
 def format_net(layers: Sequence[Layer], as_written: bool = False) -> bytes:

@@ -22,7 +22,7 @@ from mconv.converters.ncnn.expression_writer import ExpressionWriter, SizeSource
 from mconv.converters.ncnn.hazards import Hazards, protection_for_params
 from mconv.converters.ncnn.islands import Islands, Level, Protection, require
 from mconv.converters.ncnn.layout import AXIS_LETTERS, named_sizes
-from mconv.converters.ncnn.param import Layer, format_net
+from mconv.converters.ncnn.param import Layer, format_net, int32_fault
 from mconv.converters.ncnn.preprocessing_marks import marked
 from mconv.converters.ncnn.requantization import fuse_requantization
 from mconv.converters.ncnn.weights import table_of, write_weights
@@ -99,6 +99,11 @@ class NcnnWriter(Writer):
             self._explain_first_axes()
             return
         self.pending_layers = needed_layers(self.pending_layers, [blob for _, blob in self._results])
+        for pending in self.pending_layers:
+            if fault := int32_fault(pending.kind, pending.params, [blob.shape for blob in pending.outputs]):
+                self.obstacles.add(pending.place, fault)
+        if self.obstacles:
+            return
         fuse_requantization(self.pending_layers, {blob for _, blob in self._results})
         for pending in self.pending_layers:
             if protection := protection_for_params(pending, profile):
