@@ -240,12 +240,12 @@ def target_logits(conversion, feeds):
     """The same from a converted model, by what the conversion reports alone."""
     path = conversion.files[0]
     state = {each.input: np.zeros(each.initial_shape, each.dtype) for each in conversion.state}
-    call = (
-        _ncnn(path, conversion.inputs)
-        if path.suffix == ".param"
-        else {".xml": _openvino, ".onnx": _onnx}[path.suffix](path)
-    )
-    return _generate(call, state, [each.output for each in conversion.state], feeds)
+    return _generate(runner(path, conversion.inputs), state, [each.output for each in conversion.state], feeds)
+
+
+def runner(path, ports=()):
+    """A function of the inputs by name and of the names of the outputs, of which the first is no state."""
+    return _ncnn(path, ports) if path.suffix == ".param" else {".xml": _openvino, ".onnx": _onnx}[path.suffix](path)
 
 
 def _generate(call, state, state_outputs, feeds):
@@ -287,7 +287,7 @@ def _ncnn(path, ports):
                 array = np.ascontiguousarray(given.reshape(given.shape[-len(port.shape) :]), port.dtype)
                 given = ncnn.Mat(array).clone() if array.size else ncnn.Mat()
             extractor.input(port.name, given)
-        results = [extractor.extract(name, type=int(name != "logits")) for name in wanted]
+        results = [extractor.extract(name, type=int(name != wanted[0])) for name in wanted]
         assert not any(code for code, _ in results)
         return [mat for _, mat in results]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from mconv.check_plan.formulas import formula
@@ -14,6 +14,7 @@ from mconv.checker.samples import names_in
 from mconv.ir import dims
 from mconv.ir.dims import Dim
 from mconv.ir.graph import Graph, Value
+from mconv.ir.state import sizes_while_growing
 from mconv.support.wording import counted
 
 _LARGE_POSITION = 3000  # fp16 counts only up to 2048
@@ -46,7 +47,8 @@ def plan_decoding(graph: Graph, fed: Sequence[Value], usual: Sizes) -> Decoding 
     changing = (batch, length, dims.split_offset(decoder.past)[0])
     if any(not isinstance(size, int) and not dims.name_of(size) for size in changing):
         return None
-    fixed = {name: size for name, size in usual.items() if name not in dims.symbols_in(changing)}
+    fixed: dict[str, Dim] = {name: size for name, size in usual.items() if name not in dims.symbols_in(changing)}
+    fixed |= sizes_while_growing(graph)
 
     def is_possible(generation: Generation) -> bool:
         steps = [(generation.batch, count, sum(generation.lengths[:at])) for at, count in enumerate(generation.lengths)]
@@ -77,10 +79,11 @@ def plan_decoding(graph: Graph, fed: Sequence[Value], usual: Sizes) -> Decoding 
     )
 
 
-def _has_sizes(graph: Graph, fixed: Sizes, changing: Sequence[Dim], step: Sequence[int]) -> bool:
+def _has_sizes(graph: Graph, fixed: Mapping[str, Dim], changing: Sequence[Dim], step: Sequence[int]) -> bool:
     if any(not dims.bounds(size)[0] <= number <= dims.bounds(size)[1] for size, number in zip(changing, step)):
         return False
-    return fits(graph, fixed | {name: number for size, number in zip(changing, step) if (name := dims.name_of(size))})
+    sizes = {name: number for size, number in zip(changing, step) if (name := dims.name_of(size))}
+    return fits(graph, sizes | dict(zip(fixed, dims.evaluate(tuple(fixed.values()), sizes))))
 
 
 def token_axis(graph: Graph, result: Value) -> int | None:

@@ -93,7 +93,7 @@ class SizedGraph:
         decoder = self.graph.decoder
         if decoder is None:
             return
-        sizes = decoder_sizes(self.graph, decoder)
+        sizes = decoder_sizes(self.graph, decoder, is_one_sample)
         batch = next(value.shape[0] for value in self.graph.inputs if value.name == decoder.tokens)
         if is_one_sample and (name := dims.name_of(batch)):
             sizes = {symbol: dims.substitute(size, {name: 1}) for symbol, size in sizes.items()} | {name: 1}

@@ -19,6 +19,7 @@ from mconv.ir.dims import Dim
 from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Graph, Value
 from mconv.ir.size_search import SizeFinder
+from mconv.ir.state import sizes_while_growing
 from mconv.results import Inspection, Port
 from mconv.support.selection import Preprocessing
 
@@ -126,6 +127,7 @@ def _loop(
         tokens = graph.input_named(decoder.tokens)
         for size, name in ((tokens.shape[1], "count"), (decoder.past, "past")):
             sizes |= dict.fromkeys(dims.symbols_in(size), dims.symbol(name))
+        sizes |= {name: dims.substitute(size, sizes) for name, size in sizes_while_growing(graph).items()}
         contents |= {decoder.beams: 0, **dict.fromkeys(decoder.positions, "positions")}
         if decoder.mask:
             contents[decoder.mask] = int(graph.input_named(decoder.mask).rank == 2)

@@ -4,16 +4,32 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import KW_ONLY
 
 from mconv.ir import dims, ops
 from mconv.ir.dims import Dim
 from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Decoder, Graph, Output, State, Value
-from mconv.ir.node import Node
+from mconv.ir.node import Node, Type
 from mconv.ir.ops.indexing import table_sizes
 
 NEXT = ".next"  # mconv's suffix for the output of a state that the source hides
 _STATE_WORDS = re.compile("state|cache|past", re.IGNORECASE)
+
+
+class CacheSlots(Node):
+    """For each entry of a cache that is only appended to, its slot in one that is written from `start` on.
+
+    An entry that has been overwritten gets -1. This takes a state of its own.
+    """
+
+    start: Value
+    _: KW_ONLY
+    past: Dim
+    tokens: Dim
+
+    def infer(self, b: object) -> Type:
+        return (self.past + self.tokens,), "int64"
 
 
 def output_names_for(name: str) -> list[str]:
@@ -81,7 +97,8 @@ def _recurrent_start(result: Value) -> Value | None:
 
 def _attention_cache(graph: Graph, result: Value) -> Value | None:
     """The input that this result extends, if attention reads the two together."""
-    joined = result.produced_by(ops.Concat)
+    picked = result.produced_by(ops.Gather)  # new entries may take the place of padding
+    joined = (_unmoved(picked.x) if picked else result).produced_by(ops.Concat)
     if not joined or result.rank < 4 or joined.x.producer or not dims.name_of(joined.x.shape[joined.axis]):
         return None
     readers = _depending_on(graph, [result], only=(ops.Reshape, ops.Transpose, ops.Expand, ops.Mul))
@@ -179,7 +196,7 @@ def _tokens(graph: Graph, candidates: Sequence[Value]) -> Value | None:
     return embeddings[0] if embeddings else max(ids, key=lambda value: tables.get(value, 0), default=None)
 
 
-def decoder_sizes(graph: Graph, decoder: Decoder) -> dict[str, Dim]:
+def decoder_sizes(graph: Graph, decoder: Decoder, is_for_ncnn: bool) -> dict[str, Dim]:
     """Ties the sizes of a decoder's inputs to three: the batch, the new tokens and the cached ones, which may be 0."""
     inputs = {value.name: value for value in graph.inputs}
     batch, length = inputs[decoder.tokens].shape[:2]
@@ -198,8 +215,22 @@ def decoder_sizes(graph: Graph, decoder: Decoder) -> dict[str, Dim]:
         if not state.initial_length and (name := dims.name_of(size)):
             ties.append((size, dims.symbol(name, 0, dims.bounds(size)[1])))
     ties += [(inputs[name].shape[-1], length) for name in decoder.positions]
-    if decoder.mask:
+    if decoder.mask and (is_for_ncnn or not _is_only_counted(graph, decoder)):
         ties.append((inputs[decoder.mask].shape[-1], past + length))
     ties += [(value.shape[0], batch) for value in graph.inputs if value.rank > 1 or value.name == decoder.beams]
     own = dims.symbols_in((batch, length))
     return {symbol: size for dim, size in reversed(ties) if (symbol := dims.name_of(dim)) and symbol not in own}
+
+
+def _is_only_counted(graph: Graph, decoder: Decoder) -> bool:
+    """Whether the mask only gives lengths. The cache may then be a buffer of any greater length."""
+    return graph.required_values.get(decoder.mask) == 1
+
+
+def sizes_while_growing(graph: Graph) -> dict[str, Dim]:
+    """The length of a mask that the model leaves free, for a cache that grows from nothing."""
+    decoder = graph.decoder
+    if not decoder or not _is_only_counted(graph, decoder):
+        return {}
+    name = dims.name_of(graph.input_named(decoder.mask).shape[-1])
+    return {name: decoder.past + graph.input_named(decoder.tokens).shape[1]} if name else {}

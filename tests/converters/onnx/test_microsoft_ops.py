@@ -116,6 +116,11 @@ case(
     ms("RotaryEmbedding", "x3 x2 cos sin", "r"),
     outputs="p q r", x=(1, 3, 12), x2=[[4, 0, 2]], x3=(1, 2, 3, 4), first=[2], cos=(7, 2), sin=(7, 2),
 )  # fmt: skip
+case(
+    "causal MultiHeadAttention with more keys than queries",
+    ms("MultiHeadAttention", "x x2 x2 - x3", num_heads=2, unidirectional=1),
+    x=(1, 3, 16), x2=(1, 5, 16), x3=np.int32([[2, -1, 1, 0, 1]]),
+)  # fmt: skip
 gqa = partial(ms, "GroupQueryAttention", outputs="y k v", num_heads=4, kv_num_heads=2)
 case(
     "GroupQueryAttention on a prompt",
@@ -230,9 +235,10 @@ def test_the_check_feeds_a_decoder_the_lengths_that_it_demands(tmp_path):
     tables = {"cos": signed((512, 8), 1), "sin": signed((512, 8), 2)}
     source = write_nodes(tmp_path / "a.onnx", nodes, inputs, "y k v", dynamic=dynamic, one=[1], **tables)
     assert_converts(source, inputs, TARGETS[:2])  # ncnn's caches cannot be fed from outside
-    for name in ("checked.onnx", "checked.param"):
+    for name, states in (("checked.onnx", 2), ("checked.param", 3)):
         conversion = mconv.convert(source, tmp_path / name)
-        assert (conversion.check.verdict, len(conversion.inputs), len(conversion.state)) == ("equivalent", 4, 2)
+        assert conversion.check.verdict == "equivalent"
+        assert (len(conversion.inputs), len(conversion.state)) == (2 + states, states)
 
 
 def optimized(path):

@@ -23,10 +23,10 @@ from mconv.ir.dtypes import is_float, numpy_type
 from mconv.ir.graph import Graph, Origin, Output, State, Value
 from mconv.ir.node import Node
 from mconv.ir.sizing import growing_symbols
-from mconv.ir.state import NEXT, before_reordering, cache_joins
+from mconv.ir.state import NEXT, CacheSlots, before_reordering, cache_joins
 from mconv.passes.liveness import count_uses, drop_dead_nodes
 
-_COUNTER = "cached_tokens"
+_COUNTER, _SLOTS = "cached_tokens", "cache_slots"
 
 
 def fit_state(graph: Graph, profile: Profile) -> None:
@@ -36,6 +36,7 @@ def fit_state(graph: Graph, profile: Profile) -> None:
     _cache_cross_attention(graph, profile)
     _drop_remembered_values(graph)
     _expand_other_caches(graph, profile)
+    _keep_slots(graph)
     _pad_growing_states(graph)
     _count_cached_tokens(graph)
 
@@ -168,6 +169,36 @@ def _expand_other_caches(graph: Graph, profile: Profile) -> None:
     replace_nodes(graph, replacement)
 
 
+def _add_state(graph: Graph, name: str, length: Dim, dtype: str, initial_length: int) -> tuple[Value, Output]:
+    """A vector that grows. The caller sets the value of its output."""
+    names = Names()
+    for value in graph.inputs:
+        names.claim(value.name)
+    state = Value((length + initial_length,), dtype, names.claim(name))
+    graph.inputs.append(state)
+    graph.outputs.append(Output(state.name + NEXT, state))
+    graph.state.append(State(state.name, state.name + NEXT, is_hidden=True, axis=0, initial_length=initial_length))
+    return state, graph.outputs[-1]
+
+
+def _keep_slots(graph: Graph) -> None:
+    """SDPA cannot overwrite an entry of its cache, so a state tells which ones the source would have."""
+
+    def replacement(b: Builder, node: Node) -> list[Value] | None:
+        if not isinstance(node, CacheSlots) or dims.name_of(node.past) not in growing_symbols(graph):
+            return None
+        state, output = _add_state(graph, _SLOTS, node.past, "int64", initial_length=0)
+        slots = b.concat([state, b.add(b.iota(node.tokens, "int64"), node.start)], 0)
+        slots = b.apply(ops.Min, b.apply(ops.Max, slots, -1), slots.shape[0])  # for the analysis of integers
+        is_old = b.apply(ops.Less, b.iota(slots.shape[0], "int64"), node.past)
+        is_overwritten = b.op(ops.And, is_old, b.op(ops.GreaterOrEqual, slots, node.start))
+        output.value = b.where(is_overwritten, -1, slots)
+        graph.note(f'"{state.name}" is a further state in ncnn, which tells the padding in the caches from the tokens')
+        return [output.value]
+
+    replace_nodes(graph, replacement)
+
+
 def _pad_growing_states(graph: Graph) -> None:
     uses, growing = _uses(graph), growing_symbols(graph)
     joins = {
@@ -209,13 +240,7 @@ def _count_cached_tokens(graph: Graph) -> None:
         past.isdisjoint(node.symbols()) for node in graph.nodes if not isinstance(node, ops.Native)
     ):
         return
-    names = Names()
-    for value in graph.inputs:
-        names.claim(value.name)
-    counter, b = Value((decoder.past + 1,), "float32", names.claim(_COUNTER)), Builder(graph)
+    (counter, output), b = _add_state(graph, _COUNTER, decoder.past, "float32", initial_length=1), Builder(graph)
     b.origins = (Origin("input", counter.name, "Input"),)
-    longer = b.concat([counter, b.full(graph.input_named(decoder.tokens).shape[1:2], 0)], 0)
-    graph.inputs.append(counter)
-    graph.outputs.append(Output(counter.name + NEXT, longer))
-    graph.state.append(State(counter.name, counter.name + NEXT, is_hidden=True, axis=0, initial_length=1))
+    output.value = b.concat([counter, b.full(graph.input_named(decoder.tokens).shape[1:2], 0)], 0)
     graph.note(f'"{counter.name}" is a further state in ncnn, whose length counts the tokens so far, plus one')

@@ -24,7 +24,7 @@ def _padding_mask(b: Importer, mask: Value, batch: Dim, keys: Dim, fill: float) 
     """What is added to the scores, for a mask of 0 and 1, or for the ends and then the starts of the sequences."""
     if mask.rank in (2, 3):
         b.same_size(mask.shape[-1], keys, "the lengths of its mask and of its keys")
-        return b.where(b.unsqueeze(b.cast(mask, "bool"), *range(1, 5 - mask.rank)), 0, fill)
+        return b.where(b.unsqueeze(b.apply(ops.Greater, mask, 0), *range(1, 5 - mask.rank)), 0, fill)
     if mask.rank != 1 or mask.shape[0] == 3 * batch + 2:
         raise Unsupported(f"mconv does not handle its mask of the shape {list(mask.shape)}")
     ends, *starts = (b.unsqueeze(part, 1, 2, 3) for part in b.split(mask, 2 if mask.shape[0] == 2 * batch else 1, 0))
@@ -44,6 +44,8 @@ def _mask(
     if past is None or tokens == 1:
         return padding
     rows = b.unsqueeze(b.add(b.iota(tokens, "int64"), past), 1)
+    if keys != past + tokens:  # onnxruntime hides nothing from the last query
+        rows = b.where(b.apply(ops.Equal, rows, past + tokens - 1), keys, rows)
     return b.where(b.op(ops.LessOrEqual, b.iota(keys, "int64"), rows), padding or 0, LOWEST)
 
 

@@ -1,38 +1,77 @@
-"""GroupQueryAttention: causal attention with a cache, in which several heads share their keys and values."""
+"""GroupQueryAttention: causal attention with a cache, in which several heads share their keys and values.
+
+The lengths are inputs. The new tokens of each sequence go right after its real past, over any padding, and the cache
+grows only when the total length passes its size.
+"""
 
 from __future__ import annotations
 
 from functools import partial, reduce
+from typing import NamedTuple
 
 from mconv.converters.onnx.importer import Importer, SourceNode, reads
 from mconv.converters.onnx.ops.microsoft.attention import consecutive_positions, rotated, score_scale
 from mconv.errors import Unsupported
-from mconv.ir import ops
+from mconv.ir import dims, ops
 from mconv.ir.dims import Dim
 from mconv.ir.folding import sizes_of
 from mconv.ir.graph import Value
 from mconv.ir.ops.attention import join_heads, split_heads
 from mconv.ir.ops.windows import LOWEST
+from mconv.ir.state import CacheSlots, before_reordering
 
 # Settings that only these values leave without effect.
 _PLAIN_SETTINGS = {"sliding_window_cache": 0, "qk_output": 0, "k_quant_type": "NONE", "v_quant_type": "NONE"}
 
 
-def _lengths(b: Importer, last: Value, total: Value, batch: Dim, past: Dim, tokens: Dim) -> tuple[Value, Value]:
-    """For each sequence, where its new tokens start and end in the cache. Those of a batch may be padded."""
+class _Cache(NamedTuple):
+    """For each sequence, the slots at which its new tokens start and its real ones end. Then each entry's slot."""
+
+    starts: Value
+    ends: Value
+    slots: Value
+    is_appended: bool
+
+
+def _cache(
+    b: Importer, last: Value, total: Value, batch: Dim, past: Dim, tokens: Dim, size: int | None, is_carried: bool
+) -> _Cache:
+    """`size` is the length that the file states for the new cache."""
+    grown = used = past + tokens
     if (stated := sizes_of(total)) is not None:
-        b.same_size(stated.item(), past + tokens, "its total length and that of its past and its new tokens")
-    _require_value(b, total, past + tokens)
-    _require_value(b, last, past + tokens - 1)
-    b.graph.note("the cache of a GroupQueryAttention grows with each call; do not feed a past of the greatest length")
-    if batch == 1:  # the longest sequence has no padding
-        return b.sizes([past]), b.sizes([past + tokens])
-    ends = b.add(b.cast(b.reshape(last, (batch,)), "int64"), 1)
-    return b.apply(ops.Max, b.sub(ends, tokens), 0), ends
+        used = stated.item()
+        for least, most in ((tokens, used), (used, grown)):
+            b.same_size(dims.is_less(most, least), 0, "its total length and that of its past and its new tokens")
+    elif size and size != grown:
+        used = dims.maximum(size - 1, tokens)
+    _require_value(b, total, used)
+    _require_value(b, last, used - 1)
+    is_unpadded = (known := sizes_of(last)) is not None and all(at == grown - 1 for at in known.ravel().tolist())
+    # onnxruntime refuses any other length. The limits show a target that the numbers are small.
+    ends = b.add(b.apply(ops.Min, b.apply(ops.Max, b.cast(b.reshape(last, (batch,)), "int64"), 0), grown - 1), 1)
+    if past == 0 or is_unpadded:
+        return _Cache(b.sizes([past]), ends, b.iota(grown, "int64"), is_appended=True)
+    starts = b.apply(ops.Max, b.sub(ends, tokens), 0)
+    if is_carried and batch == 1 and dims.symbols_in(past):
+        return _Cache(starts, ends, b.op(CacheSlots, starts, past=past, tokens=tokens), is_appended=True)
+    length = size or dims.maximum(b.as_sizes(b.reshape(total, (1,)), low=1)[0], past)
+    return _Cache(starts, ends, b.iota(length, "int64"), is_appended=False)
+
+
+def _stated_size(b: Importer, op: SourceNode) -> int | None:
+    shapes = [info.type.tensor_type.shape.dim for info in b.model.graph.output if info.name in op.proto.output[1:2]]
+    return next((shape[2].dim_value for shape in shapes if len(shape) == 4 and shape[2].dim_value > 0), None)
+
+
+def _is_carried(b: Importer, op: SourceNode, past: Value | None) -> bool:
+    """Whether the cache only passes from call to call in ncnn, so that its layout is free."""
+    outputs = {info.name for info in b.model.graph.output}
+    is_port = past is not None and before_reordering(past) in b.main.inputs
+    return b.target == "ncnn" and is_port and len(outputs.intersection(op.proto.output[1:3])) == 2
 
 
 def _require_value(b: Importer, length: Value, value: Dim) -> None:
-    """Tells the check what to feed, if the length is an input or the sum of a mask. Other values are invalid."""
+    """Tells the check what to feed, if the length is an input or the sum of a mask. Random values are invalid."""
     while step := length.produced_by(ops.Cast, ops.Reshape, ops.Sub, ops.ReduceSum):
         length = step.x
         if isinstance(step, ops.ReduceSum):
@@ -41,39 +80,47 @@ def _require_value(b: Importer, length: Value, value: Dim) -> None:
         b.graph.required_values[length.name] = value
 
 
-def _distances(b: Importer, starts: Value, tokens: Dim, keys: Dim) -> Value:
-    """How far each place of the cache lies before each new token, shaped (batch, 1, tokens, keys)."""
-    return b.sub(b.unsqueeze(b.once(consecutive_positions, starts, tokens), 1, 3), b.iota(keys, "int64"))
-
-
-def _mask(
-    b: Importer, starts: Value, ends: Value, tokens: Dim, keys: Dim, window: int, is_causal: bool
-) -> Value | None:
-    distances, tests = b.once(_distances, starts, tokens, keys), []
-    if is_causal:
-        tests.append(b.apply(ops.GreaterOrEqual, distances, 0))
+def _mask(b: Importer, cache: _Cache, tokens: Dim, window: int, is_causal: bool) -> Value:
+    ends = b.unsqueeze(cache.ends, 1, 2, 3)
+    own = b.unsqueeze(b.once(consecutive_positions, cache.starts, tokens), 1, 3)
+    # How far each entry lies before each new token. Padding sees what the last real token does.
+    distances = b.sub(b.op(ops.Min, own, b.sub(ends, 1)), cache.slots)
+    tests = [b.apply(ops.GreaterOrEqual, distances, 0) if is_causal else b.op(ops.Less, cache.slots, ends)]
+    if cache.slots.produced_by(CacheSlots):
+        tests.append(b.apply(ops.GreaterOrEqual, cache.slots, 0))
     if window >= 0:
         tests.append(b.apply(ops.Less, distances, window))
-    if ends.shape != (1,):
-        tests.append(b.op(ops.Less, b.iota(keys, "int64"), b.unsqueeze(ends, 1, 2, 3)))
-    return b.where(reduce(partial(b.apply, ops.And), tests), 0, LOWEST) if tests else None
+    return b.where(reduce(partial(b.apply, ops.And), tests), 0, LOWEST)
 
 
-def _placement(b: Importer, starts: Value, tokens: Dim, keys: Dim) -> tuple[Value, Value]:
-    """The factor that keeps the past of each sequence, and the matrix that puts its new tokens right after it."""
-    is_past = b.op(ops.Less, b.unsqueeze(b.iota(keys, "int64"), 1), b.unsqueeze(starts, 1, 2, 3))
-    is_place = b.apply(ops.Equal, b.once(_distances, starts, tokens, keys), 0)
-    return b.cast(is_past, "float32"), b.move_axis(b.cast(is_place, "float32"), 2, 3)
+def _given_positions(b: Importer, positions: Value, total: Value, tokens: Dim) -> Value:
+    """For a first prompt, onnxruntime reads one position and counts on from there."""
+    counted = consecutive_positions(b, b.slice(b.reshape(positions, (-1,)), 0, 0, 1), tokens)
+    return b.where(b.apply(ops.Equal, b.reshape(total, ()), tokens), counted, positions)
 
 
-def _appended(b: Importer, past: Value | None, new: Value, starts: Value) -> Value:
-    if not past:
-        return new
-    joined = b.concat([past, new], 2)
-    if starts.shape == (1,):
-        return joined
-    kept, places = b.once(_placement, starts, new.shape[2], joined.shape[2])
-    return b.add(b.mul(joined, kept), b.op(ops.MatMul, places, new))
+def _rows(b: Importer, cache: _Cache, heads: Dim, past: Dim, tokens: Dim) -> Value:
+    """For each slot of each head, its row among those of the past, of the new tokens and one of zeros."""
+    batch, count = cache.starts.shape[0], past + tokens + 1
+    offsets = b.sub(cache.slots, b.unsqueeze(cache.starts, 1, 2))
+    later = b.add(b.apply(ops.Min, offsets, tokens), past)
+    firsts = b.reshape(b.mul(b.iota(batch * heads, "int64"), count), (batch, heads, 1))
+    return b.add(b.where(b.apply(ops.Less, offsets, 0), cache.slots, later), firsts)
+
+
+def _updated(b: Importer, past: Value | None, new: Value, cache: _Cache) -> Value:
+    if not past or cache.is_appended:
+        return b.concat([past, new], 2) if past else new
+    batch, heads, tokens, size = new.shape
+    joined = b.concat([past, new, b.full((batch, heads, 1, size), 0)], 2)
+    return b.gather(b.reshape(joined, (-1, size)), b.once(_rows, cache, heads, past.shape[2], tokens), 0)
+
+
+def _biased(b: Importer, mask: Value, bias: Value, cache: _Cache) -> Value:
+    """The bias has a column for each slot that is in use."""
+    if bias.shape[3] != cache.slots.shape[0] or cache.slots.produced_by(CacheSlots):
+        bias = b.gather(bias, b.apply(ops.Min, cache.slots, bias.shape[3] - 1), 3)
+    return b.add(bias, mask)
 
 
 def _for_each_head(b: Importer, x: Value, heads: int) -> Value:
@@ -85,7 +132,7 @@ def _attention(
     b: Importer, op: SourceNode, query: Value, key: Value, value: Value, mask: Value | None, sink: Value | None
 ) -> Value:
     """`sink` is one more score for each head, which takes a share of the softmax but has no value."""
-    scale, limit = score_scale(op, query), op.get("softcap", 0.0)
+    scale, limit = score_scale(op, query), max(op.get("softcap", 0.0), 0)
     if op.get("smooth_softmax", 0) == 1 and not sink:
         sink = b.const([0], "float32")
     if not limit and not sink:
@@ -130,16 +177,22 @@ def read_grouped_attention(
     query, key, value = split_heads(b, query, heads), split_heads(b, key, groups), split_heads(b, value, groups)
     batch, _, tokens, _ = query.shape
     b.same_size(tokens, key.shape[2], "the numbers of its queries and of its new keys")
-    starts, ends = b.once(_lengths, last, total, batch, past_key.shape[2] if past_key else 0, tokens)
+    past = past_key.shape[2] if past_key else 0
+    cache = b.once(_cache, last, total, batch, past, tokens, _stated_size(b, op), _is_carried(b, op, past_key))
     is_interleaved = bool(op.get("rotary_interleaved", 0))
     if op.get("do_rotary", 0):
         if not cos or not sin:
             raise Unsupported("it lacks the tables for its rotation")
-        positions = positions or b.once(consecutive_positions, starts, tokens)
+        if positions:
+            positions = b.once(_given_positions, positions, total, tokens)
+        else:
+            positions = b.once(consecutive_positions, cache.starts, tokens)
         query, key = (rotated(b, x, positions, (cos, sin), 2 * cos.shape[1], is_interleaved) for x in (query, key))
-    key, value = _appended(b, past_key, key, starts), _appended(b, past_value, value, starts)
-    mask = b.once(_mask, starts, ends, tokens, key.shape[2], op.get("local_window_size", -1), bool(op.get("causal", 1)))
+    key, value = _updated(b, past_key, key, cache), _updated(b, past_value, value, cache)
+    if (window := op.get("local_window_size", -1)) == 0:
+        raise Unsupported("its window holds no token")
+    mask = b.once(_mask, cache, tokens, window, bool(op.get("causal", 1)))
     if score_bias:
-        mask = b.once(Importer.add, score_bias, mask) if mask else score_bias
+        mask = b.once(_biased, mask, score_bias, cache)
     y = _attention(b, op, query, _for_each_head(b, key, heads), _for_each_head(b, value, heads), mask, sink)
     return [join_heads(b, y), key, value]

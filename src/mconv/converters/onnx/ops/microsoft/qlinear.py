@@ -184,7 +184,7 @@ def read_dynamic_lstm(
         return b.transpose(dequantized_factor(b, levels, scale, zero_point), (0, 2, 1))
 
     b.graph.compute_precision = "int8"
-    b.graph.note("an LSTM that onnxruntime quantises as it runs keeps float activations")
+    b.graph.note("a DynamicQuantizeLSTM rounds its activations to int8 as it runs; the result is more exact")
     op.choice("input_forget", (0,), 0)
     op.type = "LSTM"
     weights = restored(weights, weight_scale, weight_zero_point)
