@@ -66,6 +66,8 @@ class Format:
     can_probe: bool = True
     # int8 is a mode of the layers, not a pair of quantise and dequantise ops around them.
     has_int8_layers: bool = False
+    # All its int8 kernels take signed weights, which are safe on every processor only in 7 bits.
+    has_7_bit_weights: bool = False
     # On phones its runtime computes in fp16, which `--device` checks.
     has_devices: bool = False
     # Its runtime can make an input from pixels and normalise it, which a snippet shows.
@@ -83,6 +85,7 @@ OPENVINO = Format(
     is_in_text="mconv.support.repair:holds_net",
     reader="mconv.converters.openvino:OpenVinoReader",
     passes="mconv.converters.openvino.passes:pass_list",
+    has_7_bit_weights=True,
     writer="mconv.converters.openvino:OpenVinoWriter",
     snippets="mconv.converters.openvino.snippets:SNIPPETS",
     cutter="mconv.converters.openvino.cutting:OpenVinoCutter",

@@ -1,14 +1,10 @@
-"""Turns convolutions and dense layers into int8, from the range of each one's input.
-
-With `as_layers`, int8 is a mode of the layer, which quantises its input itself, as in ncnn. Without it, the
-result has the QDQ form.
-"""
+"""Turns convolutions and dense layers into int8, from the range of each one's input."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -20,11 +16,21 @@ from mconv.ir.node import Node
 from mconv.ir.ops.linear import Int8
 from mconv.ir.tensors import Mapped, MemoryTensor, Tensor
 from mconv.passes.copying import copy_graph
+from mconv.passes.quantized import is_depthwise
 from mconv.passes.rewriter import sweep
 
 Range: TypeAlias = tuple[float, float]
 _MAX_INT8, _MAX_UINT8 = 127, 255
 _CLIPPING_RATIOS = 2.0 ** -np.arange(0, 8, 1 / 16)  # of the largest magnitude
+
+
+class Scheme(NamedTuple):
+    """How a target takes int8."""
+
+    # int8 is a mode of the layer, which quantises its input itself, as in ncnn. Otherwise the result has the QDQ form.
+    as_layers: bool
+    # The largest weight for kernels that sum over channels.
+    max_weight: int = _MAX_INT8
 
 
 def quantizable(graph: Graph, as_layers: bool) -> list[Node]:
@@ -76,19 +82,19 @@ def best_range(values: Array, counts: Array, is_symmetric: bool) -> Range | None
 # Quantising
 
 
-def quantize(graph: Graph, ranges: Mapping[Node, Range], as_layers: bool) -> None:
+def quantize(graph: Graph, ranges: Mapping[Node, Range], scheme: Scheme) -> None:
     rounded_inputs: dict[Value, Value] = {}
 
     def quantized(b: Builder, node: Node) -> Value | None:
         if node not in ranges:
             return None
-        return _quantize_layer(b, node, ranges[node], as_layers, rounded_inputs)
+        return _quantize_layer(b, node, ranges[node], scheme, rounded_inputs)
 
     sweep(graph, quantized)
     graph.compute_precision = "int8"
 
 
-def switchable(graph: Graph, ranges: Mapping[Node, Range], as_layers: bool) -> Graph:
+def switchable(graph: Graph, ranges: Mapping[Node, Range], scheme: Scheme) -> Graph:
     """A copy with one more input in front, whose entries choose between float (0) and int8 (1) for each layer."""
     copied = copy_graph(graph)
     originals = dict(zip(copied.nodes, graph.nodes))
@@ -101,7 +107,7 @@ def switchable(graph: Graph, ranges: Mapping[Node, Range], as_layers: bool) -> G
         if original not in ranges:
             return None
         in_float = b.rebuild(node, *node.inputs)
-        in_int8 = _quantize_layer(b, node, ranges[original], as_layers, {})
+        in_int8 = _quantize_layer(b, node, ranges[original], scheme, {})
         return b.add(in_float, b.mul(b.sub(in_int8, in_float), b.take(switches, 1, positions[original])))
 
     sweep(copied, switched)
@@ -109,15 +115,17 @@ def switchable(graph: Graph, ranges: Mapping[Node, Range], as_layers: bool) -> G
 
 
 def _quantize_layer(
-    b: Builder, node: Node, input_range: Range, as_layers: bool, rounded_inputs: dict[Value, Value]
+    b: Builder, node: Node, input_range: Range, scheme: Scheme, rounded_inputs: dict[Value, Value]
 ) -> Value:
     x, weight, bias = node.inputs
     low, high = input_range
     scale_count = weight.shape[0]
-    if as_layers and isinstance(node, ops.Conv) and node.group > 1:  # ncnn has one scale for each group
+    if scheme.as_layers and isinstance(node, ops.Conv) and node.group > 1:  # ncnn has one scale for each group
         scale_count = node.group
-    values, scales = _quantize_weights(weight.const, scale_count)
-    if as_layers:
+    values, scales = _quantize_weights(
+        weight.const, scale_count, _MAX_INT8 if is_depthwise(node) else scheme.max_weight
+    )
+    if scheme.as_layers:
         return b.rebuild(node, *node.inputs, int8=Int8(values, scales, max(-low, high) / _MAX_INT8))
     if x not in rounded_inputs:
         rounded_inputs[x] = _quantize_and_dequantize(b, x, min(low, 0), max(high, 0))
@@ -132,10 +140,10 @@ def _quantize_and_dequantize(b: Builder, x: Value, low: float, high: float) -> V
     return b.op(ops.DequantizeLinear, b.op(ops.QuantizeLinear, x, *parameters), *parameters)
 
 
-def _quantize_weights(weights: Tensor, scale_count: int) -> tuple[Tensor, Array]:
+def _quantize_weights(weights: Tensor, scale_count: int, limit: int) -> tuple[Tensor, Array]:
     """The quantised values, and the scales of that many equal parts."""
     length = weights.size // scale_count
-    scales = np.concatenate([_row_scales(chunk.reshape(-1, length)) for chunk in weights.chunks(length)])
+    scales = np.concatenate([_row_scales(chunk.reshape(-1, length), limit) for chunk in weights.chunks(length)])
     channel_scales = np.repeat(scales, weights.shape[0] // scale_count).reshape(-1, *[1] * (len(weights.shape) - 1))
     return Mapped(weights.shape, "int8", [weights, MemoryTensor(channel_scales)], _round_to_int8), scales
 
@@ -144,7 +152,7 @@ def _round_to_int8(weights: Array, scales: Array) -> Array:
     return np.clip(np.round(weights / scales), -_MAX_INT8, _MAX_INT8)
 
 
-def _row_scales(rows: Array) -> Array:
+def _row_scales(rows: Array, limit: int) -> Array:
     """Weights that were quantised before keep their scale, since a second rounding would add to the first's error."""
     magnitudes = np.abs(rows)
     peaks = magnitudes.max(axis=1)
@@ -154,6 +162,6 @@ def _row_scales(rows: Array) -> Array:
     earlier_scales[peaks == 0] = 1
     multiples = rows / earlier_scales[:, None]
     was_quantized = np.abs(multiples - np.round(multiples)).max(axis=1) < 0.02
-    scales = np.where(was_quantized, earlier_scales, peaks / _MAX_INT8)
+    scales = np.where(was_quantized, earlier_scales, peaks / limit)
     # A row that is all but zero would have a scale beyond float32.
     return np.where(peaks < 1e-20, 1, scales).astype("float32")

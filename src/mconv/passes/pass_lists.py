@@ -130,8 +130,8 @@ def preprocessing(by_input: Mapping[int, Preprocessing]) -> list[Pass]:
     return [Pass("preprocessing", partial(add_preprocessing, preprocessing=by_input))]
 
 
-def to_int8(ranges: Mapping[Node, int8.Range], as_layers: bool) -> list[Pass]:
-    return [Pass("int8", partial(int8.quantize, ranges=ranges, as_layers=as_layers))]
+def to_int8(ranges: Mapping[Node, int8.Range], scheme: int8.Scheme) -> list[Pass]:
+    return [Pass("int8", partial(int8.quantize, ranges=ranges, scheme=scheme))]
 
 
 def to_precision(precision: str) -> list[Pass]:

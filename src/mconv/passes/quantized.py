@@ -101,6 +101,11 @@ def weights_of(node: ops.WeightedLayer) -> QuantizedWeights | None:
     return quantized_weights(weights)
 
 
+def is_depthwise(node: Node) -> bool:
+    """Such a layer has int8 kernels of its own, which add in 32 bits."""
+    return isinstance(node, ops.Conv) and node.group > 1 and node.weight.shape[:2] == (node.group, 1)
+
+
 def swapped(rank: int) -> tuple[int, ...]:
     """The order of axes between a transposed convolution's weights and those with a row for each result."""
     return (1, 0, *range(2, rank))
@@ -123,6 +128,12 @@ def factors_after(layer: ops.WeightedLayer, factors: Array) -> Array | None:
         vector = as_vector(factors, layer.x, 1)
         return None if vector is None else np.repeat(vector, layer.weight.const.shape[0] // layer.group)
     return None
+
+
+def clamped(b: Builder, x: Value, low: Array, high: Array) -> Value:
+    if low.ndim or high.ndim:
+        return b.apply(ops.Min, b.apply(ops.Max, x, low), high)
+    return b.clip(x, float(low), float(high))
 
 
 def dequantized(b: Builder, weights: QuantizedWeights, zero_point: int, dtype: str) -> Value:

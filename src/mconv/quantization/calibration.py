@@ -69,14 +69,14 @@ class Calibrator:
         }
         return [found[node.x] for node in layers]
 
-    def sensitive_layers(self, ranges: Mapping[Node, int8.Range]) -> list[Node]:
+    def sensitive_layers(self, ranges: Mapping[Node, int8.Range], scheme: int8.Scheme) -> list[Node]:
         """The fewest of the most sensitive layers without which the outputs stay well within the tolerance."""
         count = len(ranges)
         group_count = min(count, _MAX_GROUPS)
         # One row for each group of neighbouring layers, with a 1 for its members.
         groups = np.eye(group_count)[:, np.arange(count) * group_count // count]
         max_groups = int(len(groups) * _MAX_FLOAT_SHARE)
-        with self._written(int8.switchable(self.graph, ranges, self.format.has_int8_layers)) as model:
+        with self._written(int8.switchable(self.graph, ranges, scheme)) as model:
             if (
                 not max_groups
                 or self._relative_errors(model, np.ones((1, count)), _SAMPLES_TO_CHOOSE).max() <= _ERROR_BUDGET

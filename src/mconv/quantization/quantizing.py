@@ -16,6 +16,7 @@ from mconv.ir.graph import Graph
 from mconv.ir.node import Node
 from mconv.passes import int8, pass_lists
 from mconv.passes.driver import run_passes
+from mconv.passes.quantized import MAX_SIGNED_WEIGHT
 from mconv.quantization.calibration import Calibrator
 from mconv.support.progress import Progress
 
@@ -45,14 +46,21 @@ def _hold_out(graph: Graph, plan: Plan) -> tuple[Plan, Plan]:
     return calibration, replace(plan, given=[plan.given[at] for at in held_out])
 
 
+def _scheme(profile: Profile) -> int8.Scheme:
+    target = FORMATS[profile.format]
+    if target.has_7_bit_weights and profile.compressed_weights != "fast":
+        return int8.Scheme(target.has_int8_layers, MAX_SIGNED_WEIGHT)
+    return int8.Scheme(target.has_int8_layers)
+
+
 def _quantize_layers(graph: Graph, profile: Profile, calibration: Plan | None, progress: Progress) -> None:
-    as_layers, was_int8 = FORMATS[profile.format].has_int8_layers, graph.compute_precision == "int8"
+    scheme, was_int8 = _scheme(profile), graph.compute_precision == "int8"
     if not was_int8 and not calibration:
         raise UsageError(
             "the model is not quantised, so int8 needs samples of its input", "name them with --calibrate FOLDER"
         )
     run_passes(graph, pass_lists.BEFORE_INT8)
-    layers = int8.quantizable(graph, as_layers)
+    layers = int8.quantizable(graph, scheme.as_layers)
     calibrator = Calibrator(graph, profile, calibration) if calibration and layers else None
     progress("finding the ranges for int8")
     found = calibrator.ranges(layers) if calibrator else [int8.stated_range(node.x) for node in layers]
@@ -65,10 +73,10 @@ def _quantize_layers(graph: Graph, profile: Profile, calibration: Plan | None, p
     _note_float(graph, [node for node in layers if node not in ranges], len(layers), "their input has no known range")
     if calibrator and ranges:
         progress("finding the layers that suffer most from int8")
-        sensitive = calibrator.sensitive_layers(ranges)
+        sensitive = calibrator.sensitive_layers(ranges, scheme)
         _note_float(graph, sensitive, len(layers), "int8 there would cost too much accuracy")
         ranges = {node: limits for node, limits in ranges.items() if node not in sensitive}
-    run_passes(graph, pass_lists.to_int8(ranges, as_layers))
+    run_passes(graph, pass_lists.to_int8(ranges, scheme))
 
 
 def _note_float(graph: Graph, nodes: Sequence[Node], total: int, reason: str) -> None:

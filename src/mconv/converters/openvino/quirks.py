@@ -38,6 +38,19 @@ BODY_MISFUSES_FAKE_QUANTIZE = Quirk(
     "ir",
     "in a loop, a product before a FakeQuantize takes the first channel's factor for all channels",
 )
+INT8_SUMS_SATURATE = Quirk(
+    "int8-sums-saturate", "ir", "on x86 without VNNI, int8 kernels add two products in 16 bits, and saturate there"
+)
+SIGNED_INPUT_HALVES_WEIGHTS = Quirk(
+    "signed-input-halves-weights",
+    "ir",
+    "on x86 without VNNI, a transposed or 3-D convolution of signed int8 drops the last bit of its weights",
+)
+TRANSPOSED_MISREADS_ZERO_POINT = Quirk(
+    "transposed-misreads-zero-point",
+    "ir",
+    "the int8 transformations miscompute a transposed convolution whose weights have a zero point",
+)
 SLICE_BEFORE_GATHER_IS_DROPPED = Quirk(
     "slice-before-gather-is-dropped",
     "ir",

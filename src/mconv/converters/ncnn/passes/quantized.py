@@ -32,6 +32,7 @@ from mconv.passes.quantized import (
     Survey,
     as_channels,
     bias_of,
+    clamped,
     factors_after,
     names_of,
     swapped,
@@ -124,7 +125,7 @@ class _Lowering(Survey):
         grid = quantizer.grid
         if all(user in self.int8_inputs for user in self.users[node.y]) and _is_free_of_ties(quantizer.x):
             return _left_to_int8_layers(b, quantizer)
-        levels = _clamped(b, affine(b, quantizer.x, quantizer.gain, quantizer.shift), grid.lowest, grid.highest)
+        levels = clamped(b, affine(b, quantizer.x, quantizer.gain, quantizer.shift), grid.lowest, grid.highest)
         return affine(b, b.op(ops.Round, levels), grid.step, grid.offset * grid.step)
 
     def _int8_layer(self, b: Builder, node: ops.WeightedLayer) -> Value:
@@ -158,12 +159,6 @@ def _left_to_int8_layers(b: Builder, quantizer: Quantizer) -> Value:
     if low > -_MAX_CODE or high < _MAX_CODE:
         codes = b.clip(codes, low, high)
     return affine(b, codes, coding.sign * grid.step, (coding.centre + grid.offset) * grid.step)
-
-
-def _clamped(b: Builder, x: Value, low: Array, high: Array) -> Value:
-    if low.ndim or high.ndim:
-        return b.apply(ops.Min, b.apply(ops.Max, x, low), high)
-    return b.clip(x, float(low), float(high))
 
 
 def _int8_convolution(b: Builder, node: ops.WeightedLayer, codes: Value, zero: float, int8: Int8, bias: Value) -> Value:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from functools import partial
+
+from mconv.converters.openvino.passes.quantized import to_safe_int8
 from mconv.converters.profile import Profile
 from mconv.passes.driver import Pass
 from mconv.passes.initial_values import branch_around_initial_values
-from mconv.passes.quantized import restore_small_weights
 
 
 def pass_list(profile: Profile) -> list[Pass]:
     return [
-        Pass("small-weights", restore_small_weights),
+        Pass("quantized", partial(to_safe_int8, profile=profile)),
         Pass("initial-values", branch_around_initial_values),
     ]

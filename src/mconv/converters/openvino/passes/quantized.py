@@ -1,0 +1,201 @@
+"""Gives a quantised model a form that OpenVINO's default int8 transformations compute rightly on every processor.
+
+They run in any model with a FakeQuantize, and give an int8 kernel to each product whose input they can trace back to
+8 bits. So such a product either gets weights that cannot saturate, or an input that they cannot trace.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY
+from functools import reduce
+
+from mconv.converters.openvino import quirks
+from mconv.converters.profile import Profile
+from mconv.ir import dims, ops
+from mconv.ir.builder import Builder
+from mconv.ir.dtypes import bits
+from mconv.ir.graph import Graph, Value
+from mconv.ir.node import Node, Type
+from mconv.ir.quantized import MAX_LEVELS, Grid, QuantizedWeights, Quantizer, quantizer_of
+from mconv.ir.tensors import transposed
+from mconv.passes.driver import RuleSet
+from mconv.passes.quantized import MAX_SIGNED_WEIGHT, Grids, clamped, is_depthwise, names_of, swapped, weights_of
+from mconv.passes.rewriter import Rewriter, sweep
+from mconv.passes.rules.quantization import PAIRING_RULES
+
+_MAX_PARTS = 4  # each is a pass over the result
+
+
+class IntegerWeights(Node):
+    """values * scale for values in int8, which is not folded however small it is.
+
+    With a `split_axis`, each value becomes two of at most 7 bits that add up to it, in the two halves of that axis.
+    """
+
+    values: Value
+    scale: Value
+    _: KW_ONLY
+    split_axis: int | None = None
+
+    def infer(self, b: Builder) -> Type:
+        shape, axis = self.values.shape, self.split_axis
+        return shape if axis is None else dims.with_axis(shape, axis, 2 * shape[axis]), "float32"
+
+
+class KeepFloat(Node):
+    """Its input, behind a layer that the int8 transformations do not look through."""
+
+    x: Value
+
+    def infer(self, b: Builder) -> Type:
+        return self.x.shape, self.x.dtype
+
+
+def to_safe_int8(graph: Graph, profile: Profile) -> None:
+    if not any(isinstance(node, ops.FakeQuantize | ops.QuantizeLinear) for node in graph.nodes):
+        return
+    RuleSet(PAIRING_RULES, enters_bodies=False)(graph)
+    forms = _Forms(graph, profile)
+    graph.inexact_layers = names_of(graph, {*forms.integer, *forms.quantizers})
+    sweep(graph, forms.replacement)
+    _keep_other_products_float(graph)
+
+
+class _Forms(Grids):
+    """What each quantiser and layer becomes. It is decided on the graph as it was."""
+
+    def __init__(self, graph: Graph, profile: Profile) -> None:
+        self.graph, self.profile = graph, profile
+        # Those that become a FakeQuantize. Any other is spelled out, and its result counts as floats.
+        self.quantizers: set[Node] = set()
+        super().__init__(graph)
+        layers = (node for node in graph.nodes if isinstance(node, ops.WeightedLayer) and self._has_int8_input(node))
+        self.integer = {layer: weights for layer in layers if (weights := self._integer_weights(layer))}
+        self.in_parts = {layer for layer in self.integer if len(self._parts(layer)) > 1}
+
+    def _grid_after(self, node: Node) -> Grid | None:
+        if quantizer := quantizer_of(node):
+            if self.profile.needs_exact(node) or not self._suits_int8(node, quantizer):
+                return None
+            self.quantizers.add(node)
+        return super()._grid_after(node)
+
+    def _suits_int8(self, node: Node, quantizer: Quantizer) -> bool:
+        grid = quantizer.grid
+        # The transformations would round a zero point to one of the 256 levels.
+        if grid.offset.any() or (grid.lowest > 0).any() or (grid.lowest <= -MAX_LEVELS).any():
+            return False
+        if isinstance(node, ops.FakeQuantize) or node.y in self.weighted or self.graph.precision == "int8":
+            return True
+        # Its ties count. FakeQuantize rounds them to an even level, and QuantizeLinear to an even distance from 0.
+        return not ((quantizer.shift - grid.lowest) % 2).any()
+
+    def _has_int8_input(self, layer: ops.WeightedLayer) -> bool:
+        if is_depthwise(layer) and layer.x.rank <= 4 and layer.x.producer in self.quantizers:
+            return True  # with a scale for each channel, too
+        parts = self._parts(layer)
+        takes_signed = isinstance(layer, ops.ConvTranspose) or (isinstance(layer, ops.Conv) and layer.x.rank > 4)
+        needs_unsigned = takes_signed and self.profile.has(quirks.SIGNED_INPUT_HALVES_WEIGHTS)
+        return all(x in self.grids and (not needs_unsigned or self._is_unsigned(x)) for x in parts)
+
+    def _parts(self, layer: ops.WeightedLayer) -> Sequence[Value]:
+        """Its input, or the runs of channels with scales of their own, which the transformations would round again."""
+        concat = layer.x.produced_by(ops.Concat)
+        if layer.x in self.grids or not concat or not isinstance(layer, ops.Conv):
+            return [layer.x]
+        is_plain = concat.axis == layer.group == 1 and all(isinstance(x.shape[1], int) for x in concat.parts)
+        return concat.parts if is_plain and len(concat.parts) <= _MAX_PARTS else [layer.x]
+
+    def _integer_weights(self, layer: ops.WeightedLayer) -> QuantizedWeights | None:
+        """The weights for an int8 kernel, if the layer can have one."""
+        if self.graph.precision in ("fp16", "fp32") or self.graph.keeps_float(layer) or self.profile.needs_exact(layer):
+            return None
+        if not (weights := weights_of(layer)) or not weights.fits(-128, 127):
+            return None
+        return None if getattr(layer, "group", 1) > 1 and self._must_split(layer, weights) else weights
+
+    def _is_unsigned(self, x: Value) -> bool:
+        """Whether its quantisers start at 0. A Relu after one leaves the type signed."""
+        if quantizer := quantizer_of(x.producer):
+            return not quantizer.grid.lowest.any()
+        return all(self._is_unsigned(value) for value in x.producer.operands() if value in self.grids)
+
+    def _must_split(self, layer: ops.WeightedLayer, weights: QuantizedWeights) -> bool:
+        if weights.peak <= MAX_SIGNED_WEIGHT or is_depthwise(layer):
+            return False
+        return self.profile.has(quirks.INT8_SUMS_SATURATE) and self.profile.compressed_weights != "fast"
+
+    def replacement(self, b: Rewriter, node: Node) -> Value | None:
+        if isinstance(node, ops.WeightedLayer) and node in self.integer:
+            weights, parts = self.integer[node], node.x.producer.inputs if node in self.in_parts else [node.x]
+            return _integer_layer(b, node, parts, weights, self._must_split(node, weights))
+        if not (quantizer := quantizer_of(node)):
+            return None
+        if node not in self.quantizers:
+            return node.expand(b)
+        is_ready = isinstance(node, ops.FakeQuantize) and node.levels == MAX_LEVELS
+        return None if is_ready else _fake_quantize(b, quantizer)
+
+
+def _fake_quantize(b: Builder, quantizer: Quantizer) -> Value:
+    """One of 256 levels, as the transformations miss the zero point of one with 255."""
+    x, grid = quantizer.x, quantizer.grid
+    ends = grid.lowest, grid.lowest + MAX_LEVELS - 1
+    low, high, highest_kept = ((level - quantizer.shift) / quantizer.gain for level in (*ends, grid.highest))
+    if (grid.highest < ends[1]).any():
+        x = clamped(b, x, low, highest_kept)
+    limits = low, high, *(level * grid.step for level in ends)
+    return b.op(ops.FakeQuantize, x, *(b.const(limit, "float32") for limit in limits), levels=MAX_LEVELS)
+
+
+def _integer_layer(
+    b: Rewriter, layer: ops.WeightedLayer, parts: Sequence[Value], weights: QuantizedWeights, is_split: bool
+) -> Value:
+    """The sum of a layer on each part of the input. A split one reads its part twice, for the halves of its weights."""
+    values, rank = weights.levels("int8"), layer.weight.rank
+    scale, weight_axis = weights.steps.reshape(-1, *[1] * (rank - 1)), 1
+    if isinstance(layer, ops.ConvTranspose):
+        values, scale, weight_axis = transposed(values, swapped(rank)), scale.swapaxes(0, 1), 0
+    axis = layer.x.rank - 1 if isinstance(layer, ops.Linear) else 1
+    start, results = 0, []
+    for x in parts:
+        stop = start + x.shape[axis] if len(parts) > 1 else values.shape[weight_axis]
+        if (key := (layer.weight, weight_axis, start, stop, is_split)) not in b.seen:
+            operands = b.slice(b.const(values), weight_axis, start, stop), b.const(scale, "float32")
+            b.seen[key] = b.op(IntegerWeights, *operands, split_axis=weight_axis if is_split else None)
+        if is_split and (x, axis) not in b.seen:
+            b.seen[x, axis] = b.concat([x, x], axis)
+        results.append(b.rebuild(layer, b.seen[x, axis] if is_split else x, b.seen[key], None if start else layer.bias))
+        start = stop
+    return reduce(b.add, results)
+
+
+def _keep_other_products_float(graph: Graph) -> None:
+    b, nodes, graph.nodes = Builder(graph), graph.nodes, []
+    # The values that the transformations may hold in 8 bits.
+    traced = {value for value in graph.inputs if bits(value.dtype) <= 8}
+    for node in nodes:
+        variables = [value for value in node.operands() if value.const is None]
+        is_integer = isinstance(node, ops.WeightedLayer) and node.weight.produced_by(IntegerWeights)
+        if node.multiplications() != 0 and not is_integer:
+            b.origins = node.origins
+            # A transposed convolution is at risk on any input: see quirks.TRANSPOSED_MISREADS_ZERO_POINT.
+            hidden = [x for x in variables if x in traced or isinstance(node, ops.ConvTranspose)]
+            floats = {x: b.op(KeepFloat, x) for x in hidden if x.dtype == "float32"}
+            node.inputs = [floats.get(value, value) for value in node.inputs]
+        elif _gives_8_bits(node) or (not traced.isdisjoint(variables) and _keeps_8_bits(node, variables)):
+            traced.update(value for value in node.outputs if value.const is None)
+        graph.nodes.append(node)
+
+
+def _gives_8_bits(node: Node) -> bool:
+    return isinstance(node, ops.FakeQuantize) or bits(node.y.dtype) == 8
+
+
+def _keeps_8_bits(node: Node, variables: list[Value]) -> bool:
+    """The transformations move a scale and a zero point past such an op, or take it into them."""
+    if isinstance(node, ops.Add | ops.Sub | ops.Mul | ops.Div):
+        return len(variables) == 1
+    others = ops.Cast | ops.DequantizeLinear | ops.Relu | ops.Clip | ops.Pad | ops.Gather
+    return node.moves_elements or node.keeps_range or node.keeps_quantization_range or isinstance(node, others)
