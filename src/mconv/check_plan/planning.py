@@ -19,7 +19,7 @@ from mconv.check_plan.sample_ranges import range_warnings
 from mconv.check_plan.state import with_carried_state
 from mconv.check_plan.trials import Sizes, large_sizes, trial_sizes, untried_bounds
 from mconv.checker import InputSpec, ModelFile, Plan, Tolerance
-from mconv.checker.plan import Decoding
+from mconv.checker.plan import INT8_DEFAULTS, Decoding
 from mconv.checker.samples import load_samples
 from mconv.converters.reader import Reader, own_ports, port, port_bounds
 from mconv.converters.registry import FORMATS
@@ -174,6 +174,8 @@ def with_target(plan: Plan, graph: Graph, target: ModelFile) -> Plan:
         replace(target, may_repair=False, budget=plan.source.budget),
         plan.without_outputs(graph.opaque_outputs),
     )
+    if target.format == "ir":
+        target = replace(target, configuration=INT8_DEFAULTS)
     target_format, trials = FORMATS[target.format], _without_empty(plan.trials)
     if not target_format.has_empty_tensors and len(trials) < len(plan.trials):
         left_out = f"sizes of 0, which {target_format.name} cannot hold"

@@ -130,7 +130,7 @@ class Sides:
     def judge_again(
         self, current: Round, results: list[Case], findings: list[Finding], proofs: Sequence[Array | None]
     ) -> tuple[list[Case], list[Finding]]:
-        """Asks the runtimes in their other configurations, and trusts one in which the two models agree.
+        """Asks the runtimes in other configurations, and trusts one of the source's in which the two models agree.
 
         A runtime's fault and a wrong conversion do not give the same numbers by chance.
         """
@@ -152,6 +152,9 @@ class Sides:
                 continue
             new_findings = other.judge(again, new_results, proofs)
             if all(new_findings[index].is_match for index in wrong) and not any(f.is_wrong for f in new_findings):
+                if not is_source:  # a target counts only as its users run it
+                    self._warn(plan, is_source, "only that result agrees, but users get the other one by default")
+                    break
                 self.plan, current.wanted = plan, again.wanted
                 self._warn(plan, is_source, "only that result agrees with the other model, so it is the one trusted")
                 return new_results, new_findings
@@ -165,10 +168,8 @@ class Sides:
         source, target = self.plan.source, self.plan.target
         names = [name for name in ("", *OTHER_CONFIGURATIONS.get(source.format, ())) if name != source.configuration]
         plans = [(replace(self.plan, source=replace(source, configuration=name)), True) for name in names]
-        # A target counts only under options that its user would run it with.
-        if target and target.format == "ir":
-            name = "" if target.configuration else INT8_DEFAULTS
-            plans.append((replace(self.plan, target=replace(target, configuration=name)), False))
+        if target and target.configuration == INT8_DEFAULTS:
+            plans.append((replace(self.plan, target=replace(target, configuration="")), False))
         return plans
 
     def _unless_rounding(self, finding: Finding, index: int, exact: list[Case], rounded: list[Case]) -> Finding:
@@ -188,7 +189,7 @@ class Sides:
     def _warn(self, plan: Plan, is_source: bool, outcome: str) -> None:
         model = plan.source if is_source else plan.target
         assert model
-        how = model.configuration or "with the check's usual options"
+        how = model.configuration or ("with the check's usual options" if is_source else "with LP_TRANSFORMS_MODE=NO")
         warning = f"{RUNTIME_NAMES[model.format]} disagrees with itself on {model.path.name}, which it computes"
         warning += f" differently {how}; {outcome}"
         if warning not in self.warnings:

@@ -22,7 +22,7 @@ _EXACT = {
     "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
     "KV_CACHE_PRECISION": "f32",
 }
-# int8 kernels saturate on many CPUs, so they are off at first. But each set of options miscomputes some models.
+# int8 kernels saturate on many CPUs, so a source runs without them at first. A target runs with `INT8_DEFAULTS`.
 _CONFIGURATIONS: dict[str, dict[str, str]] = {
     "": {"LP_TRANSFORMS_MODE": "NO"},
     NO_SNIPPETS: {"LP_TRANSFORMS_MODE": "NO", "SNIPPETS_MODE": "DISABLE"},
