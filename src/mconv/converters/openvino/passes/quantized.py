@@ -17,7 +17,7 @@ from mconv.ir.builder import Builder
 from mconv.ir.dtypes import bits
 from mconv.ir.graph import Graph, Value
 from mconv.ir.node import Node, Type
-from mconv.ir.quantized import MAX_LEVELS, Grid, QuantizedWeights, Quantizer, quantizer_of
+from mconv.ir.quantized import MAX_LEVELS, Grid, QuantizedWeights, Quantizer, picks_elements, quantizer_of
 from mconv.ir.tensors import transposed
 from mconv.passes.driver import RuleSet
 from mconv.passes.quantized import MAX_SIGNED_WEIGHT, Grids, clamped, is_depthwise, names_of, swapped, weights_of
@@ -59,7 +59,7 @@ def to_safe_int8(graph: Graph, profile: Profile) -> None:
     forms = _Forms(graph, profile)
     graph.inexact_layers = names_of(graph, {*forms.integer, *forms.quantizers})
     sweep(graph, forms.replacement)
-    _keep_other_products_float(graph)
+    _keep_the_rest_float(graph)
 
 
 class _Forms(Grids):
@@ -67,7 +67,7 @@ class _Forms(Grids):
 
     def __init__(self, graph: Graph, profile: Profile) -> None:
         self.graph, self.profile = graph, profile
-        # Those that become a FakeQuantize. Any other is spelled out, and its result counts as floats.
+        # Those whose results may stay in 8 bits.
         self.quantizers: set[Node] = set()
         super().__init__(graph)
         layers = (node for node in graph.nodes if isinstance(node, ops.WeightedLayer) and self._has_int8_input(node))
@@ -130,10 +130,10 @@ class _Forms(Grids):
         if isinstance(node, ops.WeightedLayer) and node in self.integer:
             weights, parts = self.integer[node], node.x.producer.inputs if node in self.in_parts else [node.x]
             return _integer_layer(b, node, parts, weights, self._must_split(node, weights))
-        if not (quantizer := quantizer_of(node)):
-            return None
-        if node not in self.quantizers:
-            return node.expand(b)
+        quantizer = quantizer_of(node)
+        if not quantizer or node not in self.quantizers:
+            is_quantizer = quantizer or isinstance(node, ops.FakeQuantize)
+            return b.op(KeepFloat, b.rebuild(node, *node.inputs)) if is_quantizer else None
         is_ready = isinstance(node, ops.FakeQuantize) and node.levels == MAX_LEVELS
         return None if is_ready else _fake_quantize(b, quantizer)
 
@@ -171,31 +171,35 @@ def _integer_layer(
     return reduce(b.add, results)
 
 
-def _keep_other_products_float(graph: Graph) -> None:
+def _keep_the_rest_float(graph: Graph) -> None:
     b, nodes, graph.nodes = Builder(graph), graph.nodes, []
-    # The values that the transformations may hold in 8 bits.
-    traced = {value for value in graph.inputs if bits(value.dtype) <= 8}
+    # The values that the transformations may hold in 8 bits, and the floats that stand in for values.
+    traced = {value for value in graph.inputs if bits(value.dtype) == 8}
+    floats: dict[Value | None, Value] = {}
     for node in nodes:
-        variables = [value for value in node.operands() if value.const is None]
-        is_integer = isinstance(node, ops.WeightedLayer) and node.weight.produced_by(IntegerWeights)
-        if node.multiplications() != 0 and not is_integer:
+        variables = dict.fromkeys(value for value in node.operands() if value.const is None)
+        given = [value for value in variables if value in traced]
+        passes_on = _passes_on_8_bits(node, len(variables))
+        if isinstance(node, ops.FakeQuantize) or bits(node.y.dtype) == 8 or (given and passes_on):
+            traced.update(node.outputs)
+        elif not _takes_8_bits(node):
             b.origins = node.origins
-            # A transposed convolution is at risk on any input: see quirks.TRANSPOSED_MISREADS_ZERO_POINT.
-            hidden = [x for x in variables if x in traced or isinstance(node, ops.ConvTranspose)]
-            floats = {x: b.op(KeepFloat, x) for x in hidden if x.dtype == "float32"}
-            node.inputs = [floats.get(value, value) for value in node.inputs]
-        elif _gives_8_bits(node) or (not traced.isdisjoint(variables) and _keeps_8_bits(node, variables)):
-            traced.update(value for value in node.outputs if value.const is None)
+            # These two go wrong on any scale that reaches them, even that of an int8 layer's sums.
+            hidden = variables if isinstance(node, ops.ConvTranspose | ops.Normalization) else given
+            floats |= {x: b.op(KeepFloat, x) for x in hidden if x.dtype == "float32" and x not in floats}
+            node.inputs = [floats.get(value, value) if value in hidden else value for value in node.inputs]
         graph.nodes.append(node)
 
 
-def _gives_8_bits(node: Node) -> bool:
-    return isinstance(node, ops.FakeQuantize) or bits(node.y.dtype) == 8
-
-
-def _keeps_8_bits(node: Node, variables: list[Value]) -> bool:
-    """The transformations move a scale and a zero point past such an op, or take it into them."""
+def _passes_on_8_bits(node: Node, variables: int) -> bool:
+    """Whether the transformations rightly move a scale and a zero point past it, or take it into them."""
     if isinstance(node, ops.Add | ops.Sub | ops.Mul | ops.Div):
-        return len(variables) == 1
-    others = ops.Cast | ops.DequantizeLinear | ops.Relu | ops.Clip | ops.Pad | ops.Gather
-    return node.moves_elements or node.keeps_range or node.keeps_quantization_range or isinstance(node, others)
+        return variables == 1
+    return picks_elements(node) or isinstance(node, ops.Concat | ops.Relu | ops.Cast | ops.DequantizeLinear)
+
+
+def _takes_8_bits(node: Node) -> bool:
+    """Whether it rightly makes floats of them. A Clip, a Pad or an average would round, or miss the zero point."""
+    if isinstance(node, ops.WeightedLayer):
+        return node.weight.produced_by(IntegerWeights) is not None
+    return isinstance(node, KeepFloat | ops.Binary | ops.Unary) and not isinstance(node, ops.Clip)
