@@ -16,7 +16,7 @@ from mconv.ir.node import Node
 from mconv.ir.ops.linear import Int8
 from mconv.ir.tensors import Mapped, MemoryTensor, Tensor
 from mconv.passes.copying import copy_graph
-from mconv.passes.quantized import is_depthwise
+from mconv.passes.quantized import is_depthwise, kept_in_8_bits
 from mconv.passes.rewriter import sweep
 
 Range: TypeAlias = tuple[float, float]
@@ -129,9 +129,7 @@ def _quantize_layer(
         return b.rebuild(node, *node.inputs, int8=Int8(values, scales, max(-low, high) / _MAX_INT8))
     if x not in rounded_inputs:
         rounded_inputs[x] = _quantize_and_dequantize(b, x, min(low, 0), max(high, 0))
-    scale, zero_point = b.const(scales, "float32"), b.const(np.zeros(scales.shape), "int8")
-    dequantized = b.op(ops.DequantizeLinear, b.const(values), scale, zero_point, axis=0)
-    return b.rebuild(node, rounded_inputs[x], dequantized, bias)
+    return b.rebuild(node, rounded_inputs[x], kept_in_8_bits(b, values, scales), bias)
 
 
 def _quantize_and_dequantize(b: Builder, x: Value, low: float, high: float) -> Value:

@@ -21,7 +21,7 @@ from mconv.ir.quantized import (
     quantizer_of,
     simplest,
 )
-from mconv.ir.tensors import SMALL, transposed
+from mconv.ir.tensors import SMALL, Tensor, transposed
 from mconv.passes.liveness import users_in
 from mconv.passes.rewriter import Rewriter, sweep
 from mconv.passes.rules.weights import as_vector, channel_axis
@@ -137,10 +137,13 @@ def clamped(b: Builder, x: Value, low: Array, high: Array) -> Value:
 
 
 def dequantized(b: Builder, weights: QuantizedWeights, zero_point: int, dtype: str) -> Value:
-    """A DequantizeLinear of the weights that stays in the graph, however small they are."""
-    steps = simplest(weights.steps)
-    parameters = b.const(steps, "float32"), b.const(np.full(steps.shape, zero_point), dtype)
-    node = ops.DequantizeLinear(b.const(weights.levels(dtype, zero_point)), *parameters, axis=0)
+    return kept_in_8_bits(b, weights.levels(dtype, zero_point), simplest(weights.steps), zero_point)
+
+
+def kept_in_8_bits(b: Builder, values: Tensor, steps: Array, zero_point: int = 0) -> Value:
+    """A DequantizeLinear of weights that stays in the graph, however small they are."""
+    parameters = b.const(steps, "float32"), b.const(np.full(steps.shape, zero_point), values.dtype)
+    node = ops.DequantizeLinear(b.const(values), *parameters, axis=0)
     (y,) = b.insert(node)
     if y.producer is None:
         y.producer = node
