@@ -3,7 +3,7 @@
 import numpy as np
 
 from cases.rules import declines, fires, with_output
-from helpers.runtimes import whole
+from helpers.runtimes import signed, whole
 from mconv.converters.ncnn.passes import affine
 from mconv.ir import ops
 from mconv.passes.rules import quantization
@@ -42,6 +42,22 @@ declines(rule, "a pair", picked(lambda b, x: x))
 rule = quantization.clip_before_quantizing
 fires(rule, "fewer levels", picked(clipped(97, 104)), "Clip QuantizeLinear DequantizeLinear")
 declines(rule, "levels outside the type", picked(clipped(300, 310)))
+
+
+def read_twice(second=lambda b, x: x, axis=1, group=1):
+    def build(b, x):
+        both = b.concat([x, second(b, x)], axis)
+        weights = b.const(signed((6, both.shape[1] // group, 1, 2)))
+        return b.op(ops.Conv, both, weights, None, strides=(1, 1), dilations=(1, 1), pads=((0, 0), (0, 0)), group=group)
+
+    return build
+
+
+rule = quantization.join_split_weights
+fires(rule, "the same channels twice", read_twice(), "Conv")
+declines(rule, "other channels", read_twice(lambda b, x: b.op(ops.Neg, x)))
+declines(rule, "the same rows twice", read_twice(axis=2))
+declines(rule, "groups", read_twice(group=2))
 
 
 def scaled(before=lambda b, x: x, scale=CHANNELS, shift=0.5):

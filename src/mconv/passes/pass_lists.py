@@ -57,6 +57,7 @@ _REWRITE_RULES = (
     rotary.fuse_rotary_embedding,
     simplify.drop_empty_product,
     weights.matmul_to_linear,
+    quantization.join_split_weights,
     weights.fold_bias,
     weights.fold_scale,
     weights.fold_bias_past_scale,

@@ -9,8 +9,8 @@ from mconv.ir.builder import Builder
 from mconv.ir.dtypes import Array
 from mconv.ir.graph import Value
 from mconv.ir.quantized import picks_elements
-from mconv.passes.op_patterns import Cast, Clip, DequantizeLinear, FakeQuantize, QuantizeLinear
-from mconv.passes.patterns import CONSTANT, X, rule, splat
+from mconv.passes.op_patterns import Cast, Clip, Concat, DequantizeLinear, FakeQuantize, QuantizeLinear, WeightedLayer
+from mconv.passes.patterns import ANY, CONSTANT, X, optional, rule, splat
 from mconv.passes.rewriter import Rewriter
 
 _MIN_INT8_LEVELS = 255
@@ -59,6 +59,31 @@ def clip_before_quantizing(
 
 
 PAIRING_RULES = (clip_before_quantizing, dequantize_early)
+
+# A layer whose weights were split in two, so that int8 kernels cannot saturate
+
+
+@rule(WeightedLayer(Concat.as_node("concat"), CONSTANT, optional(ANY), int8=None))
+def join_split_weights(b: Builder, node: ops.WeightedLayer, concat: ops.Concat) -> Value | None:
+    """A layer that reads its input twice needs only the sum of the halves of its weights."""
+    channels = node.x.rank - 1 if isinstance(node, ops.Linear) else 1
+    if list(concat.parts) != [concat.x] * 2 or concat.axis != channels or getattr(node, "group", 1) > 1:
+        return None
+    axis = 0 if isinstance(node, ops.ConvTranspose) else 1
+
+    def joined(weight: Value, dtype: str) -> Value:
+        half = weight.shape[axis] // 2
+        return b.add(*(b.cast(b.slice(weight, axis, start, start + half), dtype) for start in (0, half)))
+
+    weight = joined(node.weight, node.weight.dtype)
+    if (scaling := node.weight.produced_by(ops.Mul)) and (cast := scaling.x.produced_by(ops.Cast)):
+        scale = scaling.inputs[1]
+        if cast.x.dtype == "int8" and scale.rank == cast.x.rank and scale.shape[axis] == 1:
+            sums = joined(cast.x, "int16").array()
+            if (sums == sums.astype("int8")).all():  # so they stay in 8 bits
+                weight = b.mul(b.cast(b.const(sums, "int8"), weight.dtype), scale)
+    return b.rebuild(node, concat.x, weight, node.bias)
+
 
 # Dropping the rounding. Its ranges stay, as they often do the work of a ReLU.
 
