@@ -1,16 +1,25 @@
 """Builds quantised IR models as NNCF writes them, and looks at what they become."""
 
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
 from collections import Counter
+from pathlib import Path
 
 import ncnn
 import numpy as np
 import onnx
 import onnxruntime
+from openvino import Core
 from openvino import opset13 as ops
 
 from helpers.ir_models import const
 from helpers.runtimes import signed, whole
 from mconv.converters.ncnn.param import read_net
+
+_CORE = Core()
 
 
 def rounded(x, step, zero_point=0, name=None):
@@ -47,6 +56,11 @@ def depthwise(x):
     return ops.group_convolution(x, weights, [1, 1], [1, 1], [1, 1], [1, 1])
 
 
+def error_of(got, want):
+    """The root mean square, as a share of the result's."""
+    return np.linalg.norm(got.ravel() - want.ravel()) / np.linalg.norm(want)
+
+
 def ncnn_layers(conversion, kind="Convolution"):
     return [layer for layer in read_net(conversion.files[0]).layers if layer.kind == kind]
 
@@ -68,3 +82,29 @@ def as_users_run_onnx(path, x):
     session = onnxruntime.InferenceSession(path, options)
     counts = Counter(node.op_type for node in onnx.load(options.optimized_model_filepath).graph.node)
     return session.run(None, {session.get_inputs()[0].name: x})[0], counts
+
+
+_WITHOUT_VNNI = """
+import pickle, sys
+from helpers.quantized_models import as_users_run_ir
+with open(sys.argv[1], "rb") as jobs, open(sys.argv[2], "wb") as results:
+    pickle.dump([as_users_run_ir(*job) for job in pickle.load(jobs)], results)
+"""
+
+
+def as_users_run_ir(path, x):
+    """The result with OpenVINO's int8 transformations, and how many products have int8 kernels then."""
+    compiled = _CORE.compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1})
+    layers = [layer.get_rt_info() for layer in compiled.get_runtime_model().get_ops()]
+    kinds = [layer["layerType"].astype(str) for layer in layers if layer["runtimePrecision"].astype(str)[1:] == "8"]
+    return compiled(x)[0], sum(kind in ("Convolution", "Deconvolution", "FullyConnected", "MatMul") for kind in kinds)
+
+
+def without_vnni(jobs):
+    """`as_users_run_ir` for each path and input, on the kernels for AVX2. A process chooses its kernels only once."""
+    with tempfile.TemporaryDirectory() as folder:
+        given, results = Path(folder, "jobs"), Path(folder, "results")
+        given.write_bytes(pickle.dumps(jobs))
+        environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2", "PYTHONPATH": os.pathsep.join(sys.path)}
+        subprocess.run([sys.executable, "-c", _WITHOUT_VNNI, given, results], env=environment, check=True)
+        return pickle.loads(results.read_bytes())

@@ -15,6 +15,7 @@ from helpers.quantized_models import (
     convolved,
     depthwise,
     dequantized,
+    error_of,
     levels,
     ncnn_layers,
     rounded,
@@ -132,11 +133,6 @@ MODELS = {
     "signal": (signal, 1, 0),
     "dense": (dense, 1, 1),
 }
-
-
-def error_of(got, want):
-    """The root mean square, as a share of the result's."""
-    return np.linalg.norm(got.ravel() - want.ravel()) / np.linalg.norm(want)
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -1,5 +1,7 @@
 """Each fault of OpenVINO's CPU plugin that the writer works around, shown on a valid model in the real runtime."""
 
+import platform
+
 import numpy as np
 import openvino as ov
 import pytest
@@ -8,8 +10,9 @@ from openvino import opset13 as ops
 import mconv
 from cases.openvino.control import counted_loop
 from helpers.ir_models import const, make, outputs_of, parameter, save
+from helpers.quantized_models import as_users_run_ir, convolved, dequantized, error_of, levels, rounded, without_vnni
 from helpers.runtime_faults import Demonstrations, differs, fails
-from helpers.runtimes import signed, whole
+from helpers.runtimes import run, signed, whole
 from mconv.checker import ModelFile, process
 from mconv.converters.openvino import quirks
 
@@ -222,3 +225,37 @@ def test_subtracted_noise_is_frozen():
     x = parameter([8], np.float32)
     compiled = CORE.compile_model(ov.Model([ops.subtract(x, ops.random_uniform(*noise_arguments(), 1, 2))], [x]), "CPU")
     return np.array_equal(*(compiled([signed((8,))])[0].copy() for _ in range(2)))
+
+
+ON_X86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="these are the kernels of x86")
+
+
+def int8_differs(folder, build, x, run_all=without_vnni):
+    path = save(folder / "model.xml", build, [x.shape])
+    return error_of(run_all([(path, x)])[0][0], run(path, [x])[0]) > 1e-3
+
+
+@ON_X86
+@FAULTS.shows(quirks.INT8_SUMS_SATURATE)
+def test_int8_sums_saturate(tmp_path):
+    return int8_differs(tmp_path, lambda x: convolved(rounded(x, 0.01, 128), 5), signed((1, 8, 6, 7)))
+
+
+@ON_X86
+@FAULTS.shows(quirks.SIGNED_INPUT_HALVES_WEIGHTS)
+def test_signed_input_halves_weights(tmp_path):
+    def build(x):
+        weights = dequantized(levels(16, 1, 1, 2, 2, 3) // 2)
+        return ops.group_convolution(rounded(x, 0.01, 128), weights, *[[1] * 3] * 4)
+
+    return int8_differs(tmp_path, build, signed((1, 16, 3, 4, 5)))
+
+
+@ON_X86
+@FAULTS.shows(quirks.TRANSPOSED_MISREADS_ZERO_POINT)
+def test_transposed_misreads_zero_point(tmp_path):
+    def build(x):
+        weights = ops.subtract(ops.convert(ops.constant(whole((8, 6, 2, 2), 0, 256, "uint8")), "f32"), const(128.0))
+        return ops.convolution_backprop_data(rounded(x, 0.01), ops.multiply(weights, const(0.01)), [2, 2])
+
+    return int8_differs(tmp_path, build, signed((1, 8, 6, 7)), lambda jobs: [as_users_run_ir(*jobs[0])])

@@ -58,6 +58,8 @@ def to_safe_int8(graph: Graph, profile: Profile) -> None:
     RuleSet(PAIRING_RULES, enters_bodies=False)(graph)
     forms = _Forms(graph, profile)
     graph.inexact_layers = names_of(graph, {*forms.integer, *forms.quantizers})
+    if profile.compressed_weights == "fast" and any(_may_saturate(*pair) for pair in forms.integer.items()):
+        graph.note("with --compressed-weights fast, the int8 layers are not for x86 without VNNI, where they saturate")
     sweep(graph, forms.replacement)
     _keep_the_rest_float(graph)
 
@@ -79,6 +81,8 @@ class _Forms(Grids):
             if self.profile.needs_exact(node) or not self._suits_int8(node, quantizer):
                 return None
             self.quantizers.add(node)
+        if isinstance(node, ops.Relu) and node.x in self.grids and not self._is_unsigned(node.x):
+            return None  # the transformations stop there
         return super()._grid_after(node)
 
     def _suits_int8(self, node: Node, quantizer: Quantizer) -> bool:
@@ -116,19 +120,20 @@ class _Forms(Grids):
         return None if getattr(layer, "group", 1) > 1 and self._must_split(layer, weights) else weights
 
     def _is_unsigned(self, x: Value) -> bool:
-        """Whether its quantisers start at 0. A Relu after one leaves the type signed."""
+        """Whether its quantisers start at 0."""
         if quantizer := quantizer_of(x.producer):
             return not quantizer.grid.lowest.any()
+        assert x.producer
         return all(self._is_unsigned(value) for value in x.producer.operands() if value in self.grids)
 
     def _must_split(self, layer: ops.WeightedLayer, weights: QuantizedWeights) -> bool:
-        if weights.peak <= MAX_SIGNED_WEIGHT or is_depthwise(layer):
-            return False
-        return self.profile.has(quirks.INT8_SUMS_SATURATE) and self.profile.compressed_weights != "fast"
+        is_for_all = self.profile.has(quirks.INT8_SUMS_SATURATE) and self.profile.compressed_weights != "fast"
+        return is_for_all and _may_saturate(layer, weights)
 
     def replacement(self, b: Rewriter, node: Node) -> Value | None:
         if isinstance(node, ops.WeightedLayer) and node in self.integer:
-            weights, parts = self.integer[node], node.x.producer.inputs if node in self.in_parts else [node.x]
+            concat, weights = node.x.produced_by(ops.Concat), self.integer[node]
+            parts = concat.parts if concat and node in self.in_parts else [node.x]
             return _integer_layer(b, node, parts, weights, self._must_split(node, weights))
         quantizer = quantizer_of(node)
         if not quantizer or node not in self.quantizers:
@@ -136,6 +141,10 @@ class _Forms(Grids):
             return b.op(KeepFloat, b.rebuild(node, *node.inputs)) if is_quantizer else None
         is_ready = isinstance(node, ops.FakeQuantize) and node.levels == MAX_LEVELS
         return None if is_ready else _fake_quantize(b, quantizer)
+
+
+def _may_saturate(layer: ops.WeightedLayer, weights: QuantizedWeights) -> bool:
+    return weights.peak > MAX_SIGNED_WEIGHT and not is_depthwise(layer)
 
 
 def _fake_quantize(b: Builder, quantizer: Quantizer) -> Value:
@@ -158,7 +167,8 @@ def _integer_layer(
     if isinstance(layer, ops.ConvTranspose):
         values, scale, weight_axis = transposed(values, swapped(rank)), scale.swapaxes(0, 1), 0
     axis = layer.x.rank - 1 if isinstance(layer, ops.Linear) else 1
-    start, results = 0, []
+    start: dims.Dim = 0
+    results = []
     for x in parts:
         stop = start + x.shape[axis] if len(parts) > 1 else values.shape[weight_axis]
         if (key := (layer.weight, weight_axis, start, stop, is_split)) not in b.seen:
@@ -184,7 +194,8 @@ def _keep_the_rest_float(graph: Graph) -> None:
             traced.update(node.outputs)
         elif not _takes_8_bits(node):
             b.origins = node.origins
-            # These two go wrong on any scale that reaches them, even that of an int8 layer's sums.
+            # These two go wrong on any scale that reaches them, even that of an int8 layer's sums: the one by
+            # quirks.TRANSPOSED_MISREADS_ZERO_POINT, and the other as its epsilon is not scaled along.
             hidden = variables if isinstance(node, ops.ConvTranspose | ops.Normalization) else given
             floats |= {x: b.op(KeepFloat, x) for x in hidden if x.dtype == "float32" and x not in floats}
             node.inputs = [floats.get(value, value) if value in hidden else value for value in node.inputs]
