@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from fractions import Fraction
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from mconv.errors import NeedsShape, Unsupported
@@ -216,7 +217,7 @@ class Graph:
                 yield from body.walk()
 
 
-def limit_float_size(graph: Graph, size: Dim, origins: Sequence[Origin]) -> None:
+def limit_float_size(graph: Graph, size: Dim | Fraction, origins: Sequence[Origin]) -> None:
     """A formula stands for what the source computes in float32. That holds while a half is still exact there."""
     varying = {monomial: factor for monomial, factor in terms_of(size).items() if monomial}
     if varying:
