@@ -27,7 +27,7 @@ def set_precision(graph: Graph, precision: str) -> None:
             if precision == "fp32" or graph.keeps_float(node):
                 value.const, value.producer = _as_float32(value.const), None
             elif slot in node.weight_slots() and value.const.storage_form.dtype != "float16":
-                value.const, value.producer = _as_float16(graph, node, value.const), None
+                value.const, value.producer = as_float16(graph, node, value.const), None
 
 
 def _as_float32(weights: Tensor) -> Tensor:
@@ -35,7 +35,8 @@ def _as_float32(weights: Tensor) -> Tensor:
     return weights if weights.storage_form is weights else Mapped(weights.shape, "float32", [weights], np.asarray)
 
 
-def _as_float16(graph: Graph, node: Node, weights: Tensor) -> Tensor:
+def as_float16(graph: Graph, node: Node, weights: Tensor) -> Tensor:
+    """Rounded, unless they would overflow or vanish."""
     untransposed = weights.source if isinstance(weights, Transposed) else weights
     peak = max((float(max(chunk.max(), -chunk.min())) for chunk in untransposed.chunks()), default=0)
     if peak and not _FLOAT16_RANGE[0] <= peak <= _FLOAT16_RANGE[1]:
