@@ -6,7 +6,7 @@ layer is kept from looking like one, because of quirks.OPTIMIZER_ROUNDS_WEIGHTS.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -27,6 +27,7 @@ from mconv.ir.graph import Graph, Value
 from mconv.ir.node import Node, Type
 from mconv.ir.quantized import Grid, QuantizedWeights, Quantizer, picks_elements, quantizer_of, simplest
 from mconv.passes.driver import RuleSet
+from mconv.passes.liveness import users_in
 from mconv.passes.quantized import (
     Survey,
     bias_of,
@@ -39,6 +40,7 @@ from mconv.passes.rules.quantization import PAIRING_RULES
 from mconv.passes.rules.weights import as_vector
 
 _MAX_BIAS, _MAX_BIAS_ERROR = 2**30, 0.1  # in the steps of the sums, and in those of the result
+_ALSO_FUSED = ("Pad", "Relu", "Clip", "QuantizeLinear", "DequantizeLinear")
 
 
 class IntegerBias(Node):
@@ -54,6 +56,7 @@ class IntegerBias(Node):
 def to_integer_patterns(graph: Graph, profile: Profile) -> None:
     if graph.source_format == "onnx" and graph.stays_quantized:  # its author has chosen the patterns
         restore_small_weights(graph)
+        _hide_new_patterns(graph)
     elif graph.compute_precision == "int8" and not graph.decoder:
         # ncnn adds a bias in float, where the integer kernels would round it.
         keeps_integers = graph.precision == "int8" or (graph.stays_quantized and graph.source_format != "ncnn")
@@ -66,6 +69,58 @@ def to_integer_patterns(graph: Graph, profile: Profile) -> None:
             graph, {node for node in (*patterns.integer, *paired) if not profile.needs_exact(node)}
         )
         sweep(graph, patterns.replacement)
+
+
+def _hide_new_patterns(graph: Graph) -> None:
+    """A layer that computes in float in the source still does so after a rewrite has completed its pattern.
+
+    An integer kernel would round its bias, and float weights too, and may saturate.
+    """
+    users = users_in(graph)
+    new = {
+        node
+        for node in graph.nodes
+        if isinstance(node, ops.Conv | ops.Linear | ops.MatMul | ops.Einsum)
+        and _is_new_pattern(node, list(_sole_users(users, node)))
+    }
+
+    def spelled_out(b: Builder, x: Value) -> Value:
+        step = x.producer
+        assert step
+        if isinstance(step, ops.DequantizeLinear):
+            return step.expand(b)
+        return b.insert(step.with_inputs([spelled_out(b, step.x), *step.inputs[1:]]))[step.outputs.index(x)]
+
+    sweep(graph, lambda b, node: b.rebuild(node, spelled_out(b, node.x), *node.inputs[1:]) if node in new else None)
+
+
+def _is_new_pattern(layer: Node, followers: Sequence[Node]) -> bool:
+    """Whether onnxruntime would fuse it, and the source's layers that it stands for are not known to be fused."""
+    if not isinstance(_before_picks(layer.x), ops.DequantizeLinear):
+        return False
+    clamps = (node for node in followers if isinstance(node, ops.Relu | ops.Clip))
+    origins = {origin for node in (layer, *clamps) for origin in node.origins}
+    kinds = [origin.kind for origin in origins if origin.kind not in _ALSO_FUSED]
+    has_8_bit_weights = any(isinstance(_before_picks(x), ops.DequantizeLinear) for x in layer.inputs[1:2])
+    if has_8_bit_weights and not isinstance(layer, ops.Conv):
+        return any(kind == "Einsum" or kind.startswith("Fused") for kind in kinds)  # others fuse, whatever follows
+    is_rounded = any(isinstance(node, ops.QuantizeLinear) for node in followers)
+    return is_rounded and kinds not in (["Conv"], ["QLinearConv"], ["Gemm"])
+
+
+def _sole_users(users: Mapping[Value, Sequence[Node | None]], layer: Node) -> Iterator[Node]:
+    """The nodes that follow a layer in a line, up to the first that neither clamps nor picks."""
+    node: Node | None = layer
+    while node and len(users[node.y]) == 1 and (node := users[node.y][0]):
+        yield node
+        if not isinstance(node, ops.Relu | ops.Clip | ops.QuantizeLinear) and not picks_elements(node):
+            return
+
+
+def _before_picks(x: Value) -> Node | None:
+    while (step := x.producer) and picks_elements(step):
+        x = step.x
+    return x.producer
 
 
 class _Patterns(Survey):
@@ -86,10 +141,7 @@ class _Patterns(Survey):
         self.pooled: dict[Node, Node] = {}
         for node in graph.nodes:
             if isinstance(node, ops.WeightedLayer) and node not in self.integer and self._is_rounded_later(node):
-                x = node.x
-                while (step := x.producer) and picks_elements(step):
-                    x = step.x
-                self.hidden.add(x.producer)
+                self.hidden.add(_before_picks(node.x))
             if isinstance(node, ops.MaxPool) and (before := node.x.producer) and self._is_float_until(before):
                 self.pooled[node] = before
 
@@ -115,20 +167,12 @@ class _Patterns(Survey):
                 return None
         return quantizer
 
-    def _sole_users(self, layer: Node) -> Iterator[Node]:
-        """The nodes that follow a layer in a line, up to the first that neither clamps nor picks."""
-        node: Node | None = layer
-        while node and len(users := self.users[node.y]) == 1 and (node := users[0]):
-            yield node
-            if not isinstance(node, ops.Relu | ops.Clip | ops.QuantizeLinear) and not picks_elements(node):
-                return
-
     def _is_rounded_later(self, layer: Node) -> bool:
-        return any(isinstance(node, ops.QuantizeLinear | ops.FakeQuantize) for node in self._sole_users(layer))
+        return any(isinstance(node, ops.QuantizeLinear | ops.FakeQuantize) for node in _sole_users(self.users, layer))
 
     def _quantizer_after(self, layer: Node) -> Quantizer | None:
         """The quantiser that alone takes a layer's result, at most through clamps."""
-        found = (self.quantizers[node] for node in self._sole_users(layer) if node in self.quantizers)
+        found = (self.quantizers[node] for node in _sole_users(self.users, layer) if node in self.quantizers)
         return next((quantizer for quantizer in found if quantizer.x is layer.y), None)
 
     def _integer_weights(self, layer: ops.WeightedLayer) -> QuantizedWeights | None:
