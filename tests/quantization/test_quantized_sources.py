@@ -237,6 +237,17 @@ def test_sums_beyond_winograd():
     assert error_of(got, run(source, [x])[0]) < 0.01
 
 
+@pytest.mark.parametrize(("activation", "mask"), [("Identity", 64), ("Relu", 0)])
+def test_calibrated_sums_beyond_winograd(activation, mask):
+    """The input has the signs of the weights. After a ReLU, only half of them add up."""
+    signs = np.resize(np.float32([1, -1]), (1, 48, 1, 1))
+    x, weights = signs * signed((1, 48, 9, 14), 1, 0.9, 1), signs * signed((16, 48, 3, 3), 2, 0.9, 1)
+    source = write_model(Path("a.onnx"), {"x": x}, f"r = {activation}(x) y = Conv(r, w)", w=weights)
+    conversion = mconv.convert(source, "b.param", precision="int8", calibrate={"x": x}, check=False)
+    assert [layer.params["_featmask"] for layer in ncnn_layers(conversion)] == [mask]
+    assert error_of(as_users_run_ncnn(conversion.files[0], x[0]), as_users_run_onnx("a.onnx", x)[0]) < 0.01
+
+
 def test_depthwise_layers_add_in_fp32_on_phones():
     conversion = mconv.convert(save(Path("a.xml"), separable, [IMAGE]), "b.param", check=False)
     assert [layer.params["_featmask"] for layer in ncnn_layers(conversion, "ConvolutionDepthWise")] == [1]
@@ -262,6 +273,33 @@ def test_qlinear_ops_with_small_weights(suffix, dtype):
     if suffix == ".onnx":
         got, counts = as_users_run_onnx("b.onnx", x)
         assert counts["QLinearConv"] == 2 and error_of(got, want) < 0.01
+
+
+@pytest.mark.parametrize(
+    ("layer", "kernels"),
+    [
+        ("c = Conv(d, w) e = Relu(c)", 1),
+        ("c = Conv(d, w) e = Add(c, bias)", 0),
+        ("c = Conv(d, w) e = Max(c, zero)", 0),
+        ("f = MaxPool<kernel_shape=[1,2]>(d) c = Conv(f, w) e = Add(c, bias)", 0),
+        ('e = Einsum<equation="abcd,de->abce">(d, m)', 0),
+        ("f = Flatten<axis=3>(d) c = MatMul(f, floats) e = Add(c, row)", 0),
+    ],
+)
+def test_from_onnx_to_onnx_no_layer_gains_an_integer_kernel(layer, kernels):
+    """It would saturate without VNNI, or round the weights."""
+    body = f"""q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) w = DequantizeLinear(k, t)
+        m = DequantizeLinear(n, t) {layer} r = QuantizeLinear(e, s, least) y = DequantizeLinear(r, s, least)"""
+    numbers = {"s": np.float32(STEP), "t": np.float32(0.0017), "z": np.uint8(160), "least": np.uint8(0)}
+    weights = {"k": levels(16, 8, 3, 3), "n": levels(14, 80), "bias": (16, 1, 1), "floats": (14, 80), "row": (80,)}
+    x = signed(IMAGE)
+    mconv.convert(
+        write_model(Path("a.onnx"), {"x": x}, body, zero=np.float32(0), **weights, **numbers), "b.onnx", check=False
+    )
+    (want, before), (got, after) = (as_users_run_onnx(name, x) for name in ("a.onnx", "b.onnx"))
+    for counts in before, after:
+        assert counts["QLinearConv"] + counts["QLinearMatMul"] + counts["QGemm"] == kernels
+    assert error_of(got, want) < 0.001
 
 
 # The check

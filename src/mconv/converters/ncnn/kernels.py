@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from mconv.converters.ncnn import quirks
 from mconv.converters.profile import Profile
 from mconv.ir import ops
 from mconv.ir.dims import Dim
-from mconv.ir.graph import Graph
+from mconv.ir.graph import Graph, Value
+from mconv.ir.ranges import Ranges
 from mconv.ir.tensors import Tensor
 
 MAX_DIRECT_CHANNELS = 16  # up to here ncnn does not turn a convolution into a matrix product
@@ -49,16 +48,16 @@ def unsafe_kernels(node: ops.Convolution, graph: Graph, profile: Profile) -> int
     has_winograd = node.group == 1 and node.kernel_shape() == (3, 3) and node.strides == node.dilations == (1, 1)
     if not has_winograd or not profile.has(quirks.INT8_WINOGRAD_OVERFLOWS):
         return 0
-    return _NO_WINOGRAD if _largest_sum(node.int8.values, graph.stays_quantized) > _MAX_WINOGRAD_SUM else 0
+    return _NO_WINOGRAD if _may_wrap_around(node.int8.values, node.x, graph) else 0
 
 
-def _largest_sum(filters: Tensor, on_any_input: bool) -> float:
-    """The most that a filter gives: on any input, or on a flat one plus six deviations of the widest noise."""
-    length, largest = filters.size // filters.shape[0], 0.0
+def _may_wrap_around(filters: Tensor, x: Value, graph: Graph) -> bool:
+    """Whether any input takes a sum beyond what Winograd's method holds."""
+    length, of_all, of_one_sign = filters.size // filters.shape[0], 0, 0
     for chunk in filters.chunks(length):
-        rows = chunk.reshape(-1, length).astype("float32")
-        sums = np.abs(rows).sum(axis=1)
-        if not on_any_input:
-            sums = np.minimum(sums, np.abs(rows.sum(axis=1)) + 6 * np.linalg.norm(rows, axis=1))
-        largest = max(largest, float(sums.max()))
-    return _MAX_INT8 * largest
+        rows = chunk.reshape(-1, length).astype("int32")
+        positive, negative = rows.clip(min=0).sum(axis=1), -rows.clip(max=0).sum(axis=1)
+        of_all = max(of_all, (positive + negative).max())
+        of_one_sign = max(of_one_sign, positive.max(), negative.max())
+    limit = _MAX_WINOGRAD_SUM / _MAX_INT8
+    return of_one_sign > limit or (of_all > limit and Ranges(graph)[x].low < 0)
