@@ -25,12 +25,12 @@ class SmallBuilder(Builder):
         return self.const(signed(shape, self.seed, low, high))
 
 
-def build_graph(build, *inputs):
+def build_graph(build, *inputs, dtypes=None):
     """An input is an array or a shape. `build` gets a builder and the inputs, and returns one result or a list."""
     values = []
     for number, given in enumerate(inputs):
         shape, dtype = (given.shape, given.dtype.name) if isinstance(given, np.ndarray) else (given, "float32")
-        values.append(Value(shape, dtype, f"in{number}"))
+        values.append(Value(shape, dtypes[number] if dtypes else dtype, f"in{number}"))
     graph = Graph(values)
     results = build(SmallBuilder(graph), *values)
     results = results if isinstance(results, list) else [results]

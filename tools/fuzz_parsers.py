@@ -1,6 +1,6 @@
 """Fuzzes one parser with atheris.
 
-Usage: python tools/fuzz.py PARSER SECONDS FOLDER
+Usage: python tools/fuzz_parsers.py PARSER SECONDS FOLDER
 
 FOLDER keeps the corpus between runs, and gets one input for each place at which an error escaped.
 """
