@@ -17,6 +17,7 @@ from mconv.ir.folding import sizes_of
 from mconv.ir.graph import Value
 from mconv.ir.node import Node
 from mconv.ir.ops.movement import PadMode
+from mconv.ir.ramps import before_copies
 
 OPEN_SQUEEZE = "it drops whichever axes are 1, so the rank of its result depends on the input size"
 _COPYING = (ops.Expand, ops.Reshape, ops.Cast, ops.Tile, ops.Slice, ops.Transpose)
@@ -58,10 +59,7 @@ def is_zero(value: Value) -> bool:
 
 def unless_whole(lengths: Value | None, steps: Dim) -> Value | None:
     """The lengths of a batch of sequences, or None if all run through all steps."""
-    source = lengths
-    while source and (step := source.produced_by(ops.Expand, ops.Reshape, ops.Cast)):
-        source = step.x
-    known = sizes_of(source) if source else None
+    known = sizes_of(before_copies(lengths, ops.Expand, ops.Reshape)) if lengths else None
     return None if known is not None and all(length == steps for length in known.ravel().tolist()) else lengths
 
 

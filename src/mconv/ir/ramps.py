@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from mconv.ir import dims, ops
 from mconv.ir.dims import Dim
-from mconv.ir.dtypes import bits, is_float
 from mconv.ir.folding import sizes_of
 from mconv.ir.graph import Value
 
@@ -20,8 +19,17 @@ class Ramp(NamedTuple):
     steps: tuple[Dim, ...]
 
 
+def before_copies(integers: Value, *copies: type[ops.Node]) -> Value:
+    """What a tensor comes from by these ops, and by casts that leave an index or a size as it is."""
+    while step := integers.produced_by(ops.Cast, *copies):
+        if step.y.dtype not in ("int32", "int64", "float32", "float64"):
+            break
+        integers = step.x
+    return integers
+
+
 def ramp_of(value: Value, depth: int = _MAX_DEPTH) -> Ramp | None:
-    if is_float(value.dtype) or bits(value.dtype) < 32 or not depth:
+    if value.dtype not in ("int32", "int64") or not depth:
         return None
     if dims.product(value.shape) == 1 and (sizes := sizes_of(value)) is not None:
         return Ramp(sizes.item(), (0,) * value.rank)

@@ -18,6 +18,7 @@ from mconv.ir.node import Node
 from mconv.ir.ops.control import inline, make_body
 from mconv.ir.ops.elementwise import Elementwise
 from mconv.ir.ops.reduction import AlongAxis
+from mconv.ir.ramps import before_copies
 
 _MAX_NODES = 300  # the search is recursive
 
@@ -203,9 +204,7 @@ class _Series:
         return b.insert(node.with_inputs([self[node.x], *others], **changes))
 
     def _gathered(self, node: ops.Gather) -> Value:
-        x, index = self._outside(node.x), node.indices
-        while (step := index.produced_by(ops.Reshape, ops.Cast)) and index.dtype in ("int32", "int64"):
-            index = step.x
+        x, index = self._outside(node.x), before_copies(node.indices, ops.Reshape)
         if index is self.number and dims.at_most(self.steps, x.shape[node.axis]):
             picked = self.b.slice(x, node.axis, 0, self.steps)
         else:

@@ -13,6 +13,7 @@ from mconv.ir.dtypes import is_float, numpy_type
 from mconv.ir.graph import Value
 from mconv.ir.ops.movement import BlockMode
 from mconv.ir.ops.windows import LOWEST
+from mconv.ir.ramps import before_copies
 from mconv.ir.ranges import may_be_negative
 from mconv.passes.op_patterns import (
     Add,
@@ -166,8 +167,7 @@ def gather_to_slice(b: Builder, node: ops.Gather) -> Value | None:
 
 def _consecutive_indices(indices: Value, size: Dim) -> tuple[Dim, Dim] | None:
     """The start and the stop of indices that count up by 1, into an axis of this size."""
-    while producer := indices.produced_by(ops.Reshape, ops.Cast):
-        indices = producer.x
+    indices = before_copies(indices, ops.Reshape)
     if iota := indices.produced_by(ops.Iota):
         return 0, iota.count
     if (part := indices.produced_by(ops.Slice)) and part.step == 1 and _is_arange(part.x, part.axis):
