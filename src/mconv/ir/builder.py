@@ -82,7 +82,7 @@ class Builder:
             limits.axes(value.rank)
             if any(isinstance(dim, int) and dim < 0 for dim in value.shape):
                 raise Mismatch(f"its input is too small: the result would have the shape {list(value.shape)}")
-        if not fold(node):
+        if not fold(node, self.graph.nodes):
             self.graph.nodes.append(node)
             for value in node.outputs:
                 value.producer = node
@@ -295,13 +295,19 @@ class Builder:
     def pad(self, x: Value, pads: Sequence[tuple[Dim, Dim]], mode: PadMode = "constant", value: float = 0.0) -> Value:
         """`x` with amounts before and after each of its last axes. Negative amounts crop."""
         every = [(0, 0)] * (x.rank - len(pads)) + list(pads)
+        late = {}
         for axis, pair in enumerate(every):
             cut = [-amount if isinstance(amount, int) and amount < 0 else 0 for amount in pair]
-            x = self.slice(x, axis, cut[0], x.shape[axis] - cut[1])
             every[axis] = (pair[0] + cut[0], pair[1] + cut[1])
-        if all(pair == (0, 0) for pair in every):
-            return x
-        return self.op(ops.Pad, x, pads=tuple(every), mode=mode, value=value)
+            if dims.at_most(sum(cut) + 1, x.shape[axis]):
+                x = self.slice(x, axis, cut[0], x.shape[axis] - cut[1])
+            else:  # nothing might be left to pad
+                late[axis] = cut
+        if any(pair != (0, 0) for pair in every):
+            x = self.op(ops.Pad, x, pads=tuple(every), mode=mode, value=value)
+        for axis, cut in late.items():
+            x = self.slice(x, axis, cut[0], x.shape[axis] - cut[1])
+        return x
 
     def expand(self, x: Value, shape: Sequence[Dim]) -> Value:
         full = self.broadcast_shape(x.shape, tuple(shape))

@@ -64,6 +64,20 @@ def ceil_divide(a: Dim, b: Dim) -> Dim:
     return (a + b - 1) // b
 
 
+def truncate(size: Any) -> Dim:
+    """A size with fractions, rounded towards 0."""
+    return maximum(math.floor(size), 0) + minimum(-math.floor(-size), 0)
+
+
+def divide_towards_zero(a: Dim, b: Dim) -> Dim | None:
+    """None where the sign of `b` is not known."""
+    if at_most(b, 0):
+        a, b = -a, -b
+    if b == 0 or not at_most(0, b):
+        return None
+    return maximum(a, 0) // b - maximum(-a, 0) // b
+
+
 def minimum(a: Dim, b: Dim) -> Dim:
     if at_most(a, b):
         return a

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from fractions import Fraction
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from mconv.ir.dims import Sym, is_static, is_whole
+from mconv.ir.dims import Sym, from_atom, is_static, is_whole, substitute, symbol
 from mconv.ir.dtypes import Array, bits, numpy_type
 from mconv.ir.graph import Value, static_shape
+from mconv.ir.least_sizes import least_sizes
 from mconv.ir.node import Node
 from mconv.ir.tensors import SMALL, Computed, MemoryTensor, Tensor
 from mconv.support.limits import LARGEST_FOLDED
@@ -20,7 +22,7 @@ _MAX_SIZES = 64  # longer integer tensors are data, not shapes
 _MAX_DEPTH = 48  # lazy tensors call each other
 
 
-def fold(node: Node) -> bool:
+def fold(node: Node, earlier: Sequence[Node]) -> bool:
     """Sets `const` or `sizes` on the node's results. True if the node is not needed any more."""
     operands = list(node.operands())
     if any(value.const is None and value.sizes is None for value in operands):
@@ -29,7 +31,7 @@ def fold(node: Node) -> bool:
         return False
     if all(value.const is not None for value in operands) and not node.symbols():
         return _fold_constants(node)
-    return _fold_sizes(node)
+    return _fold_sizes(node, earlier)
 
 
 def sizes_of(value: Value) -> Array | None:
@@ -87,11 +89,17 @@ def _evaluate(node: Node, tensors: list[Any], index: int) -> Any:
     return result[index] if isinstance(result, list) else result
 
 
-def _fold_sizes(node: Node) -> bool:
+def _fold_sizes(node: Node, earlier: Sequence[Node]) -> bool:
     arrays: list[Any] = [sizes_of(value) for value in node.operands()]
     shapes = [static_shape(value.shape, "a size") for value in node.outputs]
     if any(array is None for array in arrays) or any(math.prod(shape) > _MAX_SIZES for shape in shapes):
         return False
+    # H-2 is never negative if an earlier tensor has that size. The symbols get such bounds for this one step.
+    raised = least_sizes([array.ravel().tolist() for array in arrays], earlier) if node.needs_signs else {}
+    there = {atom.name: symbol(atom.name, low, atom.high) for atom, low in raised.items()}
+    back = {atom.name: from_atom(atom) for atom in raised}
+    if raised:
+        arrays = [_objects((substitute(item, there) for item in array.flat), array.shape) for array in arrays]
     results = node.evaluate_sizes(arrays)
     if results is None:
         return False
@@ -99,6 +107,7 @@ def _fold_sizes(node: Node) -> bool:
         items = np.asarray(result, object).ravel().tolist()
         if any(item is None for item in items):
             return False
+        items = [substitute(item, back) for item in items] if raised else items
         if any(isinstance(item, Sym) for item in items):
             value.sizes = _objects(items, shape)
         else:

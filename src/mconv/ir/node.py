@@ -59,6 +59,8 @@ class Node:
     gives_detections: ClassVar[bool] = False
     # Its folded result stays a view of its input even where it is small.
     folds_to_view: ClassVar[bool] = False
+    # Its formula for symbolic sizes is simpler if they are known not to be negative.
+    needs_signs: ClassVar[bool] = False
     # The names of the inputs whose first axis is that of the result.
     batched_inputs: ClassVar[tuple[str, ...]] = ()
     # The range of its results for any input.

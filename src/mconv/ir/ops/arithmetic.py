@@ -14,7 +14,7 @@ from mconv.ir.dims import Dim
 from mconv.ir.dtypes import Array, is_float
 from mconv.ir.graph import Value
 from mconv.ir.intervals import Range
-from mconv.ir.ops.elementwise import Binary, is_never_negative
+from mconv.ir.ops.elementwise import Binary
 from mconv.ir.ops.logic import Equal, Less
 from mconv.ir.ops.unary import Atan, Floor
 
@@ -108,6 +108,8 @@ class Mul(Binary):
 class Division(Binary, abstract=True):
     """A quotient or a remainder."""
 
+    needs_signs = True
+
     def quotient_range(self, ranges: KnownRanges) -> Range:
         return intervals.divide(ranges[self.left], ranges[self.right], is_float(self.y.dtype))
 
@@ -120,7 +122,7 @@ class Div(Division):
 
     def evaluate_size(self, left: Any, right: Any) -> Any:
         if not is_float(self.x.dtype):
-            return left // right if right != 0 and is_never_negative(left) and is_never_negative(right) else None
+            return dims.divide_towards_zero(left, right)
         if isinstance(right, dims.Sym) or right <= 0:
             return None
         # A quotient of exact numbers is never rounded across an integer.
@@ -173,7 +175,8 @@ class FMod(Division):
     evaluate = np.fmod
 
     def evaluate_size(self, left: Dim, right: Dim) -> Dim | None:
-        return left % right if right != 0 and is_never_negative(left) and is_never_negative(right) else None
+        quotient = dims.divide_towards_zero(left, right)
+        return None if quotient is None else left - quotient * right
 
     def result_range(self, ranges: KnownRanges) -> Range:
         limit = ranges[self.right].magnitude

@@ -78,11 +78,6 @@ def broadcast_axis(node: Node, slot: int, axis: int) -> int:
     return axis + node.y.rank - node.inputs[slot].rank
 
 
-def is_never_negative(size: Any) -> bool:
-    # A formula such as H-2 is the size of some tensor, so it only goes below 0 for inputs that do not run.
-    return dims.bounds(size)[0] > -math.inf if isinstance(size, dims.Sym) else size >= 0
-
-
 class Cast(Elementwise):
     """A conversion to the element type `to`."""
 
@@ -90,7 +85,7 @@ class Cast(Elementwise):
     _: KW_ONLY
     to: str
 
-    folds_to_view = True
+    folds_to_view = needs_signs = True
 
     def infer(self, b: Builder) -> Type:
         return self.x.shape, self.to
@@ -106,7 +101,7 @@ class Cast(Elementwise):
             return 1 - dims.is_equal(size, 0) if dims.is_whole(size) else None
         if self.to in ("float32", "float64") or (self.to in ("int32", "int64") and dims.is_whole(size)):
             return size
-        return math.floor(size) if self.to in ("int32", "int64") and is_never_negative(size) else None
+        return dims.truncate(size) if self.to in ("int32", "int64") else None
 
     def is_exact_in_float(self, items: list[Any]) -> bool:
         return True
@@ -124,6 +119,10 @@ class Clip(Unary):
     _: KW_ONLY
     low: float = -math.inf
     high: float = math.inf
+
+    def infer(self, b: Builder) -> Type:
+        self.low = min(self.low, self.high)  # of crossed bounds `high` wins, which some runtimes refuse
+        return super().infer(b)
 
     def evaluate(self, x: Array) -> Array:
         return np.clip(x, self.low, self.high)

@@ -175,7 +175,8 @@ def python_slice(b: Builder, x: Value, axis: int, start: Dim | None, stop: Dim |
     if step > 0:
         begin, end = position(start, first), position(stop, last)
         return b.slice(x, axis, begin, end if begin == 0 else dims.maximum(begin, end), step)
-    begin, end = position(start, last), position(stop, first)
+    # Unlike Python, ONNX and OpenVINO take the first element for a start before it.
+    begin, end = dims.maximum(position(start, last), dims.minimum(last, 0)), position(stop, first)
     return b.slice(x, axis, begin, end if end == -1 else dims.minimum(begin, end), step)
 
 

@@ -100,9 +100,8 @@ class Trunc(Rounding):
     """Rounding towards 0."""
 
     evaluate = np.trunc
-
-    def evaluate_size(self, x: Any) -> Dim:
-        return dims.maximum(math.floor(x), 0) + dims.minimum(-math.floor(-x), 0)
+    evaluate_size = staticmethod(dims.truncate)
+    needs_signs = True
 
     def expand(self, b: Builder) -> Value:
         return b.mul(b.op(Sign, self.x), b.op(Floor, b.op(Abs, self.x)))

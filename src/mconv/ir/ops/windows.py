@@ -58,7 +58,7 @@ class Windowed(Node, abstract=True):
         return None
 
     def nonempty_sizes(self) -> Shape:
-        return self.x.shape[2:]
+        return (*self.x.shape[2:], *self.y.shape[2:])
 
 
 def extents(kernel: Sequence[Any], dilations: Sequence[int]) -> list[int]:
