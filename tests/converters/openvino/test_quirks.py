@@ -259,3 +259,29 @@ def test_transposed_misreads_zero_point(tmp_path):
         return ops.convolution_backprop_data(rounded(x, 0.01), ops.multiply(weights, const(0.01)), [2, 2])
 
     return int8_differs(tmp_path, build, signed((1, 8, 6, 7)), lambda jobs: [as_users_run_ir(*jobs[0])])
+
+
+@FAULTS.shows(quirks.ZERO_MEANS_DEFAULT)
+def test_zero_means_default():
+    x = signed((2, 5))
+    return differs(infer(lambda x: ops.hard_sigmoid(x, const(1.0), const(0.0)), x), np.clip(x, 0, 1))
+
+
+@FAULTS.shows(quirks.PAD_MISFUSES_INTO_DECONVOLUTION)
+def test_pad_misfuses_into_deconvolution():
+    def build(x):
+        padded = ops.pad(x, const([0, 0, 1]), const([0, 0, 1]), "constant", const(0.0))
+        return ops.convolution_backprop_data(padded, const(np.ones((1, 1, 2))), [2], pads_begin=[2], pads_end=[2])
+
+    x = signed((1, 1, 4))
+    return differs(infer(build, x), x.repeat(2, 2))
+
+
+@FAULTS.shows(quirks.ALIGNED_NEAREST_MISSES_PIXEL)
+def test_aligned_nearest_misses_pixel():
+    def build(x):
+        settings = {"coordinate_transformation_mode": "align_corners", "nearest_mode": "floor", "axes": const([2, 3])}
+        return ops.interpolate(x, const([1, 42]), "nearest", "sizes", **settings)
+
+    x = signed((1, 1, 1, 2))
+    return differs(infer(build, x), x[..., np.arange(42) // 41])

@@ -71,6 +71,17 @@ UNSEEDED_NOISE_IS_SHARED = Quirk(
 SUBTRACTED_NOISE_IS_FROZEN = Quirk(
     "subtracted-noise-is-frozen", "ir", "noise of a fixed shape is drawn only once, at loading, if it is subtracted"
 )
+ZERO_MEANS_DEFAULT = Quirk("zero-means-default", "ir", "HardSigmoid and Selu take their default for a parameter of 0")
+PAD_MISFUSES_INTO_DECONVOLUTION = Quirk(
+    "pad-misfuses-into-deconvolution",
+    "ir",
+    "a Pad is taken off the pads of a transposed convolution, whatever its stride",
+)
+ALIGNED_NEAREST_MISSES_PIXEL = Quirk(
+    "aligned-nearest-misses-pixel",
+    "ir",
+    "Interpolate rounds its step with align_corners, and so may take the wrong pixel",
+)
 LRN_TRUNCATES_BIAS = Quirk("lrn-truncates-bias", "ir", "LRN drops the fraction of its bias")
 NMS_SUPPRESSES_AT_THRESHOLD = Quirk(
     "nms-suppresses-at-threshold", "ir", "NonMaxSuppression also drops a box whose IoU equals the threshold"

@@ -16,7 +16,7 @@ from mconv.ir.intervals import Range
 from mconv.ir.node import KnownRanges, Type
 from mconv.ir.ops.arithmetic import Min
 from mconv.ir.ops.elementwise import Elementwise, Unary, broadcast_type
-from mconv.ir.ops.unary import Erf, Tanh
+from mconv.ir.ops.unary import Erf, Exp, Tanh
 
 if TYPE_CHECKING:
     from mconv.ir.builder import Builder
@@ -74,6 +74,9 @@ class Selu(Unary):
     alpha: float
     gamma: float
 
+    def expand(self, b: Builder) -> Value:
+        return b.mul(b.op(Elu, self.x, alpha=self.alpha), self.gamma)
+
 
 class Celu(Unary):
     """x above 0, and alpha * (exp(x / alpha) - 1) below."""
@@ -82,7 +85,10 @@ class Celu(Unary):
     alpha: float = 1.0
 
     def expand(self, b: Builder) -> Value:
-        return b.mul(b.op(Elu, b.div(self.x, self.alpha)), self.alpha)
+        if self.alpha > 0:
+            return b.mul(b.op(Elu, b.div(self.x, self.alpha)), self.alpha)
+        below = b.sub(b.op(Exp, b.div(b.apply(Min, self.x, 0), self.alpha)), 1)
+        return b.add(b.op(Relu, self.x), b.mul(below, self.alpha))
 
 
 class Sigmoid(Unary):
@@ -102,6 +108,9 @@ class HardSigmoid(Unary):
     beta: float
 
     bounds = Range(0, 1)
+
+    def expand(self, b: Builder) -> Value:
+        return b.clip(b.add(b.mul(self.x, self.alpha), self.beta), 0, 1)
 
 
 class Swish(Unary):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 import numpy as np
 
 from mconv.errors import Unsupported
-from mconv.ir.dims import Dim, Shape, product, with_axis
+from mconv.ir.dims import Dim, Shape, maximum, product, with_axis
 from mconv.ir.graph import Value, limit_float_size, static
 from mconv.ir.node import Node, Type
 from mconv.ir.ops.activations import Relu
@@ -71,6 +71,9 @@ class Resize(Node):
         x = self.x
         for axis in self.resized_axes():
             size, new, scale = x.shape[axis], self.sizes[axis], self.scales[axis] if self.scales else None
+            if (self.mode, self.coordinates) == ("nearest", "align_corners"):
+                x = b.gather(x, _aligned_indices(b, self.rounding, size, new), axis)
+                continue
             positions = source_positions(b, self.coordinates, size, new, scale)
             if self.mode == "nearest":
                 x = b.gather(x, nearest_indices(b, positions, self.rounding, size), axis)
@@ -214,6 +217,13 @@ def nearest_indices(b: Builder, positions: Value, rounding: str, size: Dim) -> V
     else:
         rounded = b.op(Floor if rounding == "floor" else Ceil, positions)
     return b.cast(_inside(b, rounded, size), "int64")
+
+
+def _aligned_indices(b: Builder, rounding: str, size: Dim, new: Dim) -> Value:
+    """In integers, as many positions are whole and some runtimes divide floats inexactly."""
+    steps = maximum(new - 1, 1)
+    offset = {"floor": 0, "ceil": 2 * steps - 1, "round_prefer_floor": steps - 1, "round_prefer_ceil": steps}[rounding]
+    return b.div(b.add(b.mul(b.iota(new, "int64"), 2 * (size - 1)), offset), 2 * steps)
 
 
 def _inside(b: Builder, positions: Value, size: Dim) -> Value:

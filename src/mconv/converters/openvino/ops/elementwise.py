@@ -293,11 +293,15 @@ def write_is_inf(w: OpenVinoWriter, node: ops.IsInf) -> Rewritten:
 
 @writes(ops.Selu)
 def write_selu(w: OpenVinoWriter, node: ops.Selu) -> Rewritten:
+    if 0 in (node.alpha, node.gamma) and w.profile.has(quirks.ZERO_MEANS_DEFAULT):
+        return w.expand(node)
     return w.finish(node, "Selu", node.x, w.numbers([node.alpha], "float32"), w.numbers([node.gamma], "float32"))
 
 
 @writes(ops.HardSigmoid)
 def write_hard_sigmoid(w: OpenVinoWriter, node: ops.HardSigmoid) -> Rewritten:
+    if 0 in (node.alpha, node.beta) and w.profile.has(quirks.ZERO_MEANS_DEFAULT):
+        return w.expand(node)
     return w.finish(node, "HardSigmoid", node.x, w.numbers(node.alpha, "float32"), w.numbers(node.beta, "float32"))
 
 

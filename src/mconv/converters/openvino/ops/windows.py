@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from mconv.converters.openvino import quirks
 from mconv.converters.openvino.importer import reads
 from mconv.converters.openvino.ops.shapes import index_type
 from mconv.converters.openvino.writer import OpenVinoWriter, writes
@@ -202,6 +203,9 @@ def write_convolution(w: OpenVinoWriter, node: ops.Convolution) -> Rewritten:
         return w.expand(node)
     if isinstance(node, ops.ConvTranspose):
         if any(padding >= stride for padding, stride in zip(node.output_padding, node.strides)):
+            return w.expand(node)
+        is_cropping = node.pads != windows.no_pads(len(node.pads))
+        if is_cropping and node.x.produced_by(ops.Pad) and w.profile.has(quirks.PAD_MISFUSES_INTO_DECONVOLUTION):
             return w.expand(node)
         kind = "ConvolutionBackpropData"
         if node.output_padding:
