@@ -17,6 +17,17 @@ FUNCTIONS_MISS_WHOLE_RESULTS = Quirk(
 POW_NEEDS_POSITIVE_BASE = Quirk(
     "pow-needs-positive-base", "ncnn", "BinaryOp's pow gives 2.4e38 for a base of 0 or less"
 )
+INFINITIES_GET_LOST = Quirk(
+    "infinities-get-lost",
+    "ncnn",
+    "vector kernels give NaN for log(0), 1/0, 1/inf and atan(inf), and exp is finite",
+)
+HARD_SIGMOID_MUST_RISE = Quirk(
+    "hard-sigmoid-must-rise", "ncnn", "HardSigmoid and HardSwish are wrong in some elements unless alpha is positive"
+)
+SAME_PADS_GO_NEGATIVE = Quirk(
+    "same-pads-go-negative", "ncnn", "a SAME pad mode shifts an axis on which the kernel is smaller than the stride"
+)
 SOFTPLUS_OVERFLOWS = Quirk("softplus-overflows", "ncnn", "Softplus gives infinity for inputs above 88")
 LOG_SUM_EXP_OVERFLOWS = Quirk(
     "log-sum-exp-overflows", "ncnn", "Reduction's LogSumExp gives infinity for inputs above 88"

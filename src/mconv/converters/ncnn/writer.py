@@ -23,6 +23,7 @@ from mconv.converters.ncnn.hazards import Hazards, protection_for_params
 from mconv.converters.ncnn.islands import Islands, Level, Protection, require
 from mconv.converters.ncnn.layout import AXIS_LETTERS, named_sizes
 from mconv.converters.ncnn.param import Layer, format_net, int32_fault
+from mconv.converters.ncnn.poles import nodes_with_infinities
 from mconv.converters.ncnn.preprocessing_marks import marked
 from mconv.converters.ncnn.requantization import fuse_requantization
 from mconv.converters.ncnn.weights import table_of, write_weights
@@ -83,6 +84,7 @@ class NcnnWriter(Writer):
             if isinstance(node, ops.Linear) and node.weight.const
         )
         self.hazards = Hazards(graph, self.nodes)
+        self.with_infinities = nodes_with_infinities(graph, self.nodes)
         # Whether all layers of the op that is being written will stay in fp32.
         self.is_in_island = False
         self._protections: dict[PendingLayer, Protection] = {}

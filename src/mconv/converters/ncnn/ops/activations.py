@@ -39,13 +39,23 @@ _FUSED: dict[type[Node], tuple[str, ...]] = {
 @reads(*_SINGLE_OPS)
 def read_single_op(b: Builder, layer: Layer, x: Value) -> Value:
     op, names = _SINGLE_OPS[layer.kind]
-    return b.op(op, x, **{name: layer.params[_PARAM_NAMES.get(name, name)] for name in names})
+    return _activation(b, op, x, {name: layer.params[_PARAM_NAMES.get(name, name)] for name in names})
+
+
+def _activation(b: Builder, op: type[Node], x: Value, attributes: dict[str, Any]) -> Value:
+    if op in (ops.HardSigmoid, ops.HardSwish) and attributes["alpha"] <= 0:
+        raise Unsupported("its alpha is not positive, so ncnn's result for an element depends on its place in memory")
+    return b.op(op, x, **attributes)
 
 
 @writes(*_LAYERS)
-def write_single_op(w: NcnnWriter, node: Node) -> None:
+def write_single_op(w: NcnnWriter, node: Node) -> Rewritten:
+    is_gate = isinstance(node, ops.HardSigmoid | ops.HardSwish)
+    if is_gate and node.attributes()["alpha"] <= 0 and w.profile.has(quirks.HARD_SIGMOID_MUST_RISE):
+        return w.expand(node)
     params = {_PARAM_NAMES.get(name, name): value for name, value in node.attributes().items()}
     _activate(w, node, _LAYERS[type(node)], **params)
+    return None
 
 
 @writes(ops.Softplus)
@@ -59,7 +69,7 @@ def read_fused(b: Builder, layer: Layer, x: Value) -> Value:
     op, names = choose(list(_FUSED.items()), layer.activation_type, "activation", first=1)
     if len(layer.activation_params) < len(names):
         raise Unsupported(f"its activation needs {len(names)} params, but has {len(layer.activation_params)}")
-    return b.op(op, x, **dict(zip(names, layer.activation_params)))
+    return _activation(b, op, x, dict(zip(names, layer.activation_params)))
 
 
 def _activate(w: NcnnWriter, node: Node, kind: str, **params: Any) -> None:

@@ -21,7 +21,7 @@ from mconv.ir.dims import Shape, with_axis
 from mconv.ir.dtypes import FP16_MAX, FP16_MIN_NORMAL, is_float
 from mconv.ir.graph import Value
 from mconv.ir.ops.normalization import affine
-from mconv.schemas.ncnn_layers import UNSET
+from mconv.schemas.ncnn_layers import FLOAT_MAX, UNSET
 
 # In the order of their numbers. A string stands for what is no single op.
 _UNARY: tuple[type[ops.Unary] | str, ...] = (
@@ -39,6 +39,7 @@ _BINARY: tuple[type[ops.Binary] | str, ...] = (
     ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Max, ops.Min, ops.Pow, ops.Sub, ops.Div, ops.Pow, ops.Atan2, ops.Atan2,
     ops.FMod, ops.FMod, "logaddexp", ops.FloorDiv, ops.FloorDiv, "remainder", "remainder",
 )  # fmt: skip
+_BELOW_ONE = 1 - 2**-24
 _NEUTRAL = ((ops.Add, 0), (ops.Sub, 0), (ops.Mul, 1))
 _SWAPPED = {op: number for number, op in enumerate(_BINARY) if op in _BINARY[:number]}
 _COMPOSED_BINARY: dict[str, Callable[[Builder, Value, Value], Value]] = {
@@ -58,6 +59,8 @@ def read_unary(b: Builder, layer: Layer, x: Value) -> Value:
 @writes(*(op for op in _UNARY if not isinstance(op, str) and op not in (ops.Abs, ops.Tanh, ops.Sign)))
 def write_unary(w: NcnnWriter, node: ops.Unary) -> Rewritten:
     b, x, division = w.b, node.x, node.x.produced_by(ops.Div)
+    if _needs_infinities(w, node):
+        return _write_with_infinities(w, node)
     if division and w.profile.has(quirks.DIVISION_IS_APPROXIMATE):
         if isinstance(node, ops.Floor | ops.Trunc):
             return _whole_quotient(w, division.left, division.right, toward_zero=isinstance(node, ops.Trunc))
@@ -74,6 +77,30 @@ def write_unary(w: NcnnWriter, node: ops.Unary) -> Rewritten:
     if not w.profile.may_use(releases.first_with_layer("UnaryOp", operation)) and (expansion := node.expand(b)):
         return expansion
     return w.elementwise(node, "UnaryOp", x, op_type=operation)
+
+
+def _needs_infinities(w: NcnnWriter, node: ops.Elementwise) -> bool:
+    return node in w.with_infinities and w.profile.has(quirks.INFINITIES_GET_LOST)
+
+
+def _write_with_infinities(w: NcnnWriter, node: ops.Unary) -> Rewritten:
+    b, x = w.b, node.x
+
+    def log(value: Value) -> Value:
+        y = b.op(ops.Log, value)
+        w.with_infinities.update(filter(None, [y.producer]))
+        return y
+
+    if isinstance(node, ops.Log | ops.Exp):
+        return w.elementwise(node, node.op_type)
+    if isinstance(node, ops.Reciprocal):
+        return b.apply(ops.Pow, x, -1)
+    if isinstance(node, ops.Atan):
+        return b.op(ops.Atan, b.clip(x, -FLOAT_MAX, FLOAT_MAX))
+    # The op itself keeps its digits near 0. A logarithm that is 0 everywhere but at the pole adds the infinity.
+    inside = b.rebuild(node, b.clip(x, -_BELOW_ONE, _BELOW_ONE if isinstance(node, ops.Atanh) else math.inf))
+    y = b.add(inside, log(b.op(ops.Sign, b.add(x, 1))))
+    return b.sub(y, log(b.op(ops.Sign, b.sub(1, x)))) if isinstance(node, ops.Atanh) else y
 
 
 def _is_inexact_position(x: Value) -> bool:
@@ -177,6 +204,8 @@ def write_div(w: NcnnWriter, node: ops.Div) -> Rewritten:
     x, divisor = node.left, node.right
     if not is_float(x.dtype):
         return _whole_quotient(w, x, divisor, toward_zero=True)
+    if _needs_infinities(w, node):
+        return w.b.mul(x, w.b.apply(ops.Pow, divisor, -1))
     is_invertible = divisor.const is not None and bool((np.abs(divisor.array()) > 1e-30).all())
     if is_invertible and w.profile.has(quirks.DIVISION_IS_APPROXIMATE):  # even for a power of 2
         return w.b.mul(x, w.b.op(ops.Reciprocal, divisor))
@@ -221,8 +250,11 @@ def write_pow(w: NcnnWriter, node: ops.Pow) -> Rewritten:
         return write_binary(w, node)
     magnitude = b.op(ops.Pow, b.clip(b.op(ops.Abs, base), low=1e-37), exponent)
     sign = b.where(b.apply(ops.Less, base, 0), b.sub(1, b.mul(b.apply(ops.Mod, exponent, 2), 2)), 1)
-    vanishes = b.op(ops.And, b.apply(ops.Equal, base, 0), b.apply(ops.Greater, exponent, 0))
-    return b.where(vanishes, 0, b.mul(magnitude, sign))
+    is_zero = b.apply(ops.Equal, base, 0)
+    y = b.where(b.op(ops.And, is_zero, b.apply(ops.Greater, exponent, 0)), 0, b.mul(magnitude, sign))
+    if _needs_infinities(w, node):
+        return b.where(b.op(ops.And, is_zero, b.apply(ops.Less, exponent, 0)), math.inf, y)
+    return y
 
 
 def _is_positive(x: Value) -> bool:

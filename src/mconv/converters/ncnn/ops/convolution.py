@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from mconv.converters.ncnn import quirks
 from mconv.converters.ncnn.kernels import slow_kernels, unsafe_kernels
 from mconv.converters.ncnn.ops import fast_convolutions, int8
 from mconv.converters.ncnn.ops.activations import read_fused
@@ -44,6 +45,13 @@ def per_axis(count: int, **settings: Any) -> dict[str, Any]:
         for name, items in settings.items()
         for axis, item in zip(SPATIAL_AXES[count], items)
     }
+
+
+def same_mode(w: NcnnWriter, node: windows.Windowed) -> str | None:
+    """The SAME pad mode that gives a node's pads in ncnn, if one does."""
+    axes = zip(node.x.shape[2:], node.spans(), node.strides)
+    may_crop = not all(dims.at_most((size - 1) % stride + 1, span) for size, span, stride in axes)
+    return None if may_crop and w.profile.has(quirks.SAME_PADS_GO_NEGATIVE) else node.same_mode()
 
 
 def _window_attributes(layer: Layer) -> dict[str, Any]:
@@ -127,6 +135,8 @@ def write_convolution(w: NcnnWriter, node: ops.Convolution) -> Rewritten:
     count, is_forward = x.rank - 2, isinstance(node, ops.Conv)
     if count not in SUFFIXES:
         raise Unsupported(f"ncnn has no convolution over {count} axes")
+    if x.shape[0] == 0:
+        raise Unsupported("it takes an empty tensor, which ncnn cannot hold")
     if x.shape[0] != 1:
         return w.each_sample(node) if x.shape[0] in range(MAX_COPIES + 1) else convolve_stacked(w.b, node)
     if faster := fast_convolutions.faster_form(w, node):
@@ -135,7 +145,7 @@ def write_convolution(w: NcnnWriter, node: ops.Convolution) -> Rewritten:
     if is_forward and (border := fast_convolutions.constant_border(w, node)):
         x, pads, pad_value = border.x, border.pads[2:], border.value
     elif not node.has_plain_pads():
-        if not is_forward or not (mode := node.same_mode()):
+        if not is_forward or not (mode := same_mode(w, node)):
             return w.expand(node)
         pads = ((_SAME_PADS[mode], _SAME_PADS[mode]),) * count
     before, after = zip(*pads)

@@ -27,6 +27,8 @@ def read_padding(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
     if others:
         b.graph.note("a Padding has a second input, which old converters wrote and ncnn never used; mconv ignores it")
     mode = choose(_PAD_MODES, layer.type, "pad mode")
+    if mode == "reflect" and any(dims.at_most(size, max(pair)) for size, pair in zip(x.shape[::-1], pairs[::-1])):
+        raise Unsupported("it mirrors more than its input has, so ncnn would read beyond the blob")
     if mode != "constant" or not layer.per_channel_pad_data_size or x.rank < 4:
         return b.pad(x, pairs, mode, layer.value)
     inside = b.pad(b.full((1, *x.shape[1:]), 1), pairs)

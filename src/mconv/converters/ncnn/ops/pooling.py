@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mconv.converters.ncnn import layout, quirks
 from mconv.converters.ncnn.ops.common import choose, require_rank, with_rank
-from mconv.converters.ncnn.ops.convolution import SUFFIXES, axes_of, per_axis, stated_pads
+from mconv.converters.ncnn.ops.convolution import SUFFIXES, axes_of, per_axis, same_mode, stated_pads
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
 from mconv.converters.ncnn.writer import NcnnWriter, writes
@@ -36,6 +36,8 @@ def read_pooling(b: Builder, layer: Layer, x: Value) -> Value:
     if min(*kernel, *strides) < 1 or (mode in ("ceil", "floor") and min(map(min, pads)) < 0):  # type: ignore[arg-type,operator]
         raise Unsupported("its kernel and stride must be positive, and its pads not negative")
     if mode == "ceil":
+        if any(dims.at_most(size + sum(pair) + 1, span) for size, pair, span in zip(x.shape[2:], pads, kernel)):
+            raise Unsupported("its input is smaller than its kernel, for which ncnn makes up a window of padding")
         pads = windows.ceil_pads(x.shape[2:], kernel, strides, pads)
     elif mode != "floor":
         if layer.pooling_type and not count_pads and any(amount > 0 for pair in pads for amount in pair):  # type: ignore[operator]
@@ -51,7 +53,7 @@ def read_pooling(b: Builder, layer: Layer, x: Value) -> Value:
 
 @writes(*_OPS)
 def write_pooling(w: NcnnWriter, node: ops.Pool) -> Rewritten:
-    count, mode = len(node.kernel), "floor" if node.has_static_pads() else node.same_mode()
+    count, mode = len(node.kernel), "floor" if node.has_static_pads() else same_mode(w, node)
     if count not in SUFFIXES:
         raise Unsupported(f"ncnn has no pooling over {count} axes")
     if set(node.dilations) != {1} or mode is None:

@@ -1,0 +1,117 @@
+"""Finds the ops at which an infinity may arise or arrive. It may become finite again, as in `max(log(0), -8)`.
+
+ncnn's vector kernels give NaN for log(0), 1/0 and 1/inf, and a finite number for exp(100). The layers Log, Power and
+Exp are right there, but have no shaders. So they are used only for these ops.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mconv.ir import intervals, ops
+from mconv.ir.dtypes import is_float
+from mconv.ir.graph import Graph, Value
+from mconv.ir.intervals import Range
+from mconv.ir.node import Node
+from mconv.ir.ranges import Ranges
+from mconv.schemas.ncnn_layers import FLOAT_MAX
+
+_ORDINARY = Range(-1e6, 1e6)  # what nothing bounds is taken for finite
+_INFINITE, _MAX_EXP = 1e300, 2.5e38
+_QUOTIENTS = ops.Div | ops.Reciprocal
+_WITH_POLES = ops.Log | ops.Log1p | ops.Atanh | ops.Pow | _QUOTIENTS
+_MAX_EPSILON = 1e-2
+
+
+def nodes_with_infinities(graph: Graph, nodes: Sequence[Node]) -> set[Node]:
+    if not any(isinstance(node, _WITH_POLES | ops.Atan) for node in nodes):
+        return set()
+    stated = {value: graph.input_ranges[value.name] for value in graph.inputs if value.name in graph.input_ranges}
+    ranges, logged, found = Ranges(Graph(), stated, unknown_floats=_ORDINARY), _logged(nodes), set()
+    for node in nodes:
+        ranges.add(node)
+        if not node.outputs or not is_float(node.y.dtype) or node.y.const is not None:
+            continue
+        # Only a logarithm tells the greatest result of ncnn's exp from infinity.
+        if _is_at_pole(node, ranges) or (node.y in logged and _may_overflow(node, ranges)):
+            found.add(node)
+            is_positive = isinstance(node, ops.Exp) or (
+                isinstance(node, _QUOTIENTS) and all(ranges[value].low >= 0 for value in node.operands())
+            )
+            ranges.assume(node.y, Range(0 if is_positive else -_INFINITE, _INFINITE))
+            continue
+        if isinstance(node, ops.Log | ops.Atan | _QUOTIENTS) and ranges[node.inputs[-1]].magnitude > FLOAT_MAX:
+            found.add(node)
+        if sharper := _sharper_range(node, ranges):
+            ranges.assume(node.y, sharper)
+    return found
+
+
+def _logged(nodes: Sequence[Node]) -> set[Value]:
+    """The values that reach a logarithm through sums and products."""
+    values: set[Value] = set()
+    for node in reversed(nodes):
+        keeps_size = node.moves_elements or isinstance(node, ops.Add | ops.Sub | ops.Mul | ops.Div | ops.Reduction)
+        if isinstance(node, ops.Log) or (keeps_size and not values.isdisjoint(node.outputs)):
+            values.update(node.operands())
+    return values
+
+
+def _may_overflow(node: Node, ranges: Ranges) -> bool:
+    if not isinstance(node, ops.Exp) or ranges[node.x].high < np.log(_MAX_EXP):
+        return False
+    shift = node.x.produced_by(ops.Sub)
+    return not (shift and shift.right.produced_by(ops.ReduceMax))
+
+
+def _may_be_zero(value: Value, ranges: Ranges) -> bool:
+    if value.const is not None:
+        return not value.array().all()
+    total = value.produced_by(ops.Add)
+    has_epsilon = total and any(0 < (term.splat_value() or 0) < _MAX_EPSILON for term in total.operands())
+    # A sum with an epsilon, or one of many weighted terms and a bias, does not come out as exactly 0.
+    has_bias = (
+        (layer := value.produced_by(ops.Conv, ops.Linear)) and layer.bias and not _may_be_zero(layer.bias, ranges)
+    )
+    return ranges[value].low <= 0 <= ranges[value].high and not has_epsilon and not has_bias
+
+
+def _is_at_pole(node: Node, ranges: Ranges) -> bool:
+    if isinstance(node, ops.Div):
+        return _may_be_zero(node.right, ranges) and not _divides_by_own_norm(node, ranges)
+    if isinstance(node, ops.Pow):
+        return _may_be_zero(node.x, ranges) and ranges[node.right].low < 0
+    if isinstance(node, ops.Log1p | ops.Atanh):
+        return ranges[node.x].low <= -1 or (isinstance(node, ops.Atanh) and ranges[node.x].high >= 1)
+    return isinstance(node, _WITH_POLES) and _may_be_zero(node.x, ranges)
+
+
+def _divides_by_own_norm(node: ops.Div, ranges: Ranges) -> bool:
+    """Then only 0 is ever divided by 0, which is NaN in the source too."""
+    divisor = node.right
+    while step := divisor.produced_by(ops.Reshape, ops.Expand, ops.Sqrt):
+        divisor = step.x
+    if norm := divisor.produced_by(ops.ReduceL1, ops.ReduceL2, ops.ReduceSumSquare):
+        return norm.x is node.left
+    total = divisor.produced_by(ops.ReduceSum, ops.ReduceMean, ops.ReduceMax)
+    if total is None or ranges[total.x].low < 0:
+        return False
+    size = total.x.produced_by(ops.Abs, ops.Mul)
+    return total.x is node.left or (size is not None and set(size.operands()) == {node.left})
+
+
+def _sharper_range(node: Node, ranges: Ranges) -> Range | None:
+    """The bounds that keep a divisor from 0, or show that an infinity passes on."""
+    if isinstance(node, ops.Mul) and node.left is node.right:
+        size = intervals.absolute(ranges[node.left])
+        return intervals.multiply(size, size)
+    if isinstance(node, ops.Exp):
+        return Range(*np.minimum(np.exp(np.minimum(ranges[node.x], 100.0)), _MAX_EXP).tolist())
+    if isinstance(node, ops.Sqrt):
+        low, high = ranges[node.x].within(intervals.NOT_NEGATIVE)
+        return Range(low**0.5, high if high > FLOAT_MAX else high**0.5)
+    if isinstance(node, ops.Pow) and ranges[node.x].low > 0 and (power := node.right.splat_value()) and 0 < power < 1:
+        return Range(*(end**power for end in ranges[node.x]))
+    return None

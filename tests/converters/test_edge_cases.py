@@ -1,0 +1,127 @@
+"""Small models at the edges of what ops, rules and size formulas cover, each against onnxruntime."""
+
+import re
+
+import numpy as np
+import pytest
+
+import mconv
+from helpers.ncnn_models import one_layer, with_weights
+from helpers.onnx_models import assert_right_at, write_model
+from helpers.runtimes import signed
+
+ALL, NCNN, IR = ("onnx", "ir", "ncnn"), ("ncnn",), ("ir",)
+NUMBERS = {"i0": 0, "i1": 1, "i2": 2, "i3": 3, "v0": [0], "v1": [1], "v2": [2], "v3": [3], "end": [2**63 - 1]}
+NUMBERS |= {name: np.float32(number) for name, number in {"f1": 1, "f4": 4, "low": -8, "high": 200}.items()}
+CASES = []
+
+
+def case(name, targets, body, *shapes, outputs="y", values=signed, **weights):
+    """The sizes in which the shapes differ are dynamic."""
+    used = {key: number for key, number in NUMBERS.items() if re.search(rf"\b{key}\b", body)}
+    CASES.append(pytest.param(targets, body, [values(shape) for shape in shapes], outputs, used | weights, id=name))
+
+
+def halves(shape):
+    """With zeros and ties."""
+    return np.round(signed(shape) * 2) / 2 + 0
+
+
+# Indices and sizes
+POSITIONS = "s = Shape(x) n = Gather(s, i1) r = Range(i0, n, i1)"
+for to in (9, 2):
+    body = f"{POSITIONS} t = Cast<to={to}>(r) i = Cast<to=7>(t) e = Gather(table, i) y = Add(x, e)"
+    case(f"positions cast to type {to}", ALL, body, (1, 5, 4), (1, 300, 4), table=(512, 4))
+body = """top = Slice(x, v0, v3, v1) n = Shape<start=1, end=2>(top) m = Neg(n) start = Div(m, v2)
+    y = Slice(top, start, end, v1)"""
+case("the last half of a short axis", ALL, body, (1, 8, 6), (1, 1, 6), (1, 2, 6))
+for name, rounding in {
+    "Div": "q = Div(m, v2)",
+    "fmod": "q = Mod<fmod=1>(m, v3)",
+    "Cast": "c = Cast<to=1>(m) d = Div(c, f4) q = Cast<to=7>(d)",
+}.items():
+    body = f"n = Shape<start=1>(x) m = Sub(n, six) {rounding} f = Cast<to=1>(q) y = Add(x, f)"
+    case(f"{name} of a size that may be negative", ALL, body, (2, 1), (2, 5), (2, 13), six=[6])
+for start in ("v3", "n"):
+    body = f"n = Shape<start=1>(x) a = Add({start}, v2) s = Neg(a) y = Slice(x, s, first, v1, back)"
+    case(f"backwards from before the start by {start}", ALL, body, (2, 1), (2, 4), (2, 7), first=[-99], back=[-1])
+for shift in (1, 5):
+    body = "c = Cast<to=1>(x) p = Add(c, shift) l = Log(p) m = Mul(l, f4) b = Cast<to=7>(m) y = Min(b, last)"
+    distances = lambda shape, shift=shift: np.arange(64).reshape(shape) + 1 - shift  # noqa: E731
+    case(f"buckets from {1 - shift}", NCNN, body, (1, 64), values=distances, shift=np.float32(shift), last=12)
+
+# Activations
+for alpha in (-0.3, 0.0):
+    body = f"c = Conv(x, w) g = HardSigmoid<alpha={alpha}>(c) y = Mul(c, g) z = HardSigmoid<alpha={alpha}>(x)"
+    case(f"a hard gate of slope {alpha}", NCNN, body, (1, 3, 5), outputs="y z", w=(3, 3, 1))
+
+for op in ("HardSigmoid<beta=0.0>", "HardSigmoid<alpha=0.0>", "Selu<alpha=0.0>", "Selu<gamma=0.0>", "Celu<alpha=-2.0>"):
+    case(op, IR, f"y = {op}(x)", (2, 9))
+
+# Windows
+body = "p = Pad(x, amounts) y = ConvTranspose<pads=[2,2,2,2], strides=[3,2]>(p, w)"
+case("a pad before a transposed convolution", IR, body, (1, 4, 5, 6), amounts=[0, 0, 1, 2, 0, 0, 0, 1], w=(4, 3, 2, 2))
+case("a shift of one element", ALL, "y = Pad(x, amounts)", (1, 2, 1), (1, 2, 4), amounts=[0, 0, -1, 0, 0, 1])
+for rounding in ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil"):
+    body = f'y = Resize<coordinate_transformation_mode="align_corners", nearest_mode="{rounding}">(x, , scales)'
+    case(
+        f"aligned nearest by {rounding}",
+        IR,
+        body,
+        *((1, 1, n, 3) for n in range(1, 17)),
+        scales=np.float32([1, 1, 3, 1]),
+    )
+for mode in ("SAME_LOWER", "SAME_UPPER"):
+    body = f'y = Conv<auto_pad="{mode}", strides=[2, 2]>(x, w)'
+    case(f"{mode} of a narrow kernel", NCNN, body, (1, 4, 9, 8), (1, 4, 6, 13), w=(4, 4, 5, 1))
+
+# Infinities that become finite again
+for name, body in {
+    "log": "t = Log(r)",
+    "reciprocal": "t = Reciprocal(r)",
+    "rsqrt": "s = Sqrt(r) t = Reciprocal(s)",
+    "quotient": "n = Sub(x, f4) t = Div(n, r)",
+    "power": "e = Sub(x, f1) t = Pow(r, e)",
+    "1 / inf": "i = Reciprocal(r) s = Add(i, f1) t = Div(x, s)",
+    "atan": "i = Reciprocal(r) t = Atan(i)",
+    "atanh": "c = Min(r, f1) n = Neg(c) a = Atanh(c) b = Atanh(n) h = Min(a, f4) t = Add(h, b)",
+    "log of an overflow": "m = Mul(x, high) k = Max(m, low) e = Exp(k) t = Log(e)",
+}.items():
+    body = f"r = Relu(x) {body} u = Max(t, low) y = Min(u, high)"
+    case(f"infinite {name}", NCNN, body, (1, 3, 8, 7), values=halves)
+
+
+@pytest.mark.parametrize(("targets", "body", "arrays", "outputs", "weights"), CASES)
+def test_edge_case(targets, body, arrays, outputs, weights, tmp_path):
+    shape = [sizes[0] if len(set(sizes)) == 1 else "?" for sizes in zip(*(array.shape for array in arrays))]
+    assert_right_at(tmp_path, body, {"x": shape}, [{"x": array} for array in arrays], targets, outputs, **weights)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "n = ReduceL2<axes=[1]>(x) y = Div(x, n)",
+        "s = Mul(x, x) m = ReduceSum(s, axes) a = Add(m, small) r = Sqrt(a) y = Div(x, r)",
+        "n = Neg(x) e = Exp(n) a = Add(e, one) y = Reciprocal(a)",
+        "r = Relu(x) a = Add(r, small) y = Log(a)",
+        "c = Conv(x, w) a = Add(c, small) y = Div(x, a)",
+    ],
+)
+def test_ordinary_quotients_and_logarithms_keep_their_shaders(body, tmp_path):
+    numbers = {"axes": [1], "small": np.float32(0.001), "one": np.float32(1), "w": (4, 4, 1, 1)}
+    source = write_model(tmp_path / "model.onnx", {"x": signed((1, 4, 3, 5))}, body, **numbers)
+    lines = mconv.convert(source, tmp_path / "model.param", check=False).files[0].read_text().splitlines()
+    assert not {line.split()[0] for line in lines} & {"Log", "Exp", "Power"}
+
+
+def test_half_of_a_convolved_size_has_a_plain_formula(tmp_path):
+    body = "c = Conv(x, w) n = Shape<start=2>(c) h = Div(n, two) y = ConstantOfShape(h)"
+    source = write_model(tmp_path / "model.onnx", {"x": signed((1, 2, 9))}, body, w=(2, 2, 5), two=[2])
+    conversion = mconv.convert(source, tmp_path / "out.onnx", input_shapes="1,2,W", check=False)
+    assert conversion.outputs[0].shape == ("W//2-2",)
+
+
+def test_a_falling_hard_sigmoid_of_ncnn_is_refused(tmp_path):
+    source = with_weights(tmp_path, one_layer("HardSigmoid 0=-0.3", 1))
+    with pytest.raises(mconv.ModelError, match="alpha is not positive"):
+        mconv.convert(source, tmp_path / "out.onnx", input_shapes="1,3,5", check=False)
