@@ -13,10 +13,13 @@ PEERS := build/peers
 # onnxifier does not install on later versions.
 PEERS_PYTHON ?= python3.12
 SECONDS ?= 600
+GRAPHS ?= 20000
+FIRST ?= 0
+JOBS ?= 2
 
 export OPENVINO_TELEMETRY_OPTOUT := 1
 
-.PHONY: demo test devices test-devices test-releases test-cpp lint conformance bench fuzz docs clean
+.PHONY: demo test devices test-devices test-releases test-cpp lint conformance bench fuzz fuzz-graphs fuzz-parsers docs clean
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/image_encoder.py $(DEMO)/encoder.xml
@@ -59,10 +62,15 @@ bench: $(VENV)/installed $(PEERS)/installed
 	$(if $(MODELS),,$(error set MODELS to a folder with ir/NAME/model.xml and onnx/NAME/model.onnx))
 	$(BIN)/python benchmarks/run.py '$(MODELS)' --peers $(PEERS)
 
-fuzz: $(VENV)/installed
+fuzz: fuzz-graphs fuzz-parsers
+
+fuzz-graphs: $(VENV)/installed
+	$(BIN)/python tools/fuzz_graphs.py --first $(FIRST) --count $(GRAPHS) --jobs $(JOBS)
+
+fuzz-parsers: $(VENV)/installed
 	$(BIN)/python -m pip install --quiet --editable '.[fuzz]'
 	for parser in param binary-param weights formula ir onnx descriptor; do \
-		$(BIN)/python tools/fuzz.py $$parser $(SECONDS) build/fuzz || exit; \
+		$(BIN)/python tools/fuzz_parsers.py $$parser $(SECONDS) build/fuzz || exit; \
 	done
 
 docs: $(VENV)/installed

@@ -31,7 +31,7 @@ def show(seed, folder):
 
 
 def run(seeds, jobs):
-    from random_graphs.running import run_seeds, summary
+    from random_graphs.running import NOT_REPEATED, run_seeds, summary
 
     began, outcomes, count = time.monotonic(), [], 0
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -39,7 +39,7 @@ def run(seeds, jobs):
         for seed, found in run_seeds(seeds, jobs):
             outcomes += found
             count += 1
-            for each in (each for each in found if each.kind == "failed"):
+            for each in (each for each in found if each.kind == "failed" or each.reason == NOT_REPEATED):
                 print(f"seed {seed}, {each.route}: {each.reason}: {each.detail.strip().splitlines()[-1]}", flush=True)
     print(f"{count:,} graphs, {count / (time.monotonic() - began):.1f} a second\n{summary(outcomes)}")
     return outcomes

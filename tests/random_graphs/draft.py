@@ -126,6 +126,8 @@ class Draft:
                 results = run(arrays)
                 if any(each.size > _MAX_ELEMENTS or each.ndim > _MAX_RANK for each in results.values()):
                     raise Invalid
+                if not _has_whole_windows(node, arrays, results):
+                    raise Invalid
                 arrays.update(results)
             except Exception:
                 if at == 0:
@@ -156,6 +158,17 @@ class Draft:
         results = [port(each.name, each.dtype, [None] * each.rank) for each in map(self.tensor, outputs)]
         constants = [numpy_helper.from_array(array, name) for name, array in self.constants.items() if name in needed]
         return make_model(nodes, inputs, results, self.opset, constants)
+
+
+def _has_whole_windows(node, arrays, results):
+    """For an input smaller than the kernel, onnxruntime makes up a size where the specification has none."""
+    given = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+    if "kernel_shape" not in given or node.op_type == "ConvTranspose" or given.get("auto_pad", b"").startswith(b"SAME"):
+        return True
+    spans = (np.array(given["kernel_shape"]) - 1) * given.get("dilations", 1) + 1
+    pads = np.reshape(given.get("pads", [0] * 2 * len(spans)), (2, -1)).sum(0)
+    slack = (np.array(given.get("strides", 1)) - 1) * given.get("ceil_mode", 0)
+    return (arrays[node.input[0]].shape[2:] + pads + slack >= spans).all() and results[node.output[0]].size
 
 
 def _may_divide(divisor):

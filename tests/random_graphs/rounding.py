@@ -3,7 +3,7 @@
 import numpy as np
 from onnx import numpy_helper
 
-from random_graphs.draft import node_runner
+from random_graphs.draft import names_read, node_runner
 
 _TRIALS, _ERROR = 12, 1e-6
 _EXACT = """Abs Neg Relu Sign Floor Ceil Round Clip Max Min Where Cast Identity Less LessOrEqual Greater GreaterOrEqual
@@ -61,7 +61,8 @@ class Rounding:
             is_rough = node.op_type == "Mod" and not all(_has_few_digits(arrays[name]).all() for name in node.input)
             if trial and (is_rough or node.op_type not in (*_EXACT, *_ARITHMETIC)):
                 count = 1 if node.op_type in ("Resize", "Pow", "Mod") else 2  # scales and exponents stay
-                operands |= {name: self._moved(arrays[name], trial) for name in node.input[:count] if name}
+                names = names_read(node) if node.op_type in ("If", "Loop") else node.input[:count]
+                operands |= {name: self._moved(arrays[name], trial) for name in names if name in arrays}
             for name, array in self.runners[at](operands).items():
                 arrays[name] = np.asarray(self._rounded(node, array, operands, trial) if trial else array, array.dtype)
         return arrays
@@ -87,6 +88,8 @@ class Rounding:
             if node.op_type.endswith("Normalization"):  # a kernel may scale first, and subtract the mean afterwards
                 epsilon = next((each.f for each in node.attribute if each.name == "epsilon"), 1) or 1e-5
                 peak += 0.1 * np.abs(operands[node.input[0]]).max(initial=0) / epsilon**0.5
+            if trial == 3:  # a tiny result may vanish
+                return np.where(np.abs(array) < max(peak, 0.1) * _ERROR, 0, array)
             return array + max(peak, 0.1) * self._noise(array, trial)
         is_exact = node.op_type in _ARITHMETIC and (node.op_type != "Div" or node.output[0] in self.exact_quotients)
         return np.where(is_exact & _has_few_digits(array), array, array * (1 + self._noise(array, trial)))

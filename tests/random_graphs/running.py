@@ -15,6 +15,7 @@ from random_graphs.judging import Outcome, judge
 
 _PRELOADED = ["ncnn", "onnxruntime", "openvino", "onnx.reference"]  # so that a new worker starts quickly
 _PRELOADED += [f"mconv.converters.{name}" for name in ("ncnn", "onnx", "openvino")]
+NOT_REPEATED = "a failure that a new process did not repeat"
 _TIME_LIMIT = 120  # seconds for one conversion or one run
 
 
@@ -48,9 +49,10 @@ class _Worker:
             return outcomes
         self.stop()
         again = self._run(seed)
-        return again + [Outcome("not compared", "a failure did not repeat")] * all(
-            each.kind != "failed" for each in again
-        )
+        if any(each.kind == "failed" for each in again):
+            return again
+        first = next(each for each in outcomes if each.kind == "failed")
+        return [*again, first._replace(kind="not compared", reason=NOT_REPEATED)]
 
     def _run(self, seed):
         if self.process is None:
