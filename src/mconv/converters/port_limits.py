@@ -13,9 +13,11 @@ from dataclasses import dataclass, replace
 
 from mconv.converters.integers import WIDE, ExactIntegers, IntegerLimit, exact_integers
 from mconv.converters.reader import port_bounds, with_stated_limits
+from mconv.converters.registry import FORMATS
 from mconv.converters.writer import Writer
 from mconv.ir import dims
 from mconv.ir.dtypes import is_float
+from mconv.ir.empty_sizes import MAX_SIZE, sizes_without_empty_tensors
 from mconv.ir.graph import Graph, Value
 from mconv.ir.intervals import EVERYTHING, Range, type_range, union
 from mconv.ir.ranges import Ranges
@@ -41,8 +43,30 @@ class _Limits:
 
 def limit_ports(writer: Writer) -> None:
     """Gives the writer's ports their ranges and bounds, or the writer an obstacle if ordinary use would not fit."""
-    graph, target = writer.graph, writer.integer_limit
+    graph = writer.graph
     writer.inputs = with_stated_limits(writer.inputs, graph)
+    _limit_to_exact_numbers(writer)
+    if not FORMATS[writer.profile.format].has_empty_tensors and graph.source_format != writer.profile.format:
+        _limit_to_filled_tensors(writer)
+
+
+def _limit_to_filled_tensors(writer: Writer) -> None:
+    for node, atom, sizes in sizes_without_empty_tensors(writer.nodes):
+        if sizes is None:
+            reason = f"its result is empty for some values of {atom.name}, and the target has no empty tensors"
+            writer.obstacles.add(node.origins[-1], reason)
+            writer.obstacles.need_shapes = True
+            continue
+        for at, value in enumerate(writer.graph.inputs):
+            if atom.name in dims.symbols_in(value.shape):
+                port = writer.inputs[at]
+                low, high = port.bounds.get(atom.name, (1, None))
+                both = max(low, sizes.start), min(high or math.inf, math.inf if MAX_SIZE in sizes else sizes[-1])
+                writer.inputs[at] = replace(port, bounds=port.bounds | port_bounds({atom.name: both}))
+
+
+def _limit_to_exact_numbers(writer: Writer) -> None:
+    graph, target = writer.graph, writer.integer_limit
     is_other_format = graph.source_format != writer.profile.format
     integers = exact_integers(graph, target) if target and is_other_format else ExactIntegers({}, {})
     if not (integers.places or integers.ordinary_inputs or graph.size_limits):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, Generic, TypeVar
 
 from mconv.converters.integers import IN_FLOAT32
@@ -13,6 +13,7 @@ from mconv.converters.writer import Writer
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.dims import Atom, Dim, Sym
+from mconv.ir.empty_sizes import sizes_without_empty_tensors
 from mconv.ir.graph import Graph, SizeLimit, Value
 from mconv.ir.node import Node
 from mconv.passes.liveness import count_uses, needed_nodes
@@ -82,13 +83,21 @@ class SizeComputingWriter(Writer, Generic[Handle]):
             0 if not isinstance(dim, int) and node.x.shape[axis : axis + 1] == (dim,) else dim
             for axis, dim in enumerate(node.shape)
         ]
-        empty = [axis for axis, dim in enumerate(node.shape) if dims.may_be_zero(dim)]
+        empty = [axis for axis, dim in enumerate(node.shape) if self._may_be_zero(dim)]
         computed = [axis for axis, dim in enumerate(pattern) if not isinstance(dim, int)]
         if free := [axis for axis in computed if empty in ([], [axis])]:
             pattern[max(free, key=lambda axis: dims.weight(pattern[axis]))] = -1
         if 0 in node.shape or any(not isinstance(pattern[axis], int) for axis in empty):
             return None
         return pattern
+
+    @cached_property
+    def _cut_sizes(self) -> frozenset[str]:
+        """The input sizes at some of whose values a cut leaves nothing."""
+        return frozenset(atom.name for _, atom, _ in sizes_without_empty_tensors(self.nodes))
+
+    def _may_be_zero(self, size: Dim) -> bool:
+        return dims.may_be_zero(size) or (bool(self._cut_sizes & dims.symbols_in(size)) and not dims.at_most(1, size))
 
     def slice_bounds(self, node: ops.Slice, end: int) -> tuple[Dim, Dim]:
         """Start and stop of a Slice as in Python, where `end` is a number beyond every axis."""

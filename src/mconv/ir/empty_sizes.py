@@ -1,10 +1,18 @@
-"""Which dynamic input sizes of a graph may be 0."""
+"""Which dynamic input sizes of a graph may be 0, and at which of them a tensor inside it is empty."""
 
 from __future__ import annotations
 
-from mconv.ir import dims
-from mconv.ir.dims import Dim
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+
+from mconv.ir import dims, ops
+from mconv.ir.dims import Atom, Dim
 from mconv.ir.graph import Graph
+from mconv.ir.least_sizes import least_sizes
+from mconv.ir.node import Node
+
+MAX_SIZE, _TRIED_SIZES = 2**24, 130
+_CUTS = ops.Slice | ops.Split | ops.Resize | ops.Expand | ops.Tile | ops.Iota | ops.Pad | ops.ConvTranspose
 
 
 def never_empty(graph: Graph, names: set[str]) -> set[str]:
@@ -23,3 +31,41 @@ def never_empty(graph: Graph, names: set[str]) -> set[str]:
             return False
 
     return set(filter(fails_at_zero, names))
+
+
+def sizes_without_empty_tensors(nodes: Sequence[Node]) -> Iterator[tuple[Node, Atom, range | None]]:
+    """Where a cut may leave nothing: the values of the one size behind it for which it does not.
+
+    The range is None where they have gaps. It holds MAX_SIZE where no value is too large.
+    """
+    lengths = {
+        size: node
+        for node in reversed(nodes)
+        if isinstance(node, _CUTS)
+        for value in node.outputs
+        for size in value.shape
+        if len(dims.symbol_atoms(size)) == 1 and not dims.at_most(1, size) and not dims.is_data_dependent(size)
+    }
+    least = least_sizes([[size - 1 for size in lengths]], nodes)
+    for size, node in lengths.items():
+        (atom,) = dims.symbol_atoms(size)
+        if atom.low < 1:  # the length of a cache, or a size from the data
+            continue
+        first = least.get(atom, int(atom.low))
+        tried = [value for value in (*range(first, first + _TRIED_SIZES), MAX_SIZE) if value <= atom.high]
+        good = [at for at, value in enumerate(tried) if _is_positive(size, {atom.name: value})]
+        if len(good) < len(tried):
+            is_run = good and good[-1] - good[0] == len(good) - 1
+            yield node, atom, range(tried[good[0]], _last_positive(size, atom, tried[good[-1]]) + 1) if is_run else None
+
+
+def _is_positive(size: Dim, values: dict[str, int]) -> bool:
+    try:
+        return dims.evaluate((size,), values)[0] > 0
+    except ZeroDivisionError:  # the source does not run there
+        return True
+
+
+def _last_positive(size: Dim, atom: Atom, known: int) -> int:
+    values = range(known, MAX_SIZE + 1)
+    return known - 1 + bisect_left(values, True, key=lambda value: not _is_positive(size, {atom.name: value}))

@@ -122,7 +122,7 @@ class Clip(Unary):
 
     def infer(self, b: Builder) -> Type:
         self.low = min(self.low, self.high)  # of crossed bounds `high` wins, which some runtimes refuse
-        return super().infer(b)
+        return self.x.shape, self.x.dtype
 
     def evaluate(self, x: Array) -> Array:
         return np.clip(x, self.low, self.high)
