@@ -176,6 +176,7 @@ case("Convolution1D 0=6 1=2 3=2 4=-233 6=96", MATRIX)
 case("Convolution1D 0=6 1=2 19=1", MATRIX, (6, 8, 2))
 case("ConvolutionDepthWise1D 0=4 1=3 4=1 5=1 6=48 7=2", MATRIX)
 case("Convolution3D 0=4 1=3 11=2 21=1 3=2 13=1 4=1 15=0 14=2 16=1 24=0 17=1 5=1 6=192", VOLUME)
+case("Convolution3D 0=2 1=2 4=-234 6=128", VOLUME)
 case("ConvolutionDepthWise3D 0=8 1=3 11=2 21=2 4=1 6=96 7=8", VOLUME)
 for settings in [
     "",

@@ -45,6 +45,10 @@ for name, rounding in {
 for start in ("v3", "n"):
     body = f"n = Shape<start=1>(x) a = Add({start}, v2) s = Neg(a) y = Slice(x, s, first, v1, back)"
     case(f"backwards from before the start by {start}", ALL, body, (2, 1), (2, 4), (2, 7), first=[-99], back=[-1])
+body = "n = Shape<start=1>(x) m = Sub(n, v2) a = Abs(m) f = Cast<to=1>(a) y = Mul(x, f)"
+case("an Abs of a size", IR, body, (2, 1), (2, 5))
+body = "s = Slice(x, v1, end, v1) t = Unsqueeze(s, v0) u = Flatten<axis=3>(t) r = ReduceSum(u) y = Add(x, r)"
+case("a cut that leaves nothing", ("onnx", "ir"), body, (2, 1, 3), (2, 4, 5))
 for shift in (1, 5):
     body = "c = Cast<to=1>(x) p = Add(c, shift) l = Log(p) m = Mul(l, f4) b = Cast<to=7>(m) y = Min(b, last)"
     distances = lambda shape, shift=shift: np.arange(64).reshape(shape) + 1 - shift  # noqa: E731
@@ -58,7 +62,11 @@ for alpha in (-0.3, 0.0):
 for op in ("HardSigmoid<beta=0.0>", "HardSigmoid<alpha=0.0>", "Selu<alpha=0.0>", "Selu<gamma=0.0>", "Celu<alpha=-2.0>"):
     case(op, IR, f"y = {op}(x)", (2, 9))
 
+case("an Abs of joined vectors", IR, "c = Concat<axis=0>(x, x) y = Softsign(c)", (5,))
+
 # Windows
+body = 'y = Conv<auto_pad="SAME_LOWER", strides=[2,2,2]>(x, w)'
+case("SAME_LOWER on a volume", NCNN, body, (1, 2, 4, 5, 6), (1, 2, 5, 4, 3), w=(3, 2, 3, 3, 2))
 body = "p = Pad(x, amounts) y = ConvTranspose<pads=[2,2,2,2], strides=[3,2]>(p, w)"
 case("a pad before a transposed convolution", IR, body, (1, 4, 5, 6), amounts=[0, 0, 1, 2, 0, 0, 0, 1], w=(4, 3, 2, 2))
 case("a shift of one element", ALL, "y = Pad(x, amounts)", (1, 2, 1), (1, 2, 4), amounts=[0, 0, -1, 0, 0, 1])
@@ -125,3 +133,18 @@ def test_a_falling_hard_sigmoid_of_ncnn_is_refused(tmp_path):
     source = with_weights(tmp_path, one_layer("HardSigmoid 0=-0.3", 1))
     with pytest.raises(mconv.ModelError, match="alpha is not positive"):
         mconv.convert(source, tmp_path / "out.onnx", input_shapes="1,3,5", check=False)
+
+
+@pytest.mark.parametrize(
+    ("start", "stop", "bounds"), [("v3", "end", (4, None)), ("n", "nine", (1, 8)), ("v0", "odd", None)]
+)
+def test_sizes_at_which_ncnn_would_have_an_empty_tensor_are_ruled_out(start, stop, bounds, tmp_path):
+    body = f"""n = Shape<start=1>(x) odd = Mod(n, v2) c = Concat<axis=1>(x, table)
+        y = Slice({"c" if start == "n" else "x"}, {start}, {stop}, v1)"""
+    source = write_model(tmp_path / "model.onnx", {"x": signed((2, 5))}, body, nine=[9], table=(2, 9), **NUMBERS)
+    if bounds is None:
+        with pytest.raises(mconv.ModelError, match="empty for some values of W"):
+            mconv.convert(source, tmp_path / "out.param", input_shapes="2,W", check=False)
+    else:
+        conversion = mconv.convert(source, tmp_path / "out.param", input_shapes="2,W")
+        assert (conversion.status, conversion.inputs[0].bounds) == ("ok", {"W": bounds})

@@ -285,3 +285,12 @@ def test_aligned_nearest_misses_pixel():
 
     x = signed((1, 1, 1, 2))
     return differs(infer(build, x), x[..., np.arange(42) // 41])
+
+
+@FAULTS.shows(quirks.ABS_SINKS_INTO_CONCAT)
+def test_abs_sinks_into_concat():
+    def build(x):
+        joined = ops.concat([x, x], 0)
+        return ops.add(joined, ops.absolute(joined))
+
+    return differs(infer(build, np.float32([-1, -2])), np.zeros(4))

@@ -43,7 +43,7 @@ def nodes_with_infinities(graph: Graph, nodes: Sequence[Node]) -> set[Node]:
             ranges.assume(node.y, Range(0 if is_positive else -_INFINITE, _INFINITE))
             continue
         if isinstance(node, ops.Log | ops.Atan | _QUOTIENTS) and ranges[node.inputs[-1]].magnitude > FLOAT_MAX:
-            found.add(node)
+            found |= set() if isinstance(node, ops.Div) and _divides_by_own_norm(node, ranges) else {node}
         if sharper := _sharper_range(node, ranges):
             ranges.assume(node.y, sharper)
     return found
@@ -69,6 +69,10 @@ def _may_overflow(node: Node, ranges: Ranges) -> bool:
 def _may_be_zero(value: Value, ranges: Ranges) -> bool:
     if value.const is not None:
         return not value.array().all()
+    if (choice := value.produced_by(ops.Where)) and (test := choice.condition.produced_by(ops.Greater)):
+        is_guard = test.left is choice.if_true and ranges[test.right].low >= 0
+        if is_guard and not _may_be_zero(choice.if_false, ranges):
+            return False
     total = value.produced_by(ops.Add)
     has_epsilon = total and any(0 < (term.splat_value() or 0) < _MAX_EPSILON for term in total.operands())
     # A sum with an epsilon, or one of many weighted terms and a bias, does not come out as exactly 0.
@@ -89,7 +93,7 @@ def _is_at_pole(node: Node, ranges: Ranges) -> bool:
 
 
 def _divides_by_own_norm(node: ops.Div, ranges: Ranges) -> bool:
-    """Then only 0 is ever divided by 0, which is NaN in the source too."""
+    """Then a divisor of 0 or infinity meets its like, which is NaN in the source too."""
     divisor = node.right
     while step := divisor.produced_by(ops.Reshape, ops.Expand, ops.Sqrt):
         divisor = step.x

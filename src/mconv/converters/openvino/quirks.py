@@ -82,6 +82,9 @@ ALIGNED_NEAREST_MISSES_PIXEL = Quirk(
     "ir",
     "Interpolate rounds its step with align_corners, and so may take the wrong pixel",
 )
+ABS_SINKS_INTO_CONCAT = Quirk(
+    "abs-sinks-into-concat", "ir", "an Abs of joined vectors is moved before the Concat, for its other users too"
+)
 LRN_TRUNCATES_BIAS = Quirk("lrn-truncates-bias", "ir", "LRN drops the fraction of its bias")
 NMS_SUPPRESSES_AT_THRESHOLD = Quirk(
     "nms-suppresses-at-threshold", "ir", "NonMaxSuppression also drops a box whose IoU equals the threshold"

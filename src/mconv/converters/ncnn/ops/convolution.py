@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from mconv.converters.ncnn import quirks
@@ -47,11 +48,20 @@ def per_axis(count: int, **settings: Any) -> dict[str, Any]:
     }
 
 
+def same_pads(x: Value, spans: Sequence[int], strides: Sequence[int], upper: bool) -> Pads:
+    """As ncnn pads: in either mode, the odd element of a depth goes after the data."""
+    pads = windows.same_pads(x.shape[2:], spans, strides, upper)
+    return (*windows.same_pads(x.shape[2:], spans, strides, True)[:-2], *pads[-2:])
+
+
 def same_mode(w: NcnnWriter, node: windows.Windowed) -> str | None:
     """The SAME pad mode that gives a node's pads in ncnn, if one does."""
     axes = zip(node.x.shape[2:], node.spans(), node.strides)
     may_crop = not all(dims.at_most((size - 1) % stride + 1, span) for size, span, stride in axes)
-    return None if may_crop and w.profile.has(quirks.SAME_PADS_GO_NEGATIVE) else node.same_mode()
+    if may_crop and w.profile.has(quirks.SAME_PADS_GO_NEGATIVE):
+        return None
+    modes = (mode for mode in _SAME_PADS if node.pads == same_pads(node.x, node.spans(), node.strides, mode == "upper"))
+    return next(modes, None)
 
 
 def _window_attributes(layer: Layer) -> dict[str, Any]:
@@ -65,9 +75,7 @@ def _pads(layer: Layer, x: Value, kernel: dims.Shape) -> Pads:
     pads, window = stated_pads(layer), _window_attributes(layer)
     amounts = {amount for pair in pads for amount in pair}
     if amounts in ({-233}, {-234}):
-        return windows.same_pads(
-            x.shape[2:], windows.extents(kernel, window["dilations"]), window["strides"], amounts == {-233}
-        )
+        return same_pads(x, windows.extents(kernel, window["dilations"]), window["strides"], amounts == {-233})
     if min(amounts) < 0 < max(amounts):  # type: ignore[type-var,operator]
         raise Unsupported("it mixes negative and positive pads")
     return pads if min(amounts) >= 0 else windows.no_pads(len(pads))  # type: ignore[type-var,operator]

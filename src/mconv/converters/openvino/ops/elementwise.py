@@ -13,7 +13,7 @@ from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
-from mconv.ir import ops
+from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.dtypes import bits, is_float, numpy_type
 from mconv.ir.graph import Value
@@ -241,8 +241,21 @@ _WRITTEN |= {ops.Swish: "Swish", ops.IsNaN: "IsNaN", ops.Where: "Select"}
 def write_same(w: OpenVinoWriter, node: Node) -> Rewritten:
     if _would_fuse_into_reduction(w, node):
         return _with_another_axis(w, node)
-    attrs = {"auto_broadcast": "numpy"} if len(node.inputs) > 1 else {}
-    return w.finish(node, _WRITTEN[type(node)], *node.inputs, **attrs)
+    if isinstance(node, ops.Abs) and node.x.produced_by(ops.Concat) and w.profile.has(quirks.ABS_SINKS_INTO_CONCAT):
+        return w.b.op(ops.Max, node.x, w.b.op(ops.Neg, node.x))
+    inputs = node.inputs
+    if isinstance(node, ops.Abs | ops.Max | ops.Min | ops.Comparison):
+        inputs = [_with_its_sign(w, value) for value in inputs]
+    attrs = {"auto_broadcast": "numpy"} if len(inputs) > 1 else {}
+    return w.finish(node, _WRITTEN[type(node)], *inputs, **attrs)
+
+
+def _with_its_sign(w: OpenVinoWriter, x: Value) -> Value:
+    """Numbers from sizes, behind an op that changes nothing but hides their origin."""
+    is_plain = x.sizes is None or all(dims.bounds(size)[0] >= 0 for size in x.sizes.flat)
+    if is_plain or x.dtype == "bool" or not w.profile.has(quirks.SIZES_ARE_NEVER_NEGATIVE):
+        return x
+    return w.b.reshape(w.b.op(ops.CumSum, w.b.unsqueeze(x, 0), axis=0), x.shape)
 
 
 def _would_fuse_into_reduction(w: OpenVinoWriter, node: Node) -> bool:
