@@ -18,12 +18,15 @@ def assert_exact(tmp_path, inputs, body, outputs="y", shapes=None, tolerance=0, 
     return conversion
 
 
+MAX = np.finfo("float32").max
 SCORES = {
     "distinct": lambda shape: signed(shape),
     "many ties": lambda shape: signed(shape, 1, -9, 9).round(),
     "all equal": lambda shape: np.full(shape, -3, "float32"),
     "mostly masked": lambda shape: np.where(signed(shape) > 1.99, signed(shape, 1), -np.inf).astype("float32"),
     "all scales": lambda shape: signed(shape) * 10 ** signed(shape, 1, -20, 38),
+    "infinities": lambda shape: np.float32([-np.inf, -MAX, MAX, np.inf])[whole(shape, 0, 4)],
+    "tiny neighbours": lambda shape: (whole(shape, 0, 30) + 2**24).view("float32") * np.sign(signed(shape)),
     "best last": lambda shape: np.sort(signed(shape)),
 }
 
@@ -49,14 +52,6 @@ def test_top_k(shape, axis, k, largest, dynamic, tmp_path):
         values, indices = (result.reshape(order.shape) for result in run_converted(conversion, [x]))
         np.testing.assert_array_equal(indices, order)
         np.testing.assert_array_equal(values, np.take_along_axis(x, order, axis))
-
-
-def test_top_k_stays_a_permutation_among_subnormal_differences(tmp_path):
-    x = (1e-37 + 4e-39 * whole((1, 900), 0, 30)).astype("float32")
-    x[0, 850:] = np.arange(1, 51)
-    source = write_model(tmp_path / "a.onnx", {"x": x}, "v, y = TopK(x, k)", k=[200])
-    (indices,) = run_converted(mconv.convert(source, tmp_path / "a.param", check=False), [x])
-    assert indices[:50].tolist() == list(range(899, 849, -1)) and len(set(indices)) == 200
 
 
 def test_k_is_at_most_a_dynamic_length(tmp_path):

@@ -24,7 +24,8 @@ _MAX_SORTED = 4096  # a rank and an index must fit into one float32
 _MAX_GROUP = 256
 _COMPARISONS_PER_ROUND = 100_000  # take as long as the small layers of a round
 _USUAL_LENGTH = 32_768  # of a dynamic axis. Another length only takes more time than it needs to
-_TINY = 2.0**-100
+_SMALL = 2.0**-60
+_NEXT_SMALLER = 1 - 2.0**-24  # as a factor, it gives the next float toward 0
 _RANKS = "ranks are counted there, which fp16 would round"
 
 
@@ -49,10 +50,8 @@ def write_top_k(w: NcnnWriter, node: ops.TopK) -> Rewritten:
 
 
 def _keys(b: Builder, x: Value, largest: bool) -> Value:
-    """Finite numbers in the wanted order. None differ by a subnormal, which ncnn would take for 0."""
-    finite = b.clip(x, -FLOAT_MAX, FLOAT_MAX)
-    shifted = b.add(finite, _TINY)
-    return b.sub(shifted, _TINY) if largest else b.sub(_TINY, shifted)
+    """Finite numbers in the wanted order. Each makes room for the next, so that an infinity has a float of its own."""
+    return b.clip(b.mul(x, _NEXT_SMALLER if largest else -_NEXT_SMALLER), -FLOAT_MAX, FLOAT_MAX)
 
 
 def _plans(rows: int, length: int, k: int, may_be_direct: bool) -> Iterator[tuple[int, int, int, int]]:
@@ -98,15 +97,18 @@ def _best_indices(w: NcnnWriter, keys: Value, k: int) -> Value:
     return chosen
 
 
-def _count_above(b: Builder, x: Value, limits: Value) -> Value:
-    """For each of the limits, how many elements of its row of `x` are greater."""
-    is_above = b.op(ops.Greater, b.unsqueeze(x, -2), b.unsqueeze(limits, -1))
-    return b.reduce(ops.ReduceSum, b.cast(is_above, "float32"), [3], keepdims=False)
+def _count_above(b: Builder, x: Value, may_be_tiny: bool = True) -> Value:
+    """For each element, how many of its row are greater."""
+    left, right = b.unsqueeze(x, -2), b.unsqueeze(x, -1)
+    if may_be_tiny:  # a processor may take a subnormal difference for 0, so magnified copies are compared too
+        magnified = b.mul(b.clip(x, -_SMALL, _SMALL), 1 / _SMALL)
+        left, right = b.sub(left, right), b.sub(b.unsqueeze(magnified, -1), b.unsqueeze(magnified, -2))
+    return b.reduce(ops.ReduceSum, b.cast(b.op(ops.Greater, left, right), "float32"), [3], keepdims=False)
 
 
 def _select(b: Builder, keys: Value, k: int) -> Value:
     """The indices of the k greatest keys, in rising order."""
-    ranks = _count_above(b, keys, keys)
+    ranks = _count_above(b, keys)
     is_in_reach = b.clip(b.sub(k, ranks), 0, 1)
     last_rank = b.reduce(ops.ReduceMax, b.mul(ranks, is_in_reach), [2])
     is_safe = b.clip(b.sub(last_rank, ranks), 0, 1)
@@ -120,8 +122,8 @@ def _select(b: Builder, keys: Value, k: int) -> Value:
 def _sort(b: Builder, keys: Value, k: int) -> Value:
     """The indices of the k greatest keys, best first."""
     length = keys.shape[2]
-    distinct = b.sub(b.mul(_count_above(b, keys, keys), -length), b.iota(length))
-    ranks = b.mul(_count_above(b, distinct, distinct), length)
+    distinct = b.sub(b.mul(_count_above(b, keys), -length), b.iota(length))
+    ranks = b.mul(_count_above(b, distinct, may_be_tiny=False), length)
     # This is an element's index where it has the rank, and above any index elsewhere.
     distances = b.op(ops.Abs, b.sub(b.unsqueeze(ranks, 2), b.unsqueeze(b.mul(b.iota(k), length), 1)))
     return b.reduce(ops.ReduceMin, b.add(distances, b.iota(length)), [3], keepdims=False)
