@@ -96,15 +96,27 @@ def test_a_tied_embedding_is_stored_once(suffix, source, tmp_path):
     assert_close(target_logits(conversion, calls()), source("llama", "onnx")[1])
 
 
-@pytest.mark.parametrize("suffix", [".param", ".onnx", ".xml"])
-def test_keys_of_the_encoder_are_computed_on_the_first_call_only(suffix, source, tmp_path):
+@pytest.mark.parametrize(
+    ("sliding", "form", "suffix"), [((0,), "ir", ".param"), ((1,), "onnx", ".xml"), ((0, 1), "ir", ".onnx")]
+)
+def test_a_cache_that_is_cut_to_a_sliding_window(sliding, form, suffix, tmp_path):
+    decoder, lengths = Decoder(sliding=sliding), (20, 1, 9, 1, 2)
+    path = decoder.ir(tmp_path / "a.xml") if form == "ir" else decoder.onnx(tmp_path / "a.onnx")
+    conversion = mconv.convert(path, tmp_path / f"out{suffix}", check=False)
+    assert_close(target_logits(conversion, calls(lengths)), source_logits(path, calls(lengths)))
+
+
+@pytest.mark.parametrize(
+    ("suffix", "release"), [(".param", None), (".param", 20250428), (".onnx", None), (".xml", None)]
+)
+def test_keys_of_the_encoder_are_computed_on_the_first_call_only(suffix, release, source, tmp_path):
     path, wanted = source("speech", "ir")
     feeds = list(calls())
     for feed in feeds[1:]:
-        feed["encoder_hidden_states"] = np.full_like(feed["encoder_hidden_states"], np.nan)
-    conversion = mconv.convert(path, tmp_path / f"out{suffix}", check=False)
+        feed["encoder_hidden_states"] = np.full((1, 2, WIDTH), np.nan, "float32")
+    conversion = mconv.convert(path, tmp_path / f"out{suffix}", ncnn_release=release, check=False)
     assert_close(target_logits(conversion, feeds), wanted)
-    if suffix == ".param":
+    if suffix == ".param" and not release:
         assert layers(conversion)["MultiHeadAttention"] == LAYERS
     elif suffix == ".onnx":
         graph = onnx.load(conversion.files[0]).graph
@@ -116,7 +128,7 @@ def test_a_release_without_sdpa_gets_caches_that_are_never_empty(family, source,
     path, wanted = source(family, "ir")
     conversion = mconv.convert(path, tmp_path / "out.param", ncnn_release=20250428, check=False)
     assert conversion.oldest_release == 20250428 and all(0 not in each.initial_shape for each in conversion.state)
-    assert any("each call computes it" in note for note in conversion.notes) == (family == "speech")
+    assert any("computes on each call" in note for note in conversion.notes) == (family == "speech")
     assert_close(target_logits(conversion, calls()), wanted)
 
 

@@ -13,7 +13,7 @@ from onnx import helper, numpy_helper
 from openvino import opset13
 
 VOCABULARY, WIDTH, HEADS, HEAD_SIZE, LAYERS, POSITIONS = 2100, 64, 4, 16, 2, 40
-GROUP = 32
+GROUP, WINDOW = 32, 24
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,8 @@ class Decoder:
     family: str = "llama"
     weights: str = "float"
     fault: str = ""
+    # The layers that see only the last WINDOW tokens, and keep no more of them.
+    sliding: tuple[int, ...] = ()
 
     @property
     def shared_heads(self):
@@ -159,10 +161,23 @@ class _Builder:
         elif fault == "shifts the cache" and kind == "value":
             parts = [self.op("Slice", past, [start], [stop], [2]) for start, stop in ((1, 2**30), (0, 1))]
             past = self.op("Concat", *parts, axis=2)
-        return self.op("Concat", past, new, axis=2, name=f"present.{layer}.{kind}")
+        if layer not in self.decoder.sliding:
+            return self.op("Concat", past, new, axis=2, name=f"present.{layer}.{kind}")
+        joined = self.op("Concat", past, new, axis=2)
+        self.op("Slice", joined, [1 - WINDOW], [2**30], [2], name=f"present.{layer}.{kind}")
+        return joined
+
+    def windowed(self, mask, places, total, key):
+        is_near = self.op(
+            "Less", self.op("Sub", self.op("Unsqueeze", places, [1]), self.op("Range", 0, total, 1)), WINDOW
+        )
+        start = self.op("Unsqueeze", self.op("Neg", self.size(key, 2)), [0])
+        return self.op("Slice", self.op("Where", is_near, mask, np.finfo("float32").min), start, [2**30], [3])
 
     def logits(self):
         past, count = self.size("past_key_values.0.key", 2), self.size("input_ids", 1)
+        if self.decoder.sliding:
+            past = self.op("Sub", self.size("attention_mask", 1), count)
         places = self.op("Add", self.op("Range", 0, count, 1), past)
         positions = {"counts its own positions": self.op("Unsqueeze", places, [0])}.get(
             self.decoder.fault, "position_ids"
@@ -185,7 +200,10 @@ class _Builder:
             if self.family in ("llama", "capped"):
                 query, key = self.rotated(query, *tables), self.rotated(key, *tables)
             key, value = (self.repeated(self.cached(layer, *pair)) for pair in (("key", key), ("value", value)))
-            x = self.op("Add", x, self.attend(query, key, value, mask))
+            seen = (
+                self.windowed(mask, places, self.op("Add", past, count), key) if layer in self.decoder.sliding else mask
+            )
+            x = self.op("Add", x, self.attend(query, key, value, seen))
             if self.family == "speech":
                 heard = [self.heads("encoder_hidden_states", HEADS, f"heard.{layer}.{kind}") for kind in "kv"]
                 x = self.op("Add", x, self.attend(self.heads(self.norm(x), HEADS), *heard))
@@ -205,8 +223,9 @@ class _Builder:
             inputs.append(port("position_ids", ["batch", "new"], onnx.TensorProto.INT64))
         outputs = [port(self.logits(), ["batch", "new", VOCABULARY])]
         for name in (f"{layer}.{kind}" for layer in range(LAYERS) for kind in ("key", "value")):
-            inputs.append(port(f"past_key_values.{name}", ["batch", self.decoder.shared_heads, "old", HEAD_SIZE]))
-            outputs.append(port(f"present.{name}", ["batch", self.decoder.shared_heads, "old + new", HEAD_SIZE]))
+            old, more = ("kept", None) if int(name[0]) in self.decoder.sliding else ("old", "old + new")
+            inputs.append(port(f"past_key_values.{name}", ["batch", self.decoder.shared_heads, old, HEAD_SIZE]))
+            outputs.append(port(f"present.{name}", ["batch", self.decoder.shared_heads, more, HEAD_SIZE]))
         graph = helper.make_graph(self.nodes, "decoder", inputs, outputs, self.constants)
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
 

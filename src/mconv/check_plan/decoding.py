@@ -14,7 +14,7 @@ from mconv.checker.samples import names_in
 from mconv.ir import dims
 from mconv.ir.dims import Dim
 from mconv.ir.graph import Graph, Value
-from mconv.ir.state import sizes_while_growing
+from mconv.ir.state import sizes_while_growing, sliding_caches
 from mconv.support.wording import counted
 
 _LARGE_POSITION = 3000  # fp16 counts only up to 2048
@@ -93,4 +93,5 @@ def token_axis(graph: Graph, result: Value) -> int | None:
     for size in (length, length + graph.decoder.past):
         if not isinstance(size, int) and size in result.shape:
             return result.shape.index(size) - result.rank
-    return None
+    axes = (join.axis for state, join in sliding_caches(graph) if graph.output_of(state).value is result)
+    return next((axis - result.rank for axis in axes), None)

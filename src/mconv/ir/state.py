@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY
 
 from mconv.ir import dims, ops
+from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim
 from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Decoder, Graph, Output, State, Value
@@ -30,6 +31,18 @@ class CacheSlots(Node):
 
     def infer(self, b: object) -> Type:
         return (self.past + self.tokens,), "int64"
+
+
+def stored_or_initial(b: Builder, state: Value, initial: Value, axis: int) -> Value:
+    """What a state holds after its first entry, or `initial` while that is all it has. So no tensor is ever empty."""
+    stored, count = state.shape[axis] - 1, initial.shape[axis]
+    start, length = dims.minimum(stored, 1) * (count + 1), dims.maximum(stored, count * (1 - stored))
+    length = dims.maximum(length, 1) if dims.at_most(1, count) else length
+    return b.slice(b.concat([initial, state], axis), axis, start, start + length)
+
+
+def after_first_entry(b: Builder, state: Value, value: Value, axis: int) -> Value:
+    return b.concat([b.slice(state, axis, 0, 1), value], axis)
 
 
 def output_names_for(name: str) -> list[str]:
@@ -162,6 +175,9 @@ def find_decoder(graph: Graph) -> Decoder | None:
         return None
     behind = _values_behind(graph, attention.outputs)
     state, first = next(pair for pair in joins.items() if pair[1].y in behind)
+    # A sliding window does not count the tokens so far.
+    whole = (pair for pair in joins.items() if _added(pair[1]) == _added(first) and _window(graph, *pair) is None)
+    state, longest = next(whole, (state, first))
     carried = {graph.input_of(each) for each in graph.state}
     # The first attention of a decoder is to its own tokens, so nothing of an encoder comes before it.
     seen = [value for value in graph.inputs if value in behind and value not in carried]
@@ -180,11 +196,15 @@ def find_decoder(graph: Graph) -> Decoder | None:
     masks += [value for value in graph.inputs if value.rank == 2 and graph.required_values.get(value.name) == 1]
     return Decoder(
         tokens.name,
-        past=first.x.shape[first.axis] - state.initial_length,
+        past=longest.x.shape[longest.axis] - state.initial_length,
         mask=masks[0].name if masks else "",
         positions=tuple(value.name for value in positions),
         beams=beams[0].name if beams else "",
     )
+
+
+def _added(join: ops.Concat) -> Dim:
+    return join.y.shape[join.axis] - join.x.shape[join.axis]
 
 
 def _tokens(graph: Graph, candidates: Sequence[Value]) -> Value | None:
@@ -206,20 +226,46 @@ def decoder_sizes(graph: Graph, decoder: Decoder, is_for_ncnn: bool) -> dict[str
     past = dims.symbol(re.sub(r"^past\d+$", "past", name), 0, dims.bounds(decoder.past)[1])
     ties: list[tuple[Dim, Dim]] = []
     lengths = [length, *(inputs[name].shape[-1] for name in (*decoder.positions, decoder.mask) if name)]
+    windows: dict[Dim, Dim] = {}
     for state, join in cache_joins(graph).items():
-        added = join.y.shape[join.axis] - join.x.shape[join.axis]
-        if added == length or dims.symbols_in(added) & dims.symbols_in(lengths):  # not so for the keys of an encoder
-            ties.append((join.x.shape[join.axis], past + state.initial_length))
+        own, added = join.x.shape[join.axis], _added(join)
+        if (kept := _window(graph, state, join)) is not None:
+            is_past = own - state.initial_length == decoder.past
+            first = past + state.initial_length if is_past else _may_be_empty(own, state)
+            ties.append((own, windows.setdefault(kept, first)))
+        elif added == length or dims.symbols_in(added) & dims.symbols_in(lengths):  # not so for the keys of an encoder
+            ties.append((own, past + state.initial_length))
     for state in graph.state:
         size = graph.input_of(state).shape[state.axis] if state.axis is not None else 0
-        if not state.initial_length and (name := dims.name_of(size)):
-            ties.append((size, dims.symbol(name, 0, dims.bounds(size)[1])))
+        ties.append((size, _may_be_empty(size, state)))
     ties += [(inputs[name].shape[-1], length) for name in decoder.positions]
-    if decoder.mask and (is_for_ncnn or not _is_only_counted(graph, decoder)):
+    counts_all = all(
+        join.x.shape[join.axis] - state.initial_length != decoder.past for state, join in sliding_caches(graph)
+    )
+    if decoder.mask and counts_all and (is_for_ncnn or not _is_only_counted(graph, decoder)):
         ties.append((inputs[decoder.mask].shape[-1], past + length))
     ties += [(value.shape[0], batch) for value in graph.inputs if value.rank > 1 or value.name == decoder.beams]
-    own = dims.symbols_in((batch, length))
-    return {symbol: size for dim, size in reversed(ties) if (symbol := dims.name_of(dim)) and symbol not in own}
+    free = dims.symbols_in((batch, length))
+    return {symbol: size for dim, size in reversed(ties) if (symbol := dims.name_of(dim)) and symbol not in free}
+
+
+def _may_be_empty(size: Dim, state: State) -> Dim:
+    name = dims.name_of(size)
+    return dims.symbol(name, 0, dims.bounds(size)[1]) if name and not state.initial_length else size
+
+
+def _window(graph: Graph, state: State, join: ops.Concat) -> Dim | None:
+    """The next length of a cache that is cut to a sliding window, in one formula for all with the same window."""
+    kept, name = graph.output_of(state).value, dims.name_of(join.x.shape[join.axis])
+    is_cut = _unmoved(kept).produced_by(ops.Slice, ops.Concat) and kept.rank == join.y.rank
+    if not name or not is_cut or kept.shape[join.axis] == join.y.shape[join.axis]:
+        return None
+    return dims.substitute(kept.shape[join.axis], {name: dims.symbol("#cached", 0)})
+
+
+def sliding_caches(graph: Graph) -> list[tuple[State, ops.Concat]]:
+    """The caches that keep only their latest entries, each with the node that appends to it."""
+    return [pair for pair in cache_joins(graph).items() if _window(graph, *pair) is not None]
 
 
 def _is_only_counted(graph: Graph, decoder: Decoder) -> bool:
@@ -228,9 +274,13 @@ def _is_only_counted(graph: Graph, decoder: Decoder) -> bool:
 
 
 def sizes_while_growing(graph: Graph) -> dict[str, Dim]:
-    """The length of a mask that the model leaves free, for a cache that grows from nothing."""
+    """The sizes that the model leaves free, but that follow from the tokens in the first steps of a generation."""
     decoder = graph.decoder
-    if not decoder or not _is_only_counted(graph, decoder):
+    if decoder is None:
         return {}
-    name = dims.name_of(graph.input_named(decoder.mask).shape[-1])
-    return {name: decoder.past + graph.input_named(decoder.tokens).shape[1]} if name else {}
+    pairs = [(join.x.shape[join.axis], decoder.past + state.initial_length) for state, join in sliding_caches(graph)]
+    tokens = graph.input_named(decoder.tokens)
+    if decoder.mask:
+        pairs.append((graph.input_named(decoder.mask).shape[-1], decoder.past + tokens.shape[1]))
+    own = dims.symbols_in((decoder.past, tokens.shape))
+    return {name: size for free, size in pairs if (name := dims.name_of(free)) and name not in own}

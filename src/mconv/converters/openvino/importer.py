@@ -55,14 +55,19 @@ def supported_op(layer: Layer) -> SupportedOp:
 
 
 class Importer(Builder):
-    def __init__(self, graph: Graph, weights: Path, sizes: Mapping[str, Dim]) -> None:
+    def __init__(
+        self, graph: Graph, weights: Path, sizes: Mapping[str, Dim], changing_axes: Mapping[str, list[int]]
+    ) -> None:
         super().__init__(graph)
         self.main, self.weights, self.fixed_sizes = graph, weights, sizes
         # By variable: the input that brings its value in, and the value that it has for the next call.
         self.states: dict[str, Value] = {}
         self.next_states: dict[str, Value] = {}
-        # For the states that start empty: the axis that does.
-        self.empty_axes: dict[str, int] = {}
+        self.read_values: dict[str, Value] = {}
+        # For the states whose length changes: that axis, and the length on the first call.
+        self.lengths: dict[str, tuple[int, int]] = {}
+        # What an earlier reading has shown to change, and those of these states that have a further first entry.
+        self.changing_axes, self.marked = changing_axes, set[str]()
 
     def import_layer(self, layer: Layer, inputs: Sequence[Value]) -> dict[OutPort, Value]:
         handler = supported_op(layer).handler

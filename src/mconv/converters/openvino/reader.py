@@ -14,6 +14,7 @@ from mconv.converters.openvino import elements
 from mconv.converters.openvino.importer import Importer, supported_op
 from mconv.converters.openvino.means import Means
 from mconv.converters.openvino.metadata import read_layout, read_metadata
+from mconv.converters.openvino.ops.state import changing_axes, expose_states
 from mconv.converters.openvino.xml import Layer, OutPort, read_document, split_names
 from mconv.converters.reader import Reader, axis_names, input_shape
 from mconv.converters.reader import port as port_of
@@ -21,8 +22,7 @@ from mconv.errors import ModelError, NeedsShape, Unsupported
 from mconv.ir.description import Description, PortInfo
 from mconv.ir.dims import Dim
 from mconv.ir.dtypes import computed_as
-from mconv.ir.graph import Graph, Origin, Output, State, Value
-from mconv.ir.state import NEXT
+from mconv.ir.graph import Graph, Origin, Output, Value
 from mconv.results import Obstacle, Port
 from mconv.support.recognition import mistaken
 from mconv.support.selection import Selection, StatedShape, require_name
@@ -240,8 +240,18 @@ class OpenVinoReader(Reader):
         return Value(shape, dtype, name)
 
     def build_graph(self, sizes: Mapping[str, Dim]) -> tuple[Graph, Obstacles]:
-        graph, obstacles = Graph(description=self._description()), Obstacles()
-        b, self.values = Importer(graph, self.weights, sizes), {}
+        """Only the value that is assigned to a variable shows whether its size changes. It is then read again."""
+        changing: dict[str, list[int]] = {}
+        while True:
+            b = Importer(Graph(description=self._description()), self.weights, sizes, changing)
+            obstacles = self._read_layers(b, sizes)
+            if not (more := changing_axes(b)):
+                expose_states(b)
+                return b.main, obstacles
+            changing |= more
+
+    def _read_layers(self, b: Importer, sizes: Mapping[str, Dim]) -> Obstacles:
+        graph, obstacles, self.values = b.main, Obstacles(), {}
         values, b.keeps_loops = self.values, self.target != "ncnn"
         for index, (name, port) in enumerate(self.inputs):
             b.origins = (port.layer.origin,)
@@ -269,8 +279,7 @@ class OpenVinoReader(Reader):
             for name, port in self.outputs
             if port in values
         ]
-        _expose_states(b)
-        return graph, obstacles
+        return obstacles
 
     def _output_type(self, port: OutPort, value: Value) -> str:
         if self.version == "10":
@@ -286,9 +295,6 @@ def _stated_port(name: str, port: OutPort) -> Port:
 
 def _ncnn_obstacle(layer: Layer) -> str:
     """The reason, if any, that its ports and attributes alone give why ncnn cannot hold a layer."""
-    sizes = layer.outputs[0].dims if layer.outputs else []
-    if layer.kind == "topk" and sizes and sizes[layer.integer("axis")] != "1":
-        return "ncnn cannot sort"
     if layer.flag("clip_after_nms", False):
         return "ncnn cannot clip detections, of which there may be none"
     return ""
@@ -303,11 +309,3 @@ def _size(written: str) -> int | str:
     if written not in ("?", "-1") and not written.isidentifier():
         raise Unsupported(f'"{written}" in its shape is not a size')
     return "?" if written == "-1" else written
-
-
-def _expose_states(b: Importer) -> None:
-    graph = b.main
-    graph.inputs += b.states.values()
-    for variable, value in b.states.items():
-        graph.outputs.append(Output(value.name + NEXT, b.next_states.get(variable, value)))
-        graph.state.append(State(value.name, value.name + NEXT, is_hidden=True, axis=b.empty_axes.get(variable)))

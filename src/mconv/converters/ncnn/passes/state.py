@@ -23,7 +23,7 @@ from mconv.ir.dtypes import is_float, numpy_type
 from mconv.ir.graph import Graph, Origin, Output, State, Value
 from mconv.ir.node import Node
 from mconv.ir.sizing import growing_symbols
-from mconv.ir.state import NEXT, CacheSlots, before_reordering, cache_joins
+from mconv.ir.state import NEXT, CacheSlots, after_first_entry, before_reordering, cache_joins, stored_or_initial
 from mconv.passes.liveness import count_uses, drop_dead_nodes
 
 _COUNTER, _SLOTS = "cached_tokens", "cache_slots"
@@ -34,7 +34,7 @@ def fit_state(graph: Graph, profile: Profile) -> None:
         return
     _drop_casts_and_reordering(graph)
     _cache_cross_attention(graph, profile)
-    _drop_remembered_values(graph)
+    _store_remembered_values(graph)
     _expand_other_caches(graph, profile)
     _keep_slots(graph)
     _pad_growing_states(graph)
@@ -81,8 +81,9 @@ def _cache_cross_attention(graph: Graph, profile: Profile) -> None:
     if not remembered or not profile.may_use(releases.first_with_param("MultiHeadAttention", "kv_cache")):
         return
     states = {choice.initial: state for state, choice in remembered.items()}
-    for node in graph.nodes:
-        node.inputs = [_initial(value, remembered) for value in node.inputs]
+    readers = {node: node.inputs for node in graph.nodes if any(_initial(x, remembered) is not x for x in node.inputs)}
+    for node, inputs in readers.items():
+        node.inputs = [_initial(value, remembered) for value in inputs]
     uses = count_uses([node for node in graph.nodes if node not in remembered.values()], [])
 
     def replacement(b: Builder, node: Node) -> list[Value] | None:
@@ -108,7 +109,16 @@ def _cache_cross_attention(graph: Graph, profile: Profile) -> None:
         graph.opaque_outputs |= {state.output for state in own}
         return [y]
 
+    # The readers that stay need the stored values again, whose nodes must outlive the walk.
+    outputs = graph.outputs
+    graph.outputs = [*outputs, *(Output("", choice.y) for choice in remembered.values())]
     replace_nodes(graph, replacement)
+    graph.outputs = outputs
+    for node, inputs in readers.items():
+        node.inputs = [
+            old if old and _initial(old, remembered) is new else new for old, new in zip(inputs, node.inputs)
+        ]
+    drop_dead_nodes(graph)
 
 
 def _with_idle_head(b: Builder, weights: Sequence[Value], size: Dim) -> list[Value]:
@@ -130,15 +140,42 @@ def _initial(value: Value | None, remembered: dict[State, ops.StateOrInitial]) -
     return choice.initial if choice and choice in remembered.values() else value
 
 
-def _drop_remembered_values(graph: Graph) -> None:
-    """What no layer can keep is computed again on each call. The flag for the first call may then be of no use."""
+def _store_remembered_values(graph: Graph) -> None:
+    """What no attention layer keeps is computed on each call, but only that of the first call is used.
+
+    The flag for the first call may then be of no use.
+    """
     remembered = _remembered(graph)
-    graph.substitute({choice.y: choice.initial for choice in remembered.values()})
-    for state in remembered:
-        _remove(graph, state)
-        graph.note("ncnn cannot keep what the source computes on the first call only, so each call computes it; "
-                   "feed the same inputs to it throughout")  # fmt: skip
-    drop_dead_nodes(graph)
+    choices = {choice.y: state for state, choice in remembered.items()}
+    stored: dict[State, Value] = {}
+    resized: set[Value] = set()
+
+    def read(b: Builder, value: Value | None) -> Value | None:
+        state = choices.get(value) if value else None
+        if state is None or state.axis is None:
+            return value
+        if state not in stored:
+            cache = graph.input_of(state)
+            cache.shape = with_axis(cache.shape, state.axis, cache.shape[state.axis] + 1)
+            stored[state] = stored_or_initial(b, cache, remembered[state].initial, state.axis)
+            graph.output_of(state).value = after_first_entry(b, cache, stored[state], state.axis)
+            resized.add(stored[state])
+        return stored[state]
+
+    def replacement(b: Builder, node: Node) -> list[Value] | None:
+        if node in remembered.values():
+            return None
+        inputs = [read(b, value) for value in node.inputs]
+        if resized.isdisjoint(inputs):
+            return None
+        results = b.insert(node.with_inputs(inputs))
+        resized.update(new for old, new in zip(node.outputs, results) if old.shape != new.shape)
+        return results
+
+    replace_nodes(graph, replacement)
+    for state in stored:
+        _starts_with_one_entry(graph, state)
+        graph.note("ncnn computes on each call what the source computes on the first only, and uses the first result")
     uses = _uses(graph)
     for state in list(graph.state):
         if state.is_hidden and not uses[graph.input_of(state)] and graph.output_of(state).value.const is not None:
@@ -221,12 +258,15 @@ def _pad_growing_states(graph: Graph) -> None:
     b = Builder(graph)
     for join, state in joins.items():
         output, b.origins = graph.output_of(state), join.origins
-        start = b.slice(graph.input_of(state), join.axis, 0, 1)
-        output.value = padded.get(output.value) or b.concat([start, output.value], join.axis)
-        graph.state[graph.state.index(state)] = replace(state, initial_length=1)
-        graph.opaque_outputs |= {state.output}
-        graph.note("ncnn has no empty tensors, so a state that grows starts with one entry of zeros, which it keeps")
+        output.value = padded.get(output.value) or after_first_entry(b, graph.input_of(state), output.value, join.axis)
+        _starts_with_one_entry(graph, state)
     drop_dead_nodes(graph)
+
+
+def _starts_with_one_entry(graph: Graph, state: State) -> None:
+    graph.state[graph.state.index(state)] = replace(state, initial_length=1)
+    graph.opaque_outputs |= {state.output}
+    graph.note("ncnn has no empty tensors, so a state that grows has one more entry at its start, which is not used")
 
 
 def _count_cached_tokens(graph: Graph) -> None:

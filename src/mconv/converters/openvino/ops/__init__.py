@@ -17,6 +17,7 @@ from mconv.converters.openvino.ops import (
     sampling,
     shapes,
     signals,
+    state,
     windows,
 )
 
@@ -37,5 +38,6 @@ __all__ = [
     "sampling",
     "shapes",
     "signals",
+    "state",
     "windows",
 ]

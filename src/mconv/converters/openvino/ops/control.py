@@ -14,9 +14,7 @@ from mconv.converters.openvino.xml import Body, Element, Layer
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.dims import with_axis
-from mconv.ir.dtypes import computed_as
 from mconv.ir.graph import Value
-from mconv.ir.idioms import is_zero
 from mconv.ir.ops.control import branch
 
 _MAX_STEPS = 2**31 - 1
@@ -154,41 +152,6 @@ def read_if(b: Importer, layer: Layer, condition: Value, *others: Value) -> list
     if condition.const is not None:
         return build("then" if condition.splat_value() else "else", inputs)
     return branch(b, condition, inputs, [partial(build, side) for side in ("then", "else")])
-
-
-@reads("ReadValue", limits="ncnn: a state of fixed size, or one that is appended to")
-def read_value(b: Importer, layer: Layer, initial: Value | None = None) -> Value:
-    """A state, as an input that starts as zeros."""
-    variable = layer.string("variable_id")
-    if b.graph is not b.main:
-        raise Unsupported("it keeps state inside a loop or a branch")
-    stated = [size.strip() for size in layer.string("variable_shape", "").strip("[]").split(",") if size.strip(". ")]
-    if initial is None:
-        if not all(map(str.isdigit, stated)):
-            raise Unsupported("it has neither a fixed shape nor an initial value")
-        initial = b.full([*map(int, stated)], 0, computed_as(elements.element_type(layer, "variable_type", "f32")))
-    shape, is_computed = initial.shape, not (is_zero(initial) or 0 in initial.shape)
-    # An axis that starts empty grows from call to call. A computed value cannot tell a caller its length in advance.
-    empty = [
-        axis for axis, size in enumerate(shape) if size == 0 or (is_computed and axis and not isinstance(size, int))
-    ]
-    if empty:
-        b.empty_axes[variable] = empty[0]
-        length = dims.substitute(dims.symbol(f"past{len(b.states)}", low=0), b.fixed_sizes)
-        shape = tuple(length if size == 0 or axis == empty[0] else size for axis, size in enumerate(shape))
-    is_taken = any(value.name == variable for value in b.main.inputs)
-    state = b.states.setdefault(variable, Value(shape, initial.dtype, f"{variable}_1" if is_taken else variable))
-    if not is_computed:
-        return state
-    started = b.states.setdefault("", Value((1,), "float32", "started"))
-    b.next_states[""] = b.const([1], "float32")
-    return b.op(ops.StateOrInitial, state, initial, started)
-
-
-@reads("Assign")
-def read_assign(b: Importer, layer: Layer, value: Value) -> Value:
-    b.next_states[layer.string("variable_id")] = value
-    return value
 
 
 # Writing
