@@ -65,6 +65,8 @@ for op in ("HardSigmoid<beta=0.0>", "HardSigmoid<alpha=0.0>", "Selu<alpha=0.0>",
 case("an Abs of joined vectors", IR, "c = Concat<axis=0>(x, x) y = Softsign(c)", (5,))
 
 # Windows
+body = 'y = ConvTranspose<auto_pad="SAME_LOWER", strides=[3]>(x, w)'
+case("a transposed SAME kernel below its stride", ALL, body, (1, 2, 4), (1, 2, 7), w=(2, 3, 2))
 body = 'y = Conv<auto_pad="SAME_LOWER", strides=[2,2,2]>(x, w)'
 case("SAME_LOWER on a volume", NCNN, body, (1, 2, 4, 5, 6), (1, 2, 5, 4, 3), w=(3, 2, 3, 3, 2))
 body = "p = Pad(x, amounts) y = ConvTranspose<pads=[2,2,2,2], strides=[3,2]>(p, w)"
@@ -129,10 +131,19 @@ def test_half_of_a_convolved_size_has_a_plain_formula(tmp_path):
     assert conversion.outputs[0].shape == ("W//2-2",)
 
 
-def test_a_falling_hard_sigmoid_of_ncnn_is_refused(tmp_path):
-    source = with_weights(tmp_path, one_layer("HardSigmoid 0=-0.3", 1))
-    with pytest.raises(mconv.ModelError, match="alpha is not positive"):
-        mconv.convert(source, tmp_path / "out.onnx", input_shapes="1,3,5", check=False)
+@pytest.mark.parametrize(
+    ("layer", "reason"),
+    [
+        ("HardSigmoid 0=-0.3", "alpha is not positive"),
+        ("Pooling 1=1 11=3 2=2 5=3", "SAME pads are negative"),
+        ("Pooling 1=5 2=2", "smaller than its kernel"),
+        ("Padding 2=4 4=2", "mirrors more than its input has"),
+    ],
+)
+def test_a_layer_that_ncnn_computes_by_accident_is_refused(layer, reason, tmp_path):
+    source = with_weights(tmp_path, one_layer(layer, 1))
+    with pytest.raises(mconv.ModelError, match=reason):
+        mconv.convert(source, tmp_path / "out.onnx", input_shapes="1,3,5,4", check=False)
 
 
 @pytest.mark.parametrize(

@@ -163,6 +163,8 @@ class Draft:
 def _has_whole_windows(node, arrays, results):
     """For an input smaller than the kernel, onnxruntime makes up a size where the specification has none."""
     given = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+    if "kernel_shape" in given and not arrays[node.input[0]].size:
+        return False
     if "kernel_shape" not in given or node.op_type == "ConvTranspose" or given.get("auto_pad", b"").startswith(b"SAME"):
         return True
     spans = (np.array(given["kernel_shape"]) - 1) * given.get("dilations", 1) + 1

@@ -80,7 +80,8 @@ class Rounding:
             return np.where((limits.min <= x) & (x <= limits.max), array, anything.astype(array.dtype))
         if array.dtype.kind != "f":
             return array
-        array = np.where(np.isnan(array), anything, array)
+        if trial % 4:  # in the other trials it spreads
+            array = np.where(np.isnan(array), anything, array)
         if node.op_type in _EXACT:
             return array
         if node.op_type not in _RELATIVE:

@@ -16,7 +16,7 @@ from mconv.converters.ncnn.passes.stacking import MAX_COPIES, convolve_stacked
 from mconv.converters.ncnn.reader import reads
 from mconv.converters.ncnn.writer import NcnnWriter, are_constants, constants, writes
 from mconv.converters.writer import Rewritten
-from mconv.errors import Unsupported
+from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Pads
@@ -48,10 +48,19 @@ def per_axis(count: int, **settings: Any) -> dict[str, Any]:
     }
 
 
-def same_pads(x: Value, spans: Sequence[int], strides: Sequence[int], upper: bool) -> Pads:
+def _same_pads(x: Value, spans: Sequence[int], strides: Sequence[int], upper: bool) -> Pads:
     """As ncnn pads: in either mode, the odd element of a depth goes after the data."""
     pads = windows.same_pads(x.shape[2:], spans, strides, upper)
     return (*windows.same_pads(x.shape[2:], spans, strides, True)[:-2], *pads[-2:])
+
+
+def read_same_pads(x: Value, spans: Sequence[int], strides: Sequence[int], upper: bool) -> Pads:
+    totals = [span - 1 - (size - 1) % stride for size, span, stride in zip(x.shape[2:], spans, strides)]
+    may_shift = not all(dims.at_most(-1 if upper else 0, total) for total in totals)
+    if may_shift and not all(dims.at_most(total, 0) for total in totals):
+        reason = "its SAME pads are negative on one axis and positive on another, so ncnn writes beyond the blob"
+        raise Unsupported(reason) if dims.is_static(totals) else NeedsShape(f"at some sizes, {reason}")
+    return _same_pads(x, spans, strides, upper)
 
 
 def same_mode(w: NcnnWriter, node: windows.Windowed) -> str | None:
@@ -60,7 +69,9 @@ def same_mode(w: NcnnWriter, node: windows.Windowed) -> str | None:
     may_crop = not all(dims.at_most((size - 1) % stride + 1, span) for size, span, stride in axes)
     if may_crop and w.profile.has(quirks.SAME_PADS_GO_NEGATIVE):
         return None
-    modes = (mode for mode in _SAME_PADS if node.pads == same_pads(node.x, node.spans(), node.strides, mode == "upper"))
+    modes = (
+        mode for mode in _SAME_PADS if node.pads == _same_pads(node.x, node.spans(), node.strides, mode == "upper")
+    )
     return next(modes, None)
 
 
@@ -75,7 +86,7 @@ def _pads(layer: Layer, x: Value, kernel: dims.Shape) -> Pads:
     pads, window = stated_pads(layer), _window_attributes(layer)
     amounts = {amount for pair in pads for amount in pair}
     if amounts in ({-233}, {-234}):
-        return same_pads(x, windows.extents(kernel, window["dilations"]), window["strides"], amounts == {-233})
+        return read_same_pads(x, windows.extents(kernel, window["dilations"]), window["strides"], amounts == {-233})
     if min(amounts) < 0 < max(amounts):  # type: ignore[type-var,operator]
         raise Unsupported("it mixes negative and positive pads")
     return pads if min(amounts) >= 0 else windows.no_pads(len(pads))  # type: ignore[type-var,operator]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mconv.converters.ncnn import layout, quirks
 from mconv.converters.ncnn.ops.common import choose, require_rank, with_rank
-from mconv.converters.ncnn.ops.convolution import SUFFIXES, axes_of, per_axis, same_mode, same_pads, stated_pads
+from mconv.converters.ncnn.ops.convolution import SUFFIXES, axes_of, per_axis, read_same_pads, same_mode, stated_pads
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.reader import reads
 from mconv.converters.ncnn.writer import NcnnWriter, writes
@@ -42,7 +42,7 @@ def read_pooling(b: Builder, layer: Layer, x: Value) -> Value:
     elif mode != "floor":
         if layer.pooling_type and not count_pads and any(amount > 0 for pair in pads for amount in pair):  # type: ignore[operator]
             raise Unsupported("it has both pads and a SAME pad mode, which makes ncnn skip real pixels")
-        pads, count_pads = same_pads(x, kernel, strides, mode == "upper"), True
+        pads, count_pads = read_same_pads(x, kernel, strides, mode == "upper"), True
     dilations = (1,) * len(kernel)
     if layer.pooling_type:
         return b.op(

@@ -118,7 +118,10 @@ def read_conv_transpose(b: Importer, op: SourceNode, x: Value, filters: Value, b
     wanted = op.get("output_shape", ())[-count:]
     if wanted or _auto_pad(op).startswith("SAME"):
         if not wanted:
-            wanted = [size * stride for size, stride in zip(x.shape[2:], spacing["strides"])]
+            # onnxruntime only crops, so a kernel below its stride gives less than the specification says.
+            wanted = [
+                dims.minimum(size * step, most) for size, step, most in zip(x.shape[2:], spacing["strides"], full)
+            ]
         crops = [size - new for size, new in zip(full, wanted)]
         odd = 0 if _auto_pad(op) == "SAME_UPPER" else 1
         starts = [dims.maximum(crop + odd, 0) // 2 for crop in crops]
