@@ -120,7 +120,7 @@ def _judge_case(reference, at, conversion, run, route):
     if not (difference := differs(reference.errors(at))):
         return Outcome("not compared", "ill-conditioned", route)
     if reference.is_disputed(at):
-        return Outcome("not compared", "the references disagree", route)
+        return Outcome("not compared", "the references disagree", route, f"case {at}: {difference}")
     detail = f"case {at} of shapes {[array.shape for array in case]}: {difference}"
     return Outcome("failed", "wrong result" if results else "does not run", route, detail)
 

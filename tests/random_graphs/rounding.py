@@ -5,7 +5,7 @@ from onnx import numpy_helper
 
 from random_graphs.draft import names_read, node_runner
 
-_TRIALS, _ERROR = 12, 1e-6
+_TRIALS, _ERROR = 14, 1e-6
 _EXACT = """Abs Neg Relu Sign Floor Ceil Round Clip Max Min Where Cast Identity Less LessOrEqual Greater GreaterOrEqual
 Equal Reshape Flatten Squeeze Unsqueeze Transpose Slice Concat Split Pad Tile Expand DepthToSpace SpaceToDepth
 Trilu Gather GatherND GatherElements OneHot ReduceMax ReduceMin MaxPool GlobalMaxPool ArgMax ArgMin TopK Hardmax Range
@@ -68,13 +68,14 @@ class Rounding:
         return arrays
 
     def _noise(self, array, trial):
-        return {1: _ERROR, 2: -_ERROR}.get(trial) or self.numbers.uniform(-_ERROR, _ERROR, array.shape)
+        fixed = {1: _ERROR, 2: -_ERROR, 5: 0, 6: 0}  # without noise, each NaN arises as it does in the source
+        return fixed[trial] if trial in fixed else self.numbers.uniform(-_ERROR, _ERROR, array.shape)
 
     def _moved(self, array, trial):
         return np.asarray(array * (1 + self._noise(array, trial)), array.dtype) if array.dtype.kind == "f" else array
 
     def _rounded(self, node, array, operands, trial):
-        anything = self.numbers.choice({1: [1000], 2: [-1000], 3: [0]}.get(trial, [-1000, -1, 0, 1, 1000]), array.shape)
+        anything = self.numbers.choice({5: [1000], 6: [-1000], 3: [0]}.get(trial, [-1000, -1, 0, 1, 1000]), array.shape)
         if node.op_type == "Cast" and array.dtype.kind in "iu" and operands[node.input[0]].dtype.kind == "f":
             x, limits = operands[node.input[0]], np.iinfo(array.dtype)
             return np.where((limits.min <= x) & (x <= limits.max), array, anything.astype(array.dtype))
@@ -82,6 +83,8 @@ class Rounding:
             return array
         if trial % 4:  # in the other trials it spreads
             array = np.where(np.isnan(array), anything, array)
+        if node.op_type == "Mod" and trial == 1:  # what the noise has made of a remainder of 0
+            return np.where(np.abs(array) < 2 * _ERROR * np.abs(operands[node.input[0]]), 0, array)
         if node.op_type in _EXACT:
             return array
         if node.op_type not in _RELATIVE:

@@ -1,4 +1,4 @@
-"""Loads a model file in its runtime, in fp32 and on one thread. A loader returns a function that runs it."""
+"""Loads a model file in its runtime, in fp32. A loader returns a function that runs it."""
 
 from functools import cache
 
@@ -23,7 +23,8 @@ def onnxruntime_model(model, optimize=False):
 
 
 def openvino_model(path, **settings):
-    settings |= {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1, "ENABLE_CPU_PINNING": False}
+    # With INFERENCE_NUM_THREADS=1, a process that loads many models crashes in one of a few hundred.
+    settings |= {"INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
     request = _core().compile_model(str(path), "CPU", settings).create_infer_request()
 
     def run(arrays):

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
@@ -129,7 +130,8 @@ def _ncnn_source(rng, folder):
             y = ncnn_model(path, ["x"], [blob])(cases[0])[0]
         except RuntimeError:
             raise Invalid from None
-    cases = [case for case in cases if _fits(path, case[0].shape)]
+    blobs = ncnn_model(path, ["x"], [f"t{each}" for each in range(at + 1)])
+    cases = [case for case in cases if _fits(path, case[0].shape) and _makes_no_nan(blobs, case)]
 
     def twin():
         shapes = {"x": (1, *dynamic)}
@@ -137,6 +139,14 @@ def _ncnn_source(rng, folder):
 
     run, unpacked = ncnn_model(path, ["x"], [blob]), lambda: ncnn_model(path, ["x"], [blob], packing=False)
     return Source(path, inputs, cases, run, [unpacked], twin, {"input_shapes": {"x": (1, *dynamic)}})
+
+
+def _makes_no_nan(run, case):
+    """What ncnn's layers make of a NaN is an accident of their kernels."""
+    try:
+        return not any(np.isnan(blob).any() for blob in run(case))
+    except RuntimeError:
+        return False
 
 
 def _fitting(folder, lines, shape):
