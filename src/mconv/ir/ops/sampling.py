@@ -32,6 +32,8 @@ Coordinates: TypeAlias = Literal[
 NearestRounding: TypeAlias = Literal["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]
 GridPadding: TypeAlias = Literal["zeros", "border", "reflection"]
 
+TIE_MARGIN = 1e-6  # of onnxruntime; OpenVINO has none
+
 
 class Resize(Node):
     """ONNX's Resize to `sizes`, one per axis. `scales`, if given, replace out / in in the coordinates."""
@@ -46,6 +48,8 @@ class Resize(Node):
     cubic_a: float = -0.75
     antialias: bool = False
     exclude_outside: bool = False
+    # How far from a half a position still counts as a tie, for the roundings that prefer a side.
+    tie_margin: float = 0.0
 
     keeps_quantization_range = needs_elements = True
 
@@ -76,13 +80,28 @@ class Resize(Node):
                 continue
             positions = source_positions(b, self.coordinates, size, new, scale)
             if self.mode == "nearest":
-                x = b.gather(x, nearest_indices(b, positions, self.rounding, size), axis)
+                x = b.gather(x, nearest_indices(b, positions, self.rounding, size, self.tie_margin), axis)
                 continue
             matrix = self._weights(b, positions, size, new, scale)
             rows = b.move_axis(x, axis, -1)
             y = b.op(MatMul, b.reshape(rows, (-1, size)), matrix)
             x = b.move_axis(b.reshape(y, (*rows.shape[:-1], new)), -1, axis)
         return x
+
+    def has_near_ties(self, b: Builder) -> bool:
+        """Whether `TIE_MARGIN` may change which pixels it takes."""
+        if self.mode != "nearest" or not self.rounding.startswith("round"):
+            return False
+        for axis in self.resized_axes():
+            size, new, scale = self.x.shape[axis], self.sizes[axis], self.scales[axis] if self.scales else None
+            if isinstance(size, int) and isinstance(new, int):
+                positions = source_positions(b, self.coordinates, size, new, scale)
+                indices = [nearest_indices(b, positions, self.rounding, size, each) for each in (0, TIE_MARGIN)]
+                if not np.array_equal(*(each.array() for each in indices)):
+                    return True
+            elif not _has_few_digits(scale or whole_factor(size, new) or (whole_factor(new, size) in (2, 4, 8, 16))):
+                return True
+        return False
 
     def on_images(self, b: Builder) -> Value:
         """Axis by axis, as the height or the width of an image. Runtimes have kernels for those."""
@@ -133,6 +152,11 @@ class Resize(Node):
         near = _polynomial(b, distance, (a + 2, -a - 3, 0, 1))
         far = _polynomial(b, distance, (a, -5 * a, 8 * a, -4 * a))
         return b.where(b.apply(Less, distance, 1), near, far)
+
+
+def _has_few_digits(scale: float) -> bool:
+    """Then the scale is exact in float32, and so is each position that lies on a half."""
+    return scale > 0 and scale * 256 % 1 == 0
 
 
 def _polynomial(b: Builder, x: Value, coefficients: Sequence[float]) -> Value:
@@ -209,8 +233,12 @@ def source_positions(
     return positions
 
 
-def nearest_indices(b: Builder, positions: Value, rounding: str, size: Dim) -> Value:
-    if rounding == "round_prefer_floor":
+def nearest_indices(b: Builder, positions: Value, rounding: str, size: Dim, tie_margin: float = 0) -> Value:
+    if tie_margin and rounding.startswith("round"):
+        whole = b.op(Floor, positions)
+        edge = 0.5 + tie_margin if rounding == "round_prefer_floor" else 0.5 - tie_margin
+        rounded = b.add(whole, b.op(Ceil, b.sub(b.sub(positions, whole), edge)))
+    elif rounding == "round_prefer_floor":
         rounded = b.op(Ceil, b.add(positions, -0.5))
     elif rounding == "round_prefer_ceil":
         rounded = b.op(Floor, b.add(positions, 0.5))

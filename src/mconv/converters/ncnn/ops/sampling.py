@@ -115,6 +115,8 @@ def _is_interp(w: NcnnWriter, node: ops.Resize, axes: list[int]) -> bool:
         if node.coordinates == "pytorch_half_pixel":
             return not makes_one_pixel
         return node.coordinates == "half_pixel"
+    if node.tie_margin and node.has_near_ties(w.b):
+        return False
     has_same_mode = (node.coordinates, node.rounding) == ("asymmetric", "floor")
     if has_same_mode and not w.profile.has(quirks.NEAREST_MISSES_PIXEL):
         return True
@@ -148,7 +150,8 @@ def _pick_nearest(w: NcnnWriter, node: ops.Resize) -> Value:
         )
         divide = None if is_exact or not w.profile.has(quirks.DIVISION_IS_APPROXIMATE) else partial(divide_exactly, b)
         positions = sampling.source_positions(b, node.coordinates, size, new, scale, divide)
-        indices, first = sampling.nearest_indices(b, positions, node.rounding, size), len(w.pending_layers)
+        indices = sampling.nearest_indices(b, positions, node.rounding, size, node.tie_margin)
+        first = len(w.pending_layers)
         if divide and not indices.const:
             w.write_pending([indices])
             w.keep_fp32(w.pending_layers[first:], "the positions of pixels need all their digits")

@@ -14,7 +14,7 @@ from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import ops
 from mconv.ir.dims import Dim
 from mconv.ir.graph import Value, static
-from mconv.ir.ops.sampling import resize, scaled_size, whole_factor
+from mconv.ir.ops.sampling import TIE_MARGIN, resize, scaled_size, whole_factor
 
 
 def _is_spatial(node: ops.Resize) -> bool:
@@ -28,6 +28,8 @@ def _is_spatial(node: ops.Resize) -> bool:
 @writes(ops.Resize)
 def write_resize(w: OnnxWriter, node: ops.Resize) -> Rewritten:
     if node.coordinates in ("tf_half_pixel_for_nn", "half_pixel_symmetric"):  # few opsets have these
+        return w.expand(node)
+    if not node.tie_margin and node.has_near_ties(w.b):
         return w.expand(node)
     if not _is_spatial(node) and w.profile.has(quirks.RESIZE_IS_SPATIAL_ONLY):
         return node.on_images(w.b)
@@ -123,6 +125,8 @@ def read_resize(b: Importer, op: SourceNode, x: Value, *others: Value | None) ->
         "antialias": bool(op.get("antialias", 0)),
         "exclude_outside": bool(op.get("exclude_outside", 0)),
     }
+    if mode == "nearest" and rounding.startswith("round"):
+        options["tie_margin"] = TIE_MARGIN
     y = resize(b, b.cast(x, "float32"), new, mode, coordinates, scales=factors, rounding=rounding, **options)
     return b.cast(y, x.dtype)
 

@@ -176,6 +176,8 @@ def write_resize(w: OpenVinoWriter, node: ops.Resize) -> Rewritten:
     is_aligned_nearest = (node.mode, node.coordinates) == ("nearest", "align_corners")
     if is_aligned_nearest and w.graph.source_format != "ir" and w.profile.has(quirks.ALIGNED_NEAREST_MISSES_PIXEL):
         return w.expand(node)
+    if node.tie_margin and node.has_near_ties(w.b):
+        return w.expand(node)
     is_planar = x.rank == 4 and set(node.resized_axes()) <= {2, 3}
     if not is_planar and w.profile.has(quirks.INTERPOLATE_IS_SPATIAL_ONLY):
         return node.on_images(w.b)
