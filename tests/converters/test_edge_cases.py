@@ -12,7 +12,10 @@ from helpers.runtimes import signed
 
 ALL, NCNN, IR = ("onnx", "ir", "ncnn"), ("ncnn",), ("ir",)
 NUMBERS = {"i0": 0, "i1": 1, "i2": 2, "i3": 3, "v0": [0], "v1": [1], "v2": [2], "v3": [3], "end": [2**63 - 1]}
-NUMBERS |= {name: np.float32(number) for name, number in {"f1": 1, "f4": 4, "low": -8, "high": 200}.items()}
+NUMBERS |= {
+    name: np.float32(number)
+    for name, number in {"f0": 0, "minus_half": -0.5, "f1": 1, "f4": 4, "low": -8, "high": 200}.items()
+}
 CASES = []
 
 
@@ -49,6 +52,11 @@ body = "n = Shape<start=1>(x) m = Sub(n, v2) a = Abs(m) f = Cast<to=1>(a) y = Mu
 case("an Abs of a size", IR, body, (2, 1), (2, 5))
 body = "s = Slice(x, v1, end, v1) t = Unsqueeze(s, v0) u = Flatten<axis=3>(t) r = ReduceSum(u) y = Add(x, r)"
 case("a cut that leaves nothing", ("onnx", "ir"), body, (2, 1, 3), (2, 4, 5))
+body = "s = Slice(x, v1, end, v1) h = Hardmax<axis=1>(s) y = Concat<axis=1>(x, h)"
+case("the best of nothing", ("onnx", "ir"), body, (2, 1), (2, 4))
+body = """n = Shape<start=1>(x) c = Cast<to=2>(n) k = Cast<to=7>(c) m = Sub(k, v1) s = Concat<axis=0>(m, v1)
+    y = Expand(x, s)"""
+case("a size through uint8", IR, body, (1, 3), (1, 5))
 for shift in (1, 5):
     body = "c = Cast<to=1>(x) p = Add(c, shift) l = Log(p) m = Mul(l, f4) b = Cast<to=7>(m) y = Min(b, last)"
     distances = lambda shape, shift=shift: np.arange(64).reshape(shape) + 1 - shift  # noqa: E731
@@ -64,7 +72,23 @@ for op in ("HardSigmoid<beta=0.0>", "HardSigmoid<alpha=0.0>", "Selu<alpha=0.0>",
 
 case("an Abs of joined vectors", IR, "c = Concat<axis=0>(x, x) y = Softsign(c)", (5,))
 
+case(
+    "the root of a Softplus", IR, "m = Mul(x, k) s = Softplus(m) r = Sqrt(s) y = Mul(r, r)", (4, 500), k=np.float32(20)
+)
+
 # Windows
+body = "r = Relu(x) y = Conv<pads=[1,0,1,2], strides=[2,2]>(r, w)"
+case("a padded 1x1 convolution with a stride", IR, body, (2, 3, 5, 6), w=(2, 3, 1, 1))
+for rounding in ("round_prefer_floor", "round_prefer_ceil"):
+    body = f'y = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="{rounding}">(x, , , sizes)'
+    case(f"{rounding} near ties", ALL, body, (1, 1, 7, 9), sizes=[1, 1, 16, 14])
+    case(
+        f"{rounding} near ties of any size",
+        ALL,
+        body,
+        *((1, 1, n, n + 2) for n in range(1, 24, 2)),
+        sizes=[1, 1, 16, 14],
+    )
 body = 'y = ConvTranspose<auto_pad="SAME_LOWER", strides=[3]>(x, w)'
 case("a transposed SAME kernel below its stride", ALL, body, (1, 2, 4), (1, 2, 7), w=(2, 3, 2))
 body = 'y = Conv<auto_pad="SAME_LOWER", strides=[2,2,2]>(x, w)'
@@ -90,6 +114,7 @@ for name, body in {
     "log": "t = Log(r)",
     "reciprocal": "t = Reciprocal(r)",
     "rsqrt": "s = Sqrt(r) t = Reciprocal(s)",
+    "power of -0": "n = Neg(r) z = Mul(n, f0) t = Pow(z, minus_half)",
     "quotient": "n = Sub(x, f4) t = Div(n, r)",
     "power": "e = Sub(x, f1) t = Pow(r, e)",
     "1 / inf": "i = Reciprocal(r) s = Add(i, f1) t = Div(x, s)",

@@ -119,7 +119,8 @@ class SizeComputingWriter(Writer, Generic[Handle]):
     def define_sizes(self, node: ops.Measure) -> None:
         """Gives the symbols of a Measure node their values."""
         for index, name in enumerate(node.defines):
-            self.scope.computed["symbol", name] = self._cached_op("Gather", self.get(node.x), self.numbers([index]))
+            size = self._cached_op("Gather", self.get(node.x), self.numbers([index]))
+            self.scope.computed["symbol", name] = self._cached_op("Signed", size)
 
     def sizes(self, sizes: Sequence[Dim]) -> Handle:
         """An int64 vector."""

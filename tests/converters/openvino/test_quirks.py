@@ -294,3 +294,15 @@ def test_abs_sinks_into_concat():
         return ops.add(joined, ops.absolute(joined))
 
     return differs(infer(build, np.float32([-1, -2])), np.zeros(4))
+
+
+@FAULTS.shows(quirks.STRIDE_MOVES_PAST_PADS)
+def test_stride_moves_past_pads():
+    x = signed((1, 1, 5))
+    got = infer(lambda x: ops.convolution(ops.relu(x), const(np.ones((1, 1, 1))), [2], [1], [1], [1]), x)
+    return differs(got, np.pad(np.maximum(x, 0), [(0, 0), (0, 0), (1, 1)])[..., ::2])
+
+
+@FAULTS.shows(quirks.SOFTPLUS_GOES_NEGATIVE)
+def test_softplus_goes_negative():
+    return infer(ops.softplus, np.linspace(-40, 0, 4000, dtype="float32")).min() < 0

@@ -85,6 +85,10 @@ ALIGNED_NEAREST_MISSES_PIXEL = Quirk(
 ABS_SINKS_INTO_CONCAT = Quirk(
     "abs-sinks-into-concat", "ir", "an Abs of joined vectors is moved before the Concat, for its other users too"
 )
+STRIDE_MOVES_PAST_PADS = Quirk(
+    "stride-moves-past-pads", "ir", "the stride of a 1x1 convolution is moved to the layer before it, whatever its pads"
+)
+SOFTPLUS_GOES_NEGATIVE = Quirk("softplus-goes-negative", "ir", "SoftPlus gives -2e-6 for some inputs below -17")
 LRN_TRUNCATES_BIAS = Quirk("lrn-truncates-bias", "ir", "LRN drops the fraction of its bias")
 NMS_SUPPRESSES_AT_THRESHOLD = Quirk(
     "nms-suppresses-at-threshold", "ir", "NonMaxSuppression also drops a box whose IoU equals the threshold"

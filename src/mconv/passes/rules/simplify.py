@@ -126,6 +126,8 @@ def expand_power(b: Builder, x: Value, exponent: float) -> Value | None:
     if exponent >= 2:
         square = b.mul(x, x)
         return square if exponent == 2 else b.mul(square, x if exponent == 3 else square)
+    if exponent == -0.5 and not x.produced_by(ops.Add, ops.Max, ops.Clip, ops.Reduction):
+        return b.op(ops.Reciprocal, b.op(ops.Abs, b.op(ops.Sqrt, x)))  # the root of -0 is -0
     if abs(exponent) == 0.5:
         x = b.op(ops.Sqrt, x)
     return b.op(ops.Reciprocal, x) if exponent < 0 else x

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from mconv.converters.onnx.importer import Importer, SourceNode, integers_of, reads
@@ -98,6 +100,8 @@ def read_softmax(b: Importer, op: SourceNode, x: Value) -> Value:
     if op.type != "Hardmax":
         return b.reshape(b.op(ops.OPS[op.type], rows, axis=axis), x.shape)
     positions = b.along(b.iota(rows.shape[axis], "int64"), axis, rows.rank)
+    if not dims.at_most(1, rows.shape[axis]):  # ArgMax needs an element
+        rows = b.concat([rows, b.full(dims.with_axis(rows.shape, axis, 1), -math.inf, x.dtype)], axis)
     return b.reshape(b.cast(b.op(ops.Equal, positions, b.op(ops.ArgMax, rows, axis=axis)), x.dtype), x.shape)
 
 

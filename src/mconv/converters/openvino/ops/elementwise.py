@@ -237,7 +237,7 @@ _WRITTEN |= {op: name for name, op in _BITWISE.items()}
 _WRITTEN |= {ops.Swish: "Swish", ops.IsNaN: "IsNaN", ops.Where: "Select"}
 
 
-@writes(*_WRITTEN.keys() - {ops.Div})
+@writes(*_WRITTEN.keys() - {ops.Softplus, ops.Div})
 def write_same(w: OpenVinoWriter, node: Node) -> Rewritten:
     if _would_fuse_into_reduction(w, node):
         return _with_another_axis(w, node)
@@ -282,6 +282,12 @@ def write_div(w: OpenVinoWriter, node: ops.Div) -> Rewritten:
         multiple = w.b.sub(node.left, w.b.op(ops.FMod, node.left, node.right))
         return w.finish(node, "Divide", multiple, node.right, auto_broadcast="numpy")
     return w.finish(node, "Divide", node.left, node.right, auto_broadcast="numpy", m_pythondiv=False)
+
+
+@writes(ops.Softplus)
+def write_softplus(w: OpenVinoWriter, node: ops.Softplus) -> Value:
+    (y,) = w.finish(node, "SoftPlus", node.x)
+    return w.b.op(ops.Relu, y) if w.profile.has(quirks.SOFTPLUS_GOES_NEGATIVE) else y
 
 
 @writes(ops.Reciprocal)

@@ -201,6 +201,11 @@ def write_convolution(w: OpenVinoWriter, node: ops.Convolution) -> Rewritten:
     attrs, kind, filters = _window(node), "Convolution", node.weight
     if not attrs:
         return w.expand(node)
+    is_sparse = isinstance(node, ops.Conv) and set(node.kernel_shape()) == {1} and set(node.strides) != {1}
+    if is_sparse and node.pads != windows.no_pads(len(node.pads)) and w.profile.has(quirks.STRIDE_MOVES_PAST_PADS):
+        # A Pad would be fused into the convolution again.
+        padded = ops.Pad(node.x, pads=windows.no_pads(2) + node.pads).expand(w.b)
+        return w.b.rebuild(node, padded, filters, node.bias, pads=windows.no_pads(len(node.pads)))
     if isinstance(node, ops.ConvTranspose):
         if any(padding >= stride for padding, stride in zip(node.output_padding, node.strides)):
             return w.expand(node)
