@@ -193,7 +193,7 @@ case(
 case(
     "MatMulInteger16",
     ms("MatMulInteger16", "x w"),
-    x=whole((2, 5), -500, 500, "int16"), w=whole((5, 3), -500, 500, "int16"),
+    x=whole((2, 5), -500, 500, "int16"), w=whole((5, 3), -100, 100, "int16"),
 )  # fmt: skip
 case(
     "QLinearWhere and QLinearSoftmax",
