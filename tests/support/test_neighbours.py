@@ -168,6 +168,8 @@ def test_graphs_of_other_tools_are_told_from_mconvs(source):
     write_model(source, {"x": X}, "m = MatMul(x, w) y = LeakyRelu<alpha=0.3>(m)", w=W)
     for name in ("a.onnx", "b.xml", "c.param"):
         assert overwriting.is_written_by_mconv(mconv.convert(source, name, check=False).files[0])
+    Path("formula.param").write_text('7767517\n2 2\nInput x=1.5 0 1 x\nReshape y 1 1 x y 6="*(0w,0.5),2"\n')
+    assert overwriting.is_written_by_mconv(Path("formula.param"))
     openvino.save_model(openvino.Core().read_model("b.xml"), "theirs.xml")
     Path("aligned.param").write_text(Path("c.param").read_text().replace("Input ", "Input            "))
     Path("by-hand.param").write_text("7767517\n2 2\nInput x 0 1 x\nReLU y 1 1 x y 0=0.3\n")

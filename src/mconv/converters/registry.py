@@ -100,7 +100,7 @@ NCNN = Format(
     weights_name="{stem}.bin",
     fits_weights="mconv.converters.ncnn.weights:fits_weights",
     # The format has no place for a name. Other tools align their columns, and give floats another number of digits.
-    signature=rb"7767517\n(?!.*(  |[\t\r]|[=,]-?\d+(e|\.(?!\d{8}e|\d*\Z))))",
+    signature=rb"7767517\n(?!.*(  |[\t\r]| -?\d+=([-+.\de]+,)*-?\d+(e|\.(?!\d{8}e|\d*\Z))))",
     magic=rb"\xdd\x85\x76\x00",
     is_in_text="mconv.support.repair:holds_param",
     reader="mconv.converters.ncnn:NcnnReader",

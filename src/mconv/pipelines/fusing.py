@@ -11,6 +11,7 @@ from mconv.check_plan.preprocessing import preprocessing_of
 from mconv.conversion.cost import Size
 from mconv.conversion.options import ConversionOptions
 from mconv.conversion.writing import copy_for_check, prepare_or_refuse, require_free_target, write_and_check
+from mconv.converters import overwriting
 from mconv.converters.folding_limits import require_foldable
 from mconv.errors import ModelError, UsageError
 from mconv.ir.builder import fresh_symbols
@@ -50,6 +51,7 @@ def fuse_group(
     progress(f"writing {target.name}")
     shared = copy_for_check(graph, options)
     writer = prepare_or_refuse(graph, options, "the fused model", lambda: len(graph.nodes))
+    overwriting.first_free([target], writer.save)  # refuses before the check
     return write_and_check(
         writer, target, plan, options, progress, shared, Size.of(assembler.files, assembler.layer_count)
     )
