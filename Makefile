@@ -9,6 +9,7 @@ RELEASES ?= 20231027 20241226
 # Folders with include/ and lib/ of the runtimes for C++. OpenVINO's wheel holds both.
 ONNXRUNTIME_PREFIX ?=
 NCNN_PREFIX ?=
+LOWEST := build/lowest
 PEERS := build/peers
 # onnxifier does not install on later versions.
 PEERS_PYTHON ?= python3.12
@@ -19,7 +20,7 @@ JOBS ?= 2
 
 export OPENVINO_TELEMETRY_OPTOUT := 1
 
-.PHONY: demo test devices test-devices test-releases test-cpp lint conformance bench fuzz fuzz-graphs fuzz-parsers docs clean
+.PHONY: demo test devices test-devices test-releases test-lowest test-cpp lint conformance bench fuzz fuzz-graphs fuzz-parsers docs clean
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/image_encoder.py $(DEMO)/encoder.xml
@@ -44,6 +45,12 @@ test-devices: $(VENV)/installed
 
 test-releases: $(VENV)/installed $(RELEASES:%=$(OLD_NCNN)/%)
 	MCONV_OLD_NCNN='$(RELEASES:%=$(OLD_NCNN)/%)' $(BIN)/python -m pytest -q -m old_release tests/converters/ncnn
+
+test-lowest: $(LOWEST)/pinned
+	$(MAKE) demo VENV=$(LOWEST) DEMO=$(LOWEST)/demo --assume-old=$(LOWEST)/installed
+	$(LOWEST)/bin/python -m pytest -q -n auto tests/converters/test_decoders.py tests/converters/test_compressed_weights.py \
+		tests/converters/onnx/test_control_flow.py tests/converters/onnx/test_files.py::test_opsets_and_metadata \
+		tests/cli/test_command_line.py tests/batches/test_batches.py::test_a_cluster_that_loses_a_worker
 
 test-cpp: $(VENV)/installed
 	MCONV_ONNXRUNTIME_PREFIX='$(ONNXRUNTIME_PREFIX)' MCONV_NCNN_PREFIX='$(NCNN_PREFIX)' \
@@ -82,6 +89,11 @@ clean:
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable '.[test,lint]'
+	touch $@
+
+$(LOWEST)/pinned: pyproject.toml
+	$(PYTHON) -m venv --clear $(LOWEST)
+	pins=$$($(LOWEST)/bin/python tools/lowest_versions.py) && $(LOWEST)/bin/python -m pip install --quiet --editable '.[test]' $$pins
 	touch $@
 
 $(OLD_NCNN)/%: | $(VENV)/installed
