@@ -121,7 +121,10 @@ class Sides:
         def scores(choice: Choice) -> list[Array]:
             return [case[0] for case in probes.fetch(self.plan, self.workers.probe, current, [choice.scores])]
 
-        evidence = Evidence(self.perturbations(current, results), self._target_perturbations(current, results), scores)
+        # int8 kernels flip other roundings than the source's float ones, which in some slice would look systematic.
+        in_float = Sides(self._without_int8_kernels() or self.plan, self.workers)
+        of_target = in_float._target_perturbations(current, results)
+        evidence = Evidence(self.perturbations(current, results), of_target, scores)
         return [
             OutputJudge(self.plan, index, current, results, evidence, proofs[index]).finding()
             for index in range(len(self.plan.outputs))
@@ -165,12 +168,19 @@ class Sides:
 
     def _other_plans(self) -> list[tuple[Plan, bool]]:
         """Each with whether it is the source that runs differently."""
-        source, target = self.plan.source, self.plan.target
+        source = self.plan.source
         names = [name for name in ("", *OTHER_CONFIGURATIONS.get(source.format, ())) if name != source.configuration]
         plans = [(replace(self.plan, source=replace(source, configuration=name)), True) for name in names]
-        if target and target.configuration == INT8_DEFAULTS:
-            plans.append((replace(self.plan, target=replace(target, configuration="")), False))
+        if in_float := self._without_int8_kernels():
+            plans.append((in_float, False))
         return plans
+
+    def _without_int8_kernels(self) -> Plan | None:
+        """The plan with an IR target's int8 transformations off."""
+        target = self.plan.target
+        if target and target.configuration == INT8_DEFAULTS:
+            return replace(self.plan, target=replace(target, configuration=""))
+        return None
 
     def _unless_rounding(self, finding: Finding, index: int, exact: list[Case], rounded: list[Case]) -> Finding:
         """Excuses a difference of which the source's own rounding makes a good share."""
