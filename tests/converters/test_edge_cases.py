@@ -14,7 +14,7 @@ ALL, NCNN, IR = ("onnx", "ir", "ncnn"), ("ncnn",), ("ir",)
 NUMBERS = {"i0": 0, "i1": 1, "i2": 2, "i3": 3, "v0": [0], "v1": [1], "v2": [2], "v3": [3], "end": [2**63 - 1]}
 NUMBERS |= {
     name: np.float32(number)
-    for name, number in {"f0": 0, "minus_half": -0.5, "f1": 1, "f4": 4, "low": -8, "high": 200}.items()
+    for name, number in {"least": -150, "f0": 0, "minus_half": -0.5, "f1": 1, "f4": 4, "low": -8, "high": 200}.items()
 }
 CASES = []
 
@@ -57,6 +57,8 @@ case("the best of nothing", ("onnx", "ir"), body, (2, 1), (2, 4))
 body = """n = Shape<start=1>(x) c = Cast<to=2>(n) k = Cast<to=7>(c) m = Sub(k, v1) s = Concat<axis=0>(m, v1)
     y = Expand(x, s)"""
 case("a size through uint8", IR, body, (1, 3), (1, 5))
+body = "m = Mul(x, f4) c = Cast<to=6>(m) r = ReduceMean<axes=[0]>(c) y = Cast<to=1>(r)"
+case("a mean of integers", ALL, body, (4, 6, 8, 3), (4, 3, 5, 3))
 for shift in (1, 5):
     body = "c = Cast<to=1>(x) p = Add(c, shift) l = Log(p) m = Mul(l, f4) b = Cast<to=7>(m) y = Min(b, last)"
     distances = lambda shape, shift=shift: np.arange(64).reshape(shape) + 1 - shift  # noqa: E731
@@ -77,6 +79,7 @@ case(
 )
 
 # Windows
+case("LRN over any number of channels", IR, "y = LRN<size=5, alpha=0.3>(x)", (3, 5, 10, 1), (3, 2, 4, 1))
 body = "r = Relu(x) y = Conv<pads=[1,0,1,2], strides=[2,2]>(r, w)"
 case("a padded 1x1 convolution with a stride", IR, body, (2, 3, 5, 6), w=(2, 3, 1, 1))
 for rounding in ("round_prefer_floor", "round_prefer_ceil"):
@@ -115,6 +118,8 @@ for name, body in {
     "reciprocal": "t = Reciprocal(r)",
     "rsqrt": "s = Sqrt(r) t = Reciprocal(s)",
     "power of -0": "n = Neg(r) z = Mul(n, f0) t = Pow(z, minus_half)",
+    "slope": "s = Reciprocal(r) a = Add(x, f1) t = PRelu(a, s)",
+    "quotient by an underflow": "m = Mul(x, high) k = Clip(m, least, f4) e = Exp(k) t = Div(x, e)",
     "quotient": "n = Sub(x, f4) t = Div(n, r)",
     "power": "e = Sub(x, f1) t = Pow(r, e)",
     "1 / inf": "i = Reciprocal(r) s = Add(i, f1) t = Div(x, s)",
@@ -184,3 +189,11 @@ def test_sizes_at_which_ncnn_would_have_an_empty_tensor_are_ruled_out(start, sto
     else:
         conversion = mconv.convert(source, tmp_path / "out.param", input_shapes="2,W")
         assert (conversion.status, conversion.inputs[0].bounds) == ("ok", {"W": bounds})
+
+
+@pytest.mark.parametrize("data", ["x", "table"])
+def test_a_constant_index_outside_its_axis_is_refused(data, tmp_path):
+    body = f"g = Gather({data}, index) y = Add(x, g)"
+    source = write_model(tmp_path / "model.onnx", {"x": signed((4,))}, body, table=(4,), index=[4])
+    with pytest.raises(mconv.ModelError, match="index 4 lies outside an axis of size 4"):
+        mconv.convert(source, tmp_path / "out.xml", check=False)

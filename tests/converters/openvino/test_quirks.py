@@ -306,3 +306,12 @@ def test_stride_moves_past_pads():
 @FAULTS.shows(quirks.SOFTPLUS_GOES_NEGATIVE)
 def test_softplus_goes_negative():
     return infer(ops.softplus, np.linspace(-40, 0, 4000, dtype="float32")).min() < 0
+
+
+@FAULTS.shows(quirks.LRN_NEEDS_STATIC_CHANNELS)
+def test_lrn_needs_static_channels():
+    def build(x):
+        return ops.lrn(x, const([1]), 1e-4, 0.75, 1.0, 5)
+
+    x = signed((3, 5, 10, 1))
+    return fails(lambda: infer(build, x, shapes=[(3, -1, -1, 1)]), infer(build, x), "descriptor was not found")

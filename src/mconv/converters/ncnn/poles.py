@@ -22,7 +22,7 @@ _ORDINARY = Range(-1e6, 1e6)  # what nothing bounds is taken for finite
 _INFINITE, _MAX_EXP = 1e300, 2.5e38
 _QUOTIENTS = ops.Div | ops.Reciprocal
 _WITH_POLES = ops.Log | ops.Log1p | ops.Atanh | ops.Pow | _QUOTIENTS
-_MAX_EPSILON = 1e-2
+_MAX_EPSILON, _LEAST_NORMAL = 1e-2, 2**-126
 
 
 def nodes_with_infinities(graph: Graph, nodes: Sequence[Node]) -> set[Node]:
@@ -79,7 +79,7 @@ def _may_be_zero(value: Value, ranges: Ranges) -> bool:
     has_bias = (
         (layer := value.produced_by(ops.Conv, ops.Linear)) and layer.bias and not _may_be_zero(layer.bias, ranges)
     )
-    return ranges[value].low <= 0 <= ranges[value].high and not has_epsilon and not has_bias
+    return intervals.absolute(ranges[value]).low < _LEAST_NORMAL and not has_epsilon and not has_bias
 
 
 def _is_at_pole(node: Node, ranges: Ranges) -> bool:

@@ -89,6 +89,9 @@ STRIDE_MOVES_PAST_PADS = Quirk(
     "stride-moves-past-pads", "ir", "the stride of a 1x1 convolution is moved to the layer before it, whatever its pads"
 )
 SOFTPLUS_GOES_NEGATIVE = Quirk("softplus-goes-negative", "ir", "SoftPlus gives -2e-6 for some inputs below -17")
+LRN_NEEDS_STATIC_CHANNELS = Quirk(
+    "lrn-needs-static-channels", "ir", "LRN with a dynamic number of channels finds no kernel at some sizes"
+)
 LRN_TRUNCATES_BIAS = Quirk("lrn-truncates-bias", "ir", "LRN drops the fraction of its bias")
 NMS_SUPPRESSES_AT_THRESHOLD = Quirk(
     "nms-suppresses-at-threshold", "ir", "NonMaxSuppression also drops a box whose IoU equals the threshold"

@@ -16,6 +16,7 @@ from mconv.ir.intervals import Range
 from mconv.ir.node import KnownRanges, Type
 from mconv.ir.ops.arithmetic import Min
 from mconv.ir.ops.elementwise import Elementwise, Unary, broadcast_type
+from mconv.ir.ops.logic import Less
 from mconv.ir.ops.unary import Erf, Exp, Tanh
 
 if TYPE_CHECKING:
@@ -47,6 +48,8 @@ class PRelu(Elementwise):
         return broadcast_type(b, self.x, self.slope)
 
     def expand(self, b: Builder) -> Value:
+        if self.slope.const is None:  # it may be infinite where it is not used
+            return b.mul(self.x, b.where(b.apply(Less, self.x, 0), self.slope, 1))
         return b.add(b.op(Relu, self.x), b.mul(b.apply(Min, self.x, 0), self.slope))
 
 

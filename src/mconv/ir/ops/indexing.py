@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
+from mconv.errors import Mismatch
 from mconv.ir import dims, intervals
 from mconv.ir.dims import Dim, Shape, with_axis
 from mconv.ir.dtypes import Array
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 ScatterReduction: TypeAlias = Literal["none", "add", "mul", "min", "max"]
 
+_MAX_CHECKED_INDICES = 2**16
 _SCATTER_UFUNCS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
 
 
@@ -46,10 +48,21 @@ class Gather(Gathering):
     moves_elements = True
 
     def infer(self, b: Builder) -> Type:
+        size, fixed = self.x.shape[self.axis], self.indices.const
+        if isinstance(size, int) and fixed and 0 < fixed.size <= _MAX_CHECKED_INDICES and not self.zero_outside:
+            for index in (int(fixed.array().min()), int(fixed.array().max())):
+                if not -size <= index < size:
+                    raise Mismatch(f"the index {index} lies outside an axis of size {size}")
         return with_axis(self.x.shape, self.axis, *self.indices.shape), self.x.dtype
 
     def evaluate(self, x: Array, indices: Array) -> Array:
-        return x.take(indices, self.axis)
+        if not self.zero_outside:
+            return x.take(indices, self.axis)
+        is_inside = (-x.shape[self.axis] <= indices) & (indices < x.shape[self.axis])
+        picked = np.asarray(x.take(np.where(is_inside, indices, 0), self.axis))
+        return np.where(
+            is_inside.reshape(indices.shape + (1,) * (x.ndim - self.axis - 1)), picked, np.zeros_like(picked)
+        )
 
     def evaluate_sizes(self, sizes: list[Array]) -> Array | None:
         return self.evaluate(sizes[0], self.indices.array()) if self.indices.const else None

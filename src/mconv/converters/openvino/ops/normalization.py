@@ -98,6 +98,8 @@ def write_group_norm(w: OpenVinoWriter, node: ops.GroupNormalization) -> Value:
 def write_lrn(w: OpenVinoWriter, node: ops.LRN) -> Rewritten:
     if node.x.rank != 4 or node.size % 2 == 0:
         return w.expand(node)
+    if not isinstance(node.x.shape[1], int) and w.profile.has(quirks.LRN_NEEDS_STATIC_CHANNELS):
+        return w.expand(node)
     if not float(node.bias).is_integer() and w.profile.has(quirks.LRN_TRUNCATES_BIAS):
         return w.expand(node)
     return w.finish(node, "LRN", node.x, w.numbers([1]), **node.attributes())
