@@ -10,9 +10,10 @@ from openvino import opset13 as ops
 import mconv
 from cases.openvino.control import counted_loop
 from helpers.ir_models import const, make, outputs_of, parameter, save
+from helpers.onnx_models import write_model
 from helpers.quantized_models import as_users_run_ir, convolved, dequantized, error_of, levels, rounded, without_vnni
 from helpers.runtime_faults import Demonstrations, differs, fails
-from helpers.runtimes import run, signed, whole
+from helpers.runtimes import run, run_converted, signed, whole
 from mconv.checker import ModelFile, process
 from mconv.converters.openvino import quirks
 
@@ -315,3 +316,18 @@ def test_lrn_needs_static_channels():
 
     x = signed((3, 5, 10, 1))
     return fails(lambda: infer(build, x, shapes=[(3, -1, -1, 1)]), infer(build, x), "descriptor was not found")
+
+
+@FAULTS.shows(quirks.GREATER_HOLDS_FOR_NAN)
+def test_greater_holds_for_nan():
+    x = parameter([16], np.float32)
+    compiled = CORE.compile_model(ov.Model([ops.greater(x, np.float32(0))], [x]), "CPU")
+    return compiled([np.full(16, np.nan, "float32")])[0].any()
+
+
+@pytest.mark.parametrize("test", ["Greater", "GreaterOrEqual"])
+def test_nan_is_greater_than_nothing(test, tmp_path):
+    x = np.resize(np.float32([np.nan, -3, 2, -np.inf]), (1, 19))
+    body, weights = f"c = {test}(x, least) y = Where(c, x, least)", {"least": np.float32(-1)}
+    conversion = mconv.convert(write_model(tmp_path / "a.onnx", {"x": x}, body, **weights), to="ir", check=False)
+    np.testing.assert_array_equal(run_converted(conversion, [x])[0], np.where(x > -1, x, -1))

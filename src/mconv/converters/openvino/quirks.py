@@ -105,3 +105,4 @@ INTERPOLATE_IS_SPATIAL_ONLY = Quirk(
 INTERPOLATE_COPIES_SAME_SHAPE = Quirk(
     "interpolate-copies-same-shape", "ir", "Interpolate copies its input whenever the shape stays, whatever the scales"
 )
+GREATER_HOLDS_FOR_NAN = Quirk("greater-holds-for-nan", "ir", "Greater and GreaterEqual are true for NaN")

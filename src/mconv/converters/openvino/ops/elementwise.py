@@ -35,6 +35,7 @@ _BINARY: dict[str, type[Node]] = {
     "NotEqual": ops.Equal, "Greater": ops.Greater, "GreaterEqual": ops.GreaterOrEqual, "Less": ops.Less,
     "LessEqual": ops.LessOrEqual, "SquaredDifference": ops.Sub,
 }  # fmt: skip
+_MIRRORED: dict[type[Node], str] = {ops.Greater: "Less", ops.GreaterOrEqual: "LessEqual"}
 _LOGIC: dict[str, type[Node]] = {
     "LogicalAnd": ops.And, "LogicalOr": ops.Or, "LogicalXor": ops.Xor, "Xor": ops.Xor, "LogicalNot": ops.Not,
 }  # fmt: skip
@@ -247,6 +248,8 @@ def write_same(w: OpenVinoWriter, node: Node) -> Rewritten:
     if isinstance(node, ops.Abs | ops.Max | ops.Min | ops.Comparison):
         inputs = [_with_its_sign(w, value) for value in inputs]
     attrs = {"auto_broadcast": "numpy"} if len(inputs) > 1 else {}
+    if type(node) in _MIRRORED and is_float(node.x.dtype) and w.profile.has(quirks.GREATER_HOLDS_FOR_NAN):
+        return w.finish(node, _MIRRORED[type(node)], *reversed(inputs), **attrs)
     return w.finish(node, _WRITTEN[type(node)], *inputs, **attrs)
 
 
