@@ -34,8 +34,9 @@ def test_json_is_alone_on_stdout_and_describes_the_target(ir):
     result = mconv_command("convert net.xml out.param --json")
     report = json.loads(result.stdout)
     assert (result.exit_code, report["status"], report["files"]) == (0, "ok", ["out.param", "out.bin"])
-    assert report["inputs"] == [{"name": "in0", "shape": [3, "H", "W"], "dtype": "float32"}]
-    assert report["outputs"] == [{"name": "out0", "shape": [5, "(H+1)//2", "(W+1)//2"], "dtype": "float32"}]
+    floats = {"dtype": "float32", "range": None, "bounds": {}}
+    assert report["inputs"] == [{"name": "in0", "shape": [3, "H", "W"], **floats}]
+    assert report["outputs"] == [{"name": "out0", "shape": [5, "(H+1)//2", "(W+1)//2"], **floats}]
     assert report["check"]["verdict"] == "equivalent"
     first, second, _ = (shapes["in0"][2:] for shapes in report["check"]["input_shapes"])
     assert len({*first, *second}) == 4

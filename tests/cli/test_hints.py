@@ -65,13 +65,12 @@ def test_an_option_that_the_command_lacks_is_sent_to_the_right_place():
 
 def delicate(name):
     """The second layer's result is what is left of two nearly equal weights, which fp16 rounds to the same."""
-    text = (
-        "(float[1,16] x) => (float[1,16] y) { a = MatMul(x, u) b = Concat<axis=1>(a, a) c = MatMul(b, v) y = Tanh(c) }"
-    )
+    text = """(float[1,16] x) => (float[1,16] y) { a = MatMul(x, u) n = Neg(a) b = Concat<axis=1>(a, n)
+        c = MatMul(b, v) y = Tanh(c) }"""
     big = signed((16, 16), 2, -1, 1) * 40
-    path = model("a", text, u=(16, 16), v=np.concatenate([big + signed((16, 16), 3, -0.02, 0.02), -big]))
+    path = model("a", text, u=(16, 16), v=np.concatenate([big + signed((16, 16), 3, -0.02, 0.02), big]))
     proto = onnx.load(path)
-    proto.graph.node[2].name = name
+    proto.graph.node[3].name = name
     onnx.save(proto, path)
 
 

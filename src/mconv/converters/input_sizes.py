@@ -98,8 +98,6 @@ class SizedGraph:
         if is_one_sample and (name := dims.name_of(batch)):
             sizes = {symbol: dims.substitute(size, {name: 1}) for symbol, size in sizes.items()} | {name: 1}
         self._apply(sizes)
-        if decoder.mask and dims.symbols_in(decoder.past):
-            self.notes.append(f'"{decoder.mask}" must have one entry for each token, the cached ones first')
 
     def fix_forced_sizes(self) -> None:
         for _ in range(_MAX_ROUNDS):

@@ -97,7 +97,7 @@ class Resize(Node):
             if isinstance(size, int) and isinstance(new, int):
                 positions = source_positions(b, self.coordinates, size, new, scale)
                 indices = [nearest_indices(b, positions, self.rounding, size, each) for each in (0, TIE_MARGIN)]
-                if not np.array_equal(*(each.array() for each in indices)):
+                if not np.array_equal(indices[0].array(), indices[1].array()):
                     return True
             elif not _has_few_digits(scale or whole_factor(size, new) or (whole_factor(new, size) in (2, 4, 8, 16))):
                 return True
