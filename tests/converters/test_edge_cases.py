@@ -59,6 +59,10 @@ body = """n = Shape<start=1>(x) c = Cast<to=2>(n) k = Cast<to=7>(c) m = Sub(k, v
 case("a size through uint8", IR, body, (1, 3), (1, 5))
 body = "m = Mul(x, f4) c = Cast<to=6>(m) r = ReduceMean<axes=[0]>(c) y = Cast<to=1>(r)"
 case("a mean of integers", ALL, body, (4, 6, 8, 3), (4, 3, 5, 3))
+body = """n = Shape<start=1>(x) t = Greater(n, v3)
+    i = If(t) <then_branch = a () => (float[] p) { p = Relu(x) }, else_branch = b () => (float[] q) { q = Sin(x) }>
+    k = Abs(i) c = Cos(k) g = Concat<axis=0>(c, c, c) m = Mul(g, f4) y = Softmax(m)"""
+case("larger tensors after a branch", IR, body, (4, 3), (9, 20))
 for shift in (1, 5):
     body = "c = Cast<to=1>(x) p = Add(c, shift) l = Log(p) m = Mul(l, f4) b = Cast<to=7>(m) y = Min(b, last)"
     distances = lambda shape, shift=shift: np.arange(64).reshape(shape) + 1 - shift  # noqa: E731

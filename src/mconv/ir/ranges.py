@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 
 from mconv.ir import dims, ops
 from mconv.ir.dims import Dim
@@ -58,7 +59,8 @@ class Ranges:
             for atom in dims.symbol_atoms(size)
             if (most := self._size_limits.get(atom.name, self._max_size)) is not None
         }
-        size = dims.substitute(size, limited) if limited else size
+        with suppress(ZeroDivisionError):  # the model does not run within these limits
+            size = dims.substitute(size, limited) if limited else size
         return Range(*map(float, dims.bounds(size)))
 
     def indices(self, size: Dim) -> Range:

@@ -331,3 +331,20 @@ def test_nan_is_greater_than_nothing(test, tmp_path):
     body, weights = f"c = {test}(x, least) y = Where(c, x, least)", {"least": np.float32(-1)}
     conversion = mconv.convert(write_model(tmp_path / "a.onnx", {"x": x}, body, **weights), to="ir", check=False)
     np.testing.assert_array_equal(run_converted(conversion, [x])[0], np.where(x > -1, x, -1))
+
+
+@FAULTS.shows(quirks.BRANCH_RESULT_GETS_LOST)
+def test_branch_result_gets_lost():
+    def build(x):
+        branch = ops.if_op(ops.greater(ops.gather(ops.shape_of(x), 1, 0), const(80)).output(0))
+        inputs = [parameter([-1, -1]) for _ in range(2)]
+        results = [ops.result(function(each)) for function, each in zip((ops.relu, ops.sin), inputs)]
+        branch.set_then_body(ov.Model(results[:1], inputs[:1]))
+        branch.set_else_body(ov.Model(results[1:], inputs[1:]))
+        branch.set_input(x.output(0), *inputs)
+        y = ops.cos(ops.absolute(branch.set_output(*results)))
+        return ops.softmax(ops.multiply(ops.concat([y, y, y], 0), const(4.0)), 1)
+
+    x = signed((4, 6))
+    powers = np.tile(np.exp(4 * np.cos(np.sin(x))), (3, 1))
+    return differs(infer(build, x, shapes=[(-1, -1)]), powers / powers.sum(1, keepdims=True))

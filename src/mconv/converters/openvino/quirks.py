@@ -92,6 +92,9 @@ SOFTPLUS_GOES_NEGATIVE = Quirk("softplus-goes-negative", "ir", "SoftPlus gives -
 LRN_NEEDS_STATIC_CHANNELS = Quirk(
     "lrn-needs-static-channels", "ir", "LRN with a dynamic number of channels finds no kernel at some sizes"
 )
+BRANCH_RESULT_GETS_LOST = Quirk(
+    "branch-result-gets-lost", "ir", "a dynamic result of an If is lost when the memory for later layers has to grow"
+)
 LRN_TRUNCATES_BIAS = Quirk("lrn-truncates-bias", "ir", "LRN drops the fraction of its bias")
 NMS_SUPPRESSES_AT_THRESHOLD = Quirk(
     "nms-suppresses-at-threshold", "ir", "NonMaxSuppression also drops a box whose IoU equals the threshold"

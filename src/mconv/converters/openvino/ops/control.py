@@ -212,4 +212,11 @@ def write_if(w: OpenVinoWriter, node: ops.If) -> list[Value]:
                 _map_port(layer, f"{side}_port_map", "input", port, w.parameter(value))
             for port, tensor in enumerate(w.write_body(graph), len(node.inputs)):
                 _map_port(layer, f"{side}_port_map", "output", port, w.result(tensor))
-    return w.values_of(layer)
+    results = w.values_of(layer)
+    for at, value in enumerate(node.outputs):
+        is_read = w.uses[value] > sum(output.value is value for output in w.graph.outputs)
+        if is_read and not dims.is_static(value.shape) and w.profile.has(quirks.BRANCH_RESULT_GETS_LOST):
+            # The plugin keeps what a layer takes whose shape it must wait for, as it does for this copy.
+            inputs = [results[at], w.size_op("Shape", w.get(results[at]))]
+            (results[at],) = w.emit("Broadcast", inputs, [(value.shape, value.dtype)], mode="numpy")
+    return results
