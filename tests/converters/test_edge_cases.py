@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import mconv
+from helpers.ir_models import make, save
 from helpers.ncnn_models import one_layer, with_weights
 from helpers.onnx_models import assert_right_at, write_model
-from helpers.runtimes import signed
+from helpers.runtimes import assert_close, run, run_converted, signed
 
 ALL, NCNN, IR = ("onnx", "ir", "ncnn"), ("ncnn",), ("ir",)
 NUMBERS = {"i0": 0, "i1": 1, "i2": 2, "i3": 3, "v0": [0], "v1": [1], "v2": [2], "v3": [3], "end": [2**63 - 1]}
@@ -201,3 +202,12 @@ def test_a_constant_index_outside_its_axis_is_refused(data, tmp_path):
     source = write_model(tmp_path / "model.onnx", {"x": signed((4,))}, body, table=(4,), index=[4])
     with pytest.raises(mconv.ModelError, match="index 4 lies outside an axis of size 4"):
         mconv.convert(source, tmp_path / "out.xml", check=False)
+
+
+@pytest.mark.parametrize("indices", [[3, 0], [-4, -1], [-3, 2]])
+def test_openvino_gathers_zeros_beyond_a_dynamic_axis(indices, tmp_path):
+    source = save(tmp_path / "model.xml", lambda x: make(8, "Gather", x, indices, 1), [(2, -1)])
+    for target in ("out.onnx", "out.param"):
+        conversion = mconv.convert(source, tmp_path / target, check=False)
+        for x in (signed((2, 2)), signed((2, 7))):
+            assert_close(run_converted(conversion, [x])[0], run(source, [x])[0])

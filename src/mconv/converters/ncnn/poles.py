@@ -94,6 +94,8 @@ def _is_at_pole(node: Node, ranges: Ranges) -> bool:
 
 def _divides_by_own_norm(node: ops.Div, ranges: Ranges) -> bool:
     """Then a divisor of 0 or infinity meets its like, which is NaN in the source too."""
+    if any(origin.kind.startswith("DynamicQuantize") for origin in node.origins):  # its scale is the range of its input
+        return True
     divisor = node.right
     while step := divisor.produced_by(ops.Reshape, ops.Expand, ops.Sqrt):
         divisor = step.x

@@ -16,6 +16,7 @@ from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Value, static
 from mconv.ir.idioms import reverse_sequences
 from mconv.ir.ops.indexing import ScatterReduction, from_the_start, gather_or_zero, one_hot
+from mconv.ir.ops.movement import python_slice
 
 _REDUCTIONS: dict[str, ScatterReduction] = {
     "none": "none",
@@ -25,6 +26,8 @@ _REDUCTIONS: dict[str, ScatterReduction] = {
     "min": "min",
     "max": "max",
 }
+
+_MAX_PADDED = 1024
 
 
 def as_indices(b: Builder, indices: Value) -> Value:
@@ -50,8 +53,18 @@ def read_gather(b: Builder, layer: Layer, x: Value, indices: Value, axis: Value)
         return b.transpose(picked, [*range(batch_dims), *between, *new, *range(between.stop, picked.rank)])
     if indices.const is None:
         return b.op(ops.Gather, x, indices, axis=axis_index, zero_outside=layer.opset >= 8)
-    is_outside = isinstance(size, int) and ((indices.array() < -size) | (indices.array() >= size)).any()
-    return gather_or_zero(b, x, indices, axis_index) if is_outside else b.gather(x, indices, axis_index)
+    low, high = int(indices.array().min(initial=0)), int(indices.array().max(initial=-1))
+    needed = max(-low, high + 1)
+    if dims.at_most(needed, dims.maximum(size, 1)) or (layer.opset < 8 and not isinstance(size, int)):
+        return b.gather(x, indices, axis_index)
+    if isinstance(size, int) or (low < 0 <= high) or needed > _MAX_PADDED:
+        return gather_or_zero(b, x, indices, axis_index)
+    # The axis may be too short. Its end that the indices count from, with zeros beyond it, has a fixed length.
+    part = python_slice(b, x, axis_index, *((None, needed) if high >= 0 else (-needed, None)), 1)
+    pads = dims.with_axis(((0, 0),) * x.rank, axis_index, (0, needed) if high >= 0 else (needed, 0))
+    padded = b.pad(part, pads)
+    start = 0 if high >= 0 else padded.shape[axis_index] - needed
+    return b.gather(b.slice(padded, axis_index, start, start + needed), indices, axis_index)
 
 
 @reads("GatherElements")
