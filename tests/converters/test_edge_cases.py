@@ -64,6 +64,8 @@ body = """n = Shape<start=1>(x) t = Greater(n, v3)
     i = If(t) <then_branch = a () => (float[] p) { p = Relu(x) }, else_branch = b () => (float[] q) { q = Sin(x) }>
     k = Abs(i) c = Cos(k) g = Concat<axis=0>(c, c, c) m = Mul(g, f4) y = Softmax(m)"""
 case("larger tensors after a branch", IR, body, (4, 3), (9, 20))
+body = "n = Shape<start=1>(x) m = Mod(v1, n) f = Cast<to=1>(m) s = Slice(x, m, end, v1) y = Add(s, f)"
+case("1 modulo a size", ("onnx",), body, (2, 1), (2, 5))
 for shift in (1, 5):
     body = "c = Cast<to=1>(x) p = Add(c, shift) l = Log(p) m = Mul(l, f4) b = Cast<to=7>(m) y = Min(b, last)"
     distances = lambda shape, shift=shift: np.arange(64).reshape(shape) + 1 - shift  # noqa: E731
@@ -84,6 +86,7 @@ case(
 )
 
 # Windows
+case("a padded kernel of 1", IR, "y = Conv<pads=[1,2]>(x, w, c)", (1, 2, 3), (1, 2, 1), w=(2, 2, 1), c=(2,))
 case("LRN over any number of channels", IR, "y = LRN<size=5, alpha=0.3>(x)", (3, 5, 10, 1), (3, 2, 4, 1))
 body = "r = Relu(x) y = Conv<pads=[1,0,1,2], strides=[2,2]>(r, w)"
 case("a padded 1x1 convolution with a stride", IR, body, (2, 3, 5, 6), w=(2, 3, 1, 1))

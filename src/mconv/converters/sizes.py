@@ -173,7 +173,8 @@ class SizeComputingWriter(Writer, Generic[Handle]):
             place, reason = self.b.origins[-1] if self.b.origins else "a size", "the runtime divides it in float32"
             self.graph.size_limits.append(SizeLimit(atom.args[0], int(IN_FLOAT32.high), place, reason))
         may_be_negative = not all(dims.at_most(0, arg) for arg in atom.args)
-        return self._cached_op("FloorDiv" if may_be_negative else "Div", *map(self._size, atom.args))
+        is_inverse = atom.args[0] == 1  # as a plain Div, onnxruntime's optimiser would merge it with a product
+        return self._cached_op("FloorDiv" if may_be_negative or is_inverse else "Div", *map(self._size, atom.args))
 
     def _signed_size(self, size: Dim) -> Handle:
         if isinstance(size, int) or dims.at_most(0, size):

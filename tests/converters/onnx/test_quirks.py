@@ -11,6 +11,7 @@ from helpers.quantized_models import as_users_run_onnx
 from helpers.runtime_faults import Demonstrations, fails
 from helpers.runtimes import run, signed, whole
 from mconv.converters.onnx import quirks
+from random_graphs.runtimes import onnxruntime_model
 
 FAULTS = Demonstrations("onnxruntime", quirks)
 IMAGE = signed((1, 4, 6, 6))
@@ -132,3 +133,10 @@ def test_optimizer_rounds_weights(tmp_path):
     numbers = {"s": np.float32(0.02), "fine": np.float32(0.0001), "z": np.uint8(128)}
     path = write_model(tmp_path / "model.onnx", {"x": IMAGE}, body, w=weights, **numbers)
     return np.abs(as_users_run_onnx(path, IMAGE)[0][0, 1] - 0.003 * IMAGE[0, 1]).max() > 0.001
+
+
+@FAULTS.shows(quirks.OPTIMIZER_REGROUPS_INTEGERS)
+def test_optimizer_regroups_integers(tmp_path):
+    x = np.array([3, 4])
+    path = write_model(tmp_path / "model.onnx", {"x": x}, "q = Div(one, x) y = Mul(q, x)", one=[1])
+    return onnxruntime_model(path, optimize=True)([x])[0].any()

@@ -28,8 +28,8 @@ def infer(build, *arrays, shapes=None):
     return CORE.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(list(arrays))[0]
 
 
-def infer_in_child(folder, build, x):
-    path = save(folder / "model.xml", build, [x.shape])
+def infer_in_child(folder, build, x, shape=None):
+    path = save(folder / "model.xml", build, [shape or x.shape])
     model = ModelFile("ir", path, path.with_suffix(".bin"), [mconv.Port("in0", x.shape, "float32")], ["out0"])
     return process.call(model, 120, "run", [[[x]]])[0][0]
 
@@ -348,3 +348,13 @@ def test_branch_result_gets_lost():
     x = signed((4, 6))
     powers = np.tile(np.exp(4 * np.cos(np.sin(x))), (3, 1))
     return differs(infer(build, x, shapes=[(-1, -1)]), powers / powers.sum(1, keepdims=True))
+
+
+@FAULTS.shows(quirks.PADDED_POINTWISE_CRASHES)
+def test_padded_pointwise_crashes(tmp_path):
+    def build(x):
+        return ops.add(ops.convolution(x, const(np.eye(2)[..., None]), [1], [1], [2], [1]), const(np.ones((1, 2, 1))))
+
+    x = signed((1, 2, 1))
+    want = np.pad(x, [(0, 0), (0, 0), (1, 2)]) + 1
+    return fails(lambda: infer_in_child(tmp_path, build, x, (1, 2, -1)), want, "ended with SIG")

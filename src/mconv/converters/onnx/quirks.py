@@ -33,6 +33,9 @@ OPTIMIZER_ROUNDS_WEIGHTS = Quirk(
     "onnx",
     "the optimiser rounds float weights to 8 bits between a DequantizeLinear with one scale and a QuantizeLinear",
 )
+OPTIMIZER_REGROUPS_INTEGERS = Quirk(
+    "optimizer-regroups-integers", "onnx", "the optimiser turns 1 / x * y into y / x for integers too"
+)
 POOL_PADS_BELOW_KERNEL = Quirk("pool-pads-below-kernel", "onnx", "pooling refuses a pad as large as its kernel")
 RESIZE_IS_SPATIAL_ONLY = Quirk(
     "resize-is-spatial-only", "onnx", "a linear or cubic Resize refuses most axes other than those of an image"

@@ -95,6 +95,11 @@ LRN_NEEDS_STATIC_CHANNELS = Quirk(
 BRANCH_RESULT_GETS_LOST = Quirk(
     "branch-result-gets-lost", "ir", "a dynamic result of an If is lost when the memory for later layers has to grow"
 )
+PADDED_POINTWISE_CRASHES = Quirk(
+    "padded-pointwise-crashes",
+    "ir",
+    "a 1-D convolution with a kernel of 1 and unequal pads may crash if dynamic",
+)
 LRN_TRUNCATES_BIAS = Quirk("lrn-truncates-bias", "ir", "LRN drops the fraction of its bias")
 NMS_SUPPRESSES_AT_THRESHOLD = Quirk(
     "nms-suppresses-at-threshold", "ir", "NonMaxSuppression also drops a box whose IoU equals the threshold"

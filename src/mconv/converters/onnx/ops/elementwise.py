@@ -37,6 +37,10 @@ _SAME_LOGIC = (ops.Not, ops.And, ops.Or, ops.Xor, ops.BitwiseNot, ops.BitwiseAnd
 def write_unchanged(w: OnnxWriter, node: Node) -> None:
     if isinstance(node, ops.Bitwise | ops.BitwiseNot):
         w.require_opset(18)
+    is_inverse = isinstance(node, ops.Div) and node.y.dtype in ("int32", "int64") and node.left.splat_value() == 1
+    if is_inverse and w.profile.has(quirks.OPTIMIZER_REGROUPS_INTEGERS):
+        w.finish(node, "Div", w.b.op(ops.Neg, node.x), w.b.op(ops.Neg, node.inputs[1]))
+        return
     w.finish(node, node.op_type, *node.inputs, **node.attributes())
 
 

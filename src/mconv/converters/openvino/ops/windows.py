@@ -201,8 +201,9 @@ def write_convolution(w: OpenVinoWriter, node: ops.Convolution) -> Rewritten:
     attrs, kind, filters = _window(node), "Convolution", node.weight
     if not attrs:
         return w.expand(node)
-    is_sparse = isinstance(node, ops.Conv) and set(node.kernel_shape()) == {1} and set(node.strides) != {1}
-    if is_sparse and node.pads != windows.no_pads(len(node.pads)) and w.profile.has(quirks.STRIDE_MOVES_PAST_PADS):
+    is_pointwise = isinstance(node, ops.Conv) and set(node.kernel_shape()) == {1}
+    fault = quirks.PADDED_POINTWISE_CRASHES if set(node.strides) == {1} else quirks.STRIDE_MOVES_PAST_PADS
+    if is_pointwise and node.pads != windows.no_pads(len(node.pads)) and w.profile.has(fault):
         # A Pad would be fused into the convolution again.
         padded = ops.Pad(node.x, pads=windows.no_pads(2) + node.pads).expand(w.b)
         return w.b.rebuild(node, padded, filters, node.bias, pads=windows.no_pads(len(node.pads)))
