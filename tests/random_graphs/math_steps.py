@@ -68,6 +68,16 @@ def function_with_a_pole(d, x):
     )()
 
 
+@step(1, _ANY_RANK)
+def quantization(d, x):
+    scale, (dtype, zero_point) = (
+        pick(d, 0.05, 0.125, 0.3),
+        pick(d, ("uint8", 128), ("uint8", 7), ("int8", 0), ("int8", -9)),
+    )
+    settings = scale, d.const(zero_point, dtype)
+    return d.op("DequantizeLinear", d.op("QuantizeLinear", x, *settings), *settings)
+
+
 def condition(d, x):
     truth = d.op("Cast", x, to=BOOL) if chance(d, 0.1) else d.op(pick(d, *_COMPARISONS), x, operand(d, x))
     if chance(d, 0.3):

@@ -21,7 +21,7 @@ from random_graphs.steps import BOOL, FLOAT, INT32, chance, pick
 for _module in pkgutil.iter_modules(cases.__path__):
     if _module.name.endswith("_rules"):
         importlib.import_module(f"cases.{_module.name}")
-_RULES = sorted({case.rule.name for case in CASES})
+RULES = sorted({case.rule.name for case in CASES})
 _OPSET = 18
 _SIBLINGS = [
     ("Add", "Sub", "Mul", "Div", "Max", "Min"),
@@ -33,12 +33,14 @@ _SIBLINGS = [
 ]
 
 
-def near_miss(rng, folder):
-    """A draft, and the names of its outputs. Each rule is equally likely."""
-    name = rng.choice(_RULES)
+def near_miss(rng, folder, name):
+    """A draft from a case of the rule `name`, and the names of its outputs."""
     options = [case for case in CASES if case.rule.name == name]
-    case = rng.choice([case for case in options if case.result] if rng.random() < 0.75 else options)
+    firing = [case for case in options if case.result]
+    case = rng.choice(firing if rng.random() < 0.75 else options)
     for attempt in range(12):
+        if attempt == 8:  # a case in which the rule declines may not be a model at all
+            case = rng.choice(firing)
         try:
             inputs, first_sizes = _inputs(rng, case, may_change=attempt < 8)
             model = _as_onnx(case, inputs, folder)
@@ -46,7 +48,7 @@ def near_miss(rng, folder):
             return d, _add_changed(d, model.graph, changes=pick(d, 0, 1, 1, 1, 2, 3) if attempt < 11 else 0)
         except Invalid:
             continue
-    raise Invalid
+    raise AssertionError(f'the case "{case.name}" of {name} does not run as it stands')
 
 
 def _inputs(rng, case, may_change):
@@ -73,9 +75,10 @@ def _as_onnx(case, inputs, folder):
     shapes = [tuple(dims.symbol(size) if isinstance(size, str) else size for size in each.shape) for each in inputs]
     try:
         graph = build_graph(case.build, *shapes, dtypes=[each.dtype for each in inputs])
-        writer = OnnxWriter(graph, Profile("onnx", opset=_OPSET))  # without the passes, which would apply rules
     except (Unsupported, ArithmeticError, LookupError, TypeError, ValueError):  # the case needs its own sizes
         raise Invalid from None
+    # Without the passes, which would apply rules.
+    writer = OnnxWriter(graph, Profile("onnx", opset=_OPSET), may_raise_opset=False)
     if writer.obstacles:
         raise Invalid
     return onnx.load(writer.save(folder / "case.onnx")[0])
@@ -106,8 +109,8 @@ def _change_constant(d, node):
     one_changed.flat[d.rng.randrange(array.size)] = pick(d, 0, 1, 2)
     options = [one_changed, np.flip(array), array[None], array[..., None], array.ravel(), array.ravel()[0]]
     if array.dtype.kind == "f":
-        options += [-array, array * 0, array * 1.02, array + 1, array * 50, array / 50]
-        options += [np.full((1,) * pick(d, 3, 5), array.flat[0]), array * np.float32([1, 1.5]).reshape(2, 1, 1, 1)]
+        options += [-array, np.zeros_like(array), array * 1.02, array + 1, array * 50, array / 50]
+        options += [np.full((1,) * pick(d, 3, 5), array.flat[0]), np.stack([array, array * 1.5])]
     elif array.dtype.kind == "i":
         options += [-array, array + 1, array - 1, np.roll(array, 1)]
     node.input[slot] = d.const(pick(d, *options), array.dtype).name

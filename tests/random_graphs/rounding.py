@@ -95,6 +95,8 @@ class Rounding:
         elif node.op_type in _RELATIVE:
             is_exact = node.op_type in _ARITHMETIC and (node.op_type != "Div" or node.output[0] in self.exact_quotients)
             size = 0
+            if node.op_type in ("Div", "Reciprocal"):  # an overflow may stop at the greatest number
+                array = np.where(np.isinf(operands[node.input[-1]]), array + trial.sign * 2.0**-128, array)
             array = np.where(is_exact & _has_few_digits(array), array, array * (1 + noise(array)))
         else:
             size = np.abs(array[np.isfinite(array)]).max(initial=0.1)

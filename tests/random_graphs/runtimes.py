@@ -34,6 +34,18 @@ def openvino_model(path, **settings):
     return run
 
 
+def openvino_reference(model):
+    """The plain implementations with which OpenVINO folds constants."""
+
+    def run(arrays):
+        fixed = model.clone()
+        fixed.reshape([list(array.shape) for array in arrays])
+        results = [openvino.Tensor(port.get_element_type(), port.get_shape()) for port in fixed.outputs]
+        return fixed.evaluate(results, [*map(openvino.Tensor, arrays)]) and [each.data.copy() for each in results]
+
+    return run
+
+
 def save_as_ir(source, path):
     """By OpenVINO's own front end."""
     openvino.save_model(_core().read_model(source), path, compress_to_fp16=False)

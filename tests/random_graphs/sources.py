@@ -7,9 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import openvino
 from onnx.reference import ReferenceEvaluator
 
 import mconv
+from helpers.ir_models import parameter
 from helpers.ncnn_models import with_weights
 from mconv.converters.dispatch import open_reader, read_graph
 from mconv.converters.registry import FORMATS
@@ -18,8 +20,9 @@ from random_graphs import layer_steps, math_steps, shape_steps  # noqa: F401 (th
 from random_graphs.draft import Draft, Invalid
 from random_graphs.inputs import Input, random_cases
 from random_graphs.ncnn_layers import random_layer
-from random_graphs.near_misses import near_miss
-from random_graphs.runtimes import ncnn_model, onnxruntime_model, openvino_model, save_as_ir
+from random_graphs.near_misses import RULES, near_miss
+from random_graphs.openvino_layers import random_op
+from random_graphs.runtimes import ncnn_model, onnxruntime_model, openvino_model, openvino_reference, save_as_ir
 from random_graphs.steps import grow
 
 _FIXED_SIZES = (1, 2, 3, 4, 4, 5, 6, 8, 8, 9, 12)
@@ -41,11 +44,13 @@ class Source:
 
 def make_source(seed, folder):
     rng = random.Random(seed)
-    kind = rng.choices(["onnx", "ir", "ncnn"], [13, 4, 3])[0]
+    kind = rng.choices(["onnx", "ir", "ir ops", "ncnn"], [12, 3, 2, 3])[0]
     while True:
         try:
             if kind == "ncnn":
                 return _ncnn_source(rng, folder)
+            if kind == "ir ops":
+                return _ir_ops_source(rng, folder)
             source = _onnx_source(rng, folder)
             return _ir_source(source) if kind == "ir" else source
         except Invalid:
@@ -63,7 +68,7 @@ def _random_shape(rng):
 
 def _onnx_source(rng, folder):
     if rng.random() < 0.35:
-        d, outputs = near_miss(rng, folder)
+        d, outputs = near_miss(rng, folder, rng.choice(RULES))
         count = rng.choice([0, 0, 1, 2])
         grow(d, count)
         outputs = [*outputs[bool(count) :], d.results[-1].name]
@@ -110,6 +115,44 @@ def _ir_source(source):
     return Source(path, source.inputs, source.cases, run, [lambda: source.run], source.twin)
 
 
+def _ir_ops_source(rng, folder):
+    inputs, path = [Input("x", _random_shape(rng))], folder / "source.xml"
+    cases = random_cases(rng, inputs)
+    x = parameter([size if isinstance(size, int) else -1 for size in inputs[0].shape], name="x")
+    y, shape = x.output(0), cases[0][0].shape
+    for _ in range(rng.randint(1, 3)):
+        try:
+            y = random_op(rng, y, shape)
+            model = openvino.Model([y], [x])
+            shapes = [_result_shape(model, case[0].shape) for case in cases]
+        except RuntimeError:
+            raise Invalid from None
+        if not (shape := shapes[0]):
+            raise Invalid
+    cases = [case for case, fits in zip(cases, shapes) if fits]
+    openvino.save_model(model, path, compress_to_fp16=False)
+    try:
+        run = openvino_model(path)
+    except RuntimeError:
+        raise Invalid from None
+    return Source(path, inputs, cases, run, [lambda: openvino_reference(model)], lambda: _as_onnx(path))
+
+
+def _result_shape(model, shape):
+    """The shape of the result, or None if an input of this shape does not fit or leaves a tensor empty."""
+    fixed = model.clone()
+    try:
+        fixed.reshape(list(shape))
+    except RuntimeError:
+        return None
+    results = [node.get_output_shape(0) for node in fixed.get_ordered_ops() if node.get_type_name() != "Constant"]
+    return tuple(results[-1]) if all(all(each) for each in results) else None
+
+
+def _as_onnx(path, **options):
+    return onnx.load(mconv.convert(path, path.with_name("twin.onnx"), check=False, **options).files[0])
+
+
 def _ncnn_source(rng, folder):
     shape = [size if isinstance(size, int) else rng.choice(_FIXED_SIZES) for size in _random_shape(rng)][-3:]
     shape = [rng.choice([2, 3, 4, 8]), *shape][rng.choice([0, 1, 1, 1]) :]
@@ -133,12 +176,9 @@ def _ncnn_source(rng, folder):
     blobs = ncnn_model(path, ["x"], [f"t{each}" for each in range(at + 1)])
     cases = [case for case in cases if _fits(path, case[0].shape) and _makes_no_nan(blobs, case)]
 
-    def twin():
-        shapes = {"x": (1, *dynamic)}
-        return onnx.load(mconv.convert(path, folder / "twin.onnx", input_shapes=shapes, check=False).files[0])
-
+    options = {"input_shapes": {"x": (1, *dynamic)}}
     run, unpacked = ncnn_model(path, ["x"], [blob]), lambda: ncnn_model(path, ["x"], [blob], packing=False)
-    return Source(path, inputs, cases, run, [unpacked], twin, {"input_shapes": {"x": (1, *dynamic)}})
+    return Source(path, inputs, cases, run, [unpacked], lambda: _as_onnx(path, **options), options)
 
 
 def _makes_no_nan(run, case):
