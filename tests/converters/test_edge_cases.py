@@ -86,6 +86,7 @@ case(
 )
 
 # Windows
+case("one column of one channel", IR, "y = Conv<strides=[1,2]>(x, w)", (1, 1, 8, 4), (1, 1, 8, 9), w=(4, 1, 3, 3))
 case("a padded kernel of 1", IR, "y = Conv<pads=[1,2]>(x, w, c)", (1, 2, 3), (1, 2, 1), w=(2, 2, 1), c=(2,))
 case("LRN over any number of channels", IR, "y = LRN<size=5, alpha=0.3>(x)", (3, 5, 10, 1), (3, 2, 4, 1))
 body = "r = Relu(x) y = Conv<pads=[1,0,1,2], strides=[2,2]>(r, w)"

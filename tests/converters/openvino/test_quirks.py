@@ -358,3 +358,10 @@ def test_padded_pointwise_crashes(tmp_path):
     x = signed((1, 2, 1))
     want = np.pad(x, [(0, 0), (0, 0), (1, 2)]) + 1
     return fails(lambda: infer_in_child(tmp_path, build, x, (1, 2, -1)), want, "ended with SIG")
+
+
+@FAULTS.shows(quirks.SINGLE_COLUMN_IS_WRONG)
+def test_single_column_is_wrong():
+    x = signed((1, 1, 8, 4))
+    got = infer(lambda x: ops.convolution(x, const(np.ones((1, 1, 3, 3))), [1, 2], [0, 0], [0, 0], [1, 1]), x)
+    return differs(got, [[[[x[0, 0, row : row + 3, :3].sum()] for row in range(6)]]])

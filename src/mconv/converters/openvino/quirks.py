@@ -100,6 +100,9 @@ PADDED_POINTWISE_CRASHES = Quirk(
     "ir",
     "a 1-D convolution with a kernel of 1 and unequal pads may crash if dynamic",
 )
+SINGLE_COLUMN_IS_WRONG = Quirk(
+    "single-column-is-wrong", "ir", "a convolution of one channel with strides (1, n) is wrong if it gives one column"
+)
 LRN_TRUNCATES_BIAS = Quirk("lrn-truncates-bias", "ir", "LRN drops the fraction of its bias")
 NMS_SUPPRESSES_AT_THRESHOLD = Quirk(
     "nms-suppresses-at-threshold", "ir", "NonMaxSuppression also drops a box whose IoU equals the threshold"

@@ -196,6 +196,11 @@ def _window(node: ops.Windowed) -> dict[str, Any] | None:
     return {"strides": node.strides, "pads_begin": before, "pads_end": after, "auto_pad": auto_pad}
 
 
+def _may_give_single_column(node: ops.Convolution) -> bool:
+    is_plane = isinstance(node, ops.Conv) and node.x.rank > 3 and node.x.shape[1] == 1
+    return is_plane and node.strides[-2] == 1 < node.strides[-1] and not dims.at_most(2, node.y.shape[-1])
+
+
 @writes(ops.Conv, ops.ConvTranspose)
 def write_convolution(w: OpenVinoWriter, node: ops.Convolution) -> Rewritten:
     attrs, kind, filters = _window(node), "Convolution", node.weight
@@ -207,6 +212,9 @@ def write_convolution(w: OpenVinoWriter, node: ops.Convolution) -> Rewritten:
         # A Pad would be fused into the convolution again.
         padded = ops.Pad(node.x, pads=windows.no_pads(2) + node.pads).expand(w.b)
         return w.b.rebuild(node, padded, filters, node.bias, pads=windows.no_pads(len(node.pads)))
+    if _may_give_single_column(node) and w.profile.has(quirks.SINGLE_COLUMN_IS_WRONG):
+        x, filters = w.b.concat([node.x, node.x], 1), w.b.concat([filters, w.b.full(filters.shape, 0)], 1)
+        return w.b.rebuild(node, x, filters, node.bias)
     if isinstance(node, ops.ConvTranspose):
         if any(padding >= stride for padding, stride in zip(node.output_padding, node.strides)):
             return w.expand(node)
