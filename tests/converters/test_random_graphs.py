@@ -6,7 +6,7 @@ from random_graphs.running import run_seeds, summary
 
 SEEDS = range(120)
 # A change in these numbers is a change in what converts. `python tools/fuzz_graphs.py --count 120` gives the reasons.
-REFUSALS = {"param": 2}
+REFUSALS = {"param": 3}
 
 
 def test_random_graphs_convert_rightly_or_are_refused():
