@@ -10,6 +10,10 @@ Verdict: TypeAlias = Literal["equivalent", "different", "undecided"]
 VERDICT_WORDS = {"equivalent": "equivalent", "different": "NOT equivalent", "undecided": "could not decide"}
 
 
+class Detail(str):
+    """A note that asks nothing of the user. The terminal shows it only with --verbose."""
+
+
 @dataclass(frozen=True)
 class Obstacle:
     """One thing that stands in the way, and where in the source it is."""

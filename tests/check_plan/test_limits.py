@@ -151,11 +151,11 @@ def test_a_target_that_the_system_kills_is_undecided(monkeypatch):
 
 
 def test_a_difference_is_undecided_if_memory_runs_out_while_it_is_weighed(monkeypatch):
-    def judge_again(sides, current, results, findings, proofs):
-        sides.workers.source.shortage = OutOfMemory("it ran out of memory", True)
-        return results, findings
+    def judge(pair, current, results):
+        pair.workers.source.shortage = OutOfMemory("it ran out of memory", True)
+        return pair._judge(current, results)
 
-    monkeypatch.setattr("mconv.checker.sides.Sides.judge_again", judge_again)
+    monkeypatch.setattr("mconv.checker.pair.ModelPair.judge", judge)
     check = mconv.check(model("[1,4]", "y = Sin(x)"), model("[1,4]", "y = Cos(x)", "b.onnx"))
     assert (check.verdict, check.reason) == ("undecided", "it ran out of memory")
 

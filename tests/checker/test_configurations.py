@@ -46,7 +46,7 @@ def rotary_attention(q, k, v, mask, gain=1.0):
 @pytest.mark.parametrize(
     ("build", "shapes", "words"),
     [
-        (quantised_in_float16, [(1, 3, 16, 20)], "default int8 transformations"),
+        (quantised_in_float16, [(1, 3, 16, 20)], "default optimisations"),
         (rotary_attention, [*[(2, 16, 16, 12)] * 3, (2, 1, 16, 16)], "SNIPPETS_MODE=DISABLE"),
     ],
 )
@@ -94,9 +94,9 @@ def test_a_source_that_loses_digits_in_a_large_sum():
     for offset in (200, 50_000):  # how soon digits are lost depends on the processor
         check = mconv.convert(write("a.onnx", offset, 1), "a.xml").check
         assert check.verdict == "equivalent"
-        if is_unsteady := any("unsteady under rounding" in gap for gap in check.not_exercised):
+        if has_lost_digits := any("in float64" in warning for warning in check.warnings):
             break
-    assert is_unsteady and mconv.check(write("b.onnx", offset, 1.01), "a.xml").verdict == "different"
+    assert has_lost_digits and mconv.check(write("b.onnx", offset, 1.01), "a.xml").verdict == "different"
 
 
 def test_the_noise_of_a_quantised_model_of_token_ids_is_measured(tmp_path):

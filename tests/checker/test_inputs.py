@@ -159,14 +159,14 @@ def test_a_sequence_that_ends_at_the_first_zero_of_its_mask_is_long():
 def test_a_lone_label_gets_more_samples():
     text = "(float[1,8] x) => (y) { s = MatMul(x, w) t = ? y = ArgMax<axis=1>(t) }"
     passed, _ = assert_told_apart(text, "Identity(s)", "Mul(s, gains)", w=(8, 12), gains=np.linspace(1, 1.3, 12))
-    assert passed.samples == 2 + 4 * 16
+    assert passed.samples == 2 + 4 * 16 + 3
 
 
-def test_a_range_in_which_the_source_overflows_is_set_aside():
+def test_elements_in_which_the_source_overflows_are_not_compared():
     naive = model("a", "(float[2,9] x) => (y) { e = Exp(x) s = Add(e, one) y = Log(s) }", one=1.0)
     stable = model("b", "(float[2,9] x) => (y) { y = Softplus(x) }")
     check = mconv.check(naive, stable)
-    assert check.verdict == "equivalent" and "where the source is overflowing" in check.not_exercised[0]
+    assert check.verdict == "equivalent" and "where the source is NaN or infinite" in check.not_exercised[0]
     assert mconv.check(stable, naive).verdict == "different"
 
 

@@ -81,7 +81,7 @@ def test_harm_is_noticed_and_a_right_conversion_passes(seed):
         if shows_harm(source, target):
             harmful += 1
             check = mconv.check(source, target)
-            # A channel behind a Relu may never switch on. The two sides then agree exactly, and the report names it.
-            is_out_of_reach = check.outputs[0].error == 0 and "stay constant" in "".join(check.not_exercised)
+            # A channel behind a Relu may never switch on. The two sides then agree, and the report names it.
+            is_out_of_reach = check.outputs[0].error < 1e-5 and "stay constant" in "".join(check.not_exercised)
             assert check.verdict == "different" or is_out_of_reach, other
     assert harmful

@@ -94,7 +94,7 @@ def test_a_fault_below_the_noise_of_a_quantised_source_is_found():
     source = model("a", text, **weights, shift=0.0, offset=0.0)
     noisy, biased = (model(name, text, **weights, shift=1e-3, offset=by) for name, by in (("b", 0.0), ("c", 0.12)))
     assert mconv.check(source, noisy).verdict == "equivalent"
-    assert "lasts through perturbations" in mconv.check(source, biased).outputs[0].detail
+    assert "systematic" in mconv.check(source, biased).outputs[0].detail
 
 
 def test_overflow_is_not_warned_of_for_a_range_that_the_model_need_not_be_meant_for():
@@ -107,12 +107,13 @@ def test_overflow_is_not_warned_of_for_a_range_that_the_model_need_not_be_meant_
 
 
 def test_a_quantised_source_is_perturbed_until_every_sample_moves():
-    """The first sample lies at a threshold, and the second so far from one that 1% tips nothing."""
+    """The first sample lies at a threshold, and the second so far from one that 1% flips nothing."""
     samples = [[np.full((1, 40), value, "float32")] for value in (2.5, 2.0)]
 
-    def run(sequences):
+    def run(sequences, seed=0):
         return [[np.round(case[0])] for (case,) in sequences]
 
     sequences, specs = [[case] for case in samples], [InputSpec("x", (1, 40), "float32")]
-    perturbations = Perturbations(run, sequences, run(sequences), specs, Tolerance("int8"))
-    assert perturbations.moving_amount(0.01) == pytest.approx(0.1)
+    perturbations = Perturbations(run, sequences, run(sequences), specs)
+    for copy in perturbations.outputs(Tolerance("int8"), 2):
+        assert all((moved[0] != np.round(sample[0])).any() for moved, sample in zip(copy, samples))

@@ -8,7 +8,7 @@ from helpers.checking import assert_told_apart, model
 from helpers.ncnn_models import with_weights
 from helpers.runtimes import signed
 from mconv.checker import Tolerance
-from mconv.checker.detections import compare_detections, highest_unsteady_score
+from mconv.checker.compare.detections import compare_detections, highest_unstable_score
 
 pytestmark = pytest.mark.usefixtures("as_users_run_it")
 LABELS = "(float[1,3,300,40] x) => (int64[1,1,300,40] y) { a = Conv(x, w) s = ? y = ArgMax<axis=1>(s) }"
@@ -24,7 +24,7 @@ def test_a_wiped_row_of_labels_never_passes(tolerance):
 def test_labels_may_differ_where_scores_tie():
     source = model("a", LABELS.replace("?", "Identity(a)"), w=(7, 3, 1, 1))
     (output,) = mconv.convert(source, "b.onnx", precision="fp16").check.outputs
-    assert output.verdict == "equivalent" and "apart from ties" in output.detail
+    assert output.verdict == "equivalent" and output.error == 0
 
 
 def test_one_wrong_integer_fails():
@@ -39,15 +39,15 @@ def test_values_at_a_threshold_may_fall_either_way(last):
     assert check.verdict == "equivalent"
 
 
-def test_equal_scores_behind_a_choice_prove_nothing():
+def test_picks_among_equal_scores_are_not_compared():
     text = """(float[1,30] x) => (float[1,3] y) { s = Sign(x) t = ? v, i = TopK(t, k)
         y = GatherElements<axis=1>(x, i) }"""
     weights = {"k": [3], "slope": np.arange(30) * 1e-7}
     first, second = (
-        model(name, text.replace("?", op), **weights) for name, op in zip("ab", ("Relu(s)", "Add(s, slope)"))
+        model(name, text.replace("?", op), **weights) for name, op in zip("ab", ("Identity(s)", "Add(s, slope)"))
     )
     check = mconv.check(first, second)
-    assert (check.verdict, check.outputs[0].detail) == ("undecided", "open to ties")
+    assert (check.verdict, check.outputs[0].detail) == ("undecided", "picked among tied scores")
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
@@ -60,8 +60,8 @@ def test_no_detection_may_be_lost_or_doubled(got, precision):
     assert compare_detections(ROWS, got, Tolerance(precision)).is_too_large
 
 
-def test_detections_are_excused_up_to_the_score_at_which_they_are_unsteady():
-    level = highest_unsteady_score(ROWS, [ROWS, ROWS[:-2]], Tolerance())
+def test_detections_are_not_compared_up_to_the_score_at_which_they_are_unstable():
+    level = highest_unstable_score(ROWS, [ROWS, ROWS[:-2]], Tolerance())
     assert not compare_detections(ROWS, ROWS[:-1], Tolerance(), level).is_too_large
     assert compare_detections(ROWS, np.delete(ROWS, 150, 0), Tolerance(), level).is_too_large
 

@@ -10,8 +10,8 @@ from helpers.ncnn_models import one_layer, with_weights, write_graph
 from helpers.onnx_models import write_model
 from helpers.runtimes import signed
 from mconv.checker import Tolerance
-from mconv.checker.compare import compare_tensors
-from mconv.checker.detections import compare_detections
+from mconv.checker.compare.detections import compare_detections
+from mconv.checker.compare.measures import compare_tensors
 
 X = signed((4, 50))
 
@@ -74,7 +74,7 @@ def test_a_source_that_is_unsteady_itself_decides_nothing(tmp_path):
         for index, factor in enumerate((1e7, 1.0000001e7))
     )
     check = mconv.check(first, second)
-    assert (check.verdict, check.outputs[0].detail) == ("undecided", "unsteady under rounding")
+    assert (check.verdict, check.outputs[0].detail) == ("undecided", "ill-conditioned")
 
 
 def test_int8_inputs_are_nudged_until_a_code_tips(tmp_path):
@@ -87,7 +87,7 @@ def test_int8_inputs_are_nudged_until_a_code_tips(tmp_path):
     )
     between_the_steps = np.arange(80, dtype="float32").reshape(2, 1, 40)
     check = mconv.check(first, second, tolerance="int8", inputs={"in0": between_the_steps})
-    assert (check.verdict, check.outputs[0].detail) == ("undecided", "unsteady under rounding")
+    assert (check.verdict, check.outputs[0].detail) == ("undecided", "ill-conditioned")
 
 
 def test_a_runtime_that_crashes_gives_a_verdict(tmp_path):

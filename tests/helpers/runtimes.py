@@ -7,7 +7,7 @@ import numpy as np
 
 import mconv
 from mconv.checker import ModelFile
-from mconv.checker.detections import compare_detections, detection_rows
+from mconv.checker.compare.detections import compare_detections, detection_rows
 from mconv.checker.runners import open_runner
 from mconv.converters.registry import BY_SUFFIX
 

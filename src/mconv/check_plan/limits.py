@@ -16,21 +16,17 @@ from mconv.check_plan.trials import Sizes
 from mconv.checker import ModelFile, Plan
 from mconv.checker.plan import TIME_LIMIT_S, Budget
 from mconv.converters import file_names
-from mconv.converters.dispatch import open_reader
-from mconv.converters.registry import FORMATS
-from mconv.errors import MconvError
 from mconv.ir import dims, ops
 from mconv.ir.dims import Dim, Shape
 from mconv.ir.graph import Graph, Value
 from mconv.ir.node import Node
 from mconv.support import limits
-from mconv.support.selection import Selection
 
 _BYTES = 4  # of an element, as the runtimes compute in float32
 _MAX_INPUTS = 2**27  # elements; an 8K image has three quarters of that
 _PER_ELEMENT = 8  # multiplications that take as long as writing one element
 _OPERATIONS_PER_S = 10**10  # on a slow machine
-_MAX_READ_TARGET = 2**16  # bytes
+_MAX_LIMITED_TARGET = 2**16  # bytes
 _MARGIN = 8  # for a model whose whole estimate is within the limits
 _MAX_LEEWAY = 10**6
 _START_S = 5  # for a runtime to start
@@ -72,16 +68,14 @@ def with_work_limits(plan: Plan, graph: Graph, all_sizes: Sequence[Sizes]) -> Pl
     return replace(plan, source=replace(plan.source, budget=budget(plan, [*needs, *given], stored)))
 
 
-def with_target_limits(plan: Plan) -> Plan:
-    """For a target of any origin. Only a small one is read for this, as a large one may need much anyway."""
+def with_target_limits(plan: Plan, graph: Graph | None) -> Plan:
+    """For a target of any origin, whose `graph` this is. A large one may need much anyway."""
     target = plan.target
     if not target or plan.over_limit:
         return plan
-    if (stored := file_bytes(target)) > _MAX_READ_TARGET:
+    if (stored := file_bytes(target)) > _MAX_LIMITED_TARGET:
         return replace(plan, target=replace(target, budget=None))
-    try:
-        graph = open_reader(target.path, FORMATS[target.format], Selection()).read("")
-    except MconvError:  # its runtime decides whether it is a model
+    if graph is None:
         return plan
     fed = {port.name: spec.shape for port, spec in zip(target.inputs, next(iter(plan.trials), ()))}
     needs = estimate(graph, _sizes_of((value.shape, fed.get(value.name, ())) for value in graph.inputs))

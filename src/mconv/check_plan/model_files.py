@@ -21,6 +21,7 @@ from mconv.check_plan.pairing import (
 )
 from mconv.check_plan.planning import make_plan, with_limits, without_roles
 from mconv.check_plan.preprocessing import preprocessing_of
+from mconv.check_plan.target_graph import read_target, with_target_precision
 from mconv.checker import ModelFile, Plan, RunFailed, Workers
 from mconv.checker.inputs import for_target
 from mconv.checker.plan import Case
@@ -70,12 +71,18 @@ def plan_for_files(
         target_ports = declared_ports(target)
     graph, source, is_read = _read_source(source, selection, source_ports, target_ports)
     graph.input_ranges = ranges_of(options, graph)
-    plan = make_plan(graph, source, "fp32", options)
+    target_graph = read_target(target, graph.inputs) if target else None
+    plan = make_plan(graph, source, "fp32", options, target_graph)
     if not is_read:
         plan = without_roles(plan)
     if not declares_ports(source) and not selection.outputs:
         plan = replace(plan, warnings=[*plan.warnings, *_left_out_outputs(source)])
-    return with_target_limits(with_paired_target(plan, graph, source_ports, target, target_ports)) if target else plan
+    if not target:
+        return plan
+    plan = with_paired_target(plan, graph, source_ports, target, target_ports)
+    if target_graph and is_read and options.get("tolerance") is None:
+        plan = with_target_precision(plan, target_graph)
+    return with_target_limits(plan, target_graph)
 
 
 def _runtime_ports(source: ModelFile | None, target: ModelFile | None, workers: Workers) -> list[Ports]:
@@ -131,7 +138,10 @@ def _plan_for_reference(
         [Port(spec.name, None, spec.dtype) for spec in plan.trials[0]],
         [Port(name, None, array.dtype.name) for name, array in zip(names, plan.stored[0].wanted[0])],
     )
-    return with_paired_target(plan, graph, source_ports, target, _runtime_ports(None, target, workers)[1])
+    plan = with_paired_target(plan, graph, source_ports, target, _runtime_ports(None, target, workers)[1])
+    if options.get("tolerance") is None and (target_graph := read_target(target, inputs)):
+        return with_target_precision(plan, target_graph)
+    return plan
 
 
 def _empty_inputs(case: Case) -> list[int]:

@@ -55,13 +55,6 @@ def with_paired_target(plan: Plan, graph: Graph, source_ports: Ports, target: Mo
     """The plan with its target. The ports of both are as their runtimes see them."""
     if not declares_ports(target):
         target_ports = _completed_ports(target, graph, target_ports)
-        if not plan.tolerance.is_loose and reader_of(target).rounds_activations():
-            warning = (
-                f"{target.path.name} rounds activations for its int8 blocks, so it has the tolerance of int8; "
-                "convert also checks it in float arithmetic"
-            )
-            tolerance = replace(plan.tolerance, compute_precision="int8", is_stated=True)
-            plan = replace(plan, tolerance=tolerance, warnings=[*plan.warnings, warning])
     target = replace(target, noise=draws_of_any_target(graph, declares_ports(target)) or plan.source.noise)
     fed = {draw.input for draw in target.noise}
     target_ports = [port for port in target_ports[0] if port.name not in fed], target_ports[1]

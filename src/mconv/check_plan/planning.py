@@ -14,12 +14,13 @@ from mconv.check_plan.limits import with_work_limits
 from mconv.check_plan.options import CheckOptions, Inputs
 from mconv.check_plan.outputs import branches, output_specs
 from mconv.check_plan.preprocessing import preprocessing_of
+from mconv.check_plan.quantized_inputs import quantized_ranges
 from mconv.check_plan.roles import input_roles
 from mconv.check_plan.sample_ranges import range_warnings
 from mconv.check_plan.state import with_carried_state
-from mconv.check_plan.trials import Sizes, large_sizes, trial_sizes, untried_bounds
-from mconv.checker import InputSpec, ModelFile, Plan, Tolerance
-from mconv.checker.plan import INT8_DEFAULTS, Decoding
+from mconv.check_plan.trials import Sizes, large_sizes, realistic_sizes, trial_sizes, untried_bounds
+from mconv.checker import InputSpec, ModelFile, Plan
+from mconv.checker.plan import DEFAULTS, PRECISIONS, Decoding
 from mconv.checker.samples import load_samples
 from mconv.converters.reader import Reader, own_ports, port, port_bounds
 from mconv.converters.registry import FORMATS
@@ -27,8 +28,9 @@ from mconv.converters.writer import Writer
 from mconv.errors import ModelError
 from mconv.ir import dims
 from mconv.ir.dtypes import is_float
-from mconv.ir.graph import Graph, Value, coarsest
-from mconv.results import Port
+from mconv.ir.graph import Graph, Value
+from mconv.ir.precision import weight_precisions
+from mconv.results import Detail, Port
 
 _Item = TypeVar("_Item")
 
@@ -54,14 +56,22 @@ def written_file(writer: Writer, saved: Sequence[Path], carries_all: bool = Fals
     return replace(model, outputs=compared(graph, outputs))
 
 
-def make_plan(graph: Graph, source: ModelFile, compute_precision: str, checking: CheckOptions) -> Plan:
-    """A plan that still lacks its target. `compute_precision` is the coarsest that the target adds."""
+def make_plan(
+    graph: Graph, source: ModelFile, compute_precision: str, checking: CheckOptions, target: Graph | None = None
+) -> Plan:
+    """A plan that still lacks its target. `compute_precision` is the coarsest that the target adds to weights.
+
+    `target` is the graph of a target of other origin, whose constants show further sizes and values to try.
+    """
     source_format = FORMATS.get(source.format)  # a chain of stages has none
     is_one_sample = source_format is not None and not source_format.has_batch_axis
     can_probe = source_format is not None and source_format.can_probe
-    roles, all_sizes = input_roles(graph), trial_sizes(graph, is_one_sample)
+    roles, all_sizes = input_roles(graph, target), trial_sizes(graph, is_one_sample, target)
     fed = graph.inputs[: len(graph.inputs) - graph.hidden_states]
-    decoding = None
+    preprocessing, decoding = preprocessing_of(checking, fed), None
+    quantized = {
+        value: found for at, (value, found) in enumerate(quantized_ranges(graph, target)) if at not in preprocessing
+    }
     if all_sizes and is_decoded(graph, checking):
         others = [value for value in fed if all(value.name != state.input for state in graph.state)]
         if decoding := plan_decoding(graph, others, all_sizes[0]):
@@ -71,7 +81,9 @@ def make_plan(graph: Graph, source: ModelFile, compute_precision: str, checking:
         if value.name not in graph.required_values:
             role = roles[value]
             is_factor = is_float(value.dtype) and role.becomes_size and not (role.limits or role.table_rows)
-            return replace(role.spec(value, sizes, graph.input_ranges.get(value.name)), is_factor=is_factor)
+            implied = None if value.name in graph.input_ranges else quantized.get(value)
+            found = role.spec(value, sizes, graph.input_ranges.get(value.name, implied))
+            return replace(found, is_factor=is_factor, is_range_implied=implied is not None)
         (number,) = dims.evaluate((graph.required_values[value.name],), sizes)
         return InputSpec(value.name, dims.evaluate(value.shape, sizes), value.dtype, bounds=(number, number))
 
@@ -84,16 +96,19 @@ def make_plan(graph: Graph, source: ModelFile, compute_precision: str, checking:
         replace(source, outputs=compared(graph, source.outputs)),
         None,
         specs(all_sizes),
-        output_specs(graph, fed if decoding else graph.inputs, results, can_probe),
+        output_specs(
+            graph, fed if decoding else graph.inputs, compared(graph, graph.outputs), can_probe, compute_precision
+        ),
+        realistic_shapes=[spec.shape for trial in specs(realistic_sizes(graph)[:1]) for spec in trial],
         spare_trials=[] if decoding else specs(large_sizes(graph)),
         initial_states=[spec(value, sizes) for sizes in all_sizes[:1] for value in hidden],
-        tolerance=Tolerance(
-            coarsest(graph.compute_precision, compute_precision), is_stated=compute_precision != "fp32"
-        ),
         branches=branches(graph, can_probe),
         preprocessing=preprocessing_of(checking, fed),
         not_exercised=[f'other values of "{value.name}" than its default' for value in graph.defaults],
     )
+    if target or checking.get("save_reference"):
+        counted = [replace(spec, weight_counts=weight_precisions(value)) for spec, value in zip(plan.outputs, results)]
+        plan = replace(plan, outputs=counted)
     if decoding:
         plan = _as_decoder(plan, graph, decoding, results)
     else:
@@ -140,12 +155,19 @@ def _with_guessed_bounds(spec: InputSpec) -> InputSpec:
 
 
 def with_limits(plan: Plan, checking: CheckOptions) -> Plan:
-    named = checking.get("tolerance")
-    compute_precision = str(named) if named in options.COMPUTE_PRECISIONS else plan.tolerance.compute_precision
-    is_stated = compute_precision != "fp32" and (plan.tolerance.is_stated or named in options.COMPUTE_PRECISIONS)
+    outputs = plan.outputs
+    if (named := checking.get("tolerance")) in PRECISIONS:
+        outputs = [
+            replace(
+                spec, source_precision=min(spec.source_precision, named, key=PRECISIONS.index), added_precision=named
+            )
+            for spec in outputs
+        ]
     return replace(
         plan,
-        tolerance=Tolerance(compute_precision, options.relative_error(checking), checking.get("min_cosine"), is_stated),
+        outputs=outputs,
+        relative_error=options.relative_error(checking),
+        cosine=checking.get("min_cosine"),
         seed=checking.get("seed", plan.seed),
         samples=checking.get("samples") or plan.samples,
         top_k=checking.get("top_k", plan.top_k),
@@ -171,14 +193,12 @@ def _with_own_bounds(value: Value) -> Port:
 def with_target(plan: Plan, graph: Graph, target: ModelFile) -> Plan:
     """`graph` is the target's, and `target` lacks the outputs that are opaque there."""
     target, plan = (
-        replace(target, may_repair=False, budget=plan.source.budget),
+        replace(target, may_repair=False, budget=plan.source.budget, configuration=DEFAULTS),
         plan.without_outputs(graph.opaque_outputs),
     )
-    if target.format == "ir":
-        target = replace(target, configuration=INT8_DEFAULTS)
     target_format, trials = FORMATS[target.format], _without_empty(plan.trials)
     if not target_format.has_empty_tensors and len(trials) < len(plan.trials):
-        left_out = f"sizes of 0, which {target_format.name} cannot hold"
+        left_out = Detail(f"sizes of 0, which {target_format.name} cannot hold")
         plan = replace(plan, trials=trials, not_exercised=[*plan.not_exercised, left_out])
     return replace(plan, target=target)
 

@@ -45,6 +45,9 @@ class Role:
     limits: list[tuple[_Image, int, Dim]] = field(default_factory=list)
     equal_to: list[float] = field(default_factory=list)
     thresholds: list[float] = field(default_factory=list)
+    # Where it is clamped, and where it lies just halfway between two results of a rounding.
+    clamps: list[float] = field(default_factory=list)
+    halves: list[float] = field(default_factory=list)
     is_additive_mask: bool = False
     has_other_uses: bool = False
     # It becomes a size, an index or a divisor in ways that cannot be traced.
@@ -116,17 +119,25 @@ class Role:
             half = max(self.equal_to) // 2
             numbers.append(half if half > 1 and half not in numbers else max(numbers) + 1)
         if is_float(dtype):
-            return [number for number in dict.fromkeys(numbers) if abs(number) <= _MAX_SPECIAL_FLOAT]
+            return [number for number in dict.fromkeys(numbers + self.halves) if abs(number) <= _MAX_SPECIAL_FLOAT]
+        numbers += [round(clamp) + step for clamp in self.clamps if math.isfinite(clamp) for step in (-1, 1)]
         low, high = max(np.iinfo(dtype).min, -_MAX_SPECIAL_INTEGER), min(np.iinfo(dtype).max, _MAX_SPECIAL_INTEGER)
         return [number for number in dict.fromkeys(numbers) if number == round(number) and low <= number <= high]
 
 
-def input_roles(graph: Graph) -> dict[Value, Role]:
+def input_roles(graph: Graph, target: Graph | None = None) -> dict[Value, Role]:
+    """The constants with which the graph of a `target` compares an input are tried too."""
     uses, tables = _Uses(graph), table_sizes(graph)
     roles = {value: Role(table_rows=tables.get(value, 0)) for value in graph.inputs}
     for value, role in roles.items():
         _follow(uses, value, role)
         _find_constraints(uses, value, role)
+    if target and len(target.inputs) == len(graph.inputs):
+        for role, other in zip(roles.values(), input_roles(target).values()):
+            if role.has_other_uses or role.table_rows or role.limits:
+                role.clamps += [
+                    number for number in (*other.clamps, *other.thresholds) if number not in role.thresholds
+                ]
     return roles
 
 
@@ -158,6 +169,7 @@ def _follow(uses: _Uses, start: Value, role: Role) -> None:
         role.has_other_uses |= image.value in uses.results
         following = [_Image(alias, image.scale, image.offset) for alias in uses.aliases[image.value]]
         for node, position in uses.takers[image.value]:
+            _note_edges(node, position, image, role)
             images = list(_images(node, position, image))
             following += images
             if not images:
@@ -186,6 +198,15 @@ def _images(node: Node, position: int, image: _Image) -> Iterator[_Image]:
             factor = number if isinstance(node, ops.Mul) else 1 / number
             if 0 < abs(scale * factor) < math.inf:
                 yield _Image(node.y, scale * factor, offset * factor)
+
+
+def _note_edges(node: Node, position: int, image: _Image, role: Role) -> None:
+    if isinstance(node, ops.Clip):
+        role.clamps += map(image.solve, (node.low, node.high))
+    elif isinstance(node, ops.Min | ops.Max) and (number := node.inputs[1 - position].splat_value()) is not None:
+        role.clamps.append(image.solve(number))
+    elif isinstance(node, ops.Round) and math.frexp(image.scale)[0] in (0.5, -0.5) and dims.product(node.x.shape) != 1:
+        role.halves += map(image.solve, (0.5, 1.5, -2.5))  # a power of 2 keeps them exact
 
 
 def _note_use(node: Node, position: int, image: _Image, role: Role) -> None:

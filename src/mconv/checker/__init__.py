@@ -5,7 +5,7 @@ It gets paths and plain data, and imports nothing of the converters, so it canno
 
 from mconv.checker.plan import Branch, Choice, Device, InputSpec, ModelFile, OutputSpec, Plan, Stage, Tolerance
 from mconv.checker.process import RunFailed, Workers
-from mconv.checker.verdict import Outcome, run_check
+from mconv.checker.rounds import Outcome, run_check
 
 __all__ = [
     "Branch", "Choice", "Device", "InputSpec", "ModelFile", "Outcome", "OutputSpec", "Plan", "RunFailed", "Stage",

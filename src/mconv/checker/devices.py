@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,17 +10,18 @@ from dataclasses import replace
 import numpy as np
 
 from mconv.checker import inputs
-from mconv.checker.compare import relative_limit
+from mconv.checker.compare.measures import relative_limit
 from mconv.checker.locate import Traces, overflowing_layers
 from mconv.checker.plan import Case, Device, OutputSpec, Plan, Tolerance
 from mconv.checker.process import RunFailed, Worker, Workers
+from mconv.checker.rounds import run_check
 from mconv.checker.sketches import Sketch
-from mconv.checker.verdict import run_check
 from mconv.results import Check, DeviceCheck
 
 # A device may be emulated and slow, so it gets signed values and pixels, at the usual sizes.
 _RANGES, _TRIALS = inputs.RANGES[:2], 2
 _SAMPLES_FOR_SCALE = 4
+_HALF = Tolerance("fp16")
 _LARGE_INPUTS = 200_000  # elements
 
 
@@ -87,11 +89,11 @@ def _plan_for(plan: Plan, device: Device, workers: Workers) -> Plan:
         outputs=_with_scales(plan, ranges, workers.target),
         ranges=ranges,
         stored=plan.stored[: len(ranges)],
-        tolerance=_tolerance(plan.tolerance),
+        relative_error=plan.relative_error if (plan.relative_error or 0) > relative_limit(_HALF) else None,
         branches=(),
         not_exercised=gaps,
         warnings=(),
-    )
+    ).with_added_precision(itertools.repeat("fp16"))
 
 
 def _has_large_inputs(plan: Plan) -> bool:
@@ -118,14 +120,6 @@ def _with_scales(plan: Plan, ranges: Sequence[inputs.ValueRange], worker: Worker
         is_lone = all(result.size == 1 and np.isfinite(result).all() for result in column)
         specs.append(replace(spec, scale=float(np.ptp(column))) if is_lone else spec)
     return specs
-
-
-def _tolerance(tolerance: Tolerance) -> Tolerance:
-    """That of fp16, unless the check's own is looser."""
-    half = Tolerance("fp16", is_stated=True)
-    if tolerance.uses_cosine or relative_limit(tolerance) > relative_limit(half):
-        return replace(tolerance, is_stated=True)
-    return half
 
 
 def _overflow_on_pixels(plan: Plan, worker: Worker) -> list[str]:

@@ -19,6 +19,9 @@ FURTHER_RANGES: Sequence[ValueRange] = ((-0.01, 0.01), (-255, 0), (1, 2), (-1, 0
 # Only for branches: an output that needs such values is better tried with real ones.
 LARGE_RANGES: Sequence[ValueRange] = ((0, 32767), (-32768, 0))
 ALL_RANGES = (*RANGES, *FURTHER_RANGES, *LARGE_RANGES)
+# For some of those, the range to try where the source saturates or overflows.
+SMALLER: Mapping[ValueRange, ValueRange] = {(0, 255): (0, 16), (-128, 128): (-32, 32)}
+_PIXELS, _QUIET = (0, 255), (-1e-3, 1e-3)
 # All of each range that the user has stated. An input without one gets the first of `RANGES`.
 WHOLE: ValueRange = (-math.inf, math.inf)
 _MIN_STEPS_WITH_STATE = 3
@@ -29,7 +32,7 @@ _ROOM_FOR_ENDS = 8  # elements, with which both ends of a range get a place as s
 
 def made_up_round(plan: Plan, trial: Sequence[InputSpec], value_range: ValueRange, samples: int) -> Round:
     """`samples` cases for each setting of the switches, or as many steps where the model has state."""
-    seeds = itertools.count(1000 * (*ALL_RANGES, WHOLE).index(value_range))
+    seeds = itertools.count(1000 * (*ALL_RANGES, WHOLE, *SMALLER.values(), _QUIET).index(value_range))
     steps = max(plan.samples, _MIN_STEPS_WITH_STATE) if plan.initial_states else samples
     sequences = []
     for setting in switch_settings(trial)[:MAX_SWITCH_SETTINGS]:
@@ -38,6 +41,23 @@ def made_up_round(plan: Plan, trial: Sequence[InputSpec], value_range: ValueRang
     if not plan.initial_states:
         sequences = [[case] for sequence in sequences for case in sequence]
     return Round(range_name(trial, value_range), sequences)
+
+
+def quiet_rounds(plan: Plan, trial: Sequence[InputSpec]) -> list[Round]:
+    """A quiet signal and silence, at which an epsilon shows. A quantiser would take both for 0."""
+    floats = [spec for spec in _free(trial) if "float" in spec.dtype]
+    silent = [at for at, spec in enumerate(trial) if spec in floats and np.prod(_range_for(spec, _QUIET)) <= 0]
+    if not silent or plan.tolerance.compute_precision == "int8":
+        return []
+    quiet = made_up_round(plan, trial, _QUIET, 1).sequences[0]
+    silence = [[np.zeros_like(array) if at in silent else array for at, array in enumerate(case)] for case in quiet]
+    ordinary = made_up_round(plan, trial, RANGES[0], 1).sequences[0]  # beside it, each slice shows its usual scale
+    return [Round("a quiet signal", [ordinary, quiet]), Round("silence", [silence])]
+
+
+def is_narrow(specs: Sequence[InputSpec], value_range: ValueRange) -> bool:
+    """Whether the range is only a part of what the quantisers of the inputs take, and so shows nothing new."""
+    return value_range != WHOLE and all(spec.is_range_implied for spec in _free(specs))
 
 
 def distinct_ranges(specs: Sequence[InputSpec], ranges: Sequence[ValueRange]) -> list[ValueRange]:
@@ -176,6 +196,11 @@ def _with_given_constraints(plan: Plan, specs: Sequence[InputSpec], case: Case) 
 
 def _varied(array: Array, spec: InputSpec, rng: np.random.Generator) -> Array:
     """Plainly another sample, within the range of the first."""
+    if spec.table_rows and spec.bounds:
+        low, high = spec.bounds
+        return np.asarray(low + (array - low + rng.integers(1, 100, array.shape)) % (high - low + 1)).astype(
+            array.dtype
+        )
     if not spec.is_continuous or not array.size:
         return array
     gain = 0.5 + 0.5 * pattern(array.shape, rng)
@@ -203,6 +228,7 @@ def _values(spec: InputSpec, rng: np.random.Generator, value_range: ValueRange, 
         values = np.round(low + (high - low) * pattern(spec.shape, rng))
     else:
         values = low + (high - low) * pattern(spec.shape, rng)
+        values = np.round(values) if value_range == _PIXELS else values
     return _with_special_values(values, spec.special_values, rng)
 
 

@@ -14,7 +14,7 @@ from typing import Literal
 import numpy as np
 
 from mconv.checker import inputs
-from mconv.checker.compare import HUGE
+from mconv.checker.compare.measures import HUGE
 from mconv.checker.plan import Array, Case, Plan
 from mconv.checker.process import Workers
 from mconv.checker.sketches import Sketch

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -18,23 +18,30 @@ Case: TypeAlias = list[Array]
 # A size: a number, an operator with two formulas, or "size" with the position of an input and an axis of it.
 Formula: TypeAlias = "int | tuple[str, Formula, Formula]"
 TIME_LIMIT_S = 900
-# Each runtime miscomputes some models under some options, so these are asked before a target is called wrong.
-OPTIMIZED, NO_SNIPPETS, INT8_DEFAULTS = (
-    "with its graph optimisations",
-    "with SNIPPETS_MODE=DISABLE",
-    "with its default int8 transformations",
-)
-# This one shows what the source's own rounding does, where it adds up a whole picture in float32.
-EXACT_SUMS = "with InstanceNormalization in float64"
-# On x86, ncnn's packed int8 depthwise kernel scales by an estimate of a reciprocal, which tips whole flat areas.
-UNPACKED = "with use_packing_layout off"
-OTHER_CONFIGURATIONS = {"ir": (NO_SNIPPETS, INT8_DEFAULTS), "onnx": (EXACT_SUMS, OPTIMIZED), "ncnn": (UNPACKED,)}
-# A runtime as its users have it, in float32 and on one thread.
+# A runtime as its users have it, in float32. A target always runs so.
+DEFAULTS = "with its default optimisations"
+# The same on one thread, and with OpenVINO's own rounding of activations for compressed weights.
 TIMED = "with its own options"
+NO_SNIPPETS = "with SNIPPETS_MODE=DISABLE"
+# On x86, ncnn's packed int8 depthwise kernel scales by an estimate of a reciprocal, which flips whole flat areas.
+UNPACKED = "with use_packing_layout off"
+# onnxruntime loses two or three digits where it adds up a large, flat image.
+EXACT_SUMS = "with InstanceNormalization in float64"
+# Each runtime miscomputes some models under some options, so a source runs with these too before a target fails.
+OTHER_CONFIGURATIONS = {"ir": (NO_SNIPPETS, DEFAULTS), "onnx": (EXACT_SUMS, DEFAULTS), "ncnn": (UNPACKED,)}
+# For an ONNX source that onnxruntime does not run.
+IN_OPENVINO = "in OpenVINO"
 # ncnn on a device: with its default options, and with `use_fp16_arithmetic` off.
 FP16_ARITHMETIC, FP16_STORAGE = "fp16-arithmetic", "fp16-storage"
 # What takes the error of each away from a layer.
 Remedy: TypeAlias = Literal["fp32 arithmetic", "fp32"]
+
+
+PRECISIONS = ("fp32", "fp16", "int8")
+
+
+def coarsest(precisions: Iterable[str]) -> str:
+    return max(precisions, key=PRECISIONS.index, default="fp32")
 
 
 @dataclass(frozen=True)
@@ -143,6 +150,8 @@ class InputSpec:
     is_factor: bool = False
     # The least and the greatest value that the user feeds the target.
     stated_range: tuple[float, float] | None = None
+    # That range is not the user's, but where a quantiser of the input ends.
+    is_range_implied: bool = False
 
     @property
     def is_switch(self) -> bool:
@@ -162,18 +171,19 @@ class Tolerance:
     compute_precision: str = "fp32"
     relative_error: float | None = None
     cosine: float | None = None
-    # The user has named the precision, so the target may round where the source does not.
-    is_stated: bool = False
+    # The target rounds where the source does not.
+    is_added: bool = False
 
     @property
     def uses_cosine(self) -> bool:
-        return self.cosine is not None or (self.compute_precision == "int8" and self.relative_error is None)
+        adds_int8 = self.compute_precision == "int8" and self.is_added
+        return self.cosine is not None or (adds_int8 and self.relative_error is None)
 
     @property
     def is_loose(self) -> bool:
         """Whether the target may be much further off than rounding in the source's own arithmetic explains."""
         is_set = self.cosine is not None or self.relative_error is not None
-        return is_set or self.compute_precision == "fp16" or (self.compute_precision == "int8" and self.is_stated)
+        return is_set or self.compute_precision == "fp16" or self.is_added
 
 
 @dataclass
@@ -212,6 +222,10 @@ class Choice:
     largest: bool
     # Its indices are themselves the output.
     is_output: bool
+    # The output's axis with an entry for each pick. None where a layer after the choice mixes the entries.
+    entry_axis: int | None = None
+    # The ends of a clamp that gives the scores.
+    clamps: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -220,6 +234,8 @@ class OutputSpec:
 
     # Rows of label, score and box, in no fixed order.
     is_detection: bool = False
+    # Features, such as the result of a norm, whose largest entry means nothing.
+    is_embedding: bool = False
     # It depends on no input's values.
     is_constant: bool = False
     # For a label: the positions of the float outputs that are computed with it.
@@ -230,6 +246,11 @@ class OutputSpec:
     scale: float = 0
     # In a decoder: the axis, counted from the end, with an entry for each new token or for each token so far.
     token_axis: int | None = None
+    # The coarsest precision among its ancestors in the source, and the coarsest that the target adds to that.
+    source_precision: str = "fp32"
+    added_precision: str = "fp32"
+    # How many of the source's weights before it have each precision, where a target of other origin may need that.
+    weight_counts: Mapping[str, int] | None = None
 
 
 @dataclass(frozen=True)
@@ -267,6 +288,8 @@ class Plan:
     target: ModelFile | None
     trials: Sequence[Sequence[InputSpec]]
     outputs: Sequence[OutputSpec]
+    # The shapes of the trial that is most like real use.
+    realistic_shapes: Sequence[tuple[int, ...]] = ()
     # Larger sizes, for a source that refuses all of the trials.
     spare_trials: Sequence[Sequence[InputSpec]] = ()
     # The state that the source hides.
@@ -276,7 +299,9 @@ class Plan:
     decoding: Decoding | None = None
     # The position of a decoder's input that has 1 for each token and 0 for padding.
     padding_mask: int | None = None
-    tolerance: Tolerance = field(default_factory=Tolerance)
+    # The limits that the user has set, in the place of those that go with each output's precision.
+    relative_error: float | None = None
+    cosine: float | None = None
     branches: Sequence[Branch] = ()
     # By the position of an input: what the target does to it, and the source expects to have been done.
     preprocessing: Mapping[int, Preprocessing] = field(default_factory=dict)
@@ -285,6 +310,8 @@ class Plan:
     has_pictures: bool = False
     # Where set, the source is not run: these are its answers.
     stored: Sequence[Round] = ()
+    # The share by which the inputs of their perturbed outputs were changed.
+    stored_perturbation: float = 0
     # What is known before anything runs: earlier checks, gaps in the inputs, and differences between the interfaces.
     exercised: Sequence[str] = ()
     not_exercised: Sequence[str] = ()
@@ -299,6 +326,29 @@ class Plan:
     time_limit: float = TIME_LIMIT_S
     # If set, why nothing is run: it would take too much.
     over_limit: str = ""
+
+    def tolerance_of(self, *outputs: OutputSpec) -> Tolerance:
+        """The loosest that any of these outputs has."""
+        added = coarsest(spec.added_precision for spec in outputs)
+        precision = coarsest([added, *(spec.source_precision for spec in outputs)])
+        return Tolerance(precision, self.relative_error, self.cosine, added != "fp32")
+
+    @property
+    def tolerance(self) -> Tolerance:
+        return self.tolerance_of(*self.outputs)
+
+    def with_added_precision(self, precisions: Iterable[str]) -> Plan:
+        """For a target that rounds each output to its entry of `precisions`."""
+        pairs = zip(self.outputs, precisions)
+        outputs = [replace(spec, added_precision=coarsest([spec.added_precision, added])) for spec, added in pairs]
+        return replace(self, outputs=outputs)
+
+    def with_source_in_openvino(self) -> Plan | None:
+        source = self.source
+        if source.format != "onnx" or source.configuration or source.noise:
+            return None
+        warning = f"onnxruntime does not run {source.path.name}, so OpenVINO's result for it is the reference"
+        return replace(self, source=replace(source, configuration=IN_OPENVINO), warnings=[*self.warnings, warning])
 
     def without_outputs(self, names: Collection[str]) -> Plan:
         """The plan for a target that cannot show these outputs of the source."""

@@ -1,8 +1,9 @@
 """A source's inputs and outputs as a .npz file, which stands in for the model in later checks.
 
 The array "manifest" holds JSON. The others are named "ROUND/CASE/input/N", ".../output/N" and ".../echoK/N",
-where an echo is the output for perturbed inputs. The manifest's keys "roles", "companions", "noise" and
-"not_exercised", and the "name" of a round, are optional.
+where an echo is the output for inputs that are changed by the share "perturbation". The manifest's keys "roles",
+"companions", "noise", "not_exercised", "precisions", "weights" and "perturbation", and the "name" of a round, are
+optional.
 """
 
 from __future__ import annotations
@@ -15,14 +16,15 @@ from typing import Any
 
 import numpy as np
 
-from mconv.checker.compare import compare_tensors
-from mconv.checker.plan import Array, Case, Draw, InputSpec, ModelFile, OutputSpec, Plan, Round, Tolerance
-from mconv.checker.verdict import Outcome
+from mconv.checker.perturbation import amount_for
+from mconv.checker.plan import Array, Case, Draw, InputSpec, ModelFile, OutputSpec, Plan, Round, coarsest
+from mconv.checker.rounds import Outcome
 from mconv.errors import ModelError
 from mconv.results import Port
 
 FORMAT, VERSION = "mconv-reference", 1
-_STEADY = 0.05  # of the limit; below it the perturbed outputs could excuse no mismatch, and are left out
+# The perturbation of a reference that does not state it.
+_FORMER_PERTURBATIONS = {"fp32": 1e-5, "fp16": 1e-5, "int8": 1e-2}
 _SPEC_KEYS = ("name", "shape", "dtype", "table_rows")
 _ROLE_KEYS = ("bounds", "is_mask", "special_values")
 
@@ -39,7 +41,7 @@ def save_reference(path: Path, plan: Plan, outcome: Outcome) -> None:
     arrays: dict[str, Any] = {}
     described = []
     for number, current in enumerate(outcome.rounds):
-        kept = [] if _is_steady(current, plan.tolerance) else current.perturbed
+        kept = current.perturbed
         parts = {"input": current.cases, "output": current.wanted} | {f"echo{k}": run for k, run in enumerate(kept)}
         for part, cases in parts.items():
             for at, case in enumerate(cases):
@@ -54,6 +56,9 @@ def save_reference(path: Path, plan: Plan, outcome: Outcome) -> None:
         "roles": [{key: getattr(spec, key) for key in _ROLE_KEYS} for spec in plan.trials[0]],
         "outputs": list(plan.source.outputs),
         "arithmetic": plan.tolerance.compute_precision,
+        "precisions": [spec.source_precision for spec in plan.outputs],
+        "weights": [spec.weight_counts for spec in plan.outputs],
+        "perturbation": amount_for(plan.tolerance),
         "detections": [index for index, spec in enumerate(plan.outputs) if spec.is_detection],
         "constants": [index for index, spec in enumerate(plan.outputs) if spec.is_constant],
         "companions": [sorted(spec.companions) for spec in plan.outputs],
@@ -66,12 +71,6 @@ def save_reference(path: Path, plan: Plan, outcome: Outcome) -> None:
     }
     with path.open("wb") as file:  # given a path, numpy would add a suffix
         np.savez_compressed(file, manifest=json.dumps(manifest), **arrays)
-
-
-def _is_steady(current: Round, tolerance: Tolerance) -> bool:
-    pairs = (pair for run in current.perturbed for cases in zip(current.wanted, run) for pair in zip(*cases))
-    differences = (compare_tensors(*pair, tolerance) for pair in pairs)
-    return all(not difference.is_too_large and difference.excess < _STEADY for difference in differences)
 
 
 def load_reference(path: Path) -> Plan:
@@ -116,9 +115,17 @@ def _plan(path: Path, manifest: dict[str, Any], arrays: dict[str, Array]) -> Pla
     count = len(manifest["outputs"])
     companions = manifest.get("companions", [range(count)] * count)
     outputs = [
-        OutputSpec(index in manifest["detections"], index in manifest["constants"], frozenset(companions[index]))
+        OutputSpec(
+            index in manifest["detections"],
+            is_constant=index in manifest["constants"],
+            companions=frozenset(companions[index]),
+        )
         for index in range(count)
     ]
+    for index, precision in enumerate(manifest.get("precisions", [manifest["arithmetic"]] * count)):
+        outputs[index] = replace(outputs[index], source_precision=coarsest([precision]))
+    for index, counts in enumerate(manifest.get("weights", ())):
+        outputs[index] = replace(outputs[index], weight_counts=counts)
     for index, axis in enumerate(manifest.get("token_axes", ())):
         outputs[index] = replace(outputs[index], token_axis=axis)
     ports = [Port(spec.name, spec.shape, spec.dtype) for spec in inputs]
@@ -131,7 +138,7 @@ def _plan(path: Path, manifest: dict[str, Any], arrays: dict[str, Array]) -> Pla
         initial_states=states,
         is_decoder=manifest.get("is_decoder", False),
         padding_mask=manifest.get("padding_mask"),
-        tolerance=Tolerance(manifest["arithmetic"]),
+        stored_perturbation=float(manifest.get("perturbation", _FORMER_PERTURBATIONS[manifest["arithmetic"]])),
         stored=rounds,
         not_exercised=[*map(str, manifest.get("not_exercised", ()))],
     )

@@ -149,7 +149,7 @@ def _fitted(array: Array, port: Port, spec: InputSpec, place: str) -> list[Array
 
 def _within_limits(sample: Array, port: Port, spec: InputSpec, place: str) -> Array:
     """The conversion may rely on the range and the bounds, so a sample outside them would show nothing."""
-    if spec.stated_range and sample.size:
+    if spec.stated_range and not spec.is_range_implied and sample.size:
         low, high = np.array(spec.stated_range).astype(spec.dtype if "float" in spec.dtype else "float64")
         if not low <= sample.min() <= sample.max() <= high:
             found = f"{place} holds values from {sample.min():g} to {sample.max():g}"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mconv.checker.compare import HUGE
+from mconv.checker.compare.measures import HUGE
 from mconv.checker.plan import Array
 
 _SAMPLE_SIZE = 16384

@@ -58,7 +58,7 @@ def run_and_report(
         return overall
     timed = outcome.example.case if outcome.example and check.verdict != "different" else None
     if outcome.typical_case is not None and timed is not None:
-        timed = outcome.typical_case
+        timed = outcome.timed_case or outcome.typical_case
     if meter and timed is not None:
         meter.time_as_loaded(plan, workers, timed)
     needs_location = check.verdict == "different" or bool(options.get("report"))

@@ -24,8 +24,9 @@ _EXIT_CODES = {"ok": 0, "different": 1, "error": 3, "undecided": 4}
 _PIPE_CLOSED = 141
 
 
-def run(action: Callable[..., Report], as_json: bool, plugins: tuple[str, ...], **arguments: Any) -> int:
+def run(action: Callable[..., Report], as_json: bool, plugins: tuple[str, ...], verbose: bool, **arguments: Any) -> int:
     """Returns the exit code."""
+    terminal.verbose.set(verbose)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

@@ -100,6 +100,7 @@ _many = [
 ]
 _common = [
     _repeatable("--plugin", "plugins", "FILE.py", "Describes custom ncnn layers."),
+    click.option("--verbose", "-v", is_flag=True, help="Also show the notes that ask nothing of you."),
     click.option("--json", "as_json", is_flag=True, help="Print one JSON object; all else goes to stderr."),
 ]
 

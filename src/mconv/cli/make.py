@@ -15,7 +15,7 @@ from mconv.batches import make_records
 from mconv.cli import actions, terminal
 
 # A check does not take these from the conversion, whose files it would overwrite.
-_OWN_OPTIONS = ("as_json", "report", "junit", "save_reference", "reduce")
+_OWN_OPTIONS = ("as_json", "verbose", "report", "junit", "save_reference", "reduce")
 _LIMITS = ("tolerance", "min_cosine")
 
 

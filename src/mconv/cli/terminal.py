@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import sys
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TextIO
 
 from mconv.cli import hints
@@ -16,6 +18,7 @@ from mconv.results import (
     Batch,
     Check,
     Conversion,
+    Detail,
     DeviceCheck,
     Inspection,
     LayerSummary,
@@ -30,14 +33,24 @@ from mconv.support.text import printable
 from mconv.support.wording import counted, quoted, range_text
 
 _MAX_OF_A_KIND = 3
+_QUIET_S = 5
+verbose = ContextVar("verbose", default=False)
 _STATUS_WORDS = {**VERDICT_WORDS, "ok": "ok", "error": "refused"}
 
 
 @contextmanager
 def progress(lines: bool = False) -> Iterator[Callable[[str], None]]:
-    """With `lines`, a log that is no terminal gets a line for each step."""
+    """A log that is no terminal gets a line every few seconds, or with `lines` one for each step."""
     if not sys.stderr.isatty():
-        yield lambda step: say(step, sys.stderr) if lines else None
+        latest = time.monotonic()
+
+        def log(step: str) -> None:
+            nonlocal latest
+            if lines or time.monotonic() - latest > _QUIET_S:
+                latest = time.monotonic()
+                say(step, sys.stderr)
+
+        yield log
         return
     from rich.console import Console
     from rich.markup import escape
@@ -79,9 +92,13 @@ def _ports(inputs: Sequence[Port], outputs: Sequence[Port], file: TextIO) -> Non
     )
 
 
+def _shown(lines: Sequence[str]) -> list[str]:
+    return [line for line in lines if verbose.get() or not isinstance(line, Detail)]
+
+
 def show_notes(notes: Sequence[str]) -> None:
-    for note in notes:
-        say(f"warning: {note}", sys.stderr)
+    for note in _shown(notes):
+        say(f"{'note' if isinstance(note, Detail) else 'warning'}: {note}", sys.stderr)
 
 
 def _obstacles(obstacles: Sequence[Obstacle], file: TextIO) -> None:
@@ -117,9 +134,9 @@ def show_check(check: Check, file: TextIO) -> None:
         if len(trials) > _MAX_OF_A_KIND:
             sizes += " and other sizes"
         say(f"checked {counted(check.samples, 'sample')} at {sizes}", file)
-        if check.exercised:
+        if check.exercised and (verbose.get() or check.verdict == "undecided"):
             say(f"exercised: {'; '.join(check.exercised)}", file)
-        for item in check.not_exercised:
+        for item in _shown(check.not_exercised):
             say(f"not exercised: {item}", file)
         table([OutputCheck.HEADINGS, *(output.cells() for output in check.outputs)], file)
     for device in check.devices:
@@ -140,7 +157,7 @@ def _show_reduction(reduction: Reduction, file: TextIO) -> None:
 
 def _show_device(device: DeviceCheck, file: TextIO) -> None:
     say(f"on {device.device}: {VERDICT_WORDS[device.verdict]}, after {counted(device.samples, 'sample')}", file)
-    for item in device.not_exercised:
+    for item in _shown(device.not_exercised):
         say(f"not exercised: {item}", file)
     if device.cpu_layers:
         _show_cpu_layers(device.cpu_layers, file)
@@ -170,7 +187,8 @@ def show_conversion(conversion: Conversion, file: TextIO) -> None:
         say(f"cost: {conversion.cost}", file)
     if conversion.oldest_release:
         say(f"runs in ncnn {conversion.oldest_release} and later", file)
-    if conversion.cpu_layers and not (conversion.check and any(each.cpu_layers for each in conversion.check.devices)):
+    has_run_on_vulkan = conversion.check and any(each.cpu_layers for each in conversion.check.devices)
+    if conversion.cpu_layers and verbose.get() and not has_run_on_vulkan:
         _show_cpu_layers(conversion.cpu_layers, file)
     if conversion.check:
         show_check(conversion.check, file)
@@ -215,7 +233,7 @@ def show_batch(batch: Batch, file: TextIO) -> None:
     show_notes(batch.notes)
     for item in batch.models:
         if not item.is_unchanged:
-            show_notes([f"{item.name}: {note}" for note in item.notes])
+            show_notes([type(note)(f"{item.name}: {note}") for note in item.notes])
     for item in batch.models:
         if "\n" in item.message:
             _show_long_message(f"{item.name}: {item.message}")

@@ -1,11 +1,13 @@
-"""Finds the layers of a quantised model that must keep their exact form, when the check fails on the quick forms."""
+"""Falls back to exact forms, where the check fails on the quicker ones that mconv has chosen."""
 
 from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
+from mconv.conversion.retries import Retries
 from mconv.converters.dispatch import prepare_writer
 from mconv.converters.writer import Writer
 from mconv.ir.graph import Graph
@@ -13,6 +15,12 @@ from mconv.passes.copying import copy_graph
 from mconv.support.wording import shortened
 
 _MAX_TRIALS = 10  # each is a whole check
+
+
+def has_lossy_form(writer: Writer) -> bool:
+    """Whether mconv itself has chosen a form that rounds otherwise than the source. If that fails, it undoes it."""
+    has_fast_weights = writer.rounds_activations and writer.profile.compressed_weights is None
+    return has_fast_weights or bool(writer.graph.inexact_layers and not writer.profile.exact_layers)
 
 
 def safer_writer(writer: Writer, shared: Graph, is_different: bool, passes: Callable[[Writer], bool]) -> Writer | None:
@@ -25,6 +33,11 @@ def safer_writer(writer: Writer, shared: Graph, is_different: bool, passes: Call
         graph = replace(copy_graph(shared), notes=list(shared.notes))
         return prepare_writer(graph, replace(writer.profile, exact_layers=names))
 
+    if writer.rounds_activations:
+        graph = replace(copy_graph(shared), notes=list(shared.notes))
+        graph.note("the compressed weights keep float arithmetic, as the check failed on the kernels that round")
+        exact = prepare_writer(graph, replace(writer.profile, compressed_weights="exact"))
+        return exact if is_different and not exact.obstacles else None
     candidates = writer.graph.inexact_layers
     exact = with_exact(frozenset(candidates))
     if exact.obstacles:
@@ -38,15 +51,14 @@ def safer_writer(writer: Writer, shared: Graph, is_different: bool, passes: Call
 
 
 def fewest_exact(candidates: Sequence[str], passes: Callable[[frozenset[str]], bool]) -> frozenset[str]:
-    """Frees ever smaller runs of layers. The model is known to pass with all of them exact, and to fail with none."""
+    """By bisection. The model is known to pass with all of them exact, and to fail with none."""
     exact, failed = frozenset(candidates), {frozenset[str]()}
-    runs, trials = deque([candidates]), 0
-    while runs and trials < _MAX_TRIALS:
+    runs, retries = deque([candidates]), Retries(count=_MAX_TRIALS)
+    while runs and not retries.is_spent:
         run = runs.popleft()
         rest = exact.difference(run)
         if rest not in failed:
-            trials += 1
-            if passes(rest):
+            if retries.attempt(partial(passes, rest)):
                 exact = rest
                 continue
             failed.add(rest)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 from dataclasses import replace
 
 from mconv.checking.advice import keep_float_flags
 from mconv.conversion.options import ConversionOptions
-from mconv.errors import MconvError
+from mconv.conversion.retries import Retries
 from mconv.results import Check
 
 _MAX_SECONDS = 30  # by which all trials should have ended
@@ -21,15 +20,11 @@ def less_rounding(
     """Advice for a conversion that took `seconds` and gave `check`. Empty if its rounding is not at fault."""
     if options.precision not in ("fp16", "int8") or not check.outputs or check.devices:
         return ""
-    latest_start = time.monotonic() + _MAX_SECONDS - seconds
-    options = options.for_trial()
+    retries, options = Retries(seconds=_MAX_SECONDS - seconds), options.for_trial()
     options.checking.update({"devices": (), "device_python": None})
 
     def attempt(changed: ConversionOptions) -> Check | None:
-        try:
-            return convert(changed) if time.monotonic() < latest_start else None
-        except MconvError:
-            return None
+        return retries.attempt(lambda: convert(changed))
 
     layers: list[str] = []
     latest: Check | None = check

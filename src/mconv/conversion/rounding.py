@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +11,6 @@ from pathlib import Path
 
 from mconv.check_plan.planning import with_target, written_file
 from mconv.checker import Plan
-from mconv.checker.plan import OPTIMIZED, OTHER_CONFIGURATIONS
 from mconv.converters.dispatch import prepare_writer
 from mconv.converters.registry import FORMATS
 from mconv.converters.writer import Writer
@@ -27,12 +27,7 @@ _UNCHECKED = (
 
 def _rounds_when_optimized(plan: Plan) -> bool:
     """onnxruntime picks such kernels only with its optimisations, so one file serves both checks."""
-    return plan.target is not None and OPTIMIZED in OTHER_CONFIGURATIONS.get(plan.target.format, ())
-
-
-def needs_two_checks(writer: Writer, plan: Plan) -> bool:
-    """The integer kernels of a quantised model add no rounding, but onnxruntime shows them only when it optimises."""
-    return writer.rounds_activations or (bool(writer.graph.inexact_layers) and _rounds_when_optimized(plan))
+    return plan.target is not None and plan.target.format == "onnx"
 
 
 @contextmanager
@@ -44,7 +39,8 @@ def in_float_arithmetic(
     `plan` has no target, and `whole` has the real one. `graph` is what the writer's passes started from.
     """
     if _rounds_when_optimized(whole):
-        yield whole
+        assert whole.target
+        yield replace(whole, target=replace(whole.target, configuration=""))
         return
     assert graph
     weights = [node.weight.const for node in graph.nodes if isinstance(node, ops.Linear)]
@@ -57,16 +53,12 @@ def in_float_arithmetic(
         yield with_target(plan, exact.graph, written_file(exact, saved, carries_all=plan.is_decoder))
 
 
-def as_users_run_it(plan: Plan, first: Check | None, adds_rounding: bool) -> Plan:
-    """The second check, with those kernels. Where they add rounding, the default tolerance becomes that of int8."""
+def as_users_run_it(plan: Plan, first: Check | None) -> Plan:
+    """The second check, with those kernels, for which the default tolerance is that of int8."""
     if first:
         worst = max(first.outputs, key=lambda output: output.error or 0)
         done = f"float arithmetic first ({worst.measure} {worst.error or 0:.1e}, limit {worst.limit:.2g})"
         plan = replace(plan, exercised=[*plan.exercised, done])
     else:
         plan = replace(plan, not_exercised=[*plan.not_exercised, _UNCHECKED])
-    assert plan.target
-    target = replace(plan.target, configuration=OPTIMIZED) if _rounds_when_optimized(plan) else plan.target
-    if not adds_rounding:
-        return replace(plan, target=target)
-    return replace(plan, target=target, tolerance=replace(plan.tolerance, compute_precision="int8", is_stated=True))
+    return plan.with_added_precision(itertools.repeat("int8"))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shlex
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -10,11 +9,12 @@ from dataclasses import dataclass, field, replace
 
 from mconv.check_plan.options import value_ranges
 from mconv.conversion.options import ConversionOptions
+from mconv.conversion.retries import Retries
 from mconv.converters.obstacles import Refusal
 from mconv.converters.profile import Profile
 from mconv.converters.reader import Reader
 from mconv.converters.registry import FORMATS
-from mconv.errors import MconvError, ModelError
+from mconv.errors import ModelError
 from mconv.ir import dims, ops
 from mconv.ir.graph import Graph, Value
 from mconv.ir.node import Node
@@ -61,12 +61,7 @@ def with_ways_out(
 ) -> ModelError:
     """The refusal with a hint that has been tried. `prepare` reads the model and makes a writer, which may refuse."""
     ways = [refusal.advice] if refusal.advice else []
-    try:
-        for way in _Search(refusal, model, options, prepare).ways():
-            ways.append(way)
-    except Exception:  # a fault in a trial must not hide the refusal
-        if os.environ.get("MCONV_DEBUG"):
-            raise
+    Retries().attempt(lambda: ways.extend(_Search(refusal, model, options, prepare).ways()))
     return ModelError(refusal.message, "; or ".join(ways) or _NO_WAY, refusal.obstacles)
 
 
@@ -76,12 +71,13 @@ class _Search:
     ) -> None:
         self.refusal, self.model, self.options, self.prepare = refusal, model, options, prepare
         self.input_names = [port.name for port in model.stated_ports()[0]]
-        self.deadline = time.thread_time() + _MAX_SECONDS
+        self.retries = Retries(seconds=_MAX_SECONDS, clock=time.thread_time)
 
     def attempt(self, change: _Change) -> Graph | Refusal | None:
         """The graph if it converts. None if it fails in another way, or if the time is up."""
-        if time.thread_time() > self.deadline:
-            return None
+        return self.retries.attempt(lambda: self._prepared(change))
+
+    def _prepared(self, change: _Change) -> Graph | Refusal:
         given = self.options.selection
         selection = replace(
             given,
@@ -97,8 +93,6 @@ class _Search:
             return self.prepare(replace(self.options, selection=selection, profile=profile, checking=checking))
         except Refusal as refusal:
             return refusal
-        except MconvError:
-            return None
 
     def ways(self) -> Iterator[str]:
         if self.options.precision == "int8" and isinstance(own := self.attempt(_Change()), Refusal):

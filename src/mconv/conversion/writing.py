@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from mconv.checking.advice import MAX_KEPT, keep_float_flags
 from mconv.checking.result_files import require_no_overwrite
 from mconv.conversion.cost import Size, cost_of, cost_warnings
-from mconv.conversion.exact_layers import safer_writer
+from mconv.conversion.exact_layers import has_lossy_form, safer_writer
 from mconv.conversion.options import ConversionOptions
 from mconv.converters import file_names, overwriting
 from mconv.converters.dispatch import prepare_writer
@@ -80,7 +80,7 @@ def write_and_check(
         if plan:
             from mconv.checking.cost import CostMeter
 
-            may_retry = bool(shared and writer.graph.inexact_layers and not writer.profile.exact_layers)
+            may_retry = shared is not None and has_lossy_form(writer)
             meter = CostMeter(sizes)
             check = _check(writer, staged, plan, options, progress, shared, meter, is_final=not may_retry)
             if shared and may_retry and check.verdict != "equivalent":
@@ -152,12 +152,12 @@ def _check(
             is_final=is_final,
             for_overflow=partial(_for_overflow, writer, plan),
         )
-        if rounding.needs_two_checks(writer, whole):
+        if writer.rounds_activations:
             with rounding.in_float_arithmetic(plan, whole, writer, shared, staged[0].parent) as exact:
                 first = run_check(exact, workers, progress).check if exact else None
                 if exact and first and first.verdict != "equivalent":
                     return run(exact)
-            whole = rounding.as_users_run_it(whole, first, writer.rounds_activations)
+            whole = rounding.as_users_run_it(whole, first)
         return run(whole, protect=protect, meter=meter)
 
 

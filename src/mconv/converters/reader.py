@@ -18,6 +18,7 @@ from mconv.ir import dims
 from mconv.ir.dims import Dim, Shape
 from mconv.ir.graph import Graph, Origin
 from mconv.ir.intervals import Range
+from mconv.ir.precision import output_precisions
 from mconv.ir.sizing import limit_sizes_in_floats, stated_bounds
 from mconv.results import Obstacle, Port, State
 from mconv.support import limits
@@ -66,7 +67,7 @@ class Reader(ABC):
         return [self.path, self.weights]
 
     def rounds_activations(self) -> bool:
-        """Whether its runtime rounds activations to 8 bits for compressed weights, whatever its options."""
+        """Whether its runtime rounds activations to 8 bits for compressed weights, as users run it."""
         return False
 
     def screen(self, target: str) -> list[Obstacle] | None:
@@ -101,6 +102,7 @@ class Reader(ABC):
             raise obstacles.error(f"{self.path.name} cannot be converted: {summary}", advice, graph)
         graph.notes[:0] = self.notes + sized.notes
         limit_sizes_in_floats(graph)
+        graph.output_precisions = output_precisions(graph)
         return graph
 
 

@@ -17,7 +17,7 @@ from mconv.ir import dims, ops
 from mconv.ir.dims import Dim, Shape, Sym, with_axis
 from mconv.ir.dtypes import Array, numpy_type
 from mconv.ir.folding import fold, sizes_of
-from mconv.ir.graph import Graph, Origin, Value, static
+from mconv.ir.graph import Graph, Origin, Value, coarsest, static
 from mconv.ir.node import Node
 from mconv.ir.ops.movement import PadMode
 from mconv.ir.ramps import ramp_of
@@ -99,6 +99,11 @@ class Builder:
             for each, count in zip(lists, counts):
                 del each[count:]
             raise
+
+    def round_to(self, precision: str) -> None:
+        """Records that the source's layer rounds its activations to fp16 or int8."""
+        self.graph.compute_precision = coarsest(self.graph.compute_precision, precision)
+        self.graph.rounding_layers.update(dict.fromkeys(self.origins, precision))
 
     def const(self, content: Any, dtype: str | None = None) -> Value:
         if not isinstance(content, Tensor):

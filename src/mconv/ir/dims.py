@@ -169,6 +169,10 @@ def is_whole(size: Dim | Fraction) -> bool:
 
 def symbol_atoms(item: object) -> set[Atom]:
     """The symbols of a size, or of nested sequences of sizes, with their bounds."""
+    return {atom for atom in atoms_in(item) if not atom.args}
+
+
+def atoms_in(item: object) -> set[Atom]:
     found: set[Atom] = set()
     waiting = [item]
     while waiting:
@@ -179,7 +183,7 @@ def symbol_atoms(item: object) -> set[Atom]:
             new = {atom for monomial in part.terms for atom in monomial} - found
             found |= new
             waiting += [atom.args for atom in new]
-    return {atom for atom in found if not atom.args}
+    return found
 
 
 def may_be_zero(size: Dim) -> bool:

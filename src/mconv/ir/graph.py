@@ -15,6 +15,7 @@ from mconv.ir.dtypes import Array
 from mconv.ir.intervals import Range
 from mconv.ir.node import Node
 from mconv.ir.tensors import SMALL, Tensor
+from mconv.results import Detail
 from mconv.support import limits
 from mconv.support.selection import Preprocessing
 
@@ -144,6 +145,9 @@ class Graph:
     size_hints: dict[str, int] = field(default_factory=dict)
     # The coarsest type that activations are rounded to, which limits how well runtimes agree: fp32, fp16 or int8.
     compute_precision: str = "fp32"
+    # The same for each layer that rounds, and for each output by its ancestors as they were read.
+    rounding_layers: dict[Origin, str] = field(default_factory=dict)
+    output_precisions: dict[str, str] = field(default_factory=dict)
     # The key of the format that it was read from, if it is one model, and the precision that the user has asked for.
     source_format: str = ""
     precision: str = "keep"
@@ -192,6 +196,9 @@ class Graph:
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
+
+    def note_detail(self, text: str) -> None:
+        self.note(Detail(text))
 
     def note_lost_description(self, reason: str, only: tuple[str, ...] = ()) -> None:
         shapes = {value.name: value.shape for value in self.inputs}

@@ -58,6 +58,12 @@ def _constraints(graph: Graph, caches: frozenset[str], positive: Sequence[Dim]) 
     return sorted(dict.fromkeys(found), key=lambda constraint: dims.weight(constraint.a) + dims.weight(constraint.b))
 
 
+def step_counts(graph: Graph) -> frozenset[str]:
+    """The sizes that count the steps of a recurrent layer or a loop."""
+    steps = [node.x.shape[0] for node in graph.nodes if isinstance(node, ops.Recurrent)]
+    return dims.symbols_in([steps, [node.trips for node in graph.nodes if isinstance(node, ops.Loop)]])
+
+
 class SizeFinder:
     """A backtracking search for values of the input symbols under which every size in the graph works out.
 
@@ -75,9 +81,7 @@ class SizeFinder:
             if needed and needed <= set(self._names):
                 self._constraints[max(needed, key=self._names.index)].append(constraint)
         self._pinned = {name for group in pinned_symbols(graph) if len(group) > 1 for name in group}
-        steps = [node.x.shape[0] for node in graph.nodes if isinstance(node, ops.Recurrent)]
-        trips = [node.trips for node in graph.nodes if isinstance(node, ops.Loop)]
-        self._step_counts = dims.symbols_in([steps, trips])
+        self._step_counts = step_counts(graph)
         self._least_sizes = {name: self._least_size(name) for name in self._names}
         self._attempts = 0
         batches = dims.symbols_in([value.shape[:1] for value in graph.inputs])

@@ -40,6 +40,8 @@ def as_float16(graph: Graph, node: Node, weights: Tensor) -> Tensor:
     untransposed = weights.source if isinstance(weights, Transposed) else weights
     peak = max((float(max(chunk.max(), -chunk.min())) for chunk in untransposed.chunks()), default=0)
     if peak and not _FLOAT16_RANGE[0] <= peak <= _FLOAT16_RANGE[1]:
-        graph.note(f"{node.origins[0]} keeps its weights as they are: their peak of {peak:.3g} does not suit fp16")
+        graph.note_detail(
+            f"{node.origins[0]} keeps its weights as they are: their peak of {peak:.3g} does not suit fp16"
+        )
         return weights
     return weights.astype("float16").astype("float32")

@@ -11,8 +11,8 @@ import numpy as np
 
 from mconv.check_plan.planning import written_file
 from mconv.checker import ModelFile, Plan, RunFailed, decoding, inputs
-from mconv.checker.compare import compare_tensors
-from mconv.checker.detections import compare_detections
+from mconv.checker.compare.detections import compare_detections
+from mconv.checker.compare.measures import compare_tensors
 from mconv.checker.plan import Array, Case
 from mconv.checker.process import call
 from mconv.checker.sketches import distribution

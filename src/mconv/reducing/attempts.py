@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import os
 import shutil
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +15,7 @@ import numpy as np
 from mconv.check_plan.pairing import reader_of
 from mconv.checker import Plan, RunFailed
 from mconv.checker.plan import Array, Case
+from mconv.conversion.retries import Retries
 from mconv.converters.cutter import CannotCut
 from mconv.errors import MconvError
 from mconv.reducing.commands import Command
@@ -58,7 +58,7 @@ class Attempts:
         self.outline, self.plan, self.case, self.check, self.command = outline, plan, case, check, command
         self.scratch, self.progress, self.source = scratch, progress, outline.sides[0]
         self.best: Reproduction | None = None
-        self.count = 0
+        self.retries = Retries(count=MAX_ATTEMPTS)
         self._tried: dict[Part, bool] = {}
         self._dynamic_shapes = self._shapes_as_read() if command.verb == "convert" else {}
 
@@ -67,25 +67,15 @@ class Attempts:
         is_on_device = any(device.verdict == "different" for device in self.check.devices)
         if not any(point.may_differ or is_on_device for point in part.outputs) or _has_crossed_names(part):
             return False
-        if part not in self._tried and self.count < MAX_ATTEMPTS:
-            self.count += 1
+        if part not in self._tried and not self.retries.is_spent:
             self.progress(f"trying a part of {counted(len(part.layer_names(0)), 'layer')}")
             self._tried[part] = self._attempt(part)
         return self._tried.get(part, False)
 
     def _attempt(self, part: Part) -> bool:
-        folder = self.scratch / f"part-{self.count}"
+        folder = self.scratch / f"part-{self.retries.count}"
         folder.mkdir()
-        found = None
-        try:
-            found = self._reproduction(part, folder)
-        except (CannotCut, MconvError, RunFailed):
-            pass  # such a part shows nothing, and another one may
-        except OSError:
-            raise
-        except Exception:  # a fault that only a part meets must not hide the verdict
-            if os.environ.get("MCONV_DEBUG"):
-                raise
+        found = self.retries.attempt(lambda: self._reproduction(part, folder), CannotCut, RunFailed)
         if not found or self.best:
             shutil.rmtree(self.best.folder if found and self.best else folder)
         self.best = found or self.best

@@ -104,7 +104,7 @@ def _published(found: Reproduction, outline: Outline, folder: Path) -> Reduction
 def _warnings(attempts: Attempts, reduction: Reduction) -> list[str]:
     assert attempts.best
     warnings = []
-    if attempts.count == MAX_ATTEMPTS:
+    if attempts.retries.count == MAX_ATTEMPTS:
         warnings.append(f"the search ended after {MAX_ATTEMPTS} parts, so a smaller one may show the difference too")
     elif len(reduction.source_layers) == reduction.total_layers > 1:
         warnings.append(f"no smaller part was found to show the difference, so {reduction.folder} has all layers")

@@ -20,7 +20,7 @@ from helpers.commands import json_of, mconv_command, refusal
 from helpers.ir_models import save
 from helpers.ncnn_models import one_layer, with_weights
 from helpers.runtimes import as_arrays, assert_close, run, run_converted, signed
-from mconv.checker.compare import compare_tensors
+from mconv.checker.compare.measures import compare_tensors
 from mconv.converters.ncnn.param import read_net
 from mconv.schemas.ncnn_layers import LAYER_TYPES
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mconv.checker.formulas import evaluate
-from mconv.checker.plan import Array, Case, ModelFile
+from mconv.checker.plan import IN_OPENVINO, Array, Case, ModelFile
 from mconv.checker.sketches import Sketch, histogram, sketch
 from mconv.results import Port
 
@@ -149,5 +149,5 @@ def fit(array: Array, port: Port) -> Array:
 
 
 def open_runner(model: ModelFile, scratch: Path) -> Runner:
-    module = "openvino" if model.format == "ir" else model.format
+    module = "openvino" if model.format == "ir" or model.configuration == IN_OPENVINO else model.format
     return importlib.import_module(f"{__name__}.{module}_runner").load(model, scratch)

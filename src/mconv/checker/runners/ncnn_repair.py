@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from mconv.checker.compare import compare_tensors
+from mconv.checker.compare.measures import compare_tensors
 from mconv.checker.plan import FP16_ARITHMETIC, FP16_STORAGE, Array, Remedy, Tolerance
 from mconv.checker.runners.ncnn_steps import Steps
 

@@ -12,7 +12,7 @@ import ncnn
 import numpy as np
 
 from mconv.checker.noise import noise_inputs
-from mconv.checker.plan import FP16_STORAGE, TIMED, UNPACKED, Case, ModelFile, Remedy, Tolerance
+from mconv.checker.plan import DEFAULTS, FP16_STORAGE, TIMED, UNPACKED, Case, ModelFile, Remedy, Tolerance
 from mconv.checker.runners import InnerTensor, MissingDevice, NothingToChange, Refused, Runner, memory
 from mconv.checker.runners.ncnn_custom import register_custom_layers
 from mconv.checker.runners.ncnn_repair import choose_remedies
@@ -22,7 +22,7 @@ from mconv.support import recognition, repair, text
 
 _LOSSY_OPTIONS = (
     "use_vulkan_compute", "use_fp16_packed", "use_fp16_storage", "use_fp16_arithmetic", "use_bf16_storage",
-    "use_bf16_packed", "use_winograd_convolution",
+    "use_bf16_packed",
 )  # fmt: skip
 _NO_FP16_STORAGE = 2  # as a feature mask
 
@@ -44,6 +44,7 @@ class NcnnRunner(Runner):
             for option in _LOSSY_OPTIONS:
                 if hasattr(self.net.opt, option):
                     setattr(self.net.opt, option, False)
+            self.net.opt.use_winograd_convolution = model.configuration == DEFAULTS
         data, graph, weights = model.path.read_bytes(), scratch / "model.param", model.weights
         self.is_binary = recognition.is_binary_param(data)
         if model.may_repair and not self.is_binary:

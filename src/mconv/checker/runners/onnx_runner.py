@@ -1,4 +1,4 @@
-"""onnxruntime, without its graph optimisations: the verdict is about the graph as it is."""
+"""onnxruntime. A source runs without its graph optimisations, and a target with them."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
-from mconv.checker.plan import EXACT_SUMS, OPTIMIZED, TIMED, Array, Case, ModelFile
+from mconv.checker.plan import DEFAULTS, EXACT_SUMS, TIMED, Array, Case, ModelFile
 from mconv.checker.runners import InnerTensor, NothingToChange, Runner
 from mconv.results import Port
 
@@ -23,7 +23,7 @@ _LABEL_LISTS = (
 _CONFIGURATIONS = {
     "": onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL,
     EXACT_SUMS: onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL,
-    OPTIMIZED: onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL,
+    DEFAULTS: onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL,
     TIMED: onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL,
 }
 

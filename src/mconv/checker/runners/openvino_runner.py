@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import openvino
 
-from mconv.checker.plan import INT8_DEFAULTS, NO_SNIPPETS, TIMED, Case, ModelFile
+from mconv.checker.plan import DEFAULTS, IN_OPENVINO, NO_SNIPPETS, TIMED, Case, ModelFile
 from mconv.checker.runners import InnerTensor, Refused, Runner
 from mconv.checker.runners.openvino_noise import fix_noise
 from mconv.results import Port
@@ -22,11 +22,12 @@ _EXACT = {
     "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
     "KV_CACHE_PRECISION": "f32",
 }
-# int8 kernels saturate on many CPUs, so a source runs without them at first. A target runs with `INT8_DEFAULTS`.
+# int8 kernels saturate on many CPUs, so a source runs without them at first. A target runs with `DEFAULTS`.
 _CONFIGURATIONS: dict[str, dict[str, str]] = {
     "": {"LP_TRANSFORMS_MODE": "NO"},
+    IN_OPENVINO: {"LP_TRANSFORMS_MODE": "NO"},
     NO_SNIPPETS: {"LP_TRANSFORMS_MODE": "NO", "SNIPPETS_MODE": "DISABLE"},
-    INT8_DEFAULTS: {},
+    DEFAULTS: {},
     TIMED: {
         "EXECUTION_MODE_HINT": "PERFORMANCE",
         "DYNAMIC_QUANTIZATION_GROUP_SIZE": "32",
@@ -63,9 +64,14 @@ class OpenVinoRunner(Runner):
     def __init__(self, model: ModelFile, scratch: Path) -> None:
         super().__init__(model, scratch)
         self.core = _core()
-        data, graph = model.path.read_bytes(), scratch / "model.xml"
-        graph.write_bytes(text.encode(repair.repair_xml(model.path, data).text.lstrip()) if model.may_repair else data)
-        self.net = self.core.read_model(graph, model.weights) if model.weights.exists() else self.core.read_model(graph)
+        if model.configuration == IN_OPENVINO:
+            self.net = self.core.read_model(graph := model.path)
+        else:
+            data, graph = model.path.read_bytes(), scratch / "model.xml"
+            graph.write_bytes(
+                text.encode(repair.repair_xml(model.path, data).text.lstrip()) if model.may_repair else data
+            )
+            self.net = self.core.read_model(graph, *[model.weights] * model.weights.exists())
         if model.noise:
             fix_noise(self.net, graph, model.noise)
         if model.is_cut:

@@ -112,7 +112,7 @@ class NcnnWriter(Writer):
                 require(self._protections, pending, protection)
         names = self._assemble(self._protections)
         for note in blow_ups.notes(self.nodes, self.pending_layers):
-            graph.note(note)
+            graph.note_detail(note)
         self._require_release()
         self._describe_ports(names, input_blobs + [blob for _, blob in self._results])
 
@@ -138,7 +138,7 @@ class NcnnWriter(Writer):
         self.graph.notes[:] = [note for note in self.graph.notes if note not in self._island_notes]
         self._island_notes = list(islands.notes())
         for note in self._island_notes:
-            self.graph.note(note)
+            self.graph.note_detail(note)
         return names
 
     def _add_inputs(self) -> list[Blob]:
@@ -216,11 +216,11 @@ class NcnnWriter(Writer):
             if 0 in blob.shape:
                 self.graph.note(f'"{name}" is empty, so leave it unset in ncnn')
             elif value.dtype != ports[-1].dtype:
-                self.graph.note(f'"{name}" is {ports[-1].dtype} in ncnn, not {value.dtype}')
+                self.graph.note_detail(f'"{name}" is {ports[-1].dtype} in ncnn, not {value.dtype}')
             if value in self.detections:
                 self.graph.note(f'"{name}" has ncnn\'s rows of label, score and box, as many as there are detections')
             elif blob.shape not in (value.shape, value.shape[1:]):
-                self.graph.note(f'"{name}" has the shape {list(blob.shape)} in ncnn, not {list(value.shape)}')
+                self.graph.note_detail(f'"{name}" has the shape {list(blob.shape)} in ncnn, not {list(value.shape)}')
         self.inputs, self.outputs = ports[: len(self.graph.inputs)], ports[len(self.graph.inputs) :]
 
     def layer_count(self) -> int:

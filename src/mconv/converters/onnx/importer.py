@@ -192,7 +192,7 @@ class Importer(Builder):
         holds = self.ranks.holds(self.main, condition, reason)
         if self.graph is self.main:  # a body may not run at all
             self.graph.equalities.append((condition, int(holds)))
-        self.graph.note(
+        self.graph.note_detail(
             f"the rank of the result of {self.origins[-1]} depends on {', '.join(sorted(dims.symbols_in(condition)))}, "
             "and the layers after it take only one rank; at other sizes, the source does not run either"
         )

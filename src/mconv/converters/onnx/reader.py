@@ -21,7 +21,7 @@ from mconv.errors import ModelError, NeedsShape, Unsupported, UsageError
 from mconv.ir.description import listed
 from mconv.ir.dims import Dim
 from mconv.ir.dtypes import bits, computed_as
-from mconv.ir.graph import Graph, Origin, Output, Value, coarsest
+from mconv.ir.graph import Graph, Origin, Output, Value
 from mconv.results import Port
 from mconv.support.selection import Selection, StatedShape, name_and_bounds, require_name
 
@@ -149,6 +149,12 @@ class OnnxReader(Reader):
     def files(self) -> list[Path]:
         return self._files
 
+    def rounds_activations(self) -> bool:
+        nodes = self.model.graph.node
+        unpacked = [node for node in nodes if node.op_type == "DequantizeLinear" and node.input[0] in self.initializers]
+        weights = {node.output[0] for node in unpacked}
+        return any(node.op_type == "MatMul" and not weights.isdisjoint(node.input[1:]) for node in nodes)
+
     def weight_count(self) -> int:
         return sum(math.prod(proto.dims) for proto in tensors_in(self.model.graph))
 
@@ -232,7 +238,7 @@ class OnnxReader(Reader):
                 graph.inputs.append(value := self._make_input(index, name, sizes))
                 b.visible[name] = b.cast(value, computed_as(value.dtype))
                 if value.dtype == "float16":
-                    graph.compute_precision = coarsest(graph.compute_precision, "fp16")
+                    b.round_to("fp16")
         for name in optional_names:
             b.origins = (Origin("input", name, "Input"),)
             with obstacles.at(f'input "{name}"'):

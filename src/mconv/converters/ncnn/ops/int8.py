@@ -45,7 +45,7 @@ def layer_input(b: Builder, layer: Layer, x: Value) -> Value:
         if x.dtype == "int8":
             raise Unsupported("it would read int8 data as floats")
         return x
-    b.graph.compute_precision = "int8"
+    b.round_to("int8")
     scale = _blob_scale(layer, "input_scale")
     return b.op(
         ops.DequantizeLinear,
@@ -94,8 +94,8 @@ def _round_array(scaled: Array) -> Array:
 
 def note_dynamic_quantization(b: Builder, layer: Layer) -> None:
     if layer.is_int8:
-        b.graph.compute_precision = "int8"
-        b.graph.note(
+        b.round_to("int8")
+        b.graph.note_detail(
             f"ncnn rounds the activations of int8 {layer.kind} layers as it runs; the result keeps them in float32"
         )
 
@@ -112,7 +112,7 @@ def _round_to_int8(b: Builder, x: Value) -> Value:
 
 @reads("Quantize")
 def read_quantize(b: Builder, layer: Layer, x: Value) -> Value:
-    b.graph.compute_precision = "int8"
+    b.round_to("int8")
     return _round_to_int8(b, _scaled(b, x, weight(b, layer, "scale")))
 
 

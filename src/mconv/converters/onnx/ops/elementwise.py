@@ -17,7 +17,7 @@ from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import ops
 from mconv.ir.dtypes import bits, is_float
-from mconv.ir.graph import Value, coarsest
+from mconv.ir.graph import Value
 from mconv.ir.idioms import integer_unary, shrink, widened, wrapping_cast
 from mconv.ir.node import Node
 
@@ -86,7 +86,7 @@ def write_cast(w: OnnxWriter, node: ops.Cast) -> Rewritten:
     if bits(node.x.dtype) != 4:
         return w.finish(node, "Cast", node.x, to=ELEMENT_TYPES[node.to])
     if w.opset < 21 and not w.may_raise_opset:
-        w.graph.note("4-bit weights are stored in 8 bits, as ONNX holds them only from opset 21")
+        w.graph.note_detail("4-bit weights are stored in 8 bits, as ONNX holds them only from opset 21")
         return w.b.cast(w.b.const(node.x.const.astype("int8")), node.to)  # type: ignore[union-attr]
     # Runtimes unpack 4 bits in DequantizeLinear, but few do in Cast.
     floats = w.emit("DequantizeLinear", node.x, w.numbers(1, "float32"))
@@ -141,7 +141,7 @@ def _cast(b: Importer, x: Value, dtype: str) -> Value:
     if dtype == "bfloat16" or bits(dtype) < 8:
         raise Unsupported(f"mconv does not cast to {dtype}")
     if dtype == "float16":  # arithmetic goes on in float32, from the rounded values
-        b.graph.compute_precision = coarsest(b.graph.compute_precision, "fp16")
+        b.round_to("fp16")
         return b.cast(b.cast(x, dtype), "float32")
     return wrapping_cast(b, x, dtype)
 

@@ -94,7 +94,7 @@ def read_quantize(b: Importer, op: SourceNode, x: Value, scale: Value, zero_poin
     dtype = dtype_of(op.get("output_dtype", 0) or TensorProto.UINT8)
     zero_point = zero_point or b.full(scale.shape, 0, dtype)
     x = b.cast(x, "float32")
-    b.graph.compute_precision = "int8"
+    b.round_to("int8")
     if _fits_ir_op(op, scale, zero_point):
         parameters, axis = _scale_and_zero_point(b, op, x, scale, zero_point)
         return b.op(ops.QuantizeLinear, x, *parameters, axis=axis)
@@ -137,7 +137,7 @@ def read_dynamic_quantize(b: Importer, op: SourceNode, x: Value) -> list[Value]:
 
 def dynamic_levels(b: Importer, x: Value) -> tuple[Value, Value, Value]:
     """`x` in 256 levels that span its values and 0, with their scale and zero point. All three are floats."""
-    b.graph.compute_precision = "int8"
+    b.round_to("int8")
     low = b.clip(b.reduce(ops.ReduceMin, x, range(x.rank), keepdims=False), high=0)
     span = b.sub(b.clip(b.reduce(ops.ReduceMax, x, range(x.rank), keepdims=False), low=0), low)
     scale = b.where(b.apply(ops.Greater, span, 0), b.div(span, 255), 1)

@@ -227,7 +227,7 @@ def read_fake_quantize(
         raise Unsupported(f"it has {levels} levels")
     if x.const is not None:
         return ops.FakeQuantize(*inputs, levels=levels).expand(b)
-    b.graph.compute_precision = "int8"
+    b.round_to("int8")
     return saturate(b, b.op(ops.FakeQuantize, *inputs, levels=levels), x.dtype)
 
 

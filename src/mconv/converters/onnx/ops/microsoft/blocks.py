@@ -73,8 +73,10 @@ def read_block_matmul(
     op.choice("weight_prepacked", (0,), 0)
     outputs, inputs, size, bits = op.get("N"), op.get("K"), op.get("block_size"), op.choice("bits", (2, 4, 8), 4)
     if op.get("accuracy_level", 0) == _INT8_ACTIVATIONS:
-        b.graph.compute_precision = "int8"
-        b.graph.note("a MatMulNBits with accuracy_level=4 may round its activations to int8; the result is more exact")
+        b.round_to("int8")
+        b.graph.note_detail(
+            "a MatMulNBits with accuracy_level=4 may round its activations to int8; the result is more exact"
+        )
     if 0 in packed.shape:  # a projection that is left out
         return b.expand(bias or b.const(0, "float32"), (*x.shape[:-1], outputs))
     blocks = -(-inputs // size)

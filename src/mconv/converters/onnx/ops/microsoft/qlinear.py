@@ -183,8 +183,8 @@ def read_dynamic_lstm(
         scale, zero_point = (b.reshape(each, (levels.shape[0], 1, -1)) for each in (scale, zero_point))
         return b.transpose(dequantized_factor(b, levels, scale, zero_point), (0, 2, 1))
 
-    b.graph.compute_precision = "int8"
-    b.graph.note("a DynamicQuantizeLSTM rounds its activations to int8 as it runs; the result is more exact")
+    b.round_to("int8")
+    b.graph.note_detail("a DynamicQuantizeLSTM rounds its activations to int8 as it runs; the result is more exact")
     op.choice("input_forget", (0,), 0)
     op.type = "LSTM"
     weights = restored(weights, weight_scale, weight_zero_point)

@@ -9,16 +9,17 @@ import numpy as np
 
 from mconv.checker import decoding, inputs
 from mconv.checker.inputs import ALL_RANGES, LARGE_RANGES, RANGES, WHOLE, ValueRange
-from mconv.checker.perturbation import rounding_amount
+from mconv.checker.pair import ModelPair, TargetFailed
 from mconv.checker.plan import Case, InputSpec, Plan, Round
 from mconv.checker.probes import BranchCoverage
 from mconv.checker.process import LESS_MEMORY, OutOfMemory, RunFailed, TooSlow, Workers
-from mconv.checker.sides import Sides, TargetFailed
 from mconv.checker.tally import Example, Tally
-from mconv.results import Check
+from mconv.results import Check, Detail
 
 _FACTOR_FOR_LABELS = 8
 _HIGH_BOUND = 1e4
+_STORED_COPIES = 4
+_MUCH_SKIPPED = 0.01
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Outcome:
     example: Example | None = None
     typical_case: Case | None = None
     fatal_case: Case | None = None
+    # Inputs of the size that the model is likely to be used at, if that is another one.
+    timed_case: Case | None = None
 
 
 def run_check(plan: Plan, workers: Workers, progress: Callable[[str], None], keep_rounds: bool = False) -> Outcome:
@@ -39,22 +42,28 @@ def run_check(plan: Plan, workers: Workers, progress: Callable[[str], None], kee
         return Outcome(Check("undecided", "no input size was found that fits the model; state one with --input-shape"))
     progress(f"running {' and '.join(model.path.name for model in (plan.source, plan.target) if model)}")
     with np.errstate(all="ignore"):  # outputs may hold any number
-        return _Run(plan, workers, keep_rounds).outcome()
+        outcome = (run := _Run(plan, workers, progress, keep_rounds)).outcome()
+        if run.refusals and not run.tally.samples and outcome.check.verdict == "undecided":
+            other = plan.with_source_in_openvino()
+            if other and (again := _Run(other, workers, progress, keep_rounds).outcome()).check.samples:
+                return again
+        return outcome
 
 
 class _Run:
-    def __init__(self, plan: Plan, workers: Workers, keep_rounds: bool) -> None:
-        self.plan, self.keep_rounds = plan, keep_rounds
-        self.sides, self.tally = Sides(plan, workers), Tally(plan)
+    def __init__(self, plan: Plan, workers: Workers, progress: Callable[[str], None], keep_rounds: bool) -> None:
+        self.plan, self.progress, self.keep_rounds = plan, progress, keep_rounds
+        self.pair, self.tally = ModelPair(plan, workers), Tally(plan)
         self.branches = BranchCoverage(plan, workers.probe)
         self.kept: list[Round] = []
         self.exercised: list[str] = []
         self.refusals: dict[str, str] = {}
         self.gaps = list(plan.not_exercised)
-        # For how many outputs the last round was proof.
-        self.proven = 0
-        # Outside the range that an int8 target was calibrated for, it is meant to differ.
-        self.has_one_range = plan.tolerance.compute_precision == "int8" and plan.tolerance.is_stated
+        # For how many outputs the last round was informative, and the largest share of one that it did not compare.
+        self.informative, self.skipped = 0, 0.0
+        # Where the user has given samples, made-up ones can only show a fault.
+        self.may_decide = True
+        self.timed_case: Case | None = None
 
     def outcome(self) -> Outcome:
         current = None
@@ -64,7 +73,7 @@ class _Run:
                 if "different" in self.tally.verdicts:
                     break
             if not self.tally.samples:
-                self.sides.require_loadable()
+                self.pair.require_loadable()
                 return Outcome(self._annotated(Check("undecided", next(iter(self.refusals.values())))))
         except TargetFailed as failure:
             reason = f"{failure} (on {current.name})" if current and self.tally.samples else str(failure)
@@ -74,20 +83,22 @@ class _Run:
             return self._without_source(failure)
         except MemoryError:
             return Outcome(Check("undecided", f"there is not enough memory to compare the outputs; {LESS_MEMORY}"))
-        return Outcome(self._annotated(self.tally.check()), self.kept, self.tally.example, self.tally.typical_case)
+        check, tally = self._annotated(self.tally.check()), self.tally
+        return Outcome(check, self.kept, tally.example, tally.typical_case, timed_case=self.timed_case)
 
     def _without_source(self, failure: RunFailed) -> Outcome:
         try:
             if not isinstance(failure, TooSlow | OutOfMemory):  # loading the target might take as much
-                self.sides.require_loadable()
+                self.pair.require_loadable()
         except TargetFailed as target_failure:
             return Outcome(Check("different", str(target_failure)))
         return Outcome(Check("undecided", str(failure)))
 
     def _play(self, current: Round) -> None:
-        self.proven = 0
+        self.informative, self.skipped = 0, 0
+        self.progress(f"checking on {current.name}")
         try:
-            results = self.sides.run(current)
+            results = self.pair.run(current)
         except RunFailed as failure:
             if not failure.is_models_fault:
                 raise
@@ -98,18 +109,16 @@ class _Run:
                 raise
             self.gaps.append(f"{current.name}: the source gives empty outputs there, and the target refuses them")
             return
-        proofs = [output.proof for output in self.tally.outputs]
-        self.sides.workers.forget_shortage()
-        findings = self.sides.judge(current, results, proofs)
-        if any(finding.is_wrong for finding in findings):
-            results, findings = self.sides.judge_again(current, results, findings, proofs)
-        if any(finding.is_wrong for finding in findings):
-            self.sides.workers.require_no_shortage()
-        self.proven = self.tally.add(current, results, findings)
+        self.pair.workers.forget_shortage()
+        judgements = self.pair.judge(current, results)
+        if any(found.is_wrong for found in judgements):
+            self.pair.workers.require_no_shortage()
+        self.informative = self.tally.add(current, results, judgements, self.may_decide)
+        self.skipped = max((found.skipped for found in judgements), default=0)
         self.branches.record(current)
         self.exercised.append(current.name)
         if self.keep_rounds:
-            current.perturbed = self.sides.perturbations(current, results).outputs(rounding_amount(self.plan.tolerance))
+            current.perturbed = self.pair.perturbations(current).outputs(self.plan.tolerance, _STORED_COPIES)
             self.kept.append(current)
 
     @property
@@ -118,13 +127,13 @@ class _Run:
 
     @property
     def _is_complete(self) -> bool:
-        return self._is_decided and (self.has_one_range or self.branches.is_complete)
+        return self._is_decided and self.branches.is_complete
 
     def _rounds(self) -> Iterator[Round]:
         """Which round comes next depends on what the earlier ones have shown."""
         plan = self.plan
         if plan.stored:
-            yield from self._stored_rounds()
+            yield from plan.stored
             return
         if plan.decoding:
             yield from decoding.rounds(plan)
@@ -133,59 +142,61 @@ class _Run:
             return
         if plan.given:
             yield from self._given_rounds()
-            if self._is_complete or self.has_one_range or not self.tally.samples:
+            # Outside the range that an int8 target was calibrated for, it is meant to differ.
+            if not self._is_decided or self.branches.is_complete or plan.tolerance.uses_cosine:
                 self.gaps.append("other values and sizes than those of the given samples")
                 return
+            self.may_decide = False
         best = None
         for trial in plan.trials:
             if best is None:
                 best = yield from self._rounds_of_all_ranges(trial)
                 if best and not self._is_decided and (opened := _with_open_bounds(trial)):
                     yield from self._rounds_of_all_ranges(opened)
+                if best and not plan.given and not plan.ranges:
+                    yield from inputs.quiet_rounds(plan, trial)
             else:
-                yield replace(inputs.made_up_round(plan, trial, best, 1), name=_sizes_name(trial))
+                current = replace(inputs.made_up_round(plan, trial, best, 1), name=_sizes_name(trial))
+                yield current
+                if current.wanted and [spec.shape for spec in trial] == plan.realistic_shapes:
+                    self.timed_case = current.cases[0]
         for trial in plan.spare_trials:
             if best is None:
                 best = yield from self._rounds_of_all_ranges(trial)
-
-    def _stored_rounds(self) -> Iterator[Round]:
-        deciding_sizes = None
-        for current in self.plan.stored:
-            sizes = [array.shape for array in current.cases[0]]
-            if self.plan.is_decoder or not (self.has_one_range and sizes == deciding_sizes):
-                yield current
-            if self._is_decided and deciding_sizes is None:
-                deciding_sizes = sizes
 
     def _given_rounds(self) -> Iterator[Round]:
         missing = [spec for at, spec in enumerate(self.plan.trials[0]) if at not in self.plan.given[0]]
         for value_range in inputs.distinct_ranges(missing, self.plan.ranges or RANGES):
             yield inputs.given_round(self.plan, value_range)
-            if not inputs.depends_on_range(missing) or (self.has_one_range and self._is_decided):
+            if not inputs.depends_on_range(missing) or (self.plan.tolerance.uses_cosine and self._is_decided):
                 return
 
     def _rounds_of_all_ranges(self, trial: Sequence[InputSpec]) -> Generator[Round, None, ValueRange | None]:
         """Returns the range in which most outputs were informative, or None if the source refuses all."""
-        proven: dict[ValueRange, int] = {}
-        is_thorough = inputs.depends_on_range(trial) and not self.plan.given and not self.has_one_range
+        informative: dict[ValueRange, int] = {}
+        is_thorough = inputs.depends_on_range(trial) and not self.plan.given
         for value_range in inputs.distinct_ranges(trial, (*self.plan.ranges, *ALL_RANGES)):
             is_usual = value_range in (WHOLE, *RANGES)
-            if (not is_usual and not proven) or (value_range in LARGE_RANGES and self.branches.is_complete):
+            if (not is_usual and not informative) or (value_range in LARGE_RANGES and self.branches.is_complete):
                 break
-            if proven and self._is_complete and not (is_thorough and value_range in (self.plan.ranges or RANGES)):
-                break
+            is_owed = (
+                is_thorough and value_range in (self.plan.ranges or RANGES) and not inputs.is_narrow(trial, value_range)
+            )
+            if informative and self._is_complete and not is_owed:
+                continue
             before = self.tally.samples
             # One sample cannot show that an output follows the input.
             samples = max(self.plan.samples, 2) * (_FACTOR_FOR_LABELS if self.tally.has_few_labels else 1)
             yield inputs.made_up_round(self.plan, trial, value_range, samples)
             if self.tally.samples > before:
-                proven[value_range] = self.proven
-        if not proven:
+                informative[value_range] = self.informative
+            # Where large values saturate the source or overflow it, somewhat smaller ones may still show a fault.
+            if self.skipped > _MUCH_SKIPPED and not self.plan.ranges and (smaller := inputs.SMALLER.get(value_range)):
+                yield inputs.made_up_round(self.plan, trial, smaller, samples)
+        if not informative:
             refusals = [self.refusals.pop(inputs.range_name(trial, each), "") for each in (WHOLE, *RANGES)]
             self.refusals[_sizes_name(trial)] = refusals[0]
-        elif self.has_one_range and inputs.depends_on_range(trial):
-            self.gaps.append("further ranges of values, for which an int8 target need not have been calibrated")
-        return max(proven, key=proven.__getitem__, default=None)
+        return max(informative, key=informative.__getitem__, default=None)
 
     def _annotated(self, check: Check) -> Check:
         """With what was exercised and what was not."""
@@ -195,14 +206,14 @@ class _Run:
         if exercised and (self.plan.initial_states or self.plan.is_decoder):
             exercised.append("state that is carried over several steps")
         gaps = [*self.gaps, *self.branches.not_exercised(), *check.not_exercised]
-        gaps += [f"{name}, which the source refuses" for name in self.refusals]
-        if self.sides.has_dropped_settings:
+        gaps += [Detail(f"{name}, which the source refuses") for name in self.refusals]
+        if self.pair.has_dropped_settings:
             gaps.append("some values of the switches, which the source refuses")
         if len(inputs.switch_settings(self.plan.trials[0])) > inputs.MAX_SWITCH_SETTINGS:
             gaps.append(f"more than {inputs.MAX_SWITCH_SETTINGS} combinations of the switches")
         return replace(
             check,
-            warnings=[*self.plan.warnings, *self.sides.warnings],
+            warnings=[*self.plan.warnings, *self.pair.warnings],
             exercised=[*self.plan.exercised, *exercised, *self.branches.exercised()],
             not_exercised=list(dict.fromkeys(gaps)) if check.verdict != "different" else [],
         )

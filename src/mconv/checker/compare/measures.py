@@ -1,4 +1,4 @@
-"""How far one whole output is from another, relative to its own scale."""
+"""The tolerances, and measures of how far one whole tensor is from another."""
 
 from __future__ import annotations
 
@@ -14,8 +14,9 @@ from mconv.results import Ranking
 
 # The largest error, as a share of the output's spread.
 _FLOAT_LIMITS = {"fp32": 1e-3, "fp16": 2e-2, "int8": 2e-2}
-# One rounding that falls the other way changes all that follows, so int8 outputs are held to their direction.
+# A target that adds int8 to a float source is held to the direction and the length of each output too.
 _COSINE_LIMIT, _GAIN_LIMIT = 1e-2, 0.1
+_PEAK_OVER_ANGLE = 2  # for the largest error of a slice, as a share of its spread
 SIGMOID_NOISE = 1e-6  # runtimes approximate a saturated sigmoid differently
 HUGE = 1e30  # from here on a number stands for infinity, as in a mask
 _CLASS_COUNTS = range(10, 30_000)
@@ -42,7 +43,11 @@ class Difference:
 
 
 def relative_limit(tolerance: Tolerance) -> float:
-    return _FLOAT_LIMITS[tolerance.compute_precision] if tolerance.relative_error is None else tolerance.relative_error
+    if tolerance.relative_error is not None:
+        return tolerance.relative_error
+    if tolerance.uses_cosine:  # the angle is the error's share of the root mean square
+        return _PEAK_OVER_ANGLE * (2 * cosine_limit(tolerance)) ** 0.5
+    return _FLOAT_LIMITS[tolerance.compute_precision]
 
 
 def cosine_limit(tolerance: Tolerance) -> float:
@@ -65,7 +70,7 @@ def _is_merged(shorter: Sequence[int], longer: Sequence[int]) -> bool:
     return set(itertools.accumulate(shorter, operator.mul)) <= set(itertools.accumulate(longer, operator.mul))
 
 
-def compare_tensors(want: Array, got: Array, tolerance: Tolerance = FLOAT32, min_scale: float = 0) -> Difference:
+def compare_tensors(want: Array, got: Array, tolerance: Tolerance = FLOAT32) -> Difference:
     got = in_shape_of(want, got, may_merge=False)
     if want.shape != got.shape:
         return Difference("shape", np.inf, 0, f"the shape is {list(got.shape)}, not {list(want.shape)}")
@@ -79,13 +84,11 @@ def compare_tensors(want: Array, got: Array, tolerance: Tolerance = FLOAT32, min
     if not ordinary.all():
         a, b = a[ordinary], b[ordinary]
     if tolerance.uses_cosine:
-        return _compare_directions(a.astype("float64"), b.astype("float64"), cosine_limit(tolerance))
+        return compare_directions(a, b, cosine_limit(tolerance))
     if not a.size:
         return Difference("relative error", 0, relative_limit(tolerance))
-    error = max(float(np.abs(a - b).max()) - (SIGMOID_NOISE if _is_probability(a) else 0), 0)
-    return Difference(
-        "relative error", error / max(float(spread(a.min(), a.max())), min_scale, 1e-30), relative_limit(tolerance)
-    )
+    error = max(float(np.abs(a - b).max()) - (SIGMOID_NOISE if is_probability(a) else 0), 0)
+    return Difference("relative error", error / max(float(spread(a.min(), a.max())), 1e-30), relative_limit(tolerance))
 
 
 def as_floats(values: Array) -> Array:
@@ -97,11 +100,12 @@ def spread(low: Array, high: Array) -> Array:
     return np.maximum(high - low, 0.1 * np.maximum(np.abs(low), np.abs(high)))
 
 
-def _is_probability(values: Array) -> bool:
+def is_probability(values: Array) -> bool:
     return bool(values.min() >= -SIGMOID_NOISE and values.max() <= 1 + SIGMOID_NOISE)
 
 
-def _compare_directions(a: Array, b: Array, limit: float) -> Difference:
+def compare_directions(a: Array, b: Array, limit: float) -> Difference:
+    a, b = a.astype("float64"), b.astype("float64")
     if np.abs(a - b).max(initial=0) <= SIGMOID_NOISE:
         return Difference("1 - cosine", 0, limit)
     lengths = np.linalg.norm(a) + 1e-300, np.linalg.norm(b) + 1e-300

@@ -1,4 +1,4 @@
-"""Compares the outputs of detectors as sets of rows."""
+"""The rule for detectors: each row must be on both sides, unless rounding decides over rows of its score."""
 
 from __future__ import annotations
 
@@ -6,13 +6,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mconv.checker.compare import FLOAT32, SIGMOID_NOISE, Difference
+from mconv.checker.compare import judgement
+from mconv.checker.compare.judgement import Judgement
+from mconv.checker.compare.measures import FLOAT32, SIGMOID_NOISE, Difference
 from mconv.checker.plan import Array, Tolerance
 
 # How close two rows must be to count as the same detection.
 _CLOSENESS = {"fp32": 2e-3, "fp16": 2e-2, "int8": 5e-2}
 _MAX_ROWS = 1000
-# In int8, about half of the weaker rows change with any rounding, so that a few runs cannot show one to be steady.
+# In int8, about half of the weaker rows change with any rounding, so that a few runs cannot show one to be stable.
 _INT8_CLEAR_SCORE = 0.5
 _MIN_ROWS_TO_COUNT, _COLLAPSED_SHARE = 20, 1 / 3
 
@@ -53,32 +55,52 @@ def _gaps(row: Array, others: Array, closeness: float, best_score: float) -> Arr
         return np.nan_to_num(np.where(is_same, 0, np.abs(others - row) / allowed), nan=np.inf).max(axis=1, initial=0)
 
 
+def compare_detection_sets(
+    wanted: Sequence[Array], got: Sequence[Array], tolerance: Tolerance, perturbed: Sequence[Sequence[Array]] = ()
+) -> Judgement:
+    """Each sequence has an entry for each sample. `perturbed` are the source's results for copies of that sample."""
+    levels = [highest_unstable_score(*pair, tolerance) for pair in zip(wanted, perturbed)] or [-np.inf] * len(wanted)
+    strict = [compare_detections(*pair, tolerance) for pair in zip(wanted, got)]
+    found = [compare_detections(want, other, tolerance, level) for want, other, level in zip(wanted, got, levels)]
+    if perturbed and not tolerance.is_loose and _have_collapsed(wanted, got, perturbed, tolerance):
+        found = strict
+    case = max(range(len(found)), key=lambda at: found[at].error)
+    # Rows that match count whatever their score.
+    levels = [level if difference.error else -np.inf for level, difference in zip(levels, strict)]
+    compared = [rows[rows[:, 1] > level] for rows, level in zip(map(detection_rows, wanted), levels)]
+    doubt = "" if any(compare_detections(compared[0], other).error for other in compared[1:]) else judgement.UNMOVED
+    if not any(map(len, compared)):
+        doubt = judgement.NO_DETECTIONS
+    skipped = max(difference.error for difference in strict) if not found[case].error else 0
+    return Judgement(found[case], case, doubt, skipped, judgement.ILL_CONDITIONED)
+
+
 def compare_detections(
-    want: Array, got: Array, tolerance: Tolerance = FLOAT32, unsteady_score: float = -np.inf
+    want: Array, got: Array, tolerance: Tolerance = FLOAT32, unstable_score: float = -np.inf
 ) -> Difference:
     """Every row must be on both sides, unless its score is so low that rounding decides over such rows."""
-    counts = [int((detection_rows(side)[:, 1] > unsteady_score).sum()) for side in (want, got)]
-    unmatched = int((~(unmatched_scores(want, got, tolerance) <= unsteady_score)).sum())
+    counts = [int((detection_rows(side)[:, 1] > unstable_score).sum()) for side in (want, got)]
+    unmatched = int((~(unmatched_scores(want, got, tolerance) <= unstable_score)).sum())
     return Difference("unmatched share", unmatched / max(sum(counts), 1), 0, f"{counts[0]} detections")
 
 
-def highest_unsteady_score(rows: Array, perturbed: Sequence[Array], tolerance: Tolerance) -> float:
+def highest_unstable_score(rows: Array, perturbed: Sequence[Array], tolerance: Tolerance) -> float:
     """Up to which score detections come and go with rounding, or have ties that each runtime's sort settles."""
     scores = detection_rows(rows)[:, 1]
     tied = scores[1:][np.diff(scores) > -SIGMOID_NOISE / 10]
-    unsteady = np.concatenate([tied, *(unmatched_scores(rows, other, tolerance) for other in perturbed)])
+    unstable = np.concatenate([tied, *(unmatched_scores(rows, other, tolerance) for other in perturbed)])
     lowest = _INT8_CLEAR_SCORE if tolerance.compute_precision == "int8" else -np.inf
-    if not unsteady.size:
+    if not unstable.size:
         return lowest
     moved = (detection_rows(other)[:, 1] for other in perturbed)
     drift = max((np.abs(scores[: len(other)] - other[: len(scores)]).max(initial=0) for other in moved), default=0)
-    return max(float(unsteady.max() + 2 * drift + SIGMOID_NOISE), lowest)
+    return max(float(unstable.max() + 2 * drift + SIGMOID_NOISE), lowest)
 
 
-def have_collapsed(
+def _have_collapsed(
     wanted: Sequence[Array], got: Sequence[Array], perturbed: Sequence[Sequence[Array]], tolerance: Tolerance
 ) -> bool:
-    """Whether the target keeps far fewer of the source's rows than rounding does. It judges unsteady rows as one."""
+    """Whether the target keeps far fewer of the source's rows than rounding does. It judges unstable rows as one."""
 
     def kept(want: Array, other: Array) -> int:
         count = len(detection_rows(want)) + len(detection_rows(other))
