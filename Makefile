@@ -50,11 +50,11 @@ test-lowest: $(LOWEST)/pinned
 	$(MAKE) demo VENV=$(LOWEST) DEMO=$(LOWEST)/demo --assume-old=$(LOWEST)/installed
 	$(LOWEST)/bin/python -m pytest -q -n auto tests/converters/test_decoders.py tests/converters/test_compressed_weights.py \
 		tests/converters/onnx/test_control_flow.py tests/converters/onnx/test_files.py::test_opsets_and_metadata \
-		tests/cli/test_command_line.py tests/batches/test_batches.py::test_a_cluster_that_loses_a_worker
+		tests/cli/test_command_line.py tests/workflows/batches/test_batches.py::test_a_cluster_that_loses_a_worker
 
 test-cpp: $(VENV)/installed
 	MCONV_ONNXRUNTIME_PREFIX='$(ONNXRUNTIME_PREFIX)' MCONV_NCNN_PREFIX='$(NCNN_PREFIX)' \
-		$(BIN)/python -m pytest -q -n auto -rs -m cpp tests/inspection
+		$(BIN)/python -m pytest -q -n auto -rs -m cpp tests/workflows/inspection
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

@@ -11,7 +11,7 @@ os.environ["MCONV_DEBUG"] = "1"
 import onnx
 import pytest
 
-from mconv.checker.process import warm_workers
+from mconv.checker.runtimes.process import warm_workers
 from mconv.converters.onnx import payloads
 
 pytest.register_assert_rewrite("cases", "helpers")

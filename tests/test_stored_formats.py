@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import mconv
-from mconv.batches import state
+from mconv.workflows.batches import state
 
 NET = "7767517\n2 2\nInput x 0 1 x 0=4\nAbsVal abs 1 1 x y\n"
 CONVERTED_NET = (

@@ -7,7 +7,7 @@ import mconv
 from helpers.checking import assert_told_apart, model
 from helpers.runtimes import signed
 from mconv.checker import InputSpec, Tolerance
-from mconv.checker.perturbation import Perturbations
+from mconv.checker.inputs.perturbation import Perturbations
 
 pytestmark = pytest.mark.usefixtures("as_users_run_it")
 HEAD = """(float[1,3,9,14] x) => (float[1,C,9,14] y) {

@@ -53,7 +53,7 @@ runpy.run_module("mconv", run_name="__main__")
         ("mconv.cli.actions", "plainly"),
         ("numpy", "as_import_error"),
         ("numpy", "in_a_finalizer"),
-        ("mconv.checking.running", "plainly"),
+        ("mconv.workflows.checking.running", "plainly"),
     ],
 )
 def test_an_interrupt_during_any_import_exits_130(module, manner, tmp_path):

@@ -9,7 +9,7 @@ from onnx import numpy_helper
 import mconv
 from helpers.onnx_cases import node, source_results, write_nodes
 from mconv.checker import ModelFile
-from mconv.checker.runners import open_runner
+from mconv.checker.runtimes.runner import open_runner
 from mconv.converters.registry import BY_SUFFIX
 
 FEATURES = 4

@@ -7,7 +7,7 @@ from importlib.metadata import version
 import numpy as np
 import pytest
 
-from mconv.checker.process import RunFailed
+from mconv.checker.runtimes.process import RunFailed
 from mconv.converters.profile import Profile, Quirk
 
 

@@ -8,10 +8,10 @@ import pytest
 from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Graph, Origin, Output, Value
-from mconv.ir.loops.building import loop
 from mconv.ir.ops.control import branch
 from mconv.ir.tensors import MemoryTensor
 from mconv.ir.verifier import InvalidGraph, verify
+from mconv.passes.loops.building import loop
 
 H, W = dims.symbol("H"), dims.symbol("W")
 

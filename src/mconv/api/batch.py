@@ -6,13 +6,13 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from mconv.batches.converting import convert_all
-from mconv.batches.job import JobSettings, WritingOptions
-from mconv.check_plan.options import CheckOptions
-from mconv.conversion.options import target_format_of
+from mconv.checker.plan.options import CheckOptions
 from mconv.results import Batch
 from mconv.support.files import PathLike
 from mconv.support.progress import Progress, no_progress
+from mconv.workflows.batches.converting import convert_all
+from mconv.workflows.batches.job import JobSettings, WritingOptions
+from mconv.workflows.conversion.options import target_format_of
 
 
 def batch(

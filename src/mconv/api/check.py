@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
 
-from mconv.check_plan.options import CheckOptions, validate
-from mconv.checking.comparing import compare_files
+from mconv.checker.plan.options import CheckOptions, validate
 from mconv.errors import UsageError
 from mconv.results import Check
 from mconv.support.files import PathLike
 from mconv.support.progress import Progress, no_progress
 from mconv.support.selection import ShapeOption, parse_selection
+from mconv.workflows.checking.comparing import compare_files
 
 
 def check(
@@ -38,7 +38,7 @@ def check(
         raise UsageError("there is nothing to compare with", "name a second model, or give --save-reference FILE.npz")
     selection = parse_selection(input_shapes, input_tensors, output_tensors, weights)
     if reduce is not None:
-        from mconv.reducing.running import check_and_reduce
+        from mconv.workflows.reducing.running import check_and_reduce
 
         if second is None:
             raise UsageError("--reduce needs two models", "name a second model, or leave out --reduce")

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
 
-from mconv.check_plan.options import CheckOptions, Inputs
-from mconv.conversion.converting import convert_model
-from mconv.conversion.options import parse_options, target_format_of
+from mconv.checker.plan.options import CheckOptions, Inputs
 from mconv.results import Conversion
 from mconv.support.files import PathLike
 from mconv.support.progress import Progress, no_progress
 from mconv.support.selection import ShapeOption
+from mconv.workflows.conversion.converting import convert_model
+from mconv.workflows.conversion.options import parse_options, target_format_of
 
 
 def convert(
@@ -58,7 +58,7 @@ def convert(
     )
     target_path = None if target is None else Path(target)
     if reduce is not None:
-        from mconv.reducing.running import convert_and_reduce
+        from mconv.workflows.reducing.running import convert_and_reduce
 
         return convert_and_reduce(Path(source), target_path, options, Path(reduce), progress)
     return convert_model(Path(source), target_path, options, progress)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from mconv.batches.job import JobSettings, WritingOptions
-from mconv.conversion.options import target_format_of
-from mconv.pipelines.converting import convert_stages
-from mconv.pipelines.resolution import Bindings, ResolvedPipeline
 from mconv.results import Batch
 from mconv.support.files import PathLike
 from mconv.support.progress import Progress, no_progress
+from mconv.workflows.batches.job import JobSettings, WritingOptions
+from mconv.workflows.conversion.options import target_format_of
+from mconv.workflows.pipelines.converting import convert_stages
+from mconv.workflows.pipelines.resolution import Bindings, ResolvedPipeline
 
 
 def convert_pipeline(

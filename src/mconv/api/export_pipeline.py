@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from mconv.pipelines.describing import export, summarize
-from mconv.pipelines.resolution import Bindings, ResolvedPipeline
 from mconv.results import PipelineInspection
 from mconv.support.files import PathLike
+from mconv.workflows.pipelines.describing import export, summarize
+from mconv.workflows.pipelines.resolution import Bindings, ResolvedPipeline
 
 
 def export_pipeline(

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
 
-from mconv.check_plan.options import CheckOptions, validate
-from mconv.conversion.options import parse_options, target_format_of
+from mconv.checker.plan.options import CheckOptions, validate
 from mconv.errors import UsageError
-from mconv.pipelines.fusing import fuse_group
-from mconv.pipelines.resolution import Bindings, ResolvedPipeline
 from mconv.results import Conversion
 from mconv.support.files import PathLike
 from mconv.support.progress import Progress, no_progress
 from mconv.support.selection import ShapeOption, as_names
+from mconv.workflows.conversion.options import parse_options, target_format_of
+from mconv.workflows.pipelines.fusing import fuse_group
+from mconv.workflows.pipelines.resolution import Bindings, ResolvedPipeline
 
 
 def fuse_pipeline(

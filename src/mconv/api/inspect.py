@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from mconv.check_plan.options import CheckOptions, Numbers, Presets
+from mconv.checker.plan.options import CheckOptions, Numbers, Presets
 from mconv.converters.snippets import LANGUAGES
 from mconv.errors import UsageError
-from mconv.inspection.summary import inspect_model
 from mconv.results import Inspection
 from mconv.support.files import PathLike
 from mconv.support.selection import ShapeOption, parse_selection
+from mconv.workflows.inspection.summary import inspect_model
 
 
 def inspect(

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from mconv.pipelines.describing import summarize
-from mconv.pipelines.resolution import Bindings, ResolvedPipeline
 from mconv.results import PipelineInspection
 from mconv.support.files import PathLike
+from mconv.workflows.pipelines.describing import summarize
+from mconv.workflows.pipelines.resolution import Bindings, ResolvedPipeline
 
 
 def inspect_pipeline(source: PathLike, *, models: PathLike | None = None, bind: Bindings = ()) -> PipelineInspection:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from mconv.conversion.synthesis import write_random_weights
 from mconv.errors import UsageError
 from mconv.results import Conversion
 from mconv.support.files import PathLike
 from mconv.support.selection import Selection, ShapeOption, parse_shapes
+from mconv.workflows.conversion.synthesis import write_random_weights
 
 
 def synth(source: PathLike, target: PathLike, *, input_shapes: ShapeOption = None, seed: int = 0) -> Conversion:

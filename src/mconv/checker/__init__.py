@@ -3,9 +3,9 @@
 It gets paths and plain data, and imports nothing of the converters, so it cannot share their mistakes.
 """
 
-from mconv.checker.plan import Branch, Choice, Device, InputSpec, ModelFile, OutputSpec, Plan, Stage, Tolerance
-from mconv.checker.process import RunFailed, Workers
 from mconv.checker.rounds import Outcome, run_check
+from mconv.checker.runtimes.process import RunFailed, Workers
+from mconv.checker.specs import Branch, Choice, Device, InputSpec, ModelFile, OutputSpec, Plan, Stage, Tolerance
 
 __all__ = [
     "Branch", "Choice", "Device", "InputSpec", "ModelFile", "Outcome", "OutputSpec", "Plan", "RunFailed", "Stage",

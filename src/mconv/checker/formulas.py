@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from mconv.checker.plan import Formula
+from mconv.checker.specs import Formula
 
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add, "*": operator.mul, "div": operator.floordiv, "min": min, "max": max,

@@ -6,13 +6,15 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 
-from mconv.checker import inputs, probes
+from mconv.checker import probes
 from mconv.checker.compare.judgement import Judgement
+from mconv.checker.compare.judging import judge
 from mconv.checker.compare.measures import compare_tensors
-from mconv.checker.decoding import without_leading_padding
-from mconv.checker.judging import judge
-from mconv.checker.perturbation import Perturbations, amount_for
-from mconv.checker.plan import (
+from mconv.checker.inputs import made_up
+from mconv.checker.inputs.perturbation import Perturbations, amount_for
+from mconv.checker.inputs.prompts import without_leading_padding
+from mconv.checker.runtimes.process import RUNTIME_NAMES, RunFailed, Workers
+from mconv.checker.specs import (
     IN_OPENVINO,
     OTHER_CONFIGURATIONS,
     TIMED,
@@ -23,7 +25,6 @@ from mconv.checker.plan import (
     Round,
     Tolerance,
 )
-from mconv.checker.process import RUNTIME_NAMES, RunFailed, Workers
 
 _EXACT = Tolerance(relative_error=1e-6)
 
@@ -73,7 +74,7 @@ class ModelPair:
         return without_leading_padding(self.plan, sequences, self.workers.target.result())
 
     def _run_source(self, sequences: list[list[Case]], weights_seed: int = 0, configuration: str = "") -> list[Case]:
-        source, prepared = self.plan.source, inputs.sequences_for_source(self.plan, sequences)
+        source, prepared = self.plan.source, made_up.sequences_for_source(self.plan, sequences)
         source = replace(source, perturbed_weights=weights_seed, configuration=configuration or source.configuration)
         return without_leading_padding(self.plan, sequences, self.workers.source.call(source, "run", prepared))
 

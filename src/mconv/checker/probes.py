@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from mconv.checker import inputs
-from mconv.checker.plan import Case, Plan, Round
-from mconv.checker.process import RunFailed, Worker
+from mconv.checker.inputs import made_up
+from mconv.checker.runtimes.process import RunFailed, Worker
+from mconv.checker.specs import Case, Plan, Round
 
 
 def fetch(plan: Plan, worker: Worker, current: Round, names: Sequence[str]) -> list[Case]:
     """For each case. Nothing, if the runtime cannot give them."""
     cut = replace(plan.source, outputs=list(names), is_cut=True)
     try:
-        return worker.call(cut, "run", inputs.sequences_for_source(plan, current.sequences))
+        return worker.call(cut, "run", made_up.sequences_for_source(plan, current.sequences))
     except RunFailed:
         return []
 

@@ -16,9 +16,9 @@ from typing import Any
 
 import numpy as np
 
-from mconv.checker.perturbation import amount_for
-from mconv.checker.plan import Array, Case, Draw, InputSpec, ModelFile, OutputSpec, Plan, Round, coarsest
+from mconv.checker.inputs.perturbation import amount_for
 from mconv.checker.rounds import Outcome
+from mconv.checker.specs import Array, Case, Draw, InputSpec, ModelFile, OutputSpec, Plan, Round, coarsest
 from mconv.errors import ModelError
 from mconv.results import Port
 

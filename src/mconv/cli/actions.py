@@ -16,7 +16,7 @@ from mconv.cli import hints, interrupts, terminal
 from mconv.converters.format_detection import detect_format
 from mconv.converters.registry import FORMATS
 from mconv.errors import MconvError, ModelError, NotEquivalentError, UsageError, as_mconv_error
-from mconv.support import recognition
+from mconv.files import recognition
 from mconv.support.plugins import load_plugin
 
 Report: TypeAlias = dict[str, Any]

@@ -40,7 +40,7 @@ def for_other_options(text: str) -> str:
 def for_difference(check: Check, arguments: Mapping[str, Any]) -> str:
     """What to do about the verdict of `mconv check`. A file does not show that its weights were rounded and widened."""
     from mconv.checker.compare.measures import relative_limit
-    from mconv.checker.plan import Tolerance
+    from mconv.checker.specs import Tolerance
 
     wrong = [output for output in check.outputs if output.verdict == "different"]
     ways = []

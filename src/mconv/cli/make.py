@@ -11,8 +11,8 @@ from typing import Any, TextIO
 import click
 from click.core import ParameterSource
 
-from mconv.batches import make_records
 from mconv.cli import actions, terminal
+from mconv.workflows.batches import make_records
 
 # A check does not take these from the conversion, whose files it would overwrite.
 _OWN_OPTIONS = ("as_json", "verbose", "report", "junit", "save_reference", "reduce")

@@ -8,8 +8,8 @@ from pkgutil import resolve_name
 
 from mconv.converters.registry import BY_SUFFIX, FORMATS, NCNN, Format
 from mconv.errors import ModelError
+from mconv.files.recognition import mistaken
 from mconv.support import text
-from mconv.support.recognition import mistaken
 from mconv.support.wording import alternatives
 
 _SNIFFED_BYTES = 1 << 20

@@ -8,19 +8,19 @@ import shlex
 from collections.abc import Mapping
 from typing import ClassVar, Protocol
 
+from mconv.analysis.batch_axis import mixing_node
+from mconv.analysis.empty_sizes import never_empty
+from mconv.analysis.sizing import forced_sizes, growing_symbols, stated_bounds
+from mconv.analysis.state import decoder_sizes, find_decoder, find_visible_state
 from mconv.converters.obstacles import Obstacles
 from mconv.converters.registry import FORMATS
 from mconv.errors import ModelError
 from mconv.ir import dims, ops
-from mconv.ir.batch_axis import mixing_node
 from mconv.ir.description import PortInfo
 from mconv.ir.dims import Atom, Dim
 from mconv.ir.dtypes import is_float
-from mconv.ir.empty_sizes import never_empty
 from mconv.ir.graph import Graph, Origin
 from mconv.ir.node import Node
-from mconv.ir.sizing import forced_sizes, growing_symbols, stated_bounds
-from mconv.ir.state import decoder_sizes, find_decoder, find_visible_state
 from mconv.support.selection import StatedShape, name_and_bounds
 from mconv.support.wording import alternatives
 

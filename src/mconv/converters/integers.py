@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from mconv.analysis.liveness import needed_nodes
 from mconv.ir import ops
 from mconv.ir.graph import Graph, Value
 from mconv.ir.intervals import Range, type_range
 from mconv.ir.node import Node
-from mconv.passes.liveness import needed_nodes
 
 ORDINARY_INTEGERS = Range(-(2**16), 2**16)
 IN_FLOAT32 = Range(-(2**24), 2**24)

@@ -17,9 +17,10 @@ from mconv.converters.file_names import companion, format_of_target, stem, weigh
 from mconv.converters.format_detection import detect_format
 from mconv.converters.registry import BY_SUFFIX, NCNN, Format
 from mconv.errors import ModelError, UsageError
-from mconv.support import publishing, text
+from mconv.files import publishing
+from mconv.files.recognition import mistaken
+from mconv.support import text
 from mconv.support.files import is_same
-from mconv.support.recognition import mistaken
 
 # Writes a model under a name, and returns its files.
 Save: TypeAlias = Callable[[Path], Sequence[Path]]

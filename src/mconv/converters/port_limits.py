@@ -11,18 +11,18 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from mconv.analysis.empty_sizes import MAX_SIZE, sizes_without_empty_tensors
+from mconv.analysis.liveness import needed_nodes
+from mconv.analysis.ranges import Ranges
+from mconv.analysis.sizing import stated_bounds
 from mconv.converters.integers import WIDE, ExactIntegers, IntegerLimit, exact_integers
 from mconv.converters.reader import port_bounds, with_stated_limits
 from mconv.converters.registry import FORMATS
 from mconv.converters.writer import Writer
 from mconv.ir import dims
 from mconv.ir.dtypes import is_float
-from mconv.ir.empty_sizes import MAX_SIZE, sizes_without_empty_tensors
 from mconv.ir.graph import Graph, Value
 from mconv.ir.intervals import EVERYTHING, Range, type_range, union
-from mconv.ir.ranges import Ranges
-from mconv.ir.sizing import stated_bounds
-from mconv.passes.liveness import needed_nodes
 from mconv.results import Port
 from mconv.support.wording import range_text
 

@@ -11,6 +11,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
 
+from mconv.analysis.precision import output_precisions
+from mconv.analysis.sizing import limit_sizes_in_floats, stated_bounds
 from mconv.converters.input_sizes import SizedGraph
 from mconv.converters.obstacles import Obstacles
 from mconv.errors import Unsupported
@@ -18,8 +20,6 @@ from mconv.ir import dims
 from mconv.ir.dims import Dim, Shape
 from mconv.ir.graph import Graph, Origin
 from mconv.ir.intervals import Range
-from mconv.ir.precision import output_precisions
-from mconv.ir.sizing import limit_sizes_in_floats, stated_bounds
 from mconv.results import Obstacle, Port, State
 from mconv.support import limits
 from mconv.support.selection import Selection, StatedShape, name_and_bounds

@@ -82,7 +82,7 @@ OPENVINO = Format(
     weights_name="{stem}.bin",
     fits_weights="mconv.converters.openvino.serializing:fits_weights",
     signature=rb"<\?xml version='1.0' encoding='UTF-8'\?>\n<net name=\"[^\"]*\" version=\"11\">\n\t<layers>",
-    is_in_text="mconv.support.repair:holds_net",
+    is_in_text="mconv.files.repair:holds_net",
     reader="mconv.converters.openvino:OpenVinoReader",
     passes="mconv.converters.openvino.passes:pass_list",
     has_7_bit_weights=True,
@@ -102,7 +102,7 @@ NCNN = Format(
     # The format has no place for a name. Other tools align their columns, and give floats another number of digits.
     signature=rb"7767517\n(?!.*(  |[\t\r]| -?\d+=([-+.\de]+,)*-?\d+(e|\.(?!\d{8}e|\d*\Z))))",
     magic=rb"\xdd\x85\x76\x00",
-    is_in_text="mconv.support.repair:holds_param",
+    is_in_text="mconv.files.repair:holds_param",
     reader="mconv.converters.ncnn:NcnnReader",
     passes="mconv.converters.ncnn.passes:pass_list",
     writer="mconv.converters.ncnn:NcnnWriter",
@@ -125,7 +125,7 @@ ONNX = Format(
     suffix=".onnx",
     infix=".converted",
     weights_name="{name}.data",
-    external_data="mconv.support.onnx_wire:data_locations",
+    external_data="mconv.files.onnx_wire:data_locations",
     signature=rb"\x08.\x12\x05mconv",  # its IR version and its producer
     # Its IR version, and then a field that is a string, a number or the graph.
     magic=rb"\x08[\x01-\x3f][\x12\x1a\x22\x28\x32\x3a\x42]..",

@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from typing import Any, Generic, TypeVar
 
+from mconv.analysis.empty_sizes import sizes_without_empty_tensors
+from mconv.analysis.liveness import count_uses, needed_nodes
 from mconv.converters.integers import IN_FLOAT32
 from mconv.converters.writer import Writer
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.dims import Atom, Dim, Sym
-from mconv.ir.empty_sizes import sizes_without_empty_tensors
 from mconv.ir.graph import Graph, SizeLimit, Value
 from mconv.ir.node import Node
-from mconv.passes.liveness import count_uses, needed_nodes
 
 Handle = TypeVar("Handle")
 

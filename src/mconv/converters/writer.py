@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeAlias, TypeVar
 
+from mconv.analysis.liveness import count_uses, needed_nodes
 from mconv.converters.integers import IntegerLimit
 from mconv.converters.obstacles import Obstacles
 from mconv.converters.profile import Profile
@@ -14,7 +15,6 @@ from mconv.errors import Unsupported
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Graph, Value
 from mconv.ir.node import Node
-from mconv.passes.liveness import count_uses, needed_nodes
 from mconv.results import Port
 
 # A handler writes the node itself and returns None, or returns the same results made from other ops.

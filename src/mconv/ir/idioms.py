@@ -15,9 +15,9 @@ from mconv.ir.dims import Dim
 from mconv.ir.dtypes import bits, computed_as, is_float, numpy_type
 from mconv.ir.folding import sizes_of
 from mconv.ir.graph import Value
+from mconv.ir.index_ranges import before_copies
 from mconv.ir.node import Node
 from mconv.ir.ops.movement import PadMode
-from mconv.ir.ramps import before_copies
 
 OPEN_SQUEEZE = "it drops whichever axes are 1, so the rank of its result depends on the input size"
 _COPYING = (ops.Expand, ops.Reshape, ops.Cast, ops.Tile, ops.Slice, ops.Transpose)

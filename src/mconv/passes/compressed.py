@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from mconv.analysis.compressed_weights import CompressedMatrix, compressed_matrix
 from mconv.ir import ops
-from mconv.ir.compressed import CompressedMatrix, compressed_matrix
 from mconv.ir.graph import Graph, Value
 from mconv.ir.node import Node
 from mconv.passes.rewriter import Rewriter, sweep

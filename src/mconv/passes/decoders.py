@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
+from mconv.analysis.liveness import drop_dead_nodes
+from mconv.analysis.state import cache_joins
 from mconv.ir import ops
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Decoder, Graph, Value
 from mconv.ir.node import Node
-from mconv.ir.state import cache_joins
 from mconv.ir.tensors import CHUNK, Tensor
-from mconv.passes.liveness import drop_dead_nodes
 from mconv.passes.rewriter import Rewriter, sweep
 
 _MAX_COMPARED = 16  # elements of a constant that counts by its content

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakKeyDictionary
 
+from mconv.analysis.liveness import drop_dead_nodes
 from mconv.ir.graph import Graph, Value
 from mconv.ir.node import Node
-from mconv.passes.liveness import drop_dead_nodes
 from mconv.passes.patterns import Rule, index_key
 from mconv.passes.rewriter import Rewriter, sweep
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import itertools
 
+from mconv.analysis.liveness import drop_dead_nodes
+from mconv.analysis.sizing import input_symbols
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.description import listed
 from mconv.ir.graph import Graph, Value
 from mconv.ir.node import Node
-from mconv.ir.sizing import input_symbols
-from mconv.passes.liveness import drop_dead_nodes
 
 
 def noise_to_inputs(graph: Graph) -> None:

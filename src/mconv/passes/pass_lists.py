@@ -14,11 +14,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import partial
 
+from mconv.analysis.liveness import drop_all_dead_nodes
 from mconv.ir.graph import Graph, Value
 from mconv.ir.node import Node
 from mconv.passes import decoders, int8, layouts
 from mconv.passes.driver import Pass, RuleSet
-from mconv.passes.liveness import drop_all_dead_nodes
 from mconv.passes.precision import set_precision
 from mconv.passes.preprocessing import add_preprocessing
 from mconv.passes.rules import (

@@ -7,12 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from mconv.ir import ops
-from mconv.ir.builder import Builder
-from mconv.ir.dtypes import Array
-from mconv.ir.graph import Graph, Value
-from mconv.ir.node import Node
-from mconv.ir.quantized import (
+from mconv.analysis.liveness import users_in
+from mconv.analysis.quantizers import (
     MAX_LEVELS,
     Grid,
     QuantizedWeights,
@@ -21,8 +17,12 @@ from mconv.ir.quantized import (
     quantizer_of,
     simplest,
 )
+from mconv.ir import ops
+from mconv.ir.builder import Builder
+from mconv.ir.dtypes import Array
+from mconv.ir.graph import Graph, Value
+from mconv.ir.node import Node
 from mconv.ir.tensors import SMALL, Tensor, transposed
-from mconv.passes.liveness import users_in
 from mconv.passes.rewriter import Rewriter, sweep
 from mconv.passes.rules.weights import as_vector, channel_axis
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeAlias
 
+from mconv.analysis.liveness import count_uses, drop_dead_nodes
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Graph, Value
 from mconv.ir.node import Node
-from mconv.passes.liveness import count_uses, drop_dead_nodes
 
 
 class Rewriter(Builder):

@@ -16,8 +16,8 @@ from lxml.builder import E
 from PIL import Image
 
 from mconv.checker import Outcome
-from mconv.checker.locate import Traces
-from mconv.checker.plan import Array
+from mconv.checker.locate.first_difference import Traces
+from mconv.checker.specs import Array
 from mconv.converters import overwriting
 from mconv.results import VERDICT_WORDS, Check, Cost, OutputCheck
 from mconv.support.selection import channel_axis

@@ -1,1 +1,1 @@
-"""What every part may use: paths, atomic writes, text, repairing files, child processes and limits."""
+"""What every part may use: paths, text, locks, child processes and limits."""

@@ -13,7 +13,7 @@ import mconv
 from helpers.ncnn_models import one_layer, write_graph
 from helpers.quantized_models import as_users_run_ncnn
 from helpers.runtimes import assert_close, run, run_converted, signed
-from mconv.checker.runners import Refused
+from mconv.checker.runtimes.runner import Refused
 from mconv.converters.ncnn import quirks
 from mconv.converters.profile import Profile, Quirk
 

@@ -17,7 +17,7 @@ import numpy as np
 from mconv.checker.compare import judgement, measures
 from mconv.checker.compare.judgement import Judgement
 from mconv.checker.compare.measures import HUGE, SIGMOID_NOISE, Difference
-from mconv.checker.plan import Array, Tolerance
+from mconv.checker.specs import Array, Tolerance
 
 # The target's rounding is one more draw like those of the perturbed copies. Among ten million normal draws, the
 # largest is 5.3 standard deviations, and the larger of two copies is about one.

@@ -9,7 +9,7 @@ import numpy as np
 from mconv.checker.compare import judgement
 from mconv.checker.compare.judgement import Judgement
 from mconv.checker.compare.measures import FLOAT32, SIGMOID_NOISE, Difference
-from mconv.checker.plan import Array, Tolerance
+from mconv.checker.specs import Array, Tolerance
 
 # How close two rows must be to count as the same detection.
 _CLOSENESS = {"fp32": 2e-3, "fp16": 2e-2, "int8": 5e-2}

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mconv.checker.plan import Array, Tolerance
+from mconv.checker.specs import Array, Tolerance
 from mconv.results import Ranking
 
 # The largest error, as a share of the output's spread.

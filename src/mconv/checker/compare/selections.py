@@ -11,7 +11,7 @@ from mconv.checker.compare import measures
 from mconv.checker.compare.dense import compare_dense
 from mconv.checker.compare.judgement import Judgement
 from mconv.checker.compare.measures import SIGMOID_NOISE
-from mconv.checker.plan import Array, Choice, Tolerance
+from mconv.checker.specs import Array, Choice, Tolerance
 
 
 def compare_selections(

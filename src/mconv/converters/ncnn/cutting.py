@@ -9,8 +9,9 @@ from mconv.converters.cutter import CannotCut, Cutter, FileLayer, read_range
 from mconv.converters.file_names import companion
 from mconv.converters.ncnn.param import Layer, format_net, read_net
 from mconv.converters.ncnn.weights import byte_ranges
+from mconv.files import recognition, repair
 from mconv.results import Port
-from mconv.support import recognition, repair, text
+from mconv.support import text
 
 # By the rank of a blob, the params of an Input layer that hold its sizes.
 _SIZE_PARAMS = {1: (0,), 2: (1, 0), 3: (2, 1, 0), 4: (2, 11, 1, 0)}

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from mconv.analysis.ranges import Ranges
 from mconv.converters.ncnn.layout import named_sizes
 from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import dims, ops
@@ -19,7 +20,6 @@ from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim, Shape, Sym
 from mconv.ir.graph import Value, limit_float_size
 from mconv.ir.node import Node
-from mconv.ir.ranges import Ranges
 from mconv.support import limits
 
 MAX_EXPRESSION_LENGTH = 255

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from mconv.analysis.ranges import Ranges
 from mconv.converters.integers import ORDINARY_INTEGERS, integer_input_ranges
 from mconv.converters.ncnn import quirks
 from mconv.converters.ncnn.assembly import PendingLayer
@@ -24,7 +25,6 @@ from mconv.ir.dtypes import FP16_MAX, FP16_MAX_INTEGER, FP16_MIN_NORMAL, is_floa
 from mconv.ir.graph import Graph, Value
 from mconv.ir.intervals import Range
 from mconv.ir.node import Node
-from mconv.ir.ranges import Ranges
 from mconv.schemas.ncnn_layers import FLOAT_MAX
 
 _INTEGERS = f"integers there may pass {FP16_MAX_INTEGER}, beyond which fp16 rounds them"

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from mconv.analysis.ranges import Ranges
 from mconv.converters.ncnn import quirks
 from mconv.converters.profile import Profile
 from mconv.ir import ops
 from mconv.ir.dims import Dim
 from mconv.ir.graph import Graph, Value
-from mconv.ir.ranges import Ranges
 from mconv.ir.tensors import Tensor
 
 MAX_DIRECT_CHANNELS = 16  # up to here ncnn does not turn a convolution into a matrix product

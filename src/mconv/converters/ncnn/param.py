@@ -14,12 +14,13 @@ from typing import Any
 import numpy as np
 
 from mconv.errors import ModelError
+from mconv.files import recognition, repair
 from mconv.ir import dims
 from mconv.ir.dims import Shape
 from mconv.ir.graph import Origin
 from mconv.ir.tensors import Tensor
 from mconv.schemas.ncnn_layers import FLOAT_MAX, LAYER_TYPES, NAMES_BY_NUMBER, LayerType, Param, axis_param
-from mconv.support import limits, recognition, repair, text
+from mconv.support import limits, text
 
 _ARRAY_IDS, _STRING_IDS, _END_OF_PARAMS = -23300, -23400, -233
 _CUSTOM_BIT = 256

@@ -10,12 +10,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from mconv.analysis.ranges import Ranges
 from mconv.ir import intervals, ops
 from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Graph, Value
 from mconv.ir.intervals import Range
 from mconv.ir.node import Node
-from mconv.ir.ranges import Ranges
 from mconv.schemas.ncnn_layers import FLOAT_MAX
 
 _ORDINARY = Range(-1e6, 1e6)  # what nothing bounds is taken for finite

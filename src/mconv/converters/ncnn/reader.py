@@ -7,6 +7,8 @@ import shlex
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from mconv.analysis.size_search import SizeFinder
+from mconv.analysis.sizing import are_ruled_out, pinned_symbols, stated_bounds
 from mconv.converters.ncnn import weights
 from mconv.converters.ncnn.layout import AXIS_LETTERS
 from mconv.converters.ncnn.native import keep_as_is
@@ -21,8 +23,6 @@ from mconv.ir import dims
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim
 from mconv.ir.graph import Graph, Origin, Output, State, Value
-from mconv.ir.size_search import SizeFinder
-from mconv.ir.sizing import are_ruled_out, pinned_symbols, stated_bounds
 from mconv.results import Port
 from mconv.schemas.ncnn_weights import INT8_BLOCKS, blob_shape
 from mconv.support.selection import Selection, StatedShape, require_name

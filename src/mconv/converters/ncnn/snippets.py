@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from mconv.converters.loops import PRINT_SHAPES, Feed, python_loop
 from mconv.converters.snippets import Model, c_calls, c_data, c_program, c_sizes, c_string, not_as_saved
 from mconv.errors import UsageError
-from mconv.support import repair, text
+from mconv.files import repair
+from mconv.support import text
 from mconv.support.selection import Preprocessing
 
 # pkg-config names the folder above the headers, and CMake the folder itself.

@@ -9,11 +9,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from mconv.analysis.ranges import Ranges
 from mconv.ir import ops
 from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Graph, Value
 from mconv.ir.node import Node, Type
-from mconv.ir.ranges import Ranges
 from mconv.schemas.ncnn_layers import FLOAT_MAX
 
 MAX_EXPONENT = float(np.log(FLOAT_MAX))

@@ -17,10 +17,10 @@ import numpy as np
 
 from mconv.converters.ncnn.param import KNOWN_TYPES, Layer, Net, read_net
 from mconv.errors import ModelError
+from mconv.files.recognition import mistaken
 from mconv.ir.dtypes import Array, byte_count
 from mconv.ir.tensors import Computed, FileTensor, Mapped, MemoryTensor, Tensor
 from mconv.schemas.ncnn_weights import Weight
-from mconv.support.recognition import mistaken
 
 _TAGS = {"float32": 0, "float16": 0x01306B47, "bfloat16": 0x01348B83, "int8": 0x000D4B38}
 _TYPES_BY_TAG = {tag: dtype for dtype, tag in _TAGS.items()} | {0x0002C056: "float32"}

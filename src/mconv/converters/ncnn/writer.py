@@ -14,9 +14,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from mconv.analysis.sizing import growing_symbols
 from mconv.converters.file_names import companion
 from mconv.converters.integers import IN_FLOAT32, IntegerLimit
-from mconv.converters.ncnn import blow_ups, layout, quirks, releases, vulkan
+from mconv.converters.ncnn import inefficient_lowerings, layout, quirks, releases, vulkan
 from mconv.converters.ncnn.assembly import Blob, PendingLayer, assemble, needed_layers
 from mconv.converters.ncnn.expression_writer import ExpressionWriter, SizeSources
 from mconv.converters.ncnn.hazards import Hazards, protection_for_params
@@ -36,7 +37,6 @@ from mconv.ir.dims import Shape, Sym
 from mconv.ir.graph import Graph, Value, static, static_shape
 from mconv.ir.node import Node
 from mconv.ir.ops.indexing import table_sizes
-from mconv.ir.sizing import growing_symbols
 from mconv.ir.tensors import Computed, Tensor
 
 _MAX_SAMPLES = 64
@@ -111,7 +111,7 @@ class NcnnWriter(Writer):
             if protection := protection_for_params(pending, profile):
                 require(self._protections, pending, protection)
         names = self._assemble(self._protections)
-        for note in blow_ups.notes(self.nodes, self.pending_layers):
+        for note in inefficient_lowerings.notes(self.nodes, self.pending_layers):
             graph.note_detail(note)
         self._require_release()
         self._describe_ports(names, input_blobs + [blob for _, blob in self._results])

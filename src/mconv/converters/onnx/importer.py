@@ -22,12 +22,12 @@ from mconv.converters.onnx.ranks import Endings, RankChoices, require_valid_rank
 from mconv.converters.reader import require_inputs
 from mconv.converters.writer import registrar
 from mconv.errors import Unsupported
+from mconv.files.onnx_wire import attribute_type
 from mconv.ir import dims
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim
 from mconv.ir.dtypes import computed_as
 from mconv.ir.graph import Graph, Value
-from mconv.support.onnx_wire import attribute_type
 
 # A handler is called with the builder, the op and its inputs, of which an omitted one is None.
 READERS: dict[str, Callable[..., Any]] = {}

@@ -13,11 +13,11 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, 
 
 from mconv.converters.onnx.payloads import ELEMENT_TYPES, field_header
 from mconv.errors import ModelError, Unsupported
+from mconv.files.onnx_wire import TENSOR_PATHS, fields
+from mconv.files.recognition import mistaken
 from mconv.ir.dtypes import byte_count, decode
 from mconv.ir.tensors import FileTensor, MemoryTensor, Tensor
 from mconv.support import files, limits
-from mconv.support.onnx_wire import TENSOR_PATHS, fields
-from mconv.support.recognition import mistaken
 
 DTYPES: dict[int, str] = {number: name for name, number in ELEMENT_TYPES.items()}
 _SMALL_MESSAGE = 4096  # bytes; up to here a message is simply parsed

@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 
 from onnx import GraphProto, NodeProto, checker, defs, shape_inference
 
+from mconv.analysis.sizing import input_symbols
 from mconv.errors import Mismatch, NeedsShape
 from mconv.ir import dims
 from mconv.ir.dims import Dim
 from mconv.ir.graph import Graph
-from mconv.ir.sizing import input_symbols
 
 _Build = TypeVar("_Build")
 

@@ -19,12 +19,12 @@ from mconv.converters.openvino.xml import Layer, OutPort, read_document, split_n
 from mconv.converters.reader import Reader, axis_names, input_shape
 from mconv.converters.reader import port as port_of
 from mconv.errors import ModelError, NeedsShape, Unsupported
+from mconv.files.recognition import mistaken
 from mconv.ir.description import Description, PortInfo
 from mconv.ir.dims import Dim
 from mconv.ir.dtypes import computed_as
 from mconv.ir.graph import Graph, Origin, Output, Value
 from mconv.results import Obstacle, Port
-from mconv.support.recognition import mistaken
 from mconv.support.selection import Selection, StatedShape, require_name
 
 # When OpenVINO loads a v10 file, it changes the types of these outputs.

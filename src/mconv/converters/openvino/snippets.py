@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from mconv.converters.loops import PRINT_SHAPES, python_loop
 from mconv.converters.snippets import Model, c_calls, c_data, c_program, c_sizes, c_string, not_as_saved, python_inputs
-from mconv.support import repair, text
+from mconv.files import repair
+from mconv.support import text
 
 _WHY_F32 = "Some CPUs would compute in 16 bits, which mconv has not checked."
 

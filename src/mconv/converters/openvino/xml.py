@@ -15,8 +15,9 @@ from typing import Any, TypeAlias, TypeVar, cast
 from lxml import etree
 
 from mconv.errors import ModelError, Unsupported
+from mconv.files import repair
 from mconv.ir.graph import Origin
-from mconv.support import limits, repair, text
+from mconv.support import limits, text
 
 Element: TypeAlias = etree._Element
 VERSIONS = ("10", "11")

@@ -5,11 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 
 from mconv.converters import overwriting
-from mconv.converters.pipeline import clutter, descriptor, json_form
+from mconv.converters.pipeline import descriptor, json_form, pasted_text
 from mconv.converters.pipeline.tokens import TensorLookup
+from mconv.files.fences import split_at_fences, unfenced
 from mconv.ir.pipeline import Pipeline
 from mconv.support import text
-from mconv.support.fences import split_at_fences, unfenced
 
 _SNIFFED_BYTES = 1 << 16
 
@@ -24,12 +24,14 @@ def is_pipeline(path: Path) -> bool:
     return (
         json_form.FORMAT in content
         if is_json(content)
-        else any(map(clutter.holds_descriptor, split_at_fences(content)))
+        else any(map(pasted_text.holds_descriptor, split_at_fences(content)))
     )
 
 
 def read_pipeline(path: Path, tensors_of: TensorLookup = lambda model: ()) -> Pipeline:
-    content, notes = unfenced(path, text.read_text(path), lambda part: is_json(part) or clutter.holds_descriptor(part))
+    content, notes = unfenced(
+        path, text.read_text(path), lambda part: is_json(part) or pasted_text.holds_descriptor(part)
+    )
     pipeline = json_form.parse(path, content) if is_json(content) else descriptor.parse(path, content, tensors_of)
     pipeline.notes[:0] = notes
     return pipeline

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
-from mconv.converters.pipeline import clutter
-from mconv.converters.pipeline.clutter import Line
+from mconv.converters.pipeline import pasted_text
+from mconv.converters.pipeline.pasted_text import Line
 from mconv.converters.pipeline.tokens import (
     ASSET,
     MODEL_SUFFIXES,
@@ -31,7 +31,7 @@ def _is_fraction(token: str) -> bool:
 
 
 def parse(path: Path, content: str, tensors_of: TensorLookup) -> Pipeline:
-    lines, notes = clutter.own_lines(path, content)
+    lines, notes = pasted_text.own_lines(path, content)
     tokens = [word for line in lines for word in line.words]
     header = header_of(tokens)
     assert header
@@ -40,7 +40,7 @@ def parse(path: Path, content: str, tensors_of: TensorLookup) -> Pipeline:
     suffixes = {*MODEL_SUFFIXES, suffix_of(tokens[first_model])}
     starts = [at for at in range(first_model, len(tokens)) if suffix_of(tokens[at]) in suffixes]
     limits.require(len(starts), limits.MAX_STAGES, f"{path} has", "stages")
-    clutter.require_stages(path, lines, suffixes, tensors_of)
+    pasted_text.require_stages(path, lines, suffixes, tensors_of)
     leading_numbers, names = [tokens[len(numbers) + len(assets) : first_model]], Names()
     for start, end in zip(starts, [*starts[1:], len(tokens)]):
         model, *rest = tokens[start:end]
@@ -117,7 +117,7 @@ def tokens_of(pipeline: Pipeline) -> list[list[str]]:
 
 def format_pipeline(pipeline: Pipeline) -> str:
     lines = tokens_of(pipeline)
-    if unfit := [token for line in lines for token in line if clutter.lines_of(token) != [Line(1, [token], False)]]:
+    if unfit := [token for line in lines for token in line if pasted_text.lines_of(token) != [Line(1, [token], False)]]:
         raise ModelError(
             f'a descriptor cannot hold the name "{unfit[0]}"',
             "keep the JSON form, or use a name that has no spaces and does not start as a comment does",

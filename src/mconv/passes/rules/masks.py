@@ -7,7 +7,7 @@ import numpy as np
 from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Value
-from mconv.ir.ramps import Ramp, ramp_of
+from mconv.ir.index_ranges import Ramp, ramp_of
 from mconv.ir.tensors import CHUNK
 from mconv.passes.op_patterns import And, Gather, Sizes, Slice
 from mconv.passes.patterns import X, rule

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from mconv.analysis.quantizers import picks_elements
 from mconv.ir import ops
 from mconv.ir.builder import Builder
 from mconv.ir.dtypes import Array
 from mconv.ir.graph import Value
-from mconv.ir.quantized import picks_elements
 from mconv.passes.op_patterns import Cast, Clip, Concat, DequantizeLinear, FakeQuantize, QuantizeLinear, WeightedLayer
 from mconv.passes.patterns import ANY, CONSTANT, X, optional, rule, splat
 from mconv.passes.rewriter import Rewriter

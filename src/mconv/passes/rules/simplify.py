@@ -6,15 +6,15 @@ import math
 
 import numpy as np
 
+from mconv.analysis.ranges import may_be_negative
 from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim
 from mconv.ir.dtypes import is_float, numpy_type
 from mconv.ir.graph import Value
+from mconv.ir.index_ranges import before_copies
 from mconv.ir.ops.movement import BlockMode
 from mconv.ir.ops.windows import LOWEST
-from mconv.ir.ramps import before_copies
-from mconv.ir.ranges import may_be_negative
 from mconv.passes.op_patterns import (
     Add,
     Cast,

@@ -5,10 +5,10 @@ from __future__ import annotations
 from functools import partial
 
 from mconv.ir import ops
-from mconv.ir.assignments import COMBINING_OPS, find_assignment, sources_of_range
 from mconv.ir.builder import Builder
 from mconv.ir.dims import with_axis
 from mconv.ir.graph import Value
+from mconv.passes.assignments import COMBINING_OPS, find_assignment, sources_of_range
 from mconv.passes.op_patterns import Concat, Conv, Scattering, Slice
 from mconv.passes.patterns import X, only_use, rule
 

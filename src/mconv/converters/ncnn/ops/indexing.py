@@ -14,9 +14,9 @@ from mconv.converters.ncnn.writer import NcnnWriter, constants, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import ops
-from mconv.ir.assignments import varying_line
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Value
+from mconv.passes.assignments import varying_line
 
 _MAX_PIECES = 16  # with more, picking is cheaper than cutting and joining
 

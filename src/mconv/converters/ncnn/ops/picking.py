@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from functools import reduce
 
+from mconv.analysis.ranges import Ranges, may_be_negative
 from mconv.converters.ncnn import layout
 from mconv.converters.ncnn.writer import NcnnWriter
 from mconv.errors import Unsupported
@@ -14,7 +15,6 @@ from mconv.ir import dims, ops
 from mconv.ir.dims import Dim, with_axis
 from mconv.ir.graph import Graph, SizeLimit, Value
 from mconv.ir.ops.indexing import from_the_start
-from mconv.ir.ranges import Ranges, may_be_negative
 
 MAX_MATRIX = 1 << 26  # elements, of a table that compares each index or number with each other
 # A coordinate from -1 to 1 finds its pixel on sides up to these, in float32 and in fp16.

@@ -18,8 +18,8 @@ from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Value, static
 from mconv.ir.idioms import is_zero
-from mconv.ir.loops.recurrent import as_loops
 from mconv.ir.ops.recurrent import Direction, reorder_gates
+from mconv.passes.loops.recurrent import as_loops
 
 _OPS: dict[str, type[ops.Recurrent]] = {"LSTM": ops.LSTM, "GRU": ops.GRU, "RNN": ops.RNN}
 _DIRECTIONS: tuple[Direction, ...] = ("forward", "reverse", "bidirectional")

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from mconv.analysis.ranges import Ranges
 from mconv.converters.ncnn import expressions, layout, quirks
 from mconv.converters.ncnn.ops.common import choose, require_rank, with_rank
 from mconv.converters.ncnn.ops.exact_division import divide_exactly
@@ -23,7 +24,6 @@ from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim, with_axis
 from mconv.ir.graph import Graph, SizeLimit, Value
 from mconv.ir.ops import sampling
-from mconv.ir.ranges import Ranges
 
 _MODES: tuple[sampling.Interpolation, ...] = ("nearest", "linear", "cubic")
 _GRID_MODES: tuple[sampling.Interpolation, ...] = ("linear", "nearest", "cubic")

@@ -14,11 +14,11 @@ from mconv.converters.ncnn.ops.picking import MAX_MATRIX, as_positions, pick_alo
 from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops
-from mconv.ir.assignments import COMBINING_OPS, Span, assign, constant_columns, find_assignment
 from mconv.ir.builder import Builder
 from mconv.ir.dtypes import Array
 from mconv.ir.graph import Value, static
 from mconv.ir.ops.indexing import flat_offsets
+from mconv.passes.assignments import COMBINING_OPS, Span, assign, constant_columns, find_assignment
 from mconv.schemas.ncnn_layers import FLOAT_MAX
 from mconv.support import limits
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from mconv.analysis.quantizers import MAX_LEVELS, simplest
 from mconv.converters.ncnn.weights import MIN_TABLE_WEIGHTS
 from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
@@ -13,7 +14,6 @@ from mconv.ir.dtypes import FP16_MAX, Array
 from mconv.ir.graph import Value
 from mconv.ir.node import Node
 from mconv.ir.ops.linear import Int8
-from mconv.ir.quantized import MAX_LEVELS, simplest
 from mconv.passes.op_patterns import Add, Div, LeakyRelu, Mul, Relu, Reshape, Sub, Transpose, WeightedLayer
 from mconv.passes.patterns import ANY, CONSTANT, OpPattern, X, constant, only_use, optional, rule
 from mconv.passes.quantized import bias_of

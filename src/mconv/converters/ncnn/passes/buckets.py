@@ -8,8 +8,8 @@ from mconv.ir import ops
 from mconv.ir.builder import Builder
 from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Value
+from mconv.ir.index_ranges import before_copies
 from mconv.ir.node import Node
-from mconv.ir.ramps import before_copies
 from mconv.passes.op_patterns import Min
 from mconv.passes.patterns import capture, rule
 

@@ -6,12 +6,12 @@ have zero weights for the new channels, so nothing after them changes.
 
 from __future__ import annotations
 
+from mconv.analysis.liveness import users_in
 from mconv.ir import ops
 from mconv.ir.builder import Builder
 from mconv.ir.dims import with_axis
 from mconv.ir.graph import Graph, Value
 from mconv.ir.node import Node
-from mconv.passes.liveness import users_in
 from mconv.passes.rules.layer_inputs import may_read
 
 _PACK = 4

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from mconv.analysis.compressed_weights import CompressedMatrix, compressed_matrix, unpacked_rows
 from mconv.converters.ncnn import releases
 from mconv.converters.profile import Profile
 from mconv.ir import ops
-from mconv.ir.compressed import CompressedMatrix, compressed_matrix, unpacked_rows
 from mconv.ir.graph import Graph, Value
 from mconv.ir.ops.indexing import table_sizes
 from mconv.ir.tensors import Mapped, Tensor

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from mconv.analysis.liveness import count_uses
+from mconv.analysis.state import values_from
 from mconv.ir import ops
 from mconv.ir.builder import Builder
 from mconv.ir.dtypes import FP16_MAX, is_float
 from mconv.ir.graph import Graph, Value
 from mconv.ir.node import Node
-from mconv.ir.state import values_from
-from mconv.passes.liveness import count_uses
 from mconv.passes.op_patterns import Div, Where
 from mconv.passes.patterns import X, capture, rule
 from mconv.passes.rules.norms import CENTERED, root_mean_square

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from mconv.analysis.batch_axis import mixing_node
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops
-from mconv.ir.batch_axis import mixing_node
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim, Sym
 from mconv.ir.dtypes import is_float

@@ -11,6 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mconv.analysis.quantizers import (
+    MAX_LEVELS,
+    Grid,
+    QuantizedWeights,
+    Quantizer,
+    quantizer_of,
+)
 from mconv.converters.ncnn.passes.affine import Affine, affine, int8_filters, suits_table
 from mconv.converters.profile import Profile
 from mconv.ir import dims, ops
@@ -20,13 +27,6 @@ from mconv.ir.graph import Graph, Value
 from mconv.ir.node import Node
 from mconv.ir.ops.linear import Int8
 from mconv.ir.ops.windows import no_pads
-from mconv.ir.quantized import (
-    MAX_LEVELS,
-    Grid,
-    QuantizedWeights,
-    Quantizer,
-    quantizer_of,
-)
 from mconv.passes.driver import RuleSet
 from mconv.passes.quantized import (
     Survey,

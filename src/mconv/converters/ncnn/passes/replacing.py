@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from mconv.analysis.liveness import drop_dead_nodes
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Graph, Value
 from mconv.ir.node import Node
-from mconv.passes.liveness import drop_dead_nodes
 
 
 def replace_nodes(graph: Graph, replacement: Callable[[Builder, Node], Sequence[Value] | None]) -> bool:

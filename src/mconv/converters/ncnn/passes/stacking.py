@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TypeGuard
 
+from mconv.analysis.batch_axis import mixing_node
 from mconv.converters.input_sizes import first_axes, no_batch
 from mconv.converters.ncnn.passes.convolutions import activate_before_moving
 from mconv.ir import dims, ops
-from mconv.ir.batch_axis import mixing_node
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim, with_axis
 from mconv.ir.graph import Graph, Value, static_shape

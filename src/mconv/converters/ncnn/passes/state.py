@@ -11,6 +11,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from mconv.analysis.liveness import count_uses, drop_dead_nodes
+from mconv.analysis.sizing import growing_symbols
+from mconv.analysis.state import NEXT, CacheSlots, after_first_entry, before_reordering, cache_joins, stored_or_initial
 from mconv.converters.ncnn import quirks, releases
 from mconv.converters.ncnn.multi_head import CachedCrossAttention, find_block, fits_sdpa
 from mconv.converters.ncnn.passes.replacing import replace_nodes
@@ -22,9 +25,6 @@ from mconv.ir.dims import Dim, with_axis
 from mconv.ir.dtypes import is_float, numpy_type
 from mconv.ir.graph import Graph, Origin, Output, State, Value
 from mconv.ir.node import Node
-from mconv.ir.sizing import growing_symbols
-from mconv.ir.state import NEXT, CacheSlots, after_first_entry, before_reordering, cache_joins, stored_or_initial
-from mconv.passes.liveness import count_uses, drop_dead_nodes
 
 _COUNTER, _SLOTS = "cached_tokens", "cache_slots"
 

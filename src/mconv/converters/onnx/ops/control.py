@@ -18,9 +18,9 @@ from mconv.ir import dims, ops
 from mconv.ir.dims import Dim
 from mconv.ir.graph import Value, static
 from mconv.ir.idioms import unless_whole
-from mconv.ir.loops.building import loop
-from mconv.ir.loops.counters import as_formula
 from mconv.ir.ops.control import UnequalRanks, branch, unroll
+from mconv.passes.loops.building import loop
+from mconv.passes.loops.counters import as_formula
 from mconv.support import limits
 
 

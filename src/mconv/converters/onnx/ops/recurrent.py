@@ -12,8 +12,8 @@ from mconv.errors import Unsupported
 from mconv.ir import ops
 from mconv.ir.graph import Value, static_shape
 from mconv.ir.idioms import is_zero, unless_whole
-from mconv.ir.loops.recurrent import as_loops
 from mconv.ir.ops.recurrent import Variant
+from mconv.passes.loops.recurrent import as_loops
 
 
 @writes(ops.LSTM, ops.GRU, ops.RNN)

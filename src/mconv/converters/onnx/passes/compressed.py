@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from mconv.analysis.compressed_weights import CompressedMatrix, unpacked_rows
 from mconv.converters.profile import Profile
 from mconv.ir import ops
-from mconv.ir.compressed import CompressedMatrix, unpacked_rows
 from mconv.ir.dtypes import numpy_type
 from mconv.ir.graph import Graph, Value
 from mconv.passes.compressed import keep_weights_compressed, unpack_only_picked_rows

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from mconv.analysis.quantizers import MAX_LEVELS, Grid, simplest
 from mconv.ir import ops
 from mconv.ir.dtypes import Array
-from mconv.ir.quantized import MAX_LEVELS, Grid, simplest
 from mconv.passes.quantized import MAX_PRODUCT
 
 TOP_LEVEL = MAX_LEVELS - 1

@@ -11,6 +11,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from mconv.analysis.liveness import users_in
+from mconv.analysis.quantizers import Grid, QuantizedWeights, Quantizer, picks_elements, quantizer_of, simplest
 from mconv.converters.onnx.passes.integer_kernels import (
     TOP_LEVEL,
     fits_uint8,
@@ -25,9 +27,7 @@ from mconv.ir.builder import Builder
 from mconv.ir.dtypes import Array
 from mconv.ir.graph import Graph, Value
 from mconv.ir.node import Node, Type
-from mconv.ir.quantized import Grid, QuantizedWeights, Quantizer, picks_elements, quantizer_of, simplest
 from mconv.passes.driver import RuleSet
-from mconv.passes.liveness import users_in
 from mconv.passes.quantized import (
     Survey,
     bias_of,

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from mconv.analysis.quantizers import Quantizer, quantizer_of
 from mconv.converters.onnx.passes.integer_kernels import MIN_CHANNELS, TOP_LEVEL, fits_uint8, has_enough_channels
 from mconv.converters.profile import Profile
 from mconv.ir import ops
@@ -15,7 +16,6 @@ from mconv.ir.dtypes import Array
 from mconv.ir.graph import Graph, Value
 from mconv.ir.node import Node
 from mconv.ir.ops.windows import no_pads
-from mconv.ir.quantized import Quantizer, quantizer_of
 from mconv.passes.quantized import Grids, bias_of, factors_after, weights_of
 from mconv.passes.rewriter import Rewriter, sweep
 from mconv.passes.rules.weights import as_vector, channel_axis

@@ -60,7 +60,7 @@ def _collected_output(b: Importer, mapping: Element, stack: Value) -> Value:
 
 @reads("TensorIterator", "Loop", limits=_UNROLLED)
 def read_loop(b: Importer, layer: Layer, *inputs: Value) -> list[Value]:
-    from mconv.ir.loops.building import loop, trip_count  # slow to import, and few models need it
+    from mconv.passes.loops.building import loop, trip_count  # slow to import, and few models need it
 
     body, mappings = layer.body("body"), layer.element.findall("port_map/*")
     by_purpose = {mapping.get("purpose"): _internal_id(mapping) for mapping in mappings if mapping.get("purpose")}

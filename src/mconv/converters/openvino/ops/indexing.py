@@ -9,7 +9,6 @@ from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
 from mconv.ir import dims, ops
-from mconv.ir.assignments import assign, span_of
 from mconv.ir.builder import Builder
 from mconv.ir.dims import with_axis
 from mconv.ir.dtypes import is_float
@@ -17,6 +16,7 @@ from mconv.ir.graph import Value, static
 from mconv.ir.idioms import reverse_sequences
 from mconv.ir.ops.indexing import ScatterReduction, from_the_start, gather_or_zero, one_hot
 from mconv.ir.ops.movement import python_slice
+from mconv.passes.assignments import assign, span_of
 
 _REDUCTIONS: dict[str, ScatterReduction] = {
     "none": "none",

@@ -15,8 +15,8 @@ from mconv.ir import ops
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Value, static
 from mconv.ir.idioms import unless_whole
-from mconv.ir.loops.recurrent import as_loops
 from mconv.ir.ops.recurrent import reorder_gates
+from mconv.passes.loops.recurrent import as_loops
 
 _OPS: dict[str, type[ops.Recurrent]] = {"lstm": ops.LSTM, "gru": ops.GRU, "rnn": ops.RNN}
 _ACTIVATIONS = {"sigmoid": ops.Sigmoid, "tanh": ops.Tanh, "relu": ops.Relu}

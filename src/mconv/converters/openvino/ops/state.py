@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from mconv.analysis.state import NEXT, after_first_entry, before_reordering, stored_or_initial
 from mconv.converters.openvino import elements
 from mconv.converters.openvino.importer import Importer, reads
 from mconv.converters.openvino.xml import Layer
@@ -11,7 +12,6 @@ from mconv.ir.dims import Dim, with_axis
 from mconv.ir.dtypes import computed_as
 from mconv.ir.graph import Output, State, Value
 from mconv.ir.idioms import is_zero
-from mconv.ir.state import NEXT, after_first_entry, before_reordering, stored_or_initial
 
 
 @reads("ReadValue", limits="ncnn: a state that starts empty must be appended to")

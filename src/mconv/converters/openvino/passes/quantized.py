@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from functools import reduce
 
+from mconv.analysis.quantizers import MAX_LEVELS, Grid, QuantizedWeights, Quantizer, picks_elements, quantizer_of
 from mconv.converters.openvino import quirks
 from mconv.converters.profile import Profile
 from mconv.ir import dims, ops
@@ -17,7 +18,6 @@ from mconv.ir.builder import Builder
 from mconv.ir.dtypes import bits
 from mconv.ir.graph import Graph, Value
 from mconv.ir.node import Node, Type
-from mconv.ir.quantized import MAX_LEVELS, Grid, QuantizedWeights, Quantizer, picks_elements, quantizer_of
 from mconv.ir.tensors import transposed
 from mconv.passes.driver import RuleSet
 from mconv.passes.quantized import MAX_SIGNED_WEIGHT, Grids, clamped, is_depthwise, names_of, swapped, weights_of

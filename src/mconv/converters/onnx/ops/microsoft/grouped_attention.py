@@ -9,6 +9,7 @@ from __future__ import annotations
 from functools import partial, reduce
 from typing import NamedTuple
 
+from mconv.analysis.state import CacheSlots, before_reordering
 from mconv.converters.onnx.importer import Importer, SourceNode, reads
 from mconv.converters.onnx.ops.microsoft.attention import consecutive_positions, rotated, score_scale
 from mconv.errors import Unsupported
@@ -18,7 +19,6 @@ from mconv.ir.folding import sizes_of
 from mconv.ir.graph import Value
 from mconv.ir.ops.attention import join_heads, split_heads
 from mconv.ir.ops.windows import LOWEST
-from mconv.ir.state import CacheSlots, before_reordering
 
 # Settings that only these values leave without effect.
 _PLAIN_SETTINGS = {"sliding_window_cache": 0, "qk_output": 0, "k_quant_type": "NONE", "v_quant_type": "NONE"}

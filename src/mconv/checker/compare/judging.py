@@ -1,0 +1,59 @@
+"""Judges the outputs of one round, and measures the source's noise only as far as a difference calls for it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+
+from mconv.checker.compare import measures
+from mconv.checker.compare.dense import compare_dense
+from mconv.checker.compare.detections import compare_detection_sets
+from mconv.checker.compare.judgement import Judgement
+from mconv.checker.compare.selections import compare_selections
+from mconv.checker.specs import Array, Case, Choice, Plan, Tolerance
+
+# More copies can only show more noise, so they are run only while an element still fails.
+COPIES = (2, 4, 8)
+
+
+def judge(
+    plan: Plan,
+    wanted: list[Case],
+    results: list[Case],
+    perturbed: Callable[[Tolerance, int], list[list[Case]]],
+    scores: Callable[[Choice], list[Array]],
+) -> list[Judgement]:
+    """`perturbed` gives the source's outputs for that many copies, and `scores` what a choice has picked from."""
+    scores, judgements = cache(scores), []
+    for index, spec in enumerate(plan.outputs):
+        tolerance, output = plan.tolerance_of(spec), _Output(plan, index, wanted, results)
+        found = output.compare([], [])
+        picked = [(choice, each) for choice in spec.choices if found.is_wrong and (each := scores(choice))]
+        if picked:
+            found = output.compare([], picked)
+        for count in COPIES:
+            if found.is_wrong and (copies := perturbed(tolerance, count)):
+                found = output.compare(copies, picked)
+        judgements.append(replace(found, doubt="") if spec.is_constant else found)
+    return judgements
+
+
+class _Output:
+    def __init__(self, plan: Plan, index: int, wanted: list[Case], results: list[Case]) -> None:
+        self.index, self.spec, self.tolerance = index, plan.outputs[index], plan.tolerance_of(plan.outputs[index])
+        self.may_merge = not {model.format for model in (plan.source, plan.target) if model} <= {"ir", "onnx"}
+        self.wanted = [case[index] for case in wanted]
+        self.got = self._in_source_shapes(results)
+
+    def _in_source_shapes(self, results: list[Case]) -> list[Array]:
+        pairs = zip(self.wanted, results, strict=True)
+        return [measures.in_shape_of(want, case[self.index], self.may_merge) for want, case in pairs]
+
+    def compare(self, copies: list[list[Case]], scores: Sequence[tuple[Choice, list[Array]]]) -> Judgement:
+        perturbed = list(zip(*map(self._in_source_shapes, copies)))
+        if self.spec.is_detection:
+            return compare_detection_sets(self.wanted, self.got, self.tolerance, perturbed)
+        if scores:
+            return compare_selections(self.wanted, self.got, self.tolerance, perturbed, scores)
+        return compare_dense(self.wanted, self.got, self.tolerance, perturbed, min_scale=self.spec.scale)

@@ -1,0 +1,1 @@
+"""Turns the description of the inputs into arrays."""

@@ -1,0 +1,110 @@
+"""Measures how far rounding moves the source's outputs, by running it on slightly changed inputs."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from mconv.checker.compare.measures import relative_limit
+from mconv.checker.inputs.made_up import pattern
+from mconv.checker.runtimes.process import RunFailed
+from mconv.checker.specs import Array, Case, InputSpec, Tolerance
+
+# Errors of a tenth of the tolerance in each input. With the noise factor, that allows about the tolerance again
+# in a model that neither damps nor amplifies them.
+_SHARE_OF_TOLERANCE = 0.1
+# An int8 level is up to 1% of its range. Such a change flips the first roundings, as another runtime flips later ones.
+_ONE_LEVEL = 1e-2
+# A quantised input may lie far outside its range, or far within one level. It is changed until the outputs move.
+_MAX_AMOUNT = 100
+
+
+def amount_for(tolerance: Tolerance) -> float:
+    """The change of the inputs, as a share of their values, that stands for the rounding of such an output."""
+    least = _ONE_LEVEL if tolerance.compute_precision == "int8" else _SHARE_OF_TOLERANCE * 1e-4
+    return max(_SHARE_OF_TOLERANCE * relative_limit(tolerance), least)
+
+
+class Perturbations:
+    """The source's outputs for changed copies of a round's inputs. They are computed when first asked for.
+
+    `run` gets the sequences, and the seed with which to change the weights instead, or 0.
+    """
+
+    def __init__(
+        self,
+        run: Callable[[list[list[Case]], int], list[Case]],
+        sequences: list[list[Case]],
+        unchanged: list[Case],
+        specs: Sequence[InputSpec],
+        can_change_weights: bool = False,
+    ) -> None:
+        self.run, self.sequences, self.unchanged, self.specs = run, sequences, unchanged, specs
+        self.is_changed = [spec.is_continuous for spec in specs]
+        self.must_keep_sizes = not any(self.is_changed)
+        if self.must_keep_sizes:
+            self.is_changed = [spec.is_factor and not spec.is_mask for spec in specs]
+        self.can_change_weights = can_change_weights
+        self._runs: dict[float, dict[int, list[Case] | None]] = defaultdict(dict)
+
+    def outputs(self, tolerance: Tolerance, count: int) -> list[list[Case]]:
+        """For up to `count` copies, the outputs of all cases. There are none where nothing can be changed."""
+        amount = amount_for(tolerance)
+        if tolerance.compute_precision == "int8" and any(self.is_changed):
+            while 9 * amount < _MAX_AMOUNT and (runs := self._copies(amount, 2)) and not self._has_moved(runs):
+                amount *= 10
+        return self._copies(amount, count)
+
+    def _copies(self, amount: float, count: int) -> list[list[Case]]:
+        runs = self._runs[amount]
+        for number in range(len(runs), count):
+            runs[number] = None
+            with suppress(RunFailed):
+                runs[number] = self._run(amount, number)
+        return [run for number in range(count) if (run := runs[number]) is not None]
+
+    def _run(self, amount: float, number: int) -> list[Case] | None:
+        """Each change is made in both directions, so that one of the two crosses a threshold that is close."""
+        if not any(self.is_changed):  # token ids cannot be changed a little, but the weights can
+            return self.run(self.sequences, number + 1) if self.can_change_weights else None
+        signed, seed = amount * (-1) ** number, number // 2
+        run = self.run([[self._changed(case, signed, seed) for case in steps] for steps in self.sequences], 0)
+        return run if not self.must_keep_sizes or _shapes(run) == _shapes(self.unchanged) else None
+
+    def _has_moved(self, runs: list[list[Case]]) -> bool:
+        return not any(
+            all(np.array_equal(*pair, equal_nan=True) for pair in zip(unchanged, changed))
+            for run in runs
+            for unchanged, changed in zip(self.unchanged, run)
+        )
+
+    def _changed(self, case: Case, amount: float, seed: int) -> Case:
+        rng = np.random.default_rng(seed)
+        return [
+            _perturbed(array, spec, amount, rng) if is_changed and array.size else array
+            for array, spec, is_changed in zip(case, self.specs, self.is_changed)
+        ]
+
+
+def _shapes(cases: list[Case]) -> list[tuple[int, ...]]:
+    return [array.shape for case in cases for array in case]
+
+
+def _perturbed(array: Array, spec: InputSpec, amount: float, rng: np.random.Generator) -> Array:
+    """Fine noise averages out in a convolution, as errors in its weights do not, so patches are added to it."""
+    noise = rng.standard_normal(array.shape, "float32") + 4 * (pattern(array.shape, rng) - 0.5)
+    sizes = np.nan_to_num(np.abs(array.astype("float32")), posinf=0)
+    is_silent = not sizes.any()  # what is rounded then comes from the biases, which are of the order of 1
+    typical = 1 if is_silent else np.median(sizes.ravel()[:: max(array.size // 4096, 1)])
+    change = amount * noise * np.maximum(sizes, typical)
+    if array.dtype.kind != "f":  # a few pixels move by one
+        limits = np.iinfo(array.dtype)
+        steps = np.sign(change) * np.floor(np.abs(change) + rng.random(array.shape))
+        return np.asarray(np.clip(array + steps, limits.min, limits.max)).astype(array.dtype)
+    is_exact = np.isin(
+        array, spec.special_values if is_silent else [0, *spec.special_values]
+    )  # no runtime rounds these
+    return np.where(is_exact, array, array + change).astype(array.dtype)

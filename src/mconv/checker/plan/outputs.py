@@ -1,0 +1,119 @@
+"""Learns from the graph what each output is, and which branches and choices lie on the way to it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from mconv.analysis.precision import weight_precisions
+from mconv.checker import Branch, Choice, OutputSpec
+from mconv.ir import dims, ops
+from mconv.ir.dtypes import is_float
+from mconv.ir.graph import Graph, Output, Value
+from mconv.ir.node import Node
+
+_MAX_CHOICES = 4
+
+
+def output_specs(
+    graph: Graph, fed: Sequence[Value], outputs: Sequence[Output], can_probe: bool, weights_precision: str
+) -> list[OutputSpec]:
+    """`fed` are the inputs that vary. With `can_probe`, the runtime gives inner tensors in the graph's shapes.
+
+    The target rounds the weights to `weights_precision`.
+    """
+    varying, results = _depending_on_data(graph, fed), [output.value for output in outputs]
+    choosers = [node for node in graph.nodes if can_probe and isinstance(node, ops.Ranking) and node.x.name]
+    has_labels = not all(is_float(value.dtype) for value in results)
+    origins = [_ancestors(value) & varying if has_labels or choosers else set() for value in results]
+    specs = []
+    for output, value, own in zip(outputs, results, origins):
+        companions = [
+            at
+            for at, other in enumerate(results)
+            if is_float(other.dtype) and not is_float(value.dtype) and (own & origins[at]).difference(graph.inputs)
+        ]
+        choices = [_choice(node, value, own) for node in choosers if node.outputs[-1] in own][-_MAX_CHOICES:]
+        is_detection = value.producer is not None and value.producer.gives_detections
+        spec = OutputSpec(
+            is_detection, _is_embedding(value), value not in varying, frozenset(companions), tuple(choices)
+        )
+        has_weights = weights_precision != "fp32" and (graph.state or weight_precisions(value).total() > 1)
+        precision = graph.output_precisions.get(output.name, graph.compute_precision)
+        specs.append(
+            replace(spec, source_precision=precision, added_precision=weights_precision if has_weights else "fp32")
+        )
+    return specs
+
+
+def branches(graph: Graph, can_probe: bool) -> list[Branch]:
+    """A runtime gives no tensor from inside a body, so only the outermost branches can be watched."""
+    outermost = set(graph.nodes)
+    return [
+        Branch(node.name, _source_name(node.x) if can_probe and node in outermost else "")
+        for node in graph.walk()
+        if isinstance(node, ops.If)
+    ]
+
+
+def _is_embedding(result: Value) -> bool:
+    while step := result.produced_by(ops.Reshape, ops.Transpose, ops.Slice, ops.Cast):
+        result = step.x
+    return bool(result.produced_by(ops.LayerNormalization, ops.RMSNormalization, ops.Tanh, ops.Div, ops.Attention))
+
+
+def _source_name(condition: Value) -> str:
+    while not condition.name and (step := condition.produced_by(ops.Reshape, ops.Cast)):
+        condition = step.x
+    return condition.name
+
+
+def _choice(node: ops.Ranking, result: Value, ancestors: set[Value]) -> Choice:
+    shape, count = result.shape, node.y.shape[node.axis]
+    while step := result.produced_by(ops.Reshape, ops.Cast):
+        result = step.x
+    is_output = result is node.outputs[-1] and not is_float(result.dtype)
+    # Axes of size 1 come and go, so the others are counted.
+    before = dims.product(node.y.shape[: node.axis])
+    axes = [axis for axis, size in enumerate(shape) if size == count]
+    axis = next((axis for axis in axes if dims.product(shape[:axis]) == before), next(iter(axes), None))
+    if count == 1:
+        axis = 0
+    if not is_output and _mixes_entries(node, ancestors):
+        axis = None
+    largest = node.largest if isinstance(node, ops.TopK) else True
+    return Choice(
+        node.x.name, node.axis, count if isinstance(count, int) else 2**31, largest, is_output, axis, _clamps(node.x)
+    )
+
+
+def _mixes_entries(choice: Node, ancestors: set[Value]) -> bool:
+    """Whether attention, a convolution or a pool comes between a choice and the output that has these ancestors."""
+    nodes = {value.producer for value in ancestors if value.producer}
+    mixers = [node for node in nodes if isinstance(node, ops.MatMul | ops.Attention | ops.Convolution | ops.Pool)]
+    return bool(mixers) and choice.outputs[-1] in _ancestors(*(node.y for node in mixers))
+
+
+def _clamps(scores: Value) -> tuple[float, ...]:
+    while step := scores.produced_by(ops.Reshape, ops.Transpose, ops.Slice):
+        scores = step.x
+    if clip := scores.produced_by(ops.Clip):
+        return clip.low, clip.high
+    return (0,) if scores.produced_by(ops.Relu) else ()
+
+
+def _depending_on_data(graph: Graph, fed: Sequence[Value]) -> set[Value]:
+    varying = set(fed)
+    for node in graph.nodes:
+        if not varying.isdisjoint(node.operands()) or any(name.startswith("#") for name in node.symbols()):
+            varying.update(node.outputs)
+    return varying
+
+
+def _ancestors(*results: Value) -> set[Value]:
+    found, waiting = set(results), list(results)
+    while waiting:
+        if producer := waiting.pop().producer:
+            waiting += [value for value in producer.operands() if value not in found]
+            found.update(producer.operands())
+    return found

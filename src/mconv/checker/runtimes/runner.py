@@ -1,0 +1,153 @@
+"""What the runners of all runtimes share."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from mconv.checker.formulas import evaluate
+from mconv.checker.locate.sketches import Sketch, histogram, sketch
+from mconv.checker.specs import IN_OPENVINO, Array, Case, ModelFile
+from mconv.results import Port
+
+# These must be set before the runtimes are imported.
+os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+_MAX_TIMED_RUNS = 8
+
+
+class Refused(Exception):
+    pass
+
+
+class NothingToChange(Exception):
+    """A configuration does not apply to the model. The runtime has not seen it, and so is as sound as before."""
+
+
+class MissingDevice(Exception):
+    pass
+
+
+class InnerTensor(NamedTuple):
+    """`key` is how the `sources` of later tensors refer to it."""
+
+    key: Hashable
+    names: Sequence[str]
+    layer: str
+    kind: str
+    sources: Sequence[Hashable]
+    values: Array
+
+
+class Runner(ABC):
+    """`scratch` is a folder for repaired copies of the model."""
+
+    def __init__(self, model: ModelFile, scratch: Path) -> None:
+        self.model = model
+
+    def take_over(self, model: ModelFile) -> bool:
+        """Serves `model` from now on, if what is loaded will do for it."""
+        is_same = _loaded_part(model) == _loaded_part(self.model)
+        if is_same:
+            self.model = model
+        return is_same
+
+    def load(self) -> None:
+        """Does what the runtime has put off until the first run."""
+        return
+
+    def ports(self) -> tuple[list[Port], list[Port]]:
+        return list(self.model.inputs), [Port(name, None, "float32") for name in self.model.outputs]
+
+    def fp32_layers(self) -> set[str]:
+        """The layers that the file keeps in fp32 where the runtime would use fp16."""
+        return set()
+
+    def inner_tensors(self, inputs: Case) -> Iterator[InnerTensor]:
+        """The inputs and all that is computed from them, in an order in which it can be."""
+        yield from ()
+
+    @abstractmethod
+    def infer(self, inputs: Case) -> Case: ...
+
+    def reset(self) -> None:
+        """Forgets the state that the runtime keeps between calls."""
+        return
+
+    def run(self, sequences: Sequence[Sequence[Case]]) -> list[Case]:
+        results = []
+        for sequence in sequences:
+            self.reset()
+            state: Case | None = None
+            for case in sequence:
+                outputs = self.infer(self._fitted(case, state))
+                results.append(outputs[: len(outputs) - len(self.model.state)])
+                state = outputs[len(results[-1]) :]
+        return results
+
+    def seconds(self, case: Case, budget: float) -> float:
+        """The least CPU time of a first step, in as many runs as fit the budget."""
+        self.load()
+        times: list[float] = []
+        while not times or (sum(times) < budget and len(times) < _MAX_TIMED_RUNS):
+            began = time.process_time()
+            self.run([[case]])
+            times.append(time.process_time() - began)
+        return min(times)
+
+    def trace(self, case: Case) -> list[Sketch]:
+        sketches: list[Sketch] = []
+        places: dict[Hashable, int] = {}
+        for key, names, layer, kind, sources, values in self.inner_tensors(self._fitted(case)):
+            sketches.append(sketch(names, layer, kind, [places[other] for other in sources if other in places], values))
+            places[key] = len(sketches) - 1
+        return sketches
+
+    def histograms(self, cases: Sequence[Case]) -> list[Array]:
+        """Of each output, over all cases."""
+        totals = [histogram(np.zeros(0)) for _ in self.model.outputs]
+        for case in cases:
+            for total, values in zip(totals, self.infer(self._fitted(case))):
+                total += histogram(values)
+        return totals
+
+    def _fitted(self, case: Case, state: Case | None = None) -> Case:
+        """All inputs. Without the `state` from a step before, they are those of the first."""
+        fitted = [fit(array, port) for array, port in zip(case, self.model.inputs, strict=True)]
+        if state is None:
+            shapes = [array.shape for array in case]
+            state = [np.zeros(evaluate(each.initial_shape, shapes)) for each in self.model.state]
+        pairs = zip(state, self.model.state, strict=True)
+        return fitted + [fit(held, each.input) if isinstance(held, np.ndarray) else held for held, each in pairs]
+
+
+def _loaded_part(model: ModelFile) -> str:
+    """Unless a model is cut, the tensors that it names are only looked up when it runs."""
+    is_whole = not model.is_cut and not model.stages
+    return repr(replace(model, inputs=(), outputs=(), state=(), has_batch_axis=False) if is_whole else model)
+
+
+def fit(array: Array, port: Port) -> Array:
+    """The same numbers with or without a batch axis, in the type that the model takes."""
+    if port.shape is not None and len(port.shape) != array.ndim:
+        if len(port.shape) == array.ndim - 1 and array.shape[0] == 1:
+            array = array[0]
+        elif len(port.shape) == array.ndim + 1:
+            array = array[None]
+        elif 0 < len(port.shape) < array.ndim and array.size:  # ncnn merges the first axes of a high rank
+            array = array.reshape(-1, *array.shape[array.ndim - len(port.shape) + 1 :])
+    return np.array(array, port.dtype, order="C")
+
+
+def open_runner(model: ModelFile, scratch: Path) -> Runner:
+    module = "openvino" if model.format == "ir" or model.configuration == IN_OPENVINO else model.format
+    return importlib.import_module(f"{__package__}.{module}_runner").load(model, scratch)

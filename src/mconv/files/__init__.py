@@ -1,0 +1,1 @@
+"""Recognises, repairs and safely writes model files."""

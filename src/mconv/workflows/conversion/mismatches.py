@@ -1,0 +1,43 @@
+"""Finds the options with which a conversion that rounds too much passes. Each is tried before it is offered."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from mconv.results import Check
+from mconv.workflows.checking.advice import keep_float_flags
+from mconv.workflows.conversion.options import ConversionOptions
+from mconv.workflows.retries import Retries
+
+_MAX_SECONDS = 30  # by which all trials should have ended
+_MAX_ROUNDS = 3  # once a layer is exempt, the next may show
+
+
+def less_rounding(
+    check: Check, options: ConversionOptions, seconds: float, convert: Callable[[ConversionOptions], Check]
+) -> str:
+    """Advice for a conversion that took `seconds` and gave `check`. Empty if its rounding is not at fault."""
+    if options.precision not in ("fp16", "int8") or not check.outputs or check.devices:
+        return ""
+    retries, options = Retries(seconds=_MAX_SECONDS - seconds), options.for_trial()
+    options.checking.update({"devices": (), "device_python": None})
+
+    def attempt(changed: ConversionOptions) -> Check | None:
+        return retries.attempt(lambda: convert(changed))
+
+    layers: list[str] = []
+    latest: Check | None = check
+    for _ in range(_MAX_ROUNDS):
+        named = latest.first_difference.source_layers if latest and latest.first_difference else []
+        if not (new := [name for name in named if name not in (*options.keep_float, *layers)]):
+            break
+        layers += new
+        latest = attempt(replace(options, keep_float=[*options.keep_float, *layers]))
+        if latest and latest.verdict == "equivalent":
+            return f"it passes if you add {keep_float_flags(layers)}"
+    for precision in ("fp16", "keep") if options.precision == "int8" else ("keep",):
+        latest = attempt(replace(options, precision=precision, calibrate=None))
+        if latest and latest.verdict == "equivalent":
+            return f"it passes with --precision {precision}{' and without --calibrate' if options.calibrate else ''}"
+    return "" if latest else "see whether it passes with --precision keep, for which there was no time"

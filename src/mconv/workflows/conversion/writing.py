@@ -1,0 +1,184 @@
+"""Writes a graph aside, checks it, and only then moves it into place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mconv.converters import file_names, overwriting
+from mconv.converters.dispatch import prepare_writer
+from mconv.converters.reader import state_ports
+from mconv.converters.writer import Writer
+from mconv.errors import NotEquivalentError, UsageError
+from mconv.files import publishing
+from mconv.ir.graph import Graph
+from mconv.passes.copying import copy_graph
+from mconv.results import Check, Conversion, Cost
+from mconv.support.progress import Progress
+from mconv.workflows.checking.advice import MAX_KEPT, keep_float_flags
+from mconv.workflows.checking.result_files import require_no_overwrite
+from mconv.workflows.conversion.cost import Size, cost_of, cost_warnings
+from mconv.workflows.conversion.exact_layers import has_lossy_form, safer_writer
+from mconv.workflows.conversion.options import ConversionOptions
+
+if TYPE_CHECKING:
+    from mconv.checker import Plan
+    from mconv.checker.specs import Remedy
+    from mconv.workflows.checking.cost import CostMeter
+
+REDUCE_ADVICE = "--reduce DIR cuts it down to a small model for a report"
+
+
+def require_free_target(target: Path, source_files: Sequence[Path], options: ConversionOptions) -> None:
+    """Neither the target nor a report may overwrite a file that is in use."""
+    overwriting.require_free(target, source_files)
+    require_no_overwrite(options.checking, [*source_files, target, file_names.companion(target)])
+
+
+def prepare_or_refuse(
+    graph: Graph, options: ConversionOptions, subject: str, count_layers: Callable[[], int]
+) -> Writer:
+    """The writer for the graph. `subject` and `count_layers` describe the source in a refusal."""
+    target_format = options.target_format
+    writer = prepare_writer(graph, options.profile)
+    if count := len(writer.obstacles.found):
+        summary = f"{count} of {count_layers()} layers {'has' if count == 1 else 'have'} no counterpart"
+        message = f"{subject} cannot be written as {target_format.name}: {summary}"
+        raise writer.obstacles.error(message, graph=graph, is_read=True)
+    if not target_format.has_metadata:
+        graph.note_lost_description(f"{target_format.name} has no place for this, so it is left out")
+    return writer
+
+
+def copy_for_check(graph: Graph, options: ConversionOptions) -> Graph | None:
+    """The graph before the target's passes change it, if the check may have to write it in exact form too."""
+    if options.check and (graph.compute_precision == "int8" or options.profile.has_fast_weights(graph)):
+        return replace(copy_graph(graph), notes=list(graph.notes))
+    return None
+
+
+def write_and_check(
+    writer: Writer,
+    target: Path,
+    plan: Plan | None,
+    options: ConversionOptions,
+    progress: Progress,
+    shared: Graph | None,
+    source: Size,
+) -> Conversion:
+    """Without a `plan`, the files are not checked. `shared` is the graph from before the target's passes."""
+    with publishing.staging(target) as folder:
+        staged = writer.save(folder / target.name)
+
+        def sizes() -> Cost:
+            return cost_of(source, Size.of(staged, writer.layer_count()))
+
+        result = _described(writer, sizes())
+        if plan:
+            from mconv.workflows.checking.cost import CostMeter
+
+            may_retry = shared is not None and has_lossy_form(writer)
+            meter = CostMeter(sizes)
+            check = _check(writer, staged, plan, options, progress, shared, meter, is_final=not may_retry)
+            if shared and may_retry and check.verdict != "equivalent":
+                passes = partial(_passes, target=target, plan=plan, options=options, progress=progress, shared=shared)
+                if safer := safer_writer(writer, shared, check.verdict == "different", passes):
+                    return write_and_check(safer, target, plan, options, progress, shared, source)
+                if check.verdict == "different":  # it has yet to be located and reported
+                    check = _check(writer, staged, plan, options, progress, shared, meter, is_final=True)
+            status = "ok" if check.verdict == "equivalent" else check.verdict
+            result = replace(_described(writer, meter.cost), check=check, status=status)  # a repair may have changed it
+            if check.verdict == "different":
+                result = replace(result, files=overwriting.publish_failed(writer.save, folder, target))
+                raise not_equivalent(result, plan.source.path.name, _for_mismatch(check, plan))
+        return replace(result, files=overwriting.publish(staged, target.parent))
+
+
+def _passes(
+    writer: Writer, target: Path, plan: Plan, options: ConversionOptions, progress: Progress, shared: Graph
+) -> bool:
+    """A trial of the check, which leaves no files."""
+    with publishing.staging(target) as folder:
+        staged = writer.save(folder / target.name)
+        check = _check(writer, staged, plan, options.for_trial(), progress, shared, is_final=False)
+    return check.verdict == "equivalent"
+
+
+def _described(writer: Writer, cost: Cost) -> Conversion:
+    notes = [*writer.graph.notes, *cost_warnings(cost)]
+    result = Conversion("ok", [], writer.inputs, writer.outputs, writer.graph.hidden_states, notes, cost=cost)
+    state = state_ports(writer.graph, writer.inputs, writer.outputs)
+    return replace(result, oldest_release=writer.oldest_release, cpu_layers=writer.cpu_layers, state=state)
+
+
+def _check(
+    writer: Writer,
+    staged: Sequence[Path],
+    plan: Plan,
+    options: ConversionOptions,
+    progress: Progress,
+    shared: Graph | None,
+    meter: CostMeter | None = None,
+    *,
+    is_final: bool,
+) -> Check:
+    from mconv.checker import Workers, run_check
+    from mconv.checker.plan.planning import with_target, written_file
+    from mconv.workflows.checking.running import run_and_report
+    from mconv.workflows.conversion import rounding
+
+    graph = writer.graph
+    if graph.decoder and graph.opaque_outputs and plan.given and not plan.is_decoder:
+        message = "ncnn keeps a cache in a layout of its own, so none can be given"
+        raise UsageError(message, "give --input only for the prompt; the check fills the caches from it")
+    whole = with_target(plan, writer.graph, written_file(writer, staged, carries_all=plan.is_decoder))
+    title = f"{plan.source.path.name} against {staged[0].name}"
+
+    def protect(remedies: Mapping[str, Remedy], device: str) -> None:
+        writer.protect(remedies, f"the check on {device} measured too large an error there")
+        writer.save(staged[0])
+
+    with Workers(plan.time_limit) as workers:
+        run = partial(
+            run_and_report,
+            workers=workers,
+            options=options.checking,
+            progress=progress,
+            title=title,
+            on_failure=options.on_failure,
+            is_final=is_final,
+            for_overflow=partial(_for_overflow, writer, plan),
+        )
+        if writer.rounds_activations:
+            with rounding.in_float_arithmetic(plan, whole, writer, shared, staged[0].parent) as exact:
+                first = run_check(exact, workers, progress).check if exact else None
+                if exact and first and first.verdict != "equivalent":
+                    return run(exact)
+            whole = rounding.as_users_run_it(whole, first)
+        return run(whole, protect=protect, meter=meter)
+
+
+def _for_overflow(writer: Writer, plan: Plan, layers: Sequence[str]) -> str:
+    """How to keep these layers of the target in fp32. --keep-float does that for no quantised or fused model."""
+    by_device = "--device arm or --device vulkan finds the layers that need fp32, and keeps them so"
+    names = writer.source_layers(layers)
+    if not 0 < len(names) <= MAX_KEPT or writer.graph.compute_precision == "int8" or plan.source.stages:
+        return by_device
+    return f"add {keep_float_flags(names)}; or {by_device}"
+
+
+def _for_mismatch(check: Check, plan: Plan) -> str:
+    if plan.source.stages:
+        return "convert each stage by itself, to see whether one of them fails"
+    if any(device.verdict == "different" for device in check.devices) and not plan.given:
+        return "keeping layers in fp32 did not help, but real inputs may, which --input gives to the check"
+    return REDUCE_ADVICE
+
+
+def not_equivalent(result: Conversion, source_name: str, advice: str) -> NotEquivalentError:
+    assert result.check
+    message = f"the converted model is not equivalent to {source_name}: {result.check.reason}"
+    return NotEquivalentError(message, f"it is kept as {result.files[0]} for study; {advice}", result)
