@@ -22,7 +22,8 @@ from mconv.converters.ncnn.param import KNOWN_TYPES
 from mconv.converters.ncnn.reader import READERS
 
 ROOT = Path(__file__).parent.parent
-PAGES = {path.name: path for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
+DOCS = ROOT / "docs"
+PAGES = {"README.md": ROOT / "README.md"} | {str(path.relative_to(DOCS)): path for path in sorted(DOCS.rglob("*.md"))}
 
 
 def text_of(name):
@@ -128,20 +129,35 @@ def test_the_table_of_ops_is_current():
 
 
 def test_the_code_that_the_architecture_quotes_is_there():
-    ((_, _, quoted),) = blocks_of("architecture.md", indent="   ")
+    ((_, _, quoted),) = blocks_of("internals/architecture.md", indent="   ")
     assert textwrap.dedent(quoted) in (ROOT / "src/mconv/converters/ncnn/ops/shapes.py").read_text()
+
+
+def anchors_of(path):
+    headings = re.findall("^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize("name", PAGES)
 def test_links_lead_somewhere(name):
-    for link, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", text_of(name)):
-        assert (target := PAGES[name].parent / link).exists()
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text(encoding="utf-8").lower()
-    assert name == "README.md" or f"(docs/{name})" in text_of("README.md")
+    for link, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text_of(name)):
+        assert (target := PAGES[name].parent / link if link else PAGES[name]).exists()
+        assert not anchor or anchor in anchors_of(target)
+
+
+def test_every_page_is_in_an_index():
+    listed = re.findall(r"\(docs/(\S+\.md)\)", text_of("README.md"))
+    listed += [f"internals/{name}" for name in re.findall(r"\((\S+\.md)\)", text_of("internals/README.md"))]
+    assert PAGES.keys() - listed == {"README.md"}
+
+
+def test_the_pages_that_the_source_names_exist():
+    source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "src").rglob("*.py"))
+    assert set(re.findall(r"docs/([\w/-]+\.md)", source)) <= PAGES.keys()
 
 
 def test_every_flag_is_in_the_manual():
-    manual = "".join(map(text_of, PAGES))
+    manual = "".join(text_of(name) for name in PAGES if not name.startswith("internals/"))
     commands = [*group.commands.values(), *group.commands["pipeline"].commands.values()]
     options = [option for command in commands for option in command.params if isinstance(option, click.Option)]
     flags = {(option.secondary_opts or option.opts)[0] for option in options}

@@ -25,7 +25,7 @@ from mconv.ir.signature import Input
 from mconv.schemas.ncnn_layers import LAYER_TYPES, NOT_BUILT
 
 PAGE = Path(__file__).parents[1] / "docs" / "supported-ops.md"
-IR_PAGE = PAGE.with_name("ir.md")
+IR_PAGE = PAGE.parent / "internals" / "ir.md"
 
 
 def listed(names: Iterable[str]) -> str:

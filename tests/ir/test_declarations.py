@@ -108,7 +108,7 @@ def test_plugins_name_reductions_by_their_kind(kind):
 
 
 def test_the_manual_shows_the_present_ops_code_and_text_form(capsys):
-    page = (ROOT / "docs" / "ir.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "internals" / "ir.md").read_text(encoding="utf-8")
     assert page == runpy.run_path(str(ROOT / "tools" / "generate_tables.py"))["with_ir_table"](page), "run `make docs`"
     blocks = dict(reversed(re.findall(r"^```(\w+)\n(.*?)^```", page, re.MULTILINE | re.DOTALL)))
     assert blocks["py"] == inspect.getsource(ops.LeakyRelu)

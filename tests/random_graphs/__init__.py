@@ -1,1 +1,1 @@
-"""Seeded random models, converted on every route and judged in the real runtimes. See docs/random-graphs.md."""
+"""Seeded random models, converted on every route and run in the real runtimes. See docs/internals/random-graphs.md."""

@@ -33,7 +33,7 @@ class KnownRanges(Protocol):
 
 @dataclass_transform(eq_default=False)
 class Node:
-    """One operation. Ops declare their inputs and attributes as a dataclass does its fields; see docs/ir.md.
+    """One operation. Ops declare their inputs and attributes as a dataclass does its fields; see docs/internals/ir.md.
 
     Every trait and method has the default that claims least, so an op overrides only what holds for it.
     """

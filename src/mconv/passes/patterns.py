@@ -1,4 +1,4 @@
-"""Patterns, their matcher, and the rules that are made of them. docs/ir.md says how to write a rule."""
+"""Patterns, their matcher, and the rules that are made of them. See docs/internals/ir.md."""
 
 from __future__ import annotations
 
