@@ -17,7 +17,7 @@ import mconv.converters.openvino  # noqa: F401 (importing a format fills its tab
 from mconv.converters.ncnn import reader as ncnn_reader
 from mconv.converters.ncnn.writer import NcnnWriter
 from mconv.converters.onnx import importer as onnx_importer
-from mconv.converters.openvino.importer import NEWEST_OPSET, OPS
+from mconv.converters.openvino.importer import NEWEST_OPSET, OPS, SIZED_BY_DATA
 from mconv.ir import ops
 from mconv.ir.node import Node
 from mconv.ir.printer import format_attribute
@@ -53,7 +53,7 @@ def ncnn_section() -> list[str]:
 def openvino_section() -> list[str]:
     groups = defaultdict(list)
     for entry in OPS.values():
-        groups[entry.not_in_ncnn, entry.limits].append(entry.name)
+        groups[SIZED_BY_DATA if entry.is_sized_by_data else "", entry.limits].append(entry.name)
     plain = groups.pop(("", ""))
     rows = [
         (listed(names), "yes", f"no: {reason}" if reason else "yes", limits)

@@ -71,7 +71,7 @@ def _written(path, data):
 
 
 def _lower(path, source_format, target, weightless=False):
-    graph = read_graph(open_reader(path, FORMATS[source_format], Selection(), weightless), target)
+    graph = read_graph(open_reader(path, FORMATS[source_format], Selection(), weightless), Profile(target))
     run_passes(graph, pass_lists.OPTIMIZE)
     return prepare_writer(graph, Profile(target))
 

@@ -14,6 +14,7 @@ import mconv
 from helpers.ir_models import parameter
 from helpers.ncnn_models import with_weights
 from mconv.converters.dispatch import open_reader, read_graph
+from mconv.converters.profile import Profile
 from mconv.converters.registry import FORMATS
 from mconv.support.selection import Selection
 from random_graphs import layer_steps, math_steps, shape_steps  # noqa: F401 (they register their steps)
@@ -202,7 +203,7 @@ def _fitting(folder, lines, shape):
 def _fits(path, shape):
     """ncnn checks few shapes, and reads or writes beyond a blob where they do not fit."""
     try:
-        read_graph(open_reader(path, FORMATS["ncnn"], Selection(shapes={"x": (1, *shape)})), "onnx")
+        read_graph(open_reader(path, FORMATS["ncnn"], Selection(shapes={"x": (1, *shape)})), Profile("onnx"))
     except mconv.ModelError:
         return False
     return True

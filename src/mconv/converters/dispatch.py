@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
@@ -10,7 +11,7 @@ from mconv.converters.file_names import weights_of
 from mconv.converters.port_limits import limit_ports
 from mconv.converters.profile import Profile
 from mconv.converters.reader import Reader
-from mconv.converters.registry import FORMATS, Format
+from mconv.converters.registry import FORMATS, Form, Format
 from mconv.converters.writer import Writer
 from mconv.ir.graph import Graph
 from mconv.passes.driver import after_reading, run_passes
@@ -31,11 +32,17 @@ def open_cutter(path: Path, model_format: Format, weights: Path) -> Cutter:
     return resolve_name(model_format.cutter)(path, weights)
 
 
-def read_graph(model: Reader, target: str) -> Graph:
+def form_for(model: Reader, profile: Profile, to_int8: bool = False) -> Form:
+    """What to ask the reader for, on behalf of a target."""
+    form, is_same = FORMATS[profile.format].form, model.format == profile.format
+    return replace(form, keeps_layers=is_same, release=profile.layers_of, keeps_kernels=not to_int8)
+
+
+def read_graph(model: Reader, profile: Profile, to_int8: bool = False) -> Graph:
     """The graph on which the passes for this target start."""
-    graph = model.read(target)
+    graph = model.read(form_for(model, profile, to_int8))
     graph.source_format = model.format
-    after_reading(graph, f"{model.path.name} for {FORMATS[target].name}")
+    after_reading(graph, f"{model.path.name} for {FORMATS[profile.format].name}")
     return graph
 
 

@@ -26,8 +26,8 @@ from mconv.support.wording import alternatives
 
 _MAX_ROUNDS = 12
 _MAX_BATCH = 2**24
-# ncnn refuses these at any batch size, and its refusal names the tensors at which to cut the model.
-_NEVER_IN_NCNN = (ops.NonMaxSuppression, ops.NonZero, ops.Measure)
+# These are refused at any batch size, and that refusal names the tensors at which to cut the model.
+_SIZED_BY_DATA = (ops.NonMaxSuppression, ops.NonZero, ops.Measure)
 
 
 class Source(Protocol):
@@ -153,7 +153,7 @@ class SizedGraph:
         # On a copy, as a source remembers the shapes of its latest graph.
         return SizedGraph(copy.copy(self.source), self._merged_sizes(more))
 
-    def fit_to_ncnn(self) -> None:
+    def fit_to_one_sample(self) -> None:
         """Makes a batch 1, and every size at least 1."""
         may_be_empty = [atom for atom in self._input_symbols() if atom.low < 1]
         if may_be_empty:
@@ -179,7 +179,7 @@ class SizedGraph:
         return batches | {name: 1 for name, size in tied.sizes.items() if dims.name_of(size) in batches}
 
     def _batches(self) -> dict[str, Dim]:
-        """The first axes that ncnn can run entry by entry, each as 1."""
+        """The first axes that can be run entry by entry, each as 1."""
         names = first_axes(self.graph)
         batches = [name for name in names if self._is_batch(name)]
         if names and not batches:
@@ -197,7 +197,7 @@ class SizedGraph:
             return False
         results = [*(output.value for output in self.graph.outputs), *self.obstacles.frontier]
         node = mixing_node(self.graph, name, results)
-        return node is None or isinstance(node, _NEVER_IN_NCNN)
+        return node is None or isinstance(node, _SIZED_BY_DATA)
 
     def _shares_only_quantization(self, name: str) -> bool:
         """Whether the samples meet only in the range of a dynamic quantiser. One sample's own range is the finer."""
@@ -213,7 +213,9 @@ class SizedGraph:
         trial = self._with_empty(self._possibly_empty())
         for node in trial.graph.walk():
             if isinstance(node, ops.If) and node.origins not in kept:
-                self.notes.append(f"{node.origins[-1]} loses its branch for an empty input, which ncnn cannot be fed")
+                self.notes.append(
+                    f"{node.origins[-1]} loses its branch for an empty input, which the target cannot get"
+                )
 
 
 def first_axes(graph: Graph) -> list[str]:

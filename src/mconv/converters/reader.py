@@ -15,6 +15,7 @@ from mconv.analysis.precision import output_precisions
 from mconv.analysis.sizing import limit_sizes_in_floats, stated_bounds
 from mconv.converters.input_sizes import SizedGraph
 from mconv.converters.obstacles import Obstacles
+from mconv.converters.registry import FORMATS, PLAIN, Form
 from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.dims import Dim, Shape
@@ -31,7 +32,6 @@ class Reader(ABC):
     """A parsed model file, from which graphs are built."""
 
     format: ClassVar[str]
-    has_batch_axis: ClassVar[bool] = True
 
     def __init__(self, path: Path, weights: Path, selection: Selection) -> None:
         self.path, self.weights, self.selection = path, weights, selection
@@ -40,9 +40,7 @@ class Reader(ABC):
         self.stated: dict[str, StatedShape] = {}
         # For each input that is a cache in the runtime's own layout, its output.
         self.caches: dict[str, str] = {}
-        self.target = ""
-        self.target_release: int | None = None
-        self.target_is_int8 = False
+        self.form = PLAIN
 
     @abstractmethod
     def origins(self) -> list[Origin]:
@@ -70,8 +68,8 @@ class Reader(ABC):
         """Whether its runtime rounds activations to 8 bits for compressed weights, as users run it."""
         return False
 
-    def screen(self, target: str) -> list[Obstacle] | None:
-        """The obstacles for `target` by op type alone, or None if a graph can be built to find them all."""
+    def screen(self, form: Form) -> list[Obstacle] | None:
+        """The obstacles to this form by op type alone, or None if a graph can be built to find them all."""
         return None
 
     def fallback_sizes(self, graph: Graph, obstacles: Obstacles) -> dict[str, Dim]:
@@ -81,18 +79,18 @@ class Reader(ABC):
     def advice(self, obstacles: Obstacles) -> str:
         return ""
 
-    def read(self, target: str = "", given: Mapping[str, Dim] | None = None) -> Graph:
-        """The graph for a target format. `given` are sizes for the symbols of the inputs."""
-        self.target = target
+    def read(self, form: Form = PLAIN, given: Mapping[str, Dim] | None = None) -> Graph:
+        """`given` are sizes for the symbols of the inputs."""
+        self.form, has_batch_axis = form, FORMATS[self.format].has_batch_axis
         sized = SizedGraph(self, given or {})
-        if sized.graph.state and not sized.graph.decoder and not self.has_batch_axis:
+        if sized.graph.state and not sized.graph.decoder and not has_batch_axis:
             sized.fix_forced_sizes()  # no size of an ncnn input is fixed by itself, so any might be the one that grows
-        sized.tie_decoder_sizes(is_one_sample=target == "ncnn")
-        if target == "ncnn" and self.has_batch_axis:
-            sized.fit_to_ncnn()
+        sized.tie_decoder_sizes(form.is_one_sample)
+        if form.is_one_sample and has_batch_axis:
+            sized.fit_to_one_sample()
         else:
             sized.fix_forced_sizes()
-            if self.has_batch_axis and given is None:
+            if has_batch_axis and given is None:
                 sized.allow_empty()
         graph, obstacles = sized.graph, sized.obstacles
         if obstacles:
@@ -183,7 +181,7 @@ def state_ports(graph: Graph, inputs: Sequence[Port], outputs: Sequence[Port]) -
 
 def own_ports(graph: Graph, source_format: str) -> tuple[list[Port], list[str]]:
     """The inputs and outputs of the file that `graph` was read from, where states are not among them."""
-    first = 1 if source_format == "ncnn" else 0  # the graph has a batch axis that the file lacks
+    first = 0 if FORMATS[source_format].has_batch_axis else 1  # the graph always has one
     inputs = graph.inputs[: len(graph.inputs) - graph.hidden_states]
     ports = [port(value.name, value.shape[first:], value.dtype) for value in inputs]
     outputs = graph.outputs[: len(graph.outputs) - graph.hidden_states]

@@ -9,6 +9,33 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True, kw_only=True)
+class Form:
+    """What a reader is asked for, where one model can be read as several graphs. It learns no more of the target."""
+
+    # A batch is 1, and no tensor is empty, so that no size may depend on the data.
+    is_one_sample: bool = False
+    # A loop stays one even where a form without it exists.
+    keeps_loops: bool = True
+    # An input with a default stays an input.
+    keeps_defaults: bool = False
+    # An STFT stays one op, and does not become a convolution.
+    keeps_stft: bool = False
+    # A cache that only passes from call to call has its entries where the source has them.
+    keeps_cache_layout: bool = True
+    # NaN is replaced before a comparison that must be false for it.
+    guards_comparisons: bool = True
+    # Layers stay as the file has them where no rewrite gains. Not so those that came after `release` of its runtime,
+    # nor, without `keeps_kernels`, those that have no more than a choice of float kernels to lose.
+    keeps_layers: bool = False
+    release: int | None = None
+    keeps_kernels: bool = True
+
+
+PLAIN = Form()
+ONE_SAMPLE = Form(is_one_sample=True, keeps_loops=False, keeps_cache_layout=False, guards_comparisons=False)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Format:
     """A model format. `key` is public: it stands in `--to`, in the names of commands and in JSON."""
 
@@ -52,6 +79,8 @@ class Format:
     # (source, target, selection, seed) -> files and notes. Copies a graph with random weights.
     synthesizer: str | None = None
 
+    # What its passes and its writer want a reader to give them.
+    form: Form = PLAIN
     opsets: range | None = None
     # The oldest release of its runtime that a target can be written for, if a release can be asked for.
     oldest_release: int | None = None
@@ -109,6 +138,7 @@ NCNN = Format(
     snippets="mconv.converters.ncnn.snippets:SNIPPETS",
     cutter="mconv.converters.ncnn.cutting:NcnnCutter",
     synthesizer="mconv.converters.ncnn.synth:synthesize",
+    form=ONE_SAMPLE,
     oldest_release=20231027,
     has_batch_axis=False,
     declares_ports=False,
@@ -135,6 +165,7 @@ ONNX = Format(
     snippets="mconv.converters.onnx.snippets:SNIPPETS",
     cutter="mconv.converters.onnx.cutting:OnnxCutter",
     file_check="mconv.converters.onnx.file_check:require_local_data",
+    form=Form(keeps_defaults=True, keeps_stft=True),
     opsets=range(13, 24),
     has_float64=True,
 )

@@ -50,7 +50,7 @@ class Builder:
         self.origins: tuple[Origin, ...] = ()
         self._new_symbols: list[str] = []
         self._node_count = 0
-        # Whether the graph is for a target that has loops.
+        # Whether a loop stays one even where a form without it exists.
         self.keeps_loops = True
 
     # Nodes

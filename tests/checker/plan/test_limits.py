@@ -45,7 +45,7 @@ def model(shape, body, name="a.onnx", **constants):
 
 def plan_of(path, **options):
     reader = open_reader(path, detect_format(path), Selection())
-    graph = reader.read("")
+    graph = reader.read()
     return make_plan(graph, source_file(reader, graph), "fp32", options)
 
 

@@ -83,4 +83,4 @@ def test_every_op_has_a_case():
 
 def test_ops_declared_impossible_in_ncnn_have_no_working_case():
     working = {case.name.split("-")[0].lower() for case in CASES if case.ncnn}
-    assert not [name for name, entry in OPS.items() if entry.not_in_ncnn and name in working]
+    assert not [name for name, entry in OPS.items() if entry.is_sized_by_data and name in working]

@@ -33,7 +33,7 @@ from mconv.converters.dispatch import check_files, open_reader
 from mconv.converters.folding_limits import require_foldable
 from mconv.converters.format_detection import detect_format
 from mconv.converters.reader import input_shape, own_ports
-from mconv.converters.registry import FORMATS, NCNN
+from mconv.converters.registry import FORMATS, ONE_SAMPLE, PLAIN
 from mconv.errors import ModelError, UsageError
 from mconv.ir import dims
 from mconv.ir.description import PortInfo
@@ -164,7 +164,7 @@ def _read_source(
     is_one_sample = any(port.shape is None for port in target_ports[0])
     try:
         reader = open_reader(source.path, source_format, selection)
-        graph = reader.read(NCNN.key if is_one_sample and source_format.has_batch_axis else "")
+        graph = reader.read(ONE_SAMPLE if is_one_sample and source_format.has_batch_axis else PLAIN)
     except ModelError:
         if source.is_cut:
             raise

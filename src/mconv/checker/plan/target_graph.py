@@ -29,7 +29,7 @@ def read_target(target: ModelFile, like: Sequence[Value]) -> Graph | None:
         selections.append(Selection(dict(zip(names, shapes))))
     for selection in selections:
         try:
-            graph = (reader := reader_of(target, selection)).read("")
+            graph = (reader := reader_of(target, selection)).read()
         except MconvError:  # its runtime decides whether it is a model
             continue
         if reader.rounds_activations():

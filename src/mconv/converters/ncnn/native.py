@@ -8,6 +8,7 @@ from mconv.converters.ncnn import releases, weights
 from mconv.converters.ncnn.kernels import KERNEL_BITS, slow_kernels
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.writer import NcnnWriter, constants, writes
+from mconv.converters.registry import Form
 from mconv.errors import Unsupported
 from mconv.ir import ops
 from mconv.ir.builder import Builder
@@ -21,19 +22,19 @@ _REWRITTEN = (
 )  # fmt: skip
 
 
-def _has_own_mask(layer: Layer, results: Sequence[Value], to_int8: bool) -> bool:
+def _has_own_mask(layer: Layer, results: Sequence[Value], keeps_kernels: bool) -> bool:
     """Whether it has a feature mask other than the one that the writer would give it again."""
-    mask = layer.params["_featmask"] & ~(KERNEL_BITS if to_int8 else 0)  # int8 has other kernels
+    mask = layer.params["_featmask"] & ~(0 if keeps_kernels else KERNEL_BITS)
     if not mask or layer.kind != "Convolution" or not (last := results[0].producer):
         return bool(mask)
     conv = results[0].produced_by(ops.Conv) or last.x.produced_by(ops.Conv)
     return conv is None or mask != slow_kernels(conv)
 
 
-def _is_rewritten(layer: Layer, inputs: Sequence[Value], results: Sequence[Value], to_int8: bool) -> bool:
+def _is_rewritten(layer: Layer, inputs: Sequence[Value], results: Sequence[Value], keeps_kernels: bool) -> bool:
     if (
         layer.is_int8
-        or _has_own_mask(layer, results, to_int8)
+        or _has_own_mask(layer, results, keeps_kernels)
         or (layer.kind != "Split" and any(x.dtype != "float32" for x in inputs))
     ):
         return False
@@ -45,15 +46,15 @@ def _is_rewritten(layer: Layer, inputs: Sequence[Value], results: Sequence[Value
 
 
 def keep_as_is(
-    b: Builder, layer: Layer, inputs: Sequence[Value], results: Sequence[Value], release: int | None, to_int8: bool
+    b: Builder, layer: Layer, inputs: Sequence[Value], results: Sequence[Value], form: Form
 ) -> Sequence[Value]:
     """The results of the unchanged layer, with the types of `results`. For a layer that is rewritten, `results`.
 
-    A layer that `release` lacks is rewritten, as there may be an older form of it.
+    A layer that `form.release` lacks is rewritten, as there may be an older form of it.
     """
     shapes = [value.shape[1:] for value in (*inputs, *results[:1])]
-    is_too_new = release is not None and releases.newest_need(layer.kind, layer.params, shapes).release > release
-    if is_too_new or _is_rewritten(layer, inputs, results, to_int8):
+    is_too_new = form.release and releases.newest_need(layer.kind, layer.params, shapes).release > form.release
+    if is_too_new or _is_rewritten(layer, inputs, results, form.keeps_kernels):
         return results
     arrays = weights.layout(layer) or []
     stored = [

@@ -46,7 +46,6 @@ class NcnnReader(Reader):
     """An ncnn model: a .param file and its .bin."""
 
     format = "ncnn"
-    has_batch_axis = False
 
     def __init__(self, path: Path, weights_path: Path, selection: Selection, weightless: bool = False) -> None:
         super().__init__(path, weights_path, selection)
@@ -206,8 +205,8 @@ class NcnnReader(Reader):
                 if all(blob in values for blob in layer.inputs):
                     inputs = [values[blob] for blob in layer.inputs]
                     results = _read_layer(b, layer, inputs)
-                    if self.target == "ncnn":
-                        results = keep_as_is(b, layer, inputs, results, self.target_release, self.target_is_int8)
+                    if self.form.keeps_layers:
+                        results = keep_as_is(b, layer, inputs, results, self.form)
                     for blob, value in zip(layer.outputs, results):
                         if not value.name:
                             value.name = blob

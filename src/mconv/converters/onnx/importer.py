@@ -20,6 +20,7 @@ from mconv.converters.onnx.loading import tensor_of
 from mconv.converters.onnx.payloads import ELEMENT_TYPES
 from mconv.converters.onnx.ranks import Endings, RankChoices, require_valid_ranks
 from mconv.converters.reader import require_inputs
+from mconv.converters.registry import Form
 from mconv.converters.writer import registrar
 from mconv.errors import Unsupported
 from mconv.files.onnx_wire import attribute_type
@@ -152,11 +153,11 @@ def used_names(node: NodeProto) -> list[str]:
 
 
 class Importer(Builder):
-    def __init__(self, graph: Graph, model: ModelProto, path: Path, target: str, ranks: RankChoices) -> None:
+    def __init__(self, graph: Graph, model: ModelProto, path: Path, form: Form, ranks: RankChoices) -> None:
         super().__init__(graph)
         self.main, self.ranks, self._endings = graph, ranks, Endings(model.graph, used_names)
-        self.model, self.path, self.target = model, path, target
-        self.keeps_loops = target != "ncnn"
+        self.model, self.path, self.form = model, path, form
+        self.keeps_loops = form.keeps_loops
         self.functions = {(function.domain, function.name, function.overload): function for function in model.functions}
         self.visible: MutableMapping[str, Any] = {}
         self.labels: dict[Value, Sequence[str]] = {}  # for the values that stand for strings

@@ -195,10 +195,10 @@ class OnnxReader(Reader):
         return Value(input_shape(stated, names, sizes), _port_type(dtype), name)
 
     def build_graph(self, sizes: Mapping[str, Dim]) -> tuple[Graph, Obstacles]:
-        # An input with a default stays one in ONNX, unless an op needs it to be a constant.
+        # An input with a default stays one if that is asked for, unless an op needs it to be a constant.
         if self.optional_names and lists_weights_as_inputs(self.model.graph):
             candidates, reason = [], "the file lists its weights as inputs"
-        elif self.target == "onnx":
+        elif self.form.keeps_defaults:
             candidates, reason = self.optional_names, "mconv needs a fixed shape or value there"
         else:
             candidates, reason = [], "only ONNX has defaults"
@@ -214,7 +214,7 @@ class OnnxReader(Reader):
                 if not self._build_graph(sizes, [*kept, name])[1]:
                     kept.append(name)
             graph, obstacles = self._build_graph(sizes, kept)
-        if self.target and (fixed := [name for name in self.optional_names if name not in kept]):
+        if fixed := [name for name in self.optional_names if name not in kept]:
             graph.note(
                 f"an input with a default becomes that constant, as {reason}: {listed(fixed)}; "
                 "--input-tensor NAME makes it an input that must be fed"
@@ -231,7 +231,7 @@ class OnnxReader(Reader):
         self, sizes: Mapping[str, Dim], optional_names: list[str], ranks: RankChoices
     ) -> tuple[Importer, Obstacles]:
         graph, obstacles = Graph(description=self.description), Obstacles()
-        b = Importer(graph, self.model, self.path, self.target, ranks)
+        b = Importer(graph, self.model, self.path, self.form, ranks)
         for index, name in enumerate(self.input_names):
             b.origins = (Origin("input", name, "Input"),)
             with obstacles.at(f'input "{name}"'):

@@ -16,28 +16,26 @@ from mconv.ir.graph import Graph, Value
 
 _Handler = TypeVar("_Handler", bound=Callable[..., Any])
 NEWEST_OPSET = 17
+SIZED_BY_DATA = "its output size depends on the data"
 
 
 class SupportedOp(NamedTuple):
-    """An op that mconv reads.
-
-    `not_in_ncnn` says why ncnn can never hold it. `limits` names forms of it that a target refuses.
-    """
+    """An op that mconv reads. `limits` names forms of it that a target refuses."""
 
     name: str
     handler: Callable[..., Value | Sequence[Value]]
-    not_in_ncnn: str
+    is_sized_by_data: bool
     limits: str
 
 
 OPS: dict[str, SupportedOp] = {}
 
 
-def reads(*names: str, not_in_ncnn: str = "", limits: str = "") -> Callable[[_Handler], _Handler]:
+def reads(*names: str, is_sized_by_data: bool = False, limits: str = "") -> Callable[[_Handler], _Handler]:
     """A decorator that registers a handler, which gets the builder, the layer and the values of its inputs."""
 
     def register(handler: _Handler) -> _Handler:
-        OPS.update({name.lower(): SupportedOp(name, handler, not_in_ncnn, limits) for name in names})
+        OPS.update({name.lower(): SupportedOp(name, handler, is_sized_by_data, limits) for name in names})
         return handler
 
     return register

@@ -11,13 +11,14 @@ from pathlib import Path
 
 from mconv.converters.obstacles import Obstacles
 from mconv.converters.openvino import elements
-from mconv.converters.openvino.importer import Importer, supported_op
+from mconv.converters.openvino.importer import SIZED_BY_DATA, Importer, supported_op
 from mconv.converters.openvino.means import Means
 from mconv.converters.openvino.metadata import read_layout, read_metadata
 from mconv.converters.openvino.ops.state import changing_axes, expose_states
 from mconv.converters.openvino.xml import Layer, OutPort, read_document, split_names
 from mconv.converters.reader import Reader, axis_names, input_shape
 from mconv.converters.reader import port as port_of
+from mconv.converters.registry import Form
 from mconv.errors import ModelError, NeedsShape, Unsupported
 from mconv.files.recognition import mistaken
 from mconv.ir.description import Description, PortInfo
@@ -206,7 +207,7 @@ class OpenVinoReader(Reader):
                 info.bounds = [size if size != ".." else "" for size in port.layer.stated_sizes()]
         return description
 
-    def screen(self, target: str) -> list[Obstacle] | None:
+    def screen(self, form: Form) -> list[Obstacle] | None:
         if self.damage:
             return [Obstacle(self.path.name, self.damage.message.removeprefix(f"{self.path} "))]
         if not self.is_weightless:
@@ -217,9 +218,10 @@ class OpenVinoReader(Reader):
                 if layer.kind == "parameter":
                     elements.element_type(layer, "element_type")
                 elif layer.kind != "result":
-                    reason = supported_op(layer).not_in_ncnn or _ncnn_obstacle(layer)
-                    if reason and target == "ncnn":
-                        raise Unsupported(reason)
+                    if supported_op(layer).is_sized_by_data and form.is_one_sample:
+                        raise Unsupported(SIZED_BY_DATA)
+                    if form.is_one_sample and layer.flag("clip_after_nms", False):
+                        raise Unsupported("it clips detections, of which there may be none")
         return obstacles.found
 
     # Building the graph
@@ -252,7 +254,7 @@ class OpenVinoReader(Reader):
 
     def _read_layers(self, b: Importer, sizes: Mapping[str, Dim]) -> Obstacles:
         graph, obstacles, self.values = b.main, Obstacles(), {}
-        values, b.keeps_loops = self.values, self.target != "ncnn"
+        values, b.keeps_loops = self.values, self.form.keeps_loops
         for index, (name, port) in enumerate(self.inputs):
             b.origins = (port.layer.origin,)
             with obstacles.at(port.layer.origin):
@@ -291,13 +293,6 @@ class OpenVinoReader(Reader):
 def _stated_port(name: str, port: OutPort) -> Port:
     shape: StatedShape = tuple(int(dim) if dim.isdigit() else "?" for dim in port.dims)
     return Port(name, shape, elements.port_type(port.precision) or port.precision.lower())
-
-
-def _ncnn_obstacle(layer: Layer) -> str:
-    """The reason, if any, that its ports and attributes alone give why ncnn cannot hold a layer."""
-    if layer.flag("clip_after_nms", False):
-        return "ncnn cannot clip detections, of which there may be none"
-    return ""
 
 
 def _size(written: str) -> int | str:

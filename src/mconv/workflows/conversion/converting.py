@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from mconv.checker.plan.input_ranges import ranges_of
 from mconv.checker.plan.preprocessing import preprocessing_of
 from mconv.converters import file_names, overwriting
-from mconv.converters.dispatch import open_reader, read_graph
+from mconv.converters.dispatch import form_for, open_reader, read_graph
 from mconv.converters.folding_limits import require_foldable
 from mconv.converters.format_detection import detect_format
 from mconv.converters.obstacles import Refusal
@@ -79,9 +79,8 @@ def _convert(source: Path, target: Path | None, options: ConversionOptions, prog
         names = [target] if target else overwriting.default_targets(model.files(), options.target_format)
         for name in names:
             require_free_target(name, model.files(), options)
-        model.target_release, model.target_is_int8 = options.profile.layers_of, options.precision == "int8"
         with _hinting(model, options):
-            graph = _optimize(read_graph(model, options.profile.format), model, options)
+            graph = _optimize(read_graph(model, options.profile, options.precision == "int8"), model, options)
             plan = _plan(model, graph, options) if options.check or options.calibrate else None
             if options.precision == "int8":
                 from mconv.workflows.calibration.quantizing import quantize
@@ -102,8 +101,7 @@ def _hinting(model: Reader, options: ConversionOptions) -> Iterator[None]:
 
     def prepare(changed: ConversionOptions) -> Graph:
         other = open_reader(model.path, FORMATS[model.format], changed.selection)
-        other.target_release = changed.profile.layers_of
-        graph = _optimize(other.read(changed.profile.format), other, changed)
+        graph = _optimize(other.read(form_for(other, changed.profile)), other, changed)
         return prepare_or_refuse(graph, changed, model.path.name, lambda: 0).graph
 
     try:

@@ -66,10 +66,10 @@ def _targets(source_format: Format) -> list[Format]:
 
 
 def _try_target(model: Reader, target: str) -> tuple[Graph | None, list[Obstacle]]:
-    if (screened := model.screen(target)) is not None:
+    if (screened := model.screen(FORMATS[target].form)) is not None:
         return None, screened
     try:
-        graph = read_graph(model, target)
+        graph = read_graph(model, Profile(target))
     except ModelError as error:
         return None, list(error.obstacles) or [Obstacle(model.path.name, error.message)]
     run_passes(graph, pass_lists.OPTIMIZE)

@@ -9,9 +9,10 @@ import numpy as np
 
 from mconv import checker
 from mconv.checker.plan.planning import source_file
-from mconv.converters.dispatch import open_reader
+from mconv.converters.dispatch import form_for, open_reader
 from mconv.converters.format_detection import detect_format
 from mconv.converters.pipeline.tokens import model_stem
+from mconv.converters.profile import Profile
 from mconv.converters.reader import Reader, port
 from mconv.errors import ModelError, Unsupported, UsageError
 from mconv.ir import dims
@@ -33,11 +34,11 @@ class Assembler:
         self,
         resolved: ResolvedPipeline,
         stages: Sequence[Stage],
-        target_format: str,
+        profile: Profile,
         wires: Sequence[str],
         shapes: Mapping[str, StatedShape],
     ) -> None:
-        self.resolved, self.stages, self.target_format = resolved, stages, target_format
+        self.resolved, self.stages, self.profile = resolved, stages, profile
         names, pipeline = {stage.name for stage in stages}, resolved.pipeline
         self.wires = {end: origin for end, origin in pipeline.wires.items() if {end.stage, origin.stage} <= names}
         self.wires |= dict(map(self._parse_wire, wires))
@@ -77,13 +78,13 @@ class Assembler:
 
     def add(self, stage: Stage) -> None:
         model = self._open(stage)
-        alone = model.read(self.target_format)
+        alone = model.read(form := form_for(model, self.profile))
         if alone.hidden_states or alone.opaque_outputs:
             raise ModelError(
                 f"{stage.name} keeps state between calls, and such stages are not fused", "convert it by itself"
             )
         fed = self._fed_inputs(stage, alone)
-        part = model.read(self.target_format, joining.sizes_from(alone, fed, f"_{len(self.models) + 1}"))
+        part = model.read(form, joining.sizes_from(alone, fed, f"_{len(self.models) + 1}"))
         after_reading(part, f"the pipeline up to {stage.name}", whole=self.graph)
         self.inputs |= {End(stage.name, value.name): value for value in part.inputs if value.name not in fed}
         self.table_rows |= {End(stage.name, name): rows for name, rows in part.table_rows.items()}

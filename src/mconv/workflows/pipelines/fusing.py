@@ -36,7 +36,7 @@ def fuse_group(
 ) -> Conversion:
     stages = _stages_of(resolved, group)
     resolved.require_models(stages)
-    assembler = Assembler(resolved, stages, options.profile.format, wires, options.selection.shapes)
+    assembler = Assembler(resolved, stages, options.profile, wires, options.selection.shapes)
     for stage in stages:
         progress(f"reading {stage.name}")
         assembler.add(stage)

@@ -41,4 +41,4 @@ def read_stft(
     signal = b.squeeze(x, 2) if x.rank == 3 else x
     node = ops.STFT(signal, window, step=step.integers("its step")[0], one_sided=bool(op.get("onesided", 1)))
     # Only the same kernel gives the same phase where a bin is nearly 0. Elsewhere the passes should see a convolution.
-    return b.insert(node)[0] if b.target == "onnx" else node.expand(b)
+    return b.insert(node)[0] if b.form.keeps_stft else node.expand(b)

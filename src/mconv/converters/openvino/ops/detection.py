@@ -205,7 +205,7 @@ def _best_classes(b: Builder, scores: Value, top_k: int | None) -> Value:
     return b.where(b.op(ops.And, is_best, b.op(ops.GreaterOrEqual, peaks, min_score)), scores, -1)
 
 
-@reads("NonMaxSuppression", not_in_ncnn="its output size depends on the data", limits="not soft NMS")
+@reads("NonMaxSuppression", is_sized_by_data=True, limits="not soft NMS")
 def read_nms(b: Builder, layer: Layer, boxes: Value, scores: Value, *options: Value) -> list[Value]:
     if any(sigma.splat_value() != 0 for sigma in options[3:]):
         raise Unsupported("it is soft NMS, which ONNX lacks")

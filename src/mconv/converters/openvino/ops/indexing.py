@@ -123,7 +123,7 @@ def read_scatter_elements(b: Builder, layer: Layer, x: Value, indices: Value, up
     return y
 
 
-@reads("NonZero", not_in_ncnn="its output size depends on the data")
+@reads("NonZero", is_sized_by_data=True)
 def read_non_zero(b: Builder, layer: Layer, x: Value) -> Value:
     return b.cast(b.op(ops.NonZero, b.cast(b.reshape(x, x.shape or (1,)), "bool")), index_type(layer))
 

@@ -68,7 +68,7 @@ def read_pyramid_features(b: Builder, layer: Layer, regions: Value, *levels: Val
     return [features, regions]
 
 
-@reads("ExperimentalDetectronDetectionOutput", not_in_ncnn="its output size depends on the data")
+@reads("ExperimentalDetectronDetectionOutput", is_sized_by_data=True)
 def read_detectron_output(
     b: Builder, layer: Layer, regions: Value, deltas: Value, scores: Value, image_info: Value
 ) -> list[Value]:

@@ -64,10 +64,10 @@ def _stated_size(b: Importer, op: SourceNode) -> int | None:
 
 
 def _is_carried(b: Importer, op: SourceNode, past: Value | None) -> bool:
-    """Whether the cache only passes from call to call in ncnn, so that its layout is free."""
+    """Whether the cache only passes from call to call, and its layout is free."""
     outputs = {info.name for info in b.model.graph.output}
     is_port = past is not None and before_reordering(past) in b.main.inputs
-    return b.target == "ncnn" and is_port and len(outputs.intersection(op.proto.output[1:3])) == 2
+    return not b.form.keeps_cache_layout and is_port and len(outputs.intersection(op.proto.output[1:3])) == 2
 
 
 def _require_value(b: Importer, length: Value, value: Dim) -> None:

@@ -148,7 +148,7 @@ def _as_comparisons(b: Importer, forest: Forest, rows: Value) -> tuple[Value, Ar
         columns.append(memberships)
     joined = b.concat(columns, 0)
     # OpenVINO takes NaN for greater than any number. ncnn needs the test only to know that NaN must arrive here.
-    if b.target != "ncnn" or forest.missing_is_true.any() or is_category.any():
+    if b.form.guards_comparisons or forest.missing_is_true.any() or is_category.any():
         joined = b.where(b.op(ops.IsNaN, joined), float(_FLOATS.min), joined)
     return joined, features, thresholds, branches
 
