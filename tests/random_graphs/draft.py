@@ -126,7 +126,7 @@ class Draft:
                 results = run(arrays)
                 if any(each.size > _MAX_ELEMENTS or each.ndim > _MAX_RANK for each in results.values()):
                     raise Invalid
-                if not _has_whole_windows(node, arrays, results):
+                if not _has_whole_windows(node, arrays, results) or _assigns_twice(node, arrays):
                     raise Invalid
                 arrays.update(results)
             except Exception:
@@ -171,6 +171,19 @@ def _has_whole_windows(node, arrays, results):
     pads = np.reshape(given.get("pads", [0] * 2 * len(spans)), (2, -1)).sum(0)
     slack = (np.array(given.get("strides", 1)) - 1) * given.get("ceil_mode", 0)
     return (arrays[node.input[0]].shape[2:] + pads + slack >= spans).all() and results[node.output[0]].size
+
+
+def _assigns_twice(node, arrays):
+    """Which of two values a scatter then keeps is not defined."""
+    given = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+    if not node.op_type.startswith("Scatter") or given.get("reduction", b"none") != b"none":
+        return False
+    x, indices = (arrays[name] for name in node.input[:2])
+    if node.op_type == "ScatterND":
+        places = indices.reshape(-1, indices.shape[-1]) % x.shape[: indices.shape[-1]]
+        return len(np.unique(places, axis=0)) < len(places)
+    axis = given.get("axis", 0)
+    return not np.diff(np.sort(indices % x.shape[axis], axis), axis=axis).all()
 
 
 def _may_divide(divisor):

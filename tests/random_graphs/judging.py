@@ -115,8 +115,6 @@ def _judge_case(reference, at, conversion, run, route):
     if not differs(None):
         return Outcome("right", "", route)
     reference.announce("source")
-    if route.endswith("param") and reference.rounding(at) and reference.rounding(at).has_empty_tensor():
-        return Outcome("not compared", "an empty tensor arises, which ncnn cannot hold", route)
     if not (difference := differs(reference.errors(at))):
         return Outcome("not compared", "ill-conditioned", route)
     if reference.is_disputed(at):
@@ -142,7 +140,8 @@ def _samples(source, case, conversion):
 def _has_lost_batch(source_input, port):
     """An input of five axes has one fewer in ncnn also where two are merged."""
     first, *others = [isinstance(size, str) for size in source_input.shape] or [False]
-    return first and others == [isinstance(size, str) for size in port.shape] and "*" not in str(port.shape)
+    fits = all(is_dynamic or isinstance(size, int) for is_dynamic, size in zip(others, port.shape))
+    return first and len(others) == len(port.shape) and fits and "*" not in str(port.shape)
 
 
 def _fitted(array, port, sizes):

@@ -43,9 +43,10 @@ def _integers(rng, x, shape):
 
 def _strided_slice(rng, x, shape):
     count = rng.randint(1, len(shape))
-    bounds = _each(rng, count, 0, 0, 1, 2, -1, -3, -20), _each(rng, count, 99, 99, -1, 0, 2, 3, -20)
+    starts, stops = _each(rng, count, 0, 0, 1, 2, -1, -3, -20), _each(rng, count, 99, 99, -1, 0, 2, 3, -20)
     masks = [[int(rng.random() < share) for _ in range(count)] for share in (0.4, 0.4, 0.1, 0.15, 0.1)]
-    return ops.strided_slice(x, *bounds, _each(rng, count, 1, 1, 1, 2, -1, -2), *masks)
+    starts = [rng.choice([0, -1]) if is_index else start for start, is_index in zip(starts, masks[3])]
+    return ops.strided_slice(x, starts, stops, _each(rng, count, 1, 1, 1, 2, -1, -2), *masks)
 
 
 def _movement(rng, x, shape):

@@ -48,9 +48,6 @@ class Rounding:
         self.given |= {each.name: array for each, array in zip(model.graph.input, case)}
         self.exact = self._run(None)
 
-    def has_empty_tensor(self):
-        return any(not self.exact[name].size for node in self.model.graph.node for name in node.output if name)
-
     def errors(self):
         """For each element of each output. It is infinite where the element rests on NaN, or its place is not sure."""
         outputs = [self.exact[each.name].astype(float) for each in self.model.graph.output]
@@ -103,6 +100,8 @@ class Rounding:
             if node.op_type.endswith("Normalization"):  # a kernel may scale first, and subtract the mean afterwards
                 epsilon = next((each.f for each in node.attribute if each.name == "epsilon"), 1) or 1e-5
                 size += 0.1 * np.abs(x).max(initial=0) / epsilon**0.5
+            if node.op_type == "Resize":  # positions along a long axis have few digits left for their fraction
+                size *= 1 + max(x.shape) / 50
             array = array + size * noise(array)
         return np.where(np.abs(array) < 3 * _ERROR * size + 2**-126, 0, array) if trial.flushes else array
 
