@@ -66,6 +66,8 @@ body = """n = Shape<start=1>(x) t = Greater(n, v3)
 case("larger tensors after a branch", IR, body, (4, 3), (9, 20))
 body = "n = Shape<start=1>(x) m = Mod(v1, n) f = Cast<to=1>(m) s = Slice(x, m, end, v1) y = Add(s, f)"
 case("1 modulo a size", ("onnx",), body, (2, 1), (2, 5))
+body = "g = Gather<axis=1>(x, order) f = Floor(g) y = Conv(f, w)"
+case("a cycle of channels", IR, body, (2, 4, 3, 5), order=[0, 2, 3, 1], w=(6, 4, 2, 3))
 for shift in (1, 5):
     body = "c = Cast<to=1>(x) p = Add(c, shift) l = Log(p) m = Mul(l, f4) b = Cast<to=7>(m) y = Min(b, last)"
     distances = lambda shape, shift=shift: np.arange(64).reshape(shape) + 1 - shift  # noqa: E731
@@ -84,6 +86,9 @@ case("an Abs of joined vectors", IR, "c = Concat<axis=0>(x, x) y = Softsign(c)",
 case(
     "the root of a Softplus", IR, "m = Mul(x, k) s = Softplus(m) r = Sqrt(s) y = Mul(r, r)", (4, 500), k=np.float32(20)
 )
+
+body = "p = Relu(x) n = Neg(x) r = Relu(n) m = Mul(slopes, r) y = Add(p, m)"
+case("slopes that add channels", ALL, body, (2, 1, 3, 5), (2, 1, 3, 2), slopes=(4, 1, 1))
 
 # Windows
 case("one column of one channel", IR, "y = Conv<strides=[1,2]>(x, w)", (1, 1, 8, 4), (1, 1, 8, 9), w=(4, 1, 3, 3))

@@ -366,3 +366,13 @@ def test_single_column_is_wrong():
     x = signed((1, 1, 8, 4))
     got = infer(lambda x: ops.convolution(x, const(np.ones((1, 1, 3, 3))), [1, 2], [0, 0], [0, 0], [1, 1]), x)
     return differs(got, [[[[x[0, 0, row : row + 3, :3].sum()] for row in range(6)]]])
+
+
+@FAULTS.shows(quirks.CHANNEL_ORDER_IS_INVERTED)
+def test_channel_order_is_inverted():
+    def build(x):
+        rounded = ops.floor(ops.gather(x, const([0, 2, 3, 1]), const(1)))
+        return ops.convolution(rounded, const(np.eye(4)[..., None, None]), [1, 1], [0, 0], [0, 0], [1, 1])
+
+    x = signed((2, 4, 3, 5))
+    return differs(infer(build, x), np.floor(x)[:, [0, 2, 3, 1]])

@@ -103,6 +103,11 @@ PADDED_POINTWISE_CRASHES = Quirk(
 SINGLE_COLUMN_IS_WRONG = Quirk(
     "single-column-is-wrong", "ir", "a convolution of one channel with strides (1, n) is wrong if it gives one column"
 )
+CHANNEL_ORDER_IS_INVERTED = Quirk(
+    "channel-order-is-inverted",
+    "ir",
+    "a new order of channels is moved into a later convolution, but not inverted",
+)
 LRN_TRUNCATES_BIAS = Quirk("lrn-truncates-bias", "ir", "LRN drops the fraction of its bias")
 NMS_SUPPRESSES_AT_THRESHOLD = Quirk(
     "nms-suppresses-at-threshold", "ir", "NonMaxSuppression also drops a box whose IoU equals the threshold"

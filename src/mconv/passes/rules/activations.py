@@ -142,10 +142,9 @@ def fuse_leaky_relu(b: Builder, x: Value, slope: float) -> Value | None:
 
 
 @rule(Add(only_use(Relu(X)), only_use(Mul(only_use(Relu(Neg(X) | Mul(X, -1))), constant("negated")))))
-def fuse_prelu(b: Builder, node: ops.Add, x: Value, negated: Value) -> Value | None:
+def fuse_prelu(b: Builder, x: Value, negated: Value) -> Value | None:
     """Keras's form, relu(x) - slope * relu(-x)."""
-    is_plain = x.dtype == "float32" and x.shape == node.y.shape
-    return b.op(ops.PRelu, x, b.op(ops.Neg, negated)) if is_plain else None
+    return b.op(ops.PRelu, x, b.op(ops.Neg, negated)) if x.dtype == "float32" else None
 
 
 @rule(PRelu(X, splat("slope")))

@@ -168,6 +168,12 @@ _WRITTEN_REDUCTIONS = {"none": "none", "add": "sum", "mul": "prod", "min": "min"
 
 @writes(ops.Gather)
 def write_gather(w: OpenVinoWriter, node: ops.Gather) -> Rewritten:
+    size, indices = node.x.shape[node.axis], node.indices
+    is_order = indices.const is not None and indices.shape == (size,) and node.x.rank > 2
+    if is_order and w.profile.has(quirks.CHANNEL_ORDER_IS_INVERTED):
+        order = indices.array() % indices.array().size
+        if (order[order] != range(len(order))).any():  # a reversal, as from RGB to BGR, is its own inverse
+            return w.b.reshape(w.b.rebuild(node, node.x, w.b.unsqueeze(indices, 0)), node.y.shape)
     return w.finish(node, "Gather", *node.inputs, w.numbers(node.axis), batch_dims=0)
 
 
