@@ -1,7 +1,8 @@
-"""Gives a quantised model ncnn's int8 layers, and makes its other roundings cheap. docs/precision.md has the rules.
+"""Gives a quantised model ncnn's int8 layers, and makes its other roundings cheap.
 
 An int8 layer takes the numbers from -127 to 127 and has no zero point. So it gets the source's levels less a centre,
 which its bias makes up for. Every scale is first left as an Affine, and later joins a layer where it can.
+docs/internals/quantization.md has the rules.
 """
 
 from __future__ import annotations
