@@ -15,6 +15,7 @@ from mconv.converters.registry import FORMATS, Form, Format
 from mconv.converters.writer import Writer
 from mconv.ir.graph import Graph
 from mconv.passes.driver import after_reading, run_passes
+from mconv.support.notes import collected_notes
 from mconv.support.selection import Selection
 
 if TYPE_CHECKING:
@@ -49,10 +50,12 @@ def read_graph(model: Reader, profile: Profile, to_int8: bool = False) -> Graph:
 def prepare_writer(graph: Graph, profile: Profile) -> Writer:
     """Runs the target's own passes, which may change the graph, and hands it to the target's writer."""
     target_format = FORMATS[profile.format]
-    run_passes(graph, resolve_name(target_format.passes)(profile))
-    writer = resolve_name(target_format.writer)(graph, profile)
-    if not writer.obstacles:
-        limit_ports(writer)
+    with collected_notes() as notes:
+        run_passes(graph, resolve_name(target_format.passes)(profile))
+        writer = resolve_name(target_format.writer)(graph, profile)
+        if not writer.obstacles:
+            limit_ports(writer)
+    writer.notes[:0] = notes
     return writer
 
 

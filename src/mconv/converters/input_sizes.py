@@ -21,6 +21,7 @@ from mconv.ir.dims import Atom, Dim
 from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Graph, Origin
 from mconv.ir.node import Node
+from mconv.support.notes import collected_notes
 from mconv.support.selection import StatedShape, name_and_bounds
 from mconv.support.wording import alternatives
 
@@ -53,7 +54,8 @@ class SizedGraph:
         self._build()
 
     def _build(self) -> None:
-        self.graph, self.obstacles = self.source.build_graph(self.sizes)
+        with collected_notes() as self.graph_notes:
+            self.graph, self.obstacles = self.source.build_graph(self.sizes)
         for name, shape in self.source.stated.items():
             info = self.graph.description.ports.setdefault(name, PortInfo())
             info.bounds = [name_and_bounds(size)[1] for size in shape]
@@ -124,6 +126,7 @@ class SizedGraph:
         if needed := never_empty(trial.graph, names):
             trial = self._with_empty(names - needed)
         self.graph, self.obstacles, self.sizes = trial.graph, trial.obstacles, trial.sizes
+        self.graph_notes = trial.graph_notes
 
     def _refuse_empty(self, names: set[str]) -> None:
         for obstacle in (

@@ -23,6 +23,7 @@ from mconv.ir.graph import Graph, Origin
 from mconv.ir.intervals import Range
 from mconv.results import Obstacle, Port, State
 from mconv.support import limits
+from mconv.support.notes import note
 from mconv.support.selection import Selection, StatedShape, name_and_bounds
 
 _AXIS_NAMES = {1: "L", 2: "NL", 3: "NLC", 4: "NCHW", 5: "NCDHW"}
@@ -98,7 +99,7 @@ class Reader(ABC):
             summary = f"{count} of {len(self.origins())} layers {'stands' if count == 1 else 'stand'} in the way"
             advice = sized.advice or self.advice(obstacles)
             raise obstacles.error(f"{self.path.name} cannot be converted: {summary}", advice, graph)
-        graph.notes[:0] = self.notes + sized.notes
+        note(*self.notes, *sized.notes, *sized.graph_notes)
         limit_sizes_in_floats(graph)
         graph.output_precisions = output_precisions(graph)
         return graph

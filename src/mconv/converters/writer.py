@@ -80,7 +80,9 @@ class Writer(ABC):
         # Whether the runtime rounds activations to 8 bits for its kernels on compressed weights.
         self.rounds_activations = False
         self.obstacles = Obstacles()
-        self.b = Builder(Graph(notes=graph.notes))
+        # What the user should hear about the writing, from the passes for this target on.
+        self.notes: list[str] = []
+        self.b = Builder(Graph())
         results = [output.value for output in graph.outputs]
         self.nodes = needed_nodes(graph.nodes, results, self.decompresses_at_run_time)
         self.uses = count_uses(self.nodes, results)
@@ -104,6 +106,12 @@ class Writer(ABC):
     def source_layers(self, layers: Sequence[str]) -> list[str]:
         """The names of the source's layers that these of the target stand for. Only a format with devices has it."""
         raise NotImplementedError
+
+    def note_lost_description(self, reason: str, only: tuple[str, ...] = ()) -> None:
+        shapes = {value.name: value.shape for value in self.graph.inputs}
+        shapes |= {output.name: output.value.shape for output in self.graph.outputs}
+        if summary := self.graph.description.summary(shapes, only):
+            self.notes.append(f"{reason}: {summary}")
 
     def refuse_wide_ports(self, reason: str) -> None:
         ports = [(f'input "{value.name}"', value) for value in self.graph.inputs]

@@ -15,7 +15,6 @@ from mconv.ir.dtypes import Array
 from mconv.ir.intervals import Range
 from mconv.ir.node import Node
 from mconv.ir.tensors import SMALL, Tensor
-from mconv.results import Detail
 from mconv.support import limits
 from mconv.support.selection import Preprocessing
 
@@ -168,8 +167,6 @@ class Graph:
     # What the nodes do to the raw values of an input, by its name. ncnn files keep a note of it.
     preprocessing: dict[str, Preprocessing] = field(default_factory=dict)
     description: Description = field(default_factory=Description)
-    # What the user should hear about this model.
-    notes: list[str] = field(default_factory=list)
 
     @property
     def hidden_states(self) -> int:
@@ -192,19 +189,6 @@ class Graph:
     def initial_shape(self, state: State) -> Shape:
         shape = self.input_of(state).shape
         return shape if state.axis is None else with_axis(shape, state.axis, state.initial_length)
-
-    def note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)
-
-    def note_detail(self, text: str) -> None:
-        self.note(Detail(text))
-
-    def note_lost_description(self, reason: str, only: tuple[str, ...] = ()) -> None:
-        shapes = {value.name: value.shape for value in self.inputs}
-        shapes |= {output.name: output.value.shape for output in self.outputs}
-        if summary := self.description.summary(shapes, only):
-            self.note(f"{reason}: {summary}")
 
     def keeps_float(self, node: Node) -> bool:
         return any(origin.name in self.float_layers for origin in node.origins)

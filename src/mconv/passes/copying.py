@@ -9,7 +9,7 @@ from mconv.ir.graph import Graph, Output, Value
 
 
 def copy_graph(graph: Graph) -> Graph:
-    """A graph with nodes and values of its own, in the same order, and no notes. Tensors are shared."""
+    """A graph with nodes and values of its own, in the same order. Tensors are shared."""
     copies: dict[Value, Value] = {}
 
     def copied(value: Value) -> Value:
@@ -40,5 +40,4 @@ def copy_graph(graph: Graph) -> Graph:
         broadcasts=list(graph.broadcasts),
         size_limits=list(graph.size_limits),
         noise=dict(graph.noise),
-        notes=[],
     )

@@ -91,7 +91,6 @@ def append_stage(whole: Graph, part: Graph, stage: str, fed: Mapping[str, Value]
     whole.size_limits += part.size_limits
     whole.size_hints |= part.size_hints
     whole.compute_precision = coarsest(whole.compute_precision, part.compute_precision)
-    whole.notes += [type(note)(f"{stage}: {note}") for note in part.notes]
 
 
 def plain_names(ends: Collection[End]) -> dict[End, str]:

@@ -12,6 +12,7 @@ from mconv.ir.builder import Builder
 from mconv.ir.description import listed
 from mconv.ir.graph import Graph, Value
 from mconv.ir.node import Node
+from mconv.support.notes import note
 
 
 def noise_to_inputs(graph: Graph) -> None:
@@ -34,7 +35,7 @@ def noise_to_inputs(graph: Graph) -> None:
     graph.substitute(replaced)
     for op, kind in ((ops.RandomNormal, "standard normal noise"), (ops.RandomUniform, "uniform noise from 0 to 1")):
         if inputs := [name for name, node in graph.noise.items() if isinstance(node, op)]:
-            graph.note(f"ncnn has no random numbers, so feed new {kind} on each call to {listed(inputs)}")
+            note(f"ncnn has no random numbers, so feed new {kind} on each call to {listed(inputs)}")
 
 
 def _has_noise(graph: Graph) -> bool:

@@ -9,6 +9,7 @@ from mconv.ir.dtypes import FP16_MAX, FP16_MIN_NORMAL
 from mconv.ir.graph import Graph
 from mconv.ir.node import Node
 from mconv.ir.tensors import Mapped, Tensor, Transposed
+from mconv.support.notes import note_detail
 
 PRECISIONS = ("keep", "fp32", "fp16", "int8")
 
@@ -27,7 +28,7 @@ def set_precision(graph: Graph, precision: str) -> None:
             if precision == "fp32" or graph.keeps_float(node):
                 value.const, value.producer = _as_float32(value.const), None
             elif slot in node.weight_slots() and value.const.storage_form.dtype != "float16":
-                value.const, value.producer = as_float16(graph, node, value.const), None
+                value.const, value.producer = as_float16(node, value.const), None
 
 
 def _as_float32(weights: Tensor) -> Tensor:
@@ -35,13 +36,11 @@ def _as_float32(weights: Tensor) -> Tensor:
     return weights if weights.storage_form is weights else Mapped(weights.shape, "float32", [weights], np.asarray)
 
 
-def as_float16(graph: Graph, node: Node, weights: Tensor) -> Tensor:
+def as_float16(node: Node, weights: Tensor) -> Tensor:
     """Rounded, unless they would overflow or vanish."""
     untransposed = weights.source if isinstance(weights, Transposed) else weights
     peak = max((float(max(chunk.max(), -chunk.min())) for chunk in untransposed.chunks()), default=0)
     if peak and not _FLOAT16_RANGE[0] <= peak <= _FLOAT16_RANGE[1]:
-        graph.note_detail(
-            f"{node.origins[0]} keeps its weights as they are: their peak of {peak:.3g} does not suit fp16"
-        )
+        note_detail(f"{node.origins[0]} keeps its weights as they are: their peak of {peak:.3g} does not suit fp16")
         return weights
     return weights.astype("float16").astype("float32")

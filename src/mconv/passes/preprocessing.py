@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from mconv.ir import ops
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Graph, Origin
+from mconv.support.notes import note
 from mconv.support.selection import Preprocessing
 
 
@@ -16,7 +17,7 @@ def add_preprocessing(graph: Graph, preprocessing: Mapping[int, Preprocessing]) 
     for position, steps in preprocessing.items():
         x = raw = graph.inputs[position]
         if raw.name in graph.preprocessing:
-            graph.note(f'"{raw.name}" already has preprocessing built in, and now gets it twice')
+            note(f'"{raw.name}" already has preprocessing built in, and now gets it twice')
             graph.preprocessing[raw.name] = Preprocessing(steps.axis, (), (), False)
         else:
             graph.preprocessing[raw.name] = steps

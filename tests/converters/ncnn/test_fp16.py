@@ -231,7 +231,7 @@ def test_layers_are_protected_by_name():
     writer.protect({names[2]: "fp32 arithmetic", names[3]: "fp32 arithmetic"}, "it drifts")
     assert masks_of(writer.layers) == [("DeepCopy", 16), ("Sigmoid", 23), ("Erf", 1)]
     assert [layer.name for layer in writer.layers if layer.kind != "DeepCopy"] == names
-    assert f'on phones, fp32 is kept for "{names[2]}", as it drifts' in graph.notes
+    assert f'on phones, fp32 is kept for "{names[2]}", as it drifts' in writer.notes
 
 
 def test_a_nearest_resize_finds_its_pixels_in_16_bits(tmp_path):

@@ -38,6 +38,8 @@ from mconv.ir.graph import Graph, Value, static, static_shape
 from mconv.ir.node import Node
 from mconv.ir.ops.indexing import table_sizes
 from mconv.ir.tensors import Computed, Tensor
+from mconv.results import Detail
+from mconv.support.notes import note, note_detail
 
 _MAX_SAMPLES = 64
 _MIN_SHARED_SIZE = 64  # elements of a constant; a smaller one is cheaper to repeat than to pass through a Split
@@ -111,8 +113,8 @@ class NcnnWriter(Writer):
             if protection := protection_for_params(pending, profile):
                 require(self._protections, pending, protection)
         names = self._assemble(self._protections)
-        for note in inefficient_lowerings.notes(self.nodes, self.pending_layers):
-            graph.note_detail(note)
+        for text in inefficient_lowerings.notes(self.nodes, self.pending_layers):
+            note_detail(text)
         self._require_release()
         self._describe_ports(names, input_blobs + [blob for _, blob in self._results])
 
@@ -135,10 +137,9 @@ class NcnnWriter(Writer):
         self.layers, names = assemble(islands.layers, self._results, islands.fp32_blobs)
         self.cpu_layers = vulkan.cpu_layers(self.layers)
         self._pending_by_name = {copy.name: pending for pending, copy in islands.copies.items()}
-        self.graph.notes[:] = [note for note in self.graph.notes if note not in self._island_notes]
-        self._island_notes = list(islands.notes())
-        for note in self._island_notes:
-            self.graph.note_detail(note)
+        others = [text for text in self.notes if text not in self._island_notes]
+        self._island_notes = [*map(Detail, islands.notes())]
+        self.notes = others + self._island_notes
         return names
 
     def _add_inputs(self) -> list[Blob]:
@@ -212,15 +213,15 @@ class NcnnWriter(Writer):
             else:
                 ports.append(port(name, blob.shape, "float32"))
             if name != name_hint:
-                self.graph.note(f'"{name_hint}" is named "{name}", as ncnn needs short, unique names without spaces')
+                note(f'"{name_hint}" is named "{name}", as ncnn needs short, unique names without spaces')
             if 0 in blob.shape:
-                self.graph.note(f'"{name}" is empty, so leave it unset in ncnn')
+                note(f'"{name}" is empty, so leave it unset in ncnn')
             elif value.dtype != ports[-1].dtype:
-                self.graph.note_detail(f'"{name}" is {ports[-1].dtype} in ncnn, not {value.dtype}')
+                note_detail(f'"{name}" is {ports[-1].dtype} in ncnn, not {value.dtype}')
             if value in self.detections:
-                self.graph.note(f'"{name}" has ncnn\'s rows of label, score and box, as many as there are detections')
+                note(f'"{name}" has ncnn\'s rows of label, score and box, as many as there are detections')
             elif blob.shape not in (value.shape, value.shape[1:]):
-                self.graph.note_detail(f'"{name}" has the shape {list(blob.shape)} in ncnn, not {list(value.shape)}')
+                note_detail(f'"{name}" has the shape {list(blob.shape)} in ncnn, not {list(value.shape)}')
         self.inputs, self.outputs = ports[: len(self.graph.inputs)], ports[len(self.graph.inputs) :]
 
     def layer_count(self) -> int:

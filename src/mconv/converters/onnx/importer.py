@@ -29,6 +29,7 @@ from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim
 from mconv.ir.dtypes import computed_as
 from mconv.ir.graph import Graph, Value
+from mconv.support.notes import note, note_detail
 
 # A handler is called with the builder, the op and its inputs, of which an omitted one is None.
 READERS: dict[str, Callable[..., Any]] = {}
@@ -185,7 +186,7 @@ class Importer(Builder):
         """Whether a node that squeezes at some sizes may leave that out, as only the shape of outputs shows it."""
         if self._depth or not self._endings.is_ending(op.proto.output[0]):
             return False
-        self.graph.note(f"{self.origins[-1]} drops a dynamic axis when that is 1; the outputs now always keep it")
+        note(f"{self.origins[-1]} drops a dynamic axis when that is 1; the outputs now always keep it")
         return True
 
     def decides_rank(self, condition: Dim, reason: str) -> bool:
@@ -193,7 +194,7 @@ class Importer(Builder):
         holds = self.ranks.holds(self.main, condition, reason)
         if self.graph is self.main:  # a body may not run at all
             self.graph.equalities.append((condition, int(holds)))
-        self.graph.note_detail(
+        note_detail(
             f"the rank of the result of {self.origins[-1]} depends on {', '.join(sorted(dims.symbols_in(condition)))}, "
             "and the layers after it take only one rank; at other sizes, the source does not run either"
         )

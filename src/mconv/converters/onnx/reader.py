@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator, Mapping
-from functools import partial
 from pathlib import Path
 
 from onnx import TensorProto, ValueInfoProto, defs
@@ -23,6 +22,7 @@ from mconv.ir.dims import Dim
 from mconv.ir.dtypes import bits, computed_as
 from mconv.ir.graph import Graph, Origin, Output, Value
 from mconv.results import Port
+from mconv.support.notes import collected_notes, note
 from mconv.support.selection import Selection, StatedShape, name_and_bounds, require_name
 
 _MAX_DEFAULTS_TRIED = 8  # each costs a pass over the model
@@ -207,25 +207,29 @@ class OnnxReader(Reader):
             for name in candidates
             if name not in self.output_names and has_shape_of(self.infos[name], self.initializers[name])
         ]
-        graph, obstacles = self._build_graph(sizes, kept)
+        graph, obstacles, notes = self._build_graph(sizes, kept)
         if obstacles and kept:
             tried, kept = kept[:_MAX_DEFAULTS_TRIED], []
             for name in tried:
                 if not self._build_graph(sizes, [*kept, name])[1]:
                     kept.append(name)
-            graph, obstacles = self._build_graph(sizes, kept)
+            graph, obstacles, notes = self._build_graph(sizes, kept)
+        note(*notes)
         if fixed := [name for name in self.optional_names if name not in kept]:
-            graph.note(
+            note(
                 f"an input with a default becomes that constant, as {reason}: {listed(fixed)}; "
                 "--input-tensor NAME makes it an input that must be fed"
             )
         return graph, obstacles
 
-    def _build_graph(self, sizes: Mapping[str, Dim], optional_names: list[str]) -> tuple[Graph, Obstacles]:
-        build = partial(self._import, sizes, optional_names)
-        b, obstacles = with_only_possible_ranks(build, may_run=lambda built: not built[1].has_mismatch)
+    def _build_graph(self, sizes: Mapping[str, Dim], optional_names: list[str]) -> tuple[Graph, Obstacles, list[str]]:
+        def build(ranks: RankChoices) -> tuple[Importer, Obstacles, list[str]]:
+            with collected_notes() as notes:
+                return *self._import(sizes, optional_names, ranks), notes
+
+        b, obstacles, notes = with_only_possible_ranks(build, may_run=lambda built: not built[1].has_mismatch)
         self.values = b.visible
-        return b.graph, obstacles
+        return b.graph, obstacles, notes
 
     def _import(
         self, sizes: Mapping[str, Dim], optional_names: list[str], ranks: RankChoices
@@ -277,7 +281,7 @@ class OnnxReader(Reader):
         if not isinstance(value, Value):
             raise Unsupported("it is no tensor")
         if value in b.labels:
-            b.graph.note(f'"{name}" holds no strings, but their indices in {format_labels(b.labels[value])}')
+            note(f'"{name}" holds no strings, but their indices in {format_labels(b.labels[value])}')
             return value
         declared = self.infos[name].type.tensor_type.elem_type if name in self.infos else 0
         return b.cast(value, _port_type(dtype_of(declared) if declared else value.dtype))

@@ -24,6 +24,7 @@ from mconv.ir.dtypes import bits
 from mconv.ir.graph import Graph, Value
 from mconv.ir.node import Node
 from mconv.ir.tensors import MemoryTensor, Tensor
+from mconv.support.notes import note
 
 DEFAULT_OPSET = 17
 TRANSFORMER_OPSET = 23  # the first with attention, rotary embedding and RMS normalisation
@@ -67,14 +68,14 @@ class OnnxWriter(SizeComputingWriter[str]):
             for name, output in zip(names, graph.outputs):
                 self._name_output(output.value, name)
         self.scope.inputs, self.scope.outputs = self.inputs + optional, self.outputs
-        graph.note_lost_description(
+        self.note_lost_description(
             f'ONNX has no place for this, so it is kept only as the metadata "{PORTS_KEY}"', ("layout",)
         )
 
     def _port_name(self, name_hint: str) -> str:
         name = self._tensor_names.claim(_legal_name(name_hint))
         if name != name_hint:
-            self.graph.note(f'"{_legal_name(name_hint)}" is named "{name}", as ONNX needs unique UTF-8 names')
+            note(f'"{_legal_name(name_hint)}" is named "{name}", as ONNX needs unique UTF-8 names')
         return name
 
     def _name_output(self, value: Value, name: str) -> None:
@@ -210,7 +211,7 @@ def prepare(graph: Graph, profile: Profile) -> OnnxWriter:
     chosen = profile.opset or DEFAULT_OPSET
     if graph.decoder and not profile.opset:
         chosen = TRANSFORMER_OPSET
-        graph.note(f"a decoder is written in opset {chosen}, for its attention op; --opset 21 suits older runtimes")
+        note(f"a decoder is written in opset {chosen}, for its attention op; --opset 21 suits older runtimes")
     while True:
         try:
             return OnnxWriter(graph, replace(profile, opset=chosen), may_raise_opset=profile.opset is None)

@@ -31,6 +31,7 @@ from mconv.ir.graph import Graph, Output, Value
 from mconv.ir.intervals import type_range
 from mconv.ir.node import Node, Type
 from mconv.ir.tensors import MemoryTensor, Tensor
+from mconv.support.notes import note
 
 _SMALL_CONSTANT = 16  # elements; a Convert layer would take more room than 16-bit storage saves
 # The first opset that has the form of an op which mconv writes, where it is not opset1.
@@ -121,9 +122,7 @@ class OpenVinoWriter(SizeComputingWriter[PendingPort]):
     def _port_name(self, name_hint: str) -> str:
         name = self._tensor_names.claim(_legal_name(name_hint))
         if name != name_hint:
-            self.graph.note(
-                f'"{_legal_name(name_hint)}" is named "{name}", as OpenVINO needs unique names that XML can hold'
-            )
+            note(f'"{_legal_name(name_hint)}" is named "{name}", as OpenVINO needs unique names that XML can hold')
         return name
 
     def layer_count(self) -> int:

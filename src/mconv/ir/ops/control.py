@@ -157,7 +157,7 @@ def make_body(b: Builder, like: Sequence[Value], build: Callable[[list[Value]], 
     """The graph that `build` makes with `b`, from inputs of the shapes and types of `like`."""
     outer = b.graph
     inputs = [Value(value.shape, value.dtype, const=value.const, sizes=value.sizes) for value in like]
-    body = b.graph = Graph(inputs, equalities=outer.equalities, broadcasts=outer.broadcasts, notes=outer.notes)
+    body = b.graph = Graph(inputs, equalities=outer.equalities, broadcasts=outer.broadcasts)
     body.size_limits, body.rounding_layers = outer.size_limits, outer.rounding_layers
     try:
         body.outputs = [Output("", value) for value in build(inputs)]

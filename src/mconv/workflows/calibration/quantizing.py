@@ -17,6 +17,7 @@ from mconv.ir.node import Node
 from mconv.passes import int8, pass_lists
 from mconv.passes.driver import run_passes
 from mconv.passes.quantized import MAX_SIGNED_WEIGHT
+from mconv.support.notes import note
 from mconv.support.progress import Progress
 from mconv.workflows.calibration.calibration import Calibrator
 
@@ -28,19 +29,19 @@ def quantize(graph: Graph, profile: Profile, plan: Plan | None, samples: Inputs,
     fed = [graph.input_named(spec.name) for spec in plan.trials[0]] if plan and plan.trials else []
     calibration = with_samples(plan, fed, samples) if plan and samples else None
     for warning in range_warnings(calibration, "--calibrate") if calibration else ():
-        graph.note(warning)
+        note(warning)
     if plan and calibration and not plan.given:
-        calibration, plan = _hold_out(graph, calibration)
+        calibration, plan = _hold_out(calibration)
     _quantize_layers(graph, profile, calibration, progress)
     return plan
 
 
-def _hold_out(graph: Graph, plan: Plan) -> tuple[Plan, Plan]:
+def _hold_out(plan: Plan) -> tuple[Plan, Plan]:
     """Splits the samples between the calibration and the check. Of a few, none can be spared."""
     count = len(plan.given)
     held_out = range(_HELD_OUT_STRIDE - 1, count, max(_HELD_OUT_STRIDE, count // _MAX_HELD_OUT))
     if not held_out:
-        graph.note("the check runs on the samples of the calibration; give others with --input")
+        note("the check runs on the samples of the calibration; give others with --input")
         return plan, plan
     calibration = replace(plan, given=[case for at, case in enumerate(plan.given) if at not in held_out])
     return calibration, replace(plan, given=[plan.given[at] for at in held_out])
@@ -70,17 +71,17 @@ def _quantize_layers(graph: Graph, profile: Profile, calibration: Plan | None, p
             "the model has no convolution or dense layer that can be int8",
             "choose --precision fp16, without --calibrate",
         )
-    _note_float(graph, [node for node in layers if node not in ranges], len(layers), "their input has no known range")
+    _note_float([node for node in layers if node not in ranges], len(layers), "their input has no known range")
     if calibrator and ranges:
         progress("finding the layers that suffer most from int8")
         sensitive = calibrator.sensitive_layers(ranges, scheme)
-        _note_float(graph, sensitive, len(layers), "int8 there would cost too much accuracy")
+        _note_float(sensitive, len(layers), "int8 there would cost too much accuracy")
         ranges = {node: limits for node, limits in ranges.items() if node not in sensitive}
     run_passes(graph, pass_lists.to_int8(ranges, scheme))
 
 
-def _note_float(graph: Graph, nodes: Sequence[Node], total: int, reason: str) -> None:
+def _note_float(nodes: Sequence[Node], total: int, reason: str) -> None:
     if nodes:
-        graph.note(
+        note(
             f"{len(nodes)} of {total} layers stay float, as {reason}: " + ", ".join(f'"{node.name}"' for node in nodes)
         )

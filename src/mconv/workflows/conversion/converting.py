@@ -23,6 +23,7 @@ from mconv.ir.graph import Graph
 from mconv.passes import pass_lists
 from mconv.passes.driver import run_passes
 from mconv.results import Check, Conversion
+from mconv.support.notes import collected_notes
 from mconv.support.progress import Progress, no_progress
 from mconv.support.scratch import temporary_folder
 from mconv.support.selection import require_name
@@ -79,7 +80,7 @@ def _convert(source: Path, target: Path | None, options: ConversionOptions, prog
         names = [target] if target else overwriting.default_targets(model.files(), options.target_format)
         for name in names:
             require_free_target(name, model.files(), options)
-        with _hinting(model, options):
+        with _hinting(model, options), collected_notes() as notes:
             graph = _optimize(read_graph(model, options.profile, options.precision == "int8"), model, options)
             plan = _plan(model, graph, options) if options.check or options.calibrate else None
             if options.precision == "int8":
@@ -92,7 +93,7 @@ def _convert(source: Path, target: Path | None, options: ConversionOptions, prog
             writer = prepare_or_refuse(graph, options, source.name, lambda: len(model.origins()))
         target = overwriting.first_free(names, writer.save)
         size = Size.of(model.files(), len(model.origins()))
-        return write_and_check(writer, target, plan if options.check else None, options, progress, shared, size)
+        return write_and_check(writer, target, plan if options.check else None, options, progress, shared, size, notes)
 
 
 @contextmanager

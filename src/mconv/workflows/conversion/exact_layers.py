@@ -30,13 +30,13 @@ def safer_writer(writer: Writer, shared: Graph, is_different: bool, passes: Call
     """
 
     def with_exact(names: frozenset[str]) -> Writer:
-        graph = replace(copy_graph(shared), notes=list(shared.notes))
-        return prepare_writer(graph, replace(writer.profile, exact_layers=names))
+        return prepare_writer(copy_graph(shared), replace(writer.profile, exact_layers=names))
 
     if writer.rounds_activations:
-        graph = replace(copy_graph(shared), notes=list(shared.notes))
-        graph.note("the compressed weights keep float arithmetic, as the check failed on the kernels that round")
-        exact = prepare_writer(graph, replace(writer.profile, compressed_weights="exact"))
+        exact = prepare_writer(copy_graph(shared), replace(writer.profile, compressed_weights="exact"))
+        exact.notes.append(
+            "the compressed weights keep float arithmetic, as the check failed on the kernels that round"
+        )
         return exact if is_different and not exact.obstacles else None
     candidates = writer.graph.inexact_layers
     exact = with_exact(frozenset(candidates))
@@ -46,7 +46,7 @@ def safer_writer(writer: Writer, shared: Graph, is_different: bool, passes: Call
         return with_exact(frozenset(candidates)) if is_different else None  # a trial may have repaired its writer
     needed = fewest_exact(candidates, lambda names: not (trial := with_exact(names)).obstacles and passes(trial))
     safer, names = with_exact(needed), [f'"{name}"' for name in candidates if name in needed]
-    safer.graph.note(f"these layers keep a slower, exact form, as the check failed without it: {shortened(names, 8)}")
+    safer.notes.append(f"these layers keep a slower, exact form, as the check failed without it: {shortened(names, 8)}")
     return safer
 
 

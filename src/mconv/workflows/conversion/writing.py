@@ -49,14 +49,14 @@ def prepare_or_refuse(
         message = f"{subject} cannot be written as {target_format.name}: {summary}"
         raise writer.obstacles.error(message, graph=graph, is_read=True)
     if not target_format.has_metadata:
-        graph.note_lost_description(f"{target_format.name} has no place for this, so it is left out")
+        writer.note_lost_description(f"{target_format.name} has no place for this, so it is left out")
     return writer
 
 
 def copy_for_check(graph: Graph, options: ConversionOptions) -> Graph | None:
     """The graph before the target's passes change it, if the check may have to write it in exact form too."""
     if options.check and (graph.compute_precision == "int8" or options.profile.has_fast_weights(graph)):
-        return replace(copy_graph(graph), notes=list(graph.notes))
+        return copy_graph(graph)
     return None
 
 
@@ -68,15 +68,16 @@ def write_and_check(
     progress: Progress,
     shared: Graph | None,
     source: Size,
+    notes: Sequence[str],
 ) -> Conversion:
-    """Without a `plan`, the files are not checked. `shared` is the graph from before the target's passes."""
+    """Without a `plan`, the files are not checked. `shared` and `notes` are from before the target's passes."""
     with publishing.staging(target) as folder:
         staged = writer.save(folder / target.name)
 
         def sizes() -> Cost:
             return cost_of(source, Size.of(staged, writer.layer_count()))
 
-        result = _described(writer, sizes())
+        result = _described(writer, notes, sizes())
         if plan:
             from mconv.workflows.checking.cost import CostMeter
 
@@ -86,11 +87,13 @@ def write_and_check(
             if shared and may_retry and check.verdict != "equivalent":
                 passes = partial(_passes, target=target, plan=plan, options=options, progress=progress, shared=shared)
                 if safer := safer_writer(writer, shared, check.verdict == "different", passes):
-                    return write_and_check(safer, target, plan, options, progress, shared, source)
+                    return write_and_check(safer, target, plan, options, progress, shared, source, notes)
                 if check.verdict == "different":  # it has yet to be located and reported
                     check = _check(writer, staged, plan, options, progress, shared, meter, is_final=True)
             status = "ok" if check.verdict == "equivalent" else check.verdict
-            result = replace(_described(writer, meter.cost), check=check, status=status)  # a repair may have changed it
+            result = replace(
+                _described(writer, notes, meter.cost), check=check, status=status
+            )  # a repair may have changed it
             if check.verdict == "different":
                 result = replace(result, files=overwriting.publish_failed(writer.save, folder, target))
                 raise not_equivalent(result, plan.source.path.name, _for_mismatch(check, plan))
@@ -107,8 +110,8 @@ def _passes(
     return check.verdict == "equivalent"
 
 
-def _described(writer: Writer, cost: Cost) -> Conversion:
-    notes = [*writer.graph.notes, *cost_warnings(cost)]
+def _described(writer: Writer, earlier: Sequence[str], cost: Cost) -> Conversion:
+    notes = list(dict.fromkeys([*earlier, *writer.notes, *cost_warnings(cost)]))
     result = Conversion("ok", [], writer.inputs, writer.outputs, writer.graph.hidden_states, notes, cost=cost)
     state = state_ports(writer.graph, writer.inputs, writer.outputs)
     return replace(result, oldest_release=writer.oldest_release, cpu_layers=writer.cpu_layers, state=state)

@@ -23,6 +23,7 @@ from mconv.ir.graph import Graph, Output, Value
 from mconv.ir.pipeline import End, Feed, Stage
 from mconv.passes import joining, pass_lists
 from mconv.passes.driver import after_reading, run_passes
+from mconv.support.notes import collected_notes, note
 from mconv.support.selection import Selection, StatedShape, parse_shapes, require_name
 from mconv.workflows.pipelines.resolution import ResolvedPipeline
 
@@ -44,7 +45,7 @@ class Assembler:
         self.wires |= dict(map(self._parse_wire, wires))
         self.feeds = {feed.end: feed for feed in pipeline.feeds if feed.end not in self.wires}
         self.shapes = {self._parse_end(name) or End(stages[0].name, name): shape for name, shape in shapes.items()}
-        self.graph, self.files = Graph(notes=list(pipeline.notes)), [resolved.path]
+        self.graph, self.files = Graph(), [resolved.path]
         self.layer_count = 0
         self.inputs: dict[End, Value] = {}
         self.outputs: dict[End, Value] = {}
@@ -78,13 +79,16 @@ class Assembler:
 
     def add(self, stage: Stage) -> None:
         model = self._open(stage)
-        alone = model.read(form := form_for(model, self.profile))
+        with collected_notes():  # the second reading has them again
+            alone = model.read(form := form_for(model, self.profile))
         if alone.hidden_states or alone.opaque_outputs:
             raise ModelError(
                 f"{stage.name} keeps state between calls, and such stages are not fused", "convert it by itself"
             )
         fed = self._fed_inputs(stage, alone)
-        part = model.read(form, joining.sizes_from(alone, fed, f"_{len(self.models) + 1}"))
+        with collected_notes() as notes:
+            part = model.read(form, joining.sizes_from(alone, fed, f"_{len(self.models) + 1}"))
+        note(*(type(text)(f"{stage.name}: {text}") for text in notes))
         after_reading(part, f"the pipeline up to {stage.name}", whole=self.graph)
         self.inputs |= {End(stage.name, value.name): value for value in part.inputs if value.name not in fed}
         self.table_rows |= {End(stage.name, name): rows for name, rows in part.table_rows.items()}
@@ -132,7 +136,7 @@ class Assembler:
             found = joining.wire_by_shape(
                 stage.name, [value for name, value in inputs.items() if End(stage.name, name) not in stated], offered
             )
-            self.graph.notes += [f"{origin} feeds {end}, by its shape" for end, origin in found.items()]
+            note(*(f"{origin} feeds {end}, by its shape" for end, origin in found.items()))
             self.wires |= found
         fed = {end.tensor: self.outputs[origin] for end, origin in self.wires.items() if end.stage == stage.name}
         for end in (end for end in stated if end in self.feeds):

@@ -16,6 +16,7 @@ from mconv.ir.pipeline import Stage
 from mconv.passes import pass_lists
 from mconv.passes.driver import run_passes
 from mconv.results import Conversion
+from mconv.support.notes import collected_notes, note
 from mconv.support.progress import Progress
 from mconv.support.selection import require_name
 from mconv.workflows.conversion.cost import Size
@@ -37,24 +38,25 @@ def fuse_group(
     stages = _stages_of(resolved, group)
     resolved.require_models(stages)
     assembler = Assembler(resolved, stages, options.profile, wires, options.selection.shapes)
-    for stage in stages:
-        progress(f"reading {stage.name}")
-        assembler.add(stage)
-    graph, chain = assembler.finish()
-    require_foldable(graph, assembler.files)
-    require_free_target(target, assembler.files, options)
-    run_passes(graph, pass_lists.preprocessing(preprocessing_of(options.checking, graph.inputs)))
-    graph.input_ranges = ranges_of(options.checking, graph)
-    run_passes(graph, pass_lists.OPTIMIZE)
-    run_passes(graph, pass_lists.to_precision(options.precision))
+    with collected_notes() as notes:
+        note(*resolved.pipeline.notes)
+        for stage in stages:
+            progress(f"reading {stage.name}")
+            assembler.add(stage)
+        graph, chain = assembler.finish()
+        require_foldable(graph, assembler.files)
+        require_free_target(target, assembler.files, options)
+        run_passes(graph, pass_lists.preprocessing(preprocessing_of(options.checking, graph.inputs)))
+        graph.input_ranges = ranges_of(options.checking, graph)
+        run_passes(graph, pass_lists.OPTIMIZE)
+        run_passes(graph, pass_lists.to_precision(options.precision))
     plan = make_plan(graph, chain, options.compute_precision, options.checking) if options.check else None
     progress(f"writing {target.name}")
     shared = copy_for_check(graph, options)
     writer = prepare_or_refuse(graph, options, "the fused model", lambda: len(graph.nodes))
     overwriting.first_free([target], writer.save)  # refuses before the check
-    return write_and_check(
-        writer, target, plan, options, progress, shared, Size.of(assembler.files, assembler.layer_count)
-    )
+    size = Size.of(assembler.files, assembler.layer_count)
+    return write_and_check(writer, target, plan, options, progress, shared, size, notes)
 
 
 def _stages_of(resolved: ResolvedPipeline, group: str | None) -> Sequence[Stage]:

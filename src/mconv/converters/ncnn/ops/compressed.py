@@ -11,6 +11,7 @@ from mconv.ir import dims, ops
 from mconv.ir.dtypes import Array
 from mconv.ir.tensors import Tensor, Window
 from mconv.schemas.ncnn_weights import INT8_BLOCKS
+from mconv.support.notes import note
 
 _INT8_MAX = 127
 
@@ -49,7 +50,7 @@ def write_compressed_linear(w: NcnnWriter, node: ops.CompressedLinear) -> None:
     params = constant_gemm_params(node.weight, node.bias) | {"quantize_term": INT8_BLOCKS[BLOCK_SIZE]}
     w.finish(node, "Gemm", [w.blob(node.x, (rows, inputs))], (rows, outputs), arrays | constants(c=node.bias), **params)
     w.rounds_activations = True
-    w.graph.note(
+    note(
         "compressed weights go into blocks of int8, for which ncnn rounds activations to 8 bits; "
         "--compressed-weights exact keeps float arithmetic, in a larger file"
     )

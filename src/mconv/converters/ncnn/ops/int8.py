@@ -17,6 +17,7 @@ from mconv.ir.ops.normalization import affine
 from mconv.ir.ops.unary import round_half_away
 from mconv.ir.tensors import Computed, MemoryTensor, Tensor
 from mconv.schemas.ncnn_layers import FLOAT_MAX
+from mconv.support.notes import note_detail
 
 _INT8_MAX = 127
 
@@ -95,7 +96,7 @@ def _round_array(scaled: Array) -> Array:
 def note_dynamic_quantization(b: Builder, layer: Layer) -> None:
     if layer.is_int8:
         b.round_to("int8")
-        b.graph.note_detail(
+        note_detail(
             f"ncnn rounds the activations of int8 {layer.kind} layers as it runs; the result keeps them in float32"
         )
 

@@ -17,6 +17,7 @@ from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Value
 from mconv.ir.ops.linear import matmul
+from mconv.support.notes import note
 
 _C_AS_ROW, _NO_C = 4, -1
 
@@ -37,7 +38,7 @@ def _weights_as_read(b: Builder, layer: Layer, weights: Value, length: dims.Dim)
     # With a multiple of 4 outputs or with int8, the kernels repack the weights and each misreads them in its own way.
     if not isinstance(length, int) or not dims.at_most(length + 1, expected) or outputs % 4 == 0 or layer.is_int8:
         return weights
-    b.graph.note(
+    note(
         f"{layer.origin} gets {length} values, but its weights are for {expected}. ncnn then misreads the weights, "
         "and so does the result: the model was made for a larger input"
     )

@@ -14,6 +14,7 @@ from mconv.ir.builder import Builder
 from mconv.ir.dims import with_axis
 from mconv.ir.graph import Value
 from mconv.ir.ops.movement import PadMode
+from mconv.support.notes import note_detail
 
 _PAD_MODES: tuple[PadMode, ...] = ("constant", "edge", "reflect")
 
@@ -25,9 +26,7 @@ def read_padding(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
     if min(map(min, pairs)) < 0:
         raise Unsupported("it has negative pads, with which old releases of ncnn took the pads from a second input")
     if others:
-        b.graph.note_detail(
-            "a Padding has a second input, which old converters wrote and ncnn never used; mconv ignores it"
-        )
+        note_detail("a Padding has a second input, which old converters wrote and ncnn never used; mconv ignores it")
     mode = choose(_PAD_MODES, layer.type, "pad mode")
     if mode == "reflect" and any(dims.at_most(size, max(pair)) for size, pair in zip(x.shape[::-1], pairs[::-1])):
         raise Unsupported("it mirrors more than its input has, so ncnn would read beyond the blob")

@@ -13,6 +13,7 @@ from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Value
+from mconv.support.notes import note
 
 # In the order of their numbers.
 _OPS: tuple[type[ops.Reduction], ...] = (
@@ -33,9 +34,7 @@ def read_reduction(b: Builder, layer: Layer, x: Value) -> Value:
     if stated and not layer.fixbug0:
         if 0 in stated:
             raise Unsupported("it is from before ncnn's fix of Reduction, and names the batch axis")
-        b.graph.note(
-            "a Reduction lacks 5=1, so ncnn no longer loads the file; its axes count the batch, as they did then"
-        )
+        note("a Reduction lacks 5=1, so ncnn no longer loads the file; its axes count the batch, as they did then")
         stated = [axis - 1 if axis > 0 else axis for axis in stated]
     if not stated and not layer.reduce_all:
         raise Unsupported("it has no axes to reduce")

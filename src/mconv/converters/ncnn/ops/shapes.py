@@ -18,6 +18,7 @@ from mconv.ir.dims import Dim, Shape
 from mconv.ir.graph import Value
 from mconv.ir.ops.movement import BlockMode
 from mconv.schemas.ncnn_layers import UNSET
+from mconv.support.notes import note
 
 _NO_BATCH_AXIS = 233
 _BLOCK_MODES: tuple[BlockMode, ...] = ("CRD", "DCR")
@@ -52,7 +53,7 @@ def read_reshape(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
     if (layer.input_batch_axis, layer.output_batch_axis) != (_NO_BATCH_AXIS, _NO_BATCH_AXIS):
         raise Unsupported("it moves data into or out of ncnn's batch, which mconv takes to be 1")
     if layer.params["_permute"]:
-        b.graph.note("a Reshape has the old param 3 (permute); like today's ncnn, mconv ignores it")
+        note("a Reshape has the old param 3 (permute); like today's ncnn, mconv ignores it")
     if layer.shape_expr:
         sizes = expressions.evaluate(b, layer.shape_expr, [value.shape[1:] for value in (x, *others)])[::-1]
     else:

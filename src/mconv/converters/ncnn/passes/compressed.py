@@ -12,6 +12,7 @@ from mconv.ir.tensors import Mapped, Tensor
 from mconv.passes.compressed import keep_weights_compressed, unpack_only_picked_rows
 from mconv.passes.precision import as_float16
 from mconv.passes.rewriter import Rewriter
+from mconv.support.notes import note
 
 BLOCK_SIZE = 32  # the smallest that Gemm has, which rounds activations least
 
@@ -54,5 +55,5 @@ def _round_other_weights(graph: Graph) -> None:
     for node in graph.nodes:
         for value in node.operands():
             if value.const and not graph.keeps_float(node) and compressed_matrix(value):
-                value.const, value.producer = as_float16(graph, node, value.const), None
-                graph.note("some compressed weights have no kernel in this ncnn, so they are stored as fp16")
+                value.const, value.producer = as_float16(node, value.const), None
+                note("some compressed weights have no kernel in this ncnn, so they are stored as fp16")

@@ -25,6 +25,7 @@ from mconv.ir.dims import Dim, with_axis
 from mconv.ir.dtypes import is_float, numpy_type
 from mconv.ir.graph import Graph, Origin, Output, State, Value
 from mconv.ir.node import Node
+from mconv.support.notes import note, note_detail
 
 _COUNTER, _SLOTS = "cached_tokens", "cache_slots"
 
@@ -63,7 +64,7 @@ def _drop_casts_and_reordering(graph: Graph) -> None:
 
     replace_nodes(graph, replacement)
     if graph.decoder and graph.decoder.beams and not _uses(graph)[graph.input_named(graph.decoder.beams)]:
-        graph.note(f'"{graph.decoder.beams}" is ignored in ncnn; for beam search, keep one set of caches for each beam')
+        note(f'"{graph.decoder.beams}" is ignored in ncnn; for beam search, keep one set of caches for each beam')
 
 
 def _remembered(graph: Graph) -> dict[State, ops.StateOrInitial]:
@@ -175,9 +176,7 @@ def _store_remembered_values(graph: Graph) -> None:
     replace_nodes(graph, replacement)
     for state in stored:
         _starts_with_one_entry(graph, state)
-        graph.note_detail(
-            "ncnn computes on each call what the source computes on the first only, and uses the first result"
-        )
+        note_detail("ncnn computes on each call what the source computes on the first only, and uses the first result")
     uses = _uses(graph)
     for state in list(graph.state):
         if state.is_hidden and not uses[graph.input_of(state)] and graph.output_of(state).value.const is not None:
@@ -232,9 +231,7 @@ def _keep_slots(graph: Graph) -> None:
         is_old = b.apply(ops.Less, b.iota(slots.shape[0], "int64"), node.past)
         is_overwritten = b.op(ops.And, is_old, b.op(ops.GreaterOrEqual, slots, node.start))
         output.value = b.where(is_overwritten, -1, slots)
-        graph.note_detail(
-            f'"{state.name}" is a further state in ncnn, which tells the padding in the caches from the tokens'
-        )
+        note_detail(f'"{state.name}" is a further state in ncnn, which tells the padding in the caches from the tokens')
         return [output.value]
 
     replace_nodes(graph, replacement)
@@ -270,9 +267,7 @@ def _pad_growing_states(graph: Graph) -> None:
 def _starts_with_one_entry(graph: Graph, state: State) -> None:
     graph.state[graph.state.index(state)] = replace(state, initial_length=1)
     graph.opaque_outputs |= {state.output}
-    graph.note_detail(
-        "ncnn has no empty tensors, so a state that grows has one more entry at its start, which is not used"
-    )
+    note_detail("ncnn has no empty tensors, so a state that grows has one more entry at its start, which is not used")
 
 
 def _count_cached_tokens(graph: Graph) -> None:
@@ -289,4 +284,4 @@ def _count_cached_tokens(graph: Graph) -> None:
     (counter, output), b = _add_state(graph, _COUNTER, decoder.past, "float32", initial_length=1), Builder(graph)
     b.origins = (Origin("input", counter.name, "Input"),)
     output.value = b.concat([counter, b.full(graph.input_named(decoder.tokens).shape[1:2], 0)], 0)
-    graph.note_detail(f'"{counter.name}" is a further state in ncnn, whose length counts the tokens so far, plus one')
+    note_detail(f'"{counter.name}" is a further state in ncnn, whose length counts the tokens so far, plus one')

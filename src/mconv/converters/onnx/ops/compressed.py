@@ -11,6 +11,7 @@ from mconv.converters.writer import Rewritten
 from mconv.ir import ops
 from mconv.ir.graph import Value
 from mconv.ir.tensors import Computed, Mapped, Packed, Tensor, transposed
+from mconv.support.notes import note
 
 _FLOAT32_ACTIVATIONS = 1  # as an accuracy level
 
@@ -29,7 +30,7 @@ def write_compressed_linear(w: OnnxWriter, node: ops.CompressedLinear) -> Rewrit
         attrs = {"axis": 0, "block_size": values.shape[1] // groups}
     weight = w.emit("DequantizeLinear", turned(w, values), *map(w.b.const, parameters), **attrs)
     w.rounds_activations = True
-    w.graph.note(
+    note(
         "onnxruntime multiplies by the compressed weights on its integer kernels, which round activations to 8 bits; "
         "--compressed-weights exact keeps float arithmetic"
     )
@@ -53,7 +54,7 @@ def _write_vendor_op(
         None,
         node.bias,
     ]
-    w.graph.note(
+    note(
         "4-bit weights go into onnxruntime's own op MatMulNBits, which other runtimes may lack; "
         f"--opset {BLOCKS_OPSET} writes standard ops, which are slower"
     )

@@ -22,6 +22,7 @@ from mconv.ir.ops.control import UnequalRanks, branch, unroll
 from mconv.passes.loops.building import loop
 from mconv.passes.loops.counters import as_formula
 from mconv.support import limits
+from mconv.support.notes import note_detail
 
 
 @writes(ops.Loop)
@@ -109,9 +110,7 @@ def read_if(b: Importer, op: SourceNode, condition: Value) -> list[Value]:
 
 def _note_only_branch(b: Importer, condition: Value, holds: bool) -> None:
     taken, other = ("then", "else") if holds else ("else", "then")
-    b.graph.note_detail(
-        f"the {other} branch of {b.origins[-1]} cannot run at these sizes, so the {taken} branch always runs"
-    )
+    note_detail(f"the {other} branch of {b.origins[-1]} cannot run at these sizes, so the {taken} branch always runs")
     while step := condition.produced_by(ops.Cast, ops.Reshape):
         condition = step.x
     if holds and condition in b.main.inputs:

@@ -20,6 +20,7 @@ from mconv.ir.dtypes import bits, is_float
 from mconv.ir.graph import Value
 from mconv.ir.idioms import integer_unary, shrink, widened, wrapping_cast
 from mconv.ir.node import Node
+from mconv.support.notes import note_detail
 
 # These have the same name and the same attributes in ONNX.
 _SAME_UNARY = (
@@ -86,7 +87,7 @@ def write_cast(w: OnnxWriter, node: ops.Cast) -> Rewritten:
     if bits(node.x.dtype) != 4:
         return w.finish(node, "Cast", node.x, to=ELEMENT_TYPES[node.to])
     if w.opset < 21 and not w.may_raise_opset:
-        w.graph.note_detail("4-bit weights are stored in 8 bits, as ONNX holds them only from opset 21")
+        note_detail("4-bit weights are stored in 8 bits, as ONNX holds them only from opset 21")
         return w.b.cast(w.b.const(node.x.const.astype("int8")), node.to)  # type: ignore[union-attr]
     # Runtimes unpack 4 bits in DequantizeLinear, but few do in Cast.
     floats = w.emit("DequantizeLinear", node.x, w.numbers(1, "float32"))

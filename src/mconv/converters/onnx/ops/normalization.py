@@ -12,6 +12,7 @@ from mconv.ir import dims, ops
 from mconv.ir.graph import Value
 from mconv.ir.ops.normalization import affine, standardize
 from mconv.support import limits
+from mconv.support.notes import note
 
 
 @writes(ops.BatchNormalization)
@@ -84,7 +85,7 @@ def read_batch_norm(
 def _batch_norm_in_training(
     b: Importer, x: Value, scale: Value, bias: Value, running: tuple[Value, Value], epsilon: float, momentum: float
 ) -> list[Value]:
-    b.graph.note("a BatchNormalization is in training mode, so it uses the statistics of its input, as in the source")
+    note("a BatchNormalization is in training mode, so it uses the statistics of its input, as in the source")
     axes = [0, *range(2, x.rank)]
     mean = b.reduce(ops.ReduceMean, x, axes)
     centered = b.sub(x, mean)

@@ -15,6 +15,7 @@ from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.dtypes import computed_as, is_float
 from mconv.ir.graph import Value
+from mconv.support.notes import note_detail
 
 _NEARLY_ZERO = 2.0**-30  # whose logarithm is finite
 
@@ -54,9 +55,7 @@ def _uniform(w: OpenVinoWriter, node: ops.Random, low: float, high: float) -> Va
     if node.seed is not None or w.profile.has(quirks.UNSEEDED_NOISE_IS_SHARED):
         seeds = {"global_seed": int(np.float32(node.seed or 0).view("uint32")), "op_seed": w.random_layers}
         if node.seed is None:
-            w.graph.note_detail(
-                "the noise is new on each call, but in OpenVINO it starts over whenever the model is loaded"
-            )
+            note_detail("the noise is new on each call, but in OpenVINO it starts over whenever the model is loaded")
     ends = [w.b.const(end, "float32") for end in (low, high)]
     if dims.is_static(node.shape) and w.profile.has(quirks.SUBTRACTED_NOISE_IS_FROZEN):
         ends[0] = w.b.add(_computed_zero(w), ends[0])

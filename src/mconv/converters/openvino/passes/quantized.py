@@ -23,6 +23,7 @@ from mconv.passes.driver import RuleSet
 from mconv.passes.quantized import MAX_SIGNED_WEIGHT, Grids, clamped, is_depthwise, names_of, swapped, weights_of
 from mconv.passes.rewriter import Rewriter, sweep
 from mconv.passes.rules.quantization import PAIRING_RULES
+from mconv.support.notes import note
 
 _MAX_PARTS = 4  # each is a pass over the result
 
@@ -59,7 +60,7 @@ def to_safe_int8(graph: Graph, profile: Profile) -> None:
     forms = _Forms(graph, profile)
     graph.inexact_layers = names_of(graph, {*forms.integer, *forms.quantizers})
     if profile.compressed_weights == "fast" and any(_may_saturate(*pair) for pair in forms.integer.items()):
-        graph.note("with --compressed-weights fast, the int8 layers are not for x86 without VNNI, where they saturate")
+        note("with --compressed-weights fast, the int8 layers are not for x86 without VNNI, where they saturate")
     sweep(graph, forms.replacement)
     _keep_the_rest_float(graph)
 

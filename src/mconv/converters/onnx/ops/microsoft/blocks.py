@@ -12,6 +12,7 @@ from mconv.ir.dims import Dim
 from mconv.ir.dtypes import Array
 from mconv.ir.graph import Value
 from mconv.ir.tensors import FileTensor, Packed, Tensor
+from mconv.support.notes import note_detail
 
 _INT8_ACTIVATIONS = 4  # the accuracy level at which onnxruntime rounds the other factor too
 # What the codes of bitsandbytes stand for: 4-bit floats, and the quantiles of a normal distribution.
@@ -74,9 +75,7 @@ def read_block_matmul(
     outputs, inputs, size, bits = op.get("N"), op.get("K"), op.get("block_size"), op.choice("bits", (2, 4, 8), 4)
     if op.get("accuracy_level", 0) == _INT8_ACTIVATIONS:
         b.round_to("int8")
-        b.graph.note_detail(
-            "a MatMulNBits with accuracy_level=4 may round its activations to int8; the result is more exact"
-        )
+        note_detail("a MatMulNBits with accuracy_level=4 may round its activations to int8; the result is more exact")
     if 0 in packed.shape:  # a projection that is left out
         return b.expand(bias or b.const(0, "float32"), (*x.shape[:-1], outputs))
     blocks = -(-inputs // size)

@@ -10,6 +10,7 @@ from mconv.converters.onnx.ops.windows import read_max_pool
 from mconv.ir import ops
 from mconv.ir.graph import Value
 from mconv.ir.ops.linear import matmul
+from mconv.support.notes import note_detail
 
 
 def _channels_first(b: Importer, op: SourceNode, x: Value) -> Value:
@@ -184,7 +185,7 @@ def read_dynamic_lstm(
         return b.transpose(dequantized_factor(b, levels, scale, zero_point), (0, 2, 1))
 
     b.round_to("int8")
-    b.graph.note_detail("a DynamicQuantizeLSTM rounds its activations to int8 as it runs; the result is more exact")
+    note_detail("a DynamicQuantizeLSTM rounds its activations to int8 as it runs; the result is more exact")
     op.choice("input_forget", (0,), 0)
     op.type = "LSTM"
     weights = restored(weights, weight_scale, weight_zero_point)

@@ -15,6 +15,7 @@ from mconv.errors import Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Value
+from mconv.support.notes import note
 
 _FIRST_WITH_NAN_KEYS = 4  # the version of LabelEncoder
 
@@ -126,5 +127,5 @@ def read_label_encoder(b: Importer, op: SourceNode, x: Value) -> Value:
 def read_zip_map(b: Importer, op: SourceNode, scores: Value) -> Value:
     labels, rows = class_labels(op), feature_rows(b, scores)
     b.same_size(rows.shape[1], len(labels), "the numbers of its scores and of its labels")
-    b.graph.note(f'"{op.proto.output[0]}" is no list of maps, but a tensor with the columns {format_labels(labels)}')
+    note(f'"{op.proto.output[0]}" is no list of maps, but a tensor with the columns {format_labels(labels)}')
     return rows
