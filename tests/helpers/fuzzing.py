@@ -71,9 +71,10 @@ def _written(path, data):
 
 
 def _lower(path, source_format, target, weightless=False):
-    graph = read_graph(open_reader(path, FORMATS[source_format], Selection(), weightless), Profile(target))
+    profile = Profile(target, source_format=source_format)
+    graph = read_graph(open_reader(path, FORMATS[source_format], Selection(), weightless), profile)
     run_passes(graph, pass_lists.OPTIMIZE)
-    return prepare_writer(graph, Profile(target))
+    return prepare_writer(graph, profile)
 
 
 def _params(folder):

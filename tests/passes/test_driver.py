@@ -14,7 +14,7 @@ from helpers.graphs import build_graph, op_types, run_graph
 from helpers.onnx_models import classifier, write_model
 from helpers.runtimes import signed
 from mconv.converters.ncnn import passes as ncnn_passes
-from mconv.converters.profile import Profile
+from mconv.converters.profile import Findings, Profile
 from mconv.ir import ops
 from mconv.ir.printer import format_graph
 from mconv.ir.verifier import InvalidGraph, verify
@@ -92,7 +92,7 @@ def test_the_dump_shows_the_graph_after_each_pass(dump, monkeypatch):
         mconv.convert(swish_model("m.onnx"), "m.xml", check=False)
     assert not dump.exists()
     assert mconv_command("onnx2ncnn m.onnx n.param --no-check").exit_code == 0
-    later = ["decoder", "layouts", *(each.name for each in ncnn_passes.pass_list(Profile("ncnn")))]
+    later = ["decoder", "layouts", *(each.name for each in ncnn_passes.pass_list(Profile("ncnn"), Findings()))]
     assert names_in(dump) == [*SHARED, *(f"{number:02}-{name}.txt" for number, name in enumerate(later, 4))]
     read, _, rewritten = ((dump / name).read_text() for name in SHARED)
     assert read.startswith('; m.onnx for ncnn, after "read": 2 nodes\ngraph(%x: float32[1,3,4,5])')

@@ -14,7 +14,7 @@ import mconv.passes.rules
 from cases.rules import CASES
 from helpers.graphs import build_graph, op_types, run_graph
 from helpers.runtimes import as_arrays, assert_close
-from mconv.converters.profile import Profile
+from mconv.converters.profile import Findings, Profile
 from mconv.converters.registry import FORMATS
 from mconv.ir.printer import format_graph
 from mconv.passes import pass_lists
@@ -36,7 +36,7 @@ def alone(rule):
 
 def listed_rules(targets=TARGETS):
     lists = [each for each in vars(pass_lists).values() if isinstance(each, tuple)]
-    lists += [pkgutil.resolve_name(each.passes)(Profile(each.key)) for each in targets]
+    lists += [pkgutil.resolve_name(each.passes)(Profile(each.key), Findings()) for each in targets]
     runs = [each.run for passes in lists for each in passes if isinstance(each, Pass)]
     return {rule for run in runs if isinstance(run, RuleSet) for rule in run.rules}
 

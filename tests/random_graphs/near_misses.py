@@ -11,7 +11,7 @@ import cases
 from cases.rules import CASES
 from helpers.graphs import build_graph
 from mconv.converters.onnx.writer import OnnxWriter
-from mconv.converters.profile import Profile
+from mconv.converters.profile import Findings, Profile
 from mconv.errors import Unsupported
 from mconv.ir import dims
 from random_graphs.draft import Draft, Invalid
@@ -78,7 +78,7 @@ def _as_onnx(case, inputs, folder):
     except (Unsupported, ArithmeticError, LookupError, TypeError, ValueError):  # the case needs its own sizes
         raise Invalid from None
     # Without the passes, which would apply rules.
-    writer = OnnxWriter(graph, Profile("onnx", opset=_OPSET), may_raise_opset=False)
+    writer = OnnxWriter(graph, Profile("onnx", opset=_OPSET), Findings(), may_raise_opset=False)
     if writer.obstacles:
         raise Invalid
     return onnx.load(writer.save(folder / "case.onnx")[0])

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from mconv.converters.file_names import weights_of
 from mconv.converters.port_limits import limit_ports
-from mconv.converters.profile import Profile
+from mconv.converters.profile import Findings, Profile
 from mconv.converters.reader import Reader
 from mconv.converters.registry import FORMATS, Form, Format
 from mconv.converters.writer import Writer
@@ -33,26 +33,25 @@ def open_cutter(path: Path, model_format: Format, weights: Path) -> Cutter:
     return resolve_name(model_format.cutter)(path, weights)
 
 
-def form_for(model: Reader, profile: Profile, to_int8: bool = False) -> Form:
+def form_for(model: Reader, profile: Profile) -> Form:
     """What to ask the reader for, on behalf of a target."""
     form, is_same = FORMATS[profile.format].form, model.format == profile.format
-    return replace(form, keeps_layers=is_same, release=profile.layers_of, keeps_kernels=not to_int8)
+    return replace(form, keeps_layers=is_same, release=profile.layers_of, keeps_kernels=profile.precision != "int8")
 
 
-def read_graph(model: Reader, profile: Profile, to_int8: bool = False) -> Graph:
+def read_graph(model: Reader, profile: Profile) -> Graph:
     """The graph on which the passes for this target start."""
-    graph = model.read(form_for(model, profile, to_int8))
-    graph.source_format = model.format
+    graph = model.read(form_for(model, profile))
     after_reading(graph, f"{model.path.name} for {FORMATS[profile.format].name}")
     return graph
 
 
 def prepare_writer(graph: Graph, profile: Profile) -> Writer:
     """Runs the target's own passes, which may change the graph, and hands it to the target's writer."""
-    target_format = FORMATS[profile.format]
+    target_format, findings = FORMATS[profile.format], Findings()
     with collected_notes() as notes:
-        run_passes(graph, resolve_name(target_format.passes)(profile))
-        writer = resolve_name(target_format.writer)(graph, profile)
+        run_passes(graph, resolve_name(target_format.passes)(profile, findings))
+        writer = resolve_name(target_format.writer)(graph, profile, findings)
         if not writer.obstacles:
             limit_ports(writer)
     writer.notes[:0] = notes

@@ -46,7 +46,7 @@ def limit_ports(writer: Writer) -> None:
     graph = writer.graph
     writer.inputs = with_stated_limits(writer.inputs, graph)
     _limit_to_exact_numbers(writer)
-    if not FORMATS[writer.profile.format].has_empty_tensors and graph.source_format != writer.profile.format:
+    if not FORMATS[writer.profile.format].has_empty_tensors and not writer.profile.is_same_format:
         _limit_to_filled_tensors(writer)
 
 
@@ -67,7 +67,7 @@ def _limit_to_filled_tensors(writer: Writer) -> None:
 
 def _limit_to_exact_numbers(writer: Writer) -> None:
     graph, target = writer.graph, writer.integer_limit
-    is_other_format = graph.source_format != writer.profile.format
+    is_other_format = not writer.profile.is_same_format
     integers = exact_integers(graph, target) if target and is_other_format else ExactIntegers({}, {})
     if not (integers.places or integers.ordinary_inputs or graph.size_limits):
         return

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 if TYPE_CHECKING:
@@ -46,6 +46,22 @@ class Profile:
     compressed_weights: str | None = None
     # The layers of a quantised model that must compute exactly what the source's do.
     exact_layers: frozenset[str] = frozenset()
+    # The precision that the user has asked for, and the layers of the source that it must spare.
+    precision: str = "keep"
+    float_layers: frozenset[str] = frozenset()
+    # The key of the source's format, if the source is one model.
+    source_format: str = ""
+
+    @property
+    def is_same_format(self) -> bool:
+        """Whether the source runs in the same runtime, and so shares its limits and faults."""
+        return self.source_format == self.format
+
+    def stays_quantized(self, graph: Graph) -> bool:
+        return graph.compute_precision == "int8" and self.precision == "keep"
+
+    def keeps_float(self, node: Node) -> bool:
+        return node.comes_from(self.float_layers)
 
     def may_use(self, first_release: int) -> bool:
         """Whether the target's ncnn has what came with this release."""
@@ -70,3 +86,13 @@ class Profile:
         if quirk.since is not None and self.release < quirk.since:
             return False
         return quirk.fixed_in is None or self.release < quirk.fixed_in
+
+
+@dataclass
+class Findings:
+    """What the passes for a target know and the graph after them no longer shows. Its writer keeps them."""
+
+    # The layers that got a quick form which rounds a little differently.
+    inexact_layers: list[str] = field(default_factory=list)
+    # Why dynamic first axes are no batch.
+    no_batch_reasons: list[str] = field(default_factory=list)

@@ -66,9 +66,9 @@ class Format:
 
     # (path, selection) -> Reader with `external_data`, and else (path, weights, selection, weightless) -> Reader.
     reader: str
-    # (profile) -> the passes that run for this target alone, in their order.
+    # (profile, findings) -> the passes that run for this target alone, in their order.
     passes: str
-    # (graph, profile) -> Writer.
+    # (graph, profile, findings) -> Writer.
     writer: str
     # By language: (snippets.Model) -> the lines that run the model.
     snippets: str

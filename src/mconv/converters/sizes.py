@@ -169,7 +169,7 @@ class SizeComputingWriter(Writer, Generic[Handle]):
             return self._size(dims.broadcast_formula(atom))
         if atom.kind != "div":
             return self._cached_op(atom.kind.capitalize(), *map(self._signed_size, atom.args))
-        if self.integer_limit and self.graph.source_format != self.profile.format:
+        if self.integer_limit and not self.profile.is_same_format:
             place, reason = self.b.origins[-1] if self.b.origins else "a size", "the runtime divides it in float32"
             self.graph.size_limits.append(SizeLimit(atom.args[0], int(IN_FLOAT32.high), place, reason))
         may_be_negative = not all(dims.at_most(0, arg) for arg in atom.args)

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Protocol, TypeAlias, TypeVar
 from mconv.analysis.liveness import count_uses, needed_nodes
 from mconv.converters.integers import IntegerLimit
 from mconv.converters.obstacles import Obstacles
-from mconv.converters.profile import Profile
+from mconv.converters.profile import Findings, Profile
 from mconv.errors import Unsupported
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Graph, Value
@@ -70,9 +70,8 @@ class Writer(ABC):
     unsupported_ops: ClassVar[Mapping[type[Node], str]] = {}
     integer_limit: ClassVar[IntegerLimit | None] = None
 
-    def __init__(self, graph: Graph, profile: Profile) -> None:
-        self.graph = graph
-        self.profile = profile
+    def __init__(self, graph: Graph, profile: Profile, findings: Findings) -> None:
+        self.graph, self.profile, self.findings = graph, profile, findings
         self.inputs: list[Port] = []
         self.outputs: list[Port] = []
         self.oldest_release: int | None = None

@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from mconv.ir.dims import Dim, Shape
+from mconv.support.selection import Preprocessing
 from mconv.support.wording import quoted
 
 # The metadata entry in which a format keeps those facts about ports that it has no place for.
@@ -71,6 +72,8 @@ class Description:
     name: str = ""
     metadata: dict[str, str] = field(default_factory=dict)
     ports: dict[str, PortInfo] = field(default_factory=dict)
+    # What the first nodes do to the raw values of an input, by its name.
+    preprocessing: dict[str, Preprocessing] = field(default_factory=dict)
 
     @classmethod
     def from_metadata(cls, name: str, metadata: Mapping[str, str]) -> Description:

@@ -16,7 +16,6 @@ from mconv.ir.intervals import Range
 from mconv.ir.node import Node
 from mconv.ir.tensors import SMALL, Tensor
 from mconv.support import limits
-from mconv.support.selection import Preprocessing
 
 _Op = TypeVar("_Op", bound=Node)
 
@@ -86,6 +85,8 @@ Weight: TypeAlias = Value
 class Output:
     name: str
     value: Value
+    # A cache that is good only for being fed back, as its layout is the runtime's or a pass's own.
+    is_opaque: bool = False
 
 
 @dataclass(frozen=True)
@@ -132,8 +133,6 @@ class Graph:
     nodes: list[Node] = field(default_factory=list)
     state: list[State] = field(default_factory=list)
     decoder: Decoder | None = None
-    # Outputs that ncnn keeps in a layout of its own, so that they cannot be compared.
-    opaque_outputs: frozenset[str] = frozenset()
     # Pairs of sizes that must be equal, and pairs that must be equal unless one of them is 1.
     equalities: list[tuple[Dim, Dim]] = field(default_factory=list)
     broadcasts: list[tuple[Dim, Dim]] = field(default_factory=list)
@@ -147,25 +146,14 @@ class Graph:
     # The same for each layer that rounds, and for each output by its ancestors as they were read.
     rounding_layers: dict[Origin, str] = field(default_factory=dict)
     output_precisions: dict[str, str] = field(default_factory=dict)
-    # The key of the format that it was read from, if it is one model, and the precision that the user has asked for.
-    source_format: str = ""
-    precision: str = "keep"
-    # The layers to which a target's passes have given a quick form that rounds a little differently.
-    inexact_layers: list[str] = field(default_factory=list)
-    # Why dynamic first axes are no batch, from before a target's passes made that hard to tell.
-    no_batch_reasons: list[str] = field(default_factory=list)
     # For integer inputs, how many rows the table has that they pick from, where the nodes do not show it.
     table_rows: dict[str, int] = field(default_factory=dict)
     # Integer inputs for which only one value is valid at given sizes, where the nodes do not show it.
     required_values: dict[str, Dim] = field(default_factory=dict)
-    # Layers of the source that a lower precision must spare.
-    float_layers: frozenset[str] = frozenset()
     # Inputs that a caller may leave out, with the value that they then have. They are not among `inputs`.
     defaults: dict[Value, Tensor] = field(default_factory=dict)
     # Inputs that have taken the place of a random op, by name.
     noise: dict[str, Node] = field(default_factory=dict)
-    # What the nodes do to the raw values of an input, by its name. ncnn files keep a note of it.
-    preprocessing: dict[str, Preprocessing] = field(default_factory=dict)
     description: Description = field(default_factory=Description)
 
     @property
@@ -174,8 +162,8 @@ class Graph:
         return sum(state.is_hidden for state in self.state)
 
     @property
-    def stays_quantized(self) -> bool:
-        return self.compute_precision == "int8" and self.precision == "keep"
+    def opaque_outputs(self) -> set[str]:
+        return {output.name for output in self.outputs if output.is_opaque}
 
     def input_named(self, name: str) -> Value:
         return next(value for value in self.inputs if value.name == name)
@@ -189,9 +177,6 @@ class Graph:
     def initial_shape(self, state: State) -> Shape:
         shape = self.input_of(state).shape
         return shape if state.axis is None else with_axis(shape, state.axis, state.initial_length)
-
-    def keeps_float(self, node: Node) -> bool:
-        return any(origin.name in self.float_layers for origin in node.origins)
 
     def substitute(self, values: Mapping[Value, Value]) -> None:
         """Replaces all uses of these values, by nodes and by outputs."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeAlias, dataclass_transform
 
 from mconv.ir.dims import Dim, Shape, symbols_in
@@ -119,6 +119,10 @@ class Node:
     def operands(self) -> Iterator[Value]:
         """The inputs that are present."""
         return (value for value in self.inputs if value is not None)
+
+    def comes_from(self, layers: Container[str]) -> bool:
+        """Whether it stands for one of these layers of the source, by name."""
+        return any(origin.name in layers for origin in self.origins)
 
     def attributes(self) -> dict[str, Any]:
         """A copy of all attributes, in the order of their declaration."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 from mconv.analysis.compressed_weights import CompressedMatrix, compressed_matrix
 from mconv.ir import ops
@@ -12,13 +12,13 @@ from mconv.passes.rewriter import Rewriter, sweep
 
 
 def keep_weights_compressed(
-    graph: Graph, has_kernel: Callable[[ops.Linear, CompressedMatrix], bool]
+    graph: Graph, float_layers: Container[str], has_kernel: Callable[[ops.Linear, CompressedMatrix], bool]
 ) -> dict[Value, CompressedMatrix]:
     """Makes a CompressedLinear of each dense layer whose weight has a kernel. Returns those weights."""
     taken: dict[Value, CompressedMatrix] = {}
 
     def replacement(b: Rewriter, node: Node) -> Value | None:
-        if not isinstance(node, ops.Linear) or node.int8 or graph.keeps_float(node):
+        if not isinstance(node, ops.Linear) or node.int8 or node.comes_from(float_layers):
             return None
         matrix = taken.get(node.weight) or compressed_matrix(node.weight)
         if matrix is None or not has_kernel(node, matrix) or (node.bias and node.bias.const is None):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from dataclasses import replace
 
-from mconv.ir.graph import Graph, Output, Value
+from mconv.ir.graph import Graph, Value
 
 
 def copy_graph(graph: Graph) -> Graph:
@@ -32,7 +32,7 @@ def copy_graph(graph: Graph) -> Graph:
     return replace(
         graph,
         inputs=[copied(value) for value in graph.inputs],
-        outputs=[Output(output.name, copied(output.value)) for output in graph.outputs],
+        outputs=[replace(output, value=copied(output.value)) for output in graph.outputs],
         nodes=nodes,
         state=list(graph.state),
         defaults={copied(value): default for value, default in graph.defaults.items()},

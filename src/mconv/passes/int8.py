@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -33,11 +33,11 @@ class Scheme(NamedTuple):
     max_weight: int = _MAX_INT8
 
 
-def quantizable(graph: Graph, as_layers: bool) -> list[Node]:
+def quantizable(graph: Graph, as_layers: bool, float_layers: Container[str]) -> list[Node]:
     """The layers that can be int8."""
     layers: list[Node] = []
     for node in graph.nodes:
-        if not isinstance(node, ops.Linear | ops.Conv) or graph.keeps_float(node):
+        if not isinstance(node, ops.Linear | ops.Conv) or node.comes_from(float_layers):
             continue
         if as_layers and isinstance(node, ops.Conv) and node.x.rank != 4:
             continue

@@ -11,7 +11,7 @@ converters/FORMAT/passes/__init__.py
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from functools import partial
 
 from mconv.analysis.liveness import drop_all_dead_nodes
@@ -135,7 +135,7 @@ def to_int8(ranges: Mapping[Node, int8.Range], scheme: int8.Scheme) -> list[Pass
     return [Pass("int8", partial(int8.quantize, ranges=ranges, scheme=scheme))]
 
 
-def to_precision(precision: str) -> list[Pass]:
+def to_precision(precision: str, float_layers: Container[str] = ()) -> list[Pass]:
     if precision == "keep":
         return []
-    return [Pass("precision", partial(set_precision, precision=precision))]
+    return [Pass("precision", partial(set_precision, precision=precision, float_layers=float_layers))]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 import numpy as np
 
 from mconv.ir import ops
@@ -16,16 +18,15 @@ PRECISIONS = ("keep", "fp32", "fp16", "int8")
 _FLOAT16_RANGE = FP16_MIN_NORMAL, FP16_MAX  # of a tensor's peak; below it even the largest values would be subnormal
 
 
-def set_precision(graph: Graph, precision: str) -> None:
+def set_precision(graph: Graph, precision: str, float_layers: Container[str]) -> None:
     """With int8, the weights that are still float become fp16."""
-    graph.precision = precision
     for node in graph.walk():
         for slot, value in enumerate(node.inputs):
             if value is None or value.const is None or value.dtype != "float32":
                 continue
             if precision == "int8" and (value.producer or (isinstance(node, ops.WeightedLayer) and node.int8)):
                 continue
-            if precision == "fp32" or graph.keeps_float(node):
+            if precision == "fp32" or node.comes_from(float_layers):
                 value.const, value.producer = _as_float32(value.const), None
             elif slot in node.weight_slots() and value.const.storage_form.dtype != "float16":
                 value.const, value.producer = as_float16(node, value.const), None

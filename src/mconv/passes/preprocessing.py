@@ -16,11 +16,11 @@ def add_preprocessing(graph: Graph, preprocessing: Mapping[int, Preprocessing]) 
     b, preprocessed = Builder(Graph()), {}
     for position, steps in preprocessing.items():
         x = raw = graph.inputs[position]
-        if raw.name in graph.preprocessing:
+        if raw.name in graph.description.preprocessing:
             note(f'"{raw.name}" already has preprocessing built in, and now gets it twice')
-            graph.preprocessing[raw.name] = Preprocessing(steps.axis, (), (), False)
+            graph.description.preprocessing[raw.name] = Preprocessing(steps.axis, (), (), False)
         else:
-            graph.preprocessing[raw.name] = steps
+            graph.description.preprocessing[raw.name] = steps
         b.origins = (Origin("input", f"{raw.name}/preprocessing", "Preprocessing"),)
         if steps.reverse:  # older releases of ncnn cannot flip
             x = b.concat(b.split(x, 3, steps.axis)[::-1], steps.axis)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Container
 from dataclasses import replace
 
 import numpy as np
@@ -76,11 +76,11 @@ class Grids:
 class Survey(Grids):
     """Which layers have quantised weights, too. That takes reading them."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, float_layers: Container[str]) -> None:
         super().__init__(graph)
         layers = (node for node in graph.nodes if isinstance(node, ops.WeightedLayer) and node.y.const is None)
         self.weights = {
-            layer: found for layer in layers if not graph.keeps_float(layer) and (found := weights_of(layer))
+            layer: found for layer in layers if not layer.comes_from(float_layers) and (found := weights_of(layer))
         }
 
 
@@ -151,13 +151,11 @@ def kept_in_8_bits(b: Builder, values: Tensor, steps: Array, zero_point: int = 0
     return y
 
 
-def restore_small_weights(graph: Graph) -> None:
+def restore_small_weights(graph: Graph, float_layers: Container[str]) -> None:
     """Folding has made floats of small weights, for which a runtime would not take its integer kernels."""
-    if not graph.stays_quantized:
-        return
 
     def restored(b: Rewriter, node: Node) -> Value | None:
-        if not isinstance(node, ops.Conv | ops.Linear) or node.weight.producer or graph.keeps_float(node):
+        if not isinstance(node, ops.Conv | ops.Linear) or node.weight.producer or node.comes_from(float_layers):
             return None
         x = node.x
         while (step := x.producer) and (picks_elements(step) or isinstance(step, ops.Concat)):

@@ -211,4 +211,4 @@ def _without_empty(trials: Sequence[Sequence[InputSpec]]) -> list[Sequence[Input
 def compared(graph: Graph, outputs: Sequence[_Item]) -> list[_Item]:
     """Of one item for each output, those for the outputs that the source has and that can be read."""
     visible = graph.outputs[: len(graph.outputs) - graph.hidden_states]
-    return list(compress(outputs, [output.name not in graph.opaque_outputs for output in visible]))
+    return list(compress(outputs, [not output.is_opaque for output in visible]))

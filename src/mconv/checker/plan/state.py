@@ -28,7 +28,7 @@ def with_carried_state(model: ModelFile, graph: Graph, states: Sequence[State]) 
             ports[value],
             names[id(graph.output_of(each))],
             _initial_shape(graph, each, [value.shape for value in fed]),
-            each.output in graph.opaque_outputs,
+            graph.output_of(each).is_opaque,
         )
         for value, each in carried.items()
         if value in ports

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mconv.analysis.ranges import Ranges
 from mconv.converters.ncnn import quirks
-from mconv.converters.profile import Profile
+from mconv.converters.profile import Findings, Profile
 from mconv.ir import ops
 from mconv.ir.dims import Dim
 from mconv.ir.graph import Graph, Value
@@ -39,11 +39,11 @@ def _fills_no_tiles(height: Dim, width: Dim) -> bool:
     return height * width <= _MAX_TINY_PIXELS or (min(height, width) <= 2 and height * width <= 2 * _MAX_TINY_PIXELS)
 
 
-def unsafe_kernels(node: ops.Convolution, graph: Graph, profile: Profile) -> int:
+def unsafe_kernels(node: ops.Convolution, graph: Graph, profile: Profile, findings: Findings) -> int:
     """The feature mask that turns off kernels which would spoil the sums of a quantised layer."""
     if node.int8 is None:
         # The source adds exactly. Sums in fp16 miss by a good part of a level, alike over all of a flat area.
-        stands_for_int8 = node.group > 1 and graph.stays_quantized and graph.inexact_layers
+        stands_for_int8 = node.group > 1 and findings.inexact_layers
         return _NO_FP16_ARITHMETIC if stands_for_int8 else 0
     has_winograd = node.group == 1 and node.kernel_shape() == (3, 3) and node.strides == node.dilations == (1, 1)
     if not has_winograd or not profile.has(quirks.INT8_WINOGRAD_OVERFLOWS):

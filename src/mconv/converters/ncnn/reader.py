@@ -172,7 +172,7 @@ class NcnnReader(Reader):
                 shape = (shape[0], dims.substitute(dims.symbol(f"past{index}", low=0), sizes), shape[2])
             graph.inputs.append(Value((1, *shape), "int32" if name in integers else "float32", name))
             if self.producers[name].kind == "Input" and (steps := mark_of(self.producers[name].name)):
-                graph.preprocessing[name] = steps
+                graph.description.preprocessing[name] = steps
             if len(hint) == len(shape):
                 graph.size_hints |= {
                     symbol: size
@@ -191,7 +191,7 @@ class NcnnReader(Reader):
         return integers
 
     def build_graph(self, sizes: Mapping[str, Dim]) -> tuple[Graph, Obstacles]:
-        graph, obstacles = Graph(opaque_outputs=frozenset(self.caches.values())), Obstacles()
+        graph, obstacles = Graph(), Obstacles()
         self._make_inputs(graph, sizes, obstacles)
         has_inputs = not obstacles
         b, values = Builder(graph), {value.name: value for value in graph.inputs}
@@ -218,7 +218,8 @@ class NcnnReader(Reader):
         if has_inputs:
             obstacles.stop_at(value for _, value in outputs)
         graph.outputs = [
-            Output(name, b.cast(value, "float32") if value.dtype == "int8" else value) for name, value in outputs
+            Output(name, b.cast(value, "float32") if value.dtype == "int8" else value, name in self.caches.values())
+            for name, value in outputs
         ]
         ports = {port.name for port in graph.inputs} | {output.name for output in graph.outputs}
         graph.state = [State(*pair, axis=2) for pair in self.caches.items() if ports.issuperset(pair)]

@@ -28,7 +28,7 @@ from mconv.converters.ncnn.poles import nodes_with_infinities
 from mconv.converters.ncnn.preprocessing_marks import marked
 from mconv.converters.ncnn.requantization import fuse_requantization
 from mconv.converters.ncnn.weights import table_of, write_weights
-from mconv.converters.profile import Profile
+from mconv.converters.profile import Findings, Profile
 from mconv.converters.reader import port
 from mconv.converters.writer import Rewritten, Writer, registrar
 from mconv.errors import Unsupported
@@ -67,8 +67,8 @@ class NcnnWriter(Writer):
         **dict.fromkeys((ops.BitwiseAnd, ops.BitwiseOr, ops.BitwiseXor, ops.BitwiseNot), _NO_INTEGERS),
     }  # fmt: skip
 
-    def __init__(self, graph: Graph, profile: Profile) -> None:
-        super().__init__(graph, profile)
+    def __init__(self, graph: Graph, profile: Profile, findings: Findings) -> None:
+        super().__init__(graph, profile, findings)
         self.pending_layers: list[PendingLayer] = []
         self.views: dict[Value, list[Blob]] = {}
         self.size_sources = SizeSources()
@@ -148,7 +148,7 @@ class NcnnWriter(Writer):
         empty = {graph.input_of(state): state for state in graph.state if 0 in graph.initial_shape(state)}
         for value in graph.inputs:
             with self.obstacles.at(f'input "{value.name}"'):
-                is_cache = value in empty and empty[value].output in graph.opaque_outputs
+                is_cache = value in empty and graph.output_of(empty[value]).is_opaque
                 if (
                     not is_cache
                     and not growing_symbols(graph).isdisjoint(dims.symbols_in(value.shape))
@@ -176,7 +176,7 @@ class NcnnWriter(Writer):
 
     def _explain_first_axes(self) -> None:
         """Adds to the first obstacle that a dynamic first axis is no batch. Few layers can take such an axis."""
-        for reason in self.graph.no_batch_reasons:
+        for reason in self.findings.no_batch_reasons:
             first = self.obstacles.found[0]
             self.obstacles.found[0] = replace(first, reason=f"{first.reason}; {reason}")
             self.obstacles.need_shapes = True
@@ -186,7 +186,7 @@ class NcnnWriter(Writer):
         letters = AXIS_LETTERS[len(shape)]
         # The outermost size that is set gives the rank, so there -1 stands for a dynamic size.
         hint = {letters[0]: -1} | {letter: size for letter, size in zip(letters, shape) if isinstance(size, int)}
-        self._layer_name = marked(value.name, self.graph.preprocessing.get(value.name))
+        self._layer_name = marked(value.name, self.graph.description.preprocessing.get(value.name))
         blob = self.layer("Input", [], shape, **hint)
         blob.table_rows = table_rows
         return self.bind(value, blob)
@@ -228,7 +228,7 @@ class NcnnWriter(Writer):
         return len(self.layers)
 
     def save(self, path: Path) -> list[Path]:
-        write_weights(self.layers, companion(path), are_quantized=self.graph.stays_quantized)
+        write_weights(self.layers, companion(path), are_quantized=self.profile.stays_quantized(self.graph))
         path.write_bytes(format_net(self.layers))
         return [path, companion(path)]
 
@@ -244,7 +244,7 @@ class NcnnWriter(Writer):
             finally:
                 self.is_in_island = outer
         own = self.pending_layers[first:]
-        if self.graph.compute_precision != "int8" and self.graph.keeps_float(node):
+        if self.graph.compute_precision != "int8" and self.profile.keeps_float(node):
             # Without a layer of its own, the node may be an activation that has joined an earlier one.
             blobs = [blob for value in node.outputs for blob in self.views.get(value, [])[:1]]
             for pending in own or [layer for layer in self.pending_layers if set(layer.outputs) & set(blobs)]:

@@ -14,7 +14,7 @@ from onnx import GraphProto, helper
 from mconv.converters.onnx import payloads
 from mconv.converters.onnx.metadata import write_description
 from mconv.converters.onnx.pending import PendingGraph, PendingNode
-from mconv.converters.profile import Profile
+from mconv.converters.profile import Findings, Profile
 from mconv.converters.reader import port
 from mconv.converters.sizes import SIZE_HANDLERS, SizeComputingWriter
 from mconv.converters.writer import Names, Rewritten, registrar
@@ -40,8 +40,8 @@ class OnnxWriter(SizeComputingWriter[str]):
     handlers: ClassVar[dict[type[Node], Callable[[Any, Any], Rewritten]]] = dict(SIZE_HANDLERS)
     scope: PendingGraph
 
-    def __init__(self, graph: Graph, profile: Profile, may_raise_opset: bool) -> None:
-        super().__init__(graph, profile)
+    def __init__(self, graph: Graph, profile: Profile, findings: Findings, may_raise_opset: bool) -> None:
+        super().__init__(graph, profile, findings)
         self.opset, self.may_raise_opset = profile.opset or DEFAULT_OPSET, may_raise_opset
         self.scope = PendingGraph()
         self._weights: dict[str, Tensor] = {}
@@ -207,13 +207,13 @@ def _legal_name(name: str) -> str:
 writes = registrar(OnnxWriter.handlers)
 
 
-def prepare(graph: Graph, profile: Profile) -> OnnxWriter:
+def prepare(graph: Graph, profile: Profile, findings: Findings) -> OnnxWriter:
     chosen = profile.opset or DEFAULT_OPSET
     if graph.decoder and not profile.opset:
         chosen = TRANSFORMER_OPSET
         note(f"a decoder is written in opset {chosen}, for its attention op; --opset 21 suits older runtimes")
     while True:
         try:
-            return OnnxWriter(graph, replace(profile, opset=chosen), may_raise_opset=profile.opset is None)
+            return OnnxWriter(graph, replace(profile, opset=chosen), findings, may_raise_opset=profile.opset is None)
         except HigherOpsetNeeded as needed:
             chosen = needed.opset

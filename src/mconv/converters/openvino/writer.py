@@ -21,7 +21,7 @@ from mconv.converters.openvino.serializing import (
     Serializer,
     shape_text,
 )
-from mconv.converters.profile import Profile
+from mconv.converters.profile import Findings, Profile
 from mconv.converters.reader import port
 from mconv.converters.sizes import SIZE_HANDLERS, SizeComputingWriter
 from mconv.converters.writer import Names, Rewritten, registrar
@@ -68,8 +68,8 @@ class OpenVinoWriter(SizeComputingWriter[PendingPort]):
     )
     scope: PendingBody
 
-    def __init__(self, graph: Graph, profile: Profile) -> None:
-        super().__init__(graph, profile)
+    def __init__(self, graph: Graph, profile: Profile, findings: Findings) -> None:
+        super().__init__(graph, profile, findings)
         self.is_in_body = False
         self.scope = PendingBody()
         self._layer_names, self._tensor_names = Names(), Names()

@@ -40,7 +40,7 @@ class Calibrator:
     def __init__(self, graph: Graph, profile: Profile, plan: Plan) -> None:
         if plan.over_limit:
             raise ModelError(f"calibration cannot start: {plan.over_limit}", "or convert without int8")
-        self.graph, self.profile, self.plan = graph, profile, plan
+        self.graph, self.profile, self.plan = graph, replace(profile, precision="keep"), plan
         self.format = FORMATS[profile.format]
         self.cases = prompts.given_prompts(plan) if plan.decoding else made_up.given_cases(plan)
 

@@ -61,7 +61,7 @@ def _quantize_layers(graph: Graph, profile: Profile, calibration: Plan | None, p
             "the model is not quantised, so int8 needs samples of its input", "name them with --calibrate FOLDER"
         )
     run_passes(graph, pass_lists.BEFORE_INT8)
-    layers = int8.quantizable(graph, scheme.as_layers)
+    layers = int8.quantizable(graph, scheme.as_layers, profile.float_layers)
     calibrator = Calibrator(graph, profile, calibration) if calibration and layers else None
     progress("finding the ranges for int8")
     found = calibrator.ranges(layers) if calibrator else [int8.stated_range(node.x) for node in layers]

@@ -77,17 +77,18 @@ def _convert(source: Path, target: Path | None, options: ConversionOptions, prog
     with refusals_in_junit(options.checking, source.name):
         progress(f"reading {source.name}")
         model = open_reader(source, detect_format(source), options.selection)
+        options = options.with_profile(source_format=model.format)
         names = [target] if target else overwriting.default_targets(model.files(), options.target_format)
         for name in names:
             require_free_target(name, model.files(), options)
         with _hinting(model, options), collected_notes() as notes:
-            graph = _optimize(read_graph(model, options.profile, options.precision == "int8"), model, options)
+            graph = _optimize(read_graph(model, options.profile), model, options)
             plan = _plan(model, graph, options) if options.check or options.calibrate else None
-            if options.precision == "int8":
+            if options.profile.precision == "int8":
                 from mconv.workflows.calibration.quantizing import quantize
 
                 plan = quantize(graph, options.profile, plan, options.calibrate, progress)
-            run_passes(graph, pass_lists.to_precision(options.precision))
+            run_passes(graph, pass_lists.to_precision(options.profile.precision, options.profile.float_layers))
             progress(f"writing {names[0].name}")
             shared = copy_for_check(graph, options)
             writer = prepare_or_refuse(graph, options, source.name, lambda: len(model.origins()))
@@ -115,13 +116,12 @@ def _hinting(model: Reader, options: ConversionOptions) -> Iterator[None]:
 
 def _optimize(graph: Graph, model: Reader, options: ConversionOptions) -> Graph:
     is_float64 = FORMATS[model.format].has_float64 and any(value.dtype == "float64" for value in graph.inputs)
-    if is_float64 and options.precision == "keep":
+    if is_float64 and options.profile.precision == "keep":
         message = f"{model.path.name} computes in float64, and mconv computes in float32"
         raise ModelError(message, "accept that with --precision fp32")
     require_foldable(graph, model.files())
-    for name in options.keep_float:
+    for name in sorted(options.profile.float_layers):
         require_name(name, {origin.name for origin in model.origins()}, "layer")
-    graph.float_layers = frozenset(options.keep_float)
     run_passes(graph, pass_lists.preprocessing(preprocessing_of(options.checking, graph.inputs)))
     graph.input_ranges = ranges_of(options.checking, graph)
     run_passes(graph, pass_lists.OPTIMIZE)

@@ -20,7 +20,7 @@ _MAX_TRIALS = 10  # each is a whole check
 def has_lossy_form(writer: Writer) -> bool:
     """Whether mconv itself has chosen a form that rounds otherwise than the source. If that fails, it undoes it."""
     has_fast_weights = writer.rounds_activations and writer.profile.compressed_weights is None
-    return has_fast_weights or bool(writer.graph.inexact_layers and not writer.profile.exact_layers)
+    return has_fast_weights or bool(writer.findings.inexact_layers and not writer.profile.exact_layers)
 
 
 def safer_writer(writer: Writer, shared: Graph, is_different: bool, passes: Callable[[Writer], bool]) -> Writer | None:
@@ -38,7 +38,7 @@ def safer_writer(writer: Writer, shared: Graph, is_different: bool, passes: Call
             "the compressed weights keep float arithmetic, as the check failed on the kernels that round"
         )
         return exact if is_different and not exact.obstacles else None
-    candidates = writer.graph.inexact_layers
+    candidates = writer.findings.inexact_layers
     exact = with_exact(frozenset(candidates))
     if exact.obstacles:
         return None

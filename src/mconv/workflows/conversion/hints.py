@@ -95,7 +95,7 @@ class _Search:
             return refusal
 
     def ways(self) -> Iterator[str]:
-        if self.options.precision == "int8" and isinstance(own := self.attempt(_Change()), Refusal):
+        if self.options.profile.precision == "int8" and isinstance(own := self.attempt(_Change()), Refusal):
             self.refusal = own  # the graph for the calibration has other outputs
         refusal, profile, given = self.refusal, self.options.profile, self.options.selection
         them = "it" if len(refusal.obstacles) == 1 else "them"
@@ -158,7 +158,9 @@ class _Search:
 
     def other_targets(self) -> list[str]:
         others = [each for each in FORMATS.values() if each.key not in (self.model.format, self.options.profile.format)]
-        return [each.name for each in others if isinstance(self.attempt(_Change(profile=Profile(each.key))), Graph)]
+        profile = replace(self.options.profile, opset=None, layers_of=None)
+        changes = {each.name: _Change(profile=replace(profile, format=each.key)) for each in others}
+        return [name for name, change in changes.items() if isinstance(self.attempt(change), Graph)]
 
     def tail(self) -> _Change | None:
         """A cut that keeps what comes after the obstacles, if that has weights."""

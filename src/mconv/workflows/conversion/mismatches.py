@@ -18,7 +18,7 @@ def less_rounding(
     check: Check, options: ConversionOptions, seconds: float, convert: Callable[[ConversionOptions], Check]
 ) -> str:
     """Advice for a conversion that took `seconds` and gave `check`. Empty if its rounding is not at fault."""
-    if options.precision not in ("fp16", "int8") or not check.outputs or check.devices:
+    if options.profile.precision not in ("fp16", "int8") or not check.outputs or check.devices:
         return ""
     retries, options = Retries(seconds=_MAX_SECONDS - seconds), options.for_trial()
     options.checking.update({"devices": (), "device_python": None})
@@ -30,14 +30,14 @@ def less_rounding(
     latest: Check | None = check
     for _ in range(_MAX_ROUNDS):
         named = latest.first_difference.source_layers if latest and latest.first_difference else []
-        if not (new := [name for name in named if name not in (*options.keep_float, *layers)]):
+        if not (new := [name for name in named if name not in (*options.profile.float_layers, *layers)]):
             break
         layers += new
-        latest = attempt(replace(options, keep_float=[*options.keep_float, *layers]))
+        latest = attempt(options.with_profile(float_layers=options.profile.float_layers.union(layers)))
         if latest and latest.verdict == "equivalent":
             return f"it passes if you add {keep_float_flags(layers)}"
-    for precision in ("fp16", "keep") if options.precision == "int8" else ("keep",):
-        latest = attempt(replace(options, precision=precision, calibrate=None))
+    for precision in ("fp16", "keep") if options.profile.precision == "int8" else ("keep",):
+        latest = attempt(replace(options.with_profile(precision=precision), calibrate=None))
         if latest and latest.verdict == "equivalent":
             return f"it passes with --precision {precision}{' and without --calibrate' if options.calibrate else ''}"
     return "" if latest else "see whether it passes with --precision keep, for which there was no time"

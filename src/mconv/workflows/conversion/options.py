@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 from mconv.checker.plan.options import CheckOptions, Inputs, require_devices, validate
 from mconv.converters import file_names
@@ -24,12 +24,13 @@ from mconv.workflows.checking.failure import OnFailure
 class ConversionOptions:
     profile: Profile
     selection: Selection
-    precision: str
     calibrate: Inputs
-    keep_float: Sequence[str]
     check: bool
     checking: CheckOptions
     on_failure: OnFailure | None = None
+
+    def with_profile(self, **changes: Any) -> ConversionOptions:
+        return replace(self, profile=replace(self.profile, **changes))
 
     def for_trial(self) -> ConversionOptions:
         """For a check whose verdict alone counts, and which leaves no reports."""
@@ -44,7 +45,7 @@ class ConversionOptions:
     @property
     def compute_precision(self) -> str:
         """The coarsest precision that the conversion adds to the model's own."""
-        return "fp32" if self.precision == "keep" else self.precision
+        return "fp32" if self.profile.precision == "keep" else self.profile.precision
 
 
 def parse_options(
@@ -78,8 +79,15 @@ def parse_options(
     require_devices(checking, target_format)
     if calibrate and precision != "int8":
         raise UsageError("--calibrate is for int8", "add --precision int8")
-    profile = Profile(target_format.key, opset, layers_of=ncnn_release, compressed_weights=compressed_weights)
-    return ConversionOptions(profile, selection, precision, calibrate, as_names(keep_float), check, checking)
+    profile = Profile(
+        target_format.key,
+        opset,
+        layers_of=ncnn_release,
+        compressed_weights=compressed_weights,
+        precision=precision,
+        float_layers=frozenset(as_names(keep_float)),
+    )
+    return ConversionOptions(profile, selection, calibrate, check, checking)
 
 
 def _require_opset(target_format: Format, opset: int) -> None:

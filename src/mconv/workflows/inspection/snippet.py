@@ -51,7 +51,7 @@ def snippet_for(
         [each.name for each in inspection.outputs if each.name not in carried],
         is_binary_graph(model.path, model_format),
         loop,
-        built_in=graph.preprocessing if graph else {},
+        built_in=graph.description.preprocessing if graph else {},
         preprocessing=_preprocessing(model, graph, inputs, shapes, options),
     )
     return "\n".join(resolve_name(model_format.snippets)[language](code)) + "\n"
@@ -96,7 +96,7 @@ def _preprocessing(
         message = f"a snippet for {FORMATS[model.format].name} does no preprocessing"
         raise UsageError(message, "give these options to `mconv convert`, which builds them into the model")
     for name in steps:
-        if graph and name in graph.preprocessing:
+        if graph and name in graph.description.preprocessing:
             message = f'{model.path.name} has the preprocessing of "{name}" built in, and would get it twice'
             raise UsageError(message, "leave out these options, and feed the pixels as they are")
     return steps

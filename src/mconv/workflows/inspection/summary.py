@@ -68,12 +68,13 @@ def _targets(source_format: Format) -> list[Format]:
 def _try_target(model: Reader, target: str) -> tuple[Graph | None, list[Obstacle]]:
     if (screened := model.screen(FORMATS[target].form)) is not None:
         return None, screened
+    profile = Profile(target, source_format=model.format)
     try:
-        graph = read_graph(model, Profile(target))
+        graph = read_graph(model, profile)
     except ModelError as error:
         return None, list(error.obstacles) or [Obstacle(model.path.name, error.message)]
     run_passes(graph, pass_lists.OPTIMIZE)
-    return graph, prepare_writer(graph, Profile(target)).obstacles.found
+    return graph, prepare_writer(graph, profile).obstacles.found
 
 
 def _with_sizes(result: Inspection, graph: Graph) -> Inspection:

@@ -49,7 +49,7 @@ def fuse_group(
         run_passes(graph, pass_lists.preprocessing(preprocessing_of(options.checking, graph.inputs)))
         graph.input_ranges = ranges_of(options.checking, graph)
         run_passes(graph, pass_lists.OPTIMIZE)
-        run_passes(graph, pass_lists.to_precision(options.precision))
+        run_passes(graph, pass_lists.to_precision(options.profile.precision))
     plan = make_plan(graph, chain, options.compute_precision, options.checking) if options.check else None
     progress(f"writing {target.name}")
     shared = copy_for_check(graph, options)

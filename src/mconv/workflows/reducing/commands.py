@@ -83,7 +83,7 @@ def check_command(options: CheckOptions) -> Command:
 def convert_command(options: ConversionOptions, inputs_file: str) -> Command:
     """A part is calibrated on its own inputs, as the user's samples are for the model's."""
     arguments = {
-        "precision": None if options.precision == "keep" else options.precision,
+        "precision": None if options.profile.precision == "keep" else options.profile.precision,
         "calibrate": inputs_file if options.calibrate else None,
         "opset": options.profile.opset,
         "ncnn_release": options.profile.layers_of,
@@ -91,4 +91,4 @@ def convert_command(options: ConversionOptions, inputs_file: str) -> Command:
         **check_command(options.checking).arguments,
     }
     target = f"target{options.target_format.suffix}"
-    return Command("convert", arguments, target=target, keep_float=frozenset(options.keep_float))
+    return Command("convert", arguments, target=target, keep_float=options.profile.float_layers)

@@ -181,7 +181,7 @@ def write_convolution(w: NcnnWriter, node: ops.Convolution) -> Rewritten:
         params["group"] = node.group
     if pad_value:
         params["pad_value"] = pad_value
-    if mask := slow_kernels(node) | unsafe_kernels(node, w.graph, w.profile):
+    if mask := slow_kernels(node) | unsafe_kernels(node, w.graph, w.profile, w.findings):
         params["_featmask"] = mask
     if isinstance(node, ops.ConvTranspose):
         params |= per_axis(count, output_pad=node.output_padding)

@@ -18,20 +18,20 @@ from mconv.converters.ncnn.passes import (
 from mconv.converters.ncnn.passes.compressed import choose_compressed_layers
 from mconv.converters.ncnn.passes.stacking import stack_samples
 from mconv.converters.ncnn.passes.state import fit_state
-from mconv.converters.profile import Profile
+from mconv.converters.profile import Findings, Profile
 from mconv.ir.graph import Graph
 from mconv.passes.driver import Pass, RuleSet
 from mconv.passes.noise import noise_to_inputs
 
 
-def _lower_quantization(graph: Graph, profile: Profile) -> None:
-    if graph.stays_quantized and not graph.decoder:
+def _lower_quantization(graph: Graph, profile: Profile, findings: Findings) -> None:
+    if profile.stays_quantized(graph) and not graph.decoder:
         from mconv.converters.ncnn.passes.quantized import lower_quantization
 
-        lower_quantization(graph, profile)
+        lower_quantization(graph, profile, findings)
 
 
-def pass_list(profile: Profile) -> list[Pass]:
+def pass_list(profile: Profile, findings: Findings) -> list[Pass]:
     dilation_rules = [convolutions.remove_dilation]
     if profile.may_use(releases.first_with_param("Reshape", "shape_expr")):
         dilation_rules.append(convolutions.remove_dilation_at_any_size)
@@ -42,12 +42,12 @@ def pass_list(profile: Profile) -> list[Pass]:
         Pass("noise-inputs", noise_to_inputs),
         Pass("state", partial(fit_state, profile=profile)),
         Pass("compressed-weights", partial(choose_compressed_layers, profile=profile)),
-        Pass("quantized", partial(_lower_quantization, profile=profile)),
+        Pass("quantized", partial(_lower_quantization, profile=profile, findings=findings)),
         *(Pass("affine", RuleSet(rules)) for rules in affine.RULE_SETS),
         Pass("masked-rows", fp16_forms.open_fully_masked_rows),
         Pass("fp16-forms", RuleSet(fp16_forms.RULES)),
         *(Pass("fast-forms", RuleSet(rules)) for rules in fast_forms.RULE_SETS),
         Pass("channel-padding", channel_padding.pad_channels),
-        Pass("stacking", stack_samples),
+        Pass("stacking", partial(stack_samples, findings=findings)),
         Pass("convolutions", RuleSet([convolutions.activate_before_moving, *dilation_rules])),
     ]

@@ -26,8 +26,8 @@ def choose_compressed_layers(graph: Graph, profile: Profile) -> None:
     if not is_fast:
         return
     if profile.may_use(releases.BLOCK_QUANTIZATION):
-        keep_weights_compressed(graph, lambda node, matrix: matrix.group_size % BLOCK_SIZE == 0)
-    _round_other_weights(graph)
+        keep_weights_compressed(graph, profile.float_layers, lambda node, matrix: matrix.group_size % BLOCK_SIZE == 0)
+    _round_other_weights(graph, profile)
 
 
 def _keep_tables_compressed(graph: Graph) -> None:
@@ -50,10 +50,10 @@ def _keep_tables_compressed(graph: Graph) -> None:
     unpack_only_picked_rows(graph, pick)
 
 
-def _round_other_weights(graph: Graph) -> None:
+def _round_other_weights(graph: Graph, profile: Profile) -> None:
     """Without a kernel, weights are unpacked. fp16 then adds little to their error, at half the size."""
     for node in graph.nodes:
         for value in node.operands():
-            if value.const and not graph.keeps_float(node) and compressed_matrix(value):
+            if value.const and not profile.keeps_float(node) and compressed_matrix(value):
                 value.const, value.producer = as_float16(node, value.const), None
                 note("some compressed weights have no kernel in this ncnn, so they are stored as fp16")

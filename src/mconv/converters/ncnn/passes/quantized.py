@@ -20,7 +20,7 @@ from mconv.analysis.quantizers import (
     quantizer_of,
 )
 from mconv.converters.ncnn.passes.affine import Affine, affine, int8_filters, suits_table
-from mconv.converters.profile import Profile
+from mconv.converters.profile import Findings, Profile
 from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.dtypes import Array
@@ -74,10 +74,10 @@ def _lost_levels(grid: Grid) -> float:
     return max(abs(coding.code(grid.lowest)), abs(coding.code(grid.highest)), _MAX_CODE) - _MAX_CODE
 
 
-def lower_quantization(graph: Graph, profile: Profile) -> None:
+def lower_quantization(graph: Graph, profile: Profile, findings: Findings) -> None:
     RuleSet(PAIRING_RULES, enters_bodies=False)(graph)
     lowering = _Lowering(graph, profile)
-    graph.inexact_layers = names_of(graph, {*lowering.int8_inputs, *lowering.quantizers})
+    findings.inexact_layers = names_of(graph, {*lowering.int8_inputs, *lowering.quantizers})
     sweep(graph, lowering.replacement)
 
 
@@ -85,7 +85,7 @@ class _Lowering(Survey):
     """What each quantiser and layer becomes. It is decided on the graph as it was."""
 
     def __init__(self, graph: Graph, profile: Profile) -> None:
-        super().__init__(graph)
+        super().__init__(graph, profile.float_layers)
         free = [node for node in graph.nodes if not profile.needs_exact(node)]
         self.int8_inputs: dict[Node, Grid] = {
             node: self.grids[node.x] for node in free if isinstance(node, ops.WeightedLayer) and self._can_be_int8(node)

@@ -8,6 +8,7 @@ from typing import TypeGuard
 from mconv.analysis.batch_axis import mixing_node
 from mconv.converters.input_sizes import first_axes, no_batch
 from mconv.converters.ncnn.passes.convolutions import activate_before_moving
+from mconv.converters.profile import Findings
 from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim, with_axis
@@ -30,10 +31,10 @@ _TIDY = RuleSet(
 )
 
 
-def stack_samples(graph: Graph) -> None:
+def stack_samples(graph: Graph, findings: Findings) -> None:
     """Stacks before writing, so that the samples can stay below each other from one convolution to the next."""
     mixers = {name: mixing_node(graph, name) for name in first_axes(graph)}
-    graph.no_batch_reasons = [no_batch(name, node) for name, node in mixers.items() if node]
+    findings.no_batch_reasons = [no_batch(name, node) for name, node in mixers.items() if node]
     if any(map(_is_plain_batch, graph.nodes)) and sweep(graph, _stacked_if_plain):
         _TIDY(graph)
         choose_layouts(graph, _TIDY)

@@ -106,8 +106,8 @@ def _cache_cross_attention(graph: Graph, profile: Profile) -> None:
             CachedCrossAttention, x, memory, keys, values, attention.mask, weights, heads=heads, scale=scale
         )
         for state, cache in zip(own, caches):
-            graph.output_of(state).value = cache
-        graph.opaque_outputs |= {state.output for state in own}
+            output = graph.output_of(state)
+            output.value, output.is_opaque = cache, True
         return [y]
 
     # The readers that stay need the stored values again, whose nodes must outlive the walk.
@@ -201,7 +201,8 @@ def _expand_other_caches(graph: Graph, profile: Profile) -> None:
         are_ports = all(pair in states and uses[pair[0]] == uses[pair[1]] == 1 for pair in pairs)
         if not (are_ports and fits_sdpa(node, profile) and node.y.rank == 4 and node.y.shape[0] == 1):
             return node.expand(b)
-        graph.opaque_outputs |= {states[pair].output for pair in pairs}
+        for pair in pairs:
+            graph.output_of(states[pair]).is_opaque = True
         return None
 
     replace_nodes(graph, replacement)
@@ -266,7 +267,7 @@ def _pad_growing_states(graph: Graph) -> None:
 
 def _starts_with_one_entry(graph: Graph, state: State) -> None:
     graph.state[graph.state.index(state)] = replace(state, initial_length=1)
-    graph.opaque_outputs |= {state.output}
+    graph.output_of(state).is_opaque = True
     note_detail("ncnn has no empty tensors, so a state that grows has one more entry at its start, which is not used")
 
 

@@ -28,7 +28,7 @@ def choose_compressed_layers(graph: Graph, profile: Profile) -> None:
             return matrix.groups == 1 or matrix.group_size in _BLOCK_SIZES
         return matrix.bits == 4 and matrix.group_size in _BLOCK_SIZES  # with 8 bits, the exact kernel is very slow
 
-    taken = keep_weights_compressed(graph, has_kernel)
+    taken = keep_weights_compressed(graph, profile.float_layers, has_kernel)
 
     def pick(b: Rewriter, node: ops.Gather, matrix: CompressedMatrix) -> Value:
         matrix = taken.get(node.x, matrix)  # the same tensors, so that a tied table is stored once

@@ -21,7 +21,7 @@ from mconv.converters.onnx.passes.integer_kernels import (
     zero_point_of,
 )
 from mconv.converters.onnx.passes.quantizer_moves import move_quantizers
-from mconv.converters.profile import Profile
+from mconv.converters.profile import Findings, Profile
 from mconv.ir import ops
 from mconv.ir.builder import Builder
 from mconv.ir.dtypes import Array
@@ -53,19 +53,21 @@ class IntegerBias(Node):
         return self.values.shape, "float32"
 
 
-def to_integer_patterns(graph: Graph, profile: Profile) -> None:
-    if graph.source_format == "onnx" and graph.stays_quantized:  # its author has chosen the patterns
-        restore_small_weights(graph)
+def to_integer_patterns(graph: Graph, profile: Profile, findings: Findings) -> None:
+    if profile.is_same_format and profile.stays_quantized(graph):  # its author has chosen the patterns
+        restore_small_weights(graph, profile.float_layers)
         _hide_new_patterns(graph)
     elif graph.compute_precision == "int8" and not graph.decoder:
         # ncnn adds a bias in float, where the integer kernels would round it.
-        keeps_integers = graph.precision == "int8" or (graph.stays_quantized and graph.source_format != "ncnn")
+        keeps_integers = profile.precision == "int8" or (
+            profile.stays_quantized(graph) and profile.source_format != "ncnn"
+        )
         RuleSet(PAIRING_RULES, enters_bodies=False)(graph)
         if keeps_integers:
             move_quantizers(graph, profile)
         patterns = _Patterns(graph, profile, keeps_integers)
         paired = (node for node in patterns.quantizers if isinstance(node, ops.FakeQuantize))
-        graph.inexact_layers = names_of(
+        findings.inexact_layers = names_of(
             graph, {node for node in (*patterns.integer, *paired) if not profile.needs_exact(node)}
         )
         sweep(graph, patterns.replacement)
@@ -127,7 +129,7 @@ class _Patterns(Survey):
     """What each quantiser and layer becomes. It is decided on the graph as it was."""
 
     def __init__(self, graph: Graph, profile: Profile, keeps_integers: bool) -> None:
-        super().__init__(graph)
+        super().__init__(graph, profile.float_layers)
         self.quantizers = {
             node: found for node in graph.nodes if (found := self._as_pair(node, profile.needs_exact(node)))
         }

@@ -26,7 +26,7 @@ def move_quantizers(graph: Graph, profile: Profile) -> None:
     grids = Grids(graph).grids
     layers = {node for node in graph.nodes if isinstance(node, ops.Conv) and has_enough_channels(node)}
     layers = {layer for layer in layers if layer.x in grids and fits_uint8(grids[layer.x])}
-    layers = {layer for layer in layers if not profile.needs_exact(layer) and not graph.keeps_float(layer)}
+    layers = {layer for layer in layers if not profile.needs_exact(layer) and not profile.keeps_float(layer)}
     sweep(graph, lambda b, node: None if profile.needs_exact(node) else _before_channel_affine(b, node, layers))
 
 

@@ -174,7 +174,7 @@ def write_resize(w: OpenVinoWriter, node: ops.Resize) -> Rewritten:
     if not node.resized_axes() or node.antialias or node.exclude_outside or node.coordinates not in _COORDINATES:
         return w.expand(node)
     is_aligned_nearest = (node.mode, node.coordinates) == ("nearest", "align_corners")
-    if is_aligned_nearest and w.graph.source_format != "ir" and w.profile.has(quirks.ALIGNED_NEAREST_MISSES_PIXEL):
+    if is_aligned_nearest and not w.profile.is_same_format and w.profile.has(quirks.ALIGNED_NEAREST_MISSES_PIXEL):
         return w.expand(node)
     if node.tie_margin and node.has_near_ties(w.b):
         return w.expand(node)

@@ -12,7 +12,7 @@ from functools import reduce
 
 from mconv.analysis.quantizers import MAX_LEVELS, Grid, QuantizedWeights, Quantizer, picks_elements, quantizer_of
 from mconv.converters.openvino import quirks
-from mconv.converters.profile import Profile
+from mconv.converters.profile import Findings, Profile
 from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.dtypes import bits
@@ -53,12 +53,12 @@ class KeepFloat(Node):
         return self.x.shape, self.x.dtype
 
 
-def to_safe_int8(graph: Graph, profile: Profile) -> None:
+def to_safe_int8(graph: Graph, profile: Profile, findings: Findings) -> None:
     if not any(isinstance(node, ops.FakeQuantize | ops.QuantizeLinear) for node in graph.nodes):
         return
     RuleSet(PAIRING_RULES, enters_bodies=False)(graph)
     forms = _Forms(graph, profile)
-    graph.inexact_layers = names_of(graph, {*forms.integer, *forms.quantizers})
+    findings.inexact_layers = names_of(graph, {*forms.integer, *forms.quantizers})
     if profile.compressed_weights == "fast" and any(_may_saturate(*pair) for pair in forms.integer.items()):
         note("with --compressed-weights fast, the int8 layers are not for x86 without VNNI, where they saturate")
     sweep(graph, forms.replacement)
@@ -91,7 +91,7 @@ class _Forms(Grids):
         # The transformations would round a zero point to one of the 256 levels.
         if grid.offset.any() or (grid.lowest > 0).any() or (grid.lowest <= -MAX_LEVELS).any():
             return False
-        if isinstance(node, ops.FakeQuantize) or node.y in self.weighted or self.graph.precision == "int8":
+        if isinstance(node, ops.FakeQuantize) or node.y in self.weighted or self.profile.precision == "int8":
             return True
         # Its ties count. FakeQuantize rounds them to an even level, and QuantizeLinear to an even distance from 0.
         return not ((quantizer.shift - grid.lowest) % 2).any()
@@ -114,7 +114,11 @@ class _Forms(Grids):
 
     def _integer_weights(self, layer: ops.WeightedLayer) -> QuantizedWeights | None:
         """The weights for an int8 kernel, if the layer can have one."""
-        if self.graph.precision in ("fp16", "fp32") or self.graph.keeps_float(layer) or self.profile.needs_exact(layer):
+        if (
+            self.profile.precision in ("fp16", "fp32")
+            or self.profile.keeps_float(layer)
+            or self.profile.needs_exact(layer)
+        ):
             return None
         if not (weights := weights_of(layer)) or not weights.fits(-128, 127):
             return None
