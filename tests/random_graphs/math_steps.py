@@ -5,7 +5,20 @@ import math
 from onnx import helper
 
 from random_graphs.draft import port
-from random_graphs.steps import BOOL, FLOAT, INT32, INT64, any_axis, chance, number, operand, pick, reduced, step
+from random_graphs.steps import (
+    BOOL,
+    FLOAT,
+    INT32,
+    INT64,
+    any_axis,
+    chance,
+    number,
+    operand,
+    pick,
+    reduced,
+    size_of,
+    step,
+)
 
 _ANY_RANK = range(7)
 _UNARY = """Abs Neg Relu Relu Sigmoid Tanh Erf Softplus Softsign HardSwish Mish Sin Cos Atan Asinh Sinh Cosh Exp
@@ -76,6 +89,15 @@ def quantization(d, x):
     )
     settings = scale, d.const(zero_point, dtype)
     return d.op("DequantizeLinear", d.op("QuantizeLinear", x, *settings), *settings)
+
+
+@step(1, _ANY_RANK)
+def rounded_quotient(d, x):
+    """As an index is taken apart into a row and a column."""
+    index = d.op("Round", d.op("Clip", d.op("Mul", x, 30.0), -900.0, 900.0))
+    divisor = pick(d, 3.0, 7.0, -14.0, 41.0, d.op("Cast", size_of(d, x, -1), to=FLOAT) if x.rank else 10.0)
+    quotient = d.op("Div", index, divisor)
+    return d.op("Cast", quotient, to=INT32) if chance(d, 0.25) else d.op(pick(d, "Floor", "Ceil", "Round"), quotient)
 
 
 def condition(d, x):
