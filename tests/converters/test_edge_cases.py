@@ -68,6 +68,10 @@ body = "n = Shape<start=1>(x) m = Mod(v1, n) f = Cast<to=1>(m) s = Slice(x, m, e
 case("1 modulo a size", ("onnx",), body, (2, 1), (2, 5))
 body = "g = Gather<axis=1>(x, order) f = Floor(g) y = Conv(f, w)"
 case("a cycle of channels", IR, body, (2, 4, 3, 5), order=[0, 2, 3, 1], w=(6, 4, 2, 3))
+for rounding in ("Floor", "Ceil", "Round", "Cast<to=6>"):
+    body = f"q = Div(x, widths) y = {rounding}(q)"
+    counts = lambda shape: np.arange(-400, 400, dtype="float32").reshape(shape)  # noqa: E731
+    case(f"{rounding} of a quotient", ALL, body, (800, 1), values=counts, widths=np.float32([7, 14, 41, 82]))
 for shift in (1, 5):
     body = "c = Cast<to=1>(x) p = Add(c, shift) l = Log(p) m = Mul(l, f4) b = Cast<to=7>(m) y = Min(b, last)"
     distances = lambda shape, shift=shift: np.arange(64).reshape(shape) + 1 - shift  # noqa: E731
@@ -134,6 +138,7 @@ for name, body in {
     "power of -0": "n = Neg(r) z = Mul(n, f0) t = Pow(z, minus_half)",
     "slope": "s = Reciprocal(r) a = Add(x, f1) t = PRelu(a, s)",
     "quotient by an underflow": "m = Mul(x, high) k = Clip(m, least, f4) e = Exp(k) t = Div(x, e)",
+    "rounded quotient": "n = Sub(x, f4) q = Div(n, r) t = Floor(q)",
     "quotient": "n = Sub(x, f4) t = Div(n, r)",
     "power": "e = Sub(x, f1) t = Pow(r, e)",
     "1 / inf": "i = Reciprocal(r) s = Add(i, f1) t = Div(x, s)",

@@ -376,3 +376,9 @@ def test_channel_order_is_inverted():
 
     x = signed((2, 4, 3, 5))
     return differs(infer(build, x), np.floor(x)[:, [0, 2, 3, 1]])
+
+
+@FAULTS.shows(quirks.DIVISION_IS_APPROXIMATE)
+def test_division_is_approximate():
+    x = np.arange(64, dtype="float32")
+    return differs(infer(lambda x: ops.floor(ops.divide(x, const(41.0))), 41 * x), x)

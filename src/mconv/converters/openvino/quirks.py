@@ -108,6 +108,9 @@ CHANNEL_ORDER_IS_INVERTED = Quirk(
     "ir",
     "a new order of channels is moved into a later convolution, but not inverted",
 )
+DIVISION_IS_APPROXIMATE = Quirk(
+    "division-is-approximate", "ir", "Divide multiplies by a reciprocal, so that 41 / 41 may be below 1"
+)
 LRN_TRUNCATES_BIAS = Quirk("lrn-truncates-bias", "ir", "LRN drops the fraction of its bias")
 NMS_SUPPRESSES_AT_THRESHOLD = Quirk(
     "nms-suppresses-at-threshold", "ir", "NonMaxSuppression also drops a box whose IoU equals the threshold"

@@ -61,9 +61,16 @@ def write_unary(w: NcnnWriter, node: ops.Unary) -> Rewritten:
     b, x, division = w.b, node.x, node.x.produced_by(ops.Div)
     if _needs_infinities(w, node):
         return _write_with_infinities(w, node)
+    if division and isinstance(node, ops.Rounding) and _needs_infinities(w, division):
+        # The corrections below would make NaN of an infinity or a 0 that needs none.
+        size = b.op(ops.Abs, division.right)
+        is_plain = b.op(ops.And, b.apply(ops.Greater, size, 0), b.apply(ops.Less, size, FLOAT_MAX))
+        return b.where(is_plain, b.rebuild(node, b.div(division.left, b.where(is_plain, division.right, 1))), x)
     if division and w.profile.has(quirks.DIVISION_IS_APPROXIMATE):
         if isinstance(node, ops.Floor | ops.Trunc):
             return _whole_quotient(w, division.left, division.right, toward_zero=isinstance(node, ops.Trunc))
+        if isinstance(node, ops.Ceil):
+            return b.op(ops.Neg, _whole_quotient(w, b.op(ops.Neg, division.left), division.right, toward_zero=False))
         if isinstance(node, ops.Round):  # one step of refinement keeps a tie a tie
             residual = b.sub(division.left, b.mul(x, division.right))
             x = b.add(x, b.div(residual, division.right))

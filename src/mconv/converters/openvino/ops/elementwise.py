@@ -21,6 +21,7 @@ from mconv.ir.idioms import integer_unary, overflows, widened, wrapping_cast
 from mconv.ir.node import Node
 from mconv.ir.ops.elementwise import Elementwise
 from mconv.ir.ops.unary import round_half_away
+from mconv.passes.rules.factors import is_inexact
 from mconv.passes.rules.weights import per_channel
 
 _SAME_NAME = (
@@ -244,13 +245,26 @@ def write_same(w: OpenVinoWriter, node: Node) -> Rewritten:
         return _with_another_axis(w, node)
     if isinstance(node, ops.Abs) and node.x.produced_by(ops.Concat) and w.profile.has(quirks.ABS_SINKS_INTO_CONCAT):
         return w.b.op(ops.Max, node.x, w.b.op(ops.Neg, node.x))
-    inputs = node.inputs
+    inputs = [_before_rounding(w, node)] if isinstance(node, ops.Rounding) else node.inputs
     if isinstance(node, ops.Abs | ops.Max | ops.Min | ops.Comparison):
         inputs = [_with_its_sign(w, value) for value in inputs]
     attrs = {"auto_broadcast": "numpy"} if len(inputs) > 1 else {}
     if type(node) in _MIRRORED and is_float(node.x.dtype) and w.profile.has(quirks.GREATER_HOLDS_FOR_NAN):
         return w.finish(node, _MIRRORED[type(node)], *reversed(inputs), **attrs)
     return w.finish(node, _WRITTEN[type(node)], *inputs, **attrs)
+
+
+def _before_rounding(w: OpenVinoWriter, node: Node) -> Value:
+    """Its input. A quotient that should be whole or a half, as of an index by a width, is made exactly that."""
+    b, x, division = w.b, node.x, node.x.produced_by(ops.Div)
+    if not division or not is_float(x.dtype) or not w.profile.has(quirks.DIVISION_IS_APPROXIMATE):
+        return x
+    is_power_of_two = abs(math.frexp(division.right.splat_value() or 0)[0]) == 0.5
+    is_quantizer = any("Quantize" in origin.kind for origin in node.origins)
+    if is_power_of_two or is_quantizer or is_inexact(division.left) or w.graph.source_format == "ir":
+        return x
+    nearest = b.mul(b.op(ops.Round, b.mul(x, 2)), 0.5)
+    return b.where(b.op(ops.Equal, b.mul(nearest, division.right), division.left), nearest, x)
 
 
 def _with_its_sign(w: OpenVinoWriter, x: Value) -> Value:
@@ -300,7 +314,7 @@ def write_reciprocal(w: OpenVinoWriter, node: ops.Reciprocal) -> Value:
 
 @writes(ops.Round)
 def write_round(w: OpenVinoWriter, node: ops.Round) -> Rewritten:
-    return w.finish(node, "Round", node.x, mode="half_to_even")
+    return w.finish(node, "Round", _before_rounding(w, node), mode="half_to_even")
 
 
 @writes(ops.Elu)
@@ -360,7 +374,8 @@ def write_clip(w: OpenVinoWriter, node: ops.Clip) -> Rewritten:
 
 @writes(ops.Cast)
 def write_cast(w: OpenVinoWriter, node: ops.Cast) -> Rewritten:
-    return w.finish(node, "Convert", node.x, destination_type=TYPE_NAMES[node.to])
+    x = _before_rounding(w, node) if "int" in node.to else node.x
+    return w.finish(node, "Convert", x, destination_type=TYPE_NAMES[node.to])
 
 
 @writes(ops.FakeQuantize)

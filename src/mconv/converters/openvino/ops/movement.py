@@ -76,6 +76,8 @@ def read_strided_slice(
     for entry, (start, stop, step) in enumerate(zip(starts, stops, steps)):
         if ellipsis[entry]:
             axis = x.rank - sum(not new[later] for later in range(entry + 1, len(starts)))
+        elif new[entry] and shrink[entry]:
+            raise Unsupported("one entry both adds and drops an axis, which OpenVINO's CPU plugin does not handle")
         elif new[entry]:
             x, axis = b.unsqueeze(x, axis), axis + 1
         elif shrink[entry]:
