@@ -217,6 +217,7 @@ def write_if(w: OpenVinoWriter, node: ops.If) -> list[Value]:
         is_read = w.uses[value] > sum(output.value is value for output in w.graph.outputs)
         if is_read and not dims.is_static(value.shape) and w.profile.has(quirks.BRANCH_RESULT_GETS_LOST):
             # The plugin keeps what a layer takes whose shape it must wait for, as it does for this copy.
-            inputs = [results[at], w.size_op("Shape", w.get(results[at]))]
+            tensor = w.get(results[at])
+            inputs = [tensor, w.size_op("Shape", tensor)]
             (results[at],) = w.emit("Broadcast", inputs, [(value.shape, value.dtype)], mode="numpy")
     return results

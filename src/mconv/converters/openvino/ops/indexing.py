@@ -60,7 +60,7 @@ def read_gather(b: Builder, layer: Layer, x: Value, indices: Value, axis: Value)
     if isinstance(size, int) or (low < 0 <= high) or needed > _MAX_PADDED:
         return gather_or_zero(b, x, indices, axis_index)
     # The axis may be too short. Its end that the indices count from, with zeros beyond it, has a fixed length.
-    part = python_slice(b, x, axis_index, *((None, needed) if high >= 0 else (-needed, None)), 1)
+    part = python_slice(b, x, axis_index, None if high >= 0 else -needed, needed if high >= 0 else None, 1)
     pads = dims.with_axis(((0, 0),) * x.rank, axis_index, (0, needed) if high >= 0 else (needed, 0))
     padded = b.pad(part, pads)
     start = 0 if high >= 0 else padded.shape[axis_index] - needed
