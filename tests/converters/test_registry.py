@@ -8,11 +8,11 @@ import pytest
 
 from helpers.commands import mconv_command
 from mconv.converters.profile import Profile, Quirk
-from mconv.converters.registry import FORMATS
+from mconv.converters.registry import FORMATS, TARGETS
 from mconv.converters.snippets import LANGUAGES
 
 
-@pytest.mark.parametrize("record", FORMATS.values(), ids=FORMATS)
+@pytest.mark.parametrize("record", TARGETS.values(), ids=TARGETS)
 def test_a_record_names_code_that_exists(record):
     assert resolve_name(record.reader).format == record.key
     assert tuple(resolve_name(record.snippets)) == LANGUAGES
@@ -21,7 +21,7 @@ def test_a_record_names_code_that_exists(record):
         assert name is None or callable(resolve_name(name))
 
 
-@pytest.mark.parametrize("target", FORMATS.values(), ids=FORMATS)
+@pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
 def test_the_make_rules_know_every_format(target, tmp_path):
     (tmp_path / "models").mkdir()
     for key, source in FORMATS.items():

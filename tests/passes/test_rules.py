@@ -14,8 +14,8 @@ import mconv.passes.rules
 from cases.rules import CASES
 from helpers.graphs import build_graph, op_types, run_graph
 from helpers.runtimes import as_arrays, assert_close
+from mconv.converters import registry
 from mconv.converters.profile import Findings, Profile
-from mconv.converters.registry import FORMATS
 from mconv.ir.printer import format_graph
 from mconv.passes import pass_lists
 from mconv.passes.driver import Pass, RuleSet, run_passes
@@ -23,7 +23,7 @@ from mconv.passes.patterns import Rule
 
 FIRING = [case for case in CASES if case.result]
 DECLINING = [case for case in CASES if not case.result]
-TARGETS = tuple(FORMATS.values())
+TARGETS = tuple(registry.TARGETS.values())
 
 
 def name_of(case):
@@ -43,7 +43,7 @@ def listed_rules(targets=TARGETS):
 
 def defined_rules():
     packages = [mconv.passes.rules]
-    packages += [importlib.import_module(each.passes.partition(":")[0]) for each in FORMATS.values()]
+    packages += [importlib.import_module(each.passes.partition(":")[0]) for each in registry.TARGETS.values()]
     modules = list(packages)
     for package in packages:
         found = pkgutil.walk_packages(package.__path__, f"{package.__name__}.")

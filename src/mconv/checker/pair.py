@@ -13,7 +13,8 @@ from mconv.checker.compare.measures import compare_tensors
 from mconv.checker.inputs import made_up
 from mconv.checker.inputs.perturbation import Perturbations, amount_for
 from mconv.checker.inputs.prompts import without_leading_padding
-from mconv.checker.runtimes.process import RUNTIME_NAMES, RunFailed, Workers
+from mconv.checker.runtimes.process import RunFailed, Workers
+from mconv.checker.runtimes.table import RUNTIMES
 from mconv.checker.specs import (
     IN_OPENVINO,
     OTHER_CONFIGURATIONS,
@@ -169,7 +170,7 @@ class ModelPair:
 
     def _warn(self, configuration: str, outcome: str) -> None:
         source, how = self.plan.source, configuration or "with the check's usual options"
-        warning = f"{RUNTIME_NAMES[source.format]} disagrees with itself on {source.path.name}, which it computes"
+        warning = f"{RUNTIMES[source.format].name} disagrees with itself on {source.path.name}, which it computes"
         warning += f" differently {how}; {outcome}"
         if warning not in self.warnings:
             self.warnings.append(warning)

@@ -5,12 +5,11 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
-from itertools import permutations
 from typing import Any
 
 import click
 
-from mconv.converters.registry import BY_SUFFIX, FORMATS
+from mconv.converters.registry import FORMATS, TARGET_SUFFIXES, TARGETS
 from mconv.support.presets import PRESETS
 from mconv.support.wording import alternatives
 
@@ -93,7 +92,7 @@ _resolving = [
     _repeatable("--bind", "bind", "NAME=FILE", "The file for one of a pipeline's models."),
 ]
 _many = [
-    click.option("--to", type=click.Choice(list(FORMATS)), required=True, help="The format to write."),
+    click.option("--to", type=click.Choice(list(TARGETS)), required=True, help="The format to write."),
     _option("--out", "DIR", "Where to write.", "folder", required=True),
     _option("--jobs", "N", "How many models to convert at a time.  [default: half the cores]", type=int),
     *_writing,
@@ -144,13 +143,13 @@ def _command(
 
 _command(
     "convert",
-    f"Convert SOURCE to the format of TARGET: {alternatives(sorted(BY_SUFFIX))}.",
+    f"Convert SOURCE to the format of TARGET: {alternatives(TARGET_SUFFIXES)}.",
     "convert model.xml model.onnx",
     _path("source"),
     _path("target"),
     *_conversion,
 )
-for _source, _target in permutations(FORMATS.values(), 2):
+for _source, _target in [(a, b) for a in FORMATS.values() for b in TARGETS.values() if a is not b]:
     _command(
         f"{_source.key}2{_target.key}",
         f"Convert {_source.name} to {_target.name}. TARGET defaults to SOURCE with the new suffix.",

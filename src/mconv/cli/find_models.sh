@@ -5,14 +5,16 @@
 #   twin        one of two with one stem     odd         a name that make cannot take
 #   unreadable  a broken link or the like    capitals    a suffix that the rules do not match
 #   tree        SRC or OUT, if make cannot take its name
-#   same        SRC is OUT
+#   same        SRC is OUT                   suffix      that of a format which mconv reads
 
 export LC_ALL=C
+suffixes=$(sed -n 's/.*[ (]suffix="\.\([a-z0-9]*\)".*/\1/p' "$(dirname -- "$0")/../converters/registry.py")
 for tree in "$1" "$2"; do
     case $tree in
     *[[:space:]%:\;\|\*\?\[\\]*) printf 'tree/%s' "$tree" | tr '[:space:]' '?' && exit ;;
     esac
 done
+printf 'suffix/.%s\n' $suffixes
 [ -d "$1" ] || exit 0
 [ "$1" -ef "$2" ] && echo same/. && exit
 
@@ -31,8 +33,12 @@ until [ "$above" -ef / ] || [ ! -x "$above/.." ]; do
     set -- "$@" -o -samefile "$above"
 done
 
-find -L . \( "$@" \) -prune -o ! -type d \( -iname '*.xml' -o -iname '*.param' -o -iname '*.onnx' \) \
-    ! -name '*.failed.xml' ! -name '*.failed.param' ! -name '*.failed.onnx' -exec awk '
+set -- \( "$@" \) -prune -o ! -type d \( -name ''
+for suffix in $suffixes; do
+    set -- "$@" -o -iname "*.$suffix" ! -name "*.failed.$suffix"
+done
+
+find -L . "$@" \) -exec awk '
     # Whether its first element is another than that of a model, or of a web page that was saved in its place.
     function is_other_xml(path,    start, line) {
         while (length(start) < 4096 && (getline line < path) > 0) start = start " " tolower(line)
@@ -45,7 +51,7 @@ find -L . \( "$@" \) -prune -o ! -type d \( -iname '*.xml' -o -iname '*.param' -
         close(path)
         if (status < 0) return "unreadable"
         if (tolower(path) ~ /xml$/ && is_other_xml(path)) return "other"
-        if (path !~ /(xml|param|onnx)$/) return "capitals"
+        if (path !~ /\.[a-z0-9]+$/) return "capitals"
         return path ~ /[\001-\037;|*?[\\]/ ? "odd" : "model"
     }
     BEGIN {
@@ -58,7 +64,7 @@ find -L . \( "$@" \) -prune -o ! -type d \( -iname '*.xml' -o -iname '*.param' -
     { print }
     sub(/^model/, "twin") {
         stem = $0
-        sub(/\.[a-z]*$/, "", stem)
+        sub(/\.[a-z0-9]*$/, "", stem)
         if (stem in first) print first[stem] "\n" $0
         first[stem] = $0
     }'

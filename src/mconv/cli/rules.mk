@@ -117,8 +117,6 @@ $$(mconv_out)/%$(mconv_suffix).checked: $$$$(call mconv_check_needs,$1)
 	@touch $$(call mconv_quote,$$@) && $$(call mconv_end,.checked,$1,$$(call mconv_with_source,$1,CHECK_FLAGS))
 endef
 
-ifeq ($(call mconv_kind,tree),)
-$(eval $(call mconv_rules,.xml,.bin))
-$(eval $(call mconv_rules,.param,.bin))
-$(eval $(call mconv_rules,.onnx,.onnx.data))
-endif
+# Weights of any other name are in the records.
+mconv_usual_weights = $(if $(filter .xml .param,$1),.bin,$1.data)
+$(foreach each,$(call mconv_kind,suffix),$(eval $(call mconv_rules,$(each),$(call mconv_usual_weights,$(each)))))

@@ -11,8 +11,9 @@ from mconv.converters.file_names import weights_of
 from mconv.converters.port_limits import limit_ports
 from mconv.converters.profile import Findings, Profile
 from mconv.converters.reader import Reader
-from mconv.converters.registry import FORMATS, Form, Format
+from mconv.converters.registry import TARGETS, Form, Format
 from mconv.converters.writer import Writer
+from mconv.errors import ModelError, UsageError
 from mconv.ir.graph import Graph
 from mconv.passes.driver import after_reading, run_passes
 from mconv.support.notes import collected_notes
@@ -24,31 +25,38 @@ if TYPE_CHECKING:
 
 def open_reader(path: Path, source_format: Format, selection: Selection, weightless: bool = False) -> Reader:
     make_reader = resolve_name(source_format.reader)
-    if source_format.external_data:
-        return make_reader(path, selection)
-    return make_reader(path, weights_of(path, selection), selection, weightless)
+    if source_format.weights_suffix:
+        return make_reader(path, weights_of(path, selection), selection, weightless)
+    if selection.weights:
+        raise UsageError(
+            f"{path.name} holds or names its weights itself",
+            "leave out --weights, and put any data file beside the model",
+        )
+    return make_reader(path, selection)
 
 
 def open_cutter(path: Path, model_format: Format, weights: Path) -> Cutter:
+    if model_format.cutter is None:
+        raise ModelError(f"mconv cannot cut layers out of {model_format.name} files", "report the whole model")
     return resolve_name(model_format.cutter)(path, weights)
 
 
 def form_for(model: Reader, profile: Profile) -> Form:
     """What to ask the reader for, on behalf of a target."""
-    form, is_same = FORMATS[profile.format].form, model.format == profile.format
+    form, is_same = TARGETS[profile.format].form, model.format == profile.format
     return replace(form, keeps_layers=is_same, release=profile.layers_of, keeps_kernels=profile.precision != "int8")
 
 
 def read_graph(model: Reader, profile: Profile) -> Graph:
     """The graph on which the passes for this target start."""
     graph = model.read(form_for(model, profile))
-    after_reading(graph, f"{model.path.name} for {FORMATS[profile.format].name}")
+    after_reading(graph, f"{model.path.name} for {TARGETS[profile.format].name}")
     return graph
 
 
 def prepare_writer(graph: Graph, profile: Profile) -> Writer:
     """Runs the target's own passes, which may change the graph, and hands it to the target's writer."""
-    target_format, findings = FORMATS[profile.format], Findings()
+    target_format, findings = TARGETS[profile.format], Findings()
     with collected_notes() as notes:
         run_passes(graph, resolve_name(target_format.passes)(profile, findings))
         writer = resolve_name(target_format.writer)(graph, profile, findings)
@@ -63,4 +71,4 @@ def check_files(path: Path, model_format: Format, weights: Path) -> None:
     if model_format.file_check:
         resolve_name(model_format.file_check)(path)
     else:
-        open_reader(path, model_format, Selection(weights=weights))
+        open_reader(path, model_format, Selection(weights=weights if model_format.weights_suffix else None))

@@ -5,17 +5,16 @@ from __future__ import annotations
 from pathlib import Path
 from pkgutil import resolve_name
 
-from mconv.converters.registry import BY_SUFFIX, FORMATS, Format
+from mconv.converters.registry import BY_SUFFIX, FORMATS, TARGET_SUFFIXES, Target
 from mconv.errors import UsageError
 from mconv.support import files
 from mconv.support.selection import Selection
 from mconv.support.wording import alternatives
 
-_WEIGHTS_BESIDE = [each for each in FORMATS.values() if not each.external_data]
-_NAMING_THEIR_DATA = [each for each in FORMATS.values() if each.external_data]
-# Of the graphs that find their weights by their own name, and of those that name their data files.
+_WEIGHTS_BESIDE = [each for each in FORMATS.values() if each.weights_suffix]
+# Of the graphs that find their weights by their own name, and of those that hold or name them.
 PAIRED_SUFFIXES = [suffix for each in _WEIGHTS_BESIDE for suffix in (each.suffix, *each.unofficial_suffixes)]
-SELF_CONTAINED_SUFFIXES = [each.suffix for each in _NAMING_THEIR_DATA]
+SELF_CONTAINED_SUFFIXES = [each.suffix for each in FORMATS.values() if not each.weights_suffix]
 
 
 def stem(path: Path) -> str:
@@ -35,11 +34,11 @@ def is_self_contained(graph: Path) -> bool:
 
 def weights_beside(graph: Path) -> Path:
     """The weights of a graph that is read: net.bin for net.param.txt too, but net.onnx.bin for net.onnx.param."""
-    names = [stem(graph)]
-    if BY_SUFFIX.get(graph.suffix.lower()) in _WEIGHTS_BESIDE:
-        names.insert(0, graph.stem)
-    paths = [graph.with_name(name + suffix) for name in names for suffix in (".bin", ".BIN", ".Bin")]
-    return next((path for path in paths if path != graph and path.exists()), graph.with_name(f"{stem(graph)}.bin"))
+    names, own = [stem(graph)], ".bin"
+    if (named := BY_SUFFIX.get(graph.suffix.lower())) and named.weights_suffix:
+        names, own = [graph.stem, *names], named.weights_suffix
+    paths = [graph.with_name(name + suffix) for name in names for suffix in (own, own.upper(), own.title())]
+    return next((path for path in paths if path != graph and path.exists()), graph.with_name(stem(graph) + own))
 
 
 def weights_of(graph: Path, selection: Selection) -> Path:
@@ -54,11 +53,14 @@ def external_data(graph: Path) -> list[Path]:
     return [graph.parent / name for name in sorted(names) if files.stays_inside(name)]
 
 
-def format_of_target(path: Path) -> Format:
-    if path.suffix.lower() not in BY_SUFFIX:
-        hint = f"end it in {alternatives(sorted(BY_SUFFIX))}"
-        raise UsageError(f"the name {path} does not tell which format to write", hint)
-    return BY_SUFFIX[path.suffix.lower()]
+def format_of_target(path: Path) -> Target:
+    named = BY_SUFFIX.get(path.suffix.lower())
+    if isinstance(named, Target):
+        return named
+    fault = (
+        f"is for {named.name}, which mconv reads but does not write" if named else "does not tell which format to write"
+    )
+    raise UsageError(f"the name {path} {fault}", f"end it in {alternatives(TARGET_SUFFIXES)}")
 
 
 def companion(graph: Path) -> Path:

@@ -58,7 +58,7 @@ def _not_a_model(path: Path, content: str) -> ModelError:
         return ModelError(f"{path} is no model, but may be a pipeline", "see `mconv pipeline --help`")
     if path.suffix.lower() in (".bin", ".data"):
         graphs = (path.with_suffix(suffix) for suffix in (*BY_SUFFIX, ""))
-        suffixes = alternatives(sorted(each.suffix for each in FORMATS.values() if not each.external_data))
+        suffixes = alternatives(sorted(each.suffix for each in FORMATS.values() if each.weights_suffix))
         graph = next(filter(Path.is_file, graphs), f"the {suffixes} file beside it")
         return ModelError(f"{path} holds no graph; it may hold weights", f"name {graph}")
     names = alternatives(each.name for each in FORMATS.values())

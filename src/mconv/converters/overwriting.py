@@ -15,7 +15,7 @@ from typing import TypeAlias
 from mconv.converters import file_names
 from mconv.converters.file_names import companion, format_of_target, stem, weights_beside, with_infix
 from mconv.converters.format_detection import detect_format
-from mconv.converters.registry import BY_SUFFIX, NCNN, Format
+from mconv.converters.registry import NCNN, TARGET_SUFFIXES, Target
 from mconv.errors import ModelError, UsageError
 from mconv.files import publishing
 from mconv.files.recognition import mistaken
@@ -52,7 +52,7 @@ def publish_failed(save: Save, staging: Path, target: Path) -> list[Path]:
             path.unlink()
 
 
-def default_targets(source_files: Sequence[Path], target_format: Format) -> list[Path]:
+def default_targets(source_files: Sequence[Path], target_format: Target) -> list[Path]:
     """The names beside the source that may be free, in their order."""
     plain = source_files[0].with_name(stem(source_files[0]) + target_format.suffix)
     names = []
@@ -101,7 +101,7 @@ def require_free(target: Path, source_files: Sequence[Path]) -> None:
                 f"writing {target} would overwrite {source}, which belongs to the source",
                 f"choose another name, such as {with_infix(target)}",
             )
-    if not format_of_target(target).external_data:  # else it shows only later whether there is a second file
+    if format_of_target(target).weights_suffix:  # else it shows only later whether there is a second file
         _require_unshared(companion(target), target)
     for path in (target, companion(target)):
         if path.is_dir():
@@ -131,7 +131,7 @@ def _require_unshared(path: Path, target: Path) -> None:
 
 
 def _refusal(target: Path, victim: str, movable: Path | str) -> UsageError:
-    example = f", such as {with_infix(target)}" if target.suffix.lower() in BY_SUFFIX else ""
+    example = f", such as {with_infix(target)}" if target.suffix.lower() in TARGET_SUFFIXES else ""
     return UsageError(f"writing {target} would overwrite {victim}", f"move {movable}, or choose another name{example}")
 
 
@@ -174,4 +174,6 @@ def _weights_of(path: Path) -> list[Path]:
         found = NCNN if path.suffix.lower() == NCNN.suffix else None
     if not found:
         return []
-    return file_names.external_data(path) if found.external_data else [weights_beside(path), path.with_suffix(".bin")]
+    if found.weights_suffix:
+        return [weights_beside(path), path.with_suffix(found.weights_suffix)]
+    return file_names.external_data(path)

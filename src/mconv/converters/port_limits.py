@@ -17,7 +17,7 @@ from mconv.analysis.ranges import Ranges
 from mconv.analysis.sizing import stated_bounds
 from mconv.converters.integers import WIDE, ExactIntegers, IntegerLimit, exact_integers
 from mconv.converters.reader import port_bounds, with_stated_limits
-from mconv.converters.registry import FORMATS
+from mconv.converters.registry import TARGETS
 from mconv.converters.writer import Writer
 from mconv.ir import dims
 from mconv.ir.dtypes import is_float
@@ -46,7 +46,7 @@ def limit_ports(writer: Writer) -> None:
     graph = writer.graph
     writer.inputs = with_stated_limits(writer.inputs, graph)
     _limit_to_exact_numbers(writer)
-    if not FORMATS[writer.profile.format].has_empty_tensors and not writer.profile.is_same_format:
+    if not TARGETS[writer.profile.format].has_empty_tensors and not writer.profile.is_same_format:
         _limit_to_filled_tensors(writer)
 
 

@@ -37,77 +37,88 @@ ONE_SAMPLE = Form(is_one_sample=True, keeps_loops=False, keeps_cache_layout=Fals
 
 @dataclass(frozen=True, kw_only=True)
 class Format:
-    """A model format. `key` is public: it stands in `--to`, in the names of commands and in JSON."""
+    """A format that mconv reads. `key` is public: it stands in the names of commands, in JSON and in `--to`."""
 
     key: str
     name: str
 
-    # Of the graph file that mconv writes.
+    # Of the graph file. cli/find_models.sh finds it in the text of this file, as mconv may not be installed yet.
     suffix: str
     # Of the graph's binary form, where that has its own.
     binary_suffix: str | None = None
     # Other suffixes that people give to such graphs.
     unofficial_suffixes: tuple[str, ...] = ()
-    # Goes before the suffix where the plain name of a target is taken.
-    infix: str
-    # The file that gets the weights, from the {stem} or the whole {name} of the graph file.
-    weights_name: str
-    # (path) -> the names of its data files, if a graph names them itself. If not, its weights lie beside it.
+    # Of the weights that lie beside a graph. Without one, a graph holds its weights or names their files.
+    weights_suffix: str | None = None
+    # (path) -> the names of the data files that a graph names.
     external_data: str | None = None
-    # (graph, weights) -> whether the graph uses up exactly the bytes of weights that lie beside it.
-    fits_weights: str | None = None
-    # A regular expression for how a graph begins that mconv has written, and other tools' graphs do not.
-    signature: bytes
 
     # A regular expression for the first bytes of a binary graph.
     magic: bytes | None = None
     # (text) -> whether a graph is somewhere in it, for a text format.
     is_in_text: str | None = None
 
-    # (path, selection) -> Reader with `external_data`, and else (path, weights, selection, weightless) -> Reader.
+    # (path, weights, selection, weightless) -> Reader with a `weights_suffix`, and else (path, selection) -> Reader.
     reader: str
-    # (profile, findings) -> the passes that run for this target alone, in their order.
-    passes: str
-    # (graph, profile, findings) -> Writer.
-    writer: str
     # By language: (snippets.Model) -> the lines that run the model.
-    snippets: str
-    # (path, weights) -> Cutter.
-    cutter: str
+    snippets: str | None = None
+    # (path, weights) -> Cutter, which --reduce needs.
+    cutter: str | None = None
     # (path) -> None. Refuses a file that is not safe to hand to the runtime. By default, the reader must open it.
     file_check: str | None = None
     # (source, target, selection, seed) -> files and notes. Copies a graph with random weights.
     synthesizer: str | None = None
 
-    # What its passes and its writer want a reader to give them.
-    form: Form = PLAIN
-    opsets: range | None = None
-    # The oldest release of its runtime that a target can be written for, if a release can be asked for.
-    oldest_release: int | None = None
     has_batch_axis: bool = True
     # A file declares which tensors are its outputs, and the types and ranks of its ports.
     declares_ports: bool = True
-    has_metadata: bool = True
     has_empty_tensors: bool = True
     # The runtime computes float64 tensors in float64.
     has_float64: bool = False
     # The check can fetch the tensors that decide an If, an ArgMax or a TopK.
-    can_probe: bool = True
-    # int8 is a mode of the layers, not a pair of quantise and dequantise ops around them.
-    has_int8_layers: bool = False
-    # All its int8 kernels take signed weights, which are safe on every processor only in 7 bits.
-    has_7_bit_weights: bool = False
+    can_probe: bool = False
     # On phones its runtime computes in fp16, which `--device` checks.
     has_devices: bool = False
     # Its runtime can make an input from pixels and normalise it, which a snippet shows.
     has_pixel_functions: bool = False
 
 
-OPENVINO = Format(
+@dataclass(frozen=True, kw_only=True)
+class Target(Format):
+    """A format that mconv writes, too."""
+
+    # Goes before the suffix where the plain name of a target is taken.
+    infix: str
+    # The file that gets the weights, from the {stem} or the whole {name} of the graph file.
+    weights_name: str
+    # (graph, weights) -> whether the graph uses up exactly the bytes of weights that lie beside it.
+    fits_weights: str | None = None
+    # A regular expression for how a graph begins that mconv has written, and other tools' graphs do not.
+    signature: bytes
+
+    # What its passes and its writer want a reader to give them.
+    form: Form = PLAIN
+    # (profile, findings) -> the passes that run for this target alone, in their order.
+    passes: str
+    # (graph, profile, findings) -> Writer.
+    writer: str
+
+    opsets: range | None = None
+    # The oldest release of its runtime that a target can be written for, if a release can be asked for.
+    oldest_release: int | None = None
+    has_metadata: bool = True
+    # int8 is a mode of the layers, not a pair of quantise and dequantise ops around them.
+    has_int8_layers: bool = False
+    # All its int8 kernels take signed weights, which are safe on every processor only in 7 bits.
+    has_7_bit_weights: bool = False
+
+
+OPENVINO = Target(
     key="ir",
     name="OpenVINO IR",
     suffix=".xml",
     infix=".ov",
+    weights_suffix=".bin",
     weights_name="{stem}.bin",
     fits_weights="mconv.converters.openvino.serializing:fits_weights",
     signature=rb"<\?xml version='1.0' encoding='UTF-8'\?>\n<net name=\"[^\"]*\" version=\"11\">\n\t<layers>",
@@ -118,14 +129,16 @@ OPENVINO = Format(
     writer="mconv.converters.openvino:OpenVinoWriter",
     snippets="mconv.converters.openvino.snippets:SNIPPETS",
     cutter="mconv.converters.openvino.cutting:OpenVinoCutter",
+    can_probe=True,
 )
-NCNN = Format(
+NCNN = Target(
     key="ncnn",
     name="ncnn",
     suffix=".param",
     binary_suffix=".param.bin",
     unofficial_suffixes=(".proto",),
     infix=".ncnn",
+    weights_suffix=".bin",
     weights_name="{stem}.bin",
     fits_weights="mconv.converters.ncnn.weights:fits_weights",
     # The format has no place for a name. Other tools align their columns, and give floats another number of digits.
@@ -144,12 +157,11 @@ NCNN = Format(
     declares_ports=False,
     has_metadata=False,
     has_empty_tensors=False,
-    can_probe=False,
     has_int8_layers=True,
     has_devices=True,
     has_pixel_functions=True,
 )
-ONNX = Format(
+ONNX = Target(
     key="onnx",
     name="ONNX",
     suffix=".onnx",
@@ -168,8 +180,11 @@ ONNX = Format(
     form=Form(keeps_defaults=True, keeps_stft=True),
     opsets=range(13, 24),
     has_float64=True,
+    can_probe=True,
 )
 
 FORMATS = {each.key: each for each in (OPENVINO, NCNN, ONNX)}
+TARGETS = {key: each for key, each in FORMATS.items() if isinstance(each, Target)}
+TARGET_SUFFIXES = sorted(each.suffix for each in TARGETS.values())
 BY_SUFFIX = {each.suffix: each for each in FORMATS.values()}
 GRAPH_SUFFIXES = (*BY_SUFFIX, *(each.binary_suffix for each in FORMATS.values() if each.binary_suffix))

@@ -11,6 +11,7 @@ from mconv.checker.compare.dense import compare_dense
 from mconv.checker.compare.detections import compare_detection_sets
 from mconv.checker.compare.judgement import Judgement
 from mconv.checker.compare.selections import compare_selections
+from mconv.checker.runtimes.table import RUNTIMES
 from mconv.checker.specs import Array, Case, Choice, Plan, Tolerance
 
 # More copies can only show more noise, so they are run only while an element still fails.
@@ -42,7 +43,8 @@ def judge(
 class _Output:
     def __init__(self, plan: Plan, index: int, wanted: list[Case], results: list[Case]) -> None:
         self.index, self.spec, self.tolerance = index, plan.outputs[index], plan.tolerance_of(plan.outputs[index])
-        self.may_merge = not {model.format for model in (plan.source, plan.target) if model} <= {"ir", "onnx"}
+        runtimes = [RUNTIMES.get(model.format) for model in (plan.source, plan.target) if model]
+        self.may_merge = any(each is None or each.merges_axes for each in runtimes)  # a reference has none
         self.wanted = [case[index] for case in wanted]
         self.got = self._in_source_shapes(results)
 

@@ -47,7 +47,7 @@ def declared_ports(model: ModelFile) -> Ports:
 
 def reader_of(model: ModelFile, selection: Selection | None = None) -> Reader:
     model_format = FORMATS[model.format]
-    weights = None if model_format.external_data else model.weights
+    weights = model.weights if model_format.weights_suffix else None
     return open_reader(model.path, model_format, replace(selection or Selection(), weights=weights))
 
 

@@ -10,9 +10,8 @@ from pathlib import Path
 from mconv.checker.runtimes import memory
 from mconv.checker.runtimes.process import DONE, MISSING_DEVICE, MISSING_RUNTIME, NOT_TRIED, REFUSED
 from mconv.checker.runtimes.runner import MissingDevice, NothingToChange, Runner, open_runner
+from mconv.checker.runtimes.table import PACKAGES
 from mconv.support.children import end_with_parent
-
-_RUNTIMES = ("ncnn", "onnxruntime", "openvino")  # each has the same name for pip and for import
 
 
 class _Jobs:
@@ -37,7 +36,7 @@ class _Jobs:
             if method == "trace":  # which rebuilds the model
                 self.runner = None
         except ImportError as error:
-            is_absent = isinstance(error, ModuleNotFoundError) and error.name in _RUNTIMES
+            is_absent = isinstance(error, ModuleNotFoundError) and error.name in PACKAGES
             advice = f"is not installed; run `pip install {error.name}`" if is_absent else f"does not start: {error}"
             print(" ".join(advice.split()), file=sys.stderr, flush=True)
             return MISSING_RUNTIME

@@ -18,11 +18,11 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Self
 
+from mconv.checker.runtimes.table import RUNTIMES
 from mconv.checker.specs import TIME_LIMIT_S, ModelFile
 from mconv.support.children import start_module
 from mconv.support.scratch import temporary_folder
 
-RUNTIME_NAMES = {"ir": "OpenVINO", "ncnn": "ncnn", "onnx": "onnxruntime", "chain": "a stage's runtime"}
 # The byte with which a child answers a job.
 DONE, REFUSED, NOT_TRIED, MISSING_RUNTIME, MISSING_DEVICE = b"d", b"r", b"n", b"m", b"v"
 _DEVICE_HELP = "docs/phones.md says how to set it up"
@@ -168,7 +168,7 @@ class Worker:
             answer = child.answers.get(timeout=max(self._deadline - time.monotonic(), 0))
         except queue.Empty:
             self._stop()
-            slow = f"{RUNTIME_NAMES[model.format]} took more than {self._seconds:g} s for {model.path.name}"
+            slow = f"{RUNTIMES[model.format].name} took more than {self._seconds:g} s for {model.path.name}"
             more = f" {10 * max(self.time_limit, TIME_LIMIT_S):.0f}" if self._seconds < self.time_limit else ""
             # The same file has already run in time in fp32, so on a device this is taken for a hang.
             raise TooSlow(f"{slow}; --timeout{more} gives it longer", model.device is not None) from None
@@ -203,7 +203,7 @@ class Worker:
 
 
 def _failure(model: ModelFile, answer: bytes, code: int, log: str) -> RunFailed:
-    runtime, lines = RUNTIME_NAMES[model.format], [line.strip() for line in log.splitlines() if line.strip()]
+    runtime, lines = RUNTIMES[model.format].name, [line.strip() for line in log.splitlines() if line.strip()]
     if code == -_SIGKILL or (answer != NOT_TRIED and _NO_MEMORY.search(log)) or (code < 0 and _has_memory_limit()):
         how = f"ended with {signal.Signals(-code).name}, probably as it ran" if code < 0 else "ran"
         limit = (

@@ -15,6 +15,7 @@ import numpy as np
 
 from mconv.checker.formulas import evaluate
 from mconv.checker.locate.sketches import Sketch, histogram, sketch
+from mconv.checker.runtimes.table import RUNTIMES
 from mconv.checker.specs import IN_OPENVINO, Array, Case, ModelFile
 from mconv.results import Port
 
@@ -149,5 +150,5 @@ def fit(array: Array, port: Port) -> Array:
 
 
 def open_runner(model: ModelFile, scratch: Path) -> Runner:
-    module = "openvino" if model.format == "ir" or model.configuration == IN_OPENVINO else model.format
-    return importlib.import_module(f"{__package__}.{module}_runner").load(model, scratch)
+    runtime = RUNTIMES["ir" if model.configuration == IN_OPENVINO else model.format]
+    return importlib.import_module(f"{__package__}.{runtime.runner}").load(model, scratch)

@@ -16,7 +16,7 @@ from mconv.converters.onnx.loading import DTYPES, data_files, dtype_of, load_mod
 from mconv.converters.onnx.metadata import read_description
 from mconv.converters.onnx.ranks import RankChoices, with_only_possible_ranks
 from mconv.converters.reader import Reader, axis_names, input_shape, port
-from mconv.errors import ModelError, NeedsShape, Unsupported, UsageError
+from mconv.errors import ModelError, NeedsShape, Unsupported
 from mconv.ir.description import listed
 from mconv.ir.dims import Dim
 from mconv.ir.dtypes import bits, computed_as
@@ -56,10 +56,6 @@ class OnnxReader(Reader):
 
     def __init__(self, path: Path, selection: Selection) -> None:
         super().__init__(path, path, selection)
-        if selection.weights:
-            raise UsageError(
-                "an ONNX file names its weights itself", "leave out --weights, and put the data file beside the model"
-            )
         self.model = load_model(path)
         self.values: Mapping[str, object] = {}
         graph, self.opsets = self.model.graph, opsets_of(self.model)

@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 
 from mconv.checker.plan.options import CheckOptions
 from mconv.converters import file_names
-from mconv.converters.registry import Format
+from mconv.converters.registry import Target
 from mconv.results import BatchItem
 from mconv.workflows.conversion.options import parse_options
 
@@ -54,7 +54,7 @@ class WritingOptions(TypedDict):
 class JobSettings:
     """What all jobs of a batch share. Wrong options are refused here, before any job starts."""
 
-    target_format: Format
+    target_format: Target
     out: Path
     writing: WritingOptions
     plugins: list[Path]

@@ -11,18 +11,18 @@ from pathlib import Path
 from typing import Any
 
 from mconv.checker.plan.options import sample_sources
+from mconv.checker.runtimes.table import PACKAGES
 from mconv.converters import file_names, overwriting
 from mconv.files import publishing
 from mconv.support.signatures import Signature, files_of, is_unchanged, mconv_digest, signature
 
 VERSION = 1
-_PACKAGES = ("mconv", "ncnn", "onnxruntime", "openvino")
 
 
 @cache
 def installation() -> str:
     """A digest of mconv and of the runtimes, as a check holds only for those that ran it."""
-    versions = [package.version for name in _PACKAGES for package in metadata.distributions(name=name)]
+    versions = [package.version for name in ("mconv", *PACKAGES) for package in metadata.distributions(name=name)]
     return hashlib.sha256(" ".join([mconv_digest(), *versions]).encode()).hexdigest()
 
 

@@ -19,7 +19,7 @@ from mconv.checker.runtimes.process import call
 from mconv.checker.specs import Array, Case
 from mconv.converters.dispatch import prepare_writer
 from mconv.converters.profile import Profile
-from mconv.converters.registry import FORMATS
+from mconv.converters.registry import TARGETS
 from mconv.errors import ModelError
 from mconv.ir.graph import Graph, Output
 from mconv.ir.node import Node
@@ -41,7 +41,7 @@ class Calibrator:
         if plan.over_limit:
             raise ModelError(f"calibration cannot start: {plan.over_limit}", "or convert without int8")
         self.graph, self.profile, self.plan = graph, replace(profile, precision="keep"), plan
-        self.format = FORMATS[profile.format]
+        self.format = TARGETS[profile.format]
         self.cases = prompts.given_prompts(plan) if plan.decoding else made_up.given_cases(plan)
 
     @contextmanager

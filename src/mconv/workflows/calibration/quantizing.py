@@ -10,7 +10,7 @@ from mconv.checker.plan.options import Inputs
 from mconv.checker.plan.planning import with_samples
 from mconv.checker.plan.sample_ranges import range_warnings
 from mconv.converters.profile import Profile
-from mconv.converters.registry import FORMATS
+from mconv.converters.registry import TARGETS
 from mconv.errors import ModelError, UsageError
 from mconv.ir.graph import Graph
 from mconv.ir.node import Node
@@ -48,7 +48,7 @@ def _hold_out(plan: Plan) -> tuple[Plan, Plan]:
 
 
 def _scheme(profile: Profile) -> int8.Scheme:
-    target = FORMATS[profile.format]
+    target = TARGETS[profile.format]
     if target.has_7_bit_weights and profile.compressed_weights != "fast":
         return int8.Scheme(target.has_int8_layers, MAX_SIGNED_WEIGHT)
     return int8.Scheme(target.has_int8_layers)

@@ -13,7 +13,7 @@ from mconv.checker.plan.options import value_ranges
 from mconv.converters.obstacles import Refusal
 from mconv.converters.profile import Profile
 from mconv.converters.reader import Reader
-from mconv.converters.registry import FORMATS
+from mconv.converters.registry import TARGETS
 from mconv.errors import ModelError
 from mconv.ir import dims, ops
 from mconv.ir.graph import Graph, Value
@@ -157,7 +157,7 @@ class _Search:
         return None
 
     def other_targets(self) -> list[str]:
-        others = [each for each in FORMATS.values() if each.key not in (self.model.format, self.options.profile.format)]
+        others = [each for each in TARGETS.values() if each.key not in (self.model.format, self.options.profile.format)]
         profile = replace(self.options.profile, opset=None, layers_of=None)
         changes = {each.name: _Change(profile=replace(profile, format=each.key)) for each in others}
         return [name for name, change in changes.items() if isinstance(self.attempt(change), Graph)]

@@ -11,7 +11,7 @@ from typing import Any, Unpack
 from mconv.checker.plan.options import CheckOptions, Inputs, require_devices, validate
 from mconv.converters import file_names
 from mconv.converters.profile import COMPRESSED_WEIGHTS, Profile
-from mconv.converters.registry import FORMATS, Format
+from mconv.converters.registry import FORMATS, TARGETS, Target
 from mconv.errors import UsageError
 from mconv.passes.precision import PRECISIONS
 from mconv.support.files import PathLike
@@ -39,8 +39,8 @@ class ConversionOptions:
         return replace(self, checking=checking, on_failure=None)
 
     @property
-    def target_format(self) -> Format:
-        return FORMATS[self.profile.format]
+    def target_format(self) -> Target:
+        return TARGETS[self.profile.format]
 
     @property
     def compute_precision(self) -> str:
@@ -49,7 +49,7 @@ class ConversionOptions:
 
 
 def parse_options(
-    target_format: Format,
+    target_format: Target,
     *,
     input_shapes: ShapeOption = None,
     input_tensors: Sequence[str] = (),
@@ -90,16 +90,16 @@ def parse_options(
     return ConversionOptions(profile, selection, calibrate, check, checking)
 
 
-def _require_opset(target_format: Format, opset: int) -> None:
+def _require_opset(target_format: Target, opset: int) -> None:
     opsets = target_format.opsets
     if opsets is None:
-        names = alternatives(each.name for each in FORMATS.values() if each.opsets)
+        names = alternatives(each.name for each in TARGETS.values() if each.opsets)
         raise UsageError(f"only {names} has an opset", "leave out --opset")
     if opset not in opsets:
         raise UsageError(f"mconv does not write opset {opset}", f"choose one from {opsets[0]} to {opsets[-1]}")
 
 
-def _require_release(target_format: Format, release: int) -> None:
+def _require_release(target_format: Target, release: int) -> None:
     oldest = target_format.oldest_release
     if oldest is None:
         raise UsageError(f"the target is {target_format.name}, not ncnn", "leave out --ncnn-release")
@@ -109,15 +109,16 @@ def _require_release(target_format: Format, release: int) -> None:
         raise UsageError(f"mconv does not write for ncnn {release}", f"the oldest release that it knows is {oldest}")
 
 
-def target_format_of(target: PathLike | None, to: str | None) -> Format:
+def target_format_of(target: PathLike | None, to: str | None) -> Target:
     """The format that a target's suffix or the key `to` names. Where both are given, they must agree."""
-    if to is not None and to not in FORMATS:
-        raise UsageError(f'"{to}" is no format', f"choose one of {', '.join(FORMATS)}")
+    if to is not None and to not in TARGETS:
+        fault = f"mconv reads {FORMATS[to].name}, but does not write it" if to in FORMATS else f'"{to}" is no format'
+        raise UsageError(fault, f"choose one of {', '.join(TARGETS)}")
     if target is None:
         if to is None:
             raise UsageError("there is no target", "give a target file, or a format with to=")
-        return FORMATS[to]
+        return TARGETS[to]
     named = file_names.format_of_target(Path(target))
     if to is not None and named.key != to:
-        raise UsageError(f"{target} is no name for {FORMATS[to].name}", f"end it in {FORMATS[to].suffix}")
+        raise UsageError(f"{target} is no name for {TARGETS[to].name}", f"end it in {TARGETS[to].suffix}")
     return named

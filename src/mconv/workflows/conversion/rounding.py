@@ -12,7 +12,7 @@ from pathlib import Path
 from mconv.checker import Plan
 from mconv.checker.plan.planning import with_target, written_file
 from mconv.converters.dispatch import prepare_writer
-from mconv.converters.registry import FORMATS
+from mconv.converters.registry import TARGETS
 from mconv.converters.writer import Writer
 from mconv.ir import ops
 from mconv.ir.graph import Graph
@@ -49,7 +49,7 @@ def in_float_arithmetic(
         return
     exact = prepare_writer(copy_graph(graph), replace(writer.profile, compressed_weights="exact"))
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        saved = exact.save(Path(scratch, f"float-arithmetic{FORMATS[writer.profile.format].suffix}"))
+        saved = exact.save(Path(scratch, f"float-arithmetic{TARGETS[writer.profile.format].suffix}"))
         yield with_target(plan, exact.graph, written_file(exact, saved, carries_all=plan.is_decoder))
 
 

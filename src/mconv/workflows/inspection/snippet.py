@@ -31,6 +31,8 @@ def snippet_for(
 ) -> str:
     """`graph` is the one that the sizes of `inspection` come from. `options` are the preprocessing in the snippet."""
     model_format = FORMATS[model.format]
+    if model_format.snippets is None:
+        raise UsageError(f"mconv has no snippet for {model_format.name}", "convert the model, and inspect the result")
     first_axis = 0 if model_format.has_batch_axis else 1
     shapes = _shapes(model, inspection)
     inputs = [Port(each.name, shapes[each.name][first_axis:], each.dtype) for each in inspection.inputs]

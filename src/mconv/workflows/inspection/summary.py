@@ -13,7 +13,7 @@ from mconv.converters.dispatch import open_reader, prepare_writer, read_graph
 from mconv.converters.format_detection import detect_format
 from mconv.converters.profile import Profile
 from mconv.converters.reader import Reader, own_ports, port
-from mconv.converters.registry import FORMATS, Format
+from mconv.converters.registry import FORMATS, TARGETS, Format, Target
 from mconv.errors import ModelError
 from mconv.ir import dims
 from mconv.ir.graph import Graph
@@ -54,19 +54,19 @@ def _open(path: Path, source_format: Format, selection: Selection) -> tuple[Read
 
 
 def _weight_bytes(model: Reader, source_format: Format) -> int | None:
-    paths = model.files() if source_format.external_data else [model.weights]
+    paths = [model.weights] if source_format.weights_suffix else model.files()
     sizes = [path.stat().st_size for path in paths if path.is_file()]
     return sum(sizes) if sizes else None
 
 
-def _targets(source_format: Format) -> list[Format]:
+def _targets(source_format: Format) -> list[Target]:
     """The other formats. The sizes shown are those for the first, so one that would fix the batch comes last."""
-    others = [each for each in reversed(FORMATS.values()) if each is not source_format]
+    others = [each for each in reversed(TARGETS.values()) if each is not source_format]
     return sorted(others, key=lambda each: not each.has_batch_axis)
 
 
 def _try_target(model: Reader, target: str) -> tuple[Graph | None, list[Obstacle]]:
-    if (screened := model.screen(FORMATS[target].form)) is not None:
+    if (screened := model.screen(TARGETS[target].form)) is not None:
         return None, screened
     profile = Profile(target, source_format=model.format)
     try:
