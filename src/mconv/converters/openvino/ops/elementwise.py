@@ -261,7 +261,7 @@ def _before_rounding(w: OpenVinoWriter, node: Node) -> Value:
         return x
     is_power_of_two = abs(math.frexp(division.right.splat_value() or 0)[0]) == 0.5
     is_quantizer = any("Quantize" in origin.kind for origin in node.origins)
-    if is_power_of_two or is_quantizer or is_inexact(division.left) or w.graph.source_format == "ir":
+    if is_power_of_two or is_quantizer or is_inexact(division.left) or w.profile.is_same_format:
         return x
     nearest = b.mul(b.op(ops.Round, b.mul(x, 2)), 0.5)
     return b.where(b.op(ops.Equal, b.mul(nearest, division.right), division.left), nearest, x)
