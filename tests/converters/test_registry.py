@@ -33,23 +33,6 @@ def test_the_make_rules_know_every_format(target, tmp_path):
         assert f"convert 'models/{key}{source.suffix}' 'build/{key}{target.suffix}'" in commands
 
 
-@pytest.mark.parametrize(
-    ("profile", "has_it"),
-    [
-        (Profile("ir"), True),
-        (Profile("ncnn"), False),
-        (Profile("ir", release=(2025, 0)), False),
-        (Profile("ir", release=(2025, 1)), True),
-        (Profile("ir", release=(2025, 4, 1)), True),
-        (Profile("ir", release=(2026, 0)), False),
-        (Profile("ir", device="gpu"), True),
-        (Profile("ir", device="cpu"), False),
-    ],
-)
-def test_a_profile_has_the_quirks_of_its_format_release_and_device(profile, has_it):
-    quirk = Quirk("example", "ir", "it adds wrongly", since=(2025, 1), fixed_in=(2026, 0), devices=("gpu",))
-    assert profile.has(quirk) is has_it
-
-
-def test_a_quirk_without_bounds_is_in_every_release_and_device():
-    assert Profile("ncnn", release=(1, 0, 20261020), device="arm").has(Quirk("example", "ncnn", "it adds wrongly"))
+def test_a_profile_has_the_quirks_of_its_format_even_if_they_are_fixed():
+    quirk = Quirk("example", "ir", "it adds wrongly", fixed_in=(2020, 1))
+    assert Profile("ir").has(quirk) and not Profile("ncnn").has(quirk)

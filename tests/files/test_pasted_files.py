@@ -77,3 +77,13 @@ def test_saved_batch_options(form, tmp_path):
 def test_names_survive_every_unicode_encoding(encoding, bom, tmp_path):
     (path := tmp_path / "net.param").write_bytes(f"{bom}7767517\r\n1 1\r\nInput a 0 1 größe图 0=4\r\n".encode(encoding))
     assert mconv.inspect(path).inputs[0].name == "größe图"
+
+
+def test_xml_in_a_code_page_is_refused_where_that_changes_the_model(tmp_path):
+    path = save(tmp_path / "model.xml", small_net, [(1, 3, 9, 12)])
+    content, inputs = path.read_text(), mconv.inspect(path).inputs
+    path.write_text(content.replace("<layers>", "<layers><!-- größe -->"), encoding="cp1252")
+    assert mconv.inspect(path).inputs == inputs
+    path.write_text(content.replace('<net name="', '<net name="größe'), encoding="cp1252")
+    with pytest.raises(mconv.ModelError, match="line 2: the text is not UTF-8\nhint: save the file as UTF-8"):
+        mconv.inspect(path)

@@ -8,7 +8,11 @@ import numpy as np
 import pytest
 
 from mconv.checker.runtimes.process import RunFailed
-from mconv.converters.profile import Profile, Quirk
+from mconv.converters.profile import Quirk
+
+
+def is_in_release(quirk, release):
+    return quirk.fixed_in is None or release < quirk.fixed_in
 
 
 class Demonstrations:
@@ -27,12 +31,12 @@ class Demonstrations:
         def decorate(demonstrate):
             @functools.wraps(demonstrate)
             def test(*arguments, **fixtures):
-                is_expected = Profile(quirk.format, release=self.release).has(quirk)
+                is_expected = is_in_release(quirk, self.release)
                 is_faulty = demonstrate(*arguments, **fixtures)
                 if is_expected and not is_faulty:
                     pytest.fail(f"{self.package} no longer shows {quirk.name}: set fixed_in={self.release} on it")
                 if is_faulty and not is_expected:
-                    pytest.fail(f"{self.package} {self.release} shows {quirk.name}: correct its since or fixed_in")
+                    pytest.fail(f"{self.package} {self.release} shows {quirk.name}: correct its fixed_in")
 
             return test
 

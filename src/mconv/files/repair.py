@@ -11,7 +11,7 @@ from pathlib import Path
 
 from mconv.errors import ModelError
 from mconv.support import limits
-from mconv.support.text import decode, encode
+from mconv.support.text import decode
 from mconv.support.wording import counted
 
 NCNN_MAGIC = 7767517
@@ -138,12 +138,6 @@ def _take_layers(tokens: list[tuple[int, str]], repaired: Repaired) -> int:
 def repair_xml(path: Path, data: bytes) -> Repaired:
     """The net element alone, on the lines on which it stood."""
     text = decode(data)
-    if not text.isascii() and re.search("[\udc80-\udcff]", text):
-        declared = re.search(r"encoding=[\"']([\w-]+)", text[:200])
-        try:
-            text = encode(text).decode(declared[1] if declared else "cp1252")
-        except (LookupError, UnicodeError):
-            text = encode(text).decode("latin-1")
     comments_blanked = re.sub(
         r"<!--.*?(-->|\Z)", lambda comment: re.sub(r"[^\n]", " ", comment[0]), text, flags=re.DOTALL
     )
@@ -159,6 +153,11 @@ def repair_xml(path: Path, data: bytes) -> Repaired:
         if lines := [line for line in re.sub(r"<[?!][^<>]*>", "", clutter).splitlines() if re.search(r"[^\d\s]", line)]:
             repairs.append(f"skipped {counted(len(lines), 'line')} {place} the model")
     body = comments_blanked[start:end]
+    try:
+        body.encode()
+    except UnicodeEncodeError as error:
+        line = text.count("\n", 0, start + error.start) + 1
+        raise ModelError(f"{path}, line {line}: the text is not UTF-8", "save the file as UTF-8") from None
     if "\xa0" in text and re.search(r">\s*\xa0|<\w+\xa0", text):
         body = body.replace("\xa0", " ")
     # Numbers between two tags are line numbers, unless they are the content of an element.

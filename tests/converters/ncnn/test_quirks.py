@@ -3,7 +3,7 @@
 To see the faults that are fixed, put an older release first on PYTHONPATH.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib.metadata import version
 
 import numpy as np
@@ -12,12 +12,13 @@ import pytest
 import mconv
 from helpers.ncnn_models import one_layer, write_graph
 from helpers.quantized_models import as_users_run_ncnn
+from helpers.runtime_faults import is_in_release
 from helpers.runtimes import assert_close, run, run_converted, signed
 from mconv.checker.runtimes.runner import Refused
 from mconv.converters.ncnn import quirks
 from mconv.converters.profile import Profile, Quirk
 
-INSTALLED = Profile("ncnn", release=tuple(map(int, version("ncnn").split("."))))
+INSTALLED = tuple(map(int, version("ncnn").split(".")))
 
 
 @dataclass
@@ -142,8 +143,8 @@ def keeps_promise(case, folder):
 
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_the_fault_shows_until_it_is_fixed(case, tmp_path):
-    quirk, release = case.quirk, INSTALLED.release
-    if INSTALLED.has(quirk):
+    quirk, release = case.quirk, INSTALLED
+    if is_in_release(quirk, release):
         assert not keeps_promise(case, tmp_path), f"ncnn has fixed {quirk.name}: set its fixed_in={release}"
     else:
         assert keeps_promise(case, tmp_path), f"ncnn {release} still has {quirk.name}: correct its fixed_in"
@@ -158,7 +159,7 @@ def test_every_quirk_has_a_case():
 @pytest.mark.parametrize("case", [case for case in CASES if case.quirk.fixed_in], ids=str)
 def test_a_fixed_fault_needs_no_workaround(case, tmp_path, monkeypatch):
     has = Profile.has
-    monkeypatch.setattr(Profile, "has", lambda profile, quirk: has(replace(profile, release=INSTALLED.release), quirk))
+    monkeypatch.setattr(Profile, "has", lambda profile, quirk: has(profile, quirk) and is_in_release(quirk, INSTALLED))
     (x,) = case.arrays()
     shape = (1, *x.shape[:-1], "?" if case.quirk is quirks.STRING_NEEDS_COMMA else x.shape[-1])
     # From ncnn to ncnn the layer would stay as it is.

@@ -63,8 +63,7 @@ INT8_WINOGRAD_OVERFLOWS = Quirk(
 INTERP_ROUNDS_COORDINATES = Quirk(
     "interp-rounds-coordinates",
     "ncnn",
-    "Interp computes coordinates in fp16, which damages a long axis even if it is not resized",
-    devices=("vulkan",),
+    "on Vulkan, Interp computes coordinates in fp16, which damages a long axis even if it is not resized",
 )
 
 TILE_IGNORES_DEPTH = Quirk(

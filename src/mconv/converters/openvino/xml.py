@@ -234,7 +234,7 @@ def _parse(data: bytes) -> Body:
 
 def read_whole_body(path: Path) -> Body:
     """The layers of an undamaged file, each with all of its XML."""
-    data = repair.repair_xml(path, text.read_whole(path)).text.encode(errors="replace")
+    data = repair.repair_xml(path, text.read_whole(path)).text.encode()
     body = Body(etree.fromstring(data, etree.XMLParser(**_SAFE_PARSING)))
     body.link()
     return body
@@ -242,7 +242,7 @@ def read_whole_body(path: Path) -> Body:
 
 def read_document(path: Path) -> Document:
     repaired = repair.repair_xml(path, text.read_whole(path))
-    data, damage = repaired.text.encode(errors="replace"), None
+    data, damage = repaired.text.encode(), None
     limits.require(
         sum(data.count(b"<layer" + delimiter) for delimiter in (b" ", b"\t", b"\n", b"/", b">")),
         limits.MAX_LAYERS,

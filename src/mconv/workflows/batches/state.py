@@ -42,11 +42,6 @@ def _settings(job: Job) -> dict[str, Any]:
     return {"mconv": mconv_digest(), "options": options, "named": [*map(relative, named_inputs(job))]}
 
 
-def _as_chosen(settings: dict[str, Any]) -> dict[str, Any]:
-    """Without the options that are not set, as a record may be older than some of them."""
-    return settings | {"options": {key: value for key, value in settings["options"].items() if value is not None}}
-
-
 def save(job: Job, read: dict[str, Any], item: BatchItem) -> None:
     """`read` are the signatures of the sources from before the conversion."""
     written = signatures(item.files, job)
@@ -75,7 +70,7 @@ def load(job: Job) -> BatchItem | None:
     """The earlier result, if nothing has changed since. A record that cannot be used only costs a conversion."""
     try:
         record = json.loads(_record_path(job).read_bytes())
-        if record["version"] != VERSION or _as_chosen(record["settings"]) != _as_chosen(_settings(job)):
+        if record["version"] != VERSION or record["settings"] != _settings(job):
             return None
         known = record["read"] | record["written"]
         if not all(is_unchanged(Path(os.path.normpath(job.out / name)), entry) for name, entry in known.items()):
