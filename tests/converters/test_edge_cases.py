@@ -225,3 +225,10 @@ def test_openvino_gathers_zeros_beyond_a_dynamic_axis(indices, tmp_path):
         conversion = mconv.convert(source, tmp_path / target, check=False)
         for x in (signed((2, 2)), signed((2, 7))):
             assert_close(run_converted(conversion, [x])[0], run(source, [x])[0])
+
+
+def test_one_index_with_a_negative_stride_is_refused(tmp_path):
+    masks = {"begin_mask": [0], "end_mask": [0], "shrink_axis_mask": [1]}
+    source = save(tmp_path / "model.xml", lambda x: make(1, "StridedSlice", x, [0], [1], [-1], **masks), [(3, 4)])
+    with pytest.raises(mconv.ModelError, match="negative stride"):
+        mconv.convert(source, tmp_path / "out.onnx", check=False)

@@ -76,11 +76,13 @@ def read_strided_slice(
     for entry, (start, stop, step) in enumerate(zip(starts, stops, steps)):
         if ellipsis[entry]:
             axis = x.rank - sum(not new[later] for later in range(entry + 1, len(starts)))
-        elif new[entry] and shrink[entry]:
-            raise Unsupported("one entry both adds and drops an axis, which OpenVINO's CPU plugin does not handle")
         elif new[entry]:
             x, axis = b.unsqueeze(x, axis), axis + 1
         elif shrink[entry]:
+            if step < 0:
+                raise Unsupported(
+                    "it picks one index with a negative stride, for which OpenVINO leaves its result unset"
+                )
             index = 0 if open_start[entry] else start
             x = b.take(x, axis, index + dims.is_less(index, 0) * x.shape[axis])
         else:
