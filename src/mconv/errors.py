@@ -33,6 +33,10 @@ class ModelError(MconvError):
     """A model cannot be read, converted or written."""
 
 
+class WeightsError(ModelError):
+    """The weights beside a graph are missing, or do not fit it."""
+
+
 class NotEquivalentError(MconvError):
     """The converted model computes something else. `conversion` names the files kept for study."""
 

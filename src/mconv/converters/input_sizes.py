@@ -196,7 +196,7 @@ class SizedGraph:
 
     def _is_batch(self, name: str) -> bool:
         # What follows an obstacle is unknown. DetectionOutput only wants a fixed batch: it takes image by image.
-        if not all(obstacle.place.endswith("(DetectionOutput)") for obstacle in self.obstacles.found):
+        if not all(isinstance(place, Origin) and place.kind == "DetectionOutput" for place in self.obstacles.places):
             return False
         results = [*(output.value for output in self.graph.outputs), *self.obstacles.frontier]
         node = mixing_node(self.graph, name, results)

@@ -17,6 +17,8 @@ _INVALID_MODEL_ERRORS = (ArithmeticError, AttributeError, LookupError, Recursion
 class Obstacles:
     def __init__(self) -> None:
         self.found: list[Obstacle] = []
+        # The place of each, which is an Origin for a layer.
+        self.places: list[object] = []
         self.need_shapes = False
         # Whether shapes do not fit a layer, so that no runtime can run the model.
         self.has_mismatch = False
@@ -32,6 +34,7 @@ class Obstacles:
     def add(self, place: object, reason: str) -> None:
         if not any(obstacle.place == str(place) for obstacle in self.found[-4:]):
             self.found.append(Obstacle(str(place), reason))
+            self.places.append(place)
 
     @contextmanager
     def at(self, place: object) -> Iterator[None]:

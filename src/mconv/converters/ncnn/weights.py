@@ -16,7 +16,7 @@ from typing import BinaryIO
 import numpy as np
 
 from mconv.converters.ncnn.param import KNOWN_TYPES, Layer, Net, read_net
-from mconv.errors import ModelError
+from mconv.errors import ModelError, WeightsError
 from mconv.files.recognition import mistaken
 from mconv.ir.dtypes import Array, byte_count
 from mconv.ir.tensors import Computed, FileTensor, Mapped, MemoryTensor, Tensor
@@ -68,13 +68,13 @@ def attach(net: Net, path: Path) -> Layer | None:
                 offset = _attach_from(file, path, offset, [(layer, layout(layer)) for layer in net.uncounted])
     except OSError as error:
         hint = "name them with --weights FILE, or make random ones with `mconv synth`"
-        raise ModelError(f"cannot read the weights {path}: {error.strerror}", hint) from None
+        raise WeightsError(f"cannot read the weights {path}: {error.strerror}", hint) from None
     except ModelError:
         if opaque is None:
             raise
         return opaque
     if offset < size and opaque is None:
-        raise ModelError(
+        raise WeightsError(
             f"{path} does not fit the graph: {size - offset:,} of its {size:,} bytes are left over", _OTHER_MODEL
         )
     return opaque if offset < size else None
@@ -107,7 +107,7 @@ def _attach_from(file: BinaryIO, path: Path, offset: int, layouts: Sequence[tupl
                     f"{path} does not fit the graph: "
                     f'its {size:,} bytes run out in the array "{weight.name}" of {layer.origin}'
                 )
-                raise ModelError(message, _OTHER_MODEL)
+                raise WeightsError(message, _OTHER_MODEL)
     return offset
 
 

@@ -19,7 +19,7 @@ from mconv.converters.openvino.xml import Layer, OutPort, read_document, split_n
 from mconv.converters.reader import Reader, axis_names, input_shape
 from mconv.converters.reader import port as port_of
 from mconv.converters.registry import Form
-from mconv.errors import ModelError, NeedsShape, Unsupported
+from mconv.errors import ModelError, NeedsShape, Unsupported, WeightsError
 from mconv.files.recognition import mistaken
 from mconv.ir.description import Description, PortInfo
 from mconv.ir.dims import Dim
@@ -145,7 +145,7 @@ class OpenVinoReader(Reader):
         if not ends:
             return
         if not self.weights.is_file():
-            raise ModelError(
+            raise WeightsError(
                 f"the weights {self.weights} are missing",
                 "put the .bin file beside the .xml file, or name it with --weights",
             )
@@ -163,7 +163,7 @@ class OpenVinoReader(Reader):
                 f"{self.weights} has {size:,} bytes, but the model needs {max(end for end, _ in ends):,}; "
                 f"they run out in {beyond[0]}"
             )
-            raise ModelError(
+            raise WeightsError(
                 message, "the file is cut off or belongs to another model; name the right one with --weights"
             )
 

@@ -14,7 +14,7 @@ from mconv.checker.plan.pairing import EarlyVerdict, TargetDoesNotLoad
 from mconv.checker.specs import TIME_LIMIT_S
 from mconv.converters import file_names
 from mconv.converters.registry import FORMATS
-from mconv.errors import MconvError, ModelError
+from mconv.errors import MconvError, ModelError, WeightsError
 from mconv.results import Check
 from mconv.support.progress import Progress
 from mconv.support.selection import Selection
@@ -57,9 +57,6 @@ def compare_files(
 def _open_target(path: Path) -> ModelFile:
     try:
         return replace(open_model_file(path, Selection()), may_repair=False)
-    except ModelError as error:
-        if "--weights" not in error.hint:
-            raise
-        # That option is about the first model.
+    except WeightsError as error:  # its hint names --weights, which is about the first model
         hint = f"the second model's own weights must be {file_names.weights_beside(path)}"
         raise ModelError(error.message, hint, error.obstacles) from None

@@ -8,16 +8,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mconv.checker.plan.input_ranges import ranges_of
-from mconv.checker.plan.preprocessing import preprocessing_of
 from mconv.converters import file_names, overwriting
-from mconv.converters.dispatch import form_for, open_reader, read_graph
-from mconv.converters.folding_limits import require_foldable
+from mconv.converters.dispatch import open_reader, read_graph
 from mconv.converters.format_detection import detect_format
 from mconv.converters.obstacles import Refusal
 from mconv.converters.reader import Reader
-from mconv.converters.registry import FORMATS
-from mconv.errors import ModelError, NotEquivalentError
+from mconv.errors import NotEquivalentError
 from mconv.ir.builder import fresh_symbols
 from mconv.ir.graph import Graph
 from mconv.passes import pass_lists
@@ -26,10 +22,10 @@ from mconv.results import Check, Conversion
 from mconv.support.notes import collected_notes
 from mconv.support.progress import Progress, no_progress
 from mconv.support.scratch import temporary_folder
-from mconv.support.selection import require_name
 from mconv.workflows.checking.result_files import refusals_in_junit, require_no_overwrite
 from mconv.workflows.conversion.cost import Size
 from mconv.workflows.conversion.mismatches import less_rounding
+from mconv.workflows.conversion.optimizing import optimize
 from mconv.workflows.conversion.options import ConversionOptions
 from mconv.workflows.conversion.writing import (
     copy_for_check,
@@ -81,8 +77,9 @@ def _convert(source: Path, target: Path | None, options: ConversionOptions, prog
         names = [target] if target else overwriting.default_targets(model.files(), options.target_format)
         for name in names:
             require_free_target(name, model.files(), options)
+        size = Size.of(model.files(), len(model.origins()))
         with _hinting(model, options), collected_notes() as notes:
-            graph = _optimize(read_graph(model, options.profile), model, options)
+            graph = optimize(read_graph(model, options.profile), model, options)
             plan = _plan(model, graph, options) if options.check or options.calibrate else None
             if options.profile.precision == "int8":
                 from mconv.workflows.calibration.quantizing import quantize
@@ -91,41 +88,20 @@ def _convert(source: Path, target: Path | None, options: ConversionOptions, prog
             run_passes(graph, pass_lists.to_precision(options.profile.precision, options.profile.float_layers))
             progress(f"writing {names[0].name}")
             shared = copy_for_check(graph, options)
-            writer = prepare_or_refuse(graph, options, source.name, lambda: len(model.origins()))
+            writer = prepare_or_refuse(graph, options, source.name, size.layers)
         target = overwriting.first_free(names, writer.save)
-        size = Size.of(model.files(), len(model.origins()))
         return write_and_check(writer, target, plan if options.check else None, options, progress, shared, size, notes)
 
 
 @contextmanager
 def _hinting(model: Reader, options: ConversionOptions) -> Iterator[None]:
     """Gives a refusal the hint of what would work."""
-
-    def prepare(changed: ConversionOptions) -> Graph:
-        other = open_reader(model.path, FORMATS[model.format], changed.selection)
-        graph = _optimize(other.read(form_for(other, changed.profile)), other, changed)
-        return prepare_or_refuse(graph, changed, model.path.name, lambda: 0).graph
-
     try:
         yield
     except Refusal as refusal:
         from mconv.workflows.conversion.hints import with_hints
 
-        raise with_hints(refusal, model, options, prepare) from None
-
-
-def _optimize(graph: Graph, model: Reader, options: ConversionOptions) -> Graph:
-    is_float64 = FORMATS[model.format].has_float64 and any(value.dtype == "float64" for value in graph.inputs)
-    if is_float64 and options.profile.precision == "keep":
-        message = f"{model.path.name} computes in float64, and mconv computes in float32"
-        raise ModelError(message, "accept that with --precision fp32")
-    require_foldable(graph, model.files())
-    for name in sorted(options.profile.float_layers):
-        require_name(name, {origin.name for origin in model.origins()}, "layer")
-    run_passes(graph, pass_lists.preprocessing(preprocessing_of(options.checking, graph.inputs)))
-    graph.input_ranges = ranges_of(options.checking, graph)
-    run_passes(graph, pass_lists.OPTIMIZE)
-    return graph
+        raise with_hints(refusal, model, options) from None
 
 
 def _plan(model: Reader, graph: Graph, options: ConversionOptions) -> Plan:

@@ -10,17 +10,20 @@ from dataclasses import dataclass, field, replace
 from mconv.analysis.liveness import count_uses, needed_nodes
 from mconv.analysis.size_search import SizeFinder
 from mconv.checker.plan.options import value_ranges
+from mconv.converters.dispatch import form_for, open_reader
 from mconv.converters.obstacles import Refusal
 from mconv.converters.profile import Profile
 from mconv.converters.reader import Reader
-from mconv.converters.registry import TARGETS
+from mconv.converters.registry import FORMATS, TARGETS
 from mconv.errors import ModelError
 from mconv.ir import dims, ops
 from mconv.ir.graph import Graph, Value
 from mconv.ir.node import Node
 from mconv.support.selection import StatedShape
 from mconv.support.wording import alternatives
+from mconv.workflows.conversion.optimizing import optimize
 from mconv.workflows.conversion.options import ConversionOptions
+from mconv.workflows.conversion.writing import prepare_or_refuse
 from mconv.workflows.retries import Retries
 
 _MAX_SECONDS = 10  # of computing, after which no further trial starts
@@ -56,20 +59,16 @@ class _Change:
         return shlex.join(words + [word for name in self.outputs for word in ("--output-tensor", name)])
 
 
-def with_hints(
-    refusal: Refusal, model: Reader, options: ConversionOptions, prepare: Callable[[ConversionOptions], Graph]
-) -> ModelError:
-    """The refusal with a hint that has been tried. `prepare` reads the model and makes a writer, which may refuse."""
+def with_hints(refusal: Refusal, model: Reader, options: ConversionOptions) -> ModelError:
+    """The refusal with a hint that has been tried."""
     ways = [refusal.advice] if refusal.advice else []
-    Retries().attempt(lambda: ways.extend(_Search(refusal, model, options, prepare).ways()))
+    Retries().attempt(lambda: ways.extend(_Search(refusal, model, options).ways()))
     return ModelError(refusal.message, "; or ".join(ways) or _NO_WAY, refusal.obstacles)
 
 
 class _Search:
-    def __init__(
-        self, refusal: Refusal, model: Reader, options: ConversionOptions, prepare: Callable[[ConversionOptions], Graph]
-    ) -> None:
-        self.refusal, self.model, self.options, self.prepare = refusal, model, options, prepare
+    def __init__(self, refusal: Refusal, model: Reader, options: ConversionOptions) -> None:
+        self.refusal, self.model, self.options = refusal, model, options
         self.input_names = [port.name for port in model.stated_ports()[0]]
         self.retries = Retries(seconds=_MAX_SECONDS, clock=time.thread_time)
 
@@ -89,8 +88,11 @@ class _Search:
         if change.ranges:
             stated = {name or self.input_names[0]: ends for name, ends in value_ranges(checking).items()}
             checking["input_ranges"] = {**stated, **change.ranges}
+        options = replace(self.options, selection=selection, profile=profile, checking=checking)
         try:
-            return self.prepare(replace(self.options, selection=selection, profile=profile, checking=checking))
+            model = open_reader(self.model.path, FORMATS[self.model.format], selection)
+            graph = optimize(model.read(form_for(model, profile)), model, options)
+            return prepare_or_refuse(graph, options, model.path.name, 0).graph
         except Refusal as refusal:
             return refusal
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -29,8 +29,6 @@ if TYPE_CHECKING:
     from mconv.checker.specs import Remedy
     from mconv.workflows.checking.cost import CostMeter
 
-REDUCE_ADVICE = "--reduce DIR cuts it down to a small model for a report"
-
 
 def require_free_target(target: Path, source_files: Sequence[Path], options: ConversionOptions) -> None:
     """Neither the target nor a report may overwrite a file that is in use."""
@@ -38,14 +36,12 @@ def require_free_target(target: Path, source_files: Sequence[Path], options: Con
     require_no_overwrite(options.checking, [*source_files, target, file_names.companion(target)])
 
 
-def prepare_or_refuse(
-    graph: Graph, options: ConversionOptions, subject: str, count_layers: Callable[[], int]
-) -> Writer:
-    """The writer for the graph. `subject` and `count_layers` describe the source in a refusal."""
+def prepare_or_refuse(graph: Graph, options: ConversionOptions, subject: str, layer_count: int) -> Writer:
+    """The writer for the graph. `subject` and `layer_count` describe the source in a refusal."""
     target_format = options.target_format
     writer = prepare_writer(graph, options.profile)
     if count := len(writer.obstacles.found):
-        summary = f"{count} of {count_layers()} layers {'has' if count == 1 else 'have'} no counterpart"
+        summary = f"{count} of {layer_count} layers {'has' if count == 1 else 'have'} no counterpart"
         message = f"{subject} cannot be written as {target_format.name}: {summary}"
         raise writer.obstacles.error(message, graph=graph, is_read=True)
     if not target_format.has_metadata:
@@ -96,7 +92,9 @@ def write_and_check(
             )  # a repair may have changed it
             if check.verdict == "different":
                 result = replace(result, files=overwriting.publish_failed(writer.save, folder, target))
-                raise not_equivalent(result, plan.source.path.name, _for_mismatch(check, plan))
+                raise not_equivalent(
+                    result, plan.source.path.name, _for_mismatch(check, plan, bool(options.on_failure))
+                )
         return replace(result, files=overwriting.publish(staged, target.parent))
 
 
@@ -173,15 +171,16 @@ def _for_overflow(writer: Writer, plan: Plan, layers: Sequence[str]) -> str:
     return f"add {keep_float_flags(names)}; or {by_device}"
 
 
-def _for_mismatch(check: Check, plan: Plan) -> str:
+def _for_mismatch(check: Check, plan: Plan, is_reducing: bool) -> str:
     if plan.source.stages:
         return "convert each stage by itself, to see whether one of them fails"
     if any(device.verdict == "different" for device in check.devices) and not plan.given:
         return "keeping layers in fp32 did not help, but real inputs may, which --input gives to the check"
-    return REDUCE_ADVICE
+    return "" if is_reducing else "--reduce DIR cuts it down to a small model for a report"
 
 
 def not_equivalent(result: Conversion, source_name: str, advice: str) -> NotEquivalentError:
     assert result.check
     message = f"the converted model is not equivalent to {source_name}: {result.check.reason}"
-    return NotEquivalentError(message, f"it is kept as {result.files[0]} for study; {advice}", result)
+    kept = f"it is kept as {result.files[0]} for study"
+    return NotEquivalentError(message, f"{kept}; {advice}" if advice else kept, result)

@@ -53,7 +53,7 @@ def fuse_group(
     plan = make_plan(graph, chain, options.compute_precision, options.checking) if options.check else None
     progress(f"writing {target.name}")
     shared = copy_for_check(graph, options)
-    writer = prepare_or_refuse(graph, options, "the fused model", lambda: len(graph.nodes))
+    writer = prepare_or_refuse(graph, options, "the fused model", assembler.layer_count)
     overwriting.first_free([target], writer.save)  # refuses before the check
     size = Size.of(assembler.files, assembler.layer_count)
     return write_and_check(writer, target, plan, options, progress, shared, size, notes)

@@ -16,7 +16,6 @@ from mconv.workflows.checking.comparing import compare_files
 from mconv.workflows.checking.failure import Failure
 from mconv.workflows.conversion.converting import convert_model
 from mconv.workflows.conversion.options import ConversionOptions
-from mconv.workflows.conversion.writing import REDUCE_ADVICE
 from mconv.workflows.reducing.attempts import INPUTS_FILE
 from mconv.workflows.reducing.commands import check_command, convert_command
 from mconv.workflows.reducing.folder import require_free
@@ -54,5 +53,5 @@ def convert_and_reduce(
         outcome = (
             f"{folder} has a part that fails too, for a report" if check.reduction else "report it with its source"
         )
-        hint = error.hint.replace(REDUCE_ADVICE, outcome)
+        hint = f"{error.hint}; {outcome}"
         raise NotEquivalentError(error.message, hint, replace(error.conversion, check=check)) from None
