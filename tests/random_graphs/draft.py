@@ -126,6 +126,8 @@ class Draft:
                 results = run(arrays)
                 if any(each.size > _MAX_ELEMENTS or each.ndim > _MAX_RANK for each in results.values()):
                     raise Invalid
+                if node.op_type == "Concat" and not _can_join(node, arrays):
+                    raise Invalid
                 if not _has_whole_windows(node, arrays, results) or _assigns_twice(node, arrays):
                     raise Invalid
                 arrays.update(results)
@@ -171,6 +173,11 @@ def _has_whole_windows(node, arrays, results):
     pads = np.reshape(given.get("pads", [0] * 2 * len(spans)), (2, -1)).sum(0)
     slack = (np.array(given.get("strides", 1)) - 1) * given.get("ceil_mode", 0)
     return (arrays[node.input[0]].shape[2:] + pads + slack >= spans).all() and results[node.output[0]].size
+
+
+def _can_join(node, arrays):
+    """onnxruntime does not look at the other sizes of an empty part."""
+    return len({tuple(np.delete(arrays[name].shape, node.attribute[0].i)) for name in node.input}) == 1
 
 
 def _assigns_twice(node, arrays):

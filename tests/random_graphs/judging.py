@@ -147,10 +147,10 @@ def _has_lost_batch(source_input, port):
 def _fitted(array, port, sizes):
     while array.ndim > len(port.shape) and len(array) == 1:
         array = array[0]
-    if array.ndim != len(port.shape):  # ncnn has merged axes, or made a vector of a scalar
-        array = _attempt(array.reshape, [size if isinstance(size, int) else -1 for size in port.shape])
+    if array.ndim != len(port.shape):  # ncnn merges the first axes beyond its four, and makes a vector of a scalar
+        array = array.reshape(-1, *array.shape[-3:])
     low, high = port.range or (-np.inf, np.inf)
-    if array is None or (array.size and not low <= array.min() <= array.max() <= high):
+    if array.size and not low <= array.min() <= array.max() <= high:
         return None
     for declared, size in zip(port.shape, array.shape):
         least, most = port.bounds.get(declared, (0, None))

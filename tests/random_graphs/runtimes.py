@@ -34,12 +34,12 @@ def openvino_model(path, **settings):
     return run
 
 
-def openvino_reference(model):
+def openvino_reference(path):
     """The plain implementations with which OpenVINO folds constants."""
 
     def run(arrays):
-        fixed = model.clone()
-        fixed.reshape([list(array.shape) for array in arrays])
+        fixed = _core().read_model(path)
+        fixed.reshape({at: openvino.PartialShape(list(array.shape)) for at, array in enumerate(arrays)})
         results = [openvino.Tensor(port.get_element_type(), port.get_shape()) for port in fixed.outputs]
         return fixed.evaluate(results, [*map(openvino.Tensor, arrays)]) and [each.data.copy() for each in results]
 

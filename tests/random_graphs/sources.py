@@ -136,7 +136,7 @@ def _ir_ops_source(rng, folder):
         run = openvino_model(path)
     except RuntimeError:
         raise Invalid from None
-    return Source(path, inputs, cases, run, [lambda: openvino_reference(model)], lambda: _as_onnx(path))
+    return Source(path, inputs, cases, run, [lambda: openvino_reference(path)], lambda: _as_onnx(path))
 
 
 def _result_shape(model, shape):
