@@ -232,3 +232,14 @@ def test_one_index_with_a_negative_stride_is_refused(tmp_path):
     source = save(tmp_path / "model.xml", lambda x: make(1, "StridedSlice", x, [0], [1], [-1], **masks), [(3, 4)])
     with pytest.raises(mconv.ModelError, match="negative stride"):
         mconv.convert(source, tmp_path / "out.onnx", check=False)
+
+
+def test_a_cut_by_two_sizes_is_bounded_or_refused_for_ncnn(tmp_path):
+    def convert(body):
+        source = write_model(tmp_path / "model.onnx", {"x": signed((1, 2, 4, 5))}, body, flat=[1, 2, -1], **NUMBERS)
+        return mconv.convert(source, tmp_path / "out.param", input_shapes="1,2,H,W", check=False)
+
+    (port,) = convert("f = Reshape(x, flat) y = Slice(f, v1, end, v2)").inputs
+    assert port.bounds == {"H": (2, None), "W": (2, None)}
+    with pytest.raises(mconv.ModelError, match="empty for some values"):
+        convert("h = Shape<start=2, end=3>(x) y = Slice(x, h, end, v3)")

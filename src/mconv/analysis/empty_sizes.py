@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from itertools import product
 
 from mconv.ir import dims, ops
 from mconv.ir.dims import Atom, Dim
-from mconv.ir.graph import Graph
+from mconv.ir.graph import Graph, Value
 from mconv.ir.least_sizes import least_sizes
 from mconv.ir.node import Node
 
 MAX_SIZE, _TRIED_SIZES = 2**24, 130
+_MAX_SYMBOLS, _FLOORS = 4, (1, 2, 3, 4, 8, 16, 32, 64)
 _CUTS = ops.Slice | ops.Split | ops.Resize | ops.Expand | ops.Tile | ops.Iota | ops.Pad | ops.ConvTranspose
 
 
@@ -33,8 +35,10 @@ def never_empty(graph: Graph, names: set[str]) -> set[str]:
     return set(filter(fails_at_zero, names))
 
 
-def sizes_without_empty_tensors(nodes: Sequence[Node]) -> Iterator[tuple[Node, Atom, range | None]]:
-    """Where a cut may leave nothing: the values of the one size behind it for which it does not.
+def sizes_without_empty_tensors(
+    nodes: Sequence[Node], inputs: Sequence[Value]
+) -> Iterator[tuple[Node, Atom, range | None]]:
+    """Where a cut may leave nothing: the values of each size behind it for which it does not.
 
     The range is None where they have gaps. It holds MAX_SIZE where no value is too large.
     """
@@ -44,12 +48,20 @@ def sizes_without_empty_tensors(nodes: Sequence[Node]) -> Iterator[tuple[Node, A
         if isinstance(node, _CUTS)
         for value in node.outputs
         for size in value.shape
-        if len(dims.symbol_atoms(size)) == 1 and not dims.at_most(1, size) and not dims.is_data_dependent(size)
+        if 0 < len(dims.symbol_atoms(size)) <= _MAX_SYMBOLS and not dims.at_most(1, size)
     }
     least = least_sizes([[size - 1 for size in lengths]], nodes)
     for size, node in lengths.items():
-        (atom,) = dims.symbol_atoms(size)
-        if atom.low < 1:  # the length of a cache, or a size from the data
+        atom, *others = atoms = sorted(dims.symbol_atoms(size), key=lambda each: each.name)
+        if any(each.low < 1 or each.name.startswith("#") for each in atoms):  # a cache, or a size from the data
+            continue
+        if others:
+            # How the sizes of two inputs relate, such as a total length and a past one, is up to the caller.
+            if any({*atoms} <= dims.symbol_atoms(value.shape) for value in inputs):
+                lows = {each: least.get(each, int(each.low)) for each in atoms}
+                floor = next((floor for floor in _FLOORS if _is_positive_from(size, lows, floor)), None)
+                for each in atoms if floor != 1 else ():
+                    yield node, each, range(max(floor, lows[each]), MAX_SIZE + 1) if floor else None
             continue
         first = least.get(atom, int(atom.low))
         tried = [value for value in (*range(first, first + _TRIED_SIZES), MAX_SIZE) if value <= atom.high]
@@ -57,6 +69,12 @@ def sizes_without_empty_tensors(nodes: Sequence[Node]) -> Iterator[tuple[Node, A
         if len(good) < len(tried):
             is_run = good and good[-1] - good[0] == len(good) - 1
             yield node, atom, range(tried[good[0]], _last_positive(size, atom, tried[good[-1]]) + 1) if is_run else None
+
+
+def _is_positive_from(size: Dim, lows: dict[Atom, int], floor: int) -> bool:
+    """Tried on a grid, in which each symbol is small and large beside the others."""
+    grid = [[int(min(max(low, floor) * factor, atom.high)) for factor in (1, 2, 3, 16)] for atom, low in lows.items()]
+    return all(_is_positive(size, {atom.name: value for atom, value in zip(lows, point)}) for point in product(*grid))
 
 
 def _is_positive(size: Dim, values: dict[str, int]) -> bool:

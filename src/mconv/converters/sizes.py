@@ -94,7 +94,7 @@ class SizeComputingWriter(Writer, Generic[Handle]):
     @cached_property
     def _cut_sizes(self) -> frozenset[str]:
         """The input sizes at some of whose values a cut leaves nothing."""
-        return frozenset(atom.name for _, atom, _ in sizes_without_empty_tensors(self.nodes))
+        return frozenset(atom.name for _, atom, _ in sizes_without_empty_tensors(self.nodes, self.graph.inputs))
 
     def _may_be_zero(self, size: Dim) -> bool:
         return dims.may_be_zero(size) or (bool(self._cut_sizes & dims.symbols_in(size)) and not dims.at_most(1, size))

@@ -74,15 +74,13 @@ def read_strided_slice(
     )
     axis = 0
     for entry, (start, stop, step) in enumerate(zip(starts, stops, steps)):
+        if step < 0 and (new[entry] or shrink[entry]):
+            raise Unsupported("it adds or drops an axis with a negative stride, so OpenVINO leaves its result unset")
         if ellipsis[entry]:
             axis = x.rank - sum(not new[later] for later in range(entry + 1, len(starts)))
         elif new[entry]:
             x, axis = b.unsqueeze(x, axis), axis + 1
         elif shrink[entry]:
-            if step < 0:
-                raise Unsupported(
-                    "it picks one index with a negative stride, for which OpenVINO leaves its result unset"
-                )
             index = 0 if open_start[entry] else start
             x = b.take(x, axis, index + dims.is_less(index, 0) * x.shape[axis])
         else:
