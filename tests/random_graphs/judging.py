@@ -153,10 +153,12 @@ def _fitted(array, port, sizes):
     if array.size and not low <= array.min() <= array.max() <= high:
         return None
     for declared, size in zip(port.shape, array.shape):
-        least, most = port.bounds.get(declared, (0, None))
+        merged = re.fullmatch(r"(\d+)\*(\w+)", str(declared))
+        factor, name = (int(merged[1]), merged[2]) if merged else (1, declared)
+        least, most = port.bounds.get(name, (0, None))
         if size != (declared if isinstance(declared, int) else sizes.setdefault(declared, size)):
             return None
-        if not least <= size <= (most or size):
+        if not least <= size // factor <= (most or size):
             return None
     return array.astype(port.dtype)
 
