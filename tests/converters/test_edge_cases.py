@@ -94,6 +94,9 @@ case(
 body = "p = Relu(x) n = Neg(x) r = Relu(n) m = Mul(slopes, r) y = Add(p, m)"
 case("slopes that add channels", ALL, body, (2, 1, 3, 5), (2, 1, 3, 2), slopes=(4, 1, 1))
 
+body = "t = Transpose<perm=[0,2,1]>(x) a = Add(t, one) y = Softmax<axis=1>(a)"
+case("a number that adds an axis", IR, body, (2, 3, 5), one=(1, 1, 1, 1))
+
 # Windows
 case("one column of one channel", IR, "y = Conv<strides=[1,2]>(x, w)", (1, 1, 8, 4), (1, 1, 8, 9), w=(4, 1, 3, 3))
 case("a padded kernel of 1", IR, "y = Conv<pads=[1,2]>(x, w, c)", (1, 2, 3), (1, 2, 1), w=(2, 2, 1), c=(2,))

@@ -382,3 +382,12 @@ def test_channel_order_is_inverted():
 def test_division_is_approximate():
     x = np.arange(64, dtype="float32")
     return differs(infer(lambda x: ops.floor(ops.divide(x, const(41.0))), 41 * x), x)
+
+
+@FAULTS.shows(quirks.SCALAR_LOSES_AXES)
+def test_scalar_loses_axes():
+    def build(x):
+        return ops.cumsum(ops.add(ops.transpose(x, const([0, 2, 1])), const(np.ones((1, 1, 1, 1)))), const(1))
+
+    x = signed((2, 3, 5))
+    return differs(infer(build, x), (x.transpose(0, 2, 1)[None] + 1).cumsum(1))

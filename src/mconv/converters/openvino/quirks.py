@@ -111,6 +111,9 @@ CHANNEL_ORDER_IS_INVERTED = Quirk(
 DIVISION_IS_APPROXIMATE = Quirk(
     "division-is-approximate", "ir", "Divide multiplies by a reciprocal, so that 41 / 41 may be below 1"
 )
+SCALAR_LOSES_AXES = Quirk(
+    "scalar-loses-axes", "ir", "after a Transpose, a constant of one element does not add its axes to the result"
+)
 LRN_TRUNCATES_BIAS = Quirk("lrn-truncates-bias", "ir", "LRN drops the fraction of its bias")
 NMS_SUPPRESSES_AT_THRESHOLD = Quirk(
     "nms-suppresses-at-threshold", "ir", "NonMaxSuppression also drops a box whose IoU equals the threshold"

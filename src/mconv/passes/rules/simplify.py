@@ -148,7 +148,7 @@ def find_fully_masked_rows(b: Builder, x: Value, maximum: ops.ReduceMax) -> Valu
 @rule(MatMul | Linear)
 def drop_empty_product(b: Builder, node: ops.MatMul | ops.Linear) -> Value | None:
     """A sum over no elements is 0. ncnn could not even hold the factors."""
-    if node.x.shape[-1] != 0:
+    if 0 not in (node.x.shape[-1], node.inputs[1].shape[-1 if isinstance(node, ops.Linear) else -2]):
         return None
     bias = node.bias if isinstance(node, ops.Linear) else None
     return b.expand(bias or b.const(0, node.y.dtype), node.y.shape)

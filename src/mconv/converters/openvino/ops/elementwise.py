@@ -243,6 +243,10 @@ _WRITTEN |= {ops.Swish: "Swish", ops.IsNaN: "IsNaN", ops.Where: "Select"}
 def write_same(w: OpenVinoWriter, node: Node) -> Rewritten:
     if _would_fuse_into_reduction(w, node):
         return _with_another_axis(w, node)
+    computed = [value for value in node.operands() if value.const is None]
+    if computed and all(value.rank < node.y.rank for value in computed) and w.profile.has(quirks.SCALAR_LOSES_AXES):
+        added = [range(node.y.rank - value.rank) if value.const is None else () for value in node.inputs]
+        return w.b.rebuild(node, *(w.b.unsqueeze(value, *axes) for value, axes in zip(node.inputs, added)))
     if isinstance(node, ops.Abs) and node.x.produced_by(ops.Concat) and w.profile.has(quirks.ABS_SINKS_INTO_CONCAT):
         return w.b.op(ops.Max, node.x, w.b.op(ops.Neg, node.x))
     inputs = [_before_rounding(w, node)] if isinstance(node, ops.Rounding) else node.inputs
