@@ -22,10 +22,11 @@ def onnxruntime_model(model, optimize=False):
     return lambda arrays: session.run(None, dict(zip(names, arrays, strict=True)))
 
 
-def openvino_model(path, **settings):
+def openvino_model(model, **settings):
+    """`model` is a path, or a model of OpenVINO's."""
     # With INFERENCE_NUM_THREADS=1, a process that loads many models crashes in one of a few hundred.
     settings |= {"INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
-    request = _core().compile_model(str(path), "CPU", settings).create_infer_request()
+    request = _core().compile_model(model, "CPU", settings).create_infer_request()
 
     def run(arrays):
         request.infer([np.array(array, order="C") for array in arrays])
@@ -35,13 +36,14 @@ def openvino_model(path, **settings):
 
 
 def openvino_reference(path):
-    """The plain implementations with which OpenVINO folds constants."""
+    """With its inputs as constants, OpenVINO folds what it can of a model, by plain implementations of the ops."""
 
     def run(arrays):
-        fixed = _core().read_model(path)
-        fixed.reshape({at: openvino.PartialShape(list(array.shape)) for at, array in enumerate(arrays)})
-        results = [openvino.Tensor(port.get_element_type(), port.get_shape()) for port in fixed.outputs]
-        return fixed.evaluate(results, [*map(openvino.Tensor, arrays)]) and [each.data.copy() for each in results]
+        model = _core().read_model(path)
+        for port, array in zip(model.inputs, arrays, strict=True):
+            for user in port.get_target_inputs():
+                user.replace_source_output(openvino.op.Constant(array).output(0))
+        return openvino_model(openvino.Model(model.get_results(), []))([])
 
     return run
 
