@@ -17,7 +17,6 @@ from mconv.checker.specs import Case, InputSpec, Plan, Round
 from mconv.results import Check, Detail
 
 _FACTOR_FOR_LABELS = 8
-_HIGH_BOUND = 1e4
 _STORED_COPIES = 4
 _MUCH_SKIPPED = 0.01
 
@@ -151,8 +150,6 @@ class _Run:
         for trial in plan.trials:
             if best is None:
                 best = yield from self._rounds_of_all_ranges(trial)
-                if best and not self._is_decided and (opened := _with_open_bounds(trial)):
-                    yield from self._rounds_of_all_ranges(opened)
                 if best and not plan.given and not plan.ranges:
                     yield from made_up.quiet_rounds(plan, trial)
             else:
@@ -219,17 +216,6 @@ class _Run:
             exercised=[*self.plan.exercised, *exercised, *self.branches.exercised()],
             not_exercised=list(dict.fromkeys(gaps)) if check.verdict != "different" else [],
         )
-
-
-def _with_open_bounds(trial: Sequence[InputSpec]) -> list[InputSpec]:
-    """Numbers that are compared with a table may be the ends of a band, which lets little through until it is wide."""
-    is_bound = [spec.is_switch and "float" in spec.dtype and not (spec.is_mask or spec.bounds) for spec in trial]
-    highs = [spec.stated_range[1] if spec.stated_range else _HIGH_BOUND for spec in trial]
-    opened = [
-        replace(spec, special_values=(min(spec.special_values), high)) if each else spec
-        for spec, each, high in zip(trial, is_bound, highs)
-    ]
-    return opened if any(is_bound) else []
 
 
 def _sizes_name(trial: Sequence[InputSpec]) -> str:

@@ -224,8 +224,9 @@ class _Stack:
 
     def _has_moved(self, is_compared: Array, least: Array) -> bool:
         kept, least = (np.broadcast_to(each, self.want.shape) for each in (is_compared, least))
-        has_moved = np.abs(self.want[1:] - self.want[:1]) > np.maximum(least[1:], least[:1])
-        return bool((has_moved & kept[1:] & kept[:1]).any())
+        # Two samples must lie further apart than the mean of what each needs.
+        highest = (self.want - least / 2).max(0, initial=-np.inf, where=kept)
+        return bool((highest > (self.want + least / 2).min(0, initial=np.inf, where=kept)).any())
 
     def _doubt(self, is_compared: Array, least_movement: Array) -> str:
         if self._has_moved(is_compared, least_movement):

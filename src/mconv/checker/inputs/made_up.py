@@ -31,11 +31,13 @@ _ROOM_FOR_ENDS = 8  # elements, with which both ends of a range get a place as s
 
 
 def made_up_round(plan: Plan, trial: Sequence[InputSpec], value_range: ValueRange, samples: int) -> Round:
-    """`samples` cases for each setting of the switches, or as many steps where the model has state."""
+    """At least `samples` cases, over all settings of the switches. With state, each setting has several steps."""
     seeds = itertools.count(1000 * (*ALL_RANGES, WHOLE, *SMALLER.values(), _QUIET).index(value_range))
-    steps = max(plan.samples, _MIN_STEPS_WITH_STATE) if plan.initial_states else samples
-    sequences = []
-    for setting in switch_settings(trial)[:MAX_SWITCH_SETTINGS]:
+    settings, sequences = switch_settings(trial)[:MAX_SWITCH_SETTINGS], []
+    steps = max(samples // len(settings), min(samples, 2))
+    if plan.initial_states:
+        steps = max(plan.samples, _MIN_STEPS_WITH_STATE)
+    for setting in settings:
         cases = [_case(plan, trial, next(seeds), value_range, setting) for _ in range(steps)]
         sequences.append([_with_given_constraints(plan, trial, case) for case in cases])
     if not plan.initial_states:
@@ -49,10 +51,13 @@ def quiet_rounds(plan: Plan, trial: Sequence[InputSpec]) -> list[Round]:
     silent = [at for at, spec in enumerate(trial) if spec in floats and np.prod(_range_for(spec, _QUIET)) <= 0]
     if not silent or plan.tolerance.compute_precision == "int8":
         return []
-    quiet = made_up_round(plan, trial, _QUIET, 1).sequences[0]
-    silence = [[np.zeros_like(array) if at in silent else array for at, array in enumerate(case)] for case in quiet]
-    ordinary = made_up_round(plan, trial, RANGES[0], 1).sequences[0]  # beside it, each slice shows its usual scale
-    return [Round("a quiet signal", [ordinary, quiet]), Round("silence", [silence])]
+    quiet = made_up_round(plan, trial, _QUIET, 1).sequences
+    silence = [
+        [[np.zeros_like(array) if at in silent else array for at, array in enumerate(case)] for case in steps]
+        for steps in quiet
+    ]
+    ordinary = made_up_round(plan, trial, RANGES[0], 1).sequences  # beside it, each slice shows its usual scale
+    return [Round("a quiet signal", ordinary + quiet), Round("silence", silence)]
 
 
 def is_narrow(specs: Sequence[InputSpec], value_range: ValueRange) -> bool:

@@ -20,6 +20,8 @@ _SHARE_OF_TOLERANCE = 0.1
 _ONE_LEVEL = 1e-2
 # A quantised input may lie far outside its range, or far within one level. It is changed until the outputs move.
 _MAX_AMOUNT = 100
+# A quiet signal is rounded when a bias is added to it. This is one step of float32 at 16.
+_ROUNDING_OF_A_BIAS = 2**-19
 
 
 def amount_for(tolerance: Tolerance) -> float:
@@ -99,7 +101,7 @@ def _perturbed(array: Array, spec: InputSpec, amount: float, rng: np.random.Gene
     sizes = np.nan_to_num(np.abs(array.astype("float32")), posinf=0)
     is_silent = not sizes.any()  # what is rounded then comes from the biases, which are of the order of 1
     typical = 1 if is_silent else np.median(sizes.ravel()[:: max(array.size // 4096, 1)])
-    change = amount * noise * np.maximum(sizes, typical)
+    change = noise * np.maximum(amount * np.maximum(sizes, typical), min(_ROUNDING_OF_A_BIAS, _ONE_LEVEL * typical))
     if array.dtype.kind != "f":  # a few pixels move by one
         limits = np.iinfo(array.dtype)
         steps = np.sign(change) * np.floor(np.abs(change) + rng.random(array.shape))

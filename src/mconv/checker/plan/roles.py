@@ -244,7 +244,9 @@ def _note_comparison(node: Node, other: Value, image: _Image, role: Role) -> Non
     if count is not None and not is_float(image.value.dtype):  # a one-hot index, or a length that becomes a mask
         role.limits.append((image, 0, count - 1) if isinstance(node, ops.Equal) else (image, 1, count))
     elif constants:
-        numbers = [image.solve(number) for number in constants[:_MAX_SPECIAL_VALUES] if math.isfinite(number)]
+        if len(constants) > _MAX_SPECIAL_VALUES:  # two inputs may be the ends of a band, which must be wide at times
+            constants = [constants[0], constants[-1], constants[len(constants) // 2]]
+        numbers = [image.solve(number) for number in constants if math.isfinite(number)]
         (role.equal_to if isinstance(node, ops.Equal) else role.thresholds).extend(numbers)
     else:
         role.has_other_uses = True
