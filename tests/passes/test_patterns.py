@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from helpers.graphs import build_graph, op_types
-from mconv.analysis.liveness import count_uses
+from mconv.analysis.uses import count_uses
 from mconv.ir import ops
 from mconv.passes.driver import RuleSet
 from mconv.passes.op_patterns import Add, Clip, Concat, Linear, Mul, Neg, Relu, Sigmoid, Sub, Tanh, Unary

@@ -1,1 +1,1 @@
-"""Questions about a graph. Nothing here changes one."""
+"""Questions about a graph. Apart from dropping dead nodes, nothing here changes one."""

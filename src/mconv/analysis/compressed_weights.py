@@ -41,11 +41,7 @@ def compressed_matrix(weight: Value) -> CompressedMatrix | None:
     if weight.const is None or weight.rank != 2 or not weight.const.size:
         return None
     rows, columns = weight.const.shape
-    unpacked, turn = weight, False
-    while transpose := unpacked.produced_by(ops.Transpose):
-        unpacked, turn = transpose.x, not turn
-    while step := unpacked.produced_by(ops.Reshape):
-        unpacked = step.x
+    unpacked, turn = weight.before(ops.Transpose).before(ops.Reshape), len(weight.steps_back(ops.Transpose)) % 2 == 1
     parts = _parts(unpacked)
     if parts is None or unpacked.rank not in (2, 3):
         return None
@@ -85,8 +81,7 @@ def _parts(unpacked: Value) -> list[Tensor] | None:
     levels, scale = product.inputs if product.left.shape == unpacked.shape else product.inputs[::-1]
     if difference := levels.produced_by(ops.Sub):
         levels, zero = difference.left, difference.inputs[1].const
-    while step := levels.produced_by(ops.Cast):
-        levels = step.x
+    levels = levels.unchanged_before()
     is_integer = levels.dtype in _INTEGER_TYPES and levels.shape == unpacked.shape
     return [levels.const, scale.const, zero] if is_integer else None
 

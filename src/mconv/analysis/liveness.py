@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from mconv.ir.graph import Graph, Value
@@ -38,18 +37,3 @@ def drop_all_dead_nodes(graph: Graph) -> None:
         for body in node.bodies():
             drop_all_dead_nodes(body)
     drop_dead_nodes(graph)
-
-
-def users_in(graph: Graph) -> defaultdict[Value, list[Node | None]]:
-    """The nodes that take each value. None stands for an output of the graph."""
-    users: defaultdict[Value, list[Node | None]] = defaultdict(list)
-    for node in graph.nodes:
-        for value in node.operands():
-            users[value].append(node)
-    for output in graph.outputs:
-        users[output.value].append(None)
-    return users
-
-
-def count_uses(nodes: Sequence[Node], results: Iterable[Value]) -> Counter[Value]:
-    return Counter([*(value for node in nodes for value in node.operands()), *results])

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
 
+from mconv.analysis.uses import ancestors, with_bodies
 from mconv.ir.dtypes import bits, is_float
 from mconv.ir.graph import Graph, Value, coarsest
-from mconv.ir.node import Node
 from mconv.ir.tensors import SMALL
 
 
@@ -17,7 +16,7 @@ def output_precisions(graph: Graph) -> dict[str, str]:
         return {output.name: graph.compute_precision for output in graph.outputs}
     found: dict[Value, str] = {}
     for node in graph.nodes:
-        own = (graph.rounding_layers.get(origin, "fp32") for inner in _with_bodies(node) for origin in inner.origins)
+        own = (graph.rounding_layers.get(origin, "fp32") for inner in with_bodies(node) for origin in inner.origins)
         found |= dict.fromkeys(
             node.outputs, coarsest("fp32", *own, *(found.get(each, "fp32") for each in node.operands()))
         )
@@ -26,21 +25,10 @@ def output_precisions(graph: Graph) -> dict[str, str]:
 
 def weight_precisions(result: Value) -> Counter[str]:
     """How many of the weights before a result are stored as fp32, as fp16, and in 8 bits or fewer."""
-    counts, seen, waiting = Counter[str](), {result}, [result]
-    while waiting:
-        value = waiting.pop()
-        if value.producer:
-            new = {each for inner in _with_bodies(value.producer) for each in inner.operands()} - seen
-            waiting += new
-            seen |= new
-        elif value.const and value.dtype != "bool":
+    counts = Counter[str]()
+    for value in ancestors(result):
+        if value.const and not value.producer and value.dtype != "bool":
             width = bits(value.const.storage_form.dtype)
             if is_float(value.dtype) or (width <= 8 and value.const.size > SMALL):
                 counts["int8" if width <= 8 else "fp16" if width == 16 else "fp32"] += value.const.size
     return counts
-
-
-def _with_bodies(node: Node) -> Iterator[Node]:
-    yield node
-    for body in node.bodies():
-        yield from body.walk()

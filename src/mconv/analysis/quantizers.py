@@ -120,6 +120,10 @@ def _along_axis(node: ops.LinearQuantization, parameter: Value) -> Array:
     return numbers.reshape(-1, *[1] * (node.x.rank - node.axis - 1)) if numbers.ndim else numbers
 
 
+def before_picks(value: Value) -> Value:
+    return value.before(Node, where=picks_elements)
+
+
 def picks_elements(node: Node | None) -> bool:
     """Whether each element of its results is one of its first input, so that it commutes with a quantiser."""
     if isinstance(node, ops.Resize):

@@ -93,9 +93,7 @@ def _as_state(value: Value, output: Output, initial_length: int) -> list[State]:
 
 
 def _unmoved(value: Value) -> Value:
-    while step := value.produced_by(ops.Reshape, ops.Cast):
-        value = step.x
-    return value
+    return value.before(ops.Reshape, ops.Cast)
 
 
 def _recurrent_start(result: Value) -> Value | None:
@@ -148,9 +146,7 @@ def _inputs_behind(graph: Graph, values: Iterable[Value]) -> list[Value]:
 
 def before_reordering(cache: Value) -> Value:
     """A cache as it comes in, before its type is widened and beam search has picked its rows."""
-    while (step := cache.produced_by(ops.Cast, ops.Gather)) and not (isinstance(step, ops.Gather) and step.axis):
-        cache = step.x
-    return cache
+    return cache.before(ops.Cast, ops.Gather, where=lambda step: not (isinstance(step, ops.Gather) and step.axis))
 
 
 def cache_joins(graph: Graph) -> dict[State, ops.Concat]:

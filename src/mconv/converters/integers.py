@@ -114,9 +114,7 @@ def _sources(nodes: list[Node], values: Iterable[Value]) -> set[Value]:
 
 
 def _before_movement(value: Value) -> Value:
-    while producer := value.produced_by(ops.Reshape, ops.Transpose, ops.Slice, ops.Expand, ops.Cast):
-        value = producer.x
-    return value
+    return value.before(ops.Reshape, ops.Transpose, ops.Slice, ops.Expand, ops.Cast)
 
 
 def _input_ranges(graph: Graph, nodes: list[Node], exact: list[Value]) -> dict[Value, Range]:

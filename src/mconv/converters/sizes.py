@@ -9,7 +9,8 @@ from functools import cached_property, reduce
 from typing import Any, Generic, TypeVar
 
 from mconv.analysis.empty_sizes import sizes_without_empty_tensors
-from mconv.analysis.liveness import count_uses, needed_nodes
+from mconv.analysis.liveness import needed_nodes
+from mconv.analysis.uses import count_uses
 from mconv.converters.integers import IN_FLOAT32
 from mconv.converters.writer import Writer
 from mconv.errors import Unsupported

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeAlias, TypeVar
 
-from mconv.analysis.liveness import count_uses, needed_nodes
+from mconv.analysis.liveness import needed_nodes
+from mconv.analysis.uses import count_uses
 from mconv.converters.integers import IntegerLimit
 from mconv.converters.obstacles import Obstacles
 from mconv.converters.profile import Findings, Profile

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import NamedTuple, TypeAlias, TypeVar
@@ -72,6 +72,23 @@ class Value:
     def produced_by(self, *ops: type[_Op]) -> _Op | None:
         """Its producer, if that is one of these ops or families."""
         return self.producer if isinstance(self.producer, ops) else None
+
+    def steps_back(self, *ops: type[_Op], where: Callable[[_Op], object] | None = None) -> list[_Op]:
+        """The nodes that lead to it through their first inputs, nearest first, while they are of these ops."""
+        steps, value = [], self
+        while (step := value.produced_by(*ops)) and (where is None or where(step)):
+            steps.append(step)
+            value = step.x
+        return steps
+
+    def before(self, *ops: type[_Op], where: Callable[[_Op], object] | None = None) -> Value:
+        """The value at which those steps begin."""
+        steps = self.steps_back(*ops, where=where)
+        return steps[-1].x if steps else self
+
+    def unchanged_before(self, *ops: type[Node]) -> Value:
+        """The value whose numbers reach it through these ops, and through casts that change none of them."""
+        return self.before(Node, where=lambda step: isinstance(step, ops) or step.is_lossless_cast())
 
     def __repr__(self) -> str:
         return f"{self.name or '%'}:{self.dtype}{list(self.shape)}"

@@ -52,8 +52,7 @@ def shrink(b: Builder, x: Value, threshold: float, bias: float) -> Value:
 
 def is_zero(value: Value) -> bool:
     """Whether a value holds nothing but zeros, at any size."""
-    while value.const is None and (step := value.produced_by(*_COPYING)):
-        value = step.x
+    value = value.before(*_COPYING, where=lambda step: step.y.const is None)
     return value.const is not None and not np.any(value.array())
 
 

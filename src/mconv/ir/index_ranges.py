@@ -21,11 +21,9 @@ class Ramp(NamedTuple):
 
 def before_copies(integers: Value, *copies: type[ops.Node]) -> Value:
     """What a tensor comes from by these ops, and by casts that leave an index or a size as it is."""
-    while step := integers.produced_by(ops.Cast, *copies):
-        if step.y.dtype not in ("int32", "int64", "float32", "float64"):
-            break
-        integers = step.x
-    return integers
+    return integers.before(
+        ops.Cast, *copies, where=lambda step: step.y.dtype in ("int32", "int64", "float32", "float64")
+    )
 
 
 def ramp_of(value: Value, depth: int = _MAX_DEPTH) -> Ramp | None:

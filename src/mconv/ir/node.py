@@ -198,6 +198,9 @@ class Node:
         """Whether the elements of an input reach the result with their meaning, be it an index or a mask."""
         return False
 
+    def is_lossless_cast(self) -> bool:
+        return False
+
     def indexed_size(self, slot: int) -> Dim | None:
         """The size that the elements of an input must stay below, if they are indices."""
         return None

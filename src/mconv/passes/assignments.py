@@ -147,22 +147,16 @@ def _from_numbered_elements(node: ops.Scattering) -> Assignment | None:
     """OpenVINO flattens the data, and slices a tensor that numbers its elements."""
     if node.x.rank != 1:
         return None
-    indices, spans = _before_reshaping(node.indices), {}
+    indices, spans = node.indices.unchanged_before(ops.Reshape), {}
     grid = indices.shape
     while (part := indices.produced_by(ops.Slice)) and part.axis not in spans:
         spans[part.axis] = Span(part.start, part.y.shape[part.axis], part.step)
         indices = part.x
-    numbers = _before_reshaping(indices).produced_by(ops.Iota)
+    numbers = indices.unchanged_before(ops.Reshape).produced_by(ops.Iota)
     if not numbers or numbers.count != node.x.shape[0]:
         return None
     coordinates = [Coordinate(axis, spans.get(axis, Span(0, size))) for axis, size in enumerate(indices.shape)]
     return Assignment(node, indices.shape, grid, coordinates)
-
-
-def _before_reshaping(value: Value) -> Value:
-    while (step := value.produced_by(ops.Reshape, ops.Cast)) and _keeps_integers(step):
-        value = step.x
-    return value
 
 
 def _keeps_integers(node: Node) -> bool:
@@ -241,8 +235,7 @@ def _from_formulas(b: Builder, node: ops.Scattering) -> Assignment | None:
             return None
         whole = [Coordinate(axis, Span(0, size)) for axis, size in enumerate(indices.shape)]
         return Assignment(node, shape, indices.shape, with_axis(whole, node.axis, _coordinate(*line, shape[node.axis])))
-    while (cast := indices.produced_by(ops.Cast)) and _keeps_integers(cast):
-        indices = cast.x
+    indices = indices.unchanged_before()
     joined = indices.produced_by(ops.Concat)
     parts = joined.parts if joined and joined.axis == indices.rank - 1 else [indices]
     lines = [line for part in parts if part.shape[-1] == 1 and (line := varying_line(b, part))]

@@ -11,7 +11,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
-from mconv.analysis.liveness import drop_dead_nodes, users_in
+from mconv.analysis.liveness import drop_dead_nodes
+from mconv.analysis.uses import users_in
 from mconv.ir import ops
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Graph, Value

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from mconv.analysis.liveness import users_in
 from mconv.analysis.quantizers import (
     MAX_LEVELS,
     Grid,
@@ -17,6 +16,7 @@ from mconv.analysis.quantizers import (
     quantizer_of,
     simplest,
 )
+from mconv.analysis.uses import users_in
 from mconv.ir import ops
 from mconv.ir.builder import Builder
 from mconv.ir.dtypes import Array
@@ -157,9 +157,7 @@ def restore_small_weights(graph: Graph, float_layers: Container[str]) -> None:
     def restored(b: Rewriter, node: Node) -> Value | None:
         if not isinstance(node, ops.Conv | ops.Linear) or node.weight.producer or node.comes_from(float_layers):
             return None
-        x = node.x
-        while (step := x.producer) and (picks_elements(step) or isinstance(step, ops.Concat)):
-            x = step.x
+        x = node.x.before(Node, where=lambda step: picks_elements(step) or isinstance(step, ops.Concat))
         is_small = node.weight.const is not None and node.weight.const.size <= SMALL
         if not is_small or not x.produced_by(ops.DequantizeLinear, ops.FakeQuantize):
             return None

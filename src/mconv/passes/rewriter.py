@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeAlias
 
-from mconv.analysis.liveness import count_uses, drop_dead_nodes
+from mconv.analysis.liveness import drop_dead_nodes
+from mconv.analysis.uses import count_uses
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Graph, Value
 from mconv.ir.node import Node

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from mconv.analysis.precision import weight_precisions
+from mconv.analysis.uses import ancestors
 from mconv.checker import Branch, Choice, OutputSpec
 from mconv.ir import dims, ops
 from mconv.ir.dtypes import is_float
@@ -25,7 +26,7 @@ def output_specs(
     varying, results = _depending_on_data(graph, fed), [output.value for output in outputs]
     choosers = [node for node in graph.nodes if can_probe and isinstance(node, ops.Ranking) and node.x.name]
     has_labels = not all(is_float(value.dtype) for value in results)
-    origins = [_ancestors(value) & varying if has_labels or choosers else set() for value in results]
+    origins = [ancestors(value) & varying if has_labels or choosers else set() for value in results]
     specs = []
     for output, value, own in zip(outputs, results, origins):
         companions = [
@@ -57,21 +58,17 @@ def branches(graph: Graph, can_probe: bool) -> list[Branch]:
 
 
 def _is_embedding(result: Value) -> bool:
-    while step := result.produced_by(ops.Reshape, ops.Transpose, ops.Slice, ops.Cast):
-        result = step.x
+    result = result.before(ops.Reshape, ops.Transpose, ops.Slice, ops.Cast)
     return bool(result.produced_by(ops.LayerNormalization, ops.RMSNormalization, ops.Tanh, ops.Div, ops.Attention))
 
 
 def _source_name(condition: Value) -> str:
-    while not condition.name and (step := condition.produced_by(ops.Reshape, ops.Cast)):
-        condition = step.x
-    return condition.name
+    return condition.before(ops.Reshape, ops.Cast, where=lambda step: not step.y.name).name
 
 
-def _choice(node: ops.Ranking, result: Value, ancestors: set[Value]) -> Choice:
+def _choice(node: ops.Ranking, result: Value, earlier: set[Value]) -> Choice:
     shape, count = result.shape, node.y.shape[node.axis]
-    while step := result.produced_by(ops.Reshape, ops.Cast):
-        result = step.x
+    result = result.before(ops.Reshape, ops.Cast)
     is_output = result is node.outputs[-1] and not is_float(result.dtype)
     # Axes of size 1 come and go, so the others are counted.
     before = dims.product(node.y.shape[: node.axis])
@@ -79,7 +76,7 @@ def _choice(node: ops.Ranking, result: Value, ancestors: set[Value]) -> Choice:
     axis = next((axis for axis in axes if dims.product(shape[:axis]) == before), next(iter(axes), None))
     if count == 1:
         axis = 0
-    if not is_output and _mixes_entries(node, ancestors):
+    if not is_output and _mixes_entries(node, earlier):
         axis = None
     largest = node.largest if isinstance(node, ops.TopK) else True
     return Choice(
@@ -87,16 +84,15 @@ def _choice(node: ops.Ranking, result: Value, ancestors: set[Value]) -> Choice:
     )
 
 
-def _mixes_entries(choice: Node, ancestors: set[Value]) -> bool:
+def _mixes_entries(choice: Node, earlier: set[Value]) -> bool:
     """Whether attention, a convolution or a pool comes between a choice and the output that has these ancestors."""
-    nodes = {value.producer for value in ancestors if value.producer}
+    nodes = {value.producer for value in earlier if value.producer}
     mixers = [node for node in nodes if isinstance(node, ops.MatMul | ops.Attention | ops.Convolution | ops.Pool)]
-    return bool(mixers) and choice.outputs[-1] in _ancestors(*(node.y for node in mixers))
+    return bool(mixers) and choice.outputs[-1] in ancestors(*(node.y for node in mixers))
 
 
 def _clamps(scores: Value) -> tuple[float, ...]:
-    while step := scores.produced_by(ops.Reshape, ops.Transpose, ops.Slice):
-        scores = step.x
+    scores = scores.before(ops.Reshape, ops.Transpose, ops.Slice)
     if clip := scores.produced_by(ops.Clip):
         return clip.low, clip.high
     return (0,) if scores.produced_by(ops.Relu) else ()
@@ -108,12 +104,3 @@ def _depending_on_data(graph: Graph, fed: Sequence[Value]) -> set[Value]:
         if not varying.isdisjoint(node.operands()) or any(name.startswith("#") for name in node.symbols()):
             varying.update(node.outputs)
     return varying
-
-
-def _ancestors(*results: Value) -> set[Value]:
-    found, waiting = set(results), list(results)
-    while waiting:
-        if producer := waiting.pop().producer:
-            waiting += [value for value in producer.operands() if value not in found]
-            found.update(producer.operands())
-    return found

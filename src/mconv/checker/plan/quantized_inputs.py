@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
 
+from mconv.analysis.uses import users_in
 from mconv.ir import ops
 from mconv.ir.dtypes import Array, is_float
 from mconv.ir.graph import Graph, Value
@@ -32,14 +32,13 @@ def quantized_ranges(graph: Graph, target: Graph | None) -> list[tuple[Value, Ra
 
 
 def _of_inputs(graph: Graph) -> list[Range | None]:
-    users: dict[Value, list[Node]] = defaultdict(list)
-    for node in graph.nodes if graph.compute_precision == "int8" else ():
-        for value in node.operands():
-            users[value].append(node)
+    if graph.compute_precision != "int8":
+        return [None] * len(graph.inputs)
+    users = users_in(graph)
 
     def limits(value: Value) -> _Ends | None:
         """For each channel, where `value` reaches the two ends of its quantisers."""
-        found = [_before(node, value, limits) for node in users[value]]
+        found = [_before(node, value, limits) for node in users[value] if node]
         return found[0] if found and all(each is not None for each in found) else None
 
     ranges: list[Range | None] = []

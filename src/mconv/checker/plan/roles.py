@@ -235,8 +235,7 @@ def _shuts_out(image: _Image) -> bool:
 
 
 def _note_comparison(node: Node, other: Value, image: _Image, role: Role) -> None:
-    while other.const is None and (step := other.produced_by(ops.Reshape, ops.Expand, ops.Cast, ops.Tile)):
-        other = step.x
+    other = other.before(ops.Reshape, ops.Expand, ops.Cast, ops.Tile, where=lambda step: step.y.const is None)
     constants = np.unique(other.array()).tolist() if other.const is not None else []
     count = counter.count if (counter := other.produced_by(ops.Iota)) else None
     if len(constants) > 2 and constants == list(range(len(constants))):

@@ -232,10 +232,7 @@ def _data_operands(node: Node) -> Sequence[Value]:
 
 def _trace(value: Value, *also: type[Node]) -> list[Value]:
     """A value, and those that it comes from by changes of shape or type, or by the given ops."""
-    chain = [value]
-    while producer := chain[-1].produced_by(ops.Reshape, ops.Transpose, ops.Expand, ops.Cast, *also):
-        chain.append(producer.x)
-    return chain
+    return [value, *(step.x for step in value.steps_back(ops.Reshape, ops.Transpose, ops.Expand, ops.Cast, *also))]
 
 
 def _grows_fast(value: Value) -> bool:

@@ -96,9 +96,7 @@ def _divides_by_own_norm(node: ops.Div, ranges: Ranges) -> bool:
     """Then a divisor of 0 or infinity meets its like, which is NaN in the source too."""
     if any(origin.kind.startswith("DynamicQuantize") for origin in node.origins):  # its scale is the range of its input
         return True
-    divisor = node.right
-    while step := divisor.produced_by(ops.Reshape, ops.Expand, ops.Sqrt):
-        divisor = step.x
+    divisor = node.right.before(ops.Reshape, ops.Expand, ops.Sqrt)
     if norm := divisor.produced_by(ops.ReduceL1, ops.ReduceL2, ops.ReduceSumSquare):
         return norm.x is node.left
     total = divisor.produced_by(ops.ReduceSum, ops.ReduceMean, ops.ReduceMax)

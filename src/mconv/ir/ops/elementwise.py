@@ -11,7 +11,7 @@ import numpy as np
 
 from mconv.errors import Unsupported
 from mconv.ir import dims, intervals
-from mconv.ir.dtypes import Array, is_float
+from mconv.ir.dtypes import Array, bits, is_float, numpy_type
 from mconv.ir.graph import Value
 from mconv.ir.intervals import Range
 from mconv.ir.node import KnownRanges, Node, Type
@@ -111,6 +111,12 @@ class Cast(Elementwise):
 
     def passes_on(self, slot: int) -> bool:
         return self.to != "bool"
+
+    def is_lossless_cast(self) -> bool:
+        """Indices and sizes are taken to fit int32."""
+        if {self.x.dtype, self.to} <= {"int32", "int64"}:
+            return True
+        return bits(self.x.dtype) < bits(self.to) and np.can_cast(numpy_type(self.x.dtype), numpy_type(self.to))
 
 
 class Clip(Unary):

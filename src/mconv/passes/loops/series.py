@@ -136,7 +136,7 @@ class _Series:
             latest = self.b.reshape(latest, (self.steps, *choice.if_true.shape))
             return self.b.where(self._aligned(choice.mask, value), latest, self._aligned(choice.if_false, value))
         for update, (_, mask) in self.cells.items():
-            if mask is None and _before_reshapes(update) is value:
+            if mask is None and update.before(ops.Reshape) is value:
                 return self._run_cell(update)[1]
         return None
 
@@ -210,9 +210,3 @@ class _Series:
         else:
             picked = self.b.rebuild(node, x, self[node.indices])
         return self.b.move_axis(picked, node.axis, 0)
-
-
-def _before_reshapes(value: Value) -> Value:
-    while step := value.produced_by(ops.Reshape):
-        value = step.x
-    return value

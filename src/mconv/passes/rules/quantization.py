@@ -21,10 +21,8 @@ _MIN_INT8_LEVELS = 255
 @rule(DequantizeLinear(X, CONSTANT, CONSTANT))
 def dequantize_early(b: Rewriter, node: ops.DequantizeLinear, x: Value) -> Value | None:
     """Ops that only pick integers may as well pick their floats."""
-    steps = []
-    while (step := x.producer) and picks_elements(step) and len(step.outputs) == 1:
-        steps.append(step)
-        x = step.x
+    steps = x.steps_back(ops.Node, where=lambda step: picks_elements(step) and len(step.outputs) == 1)
+    x = steps[-1].x if steps else x
     if not x.produced_by(ops.QuantizeLinear) or (steps and (node.scale.rank or node.scale.array() <= 0)):
         return None
     parameters = node.axis, node.scale.array().tobytes(), node.zero_point.array().tobytes()

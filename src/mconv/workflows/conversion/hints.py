@@ -7,8 +7,9 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from mconv.analysis.liveness import count_uses, needed_nodes
+from mconv.analysis.liveness import needed_nodes
 from mconv.analysis.size_search import SizeFinder
+from mconv.analysis.uses import count_uses
 from mconv.checker.plan.options import value_ranges
 from mconv.converters.dispatch import form_for, open_reader
 from mconv.converters.obstacles import Refusal

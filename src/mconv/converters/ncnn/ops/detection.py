@@ -95,9 +95,7 @@ def read_detection_output(b: Builder, layer: Layer, offsets: Value, scores: Valu
 
 
 def _is_softmax_of_rows(scores: Value) -> bool:
-    source = scores
-    while reshape := source.produced_by(ops.Reshape):
-        source = reshape.x
+    source = scores.before(ops.Reshape)
     softmax = source.produced_by(ops.Softmax)
     return softmax is not None and source.shape[softmax.axis :] == scores.shape[1:]
 

@@ -137,9 +137,7 @@ def _is_nearly_doubled(size: Dim, new: Dim) -> bool:
 
 def _pick_nearest(w: NcnnWriter, node: ops.Resize) -> Value:
     """Many positions lie on the edge between two pixels, so they must be rounded as in the source."""
-    b, x = w.b, node.x
-    while step := x.produced_by(ops.Reshape, ops.Expand):
-        x = step.x
+    b, x = w.b, node.x.before(ops.Reshape, ops.Expand)
     if dims.product(x.shape) == 1:  # such as the mask of an image without padding
         return b.expand(b.reshape(x, ()), node.sizes)
     x = node.x

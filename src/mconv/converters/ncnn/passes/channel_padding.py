@@ -6,7 +6,7 @@ have zero weights for the new channels, so nothing after them changes.
 
 from __future__ import annotations
 
-from mconv.analysis.liveness import users_in
+from mconv.analysis.uses import users_in
 from mconv.ir import ops
 from mconv.ir.builder import Builder
 from mconv.ir.dims import with_axis

@@ -34,9 +34,7 @@ def _keep_tables_compressed(graph: Graph) -> None:
     ids = table_sizes(graph)
 
     def pick(b: Rewriter, node: ops.Gather, matrix: CompressedMatrix) -> Value | None:
-        source = node.indices
-        while step := source.produced_by(ops.Reshape, ops.Cast):
-            source = step.x
+        source = node.indices.unchanged_before(ops.Reshape)
         if source not in ids:  # only Embed has int8, and it takes ids that come straight from an input
             return None
         shift = 128 if matrix.values.dtype == "uint8" else 0

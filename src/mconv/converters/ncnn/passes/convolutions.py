@@ -61,11 +61,8 @@ def _gains_by_winograd(node: ops.Conv) -> bool:
 @rule(Relu | LeakyRelu | Clip | HardSwish)
 def activate_before_moving(b: Rewriter, node: Node) -> Value | None:
     """There it joins the convolution."""
-    moves: list[Node] = []
-    x = node.x
-    while b.uses[x] == 1 and (move := x.produced_by(ops.Reshape, ops.Transpose, ops.Slice)):
-        moves.append(move)
-        x = move.x
+    moves = node.x.steps_back(ops.Reshape, ops.Transpose, ops.Slice, where=lambda move: b.uses[move.y] == 1)
+    x = moves[-1].x if moves else node.x
     if all(isinstance(move, ops.Reshape) for move in moves) or b.uses[x] > 1 or not x.produced_by(ops.Convolution):
         return None
     y = b.rebuild(node, x)

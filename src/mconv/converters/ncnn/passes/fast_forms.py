@@ -81,9 +81,7 @@ def _smallest_bands(matrix: Array) -> tuple[int, list[tuple[slice, slice]]]:
 
 
 def _is_scattered(weight: Value) -> bool:
-    while step := weight.produced_by(ops.Reshape, ops.Transpose):
-        weight = step.x
-    return weight.produced_by(ops.Scattering) is not None
+    return weight.before(ops.Reshape, ops.Transpose).produced_by(ops.Scattering) is not None
 
 
 # The second set would hide what the first looks for.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from mconv.analysis.liveness import count_uses
 from mconv.analysis.state import values_from
+from mconv.analysis.uses import count_uses
 from mconv.ir import ops
 from mconv.ir.builder import Builder
 from mconv.ir.dtypes import FP16_MAX, is_float

@@ -11,9 +11,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from mconv.analysis.liveness import count_uses, drop_dead_nodes
+from mconv.analysis.liveness import drop_dead_nodes
 from mconv.analysis.sizing import growing_symbols
 from mconv.analysis.state import NEXT, CacheSlots, after_first_entry, before_reordering, cache_joins, stored_or_initial
+from mconv.analysis.uses import count_uses
 from mconv.converters.ncnn import quirks, releases
 from mconv.converters.ncnn.multi_head import CachedCrossAttention, find_block, fits_sdpa
 from mconv.converters.ncnn.passes.replacing import replace_nodes
@@ -53,8 +54,7 @@ def _drop_casts_and_reordering(graph: Graph) -> None:
     for state in caches:
         graph.input_of(state).dtype = "float32"
         output = graph.output_of(state)
-        while (cast := output.value.produced_by(ops.Cast)) and is_float(cast.x.dtype):
-            output.value = cast.x
+        output.value = output.value.before(ops.Cast, where=lambda cast: is_float(cast.x.dtype))
 
     def replacement(b: Builder, node: Node) -> list[Value] | None:
         is_same = isinstance(node, ops.Gather | ops.Cast) and node.y.shape == node.x.shape and is_float(node.y.dtype)

@@ -111,8 +111,7 @@ def read_if(b: Importer, op: SourceNode, condition: Value) -> list[Value]:
 def _note_only_branch(b: Importer, condition: Value, holds: bool) -> None:
     taken, other = ("then", "else") if holds else ("else", "then")
     note_detail(f"the {other} branch of {b.origins[-1]} cannot run at these sizes, so the {taken} branch always runs")
-    while step := condition.produced_by(ops.Cast, ops.Reshape):
-        condition = step.x
+    condition = condition.before(ops.Cast, ops.Reshape)
     if holds and condition in b.main.inputs:
         b.main.required_values[condition.name] = 1
     elif holds and (test := condition.produced_by(ops.Equal)):

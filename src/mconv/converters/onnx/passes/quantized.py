@@ -11,8 +11,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from mconv.analysis.liveness import users_in
-from mconv.analysis.quantizers import Grid, QuantizedWeights, Quantizer, picks_elements, quantizer_of, simplest
+from mconv.analysis.quantizers import (
+    Grid,
+    QuantizedWeights,
+    Quantizer,
+    before_picks,
+    picks_elements,
+    quantizer_of,
+    simplest,
+)
+from mconv.analysis.uses import users_in
 from mconv.converters.onnx.passes.integer_kernels import (
     TOP_LEVEL,
     fits_uint8,
@@ -98,12 +106,12 @@ def _hide_new_patterns(graph: Graph) -> None:
 
 def _is_new_pattern(layer: Node, followers: Sequence[Node]) -> bool:
     """Whether onnxruntime would fuse it, and the source's layers that it stands for are not known to be fused."""
-    if not isinstance(_before_picks(layer.x), ops.DequantizeLinear):
+    if not isinstance(before_picks(layer.x).producer, ops.DequantizeLinear):
         return False
     clamps = (node for node in followers if isinstance(node, ops.Relu | ops.Clip))
     origins = {origin for node in (layer, *clamps) for origin in node.origins}
     kinds = [origin.kind for origin in origins if origin.kind not in _ALSO_FUSED]
-    has_8_bit_weights = any(isinstance(_before_picks(x), ops.DequantizeLinear) for x in layer.inputs[1:2])
+    has_8_bit_weights = any(isinstance(before_picks(x).producer, ops.DequantizeLinear) for x in layer.inputs[1:2])
     if has_8_bit_weights and not isinstance(layer, ops.Conv):
         return any(kind == "Einsum" or kind.startswith("Fused") for kind in kinds)  # others fuse, whatever follows
     is_rounded = any(isinstance(node, ops.QuantizeLinear) for node in followers)
@@ -117,12 +125,6 @@ def _sole_users(users: Mapping[Value, Sequence[Node | None]], layer: Node) -> It
         yield node
         if not isinstance(node, ops.Relu | ops.Clip | ops.QuantizeLinear) and not picks_elements(node):
             return
-
-
-def _before_picks(x: Value) -> Node | None:
-    while (step := x.producer) and picks_elements(step):
-        x = step.x
-    return x.producer
 
 
 class _Patterns(Survey):
@@ -143,7 +145,7 @@ class _Patterns(Survey):
         self.pooled: dict[Node, Node] = {}
         for node in graph.nodes:
             if isinstance(node, ops.WeightedLayer) and node not in self.integer and self._is_rounded_later(node):
-                self.hidden.add(_before_picks(node.x))
+                self.hidden.add(before_picks(node.x).producer)
             if isinstance(node, ops.MaxPool) and (before := node.x.producer) and self._is_float_until(before):
                 self.pooled[node] = before
 
@@ -215,9 +217,7 @@ class _Patterns(Survey):
 
     def _float_layer(self, b: Rewriter, layer: ops.WeightedLayer) -> Value | None:
         """onnxruntime folds a Cast and a Mul as it loads, but would run a DequantizeLinear on every call."""
-        weight = layer.weight
-        while step := weight.produced_by(ops.Reshape):
-            weight = step.x
+        weight = layer.weight.before(ops.Reshape)
         if not (unpacking := weight.produced_by(ops.DequantizeLinear)) or weight.const is None:
             return None
         if ("weight", weight) not in b.seen:

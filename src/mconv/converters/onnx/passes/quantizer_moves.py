@@ -55,9 +55,7 @@ def _fits_int8(b: Rewriter, layer: ops.Conv, scale: Array) -> bool:
 
 def _sole_input(b: Rewriter, quantizer: Quantizer) -> Node | None:
     """The node whose result goes to nothing but this quantiser, at most through clamps."""
-    x = quantizer.x
-    while b.uses[x] == 1 and (clamp := x.produced_by(ops.Relu, ops.Clip)):
-        x = clamp.x
+    x = quantizer.x.before(ops.Relu, ops.Clip, where=lambda clamp: b.uses[clamp.y] == 1)
     return x.producer if b.uses[x] == 1 and x is quantizer.with_clamps().x else None
 
 
