@@ -177,5 +177,6 @@ def test_infinities_that_belong_to_an_output_excuse_nothing():
 
 def test_no_size_is_tried_at_which_ncnn_pools_nothing_but_padding(tmp_path):
     source = write_graph(tmp_path / "a.param", ["Input x 0 1 x 0=9 1=9 2=3", "Pooling p 1 1 x y 1=3 2=2"])
-    check = mconv.convert(source, to="onnx").check
-    assert (check.verdict, check.input_shapes[-1]["x"][2:]) == ("equivalent", (3, 3))
+    conversion = mconv.convert(source, to="onnx")
+    assert list(conversion.inputs[0].bounds.values()) == [(3, None), (3, None)]
+    assert min(shapes["x"][2:] for shapes in conversion.check.input_shapes) == (3, 3)

@@ -23,6 +23,7 @@ from mconv.ir import dims
 from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Graph, Value
 from mconv.ir.intervals import EVERYTHING, Range, type_range, union
+from mconv.ir.least_sizes import first_not_negative
 from mconv.results import Port
 from mconv.support.wording import range_text
 
@@ -46,6 +47,10 @@ def limit_ports(writer: Writer) -> None:
     graph = writer.graph
     writer.inputs = with_stated_limits(writer.inputs, graph)
     _limit_to_exact_numbers(writer)
+    for size in graph.positive_sizes:
+        for atom in (atoms := dims.symbol_atoms(size)):
+            others_at_least = dims.substitute(size, {other.name: int(max(other.low, 0)) for other in atoms - {atom}})
+            _bound(writer, atom.name, first_not_negative(others_at_least - 1, atom), math.inf)
     if not TARGETS[writer.profile.format].has_empty_tensors and not writer.profile.is_same_format:
         _limit_to_filled_tensors(writer)
 
@@ -56,13 +61,16 @@ def _limit_to_filled_tensors(writer: Writer) -> None:
             reason = f"its result is empty for some values of {atom.name}, and the target has no empty tensors"
             writer.obstacles.add(node.origins[-1], reason)
             writer.obstacles.need_shapes = True
-            continue
-        for at, value in enumerate(writer.graph.inputs):
-            if atom.name in dims.symbols_in(value.shape):
-                port = writer.inputs[at]
-                low, high = port.bounds.get(atom.name, (1, None))
-                both = max(low, sizes.start), min(high or math.inf, math.inf if MAX_SIZE in sizes else sizes[-1])
-                writer.inputs[at] = replace(port, bounds=port.bounds | port_bounds({atom.name: both}))
+        else:
+            _bound(writer, atom.name, sizes.start, math.inf if MAX_SIZE in sizes else sizes[-1])
+
+
+def _bound(writer: Writer, name: str, least: int, most: float) -> None:
+    for at, (port, value) in enumerate(zip(writer.inputs, writer.graph.inputs)):
+        if name in dims.symbols_in(value.shape):
+            low, high = port.bounds.get(name, (1, None))
+            both = max(low, least), min(high or math.inf, most)
+            writer.inputs[at] = replace(port, bounds=port.bounds | port_bounds({name: both}))
 
 
 def _limit_to_exact_numbers(writer: Writer) -> None:

@@ -156,6 +156,8 @@ class Graph:
     # The least and the greatest value that the user has stated for an input, by its name. That rules out NaN too.
     input_ranges: dict[str, Range] = field(default_factory=dict)
     size_limits: list[SizeLimit] = field(default_factory=list)
+    # The graph computes what its source does only while these grow with the inputs to at least 1.
+    positive_sizes: list[Dim] = field(default_factory=list)
     # Values for symbols that the source suggests.
     size_hints: dict[str, int] = field(default_factory=dict)
     # The coarsest type that activations are rounded to, which limits how well runtimes agree: fp32, fp16 or int8.

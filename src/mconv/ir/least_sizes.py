@@ -26,13 +26,13 @@ def least_sizes(formulas: Sequence[Sequence[Dim]], nodes: Sequence[Node]) -> dic
     for size in sizes:
         if len(own := dims.symbol_atoms(size)) == 1 and own <= atoms:
             (atom,) = own
-            if least.get(atom, atom.low) < (low := _first_not_negative(size, atom)) <= atom.high:
+            if least.get(atom, atom.low) < (low := first_not_negative(size, atom)) <= atom.high:
                 least[atom] = low
     return least
 
 
 @lru_cache(1024)
-def _first_not_negative(size: Dim, atom: Atom) -> int:
+def first_not_negative(size: Dim, atom: Atom) -> int:
     low = math.ceil(atom.low)
 
     def may_run_up_to(high: int) -> bool:

@@ -39,5 +39,6 @@ def copy_graph(graph: Graph) -> Graph:
         equalities=list(graph.equalities),
         broadcasts=list(graph.broadcasts),
         size_limits=list(graph.size_limits),
+        positive_sizes=list(graph.positive_sizes),
         noise=dict(graph.noise),
     )

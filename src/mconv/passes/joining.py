@@ -89,6 +89,7 @@ def append_stage(whole: Graph, part: Graph, stage: str, fed: Mapping[str, Value]
     whole.equalities += part.equalities
     whole.broadcasts += part.broadcasts
     whole.size_limits += part.size_limits
+    whole.positive_sizes += part.positive_sizes
     whole.size_hints |= part.size_hints
     whole.compute_precision = coarsest(whole.compute_precision, part.compute_precision)
 

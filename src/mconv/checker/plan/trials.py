@@ -106,9 +106,7 @@ class _LargeFinder(SizeFinder):
 
 def trial_sizes(graph: Graph, is_ncnn: bool, target: Graph | None = None) -> list[Sizes]:
     """Two usual sets, the smallest, realistic ones, the upper bounds, both sides of constants, and some with a 0."""
-    positive = list(_room_in_bodies_and_pads(graph))
-    if is_ncnn:
-        positive += _room_for_pooling(graph)
+    positive = [*_room_in_bodies_and_pads(graph), *graph.positive_sizes]
     trials = SizeFinder(graph, positive).trials()
     if not trials:  # a branch may need sizes that it is never taken with
         positive, trials = [], SizeFinder(graph).trials()
@@ -178,15 +176,6 @@ def _room_in_bodies_and_pads(graph: Graph) -> Iterator[Dim]:
             edge = int(node.mode == "symmetric")
             sizes += [size + edge - width for size, widths in zip(node.x.shape, node.pads) for width in widths]
         yield from (size for size in sizes if not isinstance(size, int) and not dims.symbols_in(size) & growing)
-
-
-def _room_for_pooling(graph: Graph) -> Iterator[Dim]:
-    """Sizes that must be at least 1. Rounding up, ncnn pools pure padding where a window exceeds the input."""
-    for node in graph.nodes:
-        if isinstance(node, ops.Pool) and node.has_static_pads():
-            for size, kernel, stride, (before, after) in zip(node.x.shape[2:], node.kernel, node.strides, node.pads):
-                if not isinstance(size, int) and dims.at_most(before + 1, after):  # rounding up has added stride - 1
-                    yield size + before + after - (stride - 1) - kernel + 1
 
 
 def _size_conditions(graph: Graph) -> Iterator[Dim]:

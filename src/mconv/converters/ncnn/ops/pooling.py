@@ -36,8 +36,10 @@ def read_pooling(b: Builder, layer: Layer, x: Value) -> Value:
     if min(*kernel, *strides) < 1 or (mode in ("ceil", "floor") and min(map(min, pads)) < 0):  # type: ignore[arg-type,operator]
         raise Unsupported("its kernel and stride must be positive, and its pads not negative")
     if mode == "ceil":
-        if any(dims.at_most(size + sum(pair) + 1, span) for size, pair, span in zip(x.shape[2:], pads, kernel)):
+        places = [size + sum(pair) + 1 - span for size, pair, span in zip(x.shape[2:], pads, kernel)]
+        if any(dims.at_most(count, 0) for count in places):
             raise Unsupported("its input is smaller than its kernel, for which ncnn makes up a window of padding")
+        b.graph.positive_sizes += [count for count in places if not dims.at_most(1, count)]
         pads = windows.ceil_pads(x.shape[2:], kernel, strides, pads)
     elif mode != "floor":
         if layer.pooling_type and not count_pads and any(amount > 0 for pair in pads for amount in pair):  # type: ignore[operator]
