@@ -53,6 +53,8 @@ def damaged(steps, rng):
 def saved(name, steps, weights):
     body = " ".join(f"t{at + 1} = {step.replace('@', f't{at}')}" for at, step in enumerate(steps))
     signature = "(float[1,6,11,14] t0, float[1,1,11,14] m) => (y)"
+    if "order" in body:
+        body = f"scores = Sigmoid(t0) best, order = TopK(scores, k) {body}"
     return model(name, f"{signature} {{ keep = Cast<to=9>(m) {body} y = Identity(t{len(steps)}) }}", **weights)
 
 
@@ -85,3 +87,25 @@ def test_harm_is_noticed_and_a_right_conversion_passes(seed):
             is_out_of_reach = check.outputs[0].error < 1e-5 and "stay constant" in "".join(check.not_exercised)
             assert check.verdict == "different" or is_out_of_reach, other
     assert harmful
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("cover", ["topk", "quantiser", "reference"])
+def test_harm_is_noticed_behind(cover, seed):
+    rng = np.random.default_rng(100 + seed)
+    steps, weights = network(rng)
+    weights |= {"k": [SHAPE[3]], "step": 0.02, "middle": np.uint8(128)}
+    # The columns are sorted by scores that saturate, and so tie.
+    picks = "GatherElements<axis=3>(@, order)"
+    ending = {"topk": [picks], "quantiser": ["QuantizeLinear(@, step, middle)", "DequantizeLinear(@, step, middle)"]}
+    last = [*ending.get(cover, []), steps.pop()]
+    source = compared = saved("a", steps + last, weights)
+    if cover == "reference":
+        mconv.check(source, save_reference=(compared := "a.npz"))
+    assert mconv.check(compared, source).verdict == "equivalent"
+    targets = (
+        saved("b", other + last, weights | {"fault": fault}) for other, fault in map(damaged, [steps] * 20, [rng] * 20)
+    )
+    harmful = (target for target in targets if shows_harm(source, target))
+    for _ in range(2):
+        assert mconv.check(compared, next(harmful)).verdict == "different"

@@ -16,8 +16,6 @@ from mconv.checker.specs import Array, Case, InputSpec, Tolerance
 # Errors of a tenth of the tolerance in each input. With the noise factor, that allows about the tolerance again
 # in a model that neither damps nor amplifies them.
 _SHARE_OF_TOLERANCE = 0.1
-# An int8 level is up to 1% of its range. Such a change flips the first roundings, as another runtime flips later ones.
-_ONE_LEVEL = 1e-2
 # A quantised input may lie far outside its range, or far within one level. It is changed until the outputs move.
 _MAX_AMOUNT = 100
 # A quiet signal is rounded when a bias is added to it. This is one step of float32 at 16.
@@ -26,8 +24,8 @@ _ROUNDING_OF_A_BIAS = 2**-19
 
 def amount_for(tolerance: Tolerance) -> float:
     """The change of the inputs, as a share of their values, that stands for the rounding of such an output."""
-    least = _ONE_LEVEL if tolerance.compute_precision == "int8" else _SHARE_OF_TOLERANCE * 1e-4
-    return max(_SHARE_OF_TOLERANCE * relative_limit(tolerance), least)
+    least = relative_limit(Tolerance("int8")) if tolerance.compute_precision == "int8" else 1e-4
+    return _SHARE_OF_TOLERANCE * max(relative_limit(tolerance), least)
 
 
 class Perturbations:
@@ -101,7 +99,8 @@ def _perturbed(array: Array, spec: InputSpec, amount: float, rng: np.random.Gene
     sizes = np.nan_to_num(np.abs(array.astype("float32")), posinf=0)
     is_silent = not sizes.any()  # what is rounded then comes from the biases, which are of the order of 1
     typical = 1 if is_silent else np.median(sizes.ravel()[:: max(array.size // 4096, 1)])
-    change = noise * np.maximum(amount * np.maximum(sizes, typical), min(_ROUNDING_OF_A_BIAS, _ONE_LEVEL * typical))
+    least = min(_ROUNDING_OF_A_BIAS, 0.01 * typical)
+    change = np.sign(amount) * noise * np.maximum(abs(amount) * np.maximum(sizes, typical), least)
     if array.dtype.kind != "f":  # a few pixels move by one
         limits = np.iinfo(array.dtype)
         steps = np.sign(change) * np.floor(np.abs(change) + rng.random(array.shape))
