@@ -7,6 +7,8 @@ os.environ["OMP_WAIT_POLICY"] = "passive"
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 # A fault in a handler must fail its test, not pass for a refusal.
 os.environ["MCONV_DEBUG"] = "1"
+# This stays set where a test takes the former away, to see errors as users do.
+os.environ["MCONV_VERIFY"] = "1"
 
 import onnx
 import pytest

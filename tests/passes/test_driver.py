@@ -83,6 +83,7 @@ def test_the_verifier_names_the_step_that_broke_the_graph(monkeypatch):
     with pytest.raises(InvalidGraph, match='after "read"'):
         after_reading(graph, "a model")
     monkeypatch.delenv("MCONV_DEBUG")
+    monkeypatch.delenv("MCONV_VERIFY")
     after_reading(graph, "a model")
 
 

@@ -1,4 +1,4 @@
-"""Runs lists of passes. After each pass, MCONV_DUMP writes the graph and MCONV_DEBUG verifies it."""
+"""Runs lists of passes. After each pass, MCONV_DUMP writes the graph and MCONV_VERIFY or MCONV_DEBUG verifies it."""
 
 from __future__ import annotations
 
@@ -64,8 +64,14 @@ class RuleSet:
 
         for _ in range(_MAX_SWEEPS):
             if not sweep(graph, first_replacement):
-                break
+                return fired
+        if _is_verifying():
+            raise RuntimeError(f"rules still fire after {_MAX_SWEEPS} sweeps: {dict(fired)}")
         return fired
+
+
+def _is_verifying() -> bool:
+    return bool(os.environ.get("MCONV_VERIFY") or os.environ.get("MCONV_DEBUG"))
 
 
 def after_reading(graph: Graph, subject: str, whole: Graph | None = None) -> None:
@@ -92,7 +98,7 @@ def run_passes(graph: Graph, passes: Iterable[Pass]) -> Counter[str]:
 def _dump_and_verify(graph: Graph, dump: Dump | None, step: str, fired: Counter[str]) -> None:
     if dump:  # first, so that a broken graph can be seen
         dump.write(graph, step, fired)
-    if os.environ.get("MCONV_DEBUG"):
+    if _is_verifying():
         from mconv.ir.verifier import InvalidGraph, verify
 
         try:
