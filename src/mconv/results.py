@@ -113,8 +113,8 @@ class FirstDifference:
         if self.kind == "drift":
             return f"no one layer is at fault: rounding errors grow to {self.error:.1e} {place}"
         if self.error is None:
-            return f"they part {place}, from where on no tensor has a counterpart"
-        return f"they part {place}: the error jumps from {self.error_before:.1e} to {self.error:.1e}"
+            return f"the first difference is {place}, from where on no tensor has a counterpart"
+        return f"the first difference is {place}: the error jumps from {self.error_before:.1e} to {self.error:.1e}"
 
 
 @dataclass(frozen=True)

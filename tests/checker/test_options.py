@@ -115,7 +115,7 @@ def test_junit_has_a_case_for_each_output_and_for_a_refusal():
 @pytest.mark.usefixtures("pair")
 def test_assert_equivalent():
     assert assert_equivalent("a.onnx", "b.onnx", tolerance="fp16").outputs[0].cosine > 0.999
-    with pytest.raises(AssertionError, match='they part at "y_layer"'):
+    with pytest.raises(AssertionError, match='the first difference is at "y_layer"'):
         assert_equivalent("a.onnx", "b.onnx")
 
 
