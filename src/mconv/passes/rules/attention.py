@@ -40,7 +40,9 @@ def _is_attention(b: Rewriter, product: ops.MatMul, softmax: ops.Softmax, value:
     return (
         softmax.axis == softmax.y.rank - 1
         and b.uses[softmax.x] <= 1
-        and product.y.shape[-2:] == softmax.y.shape[-2:]
+        and product.y.shape[-2] == softmax.y.shape[-2]
+        # A mask of another length must broadcast to that of the keys, if the values have that length too.
+        and product.y.shape[-1] in (softmax.y.shape[-1], *value.shape[-2:-1])
         and product.left.rank == product.right.rank == value.rank
     )
 
