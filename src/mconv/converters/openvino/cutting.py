@@ -33,14 +33,17 @@ class OpenVinoCutter(Cutter):
             raise CannotCut(str(error)) from None
         self._is_v10 = body.element.get("version", "").strip() == "10"
         ports = [port for layer in body.layers for port in layer.outputs]
-        counts = Counter(name for port in ports for name in {*port.names, port.label})
+        # From version 11 on, a tensor's name counts before that of another layer.
+        taken = set() if self._is_v10 else {name for port in ports for name in port.names}
+        own = {port: [*port.names, *([] if port.label in taken else [port.label])] for port in ports}
+        counts = Counter(name for names in own.values() for name in set(names))
         self._names: dict[OutPort, str] = {}
         self._aliases: dict[str, str] = {}
         for port in ports:
-            known = [port.label] if self._is_v10 else [*port.names, port.label]
+            known = [port.label] if self._is_v10 else own[port]
             unique = [name for name in known if counts[name] == 1]
             self._names[port] = unique[0] if unique else f"{port.label} (port {port.id} of layer {port.layer.id})"
-            self._aliases |= {name: self._names[port] for name in (*port.names, port.label) if counts[name] == 1}
+            self._aliases |= {name: self._names[port] for name in own[port] if counts[name] == 1}
         self._ports = {name: port for port, name in self._names.items()}
         for result in body.of_kind("result"):
             for name in (name for name in split_names(result.element.get("output_names", "")) if name not in counts):
