@@ -272,8 +272,7 @@ def _take(words: Iterator[int], count: int) -> list[int]:
 def int32_fault(kind: str, params: Mapping[str, Any], shapes: Iterable[Shape]) -> str:
     """What ncnn's ints cannot hold of a layer with results of these shapes, if anything."""
     for param in KNOWN_TYPES[kind].params.values():
-        if param.name in params and "float" not in param.type:
-            value = params[param.name]
+        if (value := params.get(param.name)) is not None and "float" not in param.type:
             numbers = re.findall(r"(?<![.\d])-?\d+(?![.\de])", value) if param.type == "text" else value
             for number in map(int, numbers if param.type != "int" else [value]):
                 if not _INT32.min <= number <= _INT32.max:
