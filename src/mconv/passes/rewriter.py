@@ -44,7 +44,11 @@ def sweep(graph: Graph, replacement: Replacement) -> bool:
         if result is None:
             graph.nodes.append(node)
             continue
-        b.uses.update(value for new in graph.nodes[first_new:] for value in new.operands())
+        # What a rule remembers in `seen` may have been replaced since, by another rule.
+        result = replaced.get(result, result)
+        for new in graph.nodes[first_new:]:
+            new.inputs = [replaced.get(value, value) for value in new.inputs]
+            b.uses.update(new.operands())
         replaced[node.y] = result
         result.name = result.name or node.y.name
         b.uses[result] += b.uses[node.y]

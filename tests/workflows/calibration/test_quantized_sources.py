@@ -7,6 +7,7 @@ import pytest
 from openvino import opset13 as ops
 
 import mconv
+from helpers.checking import model
 from helpers.ir_models import const, save
 from helpers.onnx_models import write_model
 from helpers.quantized_models import (
@@ -21,6 +22,8 @@ from helpers.quantized_models import (
     rounded,
 )
 from helpers.runtimes import run, run_converted, signed, whole
+from mconv.checker.runtimes.process import Worker
+from mconv.checker.specs import DEFAULTS
 from mconv.converters.dispatch import prepare_writer
 from mconv.workflows.conversion.exact_layers import fewest_exact
 
@@ -305,9 +308,16 @@ def test_from_onnx_to_onnx_no_layer_gains_an_integer_kernel(layer, kernels):
 # The check
 
 
-def test_the_check_runs_onnxruntimes_integer_kernels_too():
-    check = mconv.convert(save(Path("a.xml"), chain(37), [IMAGE]), "b.onnx").check
-    assert check.verdict == "equivalent" and any("float arithmetic first" in line for line in check.exercised)
+def test_the_check_runs_onnxruntimes_integer_kernels(monkeypatch):
+    start, configurations = Worker.start, set()
+
+    def watched(worker, model, method, *arguments):
+        configurations.update([model.configuration] if (model.format, method) == ("onnx", "run") else [])
+        start(worker, model, method, *arguments)
+
+    monkeypatch.setattr(Worker, "start", watched)
+    assert mconv.convert(save(Path("a.xml"), chain(37), [IMAGE]), "b.onnx").status == "ok"
+    assert configurations == {DEFAULTS}
 
 
 def test_only_the_layer_that_needs_it_keeps_its_exact_form():
@@ -354,3 +364,9 @@ def test_the_search_ends_on_a_set_that_passes(needed):
     needed = set(map(str, needed))
     found = fewest_exact(names, lambda exact: trials.append(exact) or needed <= exact)
     assert len(trials) <= 10 and needed <= found and len(found) <= 2 * len(needed)
+
+
+def test_a_tensor_that_is_dequantised_twice_can_be_calibrated():
+    text = """(float[1,2,5,7] x) => (y) { q = QuantizeLinear(x, s) a = DequantizeLinear(q, s) b = DequantizeLinear(q, s)
+        c = Conv(a, w) p = AveragePool<kernel_shape=[1,1]>(b) y = Add(c, p) }"""
+    assert mconv.convert(model("a", text, s=0.01, w=(2, 2, 1, 1)), "b.onnx", precision="int8").status == "ok"
