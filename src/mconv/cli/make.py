@@ -43,8 +43,6 @@ def _inherited(conversion: Mapping[str, Any], check: Mapping[str, Any]) -> dict[
     context = click.get_current_context()
     given = {name for name in check if context.get_parameter_source(name) is ParameterSource.COMMANDLINE}
     options = {name: value for name, value in conversion.items() if name in check and name not in _OWN_OPTIONS}
-    if conversion.get("precision") in ("fp16", "int8") and all(options[name] is None for name in _LIMITS):
-        options["tolerance"] = conversion["precision"]
     if conversion.get("calibrate") and not options["inputs"]:  # int8 is right only for inputs like those
         options["inputs"] = conversion["calibrate"]
     if given.intersection(_LIMITS):

@@ -130,7 +130,7 @@ def test_check_knows_how_the_model_was_converted():
     make("convert CONVERT_FLAGS='--no-check --precision fp16 --mean 2 --scale 50 --output-tensor c --seed 3'")
     weights = Path("build/net.bin").read_bytes()
     done = run_make("check")
-    assert done.returncode == 0 and "conversion: --output-tensor, --seed, --tolerance, --mean, --scale" in done.stderr
+    assert done.returncode == 0 and "conversion: --output-tensor, --seed, --mean, --scale" in done.stderr
     assert Path("build/net.bin").read_bytes() == weights and make("check") == []
     assert make("-n convert") == ["convert models/net.param"]
     assert "NOT equivalent" in run_make("check CHECK_FLAGS='--mean 0 --min-cosine 0.9999'").stdout
