@@ -18,13 +18,13 @@ from mconv.checker.specs import Array, Case, InputSpec, Tolerance
 _SHARE_OF_TOLERANCE = 0.1
 # A quantised input may lie far outside its range, or far within one level. It is changed until the outputs move.
 _MAX_AMOUNT = 100
-# A quiet signal is rounded when a bias is added to it. This is one step of float32 at 16.
-_ROUNDING_OF_A_BIAS = 2**-19
+# A quiet signal is rounded when a bias is added to it. In float32, the change of this value is one step at 16.
+_ROUNDED_LIKE = 0.02
 
 
 def amount_for(tolerance: Tolerance) -> float:
     """The change of the inputs, as a share of their values, that stands for the rounding of such an output."""
-    least = relative_limit(Tolerance("int8")) if tolerance.compute_precision == "int8" else 1e-4
+    least = relative_limit(Tolerance("int8")) if tolerance.compute_precision == "int8" else 0
     return _SHARE_OF_TOLERANCE * max(relative_limit(tolerance), least)
 
 
@@ -99,8 +99,7 @@ def _perturbed(array: Array, spec: InputSpec, amount: float, rng: np.random.Gene
     sizes = np.nan_to_num(np.abs(array.astype("float32")), posinf=0)
     is_silent = not sizes.any()  # what is rounded then comes from the biases, which are of the order of 1
     typical = 1 if is_silent else np.median(sizes.ravel()[:: max(array.size // 4096, 1)])
-    least = min(_ROUNDING_OF_A_BIAS, 0.01 * typical)
-    change = np.sign(amount) * noise * np.maximum(abs(amount) * np.maximum(sizes, typical), least)
+    change = amount * noise * np.maximum(sizes, max(typical, min(_ROUNDED_LIKE, 100 * typical)))
     if array.dtype.kind != "f":  # a few pixels move by one
         limits = np.iinfo(array.dtype)
         steps = np.sign(change) * np.floor(np.abs(change) + rng.random(array.shape))
