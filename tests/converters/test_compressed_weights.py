@@ -129,7 +129,9 @@ def test_a_fault_below_the_noise_of_the_kernels_is_caught(source, tmp_path, monk
 def test_a_fault_in_the_blocks_is_caught(source, tmp_path, monkeypatch):
     monkeypatch.setattr(compressed, "_INT8_MAX", 200)  # they overflow
     with pytest.raises(mconv.NotEquivalentError, match="logits"):
-        mconv.convert(source("int8")[0], tmp_path / "out.param")
+        mconv.convert(source("int8")[0], tmp_path / "out.param", compressed_weights="fast")
+    conversion = mconv.convert(source("int8")[0], tmp_path / "out.param")  # its own choice is mconv's to undo
+    assert conversion.status == "ok" and any("keep float arithmetic" in note for note in conversion.notes)
 
 
 def test_an_unknown_choice_is_refused(tmp_path):

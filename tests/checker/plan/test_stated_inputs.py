@@ -154,7 +154,7 @@ def test_values_stay_inside_and_reach_both_ends(text, stated):
 
 def test_an_input_without_a_range_keeps_the_usual_ones():
     plan = plan_of(model("a", "(float[1,40] x, float[1,40] z) => (y) { y = Add(x, z) }"), input_ranges="z=2..3")
-    assert fed_values(plan, 0).min() < -128 and (made_up(plan, 1).min(), made_up(plan, 1).max()) == (2, 3)
+    assert fed_values(plan, 0).min() < -128 and (fed_values(plan, 1).min(), fed_values(plan, 1).max()) == (2, 3)
 
 
 def test_a_preset_states_pixels():

@@ -54,7 +54,7 @@ def test_the_checker_finds_sizes_that_fit(tmp_path):
     ]
     conversion = mconv.convert(with_weights(tmp_path, lines), to="onnx")
     assert (conversion.status, [port.name for port in conversion.outputs]) == ("ok", ["out"])
-    assert [[size % 8 for size in shapes["x"][2:]] for shapes in conversion.check.input_shapes] == [[0, 0]] * 3
+    assert [[size % 8 for size in shapes["x"][2:]] for shapes in conversion.check.input_shapes] == [[0, 0]] * 4
 
 
 def test_a_dense_layer_on_too_small_an_input_is_followed_with_a_warning(tmp_path):

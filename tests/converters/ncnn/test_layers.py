@@ -9,6 +9,7 @@ import pytest
 import mconv
 from cases.ncnn import CASES
 from helpers.ncnn_models import one_layer, with_weights
+from helpers.refusals import convert_unless_listed
 from helpers.runtimes import (
     as_arrays,
     assert_close,
@@ -17,7 +18,6 @@ from helpers.runtimes import (
     run,
     run_converted,
     signed,
-    takes,
 )
 from mconv.converters.ncnn.reader import READERS
 from mconv.schemas import ncnn_weights
@@ -48,7 +48,6 @@ def test_layer(case, tmp_path):
         else:
             compare(case, mconv.convert(source, tmp_path / name, input_shapes=fixed, check=False), arrays, wanted)
 
-    # These may be refused, but must not be wrong.
     dynamic = {
         name: (1, shape[1], *"?" * (len(shape) - 2)) if name == "in0" else shape for name, shape in fixed.items()
     }
@@ -57,11 +56,7 @@ def test_layer(case, tmp_path):
         (source, "dynamic.param", dynamic),
         (tmp_path / "fixed.onnx", "back.param", None),
     ):
-        try:
-            conversion = mconv.convert(start, tmp_path / name, input_shapes=shapes, check=False)
-        except mconv.ModelError:
-            continue
-        if takes(conversion, arrays):
+        if conversion := convert_unless_listed(str(case), start, tmp_path / name, arrays, input_shapes=shapes):
             compare(case, conversion, arrays, wanted)
 
 

@@ -6,8 +6,15 @@ import pytest
 import mconv
 from cases.openvino import CASES
 from helpers.ir_models import parameter, save
-from helpers.runtimes import as_arrays, assert_close, assert_declared, assert_same_detections, run, run_converted, takes
+from helpers.refusals import convert_unless_listed
+from helpers.runtimes import as_arrays, assert_close, assert_declared, assert_same_detections, run, run_converted
 from mconv.converters.openvino.importer import OPS
+
+# Products of any ordinary integers pass what some target counts exactly, so these need the ranges of their inputs.
+MAY_OVERFLOW = (
+    "Multiply-1 1x4x5x7xint32", "SquaredDifference-1 1x4x5x7xint32", "BitwiseLeftShift-15", "Reshape-1 2x6 3xint32",
+    "Range-4 int32",
+)  # fmt: skip
 
 
 def compare(case, conversion, arrays, wanted):
@@ -30,19 +37,21 @@ def test_op(case, tmp_path):
     )
     wanted = run(source, arrays)
     as_onnx = mconv.convert(source, tmp_path / "fixed.onnx", check=False)
+    stated = {}
+    if case.name.startswith(MAY_OVERFLOW):
+        stated = {"input_ranges": {f"in{at}": (array.min(), array.max()) for at, array in enumerate(arrays)}}
     compare(case, as_onnx, arrays, wanted)
     for start in (source, as_onnx.files[0]):
-        compare(case, mconv.convert(start, tmp_path / "fixed.xml", check=False), arrays, wanted)
+        compare(case, mconv.convert(start, tmp_path / "fixed.xml", check=False, **stated), arrays, wanted)
     compare(case, mconv.convert(as_onnx.files[0], tmp_path / "again.onnx", check=False), arrays, wanted)
     if case.ncnn:
         # In ONNX a detection head is spelled out with NonMaxSuppression, which ncnn lacks.
         for start in (source, as_onnx.files[0])[: 1 if case.detects else 2]:
-            compare(case, mconv.convert(start, tmp_path / "for-ncnn.param", check=False), arrays, wanted)
+            compare(case, mconv.convert(start, tmp_path / "for-ncnn.param", check=False, **stated), arrays, wanted)
     else:
         with pytest.raises(mconv.ModelError, match="cannot be written as ncnn"):
             mconv.convert(source, tmp_path / "for-ncnn.param", check=False)
 
-    # These may be refused, but must not be wrong.
     dynamic = {
         f"in{index}": (*array.shape[:2], *"?" * (array.ndim - 2))
         for index, array in enumerate(arrays)
@@ -57,11 +66,7 @@ def test_op(case, tmp_path):
             if dynamic
         ],
     ):
-        try:
-            conversion = mconv.convert(source, tmp_path / name, check=False, **options)
-        except mconv.ModelError:
-            continue
-        if takes(conversion, arrays):
+        if conversion := convert_unless_listed(case.name, source, tmp_path / name, arrays, **options):
             compare(case, conversion, arrays, wanted)
 
 

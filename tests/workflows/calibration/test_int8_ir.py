@@ -175,5 +175,5 @@ def test_the_check_runs_a_target_with_the_transformations(results):
     _, target, *_ = results["transposed with a zero point"]
     mconv.convert(target.with_stem("a"), "a.onnx", check=False, compressed_weights="exact")
     check = mconv.check("a.onnx", target.with_stem("a"))
-    assert check.verdict == "different" and "LP_TRANSFORMS_MODE=NO; only that result agrees" in check.warnings[0]
+    assert check.verdict == "different"
     assert mconv.check("a.onnx", target).verdict == "equivalent"

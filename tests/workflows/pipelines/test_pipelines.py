@@ -238,4 +238,4 @@ def test_the_example_fuses_three_formats(monkeypatch):
     for name in ("night.onnx", "night.param"):
         report = json_of(f"pipeline fuse camera/camera.txt {name} --group night")
         assert [port["name"] for port in report["inputs"]] == ["image", "time"]
-        assert len(report["check"]["input_shapes"]) == 3
+        assert len(report["check"]["input_shapes"]) == 4
