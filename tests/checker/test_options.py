@@ -50,7 +50,7 @@ def test_samples_of_every_kind_are_what_is_fed():
     [
         ("--input wide.npy", 3, "takes [1, 3, 20, 24]"),
         ("--input objects.npy", 3, "no array of numbers"),
-        ("--input broken.png", 3, "cannot read the picture"),
+        ("--input broken.png", 3, "cannot read the image"),
         ("--input nowhere", 3, "no such file"),
         ("--input z=wide.npy", 3, 'no input named "z"'),
         ("--tolerance loose", 2, "is no tolerance"),

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from mconv.checker.compare.measures import relative_limit
-from mconv.checker.inputs import made_up
+from mconv.checker.inputs import generated
 from mconv.checker.locate.first_difference import Traces, overflowing_layers
 from mconv.checker.locate.sketches import Sketch
 from mconv.checker.rounds import run_check
@@ -19,7 +19,7 @@ from mconv.checker.specs import Case, Device, OutputSpec, Plan, Tolerance
 from mconv.results import Check, DeviceCheck
 
 # A device may be emulated and slow, so it gets signed values and pixels, at the usual sizes.
-_RANGES, _TRIALS = made_up.RANGES[:2], 2
+_RANGES, _TRIALS = generated.RANGES[:2], 2
 _SAMPLES_FOR_SCALE = 4
 _HALF = Tolerance("fp16")
 _LARGE_INPUTS = 200_000  # elements
@@ -70,11 +70,11 @@ def with_devices(check: Check, devices: Sequence[DeviceCheck]) -> Check:
 
 def _plan_for(plan: Plan, device: Device, workers: Workers) -> Plan:
     assert plan.target
-    ranges, gaps = made_up.distinct_ranges(plan.trials[0], _RANGES)[: len(_RANGES)], []
+    ranges, gaps = generated.distinct_ranges(plan.trials[0], _RANGES)[: len(_RANGES)], []
     if not (plan.given or plan.stored or plan.decoding) and (layers := _overflow_on_pixels(plan, workers.target)):
         ranges = ranges[:1]
         gaps.append(
-            f'{made_up.range_name(plan.trials[0], _RANGES[1])}, on which "{layers[0]}" passes the limit of fp16; '
+            f'{generated.range_name(plan.trials[0], _RANGES[1])}, on which "{layers[0]}" passes the limit of fp16; '
             "if the model is meant for such values, give some with --input"
         )
     if _has_large_inputs(plan) and not (plan.given or plan.stored or plan.tolerance.uses_cosine):
@@ -101,15 +101,15 @@ def _has_large_inputs(plan: Plan) -> bool:
     return sum(math.prod(spec.shape) for spec in plan.trials[0]) >= _LARGE_INPUTS
 
 
-def _with_scales(plan: Plan, ranges: Sequence[made_up.ValueRange], worker: Worker) -> Sequence[OutputSpec]:
-    """A lone number is judged by how far it moves, as fp16 leaves few digits of one that is near 0."""
+def _with_scales(plan: Plan, ranges: Sequence[generated.ValueRange], worker: Worker) -> Sequence[OutputSpec]:
+    """A scalar is judged by how far it moves, as fp16 leaves few digits of one that is near 0."""
     assert plan.target
     if plan.is_decoder:
         return plan.outputs
     if plan.given or plan.stored:
-        rounds = plan.stored or [made_up.given_round(plan, ranges[0])]
+        rounds = plan.stored or [generated.given_round(plan, ranges[0])]
     else:
-        rounds = [made_up.made_up_round(plan, plan.trials[0], each, _SAMPLES_FOR_SCALE) for each in ranges]
+        rounds = [generated.generated_round(plan, plan.trials[0], each, _SAMPLES_FOR_SCALE) for each in ranges]
     sequences = [sequence for each in rounds for sequence in each.sequences]
     try:
         results = worker.call(plan.target, "run", sequences)
@@ -124,10 +124,10 @@ def _with_scales(plan: Plan, ranges: Sequence[made_up.ValueRange], worker: Worke
 
 def _overflow_on_pixels(plan: Plan, worker: Worker) -> list[str]:
     """The layers that overflow for pixels alone. That is no fault in a model which takes smaller values."""
-    if not made_up.depends_on_range([spec for spec in plan.trials[0] if not spec.stated_range]):
+    if not generated.depends_on_range([spec for spec in plan.trials[0] if not spec.stated_range]):
         return []
     try:
-        cases = (made_up.made_up_round(plan, plan.trials[0], each, 1).cases[0] for each in _RANGES)
+        cases = (generated.generated_round(plan, plan.trials[0], each, 1).cases[0] for each in _RANGES)
         signed, pixels = (overflowing_layers(_trace(plan, worker, case)) for case in cases)
     except RunFailed:
         return []

@@ -10,7 +10,7 @@ from mconv.checker import probes
 from mconv.checker.compare.judgement import Judgement
 from mconv.checker.compare.judging import judge
 from mconv.checker.compare.measures import compare_tensors
-from mconv.checker.inputs import made_up
+from mconv.checker.inputs import generated
 from mconv.checker.inputs.perturbation import Perturbations, amount_for
 from mconv.checker.inputs.prompts import without_leading_padding
 from mconv.checker.runtimes.process import RunFailed, Workers
@@ -75,7 +75,7 @@ class ModelPair:
         return without_leading_padding(self.plan, sequences, self.workers.target.result())
 
     def _run_source(self, sequences: list[list[Case]], weights_seed: int = 0, configuration: str = "") -> list[Case]:
-        source, prepared = self.plan.source, made_up.sequences_for_source(self.plan, sequences)
+        source, prepared = self.plan.source, generated.sequences_for_source(self.plan, sequences)
         source = replace(source, perturbed_weights=weights_seed, configuration=configuration or source.configuration)
         return without_leading_padding(self.plan, sequences, self.workers.source.call(source, "run", prepared))
 

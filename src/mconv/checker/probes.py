@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from mconv.checker.inputs import made_up
+from mconv.checker.inputs import generated
 from mconv.checker.runtimes.process import RunFailed, Worker
 from mconv.checker.specs import Case, Plan, Round
 
@@ -14,7 +14,7 @@ def fetch(plan: Plan, worker: Worker, current: Round, names: Sequence[str]) -> l
     """For each case. Nothing, if the runtime cannot give them."""
     cut = replace(plan.source, outputs=list(names), is_cut=True)
     try:
-        return worker.call(cut, "run", made_up.sequences_for_source(plan, current.sequences))
+        return worker.call(cut, "run", generated.sequences_for_source(plan, current.sequences))
     except RunFailed:
         return []
 

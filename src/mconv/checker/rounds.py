@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from mconv.checker.compare.tally import Example, Tally
-from mconv.checker.inputs import made_up, prompts
-from mconv.checker.inputs.made_up import ALL_RANGES, LARGE_RANGES, RANGES, WHOLE, ValueRange
+from mconv.checker.inputs import generated, prompts
+from mconv.checker.inputs.generated import ALL_RANGES, LARGE_RANGES, RANGES, WHOLE, ValueRange
 from mconv.checker.pair import ModelPair, TargetFailed
 from mconv.checker.probes import BranchCoverage
 from mconv.checker.runtimes.process import LESS_MEMORY, OutOfMemory, RunFailed, TooSlow, Workers
@@ -60,7 +60,7 @@ class _Run:
         self.gaps = list(plan.not_exercised)
         # For how many outputs the last round was informative, and the largest share of one that it did not compare.
         self.informative, self.skipped = 0, 0.0
-        # Where the user has given samples, made-up ones can only show a fault.
+        # Where the user has given samples, generated ones can only show a fault.
         self.may_decide = True
         self.timed_case: Case | None = None
 
@@ -151,9 +151,9 @@ class _Run:
             if best is None:
                 best = yield from self._rounds_of_all_ranges(trial)
                 if best and not plan.given and not plan.ranges:
-                    yield from made_up.quiet_rounds(plan, trial)
+                    yield from generated.quiet_rounds(plan, trial)
             else:
-                current = replace(made_up.made_up_round(plan, trial, best, 1), name=_sizes_name(trial))
+                current = replace(generated.generated_round(plan, trial, best, 1), name=_sizes_name(trial))
                 yield current
                 if current.wanted and [spec.shape for spec in trial] == plan.realistic_shapes:
                     self.timed_case = current.cases[0]
@@ -163,37 +163,41 @@ class _Run:
 
     def _given_rounds(self) -> Iterator[Round]:
         missing = [spec for at, spec in enumerate(self.plan.trials[0]) if at not in self.plan.given[0]]
-        for value_range in made_up.distinct_ranges(missing, self.plan.ranges or RANGES):
-            yield made_up.given_round(self.plan, value_range)
-            if not made_up.depends_on_range(missing) or (self.plan.tolerance.uses_cosine and self._is_decided):
+        for value_range in generated.distinct_ranges(missing, self.plan.ranges or RANGES):
+            yield generated.given_round(self.plan, value_range)
+            if not generated.depends_on_range(missing) or (self.plan.tolerance.uses_cosine and self._is_decided):
                 return
 
     def _rounds_of_all_ranges(self, trial: Sequence[InputSpec]) -> Generator[Round, None, ValueRange | None]:
         """Returns the range in which most outputs were informative, or None if the source refuses all."""
         informative: dict[ValueRange, int] = {}
-        is_thorough = made_up.depends_on_range(trial) and not self.plan.given
-        for value_range in made_up.distinct_ranges(trial, (*self.plan.ranges, *ALL_RANGES)):
+        is_thorough = generated.depends_on_range(trial) and not self.plan.given
+        for value_range in generated.distinct_ranges(trial, (*self.plan.ranges, *ALL_RANGES)):
             is_usual = value_range in (WHOLE, *RANGES)
             if (not is_usual and not informative) or (value_range in LARGE_RANGES and self.branches.is_complete):
                 break
             is_owed = (
                 is_thorough
                 and value_range in (self.plan.ranges or RANGES)
-                and not made_up.is_narrow(trial, value_range)
+                and not generated.is_narrow(trial, value_range)
             )
             if informative and self._is_complete and not is_owed:
                 continue
             before = self.tally.samples
             # One sample cannot show that an output follows the input.
             samples = max(self.plan.samples, 2) * (_FACTOR_FOR_LABELS if self.tally.has_few_labels else 1)
-            yield made_up.made_up_round(self.plan, trial, value_range, samples)
+            yield generated.generated_round(self.plan, trial, value_range, samples)
             if self.tally.samples > before:
                 informative[value_range] = self.informative
             # Where large values saturate the source or overflow it, somewhat smaller ones may still show a fault.
-            if self.skipped > _MUCH_SKIPPED and not self.plan.ranges and (smaller := made_up.SMALLER.get(value_range)):
-                yield made_up.made_up_round(self.plan, trial, smaller, samples)
+            if (
+                self.skipped > _MUCH_SKIPPED
+                and not self.plan.ranges
+                and (smaller := generated.SMALLER.get(value_range))
+            ):
+                yield generated.generated_round(self.plan, trial, smaller, samples)
         if not informative:
-            refusals = [self.refusals.pop(made_up.range_name(trial, each), "") for each in (WHOLE, *RANGES)]
+            refusals = [self.refusals.pop(generated.range_name(trial, each), "") for each in (WHOLE, *RANGES)]
             self.refusals[_sizes_name(trial)] = refusals[0]
         return max(informative, key=informative.__getitem__, default=None)
 
@@ -201,15 +205,15 @@ class _Run:
         """With what was exercised and what was not."""
         exercised = list(dict.fromkeys(self.exercised))
         if exercised and not self.plan.given and not self.plan.is_decoder:
-            exercised += made_up.described_roles(self.plan.trials[0])
+            exercised += generated.described_roles(self.plan.trials[0])
         if exercised and (self.plan.initial_states or self.plan.is_decoder):
             exercised.append("state that is carried over several steps")
         gaps = [*self.gaps, *self.branches.not_exercised(), *check.not_exercised]
         gaps += [Detail(f"{name}, which the source refuses") for name in self.refusals]
         if self.pair.has_dropped_settings:
             gaps.append("some values of the switches, which the source refuses")
-        if len(made_up.switch_settings(self.plan.trials[0])) > made_up.MAX_SWITCH_SETTINGS:
-            gaps.append(f"more than {made_up.MAX_SWITCH_SETTINGS} combinations of the switches")
+        if len(generated.switch_settings(self.plan.trials[0])) > generated.MAX_SWITCH_SETTINGS:
+            gaps.append(f"more than {generated.MAX_SWITCH_SETTINGS} combinations of the switches")
         return replace(
             check,
             warnings=[*self.plan.warnings, *self.pair.warnings],

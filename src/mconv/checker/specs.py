@@ -242,7 +242,7 @@ class OutputSpec:
     companions: frozenset[int] = frozenset()
     # The choices that it depends on.
     choices: tuple[Choice, ...] = ()
-    # For a lone number, which has no scale of its own where it happens to be near 0: its spread over many inputs.
+    # For a scalar, which has no scale of its own where it happens to be near 0: its spread over many inputs.
     scale: float = 0
     # In a decoder: the axis, counted from the end, with an entry for each new token or for each token so far.
     token_axis: int | None = None
@@ -307,7 +307,7 @@ class Plan:
     preprocessing: Mapping[int, Preprocessing] = field(default_factory=dict)
     # The user's samples for the target, each with some or all of the inputs by position.
     given: Sequence[Mapping[int, Array]] = ()
-    has_pictures: bool = False
+    has_images: bool = False
     # Where set, the source is not run: these are its answers.
     stored: Sequence[Round] = ()
     # The share by which the inputs of their perturbed outputs were changed.

@@ -62,9 +62,9 @@ _devices = [
 _presets = f"[NAME=]{'|'.join(PRESETS)}"
 _checking = [
     _repeatable("--input-range", "input_ranges", "[NAME=]LOW..HIGH", "The values that an input takes."),
-    _repeatable("--input", "inputs", "NAME=FILE", "Test on a .npy or .npz file, a picture, or a folder of them."),
+    _repeatable("--input", "inputs", "NAME=FILE", "Test on a .npy or .npz file, an image, or a folder of them."),
     _option("--samples", "N", "Inputs for each range of values.  [default: 2, or all that are given]", type=int),
-    _option("--seed", "N", "Picks the made-up inputs.", type=int, default=0),
+    _option("--seed", "N", "Picks the generated inputs.", type=int, default=0),
     _option("--tolerance", "LIMIT", "fp32, fp16, int8, or the largest error as a share of an output's spread."),
     _option("--min-cosine", "X", "Judge outputs by their cosine instead.", type=float),
     _option("--top-k", "K", "How many of the best classes to compare.", type=int, default=5, show_default=True),

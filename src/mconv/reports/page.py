@@ -68,7 +68,7 @@ def write_page(path: Path, title: str, outcome: Outcome, traces: Traces | None, 
         body.extend([_tag("h2", "Error along the network"), _plot(traces, check), _tag("p", legend, class_="note")])
     if outcome.example:
         rows = zip(check.outputs, outcome.example.wanted, outcome.example.got)
-        sections = [_pictures(*row) for row in rows]
+        sections = [_images(*row) for row in rows]
         body.extend([section for section in sections if section is not None][:_MAX_PICTURES])
     overwriting.write_file(
         path, html.tostring(_tag("html", head, body, lang="en"), doctype="<!DOCTYPE html>", encoding="utf-8")
@@ -122,7 +122,7 @@ def _plot(traces: Traces, check: Check) -> Any:
     return svg
 
 
-def _pictures(output: OutputCheck, want: Array, got: Array) -> Any:
+def _images(output: OutputCheck, want: Array, got: Array) -> Any:
     """In colour for three channels, and else the channel that is furthest off."""
     if want.size != got.size or max(want.ndim, got.ndim) < 3 or output.measure == "unmatched share":
         return None
@@ -142,7 +142,7 @@ def _pictures(output: OutputCheck, want: Array, got: Array) -> Any:
     heading = output.name
     if len(errors) not in (1, 3):
         heading += f", channel {channel} of {len(errors)}"
-    return _tag("section", _tag("h2", heading), _tag("div", *figures, class_="pictures"))
+    return _tag("section", _tag("h2", heading), _tag("div", *figures, class_="images"))
 
 
 def _planes(values: Array) -> Array:

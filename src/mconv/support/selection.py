@@ -50,7 +50,7 @@ class Preprocessing(NamedTuple):
 
 
 def channel_axis(shape: Sequence[object]) -> int | None:
-    """The axis of a picture that holds its 1, 3 or 4 channels."""
+    """The axis of an image that holds its 1, 3 or 4 channels."""
     axes = (len(shape) - 3, len(shape) - 1) if len(shape) in (3, 4) else ()
     return next((axis for count in (3, 4, 1) for axis in axes if shape[axis] == count), None)
 

@@ -11,7 +11,7 @@ import mconv
 from helpers.checking import model
 from helpers.commands import json_of, mconv_command, refusal
 from helpers.runtimes import signed
-from mconv.checker.inputs import made_up
+from mconv.checker.inputs import generated
 from mconv.checker.plan.input_ranges import ranges_of
 from mconv.checker.plan.planning import make_plan, source_file
 from mconv.converters.dispatch import open_reader
@@ -35,8 +35,8 @@ def plan_of(path, shapes=None, **options):
 
 def fed_values(plan, position=0):
     """The values of one input in all rounds."""
-    ranges = made_up.distinct_ranges(plan.trials[0], made_up.ALL_RANGES)
-    rounds = [made_up.made_up_round(plan, plan.trials[0], each, 2) for each in ranges]
+    ranges = generated.distinct_ranges(plan.trials[0], generated.ALL_RANGES)
+    rounds = [generated.generated_round(plan, plan.trials[0], each, 2) for each in ranges]
     return np.concatenate([case[position].ravel() for each in rounds for case in each.cases])
 
 
@@ -167,7 +167,7 @@ def test_a_preset_states_pixels():
 def test_the_copy_of_a_lone_sample_stays_inside():
     source = model("a", "(float[1,40] x) => (y) { y = Relu(x) }")
     plan = plan_of(source, input_ranges="9..10", inputs={"x": signed((1, 40), 0, 9, 10)})
-    assert min(case[0].min() for case in made_up.given_round(plan, made_up.WHOLE).cases) >= 9
+    assert min(case[0].min() for case in generated.given_round(plan, generated.WHOLE).cases) >= 9
 
 
 def test_a_batch_takes_and_remembers_them():

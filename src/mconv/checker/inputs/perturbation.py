@@ -9,7 +9,7 @@ from contextlib import suppress
 import numpy as np
 
 from mconv.checker.compare.measures import relative_limit
-from mconv.checker.inputs.made_up import pattern
+from mconv.checker.inputs.generated import pattern
 from mconv.checker.runtimes.process import RunFailed
 from mconv.checker.specs import Array, Case, InputSpec, Tolerance
 

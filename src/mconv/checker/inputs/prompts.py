@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from mconv.checker import formulas
-from mconv.checker.inputs import made_up
+from mconv.checker.inputs import generated
 from mconv.checker.specs import Array, Case, Decoding, Generation, InputSpec, Plan, Round
 
 _STEPS_AFTER_A_GIVEN_PROMPT = 3
@@ -50,7 +50,7 @@ def _sequence(plan: Plan, generation: Generation, number: int, given: Mapping[in
     for step, length in enumerate(generation.lengths):
         past = sum(generation.lengths[:step])
         specs = _specs(plan, decoding, (generation.batch, length, past))
-        case = made_up.random_case(plan, specs, rng)
+        case = generated.random_case(plan, specs, rng)
         for at, spec in enumerate(specs):
             if at in given and not step:
                 case[at] = given[at]

@@ -1,4 +1,4 @@
-"""The user's own inputs: arrays and pictures, one file or a folder of them."""
+"""The user's own inputs: arrays and images, one file or a folder of them."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from mconv.support.wording import range_text
 
 _PICTURES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-_KINDS = "a .npy file, a .npz file, a picture or a folder of them"
+_KINDS = "a .npy file, a .npz file, an image or a folder of them"
 
 
 @dataclass
@@ -25,7 +25,7 @@ class Samples:
     """Each sample holds some or all of the inputs, by their position."""
 
     cases: list[dict[int, Array]] = field(default_factory=list)
-    has_pictures: bool = False
+    has_images: bool = False
 
 
 def load_samples(
@@ -34,7 +34,7 @@ def load_samples(
     specs: Sequence[InputSpec],
     max_samples: int | None = None,
 ) -> Samples:
-    """The name "" means the only input, or those that a .npz file names. `specs` give pictures their size."""
+    """The name "" means the only input, or those that a .npz file names. `specs` give images their size."""
     names, samples, columns = [port.name for port in ports], Samples(), []
     for name, source in sources.items():
         column: list[dict[int, Array]] = []
@@ -42,8 +42,8 @@ def load_samples(
             if max_samples and len(column) >= max_samples:
                 break
             if isinstance(item, Path) and item.suffix.lower() in _PICTURES:
-                at, samples.has_pictures = _position(name, names), True
-                column.append({at: _within_limits(_picture(item, specs[at]), ports[at], specs[at], str(item))})
+                at, samples.has_images = _position(name, names), True
+                column.append({at: _within_limits(_image(item, specs[at]), ports[at], specs[at], str(item))})
                 continue
             place = str(item) if isinstance(item, Path) else "the array"
             arrays = _arrays(item, name, names) if isinstance(item, Path) else {_position(name, names): item}
@@ -164,14 +164,14 @@ def _within_limits(sample: Array, port: Port, spec: InputSpec, place: str) -> Ar
     return sample
 
 
-def _picture(path: Path, spec: InputSpec) -> Array:
+def _image(path: Path, spec: InputSpec) -> Array:
     """Resized to the input, with values from 0 to 255."""
     from PIL import Image, ImageOps
 
     axis, shape = channel_axis(spec.shape), spec.shape
     if axis is None or len(shape) < 3:
         raise UsageError(
-            f'"{spec.name}" has the shape {list(shape)}, which is no picture', f"give {path.name} as a .npy file"
+            f'"{spec.name}" has the shape {list(shape)}, which is no image', f"give {path.name} as a .npy file"
         )
     is_last = axis == len(shape) - 1
     height, width = shape[-3:-1] if is_last else shape[-2:]
@@ -180,5 +180,5 @@ def _picture(path: Path, spec: InputSpec) -> Array:
             upright = ImageOps.exif_transpose(image).convert(_MODES[shape[axis]])
             pixels = np.asarray(upright.resize((width, height), Image.Resampling.BILINEAR)).reshape(height, width, -1)
     except (OSError, ValueError, Image.DecompressionBombError) as error:
-        raise ModelError(f"cannot read the picture {path}: {error}", "remove it, or save it again") from None
+        raise ModelError(f"cannot read the image {path}: {error}", "remove it, or save it again") from None
     return np.broadcast_to(pixels if is_last else pixels.transpose(2, 0, 1), shape).astype(spec.dtype)

@@ -1,4 +1,4 @@
-"""Finds the first layer at which two models part, from their inner tensors on one input.
+"""Finds the first layer at which two models differ, from their inner tensors on one input.
 
 Fetching inner tensors stops a runtime from fusing layers, so none of this bears on the verdict.
 """
@@ -14,7 +14,7 @@ from typing import Literal
 import numpy as np
 
 from mconv.checker.compare.measures import HUGE
-from mconv.checker.inputs import made_up
+from mconv.checker.inputs import generated
 from mconv.checker.locate.sketches import Sketch
 from mconv.checker.runtimes.process import Workers
 from mconv.checker.specs import Array, Case, Plan
@@ -214,7 +214,7 @@ def _layers_since(trace: Sequence[Sketch], end: int, known: Collection[int]) -> 
 def trace_both(plan: Plan, workers: Workers, case: Case, with_source: bool) -> Traces:
     assert plan.target
     workers.target.start(plan.target, "trace", case)
-    source = workers.source.call(plan.source, "trace", made_up.for_source(plan, case)) if with_source else []
+    source = workers.source.call(plan.source, "trace", generated.for_source(plan, case)) if with_source else []
     return Traces(source, workers.target.result(), plan.tolerance.compute_precision)
 
 

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from mconv.checker.plan.options import CheckOptions, preset_names, value_ranges
-from mconv.checker.plan.preprocessing import only_picture
+from mconv.checker.plan.preprocessing import only_image
 from mconv.errors import UsageError
 from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Graph, Value
@@ -24,7 +24,7 @@ def ranges_of(options: CheckOptions, graph: Graph) -> dict[str, Range]:
     by_name, stated = {value.name: value for value in inputs}, value_ranges(options)
     if "" in stated and (len(inputs) != 1 or len(stated) > 1):
         raise UsageError("--input-range needs a name", f"write NAME=LOW..HIGH for any of {quoted(list(by_name))}")
-    ranges = {name or only_picture(inputs, "--preprocess NAME=PRESET"): _PIXELS for name in preset_names(options)}
+    ranges = {name or only_image(inputs, "--preprocess NAME=PRESET"): _PIXELS for name in preset_names(options)}
     ranges |= {name or inputs[0].name: ends for name, ends in stated.items()}
     for name in ranges:
         require_name(name, by_name, "input")

@@ -9,7 +9,7 @@ from pathlib import Path
 from mconv.analysis.sizing import stated_bounds
 from mconv.analysis.state import NEXT
 from mconv.checker import ModelFile, Plan, RunFailed, Workers
-from mconv.checker.inputs.made_up import for_target
+from mconv.checker.inputs.generated import for_target
 from mconv.checker.plan.input_ranges import ranges_of
 from mconv.checker.plan.interface import paired
 from mconv.checker.plan.limits import with_target_limits

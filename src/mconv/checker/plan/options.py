@@ -74,7 +74,7 @@ def validate(options: CheckOptions, check: bool = True) -> None:
 
 
 def preset_names(options: CheckOptions) -> dict[str, str]:
-    """By the name of an input. The name "" is for the only picture."""
+    """By the name of an input. The name "" is for the only image."""
     given = options.get("preprocess") or ()
     if isinstance(given, Mapping):
         pairs = list(given.items())

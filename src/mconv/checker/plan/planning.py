@@ -182,7 +182,7 @@ def with_samples(plan: Plan, inputs: Sequence[Value], given: Inputs, max_samples
         raise ModelError("mconv finds no input size that fits the model", "state one with --input-shape")
     ports = [_with_own_bounds(value) for value in inputs[: len(plan.trials[0])]]
     samples = load_samples(sources, ports, plan.trials[0], max_samples)
-    return replace(plan, given=samples.cases, has_pictures=samples.has_pictures)
+    return replace(plan, given=samples.cases, has_images=samples.has_images)
 
 
 def _with_own_bounds(value: Value) -> Port:

@@ -14,13 +14,13 @@ from mconv.support.selection import Preprocessing, channel_axis, require_name
 
 
 def preprocessing_of(options: CheckOptions, inputs: Sequence[Value]) -> dict[int, Preprocessing]:
-    """By the position of the input. An option without a name is for the only input, or else the only picture."""
+    """By the position of the input. An option without a name is for the only input, or else the only image."""
     means, scales = _parse_numbers(options.get("mean"), "mean"), _parse_numbers(options.get("scale"), "scale")
     presets, reverse = preset_names(options), options.get("reverse_channels", False)
     if reverse and not (means or scales or presets):
         means = {"": (0.0,)}
     if "" in means | scales | presets:
-        default = only_picture(inputs, "--preprocess NAME=PRESET" if "" in presets else "--mean NAME=NUMBERS")
+        default = only_image(inputs, "--preprocess NAME=PRESET" if "" in presets else "--mean NAME=NUMBERS")
         means, scales = ({name or default: numbers for name, numbers in given.items()} for given in (means, scales))
         presets = {name or default: preset for name, preset in presets.items()}
     names = [value.name for value in inputs]
@@ -56,12 +56,12 @@ def numbers_text(numbers: Iterable[float]) -> str:
     return ",".join(f"{number:.6g}" for number in numbers)
 
 
-def only_picture(inputs: Sequence[Value], form: str) -> str:
-    pictures = [value for value in inputs if len(inputs) == 1 or channel_axis(value.shape) is not None]
-    if len(pictures) != 1:
+def only_image(inputs: Sequence[Value], form: str) -> str:
+    images = [value for value in inputs if len(inputs) == 1 or channel_axis(value.shape) is not None]
+    if len(images) != 1:
         names = ", ".join(value.name for value in inputs)
         raise UsageError("it is not clear which input to preprocess", f"write {form} for any of {names}")
-    return pictures[0].name
+    return images[0].name
 
 
 def _for_input(value: Value, recipe: Preset, is_preset: bool) -> Preprocessing:

@@ -27,7 +27,7 @@ def range_warnings(plan: Plan, flag: str) -> Iterator[str]:
         low, high = min(float(array.min()) for array in arrays), max(float(array.max()) for array in arrays)
         prefix = f"{spec.name}=" if len(plan.trials[0]) > 1 else ""
         subject = f'the samples of {flag} for "{spec.name}"'
-        if _are_raw_pixels(arrays, low, high, plan.has_pictures):
+        if _are_raw_pixels(arrays, low, high, plan.has_images):
             if better := _for_raw_pixels(steps, prefix):
                 yield f"{subject} are pixels from 0 to {_WHITE}, but {better}"
         elif max(-low, high) <= _MAX_SCALED and max(map(abs, (*steps.mean, *steps.scale))) > _MIN_RAW:
@@ -37,10 +37,10 @@ def range_warnings(plan: Plan, flag: str) -> Iterator[str]:
             )
 
 
-def _are_raw_pixels(arrays: Sequence[Array], low: float, high: float, has_pictures: bool) -> bool:
-    """A picture's file has such pixels however dark it is."""
-    is_picture = has_pictures and all(np.array_equal(array, array.round()) for array in arrays)
-    return low >= 0 and high <= _WHITE and (high > _MIN_RAW or is_picture)
+def _are_raw_pixels(arrays: Sequence[Array], low: float, high: float, has_images: bool) -> bool:
+    """An image's file has such pixels however dark it is."""
+    is_image = has_images and all(np.array_equal(array, array.round()) for array in arrays)
+    return low >= 0 and high <= _WHITE and (high > _MIN_RAW or is_image)
 
 
 def _for_raw_pixels(steps: Preprocessing, prefix: str) -> str:

@@ -25,7 +25,7 @@ def perturb_weights(proto: Any, seed: int) -> None:
 def widen_sums(proto: Any) -> bool:
     """Restates InstanceNormalization in float64, and returns whether the main graph has any.
 
-    onnxruntime loses two or three digits of it on a large, flat picture.
+    onnxruntime loses two or three digits of it on a large, flat image.
     """
     opset = max((entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx")), default=1)
     floats = {tensor.name for tensor in proto.graph.initializer if tensor.data_type == TensorProto.FLOAT}

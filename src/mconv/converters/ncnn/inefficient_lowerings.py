@@ -44,7 +44,7 @@ def notes(nodes: Sequence[Node], layers: Sequence[PendingLayer]) -> Iterator[str
         (_copies(layers), "copies of shared weights"),
     ):
         if worst := [f"{place}: {factor} times" for place, factor in (+factors).most_common()]:
-            yield f"ncnn has no lean form of some layers, which take {what} there: {shortened(worst, _MAX_NAMED)}"
+            yield f"ncnn has no efficient form of some layers, which take {what}: {shortened(worst, _MAX_NAMED)}"
 
 
 def _elements(shape: Shape) -> int:

@@ -26,7 +26,7 @@ def slow_kernels(node: ops.Convolution) -> int:
         return 0
     is_dense = tuple(node.strides) == (1, 1)
     if inputs <= 3 and outputs % 8 == 0:
-        # ncnn has kernels of their own for a picture, but uses them only for few outputs.
+        # ncnn has kernels of their own for an image, but uses them only for few outputs.
         is_passed_over = outputs > 8 if is_dense else tuple(node.strides) == (2, 2) and outputs > MAX_DIRECT_CHANNELS
         return _NO_SGEMM | _NO_WINOGRAD if is_passed_over else 0
     return _NO_WINOGRAD if is_dense and inputs > MAX_DIRECT_CHANNELS and _fills_no_tiles(*node.y.shape[2:]) else 0

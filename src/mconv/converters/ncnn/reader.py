@@ -295,7 +295,7 @@ class NcnnReader(Reader):
 
 
 def _with_a_batch_of_one(name: str, stated: StatedShape) -> str:
-    """A hint. Four sizes are more likely a batch of pictures than one volume."""
+    """A hint. Four sizes are more likely a batch of images than one volume."""
     sizes = stated if len(stated) < 4 else stated[1:]
     if not 1 <= len(sizes) <= 4:
         return "an ncnn blob has 1 to 4 axes, and the shape has a 1 before them"

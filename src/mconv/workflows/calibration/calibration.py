@@ -12,7 +12,7 @@ import numpy as np
 from mconv.checker import ModelFile, Plan, RunFailed
 from mconv.checker.compare.detections import compare_detections
 from mconv.checker.compare.measures import compare_tensors
-from mconv.checker.inputs import made_up, prompts
+from mconv.checker.inputs import generated, prompts
 from mconv.checker.locate.sketches import distribution
 from mconv.checker.plan.planning import written_file
 from mconv.checker.runtimes.process import call
@@ -42,7 +42,7 @@ class Calibrator:
             raise ModelError(f"calibration cannot start: {plan.over_limit}", "or convert without int8")
         self.graph, self.profile, self.plan = graph, replace(profile, precision="keep"), plan
         self.format = TARGETS[profile.format]
-        self.cases = prompts.given_prompts(plan) if plan.decoding else made_up.given_cases(plan)
+        self.cases = prompts.given_prompts(plan) if plan.decoding else generated.given_cases(plan)
 
     @contextmanager
     def _written(self, graph: Graph) -> Iterator[ModelFile]:

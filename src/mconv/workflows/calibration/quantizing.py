@@ -25,7 +25,7 @@ _HELD_OUT_STRIDE, _MAX_HELD_OUT = 8, 16
 
 
 def quantize(graph: Graph, profile: Profile, plan: Plan | None, samples: Inputs, progress: Progress) -> Plan | None:
-    """Returns the plan for the check, which takes real samples: made-up ones lie outside the calibrated ranges."""
+    """Returns the plan for the check, which takes real samples: generated ones lie outside the calibrated ranges."""
     fed = [graph.input_named(spec.name) for spec in plan.trials[0]] if plan and plan.trials else []
     calibration = with_samples(plan, fed, samples) if plan and samples else None
     for warning in range_warnings(calibration, "--calibrate") if calibration else ():

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from mconv.checker import Plan, RunFailed, Workers
-from mconv.checker.inputs.made_up import for_source
+from mconv.checker.inputs.generated import for_source
 from mconv.checker.specs import TIMED, Case
 from mconv.converters.registry import FORMATS
 from mconv.results import Cost

@@ -1,4 +1,4 @@
-"""Runs a planned check, says where two models part, and writes the files that report it."""
+"""Runs a planned check, says where two models first differ, and writes the files that report it."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from mconv.workflows.checking.failure import Failure, OnFailure
 from mconv.workflows.checking.repairing import Protect, Repair
 
 _RAW_PICTURES = (
-    "pictures were fed as RGB from 0 to 255; if the source takes another range, give arrays in that range, "
+    "images were fed as RGB from 0 to 255; if the source takes another range, give arrays in that range, "
     "or build the step into the target with `mconv convert --preprocess`"
 )
 
@@ -91,7 +91,7 @@ def run_and_report(
         on_failure(Failure(plan, outcome.example.case if outcome.example else outcome.fatal_case, traces))
     elif on_failure and check.verdict == "different":
         on_failure(Failure(plan, next((case for _, case in runs if case is not None), None)))
-    if plan.has_pictures and not plan.preprocessing and any("float" in spec.dtype for spec in plan.trials[0]):
+    if plan.has_images and not plan.preprocessing and any("float" in spec.dtype for spec in plan.trials[0]):
         check.warnings.append(_RAW_PICTURES)
     if (path := options.get("save_reference")) and outcome.rounds:
         _publish_reference(Path(path), plan, outcome)

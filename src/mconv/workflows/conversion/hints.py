@@ -32,7 +32,7 @@ _MAX_ROUNDS = 3  # a cut may show the next obstacle
 _MAX_OUTPUTS = 16
 _MAX_SHAPES = 8
 _MAX_INPUTS = (4, 2, 1)  # a wide cut keeps more of the model, and a narrow one is likelier to work
-# Round sizes for pictures and for sequences, in the first and in the second trial.
+# Round sizes for images and for sequences, in the first and in the second trial.
 _PICTURE_SIZES, _SEQUENCE_SIZES = ((224, 256, 320), (640, 512)), ((128, 256, 512), (16000, 2048))
 
 _NO_WAY = (

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from mconv.checker import Plan, RunFailed, Workers
-from mconv.checker.inputs import made_up, prompts
+from mconv.checker.inputs import generated, prompts
 from mconv.checker.locate.first_difference import Traces
 from mconv.checker.specs import Case
 from mconv.converters.cutter import CannotCut
@@ -53,7 +53,9 @@ def _first_case(plan: Plan) -> Case:
     """For a target that fails on any input."""
     if plan.decoding:
         return next(prompts.rounds(plan)).cases[0]
-    return (made_up.given_cases(plan) or made_up.made_up_round(plan, plan.trials[0], made_up.RANGES[0], 1).cases)[0]
+    return (
+        generated.given_cases(plan) or generated.generated_round(plan, plan.trials[0], generated.RANGES[0], 1).cases
+    )[0]
 
 
 def _outline(
@@ -61,7 +63,7 @@ def _outline(
 ) -> Outline:
     plan, traces, first = failure.plan, failure.traces, check.first_difference
     assert plan.target and failure.case is not None
-    source = Side(plan.source, workers.source, made_up.for_source(plan, failure.case))
+    source = Side(plan.source, workers.source, generated.for_source(plan, failure.case))
     source_trace = traces.source if traces else source.trace()
     if command.verb == "convert":
         return outline_of_source(source, source_trace, first)

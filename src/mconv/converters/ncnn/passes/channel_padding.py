@@ -40,7 +40,7 @@ def pad_channels(graph: Graph) -> None:
 
 
 def _missing(value: Value) -> int:
-    """Up to 4 channels gain nothing, as ncnn has kernels for pictures."""
+    """Up to 4 channels gain nothing, as ncnn has kernels for images."""
     channels = value.shape[1]
     return -channels % _PACK if isinstance(channels, int) and channels > _PACK else 0
 

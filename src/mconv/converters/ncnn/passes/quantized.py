@@ -100,7 +100,7 @@ class _Lowering(Survey):
         grid, weights = self.grids.get(node.x), self.weights.get(node)
         if grid is None or weights is None or not weights.fits(-_MAX_CODE - 1, _MAX_CODE):
             return False
-        if _lost_levels(grid) > (1 if node.x in self.weighted else 0):  # a picture often lies at the ends of its range
+        if _lost_levels(grid) > (1 if node.x in self.weighted else 0):  # an image often lies at the ends of its range
             return False
         if isinstance(node, ops.Linear):
             return weights.weights.size >= _MIN_DENSE_WEIGHTS

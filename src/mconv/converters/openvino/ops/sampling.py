@@ -145,7 +145,7 @@ def read_grid_sample(b: Builder, layer: Layer, x: Value, grid: Value) -> Value:
 def read_yuv(b: Builder, layer: Layer, image: Value, *planes: Value) -> Value:
     luma, *chroma = (b.cast(value, "float32") for value in (image, *planes))
     batch, height, width, _ = luma.shape
-    if not planes:  # the colour planes follow below the picture
+    if not planes:  # the colour planes follow below the image
         height = height * 2 // 3
         luma, rest = b.split(luma, [height, luma.shape[1] - height], 1)
         chroma = [rest] if layer.kind.startswith("nv12") else b.split(b.reshape(rest, (batch, 2, -1)), 2, 1)

@@ -30,7 +30,7 @@ _SPECIAL_SHARE = 0.3
 _ROOM_FOR_ENDS = 8  # elements, with which both ends of a range get a place as special values
 
 
-def made_up_round(plan: Plan, trial: Sequence[InputSpec], value_range: ValueRange, samples: int) -> Round:
+def generated_round(plan: Plan, trial: Sequence[InputSpec], value_range: ValueRange, samples: int) -> Round:
     """At least `samples` cases, over all settings of the switches. With state, each setting has several steps."""
     seeds = itertools.count(1000 * (*ALL_RANGES, WHOLE, *SMALLER.values(), _QUIET).index(value_range))
     settings, sequences = switch_settings(trial)[:MAX_SWITCH_SETTINGS], []
@@ -51,12 +51,12 @@ def quiet_rounds(plan: Plan, trial: Sequence[InputSpec]) -> list[Round]:
     silent = [at for at, spec in enumerate(trial) if spec in floats and np.prod(_range_for(spec, _QUIET)) <= 0]
     if not silent or plan.tolerance.compute_precision == "int8":
         return []
-    quiet = made_up_round(plan, trial, _QUIET, 1).sequences
+    quiet = generated_round(plan, trial, _QUIET, 1).sequences
     silence = [
         [[np.zeros_like(array) if at in silent else array for at, array in enumerate(case)] for case in steps]
         for steps in quiet
     ]
-    ordinary = made_up_round(plan, trial, RANGES[0], 1).sequences  # beside it, each slice shows its usual scale
+    ordinary = generated_round(plan, trial, RANGES[0], 1).sequences  # beside it, each slice shows its usual scale
     return [Round("a quiet signal", ordinary + quiet), Round("silence", silence)]
 
 
@@ -90,7 +90,7 @@ def range_name(specs: Sequence[InputSpec], value_range: ValueRange) -> str:
 
 
 def described_roles(specs: Sequence[InputSpec]) -> list[str]:
-    """What the made-up values of masks, indices and switches are."""
+    """What the generated values of masks, indices and switches are."""
     described = []
     for spec in specs:
         if spec.is_switch:
@@ -103,12 +103,12 @@ def described_roles(specs: Sequence[InputSpec]) -> list[str]:
 
 
 def given_cases(plan: Plan, value_range: ValueRange = RANGES[0]) -> list[Case]:
-    """The user's samples, with made-up values for the inputs that they lack."""
+    """The user's samples, with generated values for the inputs that they lack."""
     settings = itertools.cycle(switch_settings(plan.trials[0]))
     cases = []
     for number, given in enumerate(plan.given):
-        made_up = _case(plan, plan.trials[0], number, value_range, next(settings))
-        cases.append([given.get(at, array) for at, array in enumerate(made_up)])
+        generated = _case(plan, plan.trials[0], number, value_range, next(settings))
+        cases.append([given.get(at, array) for at, array in enumerate(generated)])
     return cases
 
 
@@ -183,9 +183,9 @@ def _case(
         np.full(spec.shape, setting[at]) if at in setting else _values(spec, rng, value_range, number)
         for at, spec in enumerate(specs)
     ]
-    made_up = [np.asarray(array).astype(spec.dtype) for array, spec in zip(arrays, specs)]
+    generated = [np.asarray(array).astype(spec.dtype) for array, spec in zip(arrays, specs)]
     # A stated range is about the target's input already.
-    return [own if spec.stated_range else raw for spec, own, raw in zip(specs, made_up, for_target(plan, made_up))]
+    return [own if spec.stated_range else raw for spec, own, raw in zip(specs, generated, for_target(plan, generated))]
 
 
 def _with_given_constraints(plan: Plan, specs: Sequence[InputSpec], case: Case) -> Case:
