@@ -246,3 +246,13 @@ def test_a_cut_by_two_sizes_is_bounded_or_refused_for_ncnn(tmp_path):
     assert port.bounds == {"H": (2, None), "W": (2, None)}
     with pytest.raises(mconv.ModelError, match="empty for some values"):
         convert("h = Shape<start=2, end=3>(x) y = Slice(x, h, end, v3)")
+
+
+@pytest.mark.parametrize("rounding", ["ceil", "ceil_torch"])
+def test_openvino_rounds_up_after_same_pads(rounding, tmp_path):
+    window = {"kernel": [2], "strides": [3], "dilations": [1], "pads_begin": [0], "pads_end": [0]}
+    window |= {"auto_pad": "same_upper", "rounding_type": rounding}
+    source = save(tmp_path / "model.xml", lambda x: make(14, "MaxPool", x, **window).output(0), [(1, 2, -1)])
+    conversion = mconv.convert(source, tmp_path / "out.onnx", check=False)
+    for x in (signed((1, 2, length)) for length in range(4, 10)):
+        np.testing.assert_array_equal(run_converted(conversion, [x])[0], run(source, [x])[0])

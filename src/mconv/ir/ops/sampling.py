@@ -202,6 +202,10 @@ def scaled_size(b: Builder, size: Dim, scale: float) -> Dim:
 
 
 def whole_factor(size: Dim, new: Dim) -> int | None:
+    if size == 0:
+        if new != 0:
+            raise Unsupported("it resizes an axis without elements")
+        return 1
     factor = new // size
     return factor if isinstance(factor, int) and factor * size == new else None
 

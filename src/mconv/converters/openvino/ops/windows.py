@@ -108,9 +108,11 @@ def read_deformable(
 
 def _rounded_pads(layer: Layer, x: Value, kernel: Sequence[int], spacing: dict[str, Any], pads: Pads) -> Pads:
     rounding = layer.choice("rounding_type", ("floor", "ceil", "ceil_torch"), "floor")
-    if rounding == "floor" or _auto_pad(layer).startswith("same"):
-        return pads
     spans = windows.extents(kernel, spacing["dilations"])
+    # SAME pads leave nothing to round, unless the windows have gaps between them.
+    has_gaps = any(span < stride for span, stride in zip(spans, spacing["strides"]))
+    if rounding == "floor" or (_auto_pad(layer).startswith("same") and not has_gaps):
+        return pads
     if rounding == "ceil":
         return windows.ceil_pads(x.shape[2:], spans, spacing["strides"], pads)
     return windows.ceil_pads_within(x.shape[2:], spans, spacing["strides"], pads)
