@@ -175,17 +175,18 @@ def _ncnn_source(rng, folder):
         except RuntimeError:
             raise Invalid from None
     blobs = ncnn_model(path, ["x"], [f"t{each}" for each in range(at + 1)])
-    cases = [case for case in cases if _fits(path, case[0].shape) and _makes_no_nan(blobs, case)]
+    limit = 88 if any(line.startswith("Reduction") and " 0=10 " in line for line in lines) else np.inf  # of LogSumExp
+    cases = [case for case in cases if _fits(path, case[0].shape) and _stays_below(limit, blobs, case)]
 
     options = {"input_shapes": {"x": (1, *dynamic)}}
     run, unpacked = ncnn_model(path, ["x"], [blob]), lambda: ncnn_model(path, ["x"], [blob], packing=False)
     return Source(path, inputs, cases, run, [unpacked], lambda: _as_onnx(path, **options), options)
 
 
-def _makes_no_nan(run, case):
-    """What ncnn's layers make of a NaN is an accident of their kernels."""
+def _stays_below(limit, run, case):
+    """What ncnn's layers make of a NaN, or of an overflow inside them, is an accident of their kernels."""
     try:
-        return not any(np.isnan(blob).any() for blob in run(case))
+        return all((blob <= limit).all() for blob in [*case, *run(case)])
     except RuntimeError:
         return False
 
