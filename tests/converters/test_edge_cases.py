@@ -97,6 +97,11 @@ case("slopes that add channels", ALL, body, (2, 1, 3, 5), (2, 1, 3, 2), slopes=(
 body = "t = Transpose<perm=[0,2,1]>(x) a = Add(t, one) y = Softmax<axis=1>(a)"
 case("a number that adds an axis", IR, body, (2, 3, 5), one=(1, 1, 1, 1))
 
+body = "p, q = Split<axis=1>(x) c = Cast<to=9>(q) y = Cast<to=1>(c)"
+case("a part cast to bool", IR, body, (2, 4, 6), values=halves)
+body = "u = Unsqueeze(x, v2) r = ReduceMin<axes=[0, 3]>(u) y = Pad(r, amounts)"
+case("a new axis before a reduction", IR, body, (2, 3, 5), amounts=[0, 2, 0, 0, 0, 0, 1, 0])
+
 # Windows
 case("one column of one channel", IR, "y = Conv<strides=[1,2]>(x, w)", (1, 1, 8, 4), (1, 1, 8, 9), w=(4, 1, 3, 3))
 case("a padded kernel of 1", IR, "y = Conv<pads=[1,2]>(x, w, c)", (1, 2, 3), (1, 2, 1), w=(2, 2, 1), c=(2,))

@@ -56,10 +56,10 @@ def sizes_without_empty_tensors(
         if any(each.low < 1 or each.name.startswith("#") for each in atoms):  # a cache, or a size from the data
             continue
         if others:
+            lows = {each: least.get(each, int(each.low)) for each in atoms}
+            floor = next((floor for floor in _FLOORS if _is_positive_from(size, lows, floor)), None)
             # How the sizes of two inputs relate, such as a total length and a past one, is up to the caller.
-            if any({*atoms} <= dims.symbol_atoms(value.shape) for value in inputs):
-                lows = {each: least.get(each, int(each.low)) for each in atoms}
-                floor = next((floor for floor in _FLOORS if _is_positive_from(size, lows, floor)), None)
+            if floor or any({*atoms} <= dims.symbol_atoms(value.shape) for value in inputs):
                 for each in atoms if floor != 1 else ():
                     yield node, each, range(max(floor, lows[each]), MAX_SIZE + 1) if floor else None
             continue

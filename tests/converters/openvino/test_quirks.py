@@ -391,3 +391,20 @@ def test_scalar_loses_axes():
 
     x = signed((2, 3, 5))
     return differs(infer(build, x), (x.transpose(0, 2, 1)[None] + 1).cumsum(1))
+
+
+@FAULTS.shows(quirks.BOOLEAN_CAST_NEEDS_ONE_OUTPUT)
+def test_boolean_cast_needs_one_output():
+    def build(x):
+        return ops.convert(ops.convert(ops.variadic_split(x, const(0), const([1, 3])).output(1), "boolean"), "f32")
+
+    return fails(lambda: infer(build, np.float32([0, 1, 0, -2])), [1, 0, 1], "Default output not supported")
+
+
+@FAULTS.shows(quirks.REDUCTION_MOVES_NEW_AXIS)
+def test_reduction_moves_new_axis():
+    def build(x):
+        return ops.relu(ops.reduce_min(ops.reshape(x, const([2, 3, 1, 5]), True), const([0, 3]), True))
+
+    x = signed((2, 3, 5), low=0)
+    return differs(infer(build, x), x[:, :, None].min((0, 3), keepdims=True))

@@ -114,6 +114,12 @@ DIVISION_IS_APPROXIMATE = Quirk(
 SCALAR_LOSES_AXES = Quirk(
     "scalar-loses-axes", "ir", "after a Transpose, a constant of one element does not add its axes to the result"
 )
+BOOLEAN_CAST_NEEDS_ONE_OUTPUT = Quirk(
+    "boolean-cast-needs-one-output", "ir", "a Convert to boolean is refused after a layer with several outputs"
+)
+REDUCTION_MOVES_NEW_AXIS = Quirk(
+    "reduction-moves-new-axis", "ir", "an axis that a Reshape adds is misplaced by a reduction that keeps its axes"
+)
 LRN_TRUNCATES_BIAS = Quirk("lrn-truncates-bias", "ir", "LRN drops the fraction of its bias")
 NMS_SUPPRESSES_AT_THRESHOLD = Quirk(
     "nms-suppresses-at-threshold", "ir", "NonMaxSuppression also drops a box whose IoU equals the threshold"

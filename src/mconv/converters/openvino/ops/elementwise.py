@@ -378,6 +378,9 @@ def write_clip(w: OpenVinoWriter, node: ops.Clip) -> Rewritten:
 
 @writes(ops.Cast)
 def write_cast(w: OpenVinoWriter, node: ops.Cast) -> Rewritten:
+    has_siblings = node.x.producer and len(node.x.producer.outputs) > 1
+    if node.to == "bool" and has_siblings and w.profile.has(quirks.BOOLEAN_CAST_NEEDS_ONE_OUTPUT):
+        return w.b.op(ops.Not, w.b.apply(ops.Equal, node.x, 0))
     x = _before_rounding(w, node) if "int" in node.to else node.x
     return w.finish(node, "Convert", x, destination_type=TYPE_NAMES[node.to])
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from mconv.converters.openvino import quirks
 from mconv.converters.openvino.importer import reads
 from mconv.converters.openvino.ops.elementwise import saturate
 from mconv.converters.openvino.ops.shapes import index_type
@@ -94,6 +95,10 @@ def read_ctc_decoder_with_lengths(
 
 @writes(*_SAME_NAME)
 def write_reduce(w: OpenVinoWriter, node: ops.Reduction) -> Rewritten:
+    reshape = node.x.produced_by(ops.Reshape)
+    has_new_axis = reshape and reshape.x.rank < node.x.rank and 1 in node.x.shape[node.axes[0] + 1 :]
+    if has_new_axis and node.keepdims and w.profile.has(quirks.REDUCTION_MOVES_NEW_AXIS):
+        return w.b.reshape(w.b.rebuild(node, node.x, keepdims=False), node.y.shape)
     cast = node.x.produced_by(ops.Cast)
     if cast and cast.x.dtype == "bool" and isinstance(node, ops.ReduceSum) and node.x.dtype != "float32":
         # A precaution: counting in integers, the CPU plugin has missed part of a tensor, but no known model shows it.
