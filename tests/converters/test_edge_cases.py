@@ -72,6 +72,9 @@ for rounding in ("Floor", "Ceil", "Round", "Cast<to=6>"):
     body = f"q = Div(x, widths) y = {rounding}(q)"
     counts = lambda shape: np.arange(-400, 400, dtype="float32").reshape(shape)  # noqa: E731
     case(f"{rounding} of a quotient", ALL, body, (800, 1), values=counts, widths=np.float32([7, 14, 41, 82]))
+body = """n = Shape<start=1>(x) k = Sub(n, v1) s = Concat<axis=0>(k, v1) e = Expand(x, s) a = Add(e, f1)
+    y = Concat<axis=0>(x, a)"""
+case("no copies", IR, body, (1, 1), (1, 3))
 for shift in (1, 5):
     body = "c = Cast<to=1>(x) p = Add(c, shift) l = Log(p) m = Mul(l, f4) b = Cast<to=7>(m) y = Min(b, last)"
     distances = lambda shape, shift=shift: np.arange(64).reshape(shape) + 1 - shift  # noqa: E731

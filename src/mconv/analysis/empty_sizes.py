@@ -6,9 +6,10 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from itertools import product
 
+from mconv.analysis.sizing import growing_symbols
 from mconv.ir import dims, ops
 from mconv.ir.dims import Atom, Dim
-from mconv.ir.graph import Graph, Value
+from mconv.ir.graph import Graph
 from mconv.ir.least_sizes import least_sizes
 from mconv.ir.node import Node
 
@@ -35,9 +36,7 @@ def never_empty(graph: Graph, names: set[str]) -> set[str]:
     return set(filter(fails_at_zero, names))
 
 
-def sizes_without_empty_tensors(
-    nodes: Sequence[Node], inputs: Sequence[Value]
-) -> Iterator[tuple[Node, Atom, range | None]]:
+def sizes_without_empty_tensors(nodes: Sequence[Node], graph: Graph) -> Iterator[tuple[Node, Atom, range | None]]:
     """Where a cut may leave nothing: the values of each size behind it for which it does not.
 
     The range is None where they have gaps. It holds MAX_SIZE where no value is too large.
@@ -50,20 +49,21 @@ def sizes_without_empty_tensors(
         for size in value.shape
         if 0 < len(dims.symbol_atoms(size)) <= _MAX_SYMBOLS and not dims.at_most(1, size)
     }
+    caches = growing_symbols(graph)
     least = least_sizes([[size - 1 for size in lengths]], nodes)
     for size, node in lengths.items():
         atom, *others = atoms = sorted(dims.symbol_atoms(size), key=lambda each: each.name)
-        if any(each.low < 1 or each.name.startswith("#") for each in atoms):  # a cache, or a size from the data
+        if any(each.name in caches or (each.low < 1 and graph.decoder) or each.name.startswith("#") for each in atoms):
             continue
         if others:
             lows = {each: least.get(each, int(each.low)) for each in atoms}
             floor = next((floor for floor in _FLOORS if _is_positive_from(size, lows, floor)), None)
             # How the sizes of two inputs relate, such as a total length and a past one, is up to the caller.
-            if floor or any({*atoms} <= dims.symbol_atoms(value.shape) for value in inputs):
+            if floor or any({*atoms} <= dims.symbol_atoms(value.shape) for value in graph.inputs):
                 for each in atoms if floor != 1 else ():
                     yield node, each, range(max(floor, lows[each]), MAX_SIZE + 1) if floor else None
             continue
-        first = least.get(atom, int(atom.low))
+        first = max(least.get(atom, int(atom.low)), 1)
         tried = [value for value in (*range(first, first + _TRIED_SIZES), MAX_SIZE) if value <= atom.high]
         good = [at for at, value in enumerate(tried) if _is_positive(size, {atom.name: value})]
         if len(good) < len(tried):

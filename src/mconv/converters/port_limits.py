@@ -56,7 +56,7 @@ def limit_ports(writer: Writer) -> None:
 
 
 def _limit_to_filled_tensors(writer: Writer) -> None:
-    for node, atom, sizes in sizes_without_empty_tensors(writer.nodes, writer.graph.inputs):
+    for node, atom, sizes in sizes_without_empty_tensors(writer.nodes, writer.graph):
         if sizes is None:
             reason = f"its result is empty for some values of {atom.name}, and the target has no empty tensors"
             writer.obstacles.add(node.origins[-1], reason)

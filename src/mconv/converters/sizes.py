@@ -84,7 +84,7 @@ class SizeComputingWriter(Writer, Generic[Handle]):
             0 if not isinstance(dim, int) and node.x.shape[axis : axis + 1] == (dim,) else dim
             for axis, dim in enumerate(node.shape)
         ]
-        empty = [axis for axis, dim in enumerate(node.shape) if self._may_be_zero(dim)]
+        empty = [axis for axis, dim in enumerate(node.shape) if dims.may_be_zero(dim) or self.may_be_cut_to_zero(dim)]
         computed = [axis for axis, dim in enumerate(pattern) if not isinstance(dim, int)]
         if free := [axis for axis in computed if empty in ([], [axis])]:
             pattern[max(free, key=lambda axis: dims.weight(pattern[axis]))] = -1
@@ -95,10 +95,10 @@ class SizeComputingWriter(Writer, Generic[Handle]):
     @cached_property
     def _cut_sizes(self) -> frozenset[str]:
         """The input sizes at some of whose values a cut leaves nothing."""
-        return frozenset(atom.name for _, atom, _ in sizes_without_empty_tensors(self.nodes, self.graph.inputs))
+        return frozenset(atom.name for _, atom, _ in sizes_without_empty_tensors(self.nodes, self.graph))
 
-    def _may_be_zero(self, size: Dim) -> bool:
-        return dims.may_be_zero(size) or (bool(self._cut_sizes & dims.symbols_in(size)) and not dims.at_most(1, size))
+    def may_be_cut_to_zero(self, size: Dim) -> bool:
+        return bool(self._cut_sizes & dims.symbols_in(size)) and not dims.at_most(1, size)
 
     def slice_bounds(self, node: ops.Slice, end: int) -> tuple[Dim, Dim]:
         """Start and stop of a Slice as in Python, where `end` is a number beyond every axis."""

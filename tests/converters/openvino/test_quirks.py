@@ -408,3 +408,11 @@ def test_reduction_moves_new_axis():
 
     x = signed((2, 3, 5), low=0)
     return differs(infer(build, x), x[:, :, None].min((0, 3), keepdims=True))
+
+
+@FAULTS.shows(quirks.EMPTY_BROADCAST_IS_DROPPED)
+def test_empty_broadcast_is_dropped():
+    def build(x):
+        return ops.add(ops.broadcast(x, ops.subtract(ops.shape_of(x), const([1, 0]))), const(0.5))
+
+    return infer(build, signed((1, 3)), shapes=[(1, -1)]).shape != (0, 3)

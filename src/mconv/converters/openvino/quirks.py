@@ -120,6 +120,9 @@ BOOLEAN_CAST_NEEDS_ONE_OUTPUT = Quirk(
 REDUCTION_MOVES_NEW_AXIS = Quirk(
     "reduction-moves-new-axis", "ir", "an axis that a Reshape adds is misplaced by a reduction that keeps its axes"
 )
+EMPTY_BROADCAST_IS_DROPPED = Quirk(
+    "empty-broadcast-is-dropped", "ir", "a Broadcast from 1 to 0 elements gives 1 if arithmetic with a number follows"
+)
 LRN_TRUNCATES_BIAS = Quirk("lrn-truncates-bias", "ir", "LRN drops the fraction of its bias")
 NMS_SUPPRESSES_AT_THRESHOLD = Quirk(
     "nms-suppresses-at-threshold", "ir", "NonMaxSuppression also drops a box whose IoU equals the threshold"

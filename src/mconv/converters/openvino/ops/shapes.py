@@ -98,7 +98,12 @@ def write_transpose(w: OpenVinoWriter, node: ops.Transpose) -> Rewritten:
 
 @writes(ops.Expand)
 def write_expand(w: OpenVinoWriter, node: ops.Expand) -> Rewritten:
-    return w.finish(node, "Broadcast", w.get(node.x), w.sizes(node.shape), mode="numpy")
+    (y,) = w.finish(node, "Broadcast", w.get(node.x), w.sizes(node.shape), mode="numpy")
+    for axis, (old, new) in enumerate(zip(node.x.shape, node.shape)):
+        if old == 1 and w.may_be_cut_to_zero(new) and w.profile.has(quirks.EMPTY_BROADCAST_IS_DROPPED):
+            bounds = w.numbers([0]), w.sizes([new]), w.numbers([1]), w.numbers([axis])
+            return w.finish(node, "Slice", y, *bounds)  # it cuts nothing, but keeps the Broadcast from being fused
+    return y
 
 
 @writes(ops.Tile)
