@@ -15,7 +15,16 @@ ALL, NCNN, IR = ("onnx", "ir", "ncnn"), ("ncnn",), ("ir",)
 NUMBERS = {"i0": 0, "i1": 1, "i2": 2, "i3": 3, "v0": [0], "v1": [1], "v2": [2], "v3": [3], "end": [2**63 - 1]}
 NUMBERS |= {
     name: np.float32(number)
-    for name, number in {"least": -150, "f0": 0, "minus_half": -0.5, "f1": 1, "f4": 4, "low": -8, "high": 200}.items()
+    for name, number in {
+        "least": -150,
+        "f0": 0,
+        "f3": 3,
+        "minus_half": -0.5,
+        "f1": 1,
+        "f4": 4,
+        "low": -8,
+        "high": 200,
+    }.items()
 }
 CASES = []
 
@@ -75,6 +84,8 @@ for rounding in ("Floor", "Ceil", "Round", "Cast<to=6>"):
 body = """n = Shape<start=1>(x) k = Sub(n, v1) s = Concat<axis=0>(k, v1) e = Expand(x, s) a = Add(e, f1)
     y = Concat<axis=0>(x, a)"""
 case("no copies", IR, body, (1, 1), (1, 3))
+body = "r = Relu(x) i = Reciprocal(r) k = Add(i, f4) y = Mod<fmod=1>(x, k)"
+case("the remainder by infinity", ALL, body, (3, 8), values=halves)
 for shift in (1, 5):
     body = "c = Cast<to=1>(x) p = Add(c, shift) l = Log(p) m = Mul(l, f4) b = Cast<to=7>(m) y = Min(b, last)"
     distances = lambda shape, shift=shift: np.arange(64).reshape(shape) + 1 - shift  # noqa: E731
@@ -150,6 +161,7 @@ for name, body in {
     "slope": "s = Reciprocal(r) a = Add(x, f1) t = PRelu(a, s)",
     "quotient by an underflow": "m = Mul(x, high) k = Clip(m, least, f4) e = Exp(k) t = Div(x, e)",
     "rounded quotient": "n = Sub(x, f4) q = Div(n, r) t = Floor(q)",
+    "dividend": "i = Reciprocal(r) q = Div(i, f3) t = Round(q)",
     "quotient": "n = Sub(x, f4) t = Div(n, r)",
     "power": "e = Sub(x, f1) t = Pow(r, e)",
     "1 / inf": "i = Reciprocal(r) s = Add(i, f1) t = Div(x, s)",

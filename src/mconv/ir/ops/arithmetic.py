@@ -174,6 +174,11 @@ class FMod(Division):
 
     evaluate = np.fmod
 
+    def finite_divisor(self, b: Builder) -> Value:
+        """For a runtime that subtracts quotient times divisor, which for 0 times infinity is NaN."""
+        limit = float(np.finfo("float32").max)
+        return b.clip(self.right, -limit, limit) if is_float(self.x.dtype) and self.right.const is None else self.right
+
     def evaluate_size(self, left: Dim, right: Dim) -> Dim | None:
         quotient = dims.divide_towards_zero(left, right)
         return None if quotient is None else left - quotient * right

@@ -40,6 +40,7 @@ _BINARY: tuple[type[ops.Binary] | str, ...] = (
     ops.FMod, ops.FMod, "logaddexp", ops.FloorDiv, ops.FloorDiv, "remainder", "remainder",
 )  # fmt: skip
 _BELOW_ONE = 1 - 2**-24
+_HUGE = 1e30  # stands for an infinite dividend, and leaves room for the quotient
 _NEUTRAL = ((ops.Add, 0), (ops.Sub, 0), (ops.Mul, 1))
 _SWAPPED = {op: number for number, op in enumerate(_BINARY) if op in _BINARY[:number]}
 _COMPOSED_BINARY: dict[str, Callable[[Builder, Value, Value], Value]] = {
@@ -66,6 +67,8 @@ def write_unary(w: NcnnWriter, node: ops.Unary) -> Rewritten:
         size = b.op(ops.Abs, division.right)
         is_plain = b.op(ops.And, b.apply(ops.Greater, size, 0), b.apply(ops.Less, size, FLOAT_MAX))
         return b.where(is_plain, b.rebuild(node, b.div(division.left, b.where(is_plain, division.right, 1))), x)
+    if division and isinstance(node, ops.Rounding) and w.with_infinities and not _is_bounded(division.left):
+        return b.rebuild(node, b.div(b.clip(division.left, -_HUGE, _HUGE), division.right))
     if division and w.profile.has(quirks.DIVISION_IS_APPROXIMATE):
         if isinstance(node, ops.Floor | ops.Trunc):
             return _whole_quotient(w, division.left, division.right, toward_zero=isinstance(node, ops.Trunc))
@@ -84,6 +87,11 @@ def write_unary(w: NcnnWriter, node: ops.Unary) -> Rewritten:
     if not w.profile.may_use(releases.first_with_layer("UnaryOp", operation)) and (expansion := node.expand(b)):
         return expansion
     return w.elementwise(node, "UnaryOp", x, op_type=operation)
+
+
+def _is_bounded(x: Value) -> bool:
+    clip = x.produced_by(ops.Clip)
+    return x.const is not None or not is_float(x.dtype) or (clip is not None and max(-clip.low, clip.high) <= _HUGE)
 
 
 def _needs_infinities(w: NcnnWriter, node: ops.Elementwise) -> bool:
@@ -221,7 +229,7 @@ def write_div(w: NcnnWriter, node: ops.Div) -> Rewritten:
 
 @writes(ops.FloorDiv, ops.FMod)
 def write_whole_division(w: NcnnWriter, node: ops.FloorDiv | ops.FMod) -> Rewritten:
-    x, y = node.left, node.right
+    x, y = node.left, node.finite_divisor(w.b) if isinstance(node, ops.FMod) else node.right
     quotient = _whole_quotient(w, x, y, toward_zero=isinstance(node, ops.FMod))
     return quotient if isinstance(node, ops.FloorDiv) else w.b.sub(x, w.b.mul(quotient, y))
 

@@ -250,6 +250,8 @@ def write_same(w: OpenVinoWriter, node: Node) -> Rewritten:
     if isinstance(node, ops.Abs) and node.x.produced_by(ops.Concat) and w.profile.has(quirks.ABS_SINKS_INTO_CONCAT):
         return w.b.op(ops.Max, node.x, w.b.op(ops.Neg, node.x))
     inputs = [_before_rounding(w, node)] if isinstance(node, ops.Rounding) else node.inputs
+    if isinstance(node, ops.FMod):
+        inputs = [node.left, node.finite_divisor(w.b)]
     if isinstance(node, ops.Abs | ops.Max | ops.Min | ops.Comparison):
         inputs = [_with_its_sign(w, value) for value in inputs]
     attrs = {"auto_broadcast": "numpy"} if len(inputs) > 1 else {}
