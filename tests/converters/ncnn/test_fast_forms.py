@@ -190,11 +190,11 @@ def test_a_recurrent_layer_that_is_unrolled_stores_its_weights_once(tmp_path):
     [
         (
             (1, 100, 4, 5), "a = Conv<pads=[1,1,1,1]>(x, w) b = Tanh(a) y = Conv(b, w)", {"w": (100, 100, 3, 3)},
-            "copies of shared weights there: layer .*: 2 times",
+            "copies of shared weights: layer .*: 2 times",
         ),
         (
             (40, 1, 2), 'y = RNN<hidden_size=2, activations=["Relu"]>(x, w, r)', {"w": (1, 2, 2), "r": (1, 2, 2)},
-            r"many layers there: layer .*RNN.*: 2\d\d times",
+            r"many layers: layer .*RNN.*: 2\d\d times",
         ),
     ],
 )  # fmt: skip
