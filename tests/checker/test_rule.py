@@ -83,3 +83,8 @@ def test_details_are_shown_only_on_request():
     model("a", "(float[N,6] x) => (float[N,6] y) { y = Mul(x, gains) }", gains=[1.0, 0, 2, 3, -4, 5])
     quiet, verbose = (mconv_command(f"check a.onnx a.onnx {flag}").output for flag in ("", "--verbose"))
     assert "stay constant" in verbose and "stay constant" not in quiet
+
+
+def test_a_few_values_at_a_threshold_excuse_no_others():
+    text = "(float[1,700] x) => (float[1,700] y) { q = Mul(x, half) ? }"
+    assert_told_apart(text, "y = Round(q)", "d = Sub(q, half) y = Ceil(d)", half=0.5)

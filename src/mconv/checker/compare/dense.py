@@ -175,7 +175,8 @@ class _Stack:
             return usual
         shows_little = (own > 0).sum(self._others(axis), keepdims=True) < _FEW_VALUES
         share = np.quantile(usual[responds] / np.maximum(scale[responds], 1e-30), 0.75)
-        borrowed = np.maximum(np.median(usual[responds]), share * scale)
+        # Where hardly any slice responds, the noise is that of single thresholds, and says little about the others.
+        borrowed = np.maximum(np.median(usual[responds]), share * scale) * min(_FEW_VALUES * responds.mean(), 1)
         return np.where(shows_little, np.maximum(usual, borrowed), usual)
 
     def _place(self, at: tuple[np.intp, ...], scales: list[Array]) -> str:
