@@ -116,6 +116,8 @@ case("a part cast to bool", IR, body, (2, 4, 6), values=halves)
 body = "u = Unsqueeze(x, v2) r = ReduceMin<axes=[0, 3]>(u) y = Pad(r, amounts)"
 case("a new axis before a reduction", IR, body, (2, 3, 5), amounts=[0, 2, 0, 0, 0, 0, 1, 0])
 
+case("a matrix times a stack", IR, "m = MatMul(x, w) y = Add(m, f1)", (5, 6), (3, 6), w=(2, 6, 1))
+
 # Windows
 case("one column of one channel", IR, "y = Conv<strides=[1,2]>(x, w)", (1, 1, 8, 4), (1, 1, 8, 9), w=(4, 1, 3, 3))
 case("a padded kernel of 1", IR, "y = Conv<pads=[1,2]>(x, w, c)", (1, 2, 3), (1, 2, 1), w=(2, 2, 1), c=(2,))
@@ -162,6 +164,7 @@ for name, body in {
     "quotient by an underflow": "m = Mul(x, high) k = Clip(m, least, f4) e = Exp(k) t = Div(x, e)",
     "rounded quotient": "n = Sub(x, f4) q = Div(n, r) t = Floor(q)",
     "dividend": "i = Reciprocal(r) q = Div(i, f3) t = Round(q)",
+    "integer": "i = Reciprocal(r) c = Cast<to=6>(i) f = Cast<to=1>(c) t = Mul(f, r)",
     "quotient": "n = Sub(x, f4) t = Div(n, r)",
     "power": "e = Sub(x, f1) t = Pow(r, e)",
     "1 / inf": "i = Reciprocal(r) s = Add(i, f1) t = Div(x, s)",

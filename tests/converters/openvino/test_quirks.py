@@ -416,3 +416,12 @@ def test_empty_broadcast_is_dropped():
         return ops.add(ops.broadcast(x, ops.subtract(ops.shape_of(x), const([1, 0]))), const(0.5))
 
     return infer(build, signed((1, 3)), shapes=[(1, -1)]).shape != (0, 3)
+
+
+@FAULTS.shows(quirks.MATMUL_NEEDS_EQUAL_STACKS)
+def test_matmul_needs_equal_stacks():
+    def build(x):
+        return ops.add(ops.matmul(x, const(weights), False, False), const(1.0))
+
+    x, weights = signed((5, 6)), signed((2, 6, 1), 1)
+    return fails(lambda: infer(build, x, shapes=[(-1, 6)]), x @ weights + 1, "primitive descriptor")

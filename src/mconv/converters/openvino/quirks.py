@@ -123,6 +123,9 @@ REDUCTION_MOVES_NEW_AXIS = Quirk(
 EMPTY_BROADCAST_IS_DROPPED = Quirk(
     "empty-broadcast-is-dropped", "ir", "a Broadcast from 1 to 0 elements gives 1 if arithmetic with a number follows"
 )
+MATMUL_NEEDS_EQUAL_STACKS = Quirk(
+    "matmul-needs-equal-stacks", "ir", "a dynamic matrix times a stack of constant ones may find no kernel"
+)
 LRN_TRUNCATES_BIAS = Quirk("lrn-truncates-bias", "ir", "LRN drops the fraction of its bias")
 NMS_SUPPRESSES_AT_THRESHOLD = Quirk(
     "nms-suppresses-at-threshold", "ir", "NonMaxSuppression also drops a box whose IoU equals the threshold"

@@ -77,6 +77,8 @@ def write_unary(w: NcnnWriter, node: ops.Unary) -> Rewritten:
         if isinstance(node, ops.Round):  # one step of refinement keeps a tie a tie
             residual = b.sub(division.left, b.mul(x, division.right))
             x = b.add(x, b.div(residual, division.right))
+    if isinstance(node, ops.Trunc) and x.producer in w.with_infinities:  # as an integer, 0 times it is 0
+        x = b.clip(x, -_HUGE, _HUGE)
     is_directed = isinstance(node, ops.Floor | ops.Ceil | ops.Trunc)
     if is_directed and w.profile.has(quirks.FUNCTIONS_MISS_WHOLE_RESULTS) and _is_inexact_position(x):
         raise NeedsShape(

@@ -7,7 +7,7 @@ from mconv.converters.openvino.importer import reads
 from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
-from mconv.ir import ops
+from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Value
 from mconv.ir.idioms import einsum
@@ -57,6 +57,10 @@ def read_attention(
 def write_matmul(w: OpenVinoWriter, node: ops.MatMul) -> Rewritten:
     if 0 in node.left.shape + node.right.shape and w.profile.has(quirks.EMPTY_MATMUL_FAILS):
         return w.b.full(node.y.shape, 0, node.y.dtype)
+    stack, is_dynamic = node.y.shape[:-2], not dims.is_static(node.left.shape)
+    is_repeated = dims.product(node.left.shape[:-2]) == 1 != dims.product(stack) and node.right.const
+    if is_repeated and is_dynamic and w.profile.has(quirks.MATMUL_NEEDS_EQUAL_STACKS):
+        return w.b.rebuild(node, w.b.expand(node.left, (*stack, *node.left.shape[-2:])), node.right)
     return w.finish(node, "MatMul", *node.inputs, transpose_a=False, transpose_b=False)
 
 
