@@ -125,12 +125,13 @@ def _judge_case(reference, at, conversion, run, route):
 
 def _samples(source, case, conversion):
     """The inputs of each run of the target, or None if its reported interface does not take the case."""
-    is_ncnn, count = conversion.files[0].suffix == ".param", 1
+    is_ncnn = conversion.files[0].suffix == ".param"
     if source.path.suffix == ".param" and not is_ncnn:
         case = [array[None] for array in case]
     is_cut = [is_ncnn and _has_lost_batch(each, port) for each, port in zip(source.inputs, conversion.inputs)]
-    if any(is_cut):
-        count = len(case[is_cut.index(True)])
+    count, *others = {len(array) for array, cut in zip(case, is_cut) if cut} or {1}
+    if others:  # two batches of different sizes, which no one loop over samples feeds
+        return None
     samples = [[array[at] if cut else array for array, cut in zip(case, is_cut)] for at in range(count)]
     sizes = {}
     fitted = [[_fitted(array, port, sizes) for array, port in zip(each, conversion.inputs)] for each in samples]
