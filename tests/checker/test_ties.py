@@ -80,3 +80,10 @@ def test_a_detector_with_another_threshold_is_different(tmp_path):
     source = detector("a", 0.2)
     verdicts = [mconv.check(source, other, input_shapes="1,3,9,12").verdict for other in (source, detector("b", 0.22))]
     assert verdicts == ["equivalent", "different"]
+
+
+def test_a_saturated_score_may_tie_with_a_suppressed_box():
+    saturated = np.vstack([[1, 1.0, 0.1, 0.2, 0.5, 0.7], ROWS])
+    assert (
+        highest_unstable_score(ROWS, [ROWS], Tolerance()) < 0 < 1 <= highest_unstable_score(saturated, [], Tolerance())
+    )

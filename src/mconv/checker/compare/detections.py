@@ -87,7 +87,8 @@ def compare_detections(
 def highest_unstable_score(rows: Array, perturbed: Sequence[Array], tolerance: Tolerance) -> float:
     """Up to which score detections come and go with rounding, or have ties that each runtime's sort settles."""
     scores = detection_rows(rows)[:, 1]
-    tied = scores[1:][np.diff(scores) > -SIGMOID_NOISE / 10]
+    # A saturated score ties with those of the boxes that it has suppressed, which the output does not show.
+    tied = scores[(np.diff(scores, prepend=np.inf) > -SIGMOID_NOISE / 10) | (np.abs(scores - 1) < SIGMOID_NOISE / 10)]
     unstable = np.concatenate([tied, *(unmatched_scores(rows, other, tolerance) for other in perturbed)])
     lowest = _INT8_CLEAR_SCORE if tolerance.compute_precision == "int8" else -np.inf
     if not unstable.size:

@@ -10,6 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from mconv.checker.specs import Array, Case, InputSpec, Plan, Round
+from mconv.support.selection import channel_axis
 
 ValueRange: TypeAlias = tuple[float, float]
 # Signed values, raw pixels, scaled pixels, standardised ones, and pixels less their mean.
@@ -46,16 +47,21 @@ def generated_round(plan: Plan, trial: Sequence[InputSpec], value_range: ValueRa
 
 
 def quiet_rounds(plan: Plan, trial: Sequence[InputSpec]) -> list[Round]:
-    """A quiet signal and silence, at which an epsilon shows. A quantiser would take both for 0."""
+    """A quiet signal and silence, at which an epsilon shows.
+
+    A quantiser would take both for 0, and in a detector all places would tie. No image is that faint.
+    """
     floats = [spec for spec in _free(trial) if "float" in spec.dtype]
     silent = [at for at, spec in enumerate(trial) if spec in floats and np.prod(_range_for(spec, _QUIET)) <= 0]
-    if not silent or plan.tolerance.compute_precision == "int8":
+    if not silent or plan.tolerance.compute_precision == "int8" or any(spec.is_detection for spec in plan.outputs):
         return []
     quiet = generated_round(plan, trial, _QUIET, 1).sequences
     silence = [
         [[np.zeros_like(array) if at in silent else array for at, array in enumerate(case)] for case in steps]
         for steps in quiet
     ]
+    if all(len(trial[at].shape) == 4 and channel_axis(trial[at].shape) for at in silent):
+        return [Round("silence", silence)]
     ordinary = generated_round(plan, trial, RANGES[0], 1).sequences  # beside it, each slice shows its usual scale
     return [Round("a quiet signal", ordinary + quiet), Round("silence", silence)]
 
