@@ -17,10 +17,6 @@ def convert_unless_listed(case_name, source, target, arrays, **options):
     except mconv.ModelError:
         outcome = "refused"
     line = f"{target.name} {case_name}"
-    if outcome:  # RECORD
-        open("/tmp/w/refusals.txt", "a").write(f"{outcome} {line}\n")  # noqa RECORD
-        return None  # RECORD
-    return conversion  # RECORD
     listed = next((each for each in ("refused", "narrowed") if f"{each} {line}" in EXPECTED), "")
     assert outcome == listed, f"{line} is {outcome or 'converted'}, unlike what {_LIST.name} says"
     return None if outcome else conversion
