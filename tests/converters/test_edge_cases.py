@@ -176,6 +176,11 @@ for name, body in {
     case(f"infinite {name}", NCNN, body, (1, 3, 8, 7), values=halves)
 
 
+body = "m = ReduceMax<axes=[1]>(x) d = Sub(x, m) e = Exp(d) s = ReduceSum<keepdims=0>(e, v1) q = Div(e, s) y = Neg(q)"
+case("a sum of powers that has lost its axis", IR, body, (3, 3, 5))
+case("one matrix for a stack of constant ones", IR, "y = MatMul(x, w)", (2, 3, 5), (1, 3, 5), w=(2, 5, 4))
+
+
 @pytest.mark.parametrize(("targets", "body", "arrays", "outputs", "weights"), CASES)
 def test_edge_case(targets, body, arrays, outputs, weights, tmp_path):
     shape = [sizes[0] if len(set(sizes)) == 1 else "?" for sizes in zip(*(array.shape for array in arrays))]

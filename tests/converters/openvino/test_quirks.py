@@ -425,3 +425,14 @@ def test_matmul_needs_equal_stacks():
 
     x, weights = signed((5, 6)), signed((2, 6, 1), 1)
     return fails(lambda: infer(build, x, shapes=[(-1, 6)]), x @ weights + 1, "primitive descriptor")
+
+
+@FAULTS.shows(quirks.SOFTMAX_IGNORES_LOST_AXIS)
+def test_softmax_ignores_lost_axis():
+    def build(x):
+        powers = ops.exp(ops.subtract(x, ops.reduce_max(x, const([1]), True)))
+        return ops.relu(ops.divide(powers, ops.reduce_sum(powers, const([1]), False)))
+
+    x = signed((3, 3, 5))
+    powers = np.exp(x - x.max(1, keepdims=True))
+    return differs(infer(build, x), powers / powers.sum(1))

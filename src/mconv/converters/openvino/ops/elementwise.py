@@ -300,6 +300,11 @@ def _with_another_axis(w: OpenVinoWriter, node: Node) -> Value:
 @writes(ops.Div)
 def write_div(w: OpenVinoWriter, node: ops.Div) -> Rewritten:
     if is_float(node.left.dtype):
+        looks_like_softmax = node.left.produced_by(ops.Exp) and node.right.before(ops.Reshape).produced_by(
+            ops.ReduceSum
+        )
+        if looks_like_softmax and node.right.rank < node.left.rank and w.profile.has(quirks.SOFTMAX_IGNORES_LOST_AXIS):
+            return w.b.div(node.left, w.b.unsqueeze(node.right, *range(node.left.rank - node.right.rank)))
         return write_same(w, node)
     if w.profile.has(quirks.FUSED_DIVIDE_MISROUNDS):  # without a remainder there is nothing to round
         multiple = w.b.sub(node.left, w.b.op(ops.FMod, node.left, node.right))
