@@ -269,8 +269,11 @@ def _before_rounding(w: OpenVinoWriter, node: Node) -> Value:
     is_quantizer = any("Quantize" in origin.kind for origin in node.origins)
     if is_power_of_two or is_quantizer or is_inexact(division.left) or w.profile.is_same_format:
         return x
-    nearest = b.mul(b.op(ops.Round, b.mul(x, 2)), 0.5)
-    return b.where(b.op(ops.Equal, b.mul(nearest, division.right), division.left), nearest, x)
+    nearest, scaled = b.mul(b.op(ops.Round, b.mul(x, 2)), 0.5), b.mul(division.right, 256)
+    # With a divisor such as 0.3, the product is rounded and proves nothing.
+    has_few_digits = b.op(ops.Equal, b.op(ops.Floor, scaled), scaled)
+    is_exact = b.op(ops.And, has_few_digits, b.op(ops.Equal, b.mul(nearest, division.right), division.left))
+    return b.where(is_exact, nearest, x)
 
 
 def _with_its_sign(w: OpenVinoWriter, x: Value) -> Value:
