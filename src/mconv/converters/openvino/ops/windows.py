@@ -16,6 +16,7 @@ from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Pads
 from mconv.ir.graph import Value, static, static_shape
+from mconv.ir.node import Node
 from mconv.ir.ops import windows
 from mconv.ir.ops.convolution import col2im
 from mconv.ir.ops.pooling import adaptive_max_indices, adaptive_pool, max_pool_indices
@@ -198,6 +199,14 @@ def _window(node: ops.Windowed) -> dict[str, Any] | None:
     return {"strides": node.strides, "pads_begin": before, "pads_end": after, "auto_pad": auto_pad}
 
 
+def _sees_only_padding(node: Node) -> bool:
+    """Whether the first window of a convolution lies in its padding, as it may for a pointwise one."""
+    if not isinstance(node, ops.Conv):
+        return False
+    spans = ((size - 1) * dilation + 1 for size, dilation in zip(node.kernel_shape(), node.dilations))
+    return any(dims.at_most(span, before) for span, (before, _) in zip(spans, node.pads))
+
+
 def _may_give_single_column(node: ops.Convolution) -> bool:
     is_plane = isinstance(node, ops.Conv) and node.x.rank > 3 and node.x.shape[1] == 1
     return is_plane and node.strides[-2] == 1 < node.strides[-1] and not dims.at_most(2, node.y.shape[-1])
@@ -210,7 +219,8 @@ def write_convolution(w: OpenVinoWriter, node: ops.Convolution) -> Rewritten:
         return w.expand(node)
     is_pointwise = isinstance(node, ops.Conv) and set(node.kernel_shape()) == {1}
     fault = quirks.PADDED_POINTWISE_CRASHES if set(node.strides) == {1} else quirks.STRIDE_MOVES_PAST_PADS
-    if is_pointwise and node.pads != windows.no_pads(len(node.pads)) and w.profile.has(fault):
+    has_pads = node.pads != windows.no_pads(len(node.pads))
+    if ((is_pointwise and has_pads) or _sees_only_padding(node)) and w.profile.has(fault):
         # A Pad would be fused into the convolution again.
         padded = ops.Pad(node.x, pads=windows.no_pads(2) + node.pads).expand(w.b)
         return w.b.rebuild(node, padded, filters, node.bias, pads=windows.no_pads(len(node.pads)))
