@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import mconv
-from mconv.workflows.batches import state
 
 NET = "7767517\n2 2\nInput x 0 1 x 0=4\nAbsVal abs 1 1 x y\n"
 CONVERTED_NET = (
@@ -107,7 +106,7 @@ def test_batch_options():
     assert item.inputs == [mconv.Port("x", (1, 6), "float32")]
 
 
-def test_batch_state(monkeypatch):
+def test_batch_state():
     def signature(size, sha256):
         return {"size": size, "mtime_ns": 1798277433056718660, "sha256": sha256}
 
@@ -137,14 +136,15 @@ def test_batch_state(monkeypatch):
         },
     }
     Path("out/.mconv-state").mkdir(parents=True)
-    Path("out/.mconv-state/9746c511024b24e759b4af51f6183968.json").write_text(json.dumps(record, indent=1))
+    (path := Path("out/.mconv-state/9746c511024b24e759b4af51f6183968.json")).write_text(json.dumps(record, indent=1))
     Path("out/net.param").write_bytes(CONVERTED_NET.encode())
     Path("out/net.bin").touch()
 
-    monkeypatch.setattr(state, "mconv_digest", lambda: code)
+    # It tells that the files are the batch's own, which a later release converts again.
+    (item,) = mconv.batch("models", to="ncnn", out="out", check=False).models
+    assert (item.is_unchanged, item.status, item.files[0].name) == (False, "ok", "net.param")
+
+    path.write_text(json.dumps(record | {"settings": json.loads(path.read_text())["settings"]}))
+    Path("out/net.param").write_bytes(CONVERTED_NET.encode())
     (item,) = mconv.batch("models", to="ncnn", out="out", check=False).models
     assert (item.is_unchanged, item.outputs) == (True, [mconv.Port("y", ("W",), "float32")])
-
-    monkeypatch.setattr(state, "mconv_digest", lambda: "a later release, which converts again")
-    (item,) = mconv.batch("models", to="ncnn", out="out", check=False).models
-    assert (item.is_unchanged, item.status) == (False, "ok")

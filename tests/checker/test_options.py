@@ -79,9 +79,8 @@ def test_tolerances(options, code):
 @pytest.mark.usefixtures("pair")
 def test_the_seed_picks_the_inputs():
     for name, seed in (("1", 5), ("2", 5), ("3", 6)):
-        assert (
-            json_of(f"check a.onnx --seed {seed} --samples 3 --save-reference {name}.npz")["samples"] == 3 * 5 + 3
-        )  # in each range, and for a quiet signal and silence
+        report = json_of(f"check a.onnx --seed {seed} --samples 3 --save-reference {name}.npz")
+        assert report["samples"] == 3 * 5 + 1  # in each range, and for a black image
     first, same, other = (stored("input", f"{name}.npz") for name in "123")
     assert np.array_equal(first, same) and not np.array_equal(first, other)
 

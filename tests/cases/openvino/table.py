@@ -21,8 +21,17 @@ class Case:
     detects: bool = False
     tolerance: float = 1e-4
 
+    def options(self, arrays):
+        ranges = {f"in{at}": (array.min(), array.max()) for at, array in enumerate(arrays) if array.size}
+        return {"input_ranges": ranges} if self.name.startswith(_MAY_OVERFLOW) else {}
+
 
 CASES = []
+# Products of any ordinary integers pass what some target counts exactly, so these need the ranges of their inputs.
+_MAY_OVERFLOW = (
+    "Multiply-1 1x4x5x7xint32", "SquaredDifference-1 1x4x5x7xint32", "BitwiseLeftShift-15", "Reshape-1 2x6 3xint32",
+    "Range-4 int32",
+)  # fmt: skip
 
 
 def case(name, build, *inputs, **options):

@@ -111,17 +111,25 @@ def op_cases(tmp_path_factory):
         if case.ncnn and not case.detects:
             arrays = [np.asarray(array) for array in as_arrays(case.inputs)]
             types = [array.shape for array in arrays], [array.dtype for array in arrays]
-            sources.append((case.name, save(tmp_path_factory.mktemp("ir") / "a.xml", case.build, *types), None, arrays))
+            sources.append(
+                (
+                    case.name,
+                    save(tmp_path_factory.mktemp("ir") / "a.xml", case.build, *types),
+                    case.options(arrays),
+                    arrays,
+                )
+            )
     for case in ncnn_cases.CASES:
         is_stock = case.text.split()[0] in LAYER_TYPES
         if is_stock and "again.param" not in case.refused and not case.detects:
             arrays = as_arrays(case.inputs)
             source = with_weights(tmp_path_factory.mktemp("ncnn"), one_layer(case.text, len(arrays), case.outputs))
-            sources.append((case.text, source, {f"in{at}": (1, *x.shape) for at, x in enumerate(arrays)}, arrays))
+            shapes = {f"in{at}": (1, *x.shape) for at, x in enumerate(arrays)}
+            sources.append((case.text, source, {"input_shapes": shapes}, arrays))
     cases = []
-    for name, source, shapes, arrays in sources:
-        plain = mconv.convert(source, source.with_name("plain.param"), input_shapes=shapes, check=False)
-        cases.append((name, source, shapes, arrays, plain, run_converted(plain, arrays)))
+    for name, source, options, arrays in sources:
+        plain = mconv.convert(source, source.with_name("plain.param"), check=False, **options)
+        cases.append((name, source, options, arrays, plain, run_converted(plain, arrays)))
     return cases
 
 
@@ -131,11 +139,11 @@ def test_an_old_wheel_computes_whatever_is_written_for_it(wheel, op_cases):
     if not wheel.is_dir():
         pytest.fail("there is no old wheel; `make test-releases` installs some", pytrace=False)
     release, jobs, expected, refused = int(wheel.name), [], [], []
-    for name, source, shapes, arrays, conversion, wanted in op_cases:
+    for name, source, options, arrays, conversion, wanted in op_cases:
         if conversion.oldest_release > release:
             try:
                 target = source.with_name(f"{release}.param")
-                conversion = mconv.convert(source, target, input_shapes=shapes, ncnn_release=release, check=False)
+                conversion = mconv.convert(source, target, ncnn_release=release, check=False, **options)
             except mconv.ModelError as error:
                 assert "the first release that would do" in error.hint, name
                 refused.append(name)

@@ -10,12 +10,6 @@ from helpers.refusals import convert_unless_listed
 from helpers.runtimes import as_arrays, assert_close, assert_declared, assert_same_detections, run, run_converted
 from mconv.converters.openvino.importer import OPS
 
-# Products of any ordinary integers pass what some target counts exactly, so these need the ranges of their inputs.
-MAY_OVERFLOW = (
-    "Multiply-1 1x4x5x7xint32", "SquaredDifference-1 1x4x5x7xint32", "BitwiseLeftShift-15", "Reshape-1 2x6 3xint32",
-    "Range-4 int32",
-)  # fmt: skip
-
 
 def compare(case, conversion, arrays, wanted):
     results = run_converted(conversion, arrays)
@@ -37,9 +31,7 @@ def test_op(case, tmp_path):
     )
     wanted = run(source, arrays)
     as_onnx = mconv.convert(source, tmp_path / "fixed.onnx", check=False)
-    stated = {}
-    if case.name.startswith(MAY_OVERFLOW):
-        stated = {"input_ranges": {f"in{at}": (array.min(), array.max()) for at, array in enumerate(arrays)}}
+    stated = case.options(arrays)
     compare(case, as_onnx, arrays, wanted)
     for start in (source, as_onnx.files[0]):
         compare(case, mconv.convert(start, tmp_path / "fixed.xml", check=False, **stated), arrays, wanted)
