@@ -56,6 +56,11 @@ def limit_ports(writer: Writer) -> None:
 
 
 def _limit_to_filled_tensors(writer: Writer) -> None:
+    states = {state.input for state in writer.graph.state}
+    for value in writer.graph.inputs:
+        if 0 in value.shape and not dims.is_static(value.shape) and value.name not in states:
+            writer.obstacles.add(f'input "{value.name}"', "it is always empty, which hides its sizes in the target")
+            writer.obstacles.need_shapes = True
     for node, atom, sizes in sizes_without_empty_tensors(writer.nodes, writer.graph):
         if sizes is None:
             reason = f"its result is empty for some values of {atom.name}, and the target has no empty tensors"
