@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import onnx
 import pytest
 
 import mconv
@@ -286,3 +287,26 @@ def test_openvino_rounds_up_after_same_pads(rounding, tmp_path):
     conversion = mconv.convert(source, tmp_path / "out.onnx", check=False)
     for x in (signed((1, 2, length)) for length in range(4, 10)):
         np.testing.assert_array_equal(run_converted(conversion, [x])[0], run(source, [x])[0])
+
+
+def test_an_input_that_is_always_empty_gives_ncnn_no_sizes(tmp_path):
+    body = "s = Shape(x) n = Gather(s, i0) r = Range(i0, n, i1) y = Cast<to=1>(r)"
+    source = write_model(tmp_path / "model.onnx", {"x": signed((2, 0))}, body, i0=0, i1=1)
+    model = onnx.load(source)
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "N"
+    onnx.save(model, source)
+    with pytest.raises(mconv.ModelError, match="always empty"):
+        mconv.convert(source, tmp_path / "out.param", check=False)
+
+
+def test_a_dynamic_batch_is_shuffled_in_openvino(tmp_path):
+    source = save(tmp_path / "model.xml", lambda x: make(1, "ShuffleChannels", x, axis=0, group=2), [(-1, 3, 5, 7)])
+    x, conversion = signed((6, 3, 5, 7)), mconv.convert(source, tmp_path / "out.xml", check=False)
+    assert_close(run_converted(conversion, [x])[0], run(source, [x])[0])
+
+
+def test_a_padded_deconvolution_before_a_cropping_one(tmp_path):
+    lines = ["Input in0 0 1 in0", "Deconvolution a 1 1 in0 a 0=1 1=2 6=8 18=1", "Deconvolution y 1 1 a y 0=3 1=3 4=1 6=27"]
+    source, x = with_weights(tmp_path, lines), signed((2, 3, 5))
+    conversion = mconv.convert(source, tmp_path / "out.xml", input_shapes="1,2,3,5", check=False)
+    assert_close(run_converted(conversion, [x[None]])[0][0], run(source, [x], outputs=["y"])[0])

@@ -436,3 +436,13 @@ def test_softmax_ignores_lost_axis():
     x = signed((3, 3, 5))
     powers = np.exp(x - x.max(1, keepdims=True))
     return differs(infer(build, x), powers / powers.sum(1))
+
+
+@FAULTS.shows(quirks.SHUFFLED_BATCH_FAILS)
+def test_shuffled_batch_fails():
+    def build(x):
+        turned = ops.transpose(ops.reshape(x, const([2, -1, 3, 5, 7]), True), const([1, 0, 2, 3, 4]))
+        return ops.reshape(turned, const([-1, 3, 5, 7]), True)
+
+    x = signed((4, 3, 5, 7))
+    return fails(lambda: infer(build, x, shapes=[(-1, 3, 5, 7)]), x[[0, 2, 1, 3]], "dynamic dimension")

@@ -143,3 +143,6 @@ GREATER_HOLDS_FOR_NAN = Quirk("greater-holds-for-nan", "ir", "Greater and Greate
 SOFTMAX_IGNORES_LOST_AXIS = Quirk(
     "softmax-ignores-lost-axis", "ir", "a quotient of Exp and its sum becomes a Softmax even if the sum drops its axis"
 )
+SHUFFLED_BATCH_FAILS = Quirk(
+    "shuffled-batch-fails", "ir", "a shuffle of a dynamic first axis by constant Reshapes does not compile"
+)

@@ -85,6 +85,15 @@ def write_iota(w: OpenVinoWriter, node: ops.Iota) -> Rewritten:
 
 @writes(ops.Reshape)
 def write_reshape(w: OpenVinoWriter, node: ops.Reshape) -> Rewritten:
+    is_shuffled = node.y.rank == 4 and (turn := node.x.produced_by(ops.Transpose)) and turn.x.produced_by(ops.Reshape)
+    merges_dynamic_batch = is_shuffled and not isinstance(node.shape[0], int) and node.shape[0] != node.x.shape[0]
+    if (
+        merges_dynamic_batch
+        and node.x.rank == 5
+        and node.x.dtype != "bool"
+        and w.profile.has(quirks.SHUFFLED_BATCH_FAILS)
+    ):
+        return w.b.rebuild(node, w.b.op(ops.Max, node.x, node.x))  # which keeps the three from being fused
     x, pattern = w.get(node.x), w.reshape_pattern(node)
     if pattern is None:
         return w.finish(node, "Reshape", x, w.sizes(node.shape), special_zero=False)

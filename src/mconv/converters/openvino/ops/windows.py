@@ -199,6 +199,13 @@ def _window(node: ops.Windowed) -> dict[str, Any] | None:
     return {"strides": node.strides, "pads_begin": before, "pads_end": after, "auto_pad": auto_pad}
 
 
+def _ends_in_pad(node: Node | None) -> bool:
+    """Whether the last layer that is written for it is a Pad."""
+    if isinstance(node, ops.ConvTranspose):
+        return any(padding >= stride for padding, stride in zip(node.output_padding, node.strides))
+    return isinstance(node, ops.Pad)
+
+
 def _sees_only_padding(node: Node) -> bool:
     """Whether the first window of a convolution lies in its padding, as it may for a pointwise one."""
     if not isinstance(node, ops.Conv):
@@ -228,10 +235,10 @@ def write_convolution(w: OpenVinoWriter, node: ops.Convolution) -> Rewritten:
         x, filters = w.b.concat([node.x, node.x], 1), w.b.concat([filters, w.b.full(filters.shape, 0)], 1)
         return w.b.rebuild(node, x, filters, node.bias)
     if isinstance(node, ops.ConvTranspose):
-        if any(padding >= stride for padding, stride in zip(node.output_padding, node.strides)):
+        if _ends_in_pad(node):
             return w.expand(node)
         is_cropping = node.pads != windows.no_pads(len(node.pads))
-        if is_cropping and node.x.produced_by(ops.Pad) and w.profile.has(quirks.PAD_MISFUSES_INTO_DECONVOLUTION):
+        if is_cropping and _ends_in_pad(node.x.producer) and w.profile.has(quirks.PAD_MISFUSES_INTO_DECONVOLUTION):
             return w.expand(node)
         kind = "ConvolutionBackpropData"
         if node.output_padding:
