@@ -306,7 +306,11 @@ def test_a_dynamic_batch_is_shuffled_in_openvino(tmp_path):
 
 
 def test_a_padded_deconvolution_before_a_cropping_one(tmp_path):
-    lines = ["Input in0 0 1 in0", "Deconvolution a 1 1 in0 a 0=1 1=2 6=8 18=1", "Deconvolution y 1 1 a y 0=3 1=3 4=1 6=27"]
+    lines = [
+        "Input in0 0 1 in0",
+        "Deconvolution a 1 1 in0 a 0=1 1=2 6=8 18=1",
+        "Deconvolution y 1 1 a y 0=3 1=3 4=1 6=27",
+    ]
     source, x = with_weights(tmp_path, lines), signed((2, 3, 5))
     conversion = mconv.convert(source, tmp_path / "out.xml", input_shapes="1,2,3,5", check=False)
     assert_close(run_converted(conversion, [x[None]])[0][0], run(source, [x], outputs=["y"])[0])

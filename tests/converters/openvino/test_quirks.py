@@ -446,3 +446,15 @@ def test_shuffled_batch_fails():
 
     x = signed((4, 3, 5, 7))
     return fails(lambda: infer(build, x, shapes=[(-1, 3, 5, 7)]), x[[0, 2, 1, 3]], "dynamic dimension")
+
+
+@FAULTS.shows(quirks.TRUTH_OF_A_SIZE_IS_THE_SIZE)
+def test_truth_of_a_size_is_the_size():
+    def build(x):
+        start = ops.gather(ops.shape_of(x), const([1]), const(0))
+        for dtype in ("boolean", "i64", "u8", "i64"):
+            start = ops.convert(start, dtype)
+        return ops.slice(x, start, const([2**63 - 1]), const([3]), const([1]))
+
+    x = signed((2, 8))
+    return differs(infer(build, x, shapes=[(2, -1)]), x[:, 1::3])

@@ -146,3 +146,6 @@ SOFTMAX_IGNORES_LOST_AXIS = Quirk(
 SHUFFLED_BATCH_FAILS = Quirk(
     "shuffled-batch-fails", "ir", "a shuffle of a dynamic first axis by constant Reshapes does not compile"
 )
+TRUTH_OF_A_SIZE_IS_THE_SIZE = Quirk(
+    "truth-of-a-size-is-the-size", "ir", "a size that is converted to boolean and back keeps its value as a bound"
+)
