@@ -7,6 +7,7 @@ import mconv
 from helpers.checking import assert_told_apart, model
 from helpers.commands import mconv_command
 from helpers.runtimes import signed
+from mconv.checker.compare.systematic import systematic_error
 
 pytestmark = pytest.mark.usefixtures("as_users_run_it")
 
@@ -88,3 +89,11 @@ def test_details_are_shown_only_on_request():
 def test_a_few_values_at_a_threshold_excuse_no_others():
     text = "(float[1,700] x) => (float[1,700] y) { q = Mul(x, half) ? }"
     assert_told_apart(text, "y = Round(q)", "d = Sub(q, half) y = Ceil(d)", half=0.5)
+
+
+def test_an_error_that_all_perturbed_copies_share_stands_out_from_noise():
+    rng = np.random.default_rng(0)
+    want, fault = signed((5, 2, 6, 40, 30)), 0.1 * rng.standard_normal((2, 6, 40, 30))
+    noisy = want + 0.1 * rng.standard_normal(want.shape)
+    assert systematic_error(want, noisy, 0.02).error == 0
+    assert systematic_error(want, noisy + fault, 0.02).error == pytest.approx(0.1 / want.std(), rel=0.1)

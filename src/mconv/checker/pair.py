@@ -28,6 +28,7 @@ from mconv.checker.specs import (
 )
 
 _EXACT = Tolerance(relative_error=1e-6)
+_PAIRED_COPIES = 4
 
 
 class TargetFailed(Exception):
@@ -42,7 +43,7 @@ class ModelPair:
     def __init__(self, plan: Plan, workers: Workers) -> None:
         self.plan, self.workers = plan, workers
         self.warnings: list[str] = []
-        self.has_dropped_settings = False
+        self.has_dropped_settings = self._has_run_pairs = False
 
     def run(self, current: Round) -> list[Case]:
         """Fills in the source's outputs and returns the target's. Sequences that the source refuses are dropped."""
@@ -150,7 +151,21 @@ class ModelPair:
         def scores(choice: Choice) -> list[Array]:
             return [case[0] for case in probes.fetch(self.plan, self.workers.probe, current, [choice.scores])]
 
-        return judge(self.plan, current.wanted, results, perturbed, scores)
+        @cache
+        def paired(tolerance: Tolerance) -> list[tuple[list[Case], list[Case]]]:
+            """It takes many runs of both models, and such a fault shows on any inputs, so one round has to do."""
+            if self.plan.stored or self._has_run_pairs:
+                return []
+            pairs = []
+            with suppress(RunFailed):
+                for sequences, wanted in perturbations.with_inputs(tolerance, _PAIRED_COPIES):
+                    self._start_target(sequences)
+                    pairs.append((wanted, self._target_results(sequences)))
+            return pairs
+
+        found = judge(self.plan, current.wanted, results, perturbed, scores, paired)
+        self._has_run_pairs |= paired.cache_info().currsize > 0
+        return found
 
     def _stored_copies(self, current: Round, tolerance: Tolerance) -> list[list[Case]]:
         """For a target that rounds more than the reference has foreseen, floats move that much further."""

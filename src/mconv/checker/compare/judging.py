@@ -6,11 +6,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 
+import numpy as np
+
 from mconv.checker.compare import measures
 from mconv.checker.compare.dense import compare_dense
 from mconv.checker.compare.detections import compare_detection_sets
 from mconv.checker.compare.judgement import Judgement
 from mconv.checker.compare.selections import compare_selections
+from mconv.checker.compare.systematic import systematic_error
 from mconv.checker.runtimes.table import RUNTIMES
 from mconv.checker.specs import Array, Case, Choice, Plan, Tolerance
 
@@ -24,8 +27,12 @@ def judge(
     results: list[Case],
     perturbed: Callable[[Tolerance, int], list[list[Case]]],
     scores: Callable[[Choice], list[Array]],
+    paired: Callable[[Tolerance], list[tuple[list[Case], list[Case]]]],
 ) -> list[Judgement]:
-    """`perturbed` gives the source's outputs for that many copies, and `scores` what a choice has picked from."""
+    """`perturbed` gives the source's outputs for that many copies, and `scores` what a choice has picked from.
+
+    `paired` gives the outputs of both models for some copies.
+    """
     scores, judgements = cache(scores), []
     for index, spec in enumerate(plan.outputs):
         tolerance, output = plan.tolerance_of(spec), _Output(plan, index, wanted, results)
@@ -33,9 +40,12 @@ def judge(
         picked = [(choice, each) for choice in spec.choices if found.is_wrong and (each := scores(choice))]
         if picked:
             found = output.compare([], picked)
+        is_noisy = found.is_wrong and tolerance.compute_precision == "int8" and not tolerance.is_loose
         for count in COPIES:
             if found.is_wrong and (copies := perturbed(tolerance, count)):
                 found = output.compare(copies, picked)
+        if is_noisy and not (found.is_wrong or spec.choices or spec.is_detection):
+            found = output.with_systematic_error(found, paired(tolerance))
         judgements.append(replace(found, doubt="") if spec.is_constant else found)
     return judgements
 
@@ -51,6 +61,15 @@ class _Output:
     def _in_source_shapes(self, results: list[Case]) -> list[Array]:
         pairs = zip(self.wanted, results, strict=True)
         return [measures.in_shape_of(want, case[self.index], self.may_merge) for want, case in pairs]
+
+    def with_systematic_error(self, found: Judgement, pairs: list[tuple[list[Case], list[Case]]]) -> Judgement:
+        sides = [[self.wanted, self.got], *([*map(self._in_source_shapes, pair)] for pair in pairs)]
+        shapes = {array.shape for pair in sides for side in pair for array in side}
+        if len(sides) < 3 or len(shapes) > 1 or self.wanted[0].dtype.kind != "f" or not self.wanted[0].size:
+            return found
+        want, got = np.array(sides, "float32").swapaxes(0, 1)
+        error = systematic_error(want, got, measures.relative_limit(self.tolerance))
+        return replace(found, difference=error) if error.is_too_large else found
 
     def compare(self, copies: list[list[Case]], scores: Sequence[tuple[Choice, list[Array]]]) -> Judgement:
         perturbed = list(zip(*map(self._in_source_shapes, copies)))

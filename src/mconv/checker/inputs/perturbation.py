@@ -52,11 +52,20 @@ class Perturbations:
 
     def outputs(self, tolerance: Tolerance, count: int) -> list[list[Case]]:
         """For up to `count` copies, the outputs of all cases. There are none where nothing can be changed."""
+        return self._copies(self._amount(tolerance), count)
+
+    def with_inputs(self, tolerance: Tolerance, count: int) -> list[tuple[list[list[Case]], list[Case]]]:
+        """Each copy's sequences, and the outputs for them."""
+        self._copies(amount := self._amount(tolerance), count)
+        runs = [(number, self._runs[amount][number]) for number in range(count) if any(self.is_changed)]
+        return [(self._sequences(amount, number), run) for number, run in runs if run is not None]
+
+    def _amount(self, tolerance: Tolerance) -> float:
         amount = amount_for(tolerance)
         if tolerance.compute_precision == "int8" and any(self.is_changed):
             while 9 * amount < _MAX_AMOUNT and (runs := self._copies(amount, 2)) and not self._has_moved(runs):
                 amount *= 10
-        return self._copies(amount, count)
+        return amount
 
     def _copies(self, amount: float, count: int) -> list[list[Case]]:
         runs = self._runs[amount]
@@ -67,12 +76,15 @@ class Perturbations:
         return [run for number in range(count) if (run := runs[number]) is not None]
 
     def _run(self, amount: float, number: int) -> list[Case] | None:
-        """Each change is made in both directions, so that one of the two crosses a threshold that is close."""
         if not any(self.is_changed):  # token ids cannot be changed a little, but the weights can
             return self.run(self.sequences, number + 1) if self.can_change_weights else None
-        signed, seed = amount * (-1) ** number, number // 2
-        run = self.run([[self._changed(case, signed, seed) for case in steps] for steps in self.sequences], 0)
+        run = self.run(self._sequences(amount, number), 0)
         return run if not self.must_keep_sizes or _shapes(run) == _shapes(self.unchanged) else None
+
+    def _sequences(self, amount: float, number: int) -> list[list[Case]]:
+        """Each change is made in both directions, so that one of the two crosses a threshold that is close."""
+        signed, seed = amount * (-1) ** number, number // 2
+        return [[self._changed(case, signed, seed) for case in steps] for steps in self.sequences]
 
     def _has_moved(self, runs: list[list[Case]]) -> bool:
         return not any(
