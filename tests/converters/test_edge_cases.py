@@ -180,6 +180,9 @@ for name, body in {
 body = "m = ReduceMax<axes=[1]>(x) d = Sub(x, m) e = Exp(d) s = ReduceSum<keepdims=0>(e, v1) q = Div(e, s) y = Neg(q)"
 case("a sum of powers that has lost its axis", IR, body, (3, 3, 5))
 case("one matrix for a stack of constant ones", IR, "y = MatMul(x, w)", (2, 3, 5), (1, 3, 5), w=(2, 5, 4))
+body = """a = Slice(x, v0, v2, v1) b = Slice(x, v2, end, v1) t = Cast<to=9>(a) f = Cast<to=1>(t) n = Neg(b)
+    y = Concat<axis=1>(n, f)"""
+case("the truth of one of two slices", IR, body, (3, 4, 5), values=halves)
 body = "y = Conv<pads=[2, 2, 0, 1], strides=[3, 3], dilations=[1, 2]>(x, w, b)"
 case("a column of nothing but padding", IR, body, (1, 4, 3, 1), w=(4, 4, 2, 1), b=(4,))
 

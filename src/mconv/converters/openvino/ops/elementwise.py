@@ -388,7 +388,8 @@ def write_clip(w: OpenVinoWriter, node: ops.Clip) -> Rewritten:
 
 @writes(ops.Cast)
 def write_cast(w: OpenVinoWriter, node: ops.Cast) -> Rewritten:
-    has_siblings = node.x.producer and len(node.x.producer.outputs) > 1
+    # The plugin makes a Split of Slices that cover a tensor.
+    has_siblings = node.x.produced_by(ops.Slice) or (node.x.producer and len(node.x.producer.outputs) > 1)
     is_refused = has_siblings and w.profile.has(quirks.BOOLEAN_CAST_NEEDS_ONE_OUTPUT)
     is_misread = node.x.sizes is not None and w.profile.has(quirks.TRUTH_OF_A_SIZE_IS_THE_SIZE)
     if node.to == "bool" and (is_refused or is_misread):
