@@ -56,9 +56,10 @@ def limit_ports(writer: Writer) -> None:
 
 
 def _limit_to_filled_tensors(writer: Writer) -> None:
-    states = {state.input for state in writer.graph.state}
+    states, equal = {state.input for state in writer.graph.state}, set(writer.graph.equalities)
     for value in writer.graph.inputs:
-        if 0 in value.shape and not dims.is_static(value.shape) and value.name not in states:
+        is_empty = any(size == 0 or (size, 0) in equal or (0, size) in equal for size in value.shape)
+        if is_empty and not dims.is_static(value.shape) and value.name not in states:
             writer.obstacles.add(f'input "{value.name}"', "it is always empty, which hides its sizes in the target")
             writer.obstacles.need_shapes = True
     for node, atom, sizes in sizes_without_empty_tensors(writer.nodes, writer.graph):
