@@ -183,6 +183,8 @@ case("one matrix for a stack of constant ones", IR, "y = MatMul(x, w)", (2, 3, 5
 body = """a = Slice(x, v0, v2, v1) b = Slice(x, v2, end, v1) t = Cast<to=9>(a) f = Cast<to=1>(t) n = Neg(b)
     y = Concat<axis=1>(n, f)"""
 case("the truth of one of two slices", IR, body, (3, 4, 5), values=halves)
+body = "n = LayerNormalization<axis=2>(x, g) y = Mul(n, w)"
+case("one normalised channel for several factors", IR, body, (2, 4, 3, 10), (2, 1, 3, 10), g=(3, 10), w=(4, 1, 1))
 body = "y = Conv<pads=[2, 2, 0, 1], strides=[3, 3], dilations=[1, 2]>(x, w, b)"
 case("a column of nothing but padding", IR, body, (1, 4, 3, 1), w=(4, 4, 2, 1), b=(4,))
 

@@ -458,3 +458,13 @@ def test_truth_of_a_size_is_the_size():
 
     x = signed((2, 8))
     return differs(infer(build, x, shapes=[(2, -1)]), x[:, 1::3])
+
+
+@FAULTS.shows(quirks.NORM_CANNOT_WIDEN)
+def test_norm_cannot_widen():
+    def build(x):
+        return ops.multiply(ops.mvn(x, const([2, 3]), True, 0.05, "inside_sqrt"), const(gains))
+
+    x, gains = signed((2, 1, 3, 10)), signed((1, 4, 1, 1), 1)
+    wanted = (x - x.mean((2, 3), keepdims=True)) / np.sqrt(x.var((2, 3), keepdims=True) + 0.05) * gains
+    return fails(lambda: infer(build, x, shapes=[(2, -1, 3, 10)]), wanted, "scales data size")

@@ -149,3 +149,6 @@ SHUFFLED_BATCH_FAILS = Quirk(
 TRUTH_OF_A_SIZE_IS_THE_SIZE = Quirk(
     "truth-of-a-size-is-the-size", "ir", "a size that is converted to boolean and back keeps its value as a bound"
 )
+NORM_CANNOT_WIDEN = Quirk(
+    "norm-cannot-widen", "ir", "MVN takes in the factors for several channels, and fails if its input has only one"
+)

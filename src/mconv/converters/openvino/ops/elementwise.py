@@ -244,6 +244,9 @@ def write_same(w: OpenVinoWriter, node: Node) -> Rewritten:
     if _would_fuse_into_reduction(w, node):
         return _with_another_axis(w, node)
     computed = [value for value in node.operands() if value.const is None]
+    if len(computed) == 1 and _may_widen_a_norm(node, computed[0]) and w.profile.has(quirks.NORM_CANNOT_WIDEN):
+        widened = w.b.op(ops.Max, w.b.expand(computed[0], node.y.shape), w.b.expand(computed[0], node.y.shape))
+        return w.b.rebuild(node, *(widened if value is computed[0] else value for value in node.inputs))
     if computed and all(value.rank < node.y.rank for value in computed) and w.profile.has(quirks.SCALAR_LOSES_AXES):
         added = [range(node.y.rank - value.rank) if value.const is None else () for value in node.inputs]
         return w.b.rebuild(node, *(w.b.unsqueeze(value, *axes) for value, axes in zip(node.inputs, added)))
@@ -425,3 +428,9 @@ def write_dequantize(w: OpenVinoWriter, node: ops.DequantizeLinear) -> Rewritten
         ends = [w.b.const((end - zero_point) * scale, "float32") for end in (quantized.min, quantized.max)]
         limits += [w.b.along(end, half.axis, node.x.rank) if end.rank else end for end in ends]
     return w.b.op(ops.FakeQuantize, quantize.x, *limits, levels=256)
+
+
+def _may_widen_a_norm(node: Node, x: Value) -> bool:
+    """Whether a constant gives a fixed number of channels to the result of a norm, which may have just one."""
+    is_widened = x.rank == node.y.rank > 1 and not isinstance(x.shape[1], int) and isinstance(node.y.shape[1], int)
+    return is_widened and x.produced_by(ops.Normalization) is not None
