@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from mconv.checker.compare.measures import relative_limit
 from mconv.checker.compare.tally import Example, Tally
 from mconv.checker.inputs import generated, prompts
 from mconv.checker.inputs.generated import ALL_RANGES, LARGE_RANGES, RANGES, WHOLE, ValueRange
@@ -60,6 +61,8 @@ class _Run:
         self.gaps = list(plan.not_exercised)
         # For how many outputs the last round was informative, and the largest share of one that it did not compare.
         self.informative, self.skipped = 0, 0.0
+        # Whether it passed only with the allowance for noise. Further sizes are better tried in a range that did not.
+        self.has_needed_noise = False
         # Where the user has given samples, generated ones can only show a fault.
         self.may_decide = True
         self.timed_case: Case | None = None
@@ -114,6 +117,8 @@ class _Run:
             self.pair.workers.require_no_shortage()
         self.informative = self.tally.add(current, results, judgements, self.may_decide)
         self.skipped = max((found.skipped for found in judgements), default=0)
+        limit = relative_limit(self.plan.tolerance)
+        self.has_needed_noise = any(found.difference.limit > limit for found in judgements)
         self.branches.record(current)
         self.exercised.append(current.name)
         if self.keep_rounds:
@@ -170,7 +175,7 @@ class _Run:
 
     def _rounds_of_all_ranges(self, trial: Sequence[InputSpec]) -> Generator[Round, None, ValueRange | None]:
         """Returns the range in which most outputs were informative, or None if the source refuses all."""
-        informative: dict[ValueRange, int] = {}
+        informative: dict[ValueRange, tuple[int, bool]] = {}
         is_thorough = generated.depends_on_range(trial) and not self.plan.given
         for value_range in generated.distinct_ranges(trial, (*self.plan.ranges, *ALL_RANGES)):
             is_usual = value_range in (WHOLE, *RANGES)
@@ -188,7 +193,7 @@ class _Run:
             samples = max(self.plan.samples, 2) * (_FACTOR_FOR_LABELS if self.tally.has_few_labels else 1)
             yield generated.generated_round(self.plan, trial, value_range, samples)
             if self.tally.samples > before:
-                informative[value_range] = self.informative
+                informative[value_range] = self.informative, not self.has_needed_noise
             # Where large values saturate the source or overflow it, somewhat smaller ones may still show a fault.
             if (
                 self.skipped > _MUCH_SKIPPED
