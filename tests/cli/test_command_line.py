@@ -217,5 +217,5 @@ def test_a_terminal_shows_progress_in_colour_unless_asked_not_to(no_color, ir):
         with suppress(OSError):
             while chunk := os.read(screen, 4096):
                 shown += chunk
-    assert b"writing net.onnx" in shown
+    assert b"checking on " in shown  # which outlasts a frame of the spinner, as it starts the runtimes
     assert bool(re.search(rb"\x1b\[3\d", shown)) == (not no_color)
