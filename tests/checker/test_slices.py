@@ -6,8 +6,8 @@ import pytest
 import mconv
 from helpers.checking import assert_told_apart, model
 from helpers.runtimes import signed
-from mconv.checker import InputSpec, Tolerance
 from mconv.checker.inputs.perturbation import Perturbations
+from mconv.checker.specs import InputSpec, Tolerance
 
 pytestmark = pytest.mark.usefixtures("as_users_run_it")
 HEAD = """(float[1,3,9,14] x) => (float[1,C,9,14] y) {

@@ -7,8 +7,8 @@ import mconv
 from helpers.checking import assert_told_apart, model
 from helpers.ncnn_models import with_weights
 from helpers.runtimes import signed
-from mconv.checker import Tolerance
 from mconv.checker.compare.detections import compare_detections, highest_unstable_score
+from mconv.checker.specs import Tolerance
 
 pytestmark = pytest.mark.usefixtures("as_users_run_it")
 LABELS = "(float[1,3,300,40] x) => (int64[1,1,300,40] y) { a = Conv(x, w) s = ? y = ArgMax<axis=1>(s) }"

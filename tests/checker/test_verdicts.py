@@ -9,9 +9,9 @@ from helpers.ir_models import const, save
 from helpers.ncnn_models import one_layer, with_weights, write_graph
 from helpers.onnx_models import write_model
 from helpers.runtimes import signed
-from mconv.checker import Tolerance
 from mconv.checker.compare.detections import compare_detections
 from mconv.checker.compare.measures import compare_tensors
+from mconv.checker.specs import Tolerance
 
 X = signed((4, 50))
 

@@ -8,8 +8,8 @@ from onnx import numpy_helper
 
 import mconv
 from helpers.onnx_cases import node, source_results, write_nodes
-from mconv.checker import ModelFile
 from mconv.checker.runtimes.runner import open_runner
+from mconv.checker.specs import ModelFile
 from mconv.converters.registry import BY_SUFFIX
 
 FEATURES = 4

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 import mconv
-from mconv.checker import ModelFile
 from mconv.checker.compare.detections import compare_detections, detection_rows
 from mconv.checker.runtimes.runner import open_runner
+from mconv.checker.specs import ModelFile
 from mconv.converters.registry import BY_SUFFIX
 
 TOLERANCE = 1e-4  # of the largest expected value

@@ -1,13 +1,5 @@
 """Runs two model files in their own runtimes and compares what comes out.
 
-It gets paths and plain data, and imports nothing of the converters, so it cannot share their mistakes.
+Apart from `plan`, it gets paths and plain data and imports nothing of the converters, so it cannot share their
+mistakes. This file imports nothing, as a conversion without a check reads the options in `plan` too.
 """
-
-from mconv.checker.rounds import Outcome, run_check
-from mconv.checker.runtimes.process import RunFailed, Workers
-from mconv.checker.specs import Branch, Choice, Device, InputSpec, ModelFile, OutputSpec, Plan, Stage, Tolerance
-
-__all__ = [
-    "Branch", "Choice", "Device", "InputSpec", "ModelFile", "Outcome", "OutputSpec", "Plan", "RunFailed", "Stage",
-    "Tolerance", "Workers", "run_check",
-]  # fmt: skip

@@ -15,8 +15,8 @@ from lxml import html
 from lxml.builder import E
 from PIL import Image
 
-from mconv.checker import Outcome
 from mconv.checker.locate.first_difference import Traces
+from mconv.checker.rounds import Outcome
 from mconv.checker.specs import Array
 from mconv.converters import overwriting
 from mconv.results import VERDICT_WORDS, Check, Cost, OutputCheck

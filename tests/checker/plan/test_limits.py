@@ -12,11 +12,11 @@ import pytest
 import mconv
 from helpers.commands import json_of, names_in, refusal
 from helpers.ncnn_models import with_weights
-from mconv.checker import ModelFile, Workers, run_check
 from mconv.checker.plan import limits
 from mconv.checker.plan.planning import make_plan, source_file
-from mconv.checker.runtimes.process import OutOfMemory, Worker
-from mconv.checker.specs import Budget
+from mconv.checker.rounds import run_check
+from mconv.checker.runtimes.process import OutOfMemory, Worker, Workers
+from mconv.checker.specs import Budget, ModelFile
 from mconv.converters.dispatch import open_reader
 from mconv.converters.format_detection import detect_format
 from mconv.converters.ncnn.param import int32_fault

@@ -14,8 +14,8 @@ from helpers.onnx_models import write_model
 from helpers.quantized_models import as_users_run_ir, convolved, dequantized, error_of, levels, rounded, without_vnni
 from helpers.runtime_faults import Demonstrations, differs, fails
 from helpers.runtimes import run, run_converted, signed, whole
-from mconv.checker import ModelFile
 from mconv.checker.runtimes import process
+from mconv.checker.specs import ModelFile
 from mconv.converters.openvino import quirks
 
 FAULTS = Demonstrations("openvino", quirks)

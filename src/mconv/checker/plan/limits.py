@@ -12,9 +12,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from mconv.checker import ModelFile, Plan
 from mconv.checker.plan.trials import Sizes
-from mconv.checker.specs import TIME_LIMIT_S, Budget
+from mconv.checker.specs import TIME_LIMIT_S, Budget, ModelFile, Plan
 from mconv.converters import file_names
 from mconv.ir import dims, ops
 from mconv.ir.dims import Dim, Shape

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from mconv.analysis.sizing import stated_bounds
 from mconv.analysis.state import NEXT
-from mconv.checker import ModelFile, Plan, RunFailed, Workers
 from mconv.checker.inputs.generated import for_target
 from mconv.checker.plan.input_ranges import ranges_of
 from mconv.checker.plan.interface import paired
@@ -27,7 +26,8 @@ from mconv.checker.plan.planning import make_plan, with_limits, without_roles
 from mconv.checker.plan.preprocessing import preprocessing_of
 from mconv.checker.plan.target_graph import read_target, with_target_precision
 from mconv.checker.reference import is_reference, load_reference
-from mconv.checker.specs import Case
+from mconv.checker.runtimes.process import RunFailed, Workers
+from mconv.checker.specs import Case, ModelFile, Plan
 from mconv.converters import file_names
 from mconv.converters.dispatch import check_files, open_reader
 from mconv.converters.folding_limits import require_foldable

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from mconv.analysis.precision import weight_precisions
 from mconv.analysis.uses import ancestors
-from mconv.checker import Branch, Choice, OutputSpec
+from mconv.checker.specs import Branch, Choice, OutputSpec
 from mconv.ir import dims, ops
 from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Graph, Output, Value

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TypeAlias
 
-from mconv.checker import ModelFile, Plan
 from mconv.checker.plan.interface import Differences, compare_names, compare_ports, paired
 from mconv.checker.plan.noise import draws_of_any_target
 from mconv.checker.plan.planning import compared, with_target
 from mconv.checker.plan.state import decoder_state_by_names, with_carried_state
+from mconv.checker.specs import ModelFile, Plan
 from mconv.converters.dispatch import open_reader
 from mconv.converters.reader import Reader
 from mconv.converters.registry import FORMATS

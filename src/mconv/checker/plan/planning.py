@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TypeVar
 
 from mconv.analysis.precision import weight_precisions
-from mconv.checker import InputSpec, ModelFile, Plan
 from mconv.checker.inputs.samples import load_samples
 from mconv.checker.plan import noise, options
 from mconv.checker.plan.decoding import is_decoded, is_padded, plan_decoding, token_axis
@@ -22,7 +21,7 @@ from mconv.checker.plan.roles import input_roles
 from mconv.checker.plan.sample_ranges import range_warnings
 from mconv.checker.plan.state import with_carried_state
 from mconv.checker.plan.trials import Sizes, large_sizes, realistic_sizes, trial_sizes, untried_bounds
-from mconv.checker.specs import DEFAULTS, PRECISIONS, Decoding
+from mconv.checker.specs import DEFAULTS, PRECISIONS, Decoding, InputSpec, ModelFile, Plan
 from mconv.converters.reader import Reader, own_ports, port, port_bounds
 from mconv.converters.registry import FORMATS
 from mconv.converters.writer import Writer

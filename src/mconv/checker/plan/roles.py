@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from mconv.checker import InputSpec
+from mconv.checker.specs import InputSpec
 from mconv.ir import dims, ops
 from mconv.ir.dims import Dim
 from mconv.ir.dtypes import is_float

@@ -7,9 +7,8 @@ from dataclasses import replace
 
 from mconv.analysis.size_search import SizeFinder
 from mconv.analysis.state import output_names_for
-from mconv.checker import ModelFile
 from mconv.checker.plan.formulas import formula
-from mconv.checker.specs import CarriedState, Formula
+from mconv.checker.specs import CarriedState, Formula, ModelFile
 from mconv.converters.registry import FORMATS
 from mconv.ir import dims
 from mconv.ir.graph import Graph, State

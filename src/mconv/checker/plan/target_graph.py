@@ -6,9 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from mconv.analysis.precision import weight_precisions
-from mconv.checker import ModelFile, Plan
 from mconv.checker.plan.pairing import declares_ports, reader_of
-from mconv.checker.specs import PRECISIONS
+from mconv.checker.specs import PRECISIONS, ModelFile, Plan
 from mconv.errors import MconvError
 from mconv.ir.graph import Graph, Value, coarsest
 from mconv.support.selection import Selection

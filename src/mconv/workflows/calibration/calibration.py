@@ -9,14 +9,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from mconv.checker import ModelFile, Plan, RunFailed
 from mconv.checker.compare.detections import compare_detections
 from mconv.checker.compare.measures import compare_tensors
 from mconv.checker.inputs import generated, prompts
 from mconv.checker.locate.sketches import distribution
 from mconv.checker.plan.planning import written_file
-from mconv.checker.runtimes.process import call
-from mconv.checker.specs import Array, Case
+from mconv.checker.runtimes.process import RunFailed, call
+from mconv.checker.specs import Array, Case, ModelFile, Plan
 from mconv.converters.dispatch import prepare_writer
 from mconv.converters.profile import Profile
 from mconv.converters.registry import TARGETS

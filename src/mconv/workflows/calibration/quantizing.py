@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from mconv.checker import Plan
 from mconv.checker.plan.options import Inputs
 from mconv.checker.plan.planning import with_samples
 from mconv.checker.plan.sample_ranges import range_warnings
+from mconv.checker.specs import Plan
 from mconv.converters.profile import Profile
 from mconv.converters.registry import TARGETS
 from mconv.errors import ModelError, UsageError

@@ -7,11 +7,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from mconv.checker import ModelFile, Outcome, Workers
 from mconv.checker.plan.model_files import open_model_file, plan_for_files
 from mconv.checker.plan.options import CheckOptions, require_devices
 from mconv.checker.plan.pairing import EarlyVerdict, TargetDoesNotLoad
-from mconv.checker.specs import TIME_LIMIT_S
+from mconv.checker.rounds import Outcome
+from mconv.checker.runtimes.process import Workers
+from mconv.checker.specs import TIME_LIMIT_S, ModelFile
 from mconv.converters import file_names
 from mconv.converters.registry import FORMATS
 from mconv.errors import MconvError, ModelError, WeightsError

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from mconv.checker import Plan, RunFailed, Workers
 from mconv.checker.inputs.generated import for_source
-from mconv.checker.specs import TIMED, Case
+from mconv.checker.runtimes.process import RunFailed, Workers
+from mconv.checker.specs import TIMED, Case, Plan
 from mconv.converters.registry import FORMATS
 from mconv.results import Cost
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TypeAlias
 
-from mconv.checker import RunFailed, Workers
 from mconv.checker.devices import DeviceRun
+from mconv.checker.runtimes.process import RunFailed, Workers
 from mconv.checker.specs import FP16_ARITHMETIC, FP16_STORAGE, Remedy
 from mconv.support.progress import Progress
 from mconv.support.scratch import temporary_folder

@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from mconv.checker import Device, Outcome, Plan, RunFailed, Workers, run_check
 from mconv.checker.devices import DeviceRun, with_devices
 from mconv.checker.locate.first_difference import Traces, float16_warnings, trace_both
 from mconv.checker.plan.options import CheckOptions, device_names, device_python
 from mconv.checker.reference import save_reference
-from mconv.checker.runtimes.process import Worker
-from mconv.checker.specs import Case
+from mconv.checker.rounds import Outcome, run_check
+from mconv.checker.runtimes.process import RunFailed, Worker, Workers
+from mconv.checker.specs import Case, Device, Plan
 from mconv.converters import overwriting
 from mconv.converters.registry import FORMATS
 from mconv.files import publishing

@@ -36,7 +36,7 @@ from mconv.workflows.conversion.writing import (
 )
 
 if TYPE_CHECKING:
-    from mconv.checker import Plan
+    from mconv.checker.specs import Plan
 
 
 def convert_model(source: Path, target: Path | None, options: ConversionOptions, progress: Progress) -> Conversion:

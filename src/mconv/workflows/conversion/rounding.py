@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from mconv.checker import Plan
 from mconv.checker.plan.planning import with_target, written_file
+from mconv.checker.specs import Plan
 from mconv.converters.dispatch import prepare_writer
 from mconv.converters.registry import TARGETS
 from mconv.converters.writer import Writer

@@ -25,8 +25,7 @@ from mconv.workflows.conversion.exact_layers import has_lossy_form, safer_writer
 from mconv.workflows.conversion.options import ConversionOptions
 
 if TYPE_CHECKING:
-    from mconv.checker import Plan
-    from mconv.checker.specs import Remedy
+    from mconv.checker.specs import Plan, Remedy
     from mconv.workflows.checking.cost import CostMeter
 
 
@@ -126,8 +125,9 @@ def _check(
     *,
     is_final: bool,
 ) -> Check:
-    from mconv.checker import Workers, run_check
     from mconv.checker.plan.planning import with_target, written_file
+    from mconv.checker.rounds import run_check
+    from mconv.checker.runtimes.process import Workers
     from mconv.workflows.checking.running import run_and_report
     from mconv.workflows.conversion import rounding
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from mconv import checker
+from mconv.checker import specs
 from mconv.checker.plan.planning import source_file
 from mconv.converters.dispatch import form_for, open_reader
 from mconv.converters.format_detection import detect_format
@@ -50,7 +50,7 @@ class Assembler:
         self.inputs: dict[End, Value] = {}
         self.outputs: dict[End, Value] = {}
         self.constants: dict[End, Array] = {}
-        self.models: dict[str, checker.ModelFile] = {}
+        self.models: dict[str, specs.ModelFile] = {}
         self.table_rows: dict[End, int] = {}
         self.optional: dict[End, Value] = {}
         self.descriptions: dict[str, Description] = {}
@@ -186,7 +186,7 @@ class Assembler:
         origin = self.wires.get(end, end)
         return names.get(origin, str(origin))
 
-    def finish(self) -> tuple[Graph, checker.ModelFile]:
+    def finish(self) -> tuple[Graph, specs.ModelFile]:
         graph, results = self.graph, [end for end in self.outputs if end not in self.wires.values()]
         names = joining.plain_names([*self.inputs, *self.optional, *results])
         for end, value in (self.inputs | self.optional).items():
@@ -198,10 +198,10 @@ class Assembler:
         for stage, model in self.models.items():
             feeds = [self._chain_feed(End(stage, given.name), names) for given in model.inputs]
             links.append(
-                checker.Stage(model, feeds, [names.get(End(stage, name), f"{stage}:{name}") for name in model.outputs])
+                specs.Stage(model, feeds, [names.get(End(stage, name), f"{stage}:{name}") for name in model.outputs])
             )
         ports, path = [port(value.name, value.shape, value.dtype) for value in graph.inputs], self.resolved.path
-        return graph, checker.ModelFile(
+        return graph, specs.ModelFile(
             "chain", path, path, ports, [output.name for output in graph.outputs], stages=links
         )
 

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from mconv.checker import Plan, RunFailed
 from mconv.checker.plan.pairing import reader_of
-from mconv.checker.specs import Array, Case
+from mconv.checker.runtimes.process import RunFailed
+from mconv.checker.specs import Array, Case, Plan
 from mconv.converters.cutter import CannotCut
 from mconv.errors import MconvError
 from mconv.results import Check, DeviceCheck

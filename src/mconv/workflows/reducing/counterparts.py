@@ -12,9 +12,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from mconv.checker import RunFailed
 from mconv.checker.locate.first_difference import DATA_MOVEMENT, GROSS_ERROR, Traces, with_ancestors
 from mconv.checker.locate.sketches import Sketch
+from mconv.checker.runtimes.process import RunFailed
 from mconv.checker.runtimes.runner import fit
 from mconv.results import FirstDifference, Port
 from mconv.workflows.reducing.models import Side

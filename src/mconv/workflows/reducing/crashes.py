@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from mconv.checker import ModelFile, RunFailed
 from mconv.checker.locate.sketches import Sketch
+from mconv.checker.runtimes.process import RunFailed
+from mconv.checker.specs import ModelFile
 from mconv.converters.cutter import CannotCut
 from mconv.results import Port
 from mconv.support.progress import Progress

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from mconv.checker import ModelFile
 from mconv.checker.locate.sketches import Sketch
 from mconv.checker.runtimes.process import Worker
 from mconv.checker.runtimes.runner import fit
-from mconv.checker.specs import Array, Case
+from mconv.checker.specs import Array, Case, ModelFile
 from mconv.converters.cutter import CannotCut
 from mconv.converters.dispatch import open_cutter
 from mconv.converters.registry import FORMATS

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
-from mconv.checker import Plan, RunFailed, Workers
 from mconv.checker.inputs import generated, prompts
 from mconv.checker.locate.first_difference import Traces
-from mconv.checker.specs import Case
+from mconv.checker.runtimes.process import RunFailed, Workers
+from mconv.checker.specs import Case, Plan
 from mconv.converters.cutter import CannotCut
 from mconv.errors import MconvError
 from mconv.files import publishing
