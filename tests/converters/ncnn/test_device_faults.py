@@ -63,6 +63,34 @@ def test_a_fully_masked_row_is_uniform_in_fp16(body, tmp_path):
     assert_close(run_in_16_bits("vulkan", [job(conversion, inputs.values())], tmp_path)[0], want, 0.01)
 
 
+_ATTENTION = """
+    n = Cast<to=1>(m) o = Sub(one, n) d = Mul(o, lowest)
+    q0 = MatMul(x, wq) q1 = Reshape(q0, heads) q = Transpose<perm=[0,2,1,3]>(q1)
+    k0 = MatMul(x, wk) k1 = Reshape(k0, heads) k = Transpose<perm=[0,2,3,1]>(k1)
+    v0 = MatMul(x, wv) v1 = Reshape(v0, heads) v = Transpose<perm=[0,2,1,3]>(v1)
+    s0 = MatMul(q, k) s = Add(s0, d) p = Softmax(s) a0 = MatMul(p, v)
+    a1 = Transpose<perm=[0,2,1,3]>(a0) a = Reshape(a1, joined) y = MatMul(a, wo)
+"""
+
+
+@pytest.mark.parametrize(
+    ("mask", "kind"),
+    [
+        (np.zeros((1, 1, 1, 5)), "MultiHeadAttention"),
+        (np.arange(5).reshape(1, 1, 1, 5) < 3, "MultiHeadAttention"),
+        (np.arange(25).reshape(1, 1, 5, 5) < 12, "SDPA"),
+    ],
+)
+def test_fully_masked_attention_is_uniform_in_fp16(mask, kind, tmp_path):
+    weights = {f"w{name}": signed((8, 8), seed) / 3 for seed, name in enumerate("qkvo")}
+    weights |= {"one": np.float32(1), "lowest": LOWEST, "heads": [1, 5, 2, 4], "joined": [1, 5, 8]}
+    inputs = {"x": signed((1, 5, 8)), "m": mask.astype("int64")}
+    conversion, want = Case(_ATTENTION, inputs, set(), weights).convert(tmp_path)
+    assert kind in [layer.kind for layer in layers_of(conversion)]
+    assert_close(run_converted(conversion, [*inputs.values()])[0], want)
+    assert_close(run_in_16_bits("vulkan", [job(conversion, inputs.values())], tmp_path)[0], want, 0.01)
+
+
 def test_an_average_of_a_whole_image_is_a_global_pooling(tmp_path):
     inputs = {"x": signed((1, 4, 72, 128)) + 9}
     conversion, want = Case("y = AveragePool<kernel_shape=[72,128]>(x)", inputs, set()).convert(tmp_path)

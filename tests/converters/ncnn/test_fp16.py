@@ -50,14 +50,16 @@ CASES = EXACT_IN_BF16 | {
                               {"BinaryOp", "Clip", "Reduction", "Threshold"}, MASK_WEIGHTS),
     "a mask of attention": Case(
         f"{MASK} k = Transpose<perm=[0,2,1]>(x) p = MatMul(x, k) s = Add(p, d) w = Softmax(s) y = MatMul(w, x)",
-        {"x": signed((1, 80, 16)), "m": (np.arange(80) // 10 == 4).astype("int64")[None]}, {"BinaryOp"}, MASK_WEIGHTS),
+        {"x": signed((1, 80, 16)), "m": (np.arange(80) // 10 == 4).astype("int64")[None]},
+        {"BinaryOp", "Clip", "Reduction", "Threshold"}, MASK_WEIGHTS),
     "an encoder block": Case(
         "a = Cast<to=1>(m) b = Sub(one, a) c = Cast<to=9>(b) d = Where(c, fill, b) x = Gather(t, n) "
         + "".join(f"{p}1 = MatMul(x, w{p}) {p}2 = Reshape({p}1, heads) {p} = Transpose<perm=[0,2,1,3]>({p}2) "
                   for p in "qkv")
         + "kt = Transpose<perm=[0,1,3,2]>(k) p = MatMul(q, kt) s = Add(p, d) w = Softmax(s) o = MatMul(w, v) "
         "j = Transpose<perm=[0,2,1,3]>(o) r = Reshape(j, joined) y = MatMul(r, wo)",
-        {"n": IDS, "m": (np.arange(12) < 7).astype("int64")[None]}, {"BinaryOp"},
+        {"n": IDS, "m": (np.arange(12) < 7).astype("int64")[None]},
+        {"BinaryOp", "Clip", "Reduction", "Reshape", "Threshold"},
         MASK_WEIGHTS | {"t": (3000, 8), "heads": [1, 12, 2, 4], "joined": [1, 12, 8]}
         | {f"w{p}": (8, 8) for p in "qkvo"}),
     "a mask by Where": Case("c = Equal(m, zero) s = Where(c, fill, x) y = Softmax(s)", {"x": SCORES, "m": PADDED},

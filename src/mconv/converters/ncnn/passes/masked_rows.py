@@ -5,11 +5,13 @@ Softmax ignores a shift, so each row of the mask is shifted until its greatest e
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from mconv.analysis.state import values_from
 from mconv.analysis.uses import link_consumers
-from mconv.ir import ops
+from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.dtypes import FP16_MAX
 from mconv.ir.graph import Graph, Value
@@ -23,8 +25,8 @@ _MAX_DEPTH = 8  # of the ops that make a mask
 def open_fully_masked_rows(graph: Graph) -> None:
     if graph.decoder and graph.decoder.mask:
         _open_in_decoder(graph, graph.decoder.mask, graph.decoder.tokens)
-    elif any(isinstance(node, ops.Softmax) and _is_masked(node.x) for node in graph.nodes):
-        _open_before_softmax(graph)
+    elif any(_takes_mask(node) for node in graph.nodes):
+        sweep(graph, _opened)
 
 
 def _open_in_decoder(graph: Graph, mask_name: str, tokens: str) -> None:
@@ -48,42 +50,92 @@ def _open_in_decoder(graph: Graph, mask_name: str, tokens: str) -> None:
         graph.nodes.append(node)
 
 
+def _takes_mask(node: Node) -> bool:
+    if isinstance(node, ops.Attention):
+        return bool(node.mask and node.mask.const is None and node.mask.rank and _is_masked(node.mask))
+    return isinstance(node, ops.Softmax) and _is_masked(node.x)
+
+
 def _is_masked(x: Value, depth: int = _MAX_DEPTH) -> bool:
     """Whether it is made from a constant that absorbs any score, and is still finite."""
     if x.const is not None:
         sizes = (np.abs(chunk) for chunk in x.const.chunks() if x.dtype == "float32")
         return any(((each >= _ABSORBING) & (each < np.inf)).any() for each in sizes)
     node = x.producer
+    if isinstance(node, ops.Clip):
+        return -np.inf < node.low <= -_ABSORBING
     is_plain = node and (node.moves_elements or isinstance(node, ops.Add | ops.Sub | ops.Mul | ops.Where | ops.Cast))
     return bool(depth and node and is_plain and any(_is_masked(value, depth - 1) for value in node.operands()))
 
 
-def _open_before_softmax(graph: Graph) -> None:
-    """The source gives such a row equal shares, as its mask absorbs the scores. So they are set to 0 there."""
+def _opened(b: Rewriter, node: Node) -> Value | None:
+    """The source gives such a row equal shares, as its mask absorbs the scores. So they are made equal there."""
+    if not _takes_mask(node):
+        return None
+    if isinstance(node, ops.Attention):
+        return _opened_attention(b, node)
+    assert isinstance(node, ops.Softmax)
+    last = node.x.produced_by(ops.Add, ops.Where)
+    if not last or len(masks := [value for value in last.operands() if _is_masked(value)]) != 1:
+        return None
+    (mask,) = masks
+    if isinstance(last, ops.Where):
+        if (mask.splat_value() or 0) >= 0:
+            return None
+        lowest = b.full(mask.shape, -FP16_MAX)
+        return b.rebuild(node, b.rebuild(last, *(lowest if x is mask else x for x in last.inputs)))
+    axis, (scores,) = node.axis - node.x.rank, (x for x in last.operands() if x is not mask)
+    if mask.const is not None or mask.rank < -axis:
+        return None
+    shifted, is_open = _shifted(b, mask, [axis])
+    b.origins = last.origins
+    opened = b.add(b.mul(scores, is_open), shifted)
+    b.origins = node.origins
+    return b.rebuild(node, opened)
 
-    def replacement(b: Rewriter, node: Node) -> Value | None:
-        if not isinstance(node, ops.Softmax) or not (last := node.x.produced_by(ops.Add, ops.Where)):
-            return None
-        masks = [value for value in last.operands() if _is_masked(value)]
-        if len(masks) != 1:
-            return None
-        (mask,) = masks
-        if isinstance(last, ops.Where):
-            if (mask.splat_value() or 0) >= 0:
-                return None
-            lowest = b.full(mask.shape, -FP16_MAX)
-            return b.rebuild(node, b.rebuild(last, *(lowest if x is mask else x for x in last.inputs)))
-        axis, (scores,) = node.axis - node.x.rank, (x for x in last.operands() if x is not mask)
-        if mask.const is not None or mask.rank < -axis:
-            return None
-        if (mask, axis) not in b.seen:
-            b.origins = (mask.producer or node).origins
-            peak = b.reduce(ops.ReduceMax, mask, [axis])
-            b.seen[mask, axis] = b.clip(b.sub(mask, peak), -FP16_MAX, 0)
-            b.seen[mask, axis, "open"] = b.cast(b.apply(ops.Greater, peak, -_ABSORBING / 2), "float32")
-        b.origins = last.origins
-        opened = b.add(b.mul(scores, b.seen[mask, axis, "open"]), b.seen[mask, axis])
+
+def _opened_attention(b: Rewriter, node: ops.Attention) -> Value:
+    """A query of 0 has equal scores. So have equal keys, which leave the block fit for MultiHeadAttention."""
+    assert node.mask
+    moves = node.key.steps_back(ops.Reshape, ops.Transpose)
+    projection = node.key.before(ops.Reshape, ops.Transpose).produced_by(ops.Linear)
+    query, key = node.query, node.key
+    if projection and _has_one_row(node.mask) and _keeps_features(moves, projection):
+        shifted, is_open = _shifted(b, node.mask, range(-node.mask.rank, 0))
+        b.origins = projection.origins
+        key = b.rebuild(projection, b.mul(projection.x, b.reshape(is_open, (1,))), *projection.inputs[1:])
+        for move in reversed(moves):
+            key = b.rebuild(move, key)
+    else:
+        shifted, is_open = _shifted(b, node.mask, [-1])
         b.origins = node.origins
-        return b.rebuild(node, opened)
+        query = b.mul(query, is_open)
+    b.origins = node.origins
+    return b.rebuild(node, query, key, node.value, shifted, *node.inputs[4:])
 
-    sweep(graph, replacement)
+
+def _has_one_row(x: Value, depth: int = _MAX_DEPTH) -> bool:
+    """Whether all its rows are the same, as those of a padding mask are."""
+    if dims.product(x.shape[:-1]) == 1:
+        return True
+    node = x.produced_by(ops.Expand, ops.Add, ops.Sub, ops.Mul, ops.Where, ops.Cast, ops.Clip)
+    return bool(depth and node and all(_has_one_row(value, depth - 1) for value in node.operands()))
+
+
+def _keeps_features(moves: Sequence[Node], projection: ops.Linear) -> bool:
+    """Whether the moves only split the heads, so that each key comes from one row of the projection."""
+    if len(moves) != 2 or not isinstance(swap := moves[0], ops.Transpose) or swap.x.rank < 3:
+        return False
+    rank = swap.x.rank
+    return swap.perm[-2:] == (rank - 3, rank - 1) and dims.product(swap.x.shape[-2:]) == projection.y.shape[-1]
+
+
+def _shifted(b: Rewriter, mask: Value, axes: Sequence[int]) -> tuple[Value, Value]:
+    """The mask with a peak of 0 along these axes, and 1 or 0 for whether it has let anything through there."""
+    key = mask, *axes
+    if key not in b.seen:
+        b.origins = mask.producer.origins if mask.producer else b.origins
+        peak = b.reduce(ops.ReduceMax, mask, axes)
+        b.seen[key] = b.clip(b.sub(mask, peak), -FP16_MAX, 0)
+        b.seen[*key, "open"] = b.cast(b.apply(ops.Greater, peak, -_ABSORBING / 2), "float32")
+    return b.seen[key], b.seen[*key, "open"]
