@@ -68,3 +68,12 @@ def test_ncnn_has_no_empty_tensors_and_a_note_says_so(tmp_path):
     assert any("loses its branch for an empty input" in note for note in conversion.notes)
     got = run_converted(conversion, [array[0] for array in case.values()])[0]
     assert_close(got, expected(tmp_path, BODIES["equal"], case))
+
+
+def test_a_cut_by_the_size_of_another_input_needs_bounds_in_ncnn(tmp_path):
+    body = f"{LENGTH} end = Shape<start=1, end=2>(x) y = Slice(x, n, end, one)"
+    source, x = write_model(tmp_path / "a.onnx", inputs(1), body, **WEIGHTS), signed((1, 9, 4))
+    with pytest.raises(mconv.ModelError, match="empty"):
+        mconv.convert(source, tmp_path / "b.param", input_shapes={"x": "1,T,4", "past": "1,P,4"}, check=False)
+    conversion = mconv.convert(source, tmp_path / "b.param", input_shapes={"x": "1,9..,4", "past": "1,1..8,4"})
+    assert_close(run_converted(conversion, [x[:, :8], x])[0], x[:, 8:])

@@ -59,10 +59,8 @@ def sizes_without_empty_tensors(nodes: Sequence[Node], graph: Graph) -> Iterator
         if others:
             lows = {each: least.get(each, int(each.low)) for each in atoms}
             floor = next((floor for floor in _FLOORS if _is_positive_from(size, lows, floor)), None)
-            # How the sizes of two inputs relate, such as a total length and a past one, is up to the caller.
-            if floor or any({*atoms} <= dims.symbol_atoms(value.shape) for value in graph.inputs):
-                for each in atoms if floor != 1 else ():
-                    yield node, each, range(max(floor, lows[each]), MAX_SIZE + 1) if floor else None
+            for each in atoms if floor != 1 else ():
+                yield node, each, range(max(floor, lows[each]), MAX_SIZE + 1) if floor else None
             continue
         first = max(least.get(atom, int(atom.low)), 1)
         tried = [value for value in (*range(first, first + _TRIED_SIZES), MAX_SIZE) if value <= atom.high]
