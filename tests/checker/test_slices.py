@@ -5,6 +5,7 @@ import pytest
 
 import mconv
 from helpers.checking import assert_told_apart, model
+from helpers.onnx_models import write_model
 from helpers.runtimes import signed
 from mconv.checker.inputs.perturbation import Perturbations
 from mconv.checker.specs import InputSpec, Tolerance
@@ -117,3 +118,9 @@ def test_a_quantised_source_is_perturbed_until_every_sample_moves():
     perturbations = Perturbations(run, sequences, run(sequences), specs)
     for copy in perturbations.outputs(Tolerance("int8"), 2):
         assert all((moved[0] != np.round(sample[0])).any() for moved, sample in zip(copy, samples))
+
+
+def test_one_token_raises_no_alarm_in_fp16(tmp_path):
+    body = "e = Gather(table, ids) y = MatMul(e, w)"
+    source = write_model(tmp_path / "a.onnx", {"ids": np.zeros((1, 1), "int64")}, body, table=(9, 64), w=(64, 4000))
+    assert mconv.convert(source, tmp_path / "b.onnx", precision="fp16").status == "ok"

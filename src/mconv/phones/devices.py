@@ -21,7 +21,6 @@ from mconv.results import Check, DeviceCheck
 # A device may be emulated and slow, so it gets the least and the greatest range, at the usual sizes.
 _TRIALS = 2
 _SAMPLES_FOR_SCALE = 4
-_WHOLE_TENSOR = 1e-30  # as an output's scale, which leaves its own spread in the place of its slices'
 _HALF = Tolerance("fp16")
 _LARGE_INPUTS = 200_000  # elements
 
@@ -106,9 +105,6 @@ def _has_large_inputs(plan: Plan) -> bool:
 
 def _with_scales(plan: Plan, ranges: Sequence[generated.ValueRange], worker: Worker) -> Sequence[OutputSpec]:
     """A scalar is judged by how far it moves, as fp16 leaves few digits of one that is near 0."""
-    if plan.is_decoder or not any(spec.is_continuous for spec in plan.trials[0]):
-        # Token ids cannot be perturbed, so nothing would allow for a short slice whose spread is small by chance.
-        plan = replace(plan, outputs=[replace(spec, scale=_WHOLE_TENSOR) for spec in plan.outputs])
     assert plan.target
     if plan.is_decoder:
         return plan.outputs

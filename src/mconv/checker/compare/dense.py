@@ -39,10 +39,12 @@ def compare_dense(
     perturbed: Sequence[Sequence[Array]] = (),
     tied: Sequence[Array] = (),
     min_scale: float = 0,
+    needs_long_slices: bool = False,
 ) -> Judgement:
     """Each sequence has an entry for each sample. `perturbed` are the source's results for copies of that sample.
 
     `tied` marks the elements that a tie of scores decides.
+    With `needs_long_slices`, a short slice has no scale of its own.
     """
     groups: dict[tuple[int, ...], list[int]] = defaultdict(list)
     found = []
@@ -61,7 +63,9 @@ def compare_dense(
         copies = [np.stack(each) for each in zip(*(perturbed[case] for case in cases))] if perturbed else []
         ties = np.stack([np.broadcast_to(tied[case], shape) for case in cases]) if tied else None
         want, other = (np.stack([side[case] for case in cases]) for side in (wanted, got))
-        one = _Stack(want, other, copies, ties, tolerance, min_scale).judgement()
+        least = _FEW_VALUES if needs_long_slices else 0
+        axes = [axis for axis, size in enumerate(shape, 1) if size > 1 and want.size >= least * size and not min_scale]
+        one = _Stack(want, other, copies, ties, tolerance, min_scale, axes).judgement()
         found.append(replace(one, case=cases[one.case]))
     worst = max(found, key=lambda each: (each.is_wrong, each.difference.excess))
     most_skipped = max(found, key=lambda each: each.skipped)
@@ -77,18 +81,24 @@ def _not_compared(tolerance: Tolerance, case: int, share: float) -> Judgement:
 
 
 class _Stack:
-    """The samples of one shape, along a first axis."""
+    """The samples of one shape, along a first axis. The slices along `axes` have scales of their own."""
 
     def __init__(
-        self, want: Array, got: Array, copies: list[Array], tied: Array | None, tolerance: Tolerance, min_scale: float
+        self,
+        want: Array,
+        got: Array,
+        copies: list[Array],
+        tied: Array | None,
+        tolerance: Tolerance,
+        min_scale: float,
+        axes: list[int],
     ) -> None:
         self.is_integer, self.tolerance = want.dtype.kind != "f", tolerance
         self.limit = 0 if self.is_integer else measures.relative_limit(tolerance)
         self.source, self.got = measures.as_floats(want), measures.as_floats(got)
         self.is_ordinary = np.abs(self.source) < HUGE
         self.want = self.source if self.is_ordinary.all() else np.where(self.is_ordinary, self.source, 0)
-        self.axes = [axis for axis in range(1, want.ndim) if want.shape[axis] > 1 and not min_scale]
-        self.copies, self.tied, self.min_scale = copies, tied, min_scale
+        self.copies, self.tied, self.min_scale, self.axes = copies, tied, min_scale, axes
 
     def judgement(self) -> Judgement:
         if not self.want.size:

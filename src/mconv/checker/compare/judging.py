@@ -55,6 +55,9 @@ class _Output:
         self.index, self.spec, self.tolerance = index, plan.outputs[index], plan.tolerance_of(plan.outputs[index])
         runtimes = [RUNTIMES.get(model.format) for model in (plan.source, plan.target) if model]
         self.may_merge = any(each is None or each.merges_axes for each in runtimes)  # a reference has none
+        # Token ids cannot be perturbed, so no noise would allow for a short slice whose spread is small by chance.
+        has_noise = not plan.is_decoder and any(spec.is_continuous for trial in plan.trials[:1] for spec in trial)
+        self.needs_long_slices = self.tolerance.is_loose and not has_noise
         self.wanted = [case[index] for case in wanted]
         self.got = self._in_source_shapes(results)
 
@@ -77,4 +80,6 @@ class _Output:
             return compare_detection_sets(self.wanted, self.got, self.tolerance, perturbed)
         if scores:
             return compare_selections(self.wanted, self.got, self.tolerance, perturbed, scores)
-        return compare_dense(self.wanted, self.got, self.tolerance, perturbed, min_scale=self.spec.scale)
+        return compare_dense(
+            self.wanted, self.got, self.tolerance, perturbed, (), self.spec.scale, self.needs_long_slices
+        )
