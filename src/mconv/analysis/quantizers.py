@@ -176,6 +176,13 @@ class QuantizedWeights:
         return bool(low <= self.lowest.min() and self.highest.max() <= high)
 
     @property
+    def zero_point(self) -> int | None:
+        """One for all rows with which they fit uint8, if there is any."""
+        if self.fits(-128, 127):
+            return 128
+        return -int(self.lowest.min()) if self.highest.max() - self.lowest.min() < VALUES_IN_8_BITS else None
+
+    @property
     def peak(self) -> float:
         return float(max(-self.lowest.min(), self.highest.max()))
 

@@ -74,6 +74,8 @@ class Description:
     ports: dict[str, PortInfo] = field(default_factory=dict)
     # What the first nodes do to the raw values of an input, by its name.
     preprocessing: dict[str, Preprocessing] = field(default_factory=dict)
+    # The scale and the zero point of each port that holds quantised values.
+    quantized_ports: dict[str, tuple[float, int]] = field(default_factory=dict)
 
     @classmethod
     def from_metadata(cls, name: str, metadata: Mapping[str, str]) -> Description:

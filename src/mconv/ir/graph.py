@@ -176,6 +176,8 @@ class Graph:
     # The same for each layer that rounds, and for each output by its ancestors as they were read.
     rounding_layers: dict[Origin, str] = field(default_factory=dict)
     output_precisions: dict[str, str] = field(default_factory=dict)
+    # For each ArgMax, the name of its input and its axis as they were read. A pass may reorder the axes.
+    ranked_tensors: dict[Origin, tuple[str, int]] = field(default_factory=dict)
     # For integer inputs, how many rows the table has that they pick from, where the nodes do not show it.
     table_rows: dict[str, int] = field(default_factory=dict)
     # Integer inputs for which only one value is valid at given sizes, where the nodes do not show it.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import string
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ from mconv.ir.folding import sizes_of
 from mconv.ir.graph import Value
 from mconv.ir.index_ranges import before_copies
 from mconv.ir.node import Node
-from mconv.ir.ops.movement import PadMode
+from mconv.ir.ops.movement import PadMode, python_slice
 
 OPEN_SQUEEZE = "it drops whichever axes are 1, so the rank of its result depends on the input size"
 _COPYING = (ops.Expand, ops.Reshape, ops.Cast, ops.Tile, ops.Slice, ops.Transpose)
@@ -166,3 +167,47 @@ def pad_or_cut(b: Builder, x: Value, pairs: Sequence[tuple[Dim, Dim]], mode: Pad
         return b.pad(x, pairs, value=value)
     grown = b.pad(x, [(dims.maximum(first, 0), dims.maximum(last, 0)) for first, last in pairs], mode)
     return b.pad(grown, [(dims.minimum(first, 0), dims.minimum(last, 0)) for first, last in pairs])
+
+
+def strided_slice(
+    b: Builder,
+    x: Value,
+    starts: Sequence[Dim],
+    stops: Sequence[Dim],
+    steps: Sequence[int],
+    masks: Sequence[Sequence[int]],
+) -> Value:
+    """TensorFlow's. Each entry cuts one axis, adds one, picks from one, or stands for all that no other names."""
+    (open_start, open_end, new, shrink, ellipsis), axis = masks, 0
+    for entry, (start, stop, step) in enumerate(zip(starts, stops, steps)):
+        if ellipsis[entry]:
+            axis = x.rank - sum(not new[later] for later in range(entry + 1, len(starts)))
+        elif new[entry]:
+            x, axis = b.unsqueeze(x, axis), axis + 1
+        elif shrink[entry]:
+            index = 0 if open_start[entry] else start
+            x = b.take(x, axis, index + dims.is_less(index, 0) * x.shape[axis])
+        else:
+            first, last = None if open_start[entry] else start, None if open_end[entry] else stop
+            x, axis = python_slice(b, x, axis, first, last, step), axis + 1
+    return x
+
+
+def space_to_batch(b: Builder, x: Value, blocks: Sequence[int], pads: Sequence[tuple[Dim, Dim]]) -> Value:
+    """There is a block size for each axis but the first, and a pair of pads for each axis."""
+    x = b.pad(x, pads)
+    counts = [size // block for size, block in zip(x.shape[1:], blocks, strict=True)]
+    cells = b.reshape(x, (x.shape[0], *itertools.chain(*zip(counts, blocks))))
+    return b.reshape(b.transpose(cells, [*range(2, cells.rank, 2), 0, *range(1, cells.rank, 2)]), (-1, *counts))
+
+
+def batch_to_space(b: Builder, x: Value, blocks: Sequence[int], crops: Sequence[tuple[Dim, Dim]]) -> Value:
+    count = len(blocks)
+    cells = b.transpose(
+        b.reshape(x, (*blocks, -1, *x.shape[1:])),
+        [count, *itertools.chain(*zip(range(count + 1, 2 * count + 1), range(count)))],
+    )
+    y = b.reshape(cells, (cells.shape[0], *(size * block for size, block in zip(x.shape[1:], blocks, strict=True))))
+    for axis, (first, last) in enumerate(crops):
+        y = b.slice(y, axis, first, y.shape[axis] - last)
+    return y

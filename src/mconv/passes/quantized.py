@@ -120,10 +120,8 @@ def restore_small_weights(graph: Graph, float_layers: Container[str]) -> None:
             return None
         if weights.peak <= MAX_SIGNED_WEIGHT:
             weight = dequantized(b, weights.refined(MAX_SIGNED_WEIGHT), 0, "int8")
-        elif weights.fits(-128, 127):
-            weight = dequantized(b, weights, 128, "uint8")
-        elif weights.highest.max() - weights.lowest.min() < VALUES_IN_8_BITS:
-            weight = dequantized(b, weights, -int(weights.lowest.min()), "uint8")
+        elif weights.zero_point is not None:
+            weight = dequantized(b, weights, weights.zero_point, "uint8")
         else:
             return None
         return b.rebuild(node, node.x, weight, node.bias)

@@ -71,11 +71,12 @@ class Watch:
         """Whether some output is so small that its very greatest error counts."""
         return any(exact.size * _IGNORED_SHARE < 1 for exact in self._exact)
 
-    def _sources(self, blobs: Sequence[int]) -> list[int]:
-        """The steps whose numbers these blobs hold."""
+    def _sources(self, blobs: Sequence[int], skips_islands: bool = False) -> list[int]:
+        """The steps whose numbers these blobs hold, or with `skips_islands` are computed from in fp32."""
         replay, found, waiting, seen = self.replay, [], list(blobs), set(blobs)
         while waiting:
-            if (at := replay.producers.get(waiting.pop())) in replay.work:
+            at = replay.producers.get(waiting.pop())
+            if at in replay.work and not (skips_islands and replay.specs[at].mode is Mode.FP32):
                 found.append(at)
             elif at is not None:
                 waiting += set(replay.bottoms[at]) - seen
@@ -86,7 +87,7 @@ class Watch:
         replay, producer = self.replay, self.replay.producers[blob]
         is_whole = replay.whole.issuperset(steps := self._sources([blob])) and bool(steps)
         if is_detection or not (is_whole or steps):
-            steps = self._sources(replay.bottoms[producer])
+            steps = self._sources(replay.bottoms[producer], is_detection and replay.specs[producer].mode is Mode.FP32)
         chosen = [] if is_detection else [_Watched(output, blob, "labels" if is_whole else "values")]
         seen = set(steps)
         for step in steps:  # which grows

@@ -54,9 +54,11 @@ def _stays_unused(info: ValueInfoProto, selection: Selection) -> bool:
 class OnnxReader(Reader):
     format = "onnx"
 
-    def __init__(self, path: Path, selection: Selection) -> None:
+    def __init__(self, path: Path, selection: Selection, translation: Path | None = None) -> None:
+        """With a `translation`, that ONNX file is read in the place of the source."""
         super().__init__(path, path, selection)
-        self.model = load_model(path)
+        self._onnx_path = translation or path
+        self.model = load_model(self._onnx_path)
         self.values: Mapping[str, object] = {}
         graph, self.opsets = self.model.graph, opsets_of(self.model)
         if self.opsets.get("", 1) > defs.onnx_opset_version():
@@ -69,7 +71,7 @@ class OnnxReader(Reader):
                 f"{path} has {'sparse weights' if graph.output else 'no outputs'}",
                 "get or export the model again, with dense weights",
             )
-        self._files = data_files(self.model, path)
+        self._files = data_files(self.model, self._onnx_path)
         self.initializers = {proto.name: proto for proto in graph.initializer}
         self.infos = {info.name: info for info in (*graph.value_info, *graph.output, *graph.input)}
         self.producers = {name: index for index, node in enumerate(graph.node) for name in node.output if name}
@@ -231,7 +233,7 @@ class OnnxReader(Reader):
         self, sizes: Mapping[str, Dim], optional_names: list[str], ranks: RankChoices
     ) -> tuple[Importer, Obstacles]:
         graph, obstacles = Graph(description=self.description), Obstacles()
-        b = Importer(graph, self.model, self.path, self.form, ranks)
+        b = Importer(graph, self.model, self._onnx_path, self.form, ranks)
         for index, name in enumerate(self.input_names):
             b.origins = (Origin("input", name, "Input"),)
             with obstacles.at(f'input "{name}"'):
@@ -242,7 +244,7 @@ class OnnxReader(Reader):
         for name in optional_names:
             b.origins = (Origin("input", name, "Input"),)
             with obstacles.at(f'input "{name}"'):
-                default = tensor_of(self.initializers[name], self.path)
+                default = tensor_of(self.initializers[name], self._onnx_path)
                 graph.defaults[value := Value(default.shape, _port_type(default.dtype), name)] = default
                 b.visible[name] = b.cast(value, computed_as(value.dtype))
         for index in self.order:

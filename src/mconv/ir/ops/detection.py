@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -59,6 +59,7 @@ class DetectionOutput(Node):
     """SSD's head for one image, with class 0 as the background. Rows of label, score and box come best first.
 
     It takes offsets (priors, 4), scores (priors, classes) and the priors with their variances (2, priors, 4).
+    With `is_full`, they are known to give `keep_top_k` rows.
     """
 
     offsets: Value
@@ -69,17 +70,22 @@ class DetectionOutput(Node):
     keep_top_k: int | None = None
     nms_threshold: float
     confidence_threshold: float
+    is_full: bool = False
 
     gives_detections = True
 
     def infer(self, b: Builder) -> Type:
         b.same_size(self.offsets.shape[0], self.scores.shape[0], "the numbers of boxes and of scores")
         b.same_size(self.offsets.shape[0], self.priors.shape[1], "the numbers of boxes and of priors")
-        return (b.unknown_size(), 6), "float32"
+        return (self.keep_top_k if self.is_full and self.keep_top_k else b.unknown_size(), 6), "float32"
+
+    def limits(self) -> dict[str, Any]:
+        return {name: limit for name, limit in self.attributes().items() if name != "is_full"}
 
     def expand(self, b: Builder) -> Value:
         boxes = shift_boxes(b, b.take(self.priors, 0, 0), b.mul(self.offsets, b.take(self.priors, 0, 1)))
-        return select_detections(b, boxes, self.scores, background=0, **self.attributes())
+        rows = select_detections(b, boxes, self.scores, background=0, **self.limits())
+        return b.reshape(rows, self.y.shape) if self.is_full else rows
 
 
 class PadDetections(Node):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING, Any
 
@@ -31,6 +32,9 @@ class LinearQuantization(Node, abstract=True):
 
     def result_axis(self, slot: int, axis: int, index: int = 0) -> int | None:
         return axis if slot == 0 else self.axis
+
+    def transposed_attributes(self, perm: Sequence[int]) -> dict[str, Any] | None:
+        return None if self.scale.rank or self.zero_point.rank else {}
 
     def lazy_result(self, tensors: list[Any], index: int, shape: tuple[int, ...]) -> Tensor:
         """`evaluate` gets the scale and the zero point shaped to broadcast."""

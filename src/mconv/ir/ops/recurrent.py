@@ -33,13 +33,14 @@ class Variant:
     """What one direction of a layer computes in a step. Only the plainest variants are ops, and the others loops.
 
     An LSTM may have `peepholes` from the cell to its first three gates, a forget gate that `is_coupled` to the input
-    gate, and a `projection` of its hidden state.
+    gate, a limit `cell_clip` on the size of its cell, and a `projection` of its hidden state.
     """
 
     activations: Sequence[Callable[[Value], Value]]
     peepholes: Value | None = None
     is_coupled: bool = False
     projection: Value | None = None
+    cell_clip: float = 0
 
 
 class Recurrent(Node, abstract=True):
@@ -160,6 +161,8 @@ class LSTM(Recurrent):
         taken = self._activate(b, variant, 0, input_gate)
         kept = b.sub(1, taken) if variant.is_coupled else self._activate(b, variant, 0, forget_gate)
         cell = b.add(b.mul(kept, cell), b.mul(taken, self._activate(b, variant, 1, candidate)))
+        if variant.cell_clip:
+            cell = b.clip(cell, -variant.cell_clip, variant.cell_clip)
         if variant.peepholes:
             output_gate = b.add(output_gate, b.mul(to_output, cell))
         hidden = b.mul(self._activate(b, variant, 0, output_gate), variant.activations[2](cell))

@@ -108,7 +108,7 @@ def write_detection_output(w: NcnnWriter, node: ops.DetectionOutput) -> None:
         scores = b.pad(b.slice(scores, 1, 1, scores.shape[1]), [(1, 0)])
     blobs = [w.blob(value, (dims.product(value.shape),)) for value in (offsets, scores)]
     blobs.append(w.blob(priors, (2, 4 * priors.shape[1])))
-    limits = {_LIMIT_PARAMS[name]: _NO_LIMIT if limit is None else limit for name, limit in node.attributes().items()}
+    limits = {_LIMIT_PARAMS[name]: _NO_LIMIT if limit is None else limit for name, limit in node.limits().items()}
     w.finish(
         node,
         "DetectionOutput",
@@ -117,7 +117,8 @@ def write_detection_output(w: NcnnWriter, node: ops.DetectionOutput) -> None:
         num_class=static(scores.shape[1], "the number of classes"),
         **limits,
     )
-    w.detections[node.y] = w.blob(node.y)
+    if not node.is_full:
+        w.detections[node.y] = w.blob(node.y)
 
 
 @writes(ops.PadDetections)

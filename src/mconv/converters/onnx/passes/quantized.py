@@ -143,9 +143,15 @@ class _Patterns(Survey):
         # The quantisers that a float layer reads, and those that wait until after a MaxPool.
         self.hidden: set[Node | None] = set()
         self.pooled: dict[Node, Node] = {}
+        # The float layers that hide their input for themselves, as onnxruntime would fuse it into a pooling and fail.
+        self.hiding: dict[Node, Quantization] = {}
         for node in graph.nodes:
             if isinstance(node, ops.WeightedLayer) and node not in self.integer and self._is_rounded_later(node):
-                self.hidden.add(before_picks(node.x).producer)
+                source, quantization = before_picks(node.x), node.x.quantization
+                if quantization and fits_uint8(quantization) and _feeds_average(source):
+                    self.hiding[node] = quantization
+                else:
+                    self.hidden.add(source.producer)
             if isinstance(node, ops.MaxPool) and (before := node.x.producer) and self._is_float_until(before):
                 self.pooled[node] = before
 
@@ -182,7 +188,7 @@ class _Patterns(Survey):
     def _integer_weights(self, layer: ops.WeightedLayer, quantization: Quantization) -> QuantizedWeights | None:
         """The weights for an integer kernel, if the layer can have one."""
         weights, after = self.weights[layer], self._quantizer_after(layer)
-        if not fits_uint8(quantization) or not weights.fits(-128, 127) or layer.weight.use_count > 1:
+        if not fits_uint8(quantization) or weights.zero_point is None or layer.weight.use_count > 1:
             return None
         if isinstance(layer, ops.ConvTranspose):
             return None
@@ -217,12 +223,21 @@ class _Patterns(Survey):
 
     def _float_layer(self, b: Rewriter, layer: ops.WeightedLayer) -> Value | None:
         """onnxruntime folds a Cast and a Mul as it loads, but would run a DequantizeLinear on every call."""
-        weight = layer.weight.before(ops.Reshape)
-        if not (unpacking := weight.produced_by(ops.DequantizeLinear)) or weight.const is None:
-            return None
-        if ("weight", weight) not in b.seen:
-            b.seen["weight", weight] = unpacking.expand(b)
-        return b.rebuild(layer, layer.x, b.reshape(b.seen["weight", weight], layer.weight.shape), layer.bias)
+        x, weight, stored = layer.x, layer.weight, layer.weight.before(ops.Reshape)
+        if quantization := self.hiding.pop(layer, None):
+            x = _pair(b, Quantizer(x, 1 / quantization.scale, np.zeros(()), quantization), is_hidden=True)
+        if (unpacking := stored.produced_by(ops.DequantizeLinear)) and stored.const is not None:
+            if ("weight", stored) not in b.seen:
+                b.seen["weight", stored] = unpacking.expand(b)
+            weight = b.reshape(b.seen["weight", stored], weight.shape)
+        return None if x is layer.x and weight is layer.weight else b.rebuild(layer, x, weight, layer.bias)
+
+
+def _feeds_average(x: Value) -> bool:
+    """Whether it is averaged, at most after ops that pick."""
+    users = [node for node in x.consumers if node]
+    picked = (y for node in users if picks_elements(node) for y in node.outputs)
+    return any(isinstance(node, ops.AveragePool | ops.ReduceMean) for node in users) or any(map(_feeds_average, picked))
 
 
 def _varying_axes(like: Value, *parts: Array) -> list[int]:
@@ -274,7 +289,9 @@ def _integer_layer(
     else:
         x = b.op(ops.DequantizeLinear, b.op(ops.QuantizeLinear, x, *parameters), *parameters)
     is_signed = weights.peak <= signed_limit(quantization)
-    weight = dequantized(b, weights, 0, "int8") if is_signed else dequantized(b, weights, 128, "uint8")
+    weight = (
+        dequantized(b, weights, 0, "int8") if is_signed else dequantized(b, weights, weights.zero_point or 0, "uint8")
+    )
     bias = layer.bias
     if bias and (isinstance(layer, ops.Conv) or x.rank == 2):
         units = simplest(weights.scales).astype("float32") * np.float32(quantization.scale)

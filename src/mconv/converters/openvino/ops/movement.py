@@ -10,7 +10,7 @@ from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
-from mconv.ir import dims, ops
+from mconv.ir import dims, idioms, ops
 from mconv.ir.builder import Builder
 from mconv.ir.dims import with_axis
 from mconv.ir.graph import Value, static
@@ -65,29 +65,13 @@ def read_slice_scatter(
 def read_strided_slice(
     b: Builder, layer: Layer, x: Value, begins: Value, ends: Value, strides: Value | None = None
 ) -> Value:
-    # Each entry cuts one axis, adds one, picks from one, or stands for all axes that no other entry names.
     starts, stops = b.as_sizes(begins), b.as_sizes(ends)
     steps = strides.integers("its strides") if strides else [1] * len(starts)
-    masks = ("begin", "end", "new_axis", "shrink_axis", "ellipsis")
-    open_start, open_end, new, shrink, ellipsis = (
-        [*layer.ints(f"{name}_mask", ""), *[0] * len(starts)] for name in masks
-    )
-    axis = 0
-    for entry, (start, stop, step) in enumerate(zip(starts, stops, steps)):
-        if step < 0 and (new[entry] or shrink[entry]):
-            raise Unsupported("it adds or drops an axis with a negative stride, so OpenVINO leaves its result unset")
-        if ellipsis[entry]:
-            axis = x.rank - sum(not new[later] for later in range(entry + 1, len(starts)))
-        elif new[entry]:
-            x, axis = b.unsqueeze(x, axis), axis + 1
-        elif shrink[entry]:
-            index = 0 if open_start[entry] else start
-            x = b.take(x, axis, index + dims.is_less(index, 0) * x.shape[axis])
-        else:
-            first, last = None if open_start[entry] else start, None if open_end[entry] else stop
-            x = python_slice(b, x, axis, first, last, step)
-            axis += 1
-    return x
+    names = ("begin", "end", "new_axis", "shrink_axis", "ellipsis")
+    masks = [[*layer.ints(f"{name}_mask", ""), *[0] * len(starts)] for name in names]
+    if any(step < 0 and (new or shrink) for step, new, shrink in zip(steps[: len(starts)], masks[2], masks[3])):
+        raise Unsupported("it adds or drops an axis with a negative stride, so OpenVINO leaves its result unset")
+    return idioms.strided_slice(b, x, starts, stops, steps, masks)
 
 
 @reads("Reverse")
@@ -133,24 +117,13 @@ def read_block_move(b: Builder, layer: Layer, x: Value) -> Value:
 @reads("SpaceToBatch")
 def read_space_to_batch(b: Builder, layer: Layer, x: Value, block_shape: Value, before: Value, after: Value) -> Value:
     blocks = block_shape.integers("its block shape")[1:]
-    x = b.pad(x, list(zip(b.as_sizes(before, low=0), b.as_sizes(after, low=0))))
-    counts = [size // block for size, block in zip(x.shape[1:], blocks, strict=True)]
-    cells = b.reshape(x, (x.shape[0], *itertools.chain(*zip(counts, blocks))))
-    return b.reshape(b.transpose(cells, [*range(2, cells.rank, 2), 0, *range(1, cells.rank, 2)]), (-1, *counts))
+    return idioms.space_to_batch(b, x, blocks, list(zip(b.as_sizes(before, low=0), b.as_sizes(after, low=0))))
 
 
 @reads("BatchToSpace")
 def read_batch_to_space(b: Builder, layer: Layer, x: Value, block_shape: Value, before: Value, after: Value) -> Value:
     blocks = block_shape.integers("its block shape")[1:]
-    count = len(blocks)
-    cells = b.transpose(
-        b.reshape(x, (*blocks, -1, *x.shape[1:])),
-        [count, *itertools.chain(*zip(range(count + 1, 2 * count + 1), range(count)))],
-    )
-    y = b.reshape(cells, (cells.shape[0], *(size * block for size, block in zip(x.shape[1:], blocks, strict=True))))
-    for axis, (first, last) in enumerate(zip(b.as_sizes(before, low=0), b.as_sizes(after, low=0))):
-        y = b.slice(y, axis, first, y.shape[axis] - last)
-    return y
+    return idioms.batch_to_space(b, x, blocks, list(zip(b.as_sizes(before, low=0), b.as_sizes(after, low=0))))
 
 
 @reads("ShuffleChannels")
