@@ -60,6 +60,8 @@ def save_reference(path: Path, plan: Plan, outcome: Outcome) -> None:
         "weights": [spec.weight_counts for spec in plan.outputs],
         "perturbation": amount_for(plan.tolerance),
         "detections": [index for index, spec in enumerate(plan.outputs) if spec.is_detection],
+        "detection_parts": [spec.detection_parts for spec in plan.outputs],
+        "quantizations": [spec.quantization for spec in plan.outputs],
         "constants": [index for index, spec in enumerate(plan.outputs) if spec.is_constant],
         "companions": [sorted(spec.companions) for spec in plan.outputs],
         "not_exercised": outcome.check.not_exercised,
@@ -104,6 +106,8 @@ def _plan(path: Path, manifest: dict[str, Any], arrays: dict[str, Array]) -> Pla
 
         return OutputSpec(
             index in manifest["detections"],
+            detection_parts=tuple(entry("detection_parts", ())),
+            quantization=tuple(entry("quantizations", None) or ()) or None,
             is_constant=index in manifest["constants"],
             companions=frozenset(entry("companions", range(len(manifest["outputs"])))),
             token_axis=entry("token_axes", None),

@@ -29,7 +29,12 @@ UNPACKED = "with use_packing_layout off"
 # onnxruntime loses two or three digits where it adds up a large, flat image.
 EXACT_SUMS = "with InstanceNormalization in float64"
 # Each runtime miscomputes some models under some options, so a source runs with these too before a target fails.
-OTHER_CONFIGURATIONS = {"ir": (NO_SNIPPETS, DEFAULTS), "onnx": (EXACT_SUMS, DEFAULTS), "ncnn": (UNPACKED,)}
+OTHER_CONFIGURATIONS = {
+    "ir": (NO_SNIPPETS, DEFAULTS),
+    "onnx": (EXACT_SUMS, DEFAULTS),
+    "ncnn": (UNPACKED,),
+    "tflite": (DEFAULTS,),
+}
 # For an ONNX source that onnxruntime does not run.
 IN_OPENVINO = "in OpenVINO"
 # ncnn on a device, with `use_fp16_arithmetic` off.
@@ -243,6 +248,10 @@ class OutputSpec:
     added_precision: str = "fp32"
     # How many of the source's weights before it have each precision, where a target of other origin may need that.
     weight_counts: Mapping[str, int] | None = None
+    # If detections lie in several outputs: the positions of their labels, their scores, their boxes and their number.
+    detection_parts: tuple[int, ...] = ()
+    # The scale and the zero point, if it holds quantised values.
+    quantization: tuple[float, int] | None = None
 
 
 @dataclass(frozen=True)

@@ -40,11 +40,12 @@ def compare_dense(
     tied: Sequence[Array] = (),
     min_scale: float = 0,
     needs_long_slices: bool = False,
+    step: float = 0,
 ) -> Judgement:
     """Each sequence has an entry for each sample. `perturbed` are the source's results for copies of that sample.
 
     `tied` marks the elements that a tie of scores decides.
-    With `needs_long_slices`, a short slice has no scale of its own.
+    With `needs_long_slices`, a short slice has no scale of its own. Quantised values may differ by their `step`.
     """
     groups: dict[tuple[int, ...], list[int]] = defaultdict(list)
     found = []
@@ -65,7 +66,7 @@ def compare_dense(
         want, other = (np.stack([side[case] for case in cases]) for side in (wanted, got))
         least = _FEW_VALUES if needs_long_slices else 0
         axes = [axis for axis, size in enumerate(shape, 1) if size > 1 and want.size >= least * size and not min_scale]
-        one = _Stack(want, other, copies, ties, tolerance, min_scale, axes).judgement()
+        one = _Stack(want, other, copies, ties, tolerance, min_scale, axes).judgement(step)
         found.append(replace(one, case=cases[one.case]))
     worst = max(found, key=lambda each: (each.is_wrong, each.difference.excess))
     most_skipped = max(found, key=lambda each: each.skipped)
@@ -100,7 +101,7 @@ class _Stack:
         self.want = self.source if self.is_ordinary.all() else np.where(self.is_ordinary, self.source, 0)
         self.copies, self.tied, self.min_scale, self.axes = copies, tied, min_scale, axes
 
-    def judgement(self) -> Judgement:
+    def judgement(self, step: float) -> Judgement:
         if not self.want.size:
             return Judgement(Difference("relative error", 0, self.limit), doubt=judgement.EMPTY)
         if (case := self._case_with_other_infinities()) is not None:
@@ -109,7 +110,7 @@ class _Stack:
         scale = reduce(np.minimum, scales, whole)
         error = np.where(self.is_ordinary, np.abs(self.got - self.want), 0)
         is_probability = measures.is_probability(self.want)
-        floor = SIGMOID_NOISE if is_probability else min(SIGMOID_NOISE, self.limit * whole.item())
+        floor = step + (SIGMOID_NOISE if is_probability else min(SIGMOID_NOISE, self.limit * whole.item()))
         noise = self._noise(scales) if self.copies else np.zeros((), "float32")
         # The spread of a short slice may be small by chance.
         long = [each for axis, each in zip(self.axes, scales) if self.want.size >= _FEW_VALUES * self.want.shape[axis]]

@@ -29,6 +29,14 @@ def detection_rows(array: Array) -> Array:
     return rows[np.argsort(-rows[:, 1], kind="stable")]
 
 
+def joined_rows(labels: Array, scores: Array, boxes: Array, count: Array) -> Array:
+    """One table of the separate outputs of a detector. Those are filled up to a fixed length."""
+    if not labels.size == scores.size == boxes.size / 4:
+        return np.zeros((0, 6))
+    rows = np.column_stack([labels.ravel(), scores.ravel(), boxes.reshape(-1, 4)])
+    return rows[np.arange(len(rows)) < count.max(initial=0)]
+
+
 def unmatched_scores(want: Array, got: Array, tolerance: Tolerance) -> Array:
     """The scores of the rows of either side that the other lacks. A row stands for one row only."""
     own, other = detection_rows(want), detection_rows(got)

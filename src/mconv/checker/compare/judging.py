@@ -10,7 +10,7 @@ import numpy as np
 
 from mconv.checker.compare import measures
 from mconv.checker.compare.dense import compare_dense
-from mconv.checker.compare.detections import compare_detection_sets
+from mconv.checker.compare.detections import compare_detection_sets, joined_rows
 from mconv.checker.compare.judgement import Judgement
 from mconv.checker.compare.selections import compare_selections
 from mconv.checker.compare.systematic import systematic_error
@@ -58,12 +58,20 @@ class _Output:
         # Token ids cannot be perturbed, so no noise would allow for a short slice whose spread is small by chance.
         has_noise = not plan.is_decoder and any(spec.is_continuous for trial in plan.trials[:1] for spec in trial)
         self.needs_long_slices = self.tolerance.is_loose and not has_noise
-        self.wanted = [case[index] for case in wanted]
+        self.wanted = [*map(self._numbers, wanted)]
         self.got = self._in_source_shapes(results)
+
+    def _numbers(self, case: Case) -> Array:
+        """What the output stands for."""
+        if self.spec.detection_parts:
+            return joined_rows(*(case[at] for at in self.spec.detection_parts))
+        if self.spec.quantization:
+            return (case[self.index].astype("float32") - self.spec.quantization[1]) * self.spec.quantization[0]
+        return case[self.index]
 
     def _in_source_shapes(self, results: list[Case]) -> list[Array]:
         pairs = zip(self.wanted, results, strict=True)
-        return [measures.in_shape_of(want, case[self.index], self.may_merge) for want, case in pairs]
+        return [measures.in_shape_of(want, self._numbers(case), self.may_merge) for want, case in pairs]
 
     def with_systematic_error(self, found: Judgement, pairs: list[tuple[list[Case], list[Case]]]) -> Judgement:
         sides = [[self.wanted, self.got], *([*map(self._in_source_shapes, pair)] for pair in pairs)]
@@ -80,6 +88,7 @@ class _Output:
             return compare_detection_sets(self.wanted, self.got, self.tolerance, perturbed)
         if scores:
             return compare_selections(self.wanted, self.got, self.tolerance, perturbed, scores)
+        step = self.spec.quantization[0] if self.spec.quantization else 0
         return compare_dense(
-            self.wanted, self.got, self.tolerance, perturbed, (), self.spec.scale, self.needs_long_slices
+            self.wanted, self.got, self.tolerance, perturbed, (), self.spec.scale, self.needs_long_slices, step
         )

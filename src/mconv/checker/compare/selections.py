@@ -42,8 +42,8 @@ class _Selection:
 
     def __init__(self, choice: Choice, scores: Array, want: Array, tolerance: Tolerance) -> None:
         self.choice, self.want, self.limit = choice, want, measures.relative_limit(tolerance)
-        self.is_exact = scores.dtype.kind != "f"
         self.is_rounded = tolerance.compute_precision == "int8"
+        self.is_exact = scores.dtype.kind != "f" and not self.is_rounded
         self.is_probability = tolerance.compute_precision == "fp32" and measures.is_probability(scores)
         scores = np.moveaxis(measures.as_floats(scores), choice.axis, -1)
         self.scores = scores.reshape(-1, scores.shape[-1]) * (1 if choice.largest else -1)

@@ -24,27 +24,42 @@ def output_specs(
     The target rounds the weights to `weights_precision`.
     """
     varying, results = _depending_on_data(graph, fed), [output.value for output in outputs]
-    choosers = [node for node in graph.nodes if can_probe and isinstance(node, ops.Ranking) and node.x.name]
+    rankings = [node for node in graph.nodes if can_probe and isinstance(node, ops.Ranking)]
+    choosers = {node: scores for node in rankings if (scores := _scores_of(node, graph))}
     has_labels = not all(is_float(value.dtype) for value in results)
     origins = [ancestors(value) & varying if has_labels or choosers else set() for value in results]
-    specs = []
+    specs, tables = [], _detection_tables(graph, results)
     for output, value, own in zip(outputs, results, origins):
         companions = [
             at
             for at, other in enumerate(results)
             if is_float(other.dtype) and not is_float(value.dtype) and (own & origins[at]).difference(graph.inputs)
         ]
-        choices = [_choice(node, value, own) for node in choosers if node.outputs[-1] in own][-_MAX_CHOICES:]
-        is_detection = value.producer is not None and value.producer.gives_detections
+        choices = [_choice(node, scores, value, own) for node, scores in choosers.items() if node.outputs[-1] in own][
+            -_MAX_CHOICES:
+        ]
+        table = next((each for each in tables if value in each), None)
+        is_detection = table is not None or (value.producer is not None and value.producer.gives_detections)
         spec = OutputSpec(
             is_detection, _is_embedding(value), value not in varying, frozenset(companions), tuple(choices)
         )
+        if table:
+            spec = replace(spec, detection_parts=tuple(results.index(each) for each in table))
+        if quantized := graph.description.quantized_ports.get(output.name):
+            spec = replace(spec, quantization=quantized)
         has_weights = weights_precision != "fp32" and (graph.state or weight_precisions(value).total() > 1)
         precision = graph.output_precisions.get(output.name, graph.compute_precision)
         specs.append(
             replace(spec, source_precision=precision, added_precision=weights_precision if has_weights else "fp32")
         )
     return specs
+
+
+def _detection_tables(graph: Graph, results: Sequence[Value]) -> list[list[Value]]:
+    """The outputs that hold the labels, the scores, the boxes and the number of one set of detections."""
+    parts = {value.before(ops.Reshape, ops.ReduceSum): value for value in results}
+    splits = [node for node in graph.nodes if isinstance(node, ops.Split) and node.x.produced_by(ops.Detections)]
+    return [[parts[y] for y in split.outputs] for split in splits if parts.keys() >= {*split.outputs}]
 
 
 def branches(graph: Graph, can_probe: bool) -> list[Branch]:
@@ -66,7 +81,14 @@ def _source_name(condition: Value) -> str:
     return condition.before(ops.Reshape, ops.Cast, where=lambda step: not step.y.name).name
 
 
-def _choice(node: ops.Ranking, result: Value, earlier: set[Value]) -> Choice:
+def _scores_of(node: ops.Ranking, graph: Graph) -> tuple[str, int] | None:
+    """The source's tensor that it picks from, and the axis."""
+    if node.x.name:
+        return node.x.name, node.axis
+    return graph.ranked_tensors.get(node.origins[-1]) if node.origins else None
+
+
+def _choice(node: ops.Ranking, scores: tuple[str, int], result: Value, earlier: set[Value]) -> Choice:
     shape, count = result.shape, node.y.shape[node.axis]
     result = result.before(ops.Reshape, ops.Cast)
     is_output = result is node.outputs[-1] and not is_float(result.dtype)
@@ -79,9 +101,7 @@ def _choice(node: ops.Ranking, result: Value, earlier: set[Value]) -> Choice:
     if not is_output and _mixes_entries(node, earlier):
         axis = None
     largest = node.largest if isinstance(node, ops.TopK) else True
-    return Choice(
-        node.x.name, node.axis, count if isinstance(count, int) else 2**31, largest, is_output, axis, _clamps(node.x)
-    )
+    return Choice(*scores, count if isinstance(count, int) else 2**31, largest, is_output, axis, _clamps(node.x))
 
 
 def _mixes_entries(choice: Node, earlier: set[Value]) -> bool:
