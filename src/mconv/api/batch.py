@@ -34,6 +34,7 @@ def batch(
     devices: Sequence[str] | str = (),
     device_python: PathLike | None = None,
     fp32_only: bool = False,
+    trust_source: bool = False,
     progress: Progress = no_progress,
 ) -> Batch:
     """Converts files and the models below folders into the same tree below `out`. A bad model raises nothing.
@@ -49,7 +50,7 @@ def batch(
     writing = WritingOptions(
         precision=precision, opset=opset, ncnn_release=ncnn_release, compressed_weights=compressed_weights, check=check
     )
-    settings = JobSettings(target_format_of(None, to), Path(out), writing, plugin_files, checking)
+    settings = JobSettings(target_format_of(None, to), Path(out), writing, plugin_files, checking, trust_source)
     roots = [Path(sources)] if isinstance(sources, str | os.PathLike) else [*map(Path, sources)]
     return convert_all(
         roots,

@@ -1,4 +1,4 @@
-# Usage: sh find_models.sh SRC OUT
+# Usage: sh find_models.sh SRC OUT [TRUST_SOURCE]
 #
 # Lists for rules.mk what is below SRC, as KIND/PATH with ? for each space:
 #   model       a model                      other       an XML file that is no model
@@ -6,9 +6,14 @@
 #   unreadable  a broken link or the like    capitals    a suffix that the rules do not match
 #   tree        SRC or OUT, if make cannot take its name
 #   same        SRC is OUT                   suffix      that of a format which mconv reads
+#   untrusted   a file that may hold code
 
 export LC_ALL=C
-suffixes=$(sed -n 's/.*[ (]suffix="\.\([a-z0-9]*\)".*/\1/p' "$(dirname -- "$0")/../converters/registry.py")
+export TRUST_SOURCE="$3"
+registry=$(dirname -- "$0")/../converters/registry.py
+pattern='s/.*[ (]\(other_\|shared_\)\{0,1\}suffix="\.\([a-z0-9]*\)".*/\2/p'
+suffixes=$(sed -n "$pattern" "$registry")
+source_only=$(sed -n "/ = Format(/,/^)/$pattern" "$registry" | tr '\n' ' ')
 for tree in "$1" "$2"; do
     case $tree in
     *[[:space:]%:\;\|\*\?\[\\]*) printf 'tree/%s' "$tree" | tr '[:space:]' '?' && exit ;;
@@ -46,10 +51,15 @@ find -L . "$@" \) -exec awk '
         gsub(/<!--([^-]|-[^-])*-->|<[?!][^>]*>|\357\273\277/, "", start)
         return start ~ /^[ \t\r]*<[a-z_]/ && start !~ /<(net|html)([^a-z0-9_]|$)/
     }
-    function kind_of(path,    line, status) {
+    function is_readable(path,    line, status) {
         status = getline line < path
         close(path)
-        if (status < 0) return "unreadable"
+        return status >= 0
+    }
+    function kind_of(path) {
+        if (tolower(path) ~ /json$/ && !is_readable(substr(path, 1, length(path) - 4) "pdiparams")) return "none"
+        if (tolower(path) ~ /\.pt2?$/ && ENVIRON["TRUST_SOURCE"] == "") return "untrusted"
+        if (!is_readable(path)) return "unreadable"
         if (tolower(path) ~ /xml$/ && is_other_xml(path)) return "other"
         if (path !~ /\.[a-z0-9]+$/) return "capitals"
         return path ~ /[\001-\037;|*?[\\]/ ? "odd" : "model"
@@ -60,11 +70,17 @@ find -L . "$@" \) -exec awk '
             gsub(/[\001- ]/, "?", name)
             print kind_of(ARGV[at]) "/" name
         }
-    }' {} + | awk '
+    }' {} + | awk -v source_only=" $source_only" '
+    /^none/ { next }
     { print }
+    # A model in a format that mconv also writes goes before the file that it was exported from.
     sub(/^model/, "twin") {
         stem = $0
         sub(/\.[a-z0-9]*$/, "", stem)
-        if (stem in first) print first[stem] "\n" $0
-        first[stem] = $0
-    }'
+        is_late = index(source_only, " " substr($0, length(stem) + 2) " ") > 0
+        if (!is_late) is_early[stem] = 1
+        count[stem, is_late]++
+        lines[stem, is_late] = lines[stem, is_late] $0 "\n"
+        stems[stem] = 1
+    }
+    END { for (stem in stems) if (count[stem, !is_early[stem]] > 1) printf "%s", lines[stem, !is_early[stem]] }'

@@ -14,6 +14,8 @@ CONVERT_FLAGS ?=
 CHECK_FLAGS ?=
 # Set to 1 to go on where the check cannot decide.
 ACCEPT_UNDECIDED ?=
+# Set to 1 to take PyTorch files too, which can hold code.
+TRUST_SOURCE ?=
 # What must exist before mconv can run.
 MCONV_NEEDS ?=
 
@@ -34,7 +36,7 @@ mconv_src := $(call mconv_word,$(patsubst %/,%,$(SRC)))
 mconv_out := $(call mconv_word,$(patsubst %/,%,$(OUT)))
 mconv_suffix := $(if $(filter ncnn,$(TO)),.param,$(if $(filter ir,$(TO)),.xml,$(if $(filter onnx,$(TO)),.onnx)))
 mconv_found := $(shell sh $(call mconv_quote,$(dir $(lastword $(MAKEFILE_LIST)))find_models.sh) \
-	$(call mconv_quote,$(SRC)) $(call mconv_quote,$(OUT)))
+	$(call mconv_quote,$(SRC)) $(call mconv_quote,$(OUT)) $(if $(TRUST_SOURCE),1))
 mconv_kind = $(patsubst $1/%,%,$(filter $1/%,$(mconv_found)))
 mconv_shown = $(foreach name,$(call mconv_kind,$1),"$(mconv_src)/$(subst ?, ,$(name))")
 mconv_stems := $(sort $(basename $(call mconv_kind,model)))
@@ -54,6 +56,7 @@ mconv-settings:
 	$(if $(call mconv_kind,unreadable),$(error cannot read $(call mconv_shown,unreadable); check its link and permissions))
 	$(if $(call mconv_kind,twin),$(error $(call mconv_shown,twin) share a name; rename one, or use mconv batch))
 	$(if $(call mconv_kind,capitals),$(warning passing over $(call mconv_shown,capitals); write the suffix in lower case))
+	$(if $(call mconv_kind,untrusted),$(warning passing over $(call mconv_shown,untrusted); it takes TRUST_SOURCE=1))
 	$(if $(mconv_targets),,$(error there is no model in $(SRC) and outside $(OUT); set SRC))
 
 # What is up to date. Times do not tell that, so each result has two records: mconv notes in NAME.json what it has read
@@ -100,7 +103,7 @@ mconv_convert_needs = $(mconv_source) $(call mconv_weights,$2) $(mconv_installed
 	$(call mconv_if_stale,,$1,$(call mconv_with_source,$1,mconv_flags))
 mconv_check_needs = $(mconv_source) $(call mconv_file,$(mconv_out)/$*$(mconv_suffix)) \
 	$(call mconv_if_stale,.checked,$1,$(call mconv_with_source,$1,CHECK_FLAGS))
-mconv_files = $(call mconv_quote,$(mconv_src)/$*$1) $(call mconv_quote,$(mconv_out)/$*$(mconv_suffix))
+mconv_files = $(call mconv_quote,$(mconv_src)/$*$1) $(call mconv_quote,$(mconv_out)/$*$(mconv_suffix))$(if $(TRUST_SOURCE), --trust-source)
 # A result that is not known to be right is removed, so that nothing else uses it. A file without a record is no result.
 mconv_remove = test ! -e $(call mconv_quote,$(mconv_record).json) || rm -f $(call mconv_quote,$@)
 mconv_or_remove = $(if $(ACCEPT_UNDECIDED),|| test $$? = 4 )|| { $(mconv_remove); exit 1; }
@@ -118,5 +121,5 @@ $$(mconv_out)/%$(mconv_suffix).checked: $$$$(call mconv_check_needs,$1)
 endef
 
 # Weights of any other name are in the records.
-mconv_usual_weights = $(if $(filter .xml .param,$1),.bin,$1.data)
+mconv_usual_weights = $(if $(filter .xml .param,$1),.bin,$(if $(filter .pdmodel .json,$1),.pdiparams,$1.data))
 $(foreach each,$(call mconv_kind,suffix),$(eval $(call mconv_rules,$(each),$(call mconv_usual_weights,$(each)))))

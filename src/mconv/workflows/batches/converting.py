@@ -27,7 +27,7 @@ def convert_all(
     scheduler: str | None,
     force: bool,
 ) -> Batch:
-    models, skipped = find_models(roots, settings.out, settings.target_format.suffix)
+    models, skipped = find_models(roots, settings.out, settings.target_format.suffix, settings.trusts_sources)
     options, notes = options_by_model(options_file, list(models)) if options_file else ({}, [])
     queue = []
     for name, (source, target) in models.items():

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mconv.converters import file_names
-from mconv.converters.registry import BY_SUFFIX, FORMATS, GRAPH_SUFFIXES
+from mconv.converters.dispatch import missing_extra
+from mconv.converters.registry import BY_SUFFIX, FORMATS, GRAPH_SUFFIXES, Target
 from mconv.errors import ModelError
-from mconv.files.recognition import FOREIGN_SUFFIXES
+from mconv.files.recognition import FOREIGN_SUFFIXES, is_checkpoint
 from mconv.results import Obstacle, Skipped
 from mconv.support import files, text
 from mconv.support.wording import alternatives
@@ -29,7 +30,7 @@ class Found(NamedTuple):
     skipped: list[Skipped]
 
 
-def find_models(roots: Sequence[Path], out: Path, suffix: str) -> Found:
+def find_models(roots: Sequence[Path], out: Path, suffix: str, trusts_sources: bool = False) -> Found:
     if missing := [root for root in roots if not root.exists()]:
         raise ModelError(f"cannot read {missing[0]}: there is no such file or folder", "check the path")
     folders = [os.path.abspath(root if root.is_dir() else root.parent) for root in roots]  # noqa: PTH100
@@ -39,7 +40,7 @@ def find_models(roots: Sequence[Path], out: Path, suffix: str) -> Found:
     for root in roots:
         for path, reason in sorted(_below(root, out), key=_files_first) if root.is_dir() else [(root, "")]:
             name = Path(os.path.relpath(path, top))
-            if reason:
+            if reason := reason or (_why_not_source(path, trusts_sources) if root.is_dir() else ""):
                 reasons[name] = reason
             else:
                 names[name] = path
@@ -50,15 +51,35 @@ def find_models(roots: Sequence[Path], out: Path, suffix: str) -> Found:
             f"name {alternatives(BY_SUFFIX)} files, or folders with such",
             [Obstacle(each.name, each.reason) for each in skipped],
         )
-    stems = Counter((name.parent, file_names.stem(name).lower()) for name in names)
+    # A model in a format that mconv also writes keeps its name beside the file that it was exported from.
+    keys = {name: (name.parent, file_names.stem(name).lower()) for name in names}
+    all_stems, own_stems = (
+        Counter(keys.values()),
+        Counter(keys[name] for name in names if not _is_source_only(names[name])),
+    )
 
     def target(name: Path) -> Path:
         stem = file_names.stem(name)
-        if stems[name.parent, stem.lower()] > 1:
+        if (all_stems if _is_source_only(names[name]) else own_stems)[keys[name]] > 1:
             stem = name.name.replace(".", "_")
         return out / name.parent / (stem + suffix)
 
     return Found({name.as_posix(): (path, target(name)) for name, path in names.items()}, skipped)
+
+
+def _is_source_only(path: Path) -> bool:
+    return not isinstance(file_names.named_format(path), Target | None)
+
+
+def _why_not_source(path: Path, is_trusted: bool) -> str:
+    """For a file that was found in a folder. One that the user has named gets an error instead."""
+    if not (named := file_names.named_format(path)):
+        return ""
+    if named.can_hold_code and not is_trusted:
+        return "it may hold code, so it takes --trust-source"
+    if error := missing_extra(named):
+        return f"{error.message}; {error.hint}"
+    return "it is a checkpoint, which holds no graph" if named.can_hold_code and is_checkpoint(path) else ""
 
 
 def _files_first(entry: tuple[Path, str]) -> tuple[tuple[str, ...], str]:
@@ -111,6 +132,8 @@ def _file(path: Path) -> Iterator[tuple[Path, str]]:
             yield path, "it is XML, but no model"
         else:
             yield path, ""
+    elif file_names.named_format(path) and not path.name.startswith("."):
+        yield path, ""
     elif path.suffix.lower() in FOREIGN_SUFFIXES:
         yield path, f"mconv does not read {path.suffix.lower()} models"
     elif not path.exists():

@@ -23,6 +23,7 @@ class Job:
     out: Path
     options: dict[str, Any]
     plugins: list[Path]
+    is_trusted: bool = False
     home: Path = field(default_factory=Path.cwd)
 
     def named_files(self) -> list[Path]:
@@ -59,10 +60,11 @@ class JobSettings:
     writing: WritingOptions
     plugins: list[Path]
     checking: CheckOptions = field(default_factory=CheckOptions)
+    trusts_sources: bool = False
 
     def __post_init__(self) -> None:
         parse_options(self.target_format, **self.writing, **self.checking)
 
     def job(self, name: str, source: Path, target: Path, own_options: dict[str, Any]) -> Job:
         options = {**self.writing, **self.checking, **own_options}
-        return Job(name, source, target, self.out, options, self.plugins)
+        return Job(name, source, target, self.out, options, self.plugins, self.trusts_sources)

@@ -55,7 +55,8 @@ def save(job: Job, read: dict[str, Any], item: BatchItem) -> None:
 def _port(stored: dict[str, Any]) -> Port:
     bounds = {name: tuple(ends) for name, ends in stored.get("bounds", {}).items()}
     limits = tuple(stored["range"]) if stored.get("range") else None
-    return Port(stored["name"], tuple(stored["shape"]), stored["dtype"], limits, bounds)
+    later = {key: stored[key] for key in ("finite", "scale", "zero_point") if key in stored}
+    return Port(stored["name"], tuple(stored["shape"]), stored["dtype"], limits, bounds, **later)
 
 
 def written_files(job: Job) -> list[Path]:

@@ -20,6 +20,7 @@ from mconv.support.children import end_with_parent
 from mconv.support.plugins import load_plugin
 from mconv.support.progress import no_progress
 from mconv.support.selection import Selection
+from mconv.support.sources import reading_sources
 from mconv.workflows.batches import state
 from mconv.workflows.batches.job import Job
 from mconv.workflows.conversion.converting import convert_model
@@ -52,7 +53,7 @@ def _convert(job: Job) -> BatchItem:
 
 def _answer(job: Job) -> BatchItem:
     try:
-        with redirect_stdout(sys.stderr):
+        with redirect_stdout(sys.stderr), reading_sources(job.is_trusted):
             return _convert(job)
     except Exception as error:
         return job.failed(str(as_mconv_error(error)))
