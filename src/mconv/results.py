@@ -32,6 +32,7 @@ class Port:
 
     The model is right for values within `range`, and for dynamic sizes within their `bounds`. None is no limit.
     An input that is `finite` must hold no NaN and no infinity.
+    A quantised port holds integers n, which stand for (n - `zero_point`) * `scale`.
     """
 
     name: str
@@ -40,6 +41,8 @@ class Port:
     range: tuple[float, float] | None = field(default=None, compare=False)
     bounds: dict[str, tuple[int, int | None]] = field(default_factory=dict, compare=False)
     finite: bool = field(default=False, compare=False)
+    scale: float | None = field(default=None, compare=False)
+    zero_point: int | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
+from mconv.converters.file_names import model_at
 from mconv.errors import UsageError
-from mconv.options.checking import CheckOptions, validate
+from mconv.options.checking import CheckOptions, sample_sources, validate
 from mconv.results import Check
 from mconv.support.files import PathLike
 from mconv.support.progress import Progress, no_progress
 from mconv.support.selection import ShapeOption, parse_selection
+from mconv.support.sources import reading_sources
 from mconv.workflows.checking.comparing import compare_files
 
 
@@ -23,6 +26,7 @@ def check(
     input_tensors: Sequence[str] = (),
     output_tensors: Sequence[str] = (),
     weights: PathLike | None = None,
+    trust_source: bool = False,
     reduce: PathLike | None = None,
     progress: Progress = no_progress,
     **checking: Unpack[CheckOptions],
@@ -37,10 +41,13 @@ def check(
     if second is None and not checking.get("save_reference"):
         raise UsageError("there is nothing to compare with", "name a second model, or give --save-reference FILE.npz")
     selection = parse_selection(input_shapes, input_tensors, output_tensors, weights)
-    if reduce is not None:
+    selection = replace(selection, samples=sample_sources(checking.get("inputs")))
+    source, target = model_at(first), None if second is None else model_at(second)
+    with reading_sources(trust_source):
+        if reduce is None:
+            return compare_files(source, target, selection, checking, progress)
         from mconv.workflows.reducing.running import check_and_reduce
 
-        if second is None:
+        if target is None:
             raise UsageError("--reduce needs two models", "name a second model, or leave out --reduce")
-        return check_and_reduce(Path(first), Path(second), selection, checking, Path(reduce), progress)
-    return compare_files(Path(first), None if second is None else Path(second), selection, checking, progress)
+        return check_and_reduce(source, target, selection, checking, Path(reduce), progress)

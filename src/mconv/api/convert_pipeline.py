@@ -8,6 +8,7 @@ from pathlib import Path
 from mconv.results import Batch
 from mconv.support.files import PathLike
 from mconv.support.progress import Progress, no_progress
+from mconv.support.sources import reading_sources
 from mconv.workflows.batches.job import JobSettings, WritingOptions
 from mconv.workflows.conversion.options import target_format_of
 from mconv.workflows.pipelines.converting import convert_stages
@@ -21,6 +22,7 @@ def convert_pipeline(
     out: PathLike,
     models: PathLike | None = None,
     bind: Bindings = (),
+    trust_source: bool = False,
     skip_missing: bool = False,
     precision: str = "keep",
     opset: int | None = None,
@@ -38,5 +40,8 @@ def convert_pipeline(
     writing = WritingOptions(
         precision=precision, opset=opset, ncnn_release=ncnn_release, compressed_weights=compressed_weights, check=check
     )
-    settings = JobSettings(target_format_of(None, to), Path(out), writing, [*map(Path, plugins)])
-    return convert_stages(ResolvedPipeline(source, models, bind), settings, skip_missing, jobs, progress)
+    settings = JobSettings(
+        target_format_of(None, to), Path(out), writing, [*map(Path, plugins)], trusts_sources=trust_source
+    )
+    with reading_sources(trust_source):
+        return convert_stages(ResolvedPipeline(source, models, bind), settings, skip_missing, jobs, progress)

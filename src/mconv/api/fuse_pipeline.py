@@ -12,6 +12,7 @@ from mconv.results import Conversion
 from mconv.support.files import PathLike
 from mconv.support.progress import Progress, no_progress
 from mconv.support.selection import ShapeOption, as_names
+from mconv.support.sources import reading_sources
 from mconv.workflows.conversion.options import parse_options, target_format_of
 from mconv.workflows.pipelines.fusing import fuse_group
 from mconv.workflows.pipelines.resolution import Bindings, ResolvedPipeline
@@ -25,6 +26,7 @@ def fuse_pipeline(
     wires: Sequence[str] = (),
     models: PathLike | None = None,
     bind: Bindings = (),
+    trust_source: bool = False,
     input_shapes: ShapeOption = None,
     precision: str = "keep",
     opset: int | None = None,
@@ -51,4 +53,7 @@ def fuse_pipeline(
     )
     if precision == "int8":
         raise UsageError("fusing does not quantise", "fuse first, and then convert the result with --precision int8")
-    return fuse_group(ResolvedPipeline(source, models, bind), group, as_names(wires), Path(target), options, progress)
+    with reading_sources(trust_source):
+        return fuse_group(
+            ResolvedPipeline(source, models, bind), group, as_names(wires), Path(target), options, progress
+        )

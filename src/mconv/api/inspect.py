@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pathlib import Path
 
+from mconv.converters.file_names import model_at
 from mconv.converters.snippets import LANGUAGES
 from mconv.errors import UsageError
 from mconv.options.checking import CheckOptions, Numbers, Presets
 from mconv.results import Inspection
 from mconv.support.files import PathLike
 from mconv.support.selection import ShapeOption, parse_selection
+from mconv.support.sources import reading_sources
 from mconv.workflows.inspection.summary import inspect_model
 
 
@@ -21,6 +22,7 @@ def inspect(
     input_tensors: Sequence[str] = (),
     output_tensors: Sequence[str] = (),
     weights: PathLike | None = None,
+    trust_source: bool = False,
     snippet: str | None = None,
     preprocess: Presets = None,
     mean: Numbers = None,
@@ -37,4 +39,5 @@ def inspect(
     if snippet is None and any(preprocessing.values()):
         raise UsageError("preprocessing shows only in a snippet", "add --snippet python or --snippet cpp")
     selection = parse_selection(input_shapes, input_tensors, output_tensors, weights)
-    return inspect_model(Path(source), selection, snippet, preprocessing)
+    with reading_sources(trust_source):
+        return inspect_model(model_at(source), selection, snippet, preprocessing)

@@ -13,6 +13,7 @@ from typing import Any, TextIO, TypeAlias
 
 import mconv
 from mconv.cli import hints, interrupts, terminal
+from mconv.converters.file_names import model_at
 from mconv.converters.format_detection import detect_format
 from mconv.converters.registry import FORMATS
 from mconv.errors import MconvError, ModelError, NotEquivalentError, UsageError, as_mconv_error
@@ -71,7 +72,7 @@ def _failure(error: Exception) -> tuple[Report, int]:
 
 
 def convert(out: TextIO, /, source: str, expected: str = "", **arguments: Any) -> Report:
-    if expected and (found := detect_format(Path(source)).key) != expected:
+    if expected and (found := detect_format(model_at(source)).key) != expected:
         raise UsageError(
             f"{source} is {FORMATS[found].name}, not {FORMATS[expected].name}", "`mconv convert` takes any format"
         )
@@ -93,12 +94,13 @@ def check(out: TextIO, /, **arguments: Any) -> Report:
 def inspect(
     out: TextIO, /, source: str, with_layers: bool, models: str | None, bind: tuple[str, ...], **arguments: Any
 ) -> Report:
-    if _is_pipeline(Path(source)):
+    if _is_pipeline(model_at(source)):
+        trust_source = arguments.pop("trust_source")
         if any(arguments.values()):
             raise UsageError(
                 f"{source} is a pipeline, and these options are for one model", "inspect that model's file"
             )
-        pipeline = mconv.inspect_pipeline(source, models=models, bind=bind)
+        pipeline = mconv.inspect_pipeline(source, models=models, bind=bind, trust_source=trust_source)
         terminal.show_pipeline(pipeline, out)
         return {"status": "ok", **asdict(pipeline)}
     if models or bind:

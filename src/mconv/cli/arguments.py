@@ -32,11 +32,13 @@ def _repeatable(flag: str, name: str, metavar: str, text: str) -> _Parameter:
 
 
 _shapes = _repeatable("--input-shape", "input_shapes", "NAME=1,3,H,W", "Batch first. H, ? and 28..1024 are dynamic.")
+_trust = click.option("--trust-source", is_flag=True, help="Load a PyTorch file, although it can hold code.")
 _selection = [
     _shapes,
     _repeatable("--input-tensor", "input_tensors", "NAME", "Start at this tensor."),
     _repeatable("--output-tensor", "output_tensors", "NAME", "Stop at this tensor."),
     _option("--weights", "FILE", "The weights, if they are not beside the graph."),
+    _trust,
 ]
 _writing = [
     click.option(
@@ -97,6 +99,7 @@ _many = [
     _option("--out", "DIR", "Where to write.", "folder", required=True),
     _option("--jobs", "N", "How many models to convert at a time.  [default: half the cores]", type=int),
     *_writing,
+    _trust,
 ]
 _common = [
     _repeatable("--plugin", "plugins", "FILE.py", "Describes custom ncnn layers."),
@@ -108,7 +111,8 @@ _common = [
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="mconv")
 def group() -> None:
-    """Convert models between OpenVINO IR, ncnn and ONNX, and check the result in the real runtimes.
+    """Convert models between OpenVINO IR, ncnn and ONNX, or from TFLite, PyTorch and Paddle, and check the result
+    in the real runtimes.
 
     \b
     Exit codes: 0 done and equivalent, 1 not equivalent, 2 wrong usage,
@@ -262,6 +266,7 @@ _command(
     _repeatable("--wire", "wires", "STAGE:OUT=STAGE:IN", "Feed an input from an earlier stage."),
     *_resolving,
     _repeatable("--input-shape", "input_shapes", "STAGE:IN=1,3,H,W", "Without STAGE, an input of the first."),
+    _trust,
     *_writing,
     *_checking,
     action="fuse_pipeline",

@@ -80,6 +80,8 @@ def _limits(port: Port) -> str:
         parts.append(f"values {range_text(*port.range)}")
     elif port.finite:
         parts.append("finite values")
+    if port.scale:
+        parts.append(f"scale {port.scale:.9g}, zero point {port.zero_point}")
     return ", ".join(parts)
 
 

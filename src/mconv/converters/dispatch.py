@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
@@ -23,7 +24,16 @@ if TYPE_CHECKING:
     from mconv.converters.cutter import Cutter
 
 
+def missing_extra(source_format: Format) -> ModelError | None:
+    if all(map(find_spec, source_format.packages)):
+        return None
+    command = f"pip install {' '.join(source_format.packages.values())}"
+    return ModelError(f"reading {source_format.name} needs mconv's extra `{source_format.key}`", f"run `{command}`")
+
+
 def open_reader(path: Path, source_format: Format, selection: Selection, weightless: bool = False) -> Reader:
+    if error := missing_extra(source_format):
+        raise error
     make_reader = resolve_name(source_format.reader)
     if source_format.weights_suffix:
         return make_reader(path, weights_of(path, selection), selection, weightless)
@@ -69,6 +79,8 @@ def prepare_writer(graph: Graph, profile: Profile) -> Writer:
 
 def check_files(path: Path, model_format: Format, weights: Path) -> None:
     """Refuses files that their runtime must not get. It would take the weights of another model in silence."""
+    if error := missing_extra(model_format):
+        raise error
     if model_format.file_check:
         resolve_name(model_format.file_check)(path)
     else:

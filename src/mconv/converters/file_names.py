@@ -5,22 +5,30 @@ from __future__ import annotations
 from pathlib import Path
 from pkgutil import resolve_name
 
-from mconv.converters.registry import BY_SUFFIX, FORMATS, TARGET_SUFFIXES, Target
-from mconv.errors import UsageError
+from mconv.converters.registry import (
+    BY_SHARED_SUFFIX,
+    BY_SUFFIX,
+    FORMATS,
+    GRAPH_SUFFIXES,
+    TARGET_SUFFIXES,
+    Format,
+    Target,
+)
+from mconv.errors import ModelError, UsageError
 from mconv.support import files
 from mconv.support.selection import Selection
-from mconv.support.wording import alternatives
+from mconv.support.wording import alternatives, quoted
 
 _WEIGHTS_BESIDE = [each for each in FORMATS.values() if each.weights_suffix]
 # Of the graphs that find their weights by their own name, and of those that hold or name them.
 PAIRED_SUFFIXES = [suffix for each in _WEIGHTS_BESIDE for suffix in (each.suffix, *each.unofficial_suffixes)]
-SELF_CONTAINED_SUFFIXES = [each.suffix for each in FORMATS.values() if not each.weights_suffix]
+SELF_CONTAINED_SUFFIXES = [suffix for suffix, each in BY_SUFFIX.items() if not each.weights_suffix]
 
 
 def stem(path: Path) -> str:
     """The name without the suffixes of a model: "net" for net.param.txt."""
     name = path.name
-    for suffixes in ([".txt"], [".bin"], PAIRED_SUFFIXES, SELF_CONTAINED_SUFFIXES):
+    for suffixes in ([".txt"], [".bin"], [*PAIRED_SUFFIXES, *BY_SHARED_SUFFIX], SELF_CONTAINED_SUFFIXES):
         for suffix in sorted(suffixes):
             if name.lower().endswith(suffix) and len(name) > len(suffix):
                 name = name[: -len(suffix)]
@@ -35,10 +43,30 @@ def is_self_contained(graph: Path) -> bool:
 def weights_beside(graph: Path) -> Path:
     """The weights of a graph that is read: net.bin for net.param.txt too, but net.onnx.bin for net.onnx.param."""
     names, own = [stem(graph)], ".bin"
-    if (named := BY_SUFFIX.get(graph.suffix.lower())) and named.weights_suffix:
+    if (named := (BY_SUFFIX | BY_SHARED_SUFFIX).get(graph.suffix.lower())) and named.weights_suffix:
         names, own = [graph.stem, *names], named.weights_suffix
     paths = [graph.with_name(name + suffix) for name in names for suffix in (own, own.upper(), own.title())]
     return next((path for path in paths if path != graph and path.exists()), graph.with_name(stem(graph) + own))
+
+
+def named_format(path: Path) -> Format | None:
+    """The format that the suffix of a file stands for."""
+    suffix = path.suffix.lower()
+    if suffix in BY_SHARED_SUFFIX and weights_beside(path).exists():
+        return BY_SHARED_SUFFIX[suffix]
+    return BY_SUFFIX.get(suffix)
+
+
+def model_at(source: files.PathLike) -> Path:
+    """A folder stands for the one model in it."""
+    if not (path := Path(source)).is_dir():
+        return path
+    names = sorted(each.name for each in path.glob("[!.]*") if ".failed." not in each.name)
+    models = [name for name in names if name.lower().endswith(GRAPH_SUFFIXES) or named_format(path / name)]
+    if len(models) != 1:
+        message = f"{path} is a folder with {f'the models {quoted(models)}' if models else 'no model'}"
+        raise ModelError(message, "name a model's file, or convert all below a folder with `mconv batch`")
+    return path / models[0]
 
 
 def weights_of(graph: Path, selection: Selection) -> Path:

@@ -6,9 +6,9 @@ import re
 from pathlib import Path
 from pkgutil import resolve_name
 
-from mconv.converters.registry import BY_SUFFIX, FORMATS, NCNN, Format
+from mconv.converters.registry import BY_SHARED_SUFFIX, BY_SUFFIX, FORMATS, NCNN, Format
 from mconv.errors import ModelError
-from mconv.files.recognition import mistaken
+from mconv.files.recognition import archive_entries, mistaken
 from mconv.support import text
 from mconv.support.wording import alternatives
 
@@ -24,6 +24,10 @@ def detect_format(path: Path) -> Format:
     data = text.read_bytes(path, _SNIFFED_BYTES)
     for each in FORMATS.values():
         if _has_magic(data, each):
+            return each
+    entries = archive_entries(path)
+    for each in FORMATS.values():
+        if each.archive_entry and any(re.fullmatch(each.archive_entry, name) for name in entries):
             return each
     content = text.decode(data)
     found = _text_format(content)
@@ -56,8 +60,8 @@ def _not_a_model(path: Path, content: str) -> ModelError:
         return ModelError(f"{path} is a web page, not the model", "download the raw file")
     if _PIPELINE.search(content) and "\0" not in content:
         return ModelError(f"{path} is no model, but may be a pipeline", "see `mconv pipeline --help`")
-    if path.suffix.lower() in (".bin", ".data"):
-        graphs = (path.with_suffix(suffix) for suffix in (*BY_SUFFIX, ""))
+    if path.suffix.lower() in (".bin", ".data", ".pdiparams"):
+        graphs = (path.with_suffix(suffix) for suffix in (*BY_SUFFIX, *BY_SHARED_SUFFIX, ""))
         suffixes = alternatives(sorted(each.suffix for each in FORMATS.values() if each.weights_suffix))
         graph = next(filter(Path.is_file, graphs), f"the {suffixes} file beside it")
         return ModelError(f"{path} holds no graph; it may hold weights", f"name {graph}")

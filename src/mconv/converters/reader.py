@@ -17,9 +17,9 @@ from mconv.converters.input_sizes import SizedGraph
 from mconv.converters.obstacles import Obstacles
 from mconv.converters.registry import FORMATS, PLAIN, Form
 from mconv.errors import Unsupported
-from mconv.ir import dims
+from mconv.ir import dims, ops
 from mconv.ir.dims import Dim, Shape
-from mconv.ir.graph import Graph, Origin
+from mconv.ir.graph import Graph, Origin, Output, Value
 from mconv.ir.intervals import Range
 from mconv.results import Obstacle, Port, State
 from mconv.support import limits
@@ -102,6 +102,8 @@ class Reader(ABC):
         note(*self.notes, *sized.notes, *sized.graph_notes)
         limit_sizes_in_floats(graph)
         graph.output_precisions = output_precisions(graph)
+        rankings = (node for node in graph.nodes if isinstance(node, ops.ArgMax) and node.origins and node.x.name)
+        graph.ranked_tensors = {node.origins[-1]: (node.x.name, node.axis) for node in rankings}
         return graph
 
 
@@ -158,6 +160,13 @@ def with_stated_limits(inputs: Sequence[Port], graph: Graph) -> list[Port]:
             given = replace(given, range=(low, high))
         ports.append(replace(given, bounds=port_bounds(own)))
     return ports
+
+
+def with_quantization(ports: Sequence[Port], values: Sequence[Value | Output], graph: Graph) -> list[Port]:
+    """The ports for these inputs or outputs of `graph`, with their scales and zero points."""
+    known, raw = graph.description.quantized_ports, graph.description.preprocessing
+    found = [None if value.name in raw else known.get(value.name) for value in values]
+    return [replace(port, scale=own[0], zero_point=own[1]) if own else port for port, own in zip(ports, found)]
 
 
 def port_bounds(bounds: Mapping[str, tuple[float, float]]) -> dict[str, tuple[int, int | None]]:

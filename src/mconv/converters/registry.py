@@ -5,7 +5,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +47,9 @@ class Format:
     suffix: str
     # Of the graph's binary form, where that has its own.
     binary_suffix: str | None = None
+    # Of its other kinds of file. A shared one, such as .json, means a model only where its weights lie beside it.
+    other_suffix: str | None = None
+    shared_suffix: str | None = None
     # Other suffixes that people give to such graphs.
     unofficial_suffixes: tuple[str, ...] = ()
     # Of the weights that lie beside a graph. Without one, a graph holds its weights or names their files.
@@ -57,6 +61,13 @@ class Format:
     magic: bytes | None = None
     # (text) -> whether a graph is somewhere in it, for a text format.
     is_in_text: str | None = None
+    # A regular expression for the name of an entry, if a graph is a zip archive.
+    archive_entry: str | None = None
+
+    # What the extra of the format's key installs: by the name of each module, its package.
+    packages: Mapping[str, str] = field(default_factory=dict, hash=False)
+    # Loading a file may run code in it, so that takes --trust-source.
+    can_hold_code: bool = False
 
     # (path, weights, selection, weightless) -> Reader with a `weights_suffix`, and else (path, selection) -> Reader.
     reader: str
@@ -186,8 +197,45 @@ ONNX = Target(
     can_probe=True,
 )
 
-FORMATS = {each.key: each for each in (OPENVINO, NCNN, ONNX)}
+TFLITE = Format(
+    key="tflite",
+    name="TFLite",
+    suffix=".tflite",
+    magic=rb"....TFL3",
+    packages={"ai_edge_litert": "ai-edge-litert"},
+    reader="mconv.converters.tflite:TfliteReader",
+    can_probe=True,
+)
+TORCH = Format(
+    key="torch",
+    name="PyTorch",
+    suffix=".pt2",
+    other_suffix=".pt",
+    archive_entry=r"[^/]*/(constants\.pkl|models/model\.json)|serialized_exported_program\.json",
+    packages={"torch": "torch", "onnxscript": "onnxscript"},
+    can_hold_code=True,
+    reader="mconv.converters.torch:TorchReader",
+    file_check="mconv.support.sources:require_trust",
+    has_float64=True,
+    has_special_values=True,
+)
+PADDLE = Format(
+    key="paddle",
+    name="Paddle",
+    suffix=".pdmodel",
+    shared_suffix=".json",
+    weights_suffix=".pdiparams",
+    # Its first block, whose number is 0 and whose parent's is -1.
+    magic=rb"\n[\x80-\xff]{0,4}.\x08\x00\x10\xff{4}",
+    is_in_text="mconv.files.paddle_programs:holds_program",
+    packages={"paddle": "paddlepaddle"},
+    reader="mconv.converters.paddle:PaddleReader",
+    can_probe=True,
+)
+
+FORMATS = {each.key: each for each in (OPENVINO, NCNN, ONNX, TFLITE, TORCH, PADDLE)}
 TARGETS = {key: each for key, each in FORMATS.items() if isinstance(each, Target)}
 TARGET_SUFFIXES = sorted(each.suffix for each in TARGETS.values())
-BY_SUFFIX = {each.suffix: each for each in FORMATS.values()}
+BY_SUFFIX = {suffix: each for each in FORMATS.values() for suffix in (each.suffix, each.other_suffix) if suffix}
+BY_SHARED_SUFFIX = {each.shared_suffix: each for each in FORMATS.values() if each.shared_suffix}
 GRAPH_SUFFIXES = (*BY_SUFFIX, *(each.binary_suffix for each in FORMATS.values() if each.binary_suffix))

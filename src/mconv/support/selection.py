@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from mconv.errors import ModelError, UsageError
 from mconv.support.files import PathLike
@@ -20,12 +20,13 @@ _BOUNDED_SIZE = re.compile(r"(?:([A-Za-z_]\w*)\s*:\s*)?([0-9]{0,10})\s*\.\.\s*([
 
 @dataclass(frozen=True)
 class Selection:
-    """A shape under the name "" is meant for the only input."""
+    """A shape under the name "" is meant for the only input. `samples` serve a file that states no shapes."""
 
     shapes: Mapping[str, StatedShape] = field(default_factory=dict)
     inputs: Sequence[str] = ()
     outputs: Sequence[str] = ()
     weights: Path | None = None
+    samples: Mapping[str, Any] = field(default_factory=dict)
 
     def shapes_of(self, names: Sequence[str]) -> dict[str, StatedShape]:
         """The stated shapes, once it is clear that each belongs to one of the inputs `names`."""

@@ -166,7 +166,7 @@ def _read_source(
         reader = open_reader(source.path, source_format, selection)
         graph = reader.read(ONE_SAMPLE if is_one_sample and source_format.has_batch_axis else PLAIN)
     except ModelError:
-        if source.is_cut:
+        if source.is_cut or not source_ports[1]:
             raise
         graph = _interface_graph(source_ports, selection, is_one_sample)
         return graph, replace(source, inputs=source_ports[0], outputs=[port.name for port in source_ports[1]]), False

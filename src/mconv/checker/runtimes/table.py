@@ -19,6 +19,9 @@ RUNTIMES = {
     "ir": Runtime("OpenVINO", "openvino_runner", "openvino"),
     "ncnn": Runtime("ncnn", "ncnn_runner", "ncnn", merges_axes=True),
     "onnx": Runtime("onnxruntime", "onnx_runner", "onnxruntime"),
+    "tflite": Runtime("LiteRT", "tflite_runner"),
+    "torch": Runtime("PyTorch", "torch_runner"),
+    "paddle": Runtime("Paddle Inference", "paddle_runner"),
     "chain": Runtime("a stage's runtime", "chain_runner", merges_axes=True),
 }
 PACKAGES = sorted(each.package for each in RUNTIMES.values() if each.package)

@@ -15,7 +15,7 @@ TensorLookup: TypeAlias = Callable[[str], Collection[str]]
 NUMBER = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?f?")
 ASSET = re.compile(r".+(?<!\.param)\.(bin|npy|npz|raw|dat)", re.IGNORECASE)
 _FILE = re.compile(r".+?(\.param\.bin|\.(?!txt$|md$)[a-z][a-z0-9]{1,9})", re.IGNORECASE)
-_UNSUPPORTED_SUFFIXES = (".vdnn", ".tflite", ".dlc", ".mnn", ".rknn", ".mlmodel")
+_UNSUPPORTED_SUFFIXES = (".vdnn", ".dlc", ".mnn", ".rknn", ".mlmodel")
 MODEL_SUFFIXES = (*GRAPH_SUFFIXES, *_UNSUPPORTED_SUFFIXES)
 
 

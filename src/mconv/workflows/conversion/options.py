@@ -12,7 +12,7 @@ from mconv.converters import file_names
 from mconv.converters.profile import COMPRESSED_WEIGHTS, Profile
 from mconv.converters.registry import FORMATS, TARGETS, Target
 from mconv.errors import UsageError
-from mconv.options.checking import CheckOptions, Inputs, require_devices, validate
+from mconv.options.checking import CheckOptions, Inputs, require_devices, sample_sources, validate
 from mconv.passes.precision import PRECISIONS
 from mconv.support.files import PathLike
 from mconv.support.selection import Selection, ShapeOption, as_names, parse_selection
@@ -76,6 +76,7 @@ def parse_options(
         message = f'"{compressed_weights}" is no way to compute with compressed weights'
         raise UsageError(message, f"choose {alternatives(COMPRESSED_WEIGHTS)}")
     validate(checking, check)
+    selection = replace(selection, samples=sample_sources(checking.get("inputs")))
     require_devices(checking, target_format)
     if calibrate and precision != "int8":
         raise UsageError("--calibrate is for int8", "add --precision int8")

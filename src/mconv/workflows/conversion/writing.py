@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from mconv.converters import file_names, overwriting
 from mconv.converters.dispatch import prepare_writer
-from mconv.converters.reader import state_ports
+from mconv.converters.reader import state_ports, with_quantization
 from mconv.converters.writer import Writer
 from mconv.errors import NotEquivalentError, UsageError
 from mconv.files import publishing
@@ -108,7 +108,10 @@ def _passes(
 
 def _described(writer: Writer, earlier: Sequence[str], cost: Cost) -> Conversion:
     notes = list(dict.fromkeys([*earlier, *writer.notes, *cost_warnings(cost)]))
-    result = Conversion("ok", [], writer.inputs, writer.outputs, writer.graph.hidden_states, notes, cost=cost)
+    graph = writer.graph
+    inputs = with_quantization(writer.inputs, graph.inputs, graph)
+    outputs = with_quantization(writer.outputs, graph.outputs, graph)
+    result = Conversion("ok", [], inputs, outputs, graph.hidden_states, notes, cost=cost)
     state = state_ports(writer.graph, writer.inputs, writer.outputs)
     return replace(result, oldest_release=writer.oldest_release, cpu_layers=writer.cpu_layers, state=state)
 

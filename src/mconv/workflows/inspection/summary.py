@@ -11,7 +11,7 @@ from mconv.converters import file_names
 from mconv.converters.dispatch import open_reader, prepare_writer, read_graph
 from mconv.converters.format_detection import detect_format
 from mconv.converters.profile import Profile
-from mconv.converters.reader import Reader, own_ports, port
+from mconv.converters.reader import Reader, own_ports, port, with_quantization
 from mconv.converters.registry import FORMATS, TARGETS, Format, Target
 from mconv.errors import ModelError
 from mconv.ir import dims
@@ -81,7 +81,8 @@ def _with_sizes(result: Inspection, graph: Graph) -> Inspection:
     first_axis = 0 if FORMATS[result.format].has_batch_axis else 1
     visible = graph.outputs[: len(graph.outputs) - graph.hidden_states]
     outputs = [port(output.name, output.value.shape[first_axis:], output.value.dtype) for output in visible]
-    result = replace(result, inputs=own_ports(graph, result.format)[0], outputs=outputs)
+    inputs = with_quantization(own_ports(graph, result.format)[0], graph.inputs, graph)
+    result = replace(result, inputs=inputs, outputs=with_quantization(outputs, visible, graph))
     for sizes in SizeFinder(graph).trials(1):
         shapes = {value.name: dims.evaluate(value.shape, sizes) for value in graph.inputs}
         count = dims.substitute(multiplications(graph), sizes)
