@@ -10,6 +10,7 @@ RELEASES ?= 20231027 20241226
 ONNXRUNTIME_PREFIX ?=
 NCNN_PREFIX ?=
 LOWEST := build/lowest
+EXTRAS := build/extras
 PEERS := build/peers
 # onnxifier does not install on later versions.
 PEERS_PYTHON ?= python3.12
@@ -20,7 +21,7 @@ JOBS ?= 2
 
 export OPENVINO_TELEMETRY_OPTOUT := 1
 
-.PHONY: demo test devices test-devices test-releases test-lowest test-cpp lint conformance bench fuzz fuzz-graphs fuzz-parsers docs clean
+.PHONY: demo test devices test-devices test-releases test-lowest test-extras test-cpp lint conformance bench fuzz fuzz-graphs fuzz-parsers docs clean
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/image_encoder.py $(DEMO)/encoder.xml
@@ -52,6 +53,9 @@ test-lowest: $(LOWEST)/pinned
 		tests/converters/onnx/test_control_flow.py tests/converters/onnx/test_files.py::test_opsets_and_metadata \
 		tests/cli/test_command_line.py tests/workflows/batches/test_batches.py::test_a_cluster_that_loses_a_worker
 
+test-extras: $(EXTRAS)/installed
+	$(EXTRAS)/bin/python -m pytest -q -n auto tests/extras
+
 test-cpp: $(VENV)/installed
 	MCONV_ONNXRUNTIME_PREFIX='$(ONNXRUNTIME_PREFIX)' MCONV_NCNN_PREFIX='$(NCNN_PREFIX)' \
 		$(BIN)/python -m pytest -q -n auto -rs -m cpp tests/workflows/inspection
@@ -76,7 +80,7 @@ fuzz-graphs: $(VENV)/installed
 
 fuzz-parsers: $(VENV)/installed
 	$(BIN)/python -m pip install --quiet --editable '.[fuzz]'
-	for parser in param binary-param weights formula ir onnx descriptor; do \
+	for parser in param binary-param weights formula ir onnx tflite descriptor; do \
 		$(BIN)/python tools/fuzz_parsers.py $$parser $(SECONDS) build/fuzz || exit; \
 	done
 
@@ -94,6 +98,12 @@ $(VENV)/installed: pyproject.toml
 $(LOWEST)/pinned: pyproject.toml
 	$(PYTHON) -m venv --clear $(LOWEST)
 	pins=$$($(LOWEST)/bin/python tools/lowest_versions.py) && $(LOWEST)/bin/python -m pip install --quiet --editable '.[test]' $$pins
+	touch $@
+
+# PyTorch and Paddle are large, so they get an environment of their own.
+$(EXTRAS)/installed: pyproject.toml
+	$(PYTHON) -m venv $(EXTRAS)
+	$(EXTRAS)/bin/python -m pip install --quiet --editable '.[test,torch,paddle]' torch==2.13.0
 	touch $@
 
 $(OLD_NCNN)/%: | $(VENV)/installed

@@ -19,7 +19,8 @@ with atheris.instrument_imports(include=["mconv"]):
     import mconv.converters.ncnn
     import mconv.converters.onnx
     import mconv.converters.openvino
-    import mconv.converters.pipeline  # noqa: F401
+    import mconv.converters.pipeline
+    import mconv.converters.tflite  # noqa: F401
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from helpers.fuzzing import PARSERS

@@ -11,7 +11,7 @@ import numpy as np
 from openvino import opset13 as ops
 
 import mconv
-from helpers import ir_models, ncnn_models, onnx_models
+from helpers import ir_models, ncnn_models, onnx_models, tflite_models
 from helpers.runtimes import signed
 from mconv.converters.dispatch import open_reader, prepare_writer, read_graph
 from mconv.converters.ncnn.expressions import evaluate
@@ -142,6 +142,21 @@ def _read_onnx(folder, data):
         _lower(_written(folder / "m.onnx", data), "onnx", "ncnn")
 
 
+def _tflite_files(folder):
+    path = folder / "m.tflite"
+    nets = [tflite_models.small_net(path, (1,)).read_bytes(), tflite_models.lstm(path, 3)[0].read_bytes()]
+    return [
+        *nets,
+        tflite_models.quantized_net(path, "int8")[0].read_bytes(),
+        tflite_models.detector(path, nms_score_threshold=0.5)[0].read_bytes(),
+    ]
+
+
+def _read_tflite(folder, data):
+    if data:
+        _lower(_written(folder / "m.tflite", data), "tflite", "ncnn")
+
+
 def _descriptors(folder):
     tokens = _written(folder / "p.txt", _DESCRIPTOR.encode())
     return [_DESCRIPTOR.encode(), json_form.format_pipeline(read_pipeline(tokens)).encode()]
@@ -166,6 +181,7 @@ PARSERS = {
     "weights": Parser(_weights, _read_weights),
     "ir": Parser(_irs, _read_ir),
     "onnx": Parser(_onnx_files, _read_onnx),
+    "tflite": Parser(_tflite_files, _read_tflite),
     "descriptor": Parser(_descriptors, _read_descriptor),
     "formula": Parser(lambda folder: [*map(str.encode, _FORMULAS)], _read_formula),
 }
