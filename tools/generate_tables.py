@@ -13,11 +13,15 @@ from onnx import defs
 
 import mconv.converters.ncnn
 import mconv.converters.onnx
-import mconv.converters.openvino  # noqa: F401 (importing a format fills its table)
+import mconv.converters.openvino
+import mconv.converters.paddle
+import mconv.converters.tflite  # noqa: F401 (importing a format fills its table)
 from mconv.converters.ncnn import reader as ncnn_reader
 from mconv.converters.ncnn.writer import NcnnWriter
 from mconv.converters.onnx import importer as onnx_importer
 from mconv.converters.openvino.importer import NEWEST_OPSET, OPS, SIZED_BY_DATA
+from mconv.converters.paddle import program as paddle_program
+from mconv.converters.tflite import importer as tflite_importer
 from mconv.ir import ops
 from mconv.ir.node import Node
 from mconv.ir.printer import format_attribute
@@ -99,6 +103,10 @@ def render() -> str:
         *ncnn_section(),
         *openvino_section(),
         *onnx_section(),
+        "## TFLite ops",
+        listed(tflite_importer.READERS),
+        "## Paddle ops",
+        listed(paddle_program.READERS),
     ]
     wrapped = (
         block if block.startswith("|") else textwrap.fill(block, 105, break_on_hyphens=False) for block in blocks
