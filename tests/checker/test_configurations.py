@@ -12,6 +12,8 @@ from helpers.ir_models import save
 from helpers.ncnn_models import write_graph
 from helpers.onnx_models import write_model
 from helpers.runtimes import signed
+from mconv.checker.runtimes.process import call
+from mconv.checker.specs import EXACT_SUMS, ModelFile
 
 pytestmark = pytest.mark.usefixtures("as_users_run_it")
 
@@ -92,11 +94,13 @@ def test_a_source_that_loses_digits_in_a_large_sum():
         return write_model(Path(name), {"x": signed((1, 1, 400, 400))}, body, **weights)
 
     for offset in (200, 50_000):  # how soon digits are lost depends on the processor
-        check = mconv.convert(write("a.onnx", offset, 1), "a.xml").check
-        assert check.verdict == "equivalent"
-        if has_lost_digits := any("in float64" in warning for warning in check.warnings):
-            break
-    assert has_lost_digits and mconv.check(write("b.onnx", offset, 1.01), "a.xml").verdict == "different"
+        assert mconv.convert(write("a.onnx", offset, 1), "a.xml").check.verdict == "equivalent"
+        assert mconv.check(write("b.onnx", offset, 1.01), "a.xml").verdict == "different"
+    x, path = signed((1, 1, 400, 400)), Path("a.onnx")
+    exact = ModelFile("onnx", path, path, [mconv.Port("x", x.shape, "float32")], ["y"], configuration=EXACT_SUMS)
+    sums = (x + np.float32(offset)).astype("float64")
+    want = (sums - sums.mean()) / np.sqrt(sums.var() + 1e-5) + 0.5
+    np.testing.assert_allclose(call(exact, 60, "run", [[[x]]])[0][0], want, atol=1e-4)
 
 
 def test_the_noise_of_a_quantised_model_of_token_ids_is_measured(tmp_path):

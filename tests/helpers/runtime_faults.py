@@ -24,7 +24,7 @@ class Demonstrations:
         self.declared = {item.name for item in vars(module).values() if isinstance(item, Quirk)}
         self.tested = set()
 
-    def shows(self, quirk):
+    def shows(self, quirk, on_every_processor=True):
         """Makes a test of a function that returns whether the fault showed. It must, until `fixed_in`."""
         self.tested.add(quirk.name)
 
@@ -33,6 +33,8 @@ class Demonstrations:
             def test(*arguments, **fixtures):
                 is_expected = is_in_release(quirk, self.release)
                 is_faulty = demonstrate(*arguments, **fixtures)
+                if is_expected and not is_faulty and not on_every_processor:
+                    pytest.skip(f"the kernels for this processor do not show {quirk.name}")
                 if is_expected and not is_faulty:
                     pytest.fail(f"{self.package} no longer shows {quirk.name}: set fixed_in={self.release} on it")
                 if is_faulty and not is_expected:

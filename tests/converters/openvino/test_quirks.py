@@ -319,7 +319,7 @@ def test_lrn_needs_static_channels():
     return fails(lambda: infer(build, x, shapes=[(3, -1, -1, 1)]), infer(build, x), "descriptor was not found")
 
 
-@FAULTS.shows(quirks.GREATER_HOLDS_FOR_NAN)
+@FAULTS.shows(quirks.GREATER_HOLDS_FOR_NAN, on_every_processor=False)
 def test_greater_holds_for_nan():
     x = parameter([16], np.float32)
     compiled = CORE.compile_model(ov.Model([ops.greater(x, np.float32(0))], [x]), "CPU")
@@ -361,7 +361,7 @@ def test_padded_pointwise_crashes(tmp_path):
     return fails(lambda: infer_in_child(tmp_path, build, x, (1, 2, -1)), want, "ended with SIG")
 
 
-@FAULTS.shows(quirks.SINGLE_COLUMN_IS_WRONG)
+@FAULTS.shows(quirks.SINGLE_COLUMN_IS_WRONG, on_every_processor=False)
 def test_single_column_is_wrong():
     x = signed((1, 1, 8, 4))
     got = infer(lambda x: ops.convolution(x, const(np.ones((1, 1, 3, 3))), [1, 2], [0, 0], [0, 0], [1, 1]), x)
