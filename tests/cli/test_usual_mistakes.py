@@ -30,14 +30,14 @@ OTHER_FILES = {
     "git lfs pull": POINTER,
     "a web page": PAGE,
     "download the raw file": b'<html><script>{"rawLines":"7767517 1 1 Input a 0 1 a"}</script>',
-    "a PyTorch file": archive("model/data.pkl"),
-    "torch.onnx.export": pickle.dumps(0x1950A86A20F9469CFC6C, 2),
-    "a TFLite model": b"\x1c\0\0\0TFL3\x14\0 \0",
+    "a PyTorch checkpoint": archive("model/data.pkl"),
+    "torch.export.save": pickle.dumps(0x1950A86A20F9469CFC6C, 2),
+    "no whole TFLite file": b"\x1c\0\0\0TFL3\x14\0 \0",
     "a safetensors file": struct.pack("<Q", 20) + b'{"__metadata__":{}} ',
     "an archive": archive("m.param", b"\n7767517\n1 1\nInput a 0 1 a\n"),
     "unpack it": gzip.compress(b"model", mtime=0),
     "name the .ncnn.param": b"7767517\n2 1\npnnx.Input pnnx_input_0 0 1 0 #0=(1,3)f32\npnnx.Output out 1 0 0\n",
-    "is not an OpenVINO IR, ncnn or ONNX model": bytes(range(256)),
+    "is not an OpenVINO IR, ncnn, ONNX, TFLite, PyTorch or Paddle model": bytes(range(256)),
     "cut off or damaged": b"\x08\x08\x12\x04test\x3a\xff\x7f\x0a",
     'line 5: layer 3 of 3 cannot be read at "ReLU"': b"7767517\n3 3\nInput a 0 1 a\nReLU b 1 1 a b\nReLU c 1",
     'line 4, layer "ReLU b": "5.1.2"': b"7767517\n2 2\nInput a 0 1 a\nReLU b 1 1 a b 0=0,5.1.2\n",
@@ -51,7 +51,7 @@ def test_something_else_in_the_place_of_the_graph(words, tmp_path):
     assert words in refusal("convert file out.onnx")
 
 
-@pytest.mark.parametrize("words", ["git lfs pull", "a web page", "a PyTorch file", "a safetensors file"])
+@pytest.mark.parametrize("words", ["git lfs pull", "a web page", "a PyTorch checkpoint", "a safetensors file"])
 def test_inspect_does_not_take_it_for_a_pipeline(words, tmp_path):
     (tmp_path / "file").write_bytes(OTHER_FILES[words])
     assert words in refusal("inspect file")

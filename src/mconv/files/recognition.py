@@ -22,9 +22,8 @@ _ZIP = rb"\0{0,3}PK\x03\x04"  # MediaPipe aligns the models in its bundles with 
 _CHECKPOINT = "a PyTorch checkpoint or state dict, which holds weights but no graph"
 _OLD_CHECKPOINT = rb"\x80[\x02-\x05].{0,12}\x8a\x0a\x6c\xfc"
 _EXPORT = (
-    "load it into the model's own class, and export that:\n"
-    "  program = torch.export.export(model.eval(), (example_input,))\n"
-    '  torch.export.save(program, "model.pt2")'
+    "load it into the model's own class, and export that with "
+    "`program = torch.export.export(model.eval(), (example_input,))` and `torch.export.save(program, 'model.pt2')`"
 )
 # How a file begins, what it then is, and the way out.
 _OTHER_FILES = [

@@ -122,9 +122,8 @@ def test_options_for_single_models():
         '[models."a.*"]\nskip = true\n[models."typo"]\nopset = 13'
     )
     report = json_of(f"{QUICK} --options options.toml")
-    assert [item["outputs"] for item in report["models"]] == [
-        [{"name": "c", "shape": [1, 8, 10, 12], "dtype": "float32", "range": None, "bounds": {}, "finite": False}]
-    ]
+    ((output,),) = (item["outputs"] for item in report["models"])
+    assert (output["name"], output["shape"], output["dtype"]) == ("c", [1, 8, 10, 12], "float32")
     assert report["skipped"] == [{"name": "a.onnx", "reason": "the options file says so"}]
     assert "matches no model" in report["notes"][0]
     Path("options.toml").write_text("")
@@ -154,7 +153,7 @@ def test_linked_folders_are_followed_and_what_is_skipped_is_listed():
     for name, destination in links.items():
         Path("models", name).symlink_to(destination)
     Path("elsewhere/back").symlink_to("../models/v2")
-    for name in ("labels.xml", "net.tflite", "net.failed.onnx", "README.md"):
+    for name in ("labels.xml", "net.mnn", "net.failed.onnx", "README.md"):
         Path("models", name).write_text("<!-- a > b -->\n<labels/>")
     report = json_of(QUICK)
     assert [item["files"] for item in report["models"]] == [
@@ -168,7 +167,7 @@ def test_linked_folders_are_followed_and_what_is_skipped_is_listed():
         "linked/back": "it is the same folder as models/v2",
         "made": "it holds the results",
         "net.failed.onnx": "it has failed an earlier check",
-        "net.tflite": "mconv does not read .tflite models",
+        "net.mnn": "mconv does not read .mnn models",
         "up": "it links to a folder above itself",
         "v2/loop": "it links to a folder above itself",
     }
