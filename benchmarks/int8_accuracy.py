@@ -1,8 +1,9 @@
-"""Size and accuracy of an ImageNet classifier in ncnn int8, on pictures that it was not calibrated on.
+"""How often an ImageNet classifier in int8 keeps its best class, on pictures that it was not calibrated on.
 
-Usage: python int8_accuracy.py MODEL
+Usage: python int8_accuracy.py MODEL.onnx
 
-The pictures are crops of the sample photographs that come with scikit-image, which the extra `bench` installs.
+It compares mconv's int8 for ncnn with onnxruntime's quantiser, on the same pictures. Those are crops of the sample
+photographs that come with scikit-image, which the extra `bench` installs.
 """
 
 import sys
@@ -11,6 +12,7 @@ from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
+from onnxruntime import quantization
 from PIL import Image
 
 import mconv
@@ -20,34 +22,50 @@ CALIBRATION = (
     "hubble_deep_field.jpg",
 )  # fmt: skip
 UNSEEN = ("chelsea.png", "rocket.jpg", "camera.png", "retina.jpg", "gravel.png", "moon.png")
-IMAGENET = {"mean": (123.675, 116.28, 103.53), "scale": (58.395, 57.12, 57.375)}
+MEAN, SCALE, SIDE = np.float32([123.675, 116.28, 103.53]), np.float32([58.395, 57.12, 57.375]), 224
 
 
-def write_crops(folder: Path, names: tuple[str, ...], count: int) -> Path:
-    folder.mkdir()
-    rng = np.random.default_rng(0)
+def crops(names: tuple[str, ...], count: int) -> np.ndarray:
+    rng, found = np.random.default_rng(0), []
     for name in names:
-        image = Image.open(str(files("skimage") / "data" / name))
-        for number in range(count):
-            side = int(min(image.size) * (rng.uniform(0.5, 0.9) if number else 1))
+        image = Image.open(str(files("skimage") / "data" / name)).convert("RGB")
+        for _ in range(count):
+            side = int(min(image.size) * rng.uniform(0.4, 1))
             left, top = (rng.integers(0, size - side + 1) for size in image.size)
-            image.crop((left, top, left + side, top + side)).save(folder / f"{name}.{number}.png")
-    return folder
+            found.append(np.asarray(image.crop((left, top, left + side, top + side)).resize((SIDE, SIDE))))
+    return ((np.stack(found) - MEAN) / SCALE).transpose(0, 3, 1, 2)
+
+
+class Samples(quantization.CalibrationDataReader):
+    def __init__(self, name: str, pictures: np.ndarray) -> None:
+        self.feeds = ({name: picture[None]} for picture in pictures)
+
+    def get_next(self) -> dict | None:
+        return next(self.feeds, None)
 
 
 def main(source: Path) -> None:
+    (port,), seen, unseen = mconv.inspect(source).inputs, crops(CALIBRATION, 8), crops(UNSEEN, 50)
+    print("| Quantiser | Size ÷ fp32 | Lowest cosine | The best class agrees on |\n|---|---|---|---|")
+
+    def show(title: str, paths: list[Path]) -> None:
+        options = {"tolerance": "int8", "min_cosine": 0, "min_top_1": 0, "fp32_only": True}
+        (output,) = mconv.check(source, paths[0], inputs={port.name: unseen}, **options).outputs
+        share = sum(path.stat().st_size for path in paths) / source.stat().st_size
+        agreed = f"{output.ranking.top_1 * output.ranking.samples:.0f} of {output.ranking.samples}"
+        print(f"| {title} | {share:.1%} | {output.cosine:.4f} | {agreed} |", flush=True)
+
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        seen, unseen = write_crops(folder / "seen", CALIBRATION, 8), write_crops(folder / "unseen", UNSEEN, 4)
-        exact = mconv.convert(source, folder / "fp32.param", precision="fp32", check=False)
-        rounded = mconv.convert(
-            source, folder / "int8.param", precision="int8", calibrate=seen, inputs=unseen, **IMAGENET
-        )
-        share = rounded.files[1].stat().st_size / exact.files[1].stat().st_size
-    output = rounded.check.outputs[0]
-    print(*rounded.notes, sep="\n")
-    accuracy = f"minimum cosine {output.cosine:.4f}, {output.ranking}"
-    print(f"{share:.1%} of fp32; on {rounded.check.samples} pictures, {accuracy}")
+        # Its own check gets the same pictures, so that none is held back from the calibration.
+        own = {"calibrate": {port.name: seen}, "inputs": {port.name: seen}}
+        show("mconv, for ncnn", mconv.convert(source, Path(name, "int8.param"), precision="int8", **own).files[:2])
+        for method in (quantization.CalibrationMethod.MinMax, quantization.CalibrationMethod.Percentile):
+            target = Path(name, f"{method.name}.onnx")
+            # Unsigned weights, as signed ones saturate on x86 without VNNI.
+            types = dict.fromkeys(("activation_type", "weight_type"), quantization.QuantType.QUInt8)
+            samples = Samples(port.name, seen)
+            quantization.quantize_static(source, target, samples, per_channel=True, calibrate_method=method, **types)
+            show(f"onnxruntime, {method.name}", [target])
 
 
 if __name__ == "__main__":

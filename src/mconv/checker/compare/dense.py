@@ -230,7 +230,10 @@ class _Stack:
 
     def _directions(self, is_compared: Array) -> tuple[Difference, int]:
         limit, kept = measures.cosine_limit(self.tolerance), np.broadcast_to(is_compared, self.want.shape)
-        found = [measures.compare_directions(a[mask], b[mask], limit) for a, b, mask in zip(self.want, self.got, kept)]
+        samples = zip(self.want, self.got, kept, map(measures.offset_of, self.want))
+        found = [
+            measures.compare_directions(a[mask] - offset, b[mask] - offset, limit) for a, b, mask, offset in samples
+        ]
         case = max(range(len(found)), key=lambda at: found[at].excess)
         return found[case], case
 

@@ -84,7 +84,7 @@ def compare_tensors(want: Array, got: Array, tolerance: Tolerance = FLOAT32) -> 
     if not ordinary.all():
         a, b = a[ordinary], b[ordinary]
     if tolerance.uses_cosine:
-        return compare_directions(a, b, cosine_limit(tolerance))
+        return compare_directions(a - (offset := offset_of(want)), b - offset, cosine_limit(tolerance))
     if not a.size:
         return Difference("relative error", 0, relative_limit(tolerance))
     error = max(float(np.abs(a - b).max()) - (SIGMOID_NOISE if is_probability(a) else 0), 0)
@@ -119,28 +119,38 @@ def lowest_cosine(pairs: Sequence[tuple[Array, Array]]) -> float | None:
     for want, got in pairs:
         if want.dtype.kind != "f" or want.size != got.size:
             return None
-        a, b = (np.where(np.abs(side) < HUGE, side, 0).astype("float64").ravel() for side in (want, got))
+        a, b = (
+            np.where(np.abs(side) < HUGE, side - offset_of(want), 0).astype("float64").ravel() for side in (want, got)
+        )
         if lengths := np.linalg.norm(a) * np.linalg.norm(b):
             cosines.append(float(a @ b / lengths))
     return min(cosines, default=None)
 
 
-def ranking_agreement(pairs: Sequence[tuple[Array, Array]], k: int) -> Ranking | None:
-    """For an output that looks like one score per class."""
+def _class_count(values: Array) -> int:
+    """For an output that looks like one score per class, and else 0."""
+    count = np.atleast_1d(np.squeeze(values)).shape[-1]
+    is_vector = values.size == count or (values.ndim == 2 and len(values) <= 2)
+    return count if is_vector and values.dtype.kind == "f" else 0
+
+
+def offset_of(want: Array) -> float:
+    """What all logits share says nothing about the class, and would bring any cosine close to 1."""
+    if _class_count(want) not in _CLASS_COUNTS or is_probability(want) or not (np.abs(want) < HUGE).all():
+        return 0
+    return float(want.mean())
+
+
+def ranking_agreement(pairs: Sequence[tuple[Array, Array]], k: int, is_asked_for: bool = False) -> Ranking | None:
+    """For class scores. Unless it `is_asked_for`, a few numbers do not count as such."""
     firsts, overlaps = [], []
     for want, got in pairs:
-        scores = np.atleast_2d(np.squeeze(want))
-        is_vector = scores.size == scores.shape[-1] or (want.ndim == 2 and want.shape[0] <= 2)
-        if (
-            want.dtype.kind != "f"
-            or not is_vector
-            or scores.shape[-1] not in _CLASS_COUNTS
-            or scores.shape[-1] < k
-            or want.size != got.size
-        ):
+        count = want.shape[-1] if is_asked_for and want.ndim == 2 and want.dtype.kind == "f" else _class_count(want)
+        if want.size != got.size or not (count > 1 if is_asked_for else count in _CLASS_COUNTS and count >= k):
             return None
-        best = (np.argsort(-side.reshape(scores.shape), kind="stable")[:, :k] for side in (want, got))
+        k = min(k, count)
+        best = (np.argsort(-side.reshape(-1, count), kind="stable")[:, :k] for side in (want, got))
         for own, other in zip(*best):
             firsts.append(own[0] == other[0])
             overlaps.append(len(set(own) & set(other)) / k)
-    return Ranking(k, float(np.mean(firsts)), float(np.mean(overlaps)))
+    return Ranking(k, float(np.mean(firsts)), float(np.mean(overlaps)), len(firsts)) if firsts else None

@@ -96,10 +96,12 @@ class Tally:
                 self.typical_case = current.cases[0]
             output.note_movement(wanted)
             output.is_integer = wanted[0].dtype.kind != "f"
+            pairs = list(zip(wanted, (case[index] for case in results)))
             if found.skipped:
                 self.skipped.setdefault((current.name, found.skipped_because), {})[index] = found.skipped
-            elif not self.plan.outputs[index].is_detection and (found.is_wrong or is_informative or len(wanted) == 1):
-                self._add_measures(index, list(zip(wanted, (case[index] for case in results))))
+            is_telling = not found.skipped and (found.is_wrong or is_informative or len(wanted) == 1)
+            if not self.plan.outputs[index].is_detection and (is_telling or self.plan.min_top_1 is not None):
+                self._add_measures(index, pairs)
             if (rank := (found.is_wrong, found.difference.excess)) > self._example_rank:
                 at, self._example_rank = found.case, rank
                 step = [step for each in current.sequences for step in range(len(each))][at] * self.plan.is_decoder
@@ -117,10 +119,8 @@ class Tally:
         output = self.outputs[index]
         if (cosine := measures.lowest_cosine(pairs)) is not None:
             output.cosines.append(cosine)
-        if not self.plan.outputs[index].is_embedding and (
-            ranking := measures.ranking_agreement(pairs, self.plan.top_k)
-        ):
-            output.rankings += [ranking] * len(pairs)
+        if ranking := class_agreement(self.plan, index, pairs):
+            output.rankings.append(ranking)
 
     def verdict(self, index: int) -> Verdict:
         output = self.outputs[index]
@@ -164,6 +164,8 @@ class Tally:
             names = _outputs([output.name for output in unsure])
             reason = f"on all test inputs, the source left {names} {unsure[0].detail}; {self._for_better_inputs()}"
             return replace(check, verdict="undecided", reason=reason)
+        if self.plan.min_top_1 is not None and not any(output.ranking for output in outputs):
+            return replace(check, verdict="undecided", reason="no output holds class scores; leave out --min-top-1")
         return check
 
     def _for_better_inputs(self) -> str:
@@ -204,11 +206,29 @@ class Tally:
             detail = "constant, beside scores that agree"
         ranking = None
         if output.rankings:
-            top_1, top_k = np.mean([(each.top_1, each.top_k) for each in output.rankings], axis=0)
-            ranking = Ranking(self.plan.top_k, float(top_1), float(top_k))
+            counts = [each.samples for each in output.rankings]
+            top_1, top_k = np.average([(each.top_1, each.top_k) for each in output.rankings], 0, counts)
+            ranking = Ranking(output.rankings[0].k, float(top_1), float(top_k), sum(counts))
+            if verdict != "different" and not meets_share(self.plan, ranking):
+                verdict, detail = "different", f"the best class must agree on {self.plan.min_top_1:.4g} of the samples"
         error = difference.error if math.isfinite(difference.error) else None
         name, cosine = self.plan.source.outputs[index], min(output.cosines, default=None)
         return OutputCheck(name, verdict, difference.measure, error, difference.limit, detail, cosine, ranking)
+
+
+def class_agreement(plan: Plan, index: int, pairs: Sequence[tuple[Array, Array]]) -> Ranking | None:
+    spec = plan.outputs[index]
+    if spec.is_embedding or spec.is_detection:
+        return None
+    if spec.quantization:
+        pairs = [(want.astype("float32"), got.astype("float32")) for want, got in pairs]
+    # Beside real class scores, a few numbers are more likely a box or a pose.
+    is_asked_for = plan.min_top_1 is not None and (len(plan.outputs) == 1 or pairs[0][0].size > 4)
+    return measures.ranking_agreement(pairs, plan.top_k, is_asked_for)
+
+
+def meets_share(plan: Plan, ranking: Ranking) -> bool:
+    return round(ranking.top_1 * ranking.samples) >= (plan.min_top_1 or 0) * ranking.samples - 1e-9
 
 
 def _outputs(names: Sequence[str]) -> str:

@@ -6,31 +6,34 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
 from mconv.checker.compare.detections import compare_detections
 from mconv.checker.compare.measures import compare_tensors
+from mconv.checker.compare.tally import class_agreement, meets_share
 from mconv.checker.inputs import generated, prompts
 from mconv.checker.locate.sketches import distribution
 from mconv.checker.plan.planning import written_file
 from mconv.checker.runtimes.process import RunFailed, call
-from mconv.checker.specs import Array, Case, ModelFile, Plan
+from mconv.checker.specs import DEFAULTS, Array, Case, ModelFile, Plan
 from mconv.converters.dispatch import prepare_writer
 from mconv.converters.profile import Profile
 from mconv.converters.registry import TARGETS
 from mconv.errors import ModelError
 from mconv.ir.graph import Graph, Output
 from mconv.ir.node import Node
-from mconv.passes import int8
+from mconv.passes import int8, pass_lists
 from mconv.passes.copying import copy_graph
+from mconv.passes.driver import run_passes
 from mconv.support.scratch import temporary_folder
 
 _ERROR_BUDGET = 0.3  # of the check's limit, which leaves room for inputs that the calibration has not seen
 # Detections and labels have no limit to take a share of, so these stand in for one.
 _MIN_CLEAR_SCORE, _MAX_LOST_DETECTIONS, _MAX_UNEQUAL_LABELS = 0.5, 0.3, 0.05
 _MAX_GROUPS, _MAX_FLOAT_SHARE = 32, 1 / 3
-_SAMPLES_TO_RANK, _SAMPLES_TO_CHOOSE = 3, 8
+_SAMPLES_TO_RANK, _SAMPLES_TO_CHOOSE, _SAMPLES_FOR_TOP_1 = 3, 8, 256
 
 
 class Calibrator:
@@ -39,13 +42,13 @@ class Calibrator:
     def __init__(self, graph: Graph, profile: Profile, plan: Plan) -> None:
         if plan.over_limit:
             raise ModelError(f"calibration cannot start: {plan.over_limit}", "or convert without int8")
-        self.graph, self.profile, self.plan = graph, replace(profile, precision="keep"), plan
+        self.graph, self.profile, self.plan = graph, profile, plan
         self.format = TARGETS[profile.format]
         self.cases = prompts.given_prompts(plan) if plan.decoding else generated.given_cases(plan)
 
     @contextmanager
-    def _written(self, graph: Graph) -> Iterator[ModelFile]:
-        writer = prepare_writer(graph, self.profile)
+    def _written(self, graph: Graph, precision: str = "keep") -> Iterator[ModelFile]:
+        writer = prepare_writer(graph, replace(self.profile, precision=precision))
         if writer.obstacles:
             raise writer.obstacles.error("the model cannot be written for calibration")
         with temporary_folder() as folder:
@@ -69,24 +72,58 @@ class Calibrator:
         }
         return [found[node.x] for node in layers]
 
-    def sensitive_layers(self, ranges: Mapping[Node, int8.Range], scheme: int8.Scheme) -> list[Node]:
-        """The fewest of the most sensitive layers without which the outputs stay well within the tolerance."""
+    def sensitive_layers(self, ranges: Mapping[Node, int8.Range], scheme: int8.Scheme, check: Plan) -> list[Node]:
+        """The fewest of the most sensitive layers without which the outputs stay well within the tolerance.
+
+        With `min_top_1`, more follow until the best class agrees that often, also on the samples of the `check`.
+        """
         count = len(ranges)
         group_count = min(count, _MAX_GROUPS)
         # One row for each group of neighbouring layers, with a 1 for its members.
         groups = np.eye(group_count)[:, np.arange(count) * group_count // count]
         max_groups = int(len(groups) * _MAX_FLOAT_SHARE)
         with self._written(int8.switchable(self.graph, ranges, scheme)) as model:
-            if (
-                not max_groups
-                or self._relative_errors(model, np.ones((1, count)), _SAMPLES_TO_CHOOSE).max() <= _ERROR_BUDGET
-            ):
+            errors = self._relative_errors(model, np.ones((1, count)), _SAMPLES_TO_CHOOSE)
+            is_close = not max_groups or errors.max() <= _ERROR_BUDGET
+            if is_close and self.plan.min_top_1 is None:
                 return []
             sensitivity = self._relative_errors(model, groups, _SAMPLES_TO_RANK).mean(axis=1)
-            settings = 1 - groups[np.argsort(-sensitivity, kind="stable")[:max_groups]].cumsum(axis=0)
-            worst = self._relative_errors(model, settings, _SAMPLES_TO_CHOOSE).max(axis=1)
-        chosen = settings[np.maximum(worst, _ERROR_BUDGET).argmin()]
-        return [node for node, is_int8 in zip(ranges, chosen) if not is_int8]
+            # Row n has the n most sensitive groups in float.
+            settings = 1 - np.vstack([np.zeros(count), groups[np.argsort(-sensitivity, kind="stable")]]).cumsum(axis=0)
+            chosen = 0
+            if not is_close:
+                worst = self._relative_errors(model, settings[1 : max_groups + 1], _SAMPLES_TO_CHOOSE).max(axis=1)
+                chosen = 1 + int(np.maximum(worst, _ERROR_BUDGET).argmin())
+        if self.plan.min_top_1 is not None:
+            chosen += self._more_for_top_1(
+                [dict(compress(ranges.items(), row)) for row in settings[chosen:]], scheme, check
+            )
+        return [node for node, is_int8 in zip(ranges, settings[chosen]) if not is_int8]
+
+    def _more_for_top_1(self, choices: Sequence[Mapping[Node, int8.Range]], scheme: int8.Scheme, check: Plan) -> int:
+        """The position of a choice that meets the share, or else the last. Each runs as it would be written."""
+        sets = [self.cases[:: math.ceil(len(self.cases) / _SAMPLES_FOR_TOP_1)], generated.given_cases(check)]
+
+        def results(graph: Graph, precision: str) -> list[list[Case]]:
+            with self._written(graph, precision) as model:
+                model = replace(model, configuration=DEFAULTS)
+                return [call(model, self.plan.time_limit, "run", [[case] for case in cases]) for cases in sets]
+
+        wanted, at = results(copy_graph(self.graph), "keep"), 0
+        while at < len(choices) - 1:
+            copied = copy_graph(self.graph)
+            ranges = {node: choices[at][own] for own, node in zip(self.graph.nodes, copied.nodes) if own in choices[at]}
+            passes = [*pass_lists.to_int8(ranges, scheme), *pass_lists.to_precision("int8", self.profile.float_layers)]
+            run_passes(copied, passes)
+            rankings = [
+                class_agreement(self.plan, index, [(want[index], got[index]) for want, got in zip(*sides)])
+                for sides in zip(wanted, results(copied, "int8"))
+                for index in range(len(self.plan.outputs))
+            ]
+            if all(meets_share(self.plan, ranking) for ranking in rankings if ranking):
+                return at
+            at += 1 + at // 3
+        return len(choices) - 1
 
     def _relative_errors(self, model: ModelFile, settings: Array, samples: int) -> Array:
         """For each setting of the switches and each sample, the error against float in units of the limit."""

@@ -11,7 +11,7 @@ from mconv.checker.specs import Plan
 from mconv.converters.profile import Profile
 from mconv.converters.registry import TARGETS
 from mconv.errors import ModelError, UsageError
-from mconv.ir.graph import Graph
+from mconv.ir.graph import Graph, Value
 from mconv.ir.node import Node
 from mconv.options.checking import Inputs
 from mconv.passes import int8, pass_lists
@@ -24,15 +24,23 @@ from mconv.workflows.calibration.calibration import Calibrator
 _HELD_OUT_STRIDE, _MAX_HELD_OUT = 8, 16
 
 
-def quantize(graph: Graph, profile: Profile, plan: Plan | None, samples: Inputs, progress: Progress) -> Plan | None:
+def quantize(
+    graph: Graph,
+    source_inputs: Sequence[Value],
+    profile: Profile,
+    plan: Plan | None,
+    samples: Inputs,
+    progress: Progress,
+) -> Plan | None:
     """Returns the plan for the check, which takes real samples: generated ones lie outside the calibrated ranges."""
-    fed = [graph.input_named(spec.name) for spec in plan.trials[0]] if plan and plan.trials else []
+    by_name = {value.name: value for value in source_inputs}
+    fed = [by_name[spec.name] for spec in plan.trials[0]] if plan and plan.trials else []
     calibration = with_samples(plan, fed, samples) if plan and samples else None
     for warning in range_warnings(calibration, "--calibrate") if calibration else ():
         note(warning)
     if plan and calibration and not plan.given:
         calibration, plan = _hold_out(calibration)
-    _quantize_layers(graph, profile, calibration, progress)
+    _quantize_layers(graph, profile, calibration, plan, progress)
     return plan
 
 
@@ -54,7 +62,9 @@ def _scheme(profile: Profile) -> int8.Scheme:
     return int8.Scheme(target.has_int8_layers)
 
 
-def _quantize_layers(graph: Graph, profile: Profile, calibration: Plan | None, progress: Progress) -> None:
+def _quantize_layers(
+    graph: Graph, profile: Profile, calibration: Plan | None, check: Plan | None, progress: Progress
+) -> None:
     scheme, was_int8 = _scheme(profile), graph.compute_precision == "int8"
     if not was_int8 and not calibration:
         raise UsageError(
@@ -72,9 +82,9 @@ def _quantize_layers(graph: Graph, profile: Profile, calibration: Plan | None, p
             "choose --precision fp16, without --calibrate",
         )
     _note_float([node for node in layers if node not in ranges], len(layers), "their input has no known range")
-    if calibrator and ranges:
+    if calibrator and check and ranges:
         progress("finding the layers that suffer most from int8")
-        sensitive = calibrator.sensitive_layers(ranges, scheme)
+        sensitive = calibrator.sensitive_layers(ranges, scheme, check)
         _note_float(sensitive, len(layers), "int8 there would cost too much accuracy")
         ranges = {node: limits for node, limits in ranges.items() if node not in sensitive}
     run_passes(graph, pass_lists.to_int8(ranges, scheme))
