@@ -16,6 +16,8 @@ CHECK_FLAGS ?=
 ACCEPT_UNDECIDED ?=
 # Set to 1 to take PyTorch files too, which can hold code.
 TRUST_SOURCE ?=
+# Set to 1 to write NAME.param.bin for ncnn.
+BINARY_PARAM ?=
 # What must exist before mconv can run.
 MCONV_NEEDS ?=
 
@@ -34,7 +36,7 @@ mconv_write = printf '%s\n' $(call mconv_quote,$2) > $(call mconv_quote,$1)
 
 mconv_src := $(call mconv_word,$(patsubst %/,%,$(SRC)))
 mconv_out := $(call mconv_word,$(patsubst %/,%,$(OUT)))
-mconv_suffix := $(if $(filter ncnn,$(TO)),.param,$(if $(filter ir,$(TO)),.xml,$(if $(filter onnx,$(TO)),.onnx)))
+mconv_suffix := $(if $(filter ncnn,$(TO)),.param$(if $(BINARY_PARAM),.bin),$(if $(filter ir,$(TO)),.xml,$(if $(filter onnx,$(TO)),.onnx)))
 mconv_found := $(shell sh $(call mconv_quote,$(dir $(lastword $(MAKEFILE_LIST)))find_models.sh) \
 	$(call mconv_quote,$(SRC)) $(call mconv_quote,$(OUT)) $(if $(TRUST_SOURCE),1))
 mconv_kind = $(patsubst $1/%,%,$(filter $1/%,$(mconv_found)))

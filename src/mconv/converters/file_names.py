@@ -19,6 +19,7 @@ from mconv.support import files
 from mconv.support.selection import Selection
 from mconv.support.wording import alternatives, quoted
 
+_BY_BINARY_SUFFIX = {each.binary_suffix: each for each in FORMATS.values() if each.binary_suffix}
 _WEIGHTS_BESIDE = [each for each in FORMATS.values() if each.weights_suffix]
 # Of the graphs that find their weights by their own name, and of those that hold or name them.
 PAIRED_SUFFIXES = [suffix for each in _WEIGHTS_BESIDE for suffix in (each.suffix, *each.unofficial_suffixes)]
@@ -81,8 +82,22 @@ def external_data(graph: Path) -> list[Path]:
     return [graph.parent / name for name in sorted(names) if files.stays_inside(name)]
 
 
+def split_target(path: Path) -> tuple[str, str]:
+    """The stem and the suffix of a target's name: "net" and ".param.bin"."""
+    both = "".join(path.suffixes[-2:])
+    return (path.name.removesuffix(both), both) if both.lower() in _BY_BINARY_SUFFIX else (path.stem, path.suffix)
+
+
+def is_target(path: Path) -> bool:
+    return isinstance(_named_by_suffix(path), Target)
+
+
+def _named_by_suffix(path: Path) -> Format | None:
+    return (BY_SUFFIX | _BY_BINARY_SUFFIX).get(split_target(path)[1].lower())
+
+
 def format_of_target(path: Path) -> Target:
-    named = BY_SUFFIX.get(path.suffix.lower())
+    named = _named_by_suffix(path)
     if isinstance(named, Target):
         return named
     fault = (
@@ -93,9 +108,9 @@ def format_of_target(path: Path) -> Target:
 
 def companion(graph: Path) -> Path:
     """The file that gets the weights of a graph that is written, if they need one."""
-    return graph.with_name(format_of_target(graph).weights_name.format(stem=graph.stem, name=graph.name))
+    return graph.with_name(format_of_target(graph).weights_name.format(stem=split_target(graph)[0], name=graph.name))
 
 
 def with_infix(target: Path) -> Path:
     """Another name for a target whose own is taken, such as net.ncnn.param."""
-    return target.with_suffix(format_of_target(target).infix + target.suffix)
+    return target.with_name(format_of_target(target).infix.join(split_target(target)))

@@ -15,7 +15,7 @@ from typing import TypeAlias
 from mconv.converters import file_names
 from mconv.converters.file_names import companion, format_of_target, stem, weights_beside, with_infix
 from mconv.converters.format_detection import detect_format
-from mconv.converters.registry import NCNN, TARGET_SUFFIXES, Target
+from mconv.converters.registry import NCNN, Target
 from mconv.errors import ModelError, UsageError
 from mconv.files import publishing
 from mconv.files.recognition import mistaken
@@ -45,7 +45,7 @@ def publish_failed(save: Save, staging: Path, target: Path) -> list[Path]:
 
     numbers = itertools.chain([""], (f".{number}" for number in itertools.count(2)))
     while True:
-        staged = save(staging / f"{target.stem}{next(numbers)}.failed{target.suffix}")
+        staged = save(staging / f"{next(numbers)}.failed".join(file_names.split_target(target)))
         with suppress(FileExistsError):
             return publishing.publish(staged, target.parent, require_nothing_lost)
         for path in staged:
@@ -103,6 +103,8 @@ def require_free(target: Path, source_files: Sequence[Path]) -> None:
             )
     if format_of_target(target).weights_suffix:  # else it shows only later whether there is a second file
         _require_unshared(companion(target), target)
+    if target.suffix.lower() == format_of_target(target).weights_suffix:  # a binary graph
+        _require_unshared(target, target)
     for path in (target, companion(target)):
         if path.is_dir():
             raise UsageError(f"{path} is a folder", "name a file to write")
@@ -131,7 +133,7 @@ def _require_unshared(path: Path, target: Path) -> None:
 
 
 def _refusal(target: Path, victim: str, movable: Path | str) -> UsageError:
-    example = f", such as {with_infix(target)}" if target.suffix.lower() in TARGET_SUFFIXES else ""
+    example = f", such as {with_infix(target)}" if file_names.is_target(target) else ""
     return UsageError(f"writing {target} would overwrite {victim}", f"move {movable}, or choose another name{example}")
 
 

@@ -39,6 +39,8 @@ class Profile:
     # The precision that the user has asked for, and the layers of the source that it must spare.
     precision: str = "keep"
     float_layers: frozenset[str] = frozenset()
+    # The graph file is binary, and knows its layers and blobs by their numbers.
+    is_binary: bool = False
     # The key of the source's format, if the source is one model.
     source_format: str = ""
 

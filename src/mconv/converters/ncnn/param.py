@@ -295,6 +295,32 @@ def format_net(layers: Sequence[Layer], as_written: bool = False) -> bytes:
     return text.encode("\n".join([*lines, ""]))
 
 
+def blob_numbers(layers: Sequence[Layer], ports: Sequence[str]) -> dict[str, int]:
+    """The ports come first, so that their numbers stay the same whatever lies between them."""
+    names = dict.fromkeys([*ports, *(name for layer in layers for name in layer.outputs)])
+    return {name: number for number, name in enumerate(names)}
+
+
+def format_binary(layers: Sequence[Layer], blobs: Mapping[str, int]) -> bytes:
+    """A binary param, for `load_param_bin`."""
+    words: list[float] = [repair.NCNN_MAGIC, len(layers), len(blobs)]
+    for layer in layers:
+        words += [NAMES_BY_NUMBER.index(layer.kind), len(layer.inputs), len(layer.outputs)]
+        words += [blobs[name] for name in (*layer.inputs, *layer.outputs)]
+        for number, value in sorted(_non_default_params(layer).items()):
+            if isinstance(value, str):
+                letters = value.encode()
+                words += [_STRING_IDS - number, len(letters)]
+                words += np.frombuffer(letters + bytes(-len(letters) % 4), "<i4").tolist()
+            else:
+                words += [_ARRAY_IDS - number, len(value), *value] if isinstance(value, list) else [number, value]
+        words.append(_END_OF_PARAMS)
+    return b"".join(
+        struct.pack("<f", max(-FLOAT_MAX, min(word, FLOAT_MAX))) if isinstance(word, float) else struct.pack("<i", word)
+        for word in words
+    )
+
+
 def _non_default_params(layer: Layer) -> dict[int, Any]:
     params = {}
     for number, param in KNOWN_TYPES[layer.kind].params.items():

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from mconv.analysis.size_search import SizeFinder
 from mconv.analysis.sizing import are_ruled_out, pinned_symbols, stated_bounds
+from mconv.converters import metadata_files, ultralytics
 from mconv.converters.ncnn import weights
 from mconv.converters.ncnn.layout import AXIS_LETTERS
 from mconv.converters.ncnn.native import keep_as_is
@@ -21,6 +22,7 @@ from mconv.converters.writer import registrar
 from mconv.errors import ModelError, Unsupported, UsageError
 from mconv.ir import dims
 from mconv.ir.builder import Builder
+from mconv.ir.description import Description
 from mconv.ir.dims import Dim
 from mconv.ir.graph import Graph, Origin, Output, State, Value
 from mconv.results import Port
@@ -69,6 +71,9 @@ class NcnnReader(Reader):
                 "ncnn keeps them in a layout of its own, so they are not compared"
             )
         self.stated = selection.shapes_of(self.input_names)
+        self._metadata = metadata_files.read_beside(path, self.notes)
+        if (shape := ultralytics.input_shape(self._metadata)) and len(self.input_names) == 1 and not selection.inputs:
+            self.stated = self.stated or ({} if self._hint(self.input_names[0]) else {self.input_names[0]: shape})
         if weightless:
             weights.attach_placeholders(self.net)
         elif opaque := weights.attach(self.net, weights_path):
@@ -143,7 +148,8 @@ class NcnnReader(Reader):
             return ()
         return tuple(size if size > 0 else "?" for size in blob_shape(layer))
 
-    def _make_inputs(self, graph: Graph, sizes: Mapping[str, Dim], obstacles: Obstacles) -> None:
+    def _make_inputs(self, b: Builder, sizes: Mapping[str, Dim], obstacles: Obstacles) -> dict[str, Value]:
+        graph, values = b.graph, {}
         ranks = infer_ranks(
             self.net.layers,
             {layer.outputs[0] for layer in self.net.layers if layer.kind == "MemoryData" and layer.outputs},
@@ -152,6 +158,8 @@ class NcnnReader(Reader):
         for index, name in enumerate(self.input_names):
             hint = self._hint(name)
             stated = self.stated.get(name, ())
+            if not stated and not hint and name in self.selection.fixed:
+                stated = (1, *(self.selection.fixed[name].shape or (1,)))
             if not stated:
                 rank = len(hint) if hint else ranks.get(name, 0)
                 stated = (1, *["?"] * rank)
@@ -170,7 +178,7 @@ class NcnnReader(Reader):
             shape = input_shape(stated[1:], symbols, sizes)
             if name in self.caches and len(shape) == 3:
                 shape = (shape[0], dims.substitute(dims.symbol(f"past{index}", low=0), sizes), shape[2])
-            graph.inputs.append(Value((1, *shape), "int32" if name in integers else "float32", name))
+            values[name] = self.add_input(b, Value((1, *shape), "int32" if name in integers else "float32", name))
             if self.producers[name].kind == "Input" and (steps := mark_of(self.producers[name].name)):
                 graph.description.preprocessing[name] = steps
             if len(hint) == len(shape):
@@ -179,6 +187,7 @@ class NcnnReader(Reader):
                     for symbol, size in zip(map(dims.name_of, shape), hint)
                     if symbol and isinstance(size, int)
                 }
+        return values
 
     def _integer_blobs(self) -> dict[str, int]:
         """The blobs that hold int32, each with the number of rows of the table that it indexes, or 0."""
@@ -191,11 +200,10 @@ class NcnnReader(Reader):
         return integers
 
     def build_graph(self, sizes: Mapping[str, Dim]) -> tuple[Graph, Obstacles]:
-        graph, obstacles = Graph(), Obstacles()
-        self._make_inputs(graph, sizes, obstacles)
+        graph, obstacles = Graph(description=Description.from_metadata("", self._metadata)), Obstacles()
+        b = Builder(graph)
+        values = self.values = self._make_inputs(b, sizes, obstacles)
         has_inputs = not obstacles
-        b, values = Builder(graph), {value.name: value for value in graph.inputs}
-        self.values = values
         for layer in self.layers:
             if layer.kind == "Input":
                 continue

@@ -22,9 +22,10 @@ from mconv.converters.ncnn.assembly import Blob, PendingLayer, assemble, needed_
 from mconv.converters.ncnn.device_faults import avoid_device_faults
 from mconv.converters.ncnn.expression_writer import ExpressionWriter, SizeSources
 from mconv.converters.ncnn.hazards import Hazards, protection_for_params
+from mconv.converters.ncnn.headers import write_headers
 from mconv.converters.ncnn.islands import Islands, Level, Protection, require
 from mconv.converters.ncnn.layout import AXIS_LETTERS, named_sizes
-from mconv.converters.ncnn.param import Layer, format_net, int32_fault
+from mconv.converters.ncnn.param import Layer, blob_numbers, format_binary, format_net, int32_fault
 from mconv.converters.ncnn.poles import nodes_with_infinities
 from mconv.converters.ncnn.preprocessing_marks import marked
 from mconv.converters.ncnn.requantization import fuse_requantization
@@ -143,7 +144,12 @@ class NcnnWriter(Writer):
         islands = Islands(self.pending_layers, [blob for _, blob in self._results], protections, wide)
         self.layers, names = assemble(islands.layers, self._results, islands.fp32_blobs)
         self.cpu_layers = vulkan.cpu_layers(self.layers)
-        self._pending_by_name = {copy.name: pending for pending, copy in islands.copies.items()}
+        # The check knows the layers of a binary param by their numbers.
+        known = {
+            layer.name: f"layer{at}" if self.profile.is_binary else layer.name for at, layer in enumerate(self.layers)
+        }
+        self._pending_by_name = {known[copy.name]: pending for pending, copy in islands.copies.items()}
+        self._blob_numbers = blob_numbers(self.layers, names)
         others = [text for text in self.notes if text not in self._island_notes]
         self._island_notes = [*map(Detail, islands.notes())]
         self.notes = others + self._island_notes
@@ -178,7 +184,7 @@ class NcnnWriter(Writer):
                     blob = self.detections[output.value]
                 else:
                     blob = self.blob(output.value, layout.natural(output.value.shape))
-                blobs.append((output.name, blob))
+                blobs.append((self.graph.description.output_name(output.name), blob))
         return blobs
 
     def _explain_first_axes(self) -> None:
@@ -193,9 +199,10 @@ class NcnnWriter(Writer):
         letters = AXIS_LETTERS[len(shape)]
         # The outermost size that is set gives the rank, so there -1 stands for a dynamic size.
         hint = {letters[0]: -1} | {letter: size for letter, size in zip(letters, shape) if isinstance(size, int)}
-        self._layer_name = marked(value.name, self.graph.description.preprocessing.get(value.name))
+        name = self.graph.description.input_name(value.name)
+        self._layer_name = marked(name, self.graph.description.preprocessing.get(value.name))
         blob = self.layer("Input", [], shape, **hint)
-        blob.table_rows = table_rows
+        blob.table_rows, blob.name_hint = table_rows, name
         return self.bind(value, blob)
 
     def _require_release(self) -> None:
@@ -211,8 +218,8 @@ class NcnnWriter(Writer):
                 self.obstacles.needed_release = self.oldest_release
 
     def _describe_ports(self, names: list[str], blobs: list[Blob]) -> None:
-        name_hints = [(value.name, value) for value in self.graph.inputs]
-        name_hints += [(output.name, output.value) for output in self.graph.outputs]
+        name_hints = [(self.graph.description.input_name(value.name), value) for value in self.graph.inputs]
+        name_hints += [(name, output.value) for (name, _), output in zip(self._results, self.graph.outputs)]
         ports = []
         for name, (name_hint, value), blob in zip(names, name_hints, blobs):
             if blob.table_rows:
@@ -229,6 +236,8 @@ class NcnnWriter(Writer):
                 note(f'"{name}" has ncnn\'s rows of label, score and box, as many as there are detections')
             elif blob.shape not in (value.shape, value.shape[1:]):
                 note_detail(f'"{name}" has the shape {list(blob.shape)} in ncnn, not {list(value.shape)}')
+        if self.profile.is_binary:
+            ports = [replace(each, index=self._blob_numbers[each.name]) for each in ports]
         self.inputs, self.outputs = ports[: len(self.graph.inputs)], ports[len(self.graph.inputs) :]
 
     def layer_count(self) -> int:
@@ -236,8 +245,13 @@ class NcnnWriter(Writer):
 
     def save(self, path: Path) -> list[Path]:
         write_weights(self.layers, companion(path), are_quantized=self.profile.stays_quantized(self.graph))
-        path.write_bytes(format_net(self.layers))
+        path.write_bytes(
+            format_binary(self.layers, self._blob_numbers) if self.profile.is_binary else format_net(self.layers)
+        )
         return [path, companion(path)]
+
+    def write_headers(self, target: Path) -> list[Path]:
+        return write_headers(target, [layer.name for layer in self.layers], self._blob_numbers)
 
     def write(self, node: Node) -> None:
         self._layer_name, first = node.name, len(self.pending_layers)
