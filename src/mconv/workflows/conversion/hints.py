@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from mconv.analysis.liveness import needed_nodes
 from mconv.analysis.size_search import SizeFinder
 from mconv.analysis.uses import link_consumers
@@ -31,6 +33,8 @@ _MAX_SECONDS = 10  # of computing, after which no further trial starts
 _MAX_ROUNDS = 3  # a cut may show the next obstacle
 _MAX_OUTPUTS = 16
 _MAX_SHAPES = 8
+_MAX_SETTING_SIZE = 4  # elements
+_REORDERING = (ops.Transpose, ops.Reshape, ops.Slice, ops.Gather, ops.Cast)
 _MAX_INPUTS = (4, 2, 1)  # a wide cut keeps more of the model, and a narrow one is likelier to work
 # Round sizes for images and for sequences, in the first and in the second trial.
 _PICTURE_SIZES, _SEQUENCE_SIZES = ((224, 256, 320), (640, 512)), ((128, 256, 512), (16000, 2048))
@@ -51,10 +55,13 @@ class _Change:
     profile: Profile | None = None
     drops_shapes: bool = False
     ranges: Mapping[str, str] = field(default_factory=dict)
+    # The inputs that become the constant 1.
+    fixed: Sequence[str] = ()
 
     def __str__(self) -> str:
         words = [word for name in self.inputs for word in ("--input-tensor", name)]
         words += [word for name, ends in self.ranges.items() for word in ("--input-range", f"{name}={ends}")]
+        words += [word for name in self.fixed for word in ("--fix-input", f"{name}=1")]
         for name, shape in self.shapes.items():
             words += ["--input-shape", f"{name}={','.join(map(str, shape))}"]
         return shlex.join(words + [word for name in self.outputs for word in ("--output-tensor", name)])
@@ -84,6 +91,7 @@ class _Search:
             shapes={} if change.drops_shapes else change.shapes or given.shapes,
             inputs=[*given.inputs, *change.inputs],
             outputs=change.outputs or given.outputs,
+            fixed={**given.fixed, **dict.fromkeys(change.fixed, np.ones(1, "int64"))},
         )
         checking, profile = self.options.checking.copy(), change.profile or self.options.profile
         if change.ranges:
@@ -117,6 +125,8 @@ class _Search:
             yield f"state the values that the model is fed, for example with {ranged}"
         if len(refusal.graph.inputs) < len(self.input_names) and refusal.needs_shapes:
             yield "state the shapes of the inputs with --input-shape"  # without a rank, there is nothing to try
+        if fixed := next((each for each in self.fixed_inputs() if isinstance(self.attempt(each), Graph)), None):
+            yield f"give an input the one value that you use, as in {fixed}"
         start, latest = _Change(), refusal
         for change in self.fixed_sizes():
             result = self.attempt(change)
@@ -133,6 +143,15 @@ class _Search:
         if tail := self.tail():
             yield f"start after {them} with {tail}{_instead(bool(given.shapes), False)}"
 
+    def fixed_inputs(self) -> list[_Change]:
+        """For settings, such as a ratio or a rate: each by itself, and then all."""
+        graph = self.refusal.graph
+        states = {state.input for state in graph.state}
+        own = [value for value in graph.inputs if value.name in self.input_names and value.name not in states]
+        names = [value.name for value in own if dims.at_most(dims.product(value.shape), _MAX_SETTING_SIZE)]
+        choices = dict.fromkeys([*((name,) for name in names[:_MAX_ROUNDS]), tuple(names)])
+        return [_Change(fixed=chosen) for chosen in choices if 0 < len(chosen) < len(own)]
+
     def fixed_sizes(self) -> Iterator[_Change]:
         graph = self.refusal.graph
         dynamic = [
@@ -147,7 +166,7 @@ class _Search:
     def head(self, change: _Change, refusal: Refusal) -> _Change | None:
         """A cut that keeps what comes before the obstacles."""
         for _ in range(_MAX_ROUNDS):
-            names = _names_at_or_before(refusal.frontier)
+            names = _names_at_or_before(_narrowest(refusal.graph, refusal.frontier))
             if len(names) > _MAX_OUTPUTS and refusal.is_read:
                 names = _names_at_or_before(_needed_around_obstacles(refusal))
             if not 0 < len(names) <= _MAX_OUTPUTS or names == change.outputs:
@@ -224,6 +243,24 @@ def _names_at_or_before(values: Sequence[Value]) -> list[str]:
         else:  # no command can name it, so the cut must come earlier
             worklist.extend(value.producer.operands())
     return list(names)
+
+
+def _narrowest(graph: Graph, frontier: Sequence[Value]) -> Sequence[Value]:
+    """The fewest tensors from which the `frontier` follows without weights, such as the raw head of a detector."""
+    live, best = dict.fromkeys(filter(_is_data, frontier)), frontier
+    fewest, is_best = len(live), False
+    for node in reversed(needed_nodes(graph.nodes, list(live), unpack=False)):
+        if not any(value in live for value in node.outputs):
+            continue
+        operands = [value for value in node.operands() if value.const is None and value.sizes is None]
+        if isinstance(node, ops.WeightedLayer | ops.Recurrent) or not all(map(_is_data, operands)):
+            break
+        live = {value: None for value in live if value not in node.outputs} | dict.fromkeys(operands)
+        # Applications know a head as it is before it is transposed or picked from.
+        is_best = len(live) < fewest or (is_best and len(live) == fewest and isinstance(node, _REORDERING))
+        if is_best and all(value.name and value.dtype == "float32" for value in live):
+            best, fewest = list(live), len(live)
+    return best
 
 
 def _is_obstacle(node: Node, refusal: Refusal) -> bool:
