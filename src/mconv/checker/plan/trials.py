@@ -44,7 +44,7 @@ def _preferring(graph: Graph, choices: Mapping[str, Sequence[int]], positive: Se
     return [sizes for sizes in found if _is_affordable(graph, sizes)]
 
 
-def realistic_sizes(graph: Graph, positive: Sequence[Dim] = ()) -> list[Sizes]:
+def realistic_sizes(graph: Graph, positive: Sequence[Dim] = (), with_batch: bool = True) -> list[Sizes]:
     """An image of some hundred pixels, a second of audio or a paragraph of tokens; then a batch of several."""
     batches = {dims.name_of(value.shape[0]) for value in graph.inputs if value.rank > 1} - set(step_counts(graph))
     choices: dict[str, Sequence[int]] = {}
@@ -54,7 +54,7 @@ def realistic_sizes(graph: Graph, positive: Sequence[Dim] = ()) -> list[Sizes]:
                 is_audio = value.rank < 4 and _has_long_frames(graph, name)
                 first = _IMAGE_SIDES[axis % 2] if value.rank >= 4 else _SECOND if is_audio else _TOKENS
                 choices.setdefault(name, range(first, first + _NEAR_AN_END))
-    several = {name: range(_BATCH, 2 * _BATCH) for name in batches if name}
+    several = {name: range(_BATCH, 2 * _BATCH) for name in batches if name and with_batch}
     found = _preferring(graph, choices, positive) + _preferring(graph, several, positive)
     return [sizes for sizes in found if dims.at_most(dims.substitute(multiplications(graph), sizes), _MAX_REALISTIC)]
 

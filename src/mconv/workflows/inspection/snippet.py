@@ -9,6 +9,7 @@ from mconv.analysis.input_roles import input_roles
 from mconv.analysis.size_search import SizeFinder
 from mconv.analysis.state import sizes_while_growing
 from mconv.checker.plan.input_values import input_spec
+from mconv.checker.plan.trials import realistic_sizes
 from mconv.converters import snippets
 from mconv.converters.format_detection import is_binary_graph
 from mconv.converters.loops import Content, Feed, Loop
@@ -30,18 +31,22 @@ _PROMPT = [1, 2, 3]
 def snippet_for(
     model: Reader, graph: Graph | None, inspection: Inspection, language: str, options: CheckOptions
 ) -> str:
-    """`graph` is the one that the sizes of `inspection` come from. `options` are the preprocessing in the snippet."""
+    """`graph` is the one that `inspection` comes from. `options` are the preprocessing in the snippet."""
     model_format = FORMATS[model.format]
     if model_format.snippets is None:
         raise UsageError(f"mconv has no snippet for {model_format.name}", "convert the model, and inspect the result")
     first_axis = 0 if model_format.has_batch_axis else 1
-    shapes = _shapes(model, inspection)
+    sizes = _usual_sizes(graph) if graph and inspection.flops_shapes else None
+    shapes = (
+        {each.name: dims.evaluate(each.shape, sizes) for each in graph.inputs}
+        if graph and sizes is not None
+        else _stated_shapes(model, inspection)
+    )
     inputs = [Port(each.name, shapes[each.name][first_axis:], each.dtype) for each in inspection.inputs]
     if model_format.declares_ports:
         _require_own_ports(model, inputs)
     loop, feeds = None, [Feed(each, 0) for each in inputs]
-    if graph and inspection.flops_shapes:
-        (sizes,) = SizeFinder(graph).trials(1)
+    if graph and sizes is not None:
         contents = _valid_contents(graph, sizes)
         feeds = [Feed(each, contents.get(each.name, 0)) for each in inputs]
         if graph.state:
@@ -60,10 +65,14 @@ def snippet_for(
     return "\n".join(resolve_name(model_format.snippets)[language](code)) + "\n"
 
 
-def _shapes(model: Reader, inspection: Inspection) -> dict[str, tuple[int, ...]]:
+def _usual_sizes(graph: Graph) -> dict[str, int]:
+    """A model with state takes a little in each call."""
+    realistic = [] if graph.state else realistic_sizes(graph, graph.positive_sizes, with_batch=False)
+    return (realistic or SizeFinder(graph).trials(1))[0]
+
+
+def _stated_shapes(model: Reader, inspection: Inspection) -> dict[str, tuple[int, ...]]:
     """Fixed shapes of the inputs, batch first."""
-    if inspection.flops_shapes:
-        return inspection.flops_shapes
     stated = model.selection.shapes_of([each.name for each in inspection.inputs])
     batch = () if FORMATS[model.format].has_batch_axis else (1,)
     shapes = {}
@@ -78,7 +87,7 @@ def _shapes(model: Reader, inspection: Inspection) -> dict[str, tuple[int, ...]]
 def _require_own_ports(model: Reader, inputs: list[Port]) -> None:
     """A snippet loads the file as it is, so it cannot cut it or change a size that the file fixes."""
     hint = "convert the model with these options first, and inspect the result"
-    if model.selection.inputs or model.selection.outputs:
+    if model.selection.inputs or model.selection.outputs or model.selection.fixed:
         raise UsageError(f"a snippet runs the whole of {model.path.name}, and cannot cut it", hint)
     if not model.selection.shapes:
         return
