@@ -33,6 +33,7 @@ class Port:
     The model is right for values within `range`, and for dynamic sizes within their `bounds`. None is no limit.
     An input that is `finite` must hold no NaN and no infinity.
     A quantised port holds integers n, which stand for (n - `zero_point`) * `scale`.
+    In ncnn's binary param, which has no names, `index` is the number of its blob.
     """
 
     name: str
@@ -43,6 +44,12 @@ class Port:
     finite: bool = field(default=False, compare=False)
     scale: float | None = field(default=None, compare=False)
     zero_point: int | None = field(default=None, compare=False)
+    index: int | None = field(default=None, compare=False)
+
+    @property
+    def key(self) -> str:
+        """What its runtime knows it by."""
+        return self.name if self.index is None else str(self.index)
 
 
 @dataclass(frozen=True)
@@ -65,9 +72,11 @@ class Ranking:
     k: int
     top_1: float
     top_k: float
+    samples: int = 0
 
     def __str__(self) -> str:
-        return f"top-1 agrees {self.top_1:.0%}, top-{self.k} {self.top_k:.0%}"
+        agreed = round(self.top_1 * self.samples)
+        return f"top-1 agrees on {agreed} of {self.samples}, top-{self.k} {self.top_k:.0%}"
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ def test_json_is_alone_on_stdout_and_describes_the_target(ir):
     result = mconv_command("convert net.xml out.param --json")
     report = json.loads(result.stdout)
     assert (result.exit_code, report["status"], report["files"]) == (0, "ok", ["out.param", "out.bin"])
-    floats = {"dtype": "float32", "range": None, "bounds": {}, "scale": None, "zero_point": None}
+    floats = {"dtype": "float32", "range": None, "bounds": {}, "scale": None, "zero_point": None, "index": None}
     assert report["inputs"] == [{"name": "in0", "shape": [3, "H", "W"], **floats, "finite": True}]
     assert report["outputs"] == [{"name": "out0", "shape": [5, "(H+1)//2", "(W+1)//2"], **floats, "finite": False}]
     assert report["check"]["verdict"] == "equivalent"

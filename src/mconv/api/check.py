@@ -13,7 +13,7 @@ from mconv.options.checking import CheckOptions, sample_sources, validate
 from mconv.results import Check
 from mconv.support.files import PathLike
 from mconv.support.progress import Progress, no_progress
-from mconv.support.selection import ShapeOption, parse_selection
+from mconv.support.selection import FixedOption, ShapeOption, parse_selection
 from mconv.support.sources import reading_sources
 from mconv.workflows.checking.comparing import compare_files
 
@@ -25,6 +25,7 @@ def check(
     input_shapes: ShapeOption = None,
     input_tensors: Sequence[str] = (),
     output_tensors: Sequence[str] = (),
+    fix_inputs: FixedOption = None,
     weights: PathLike | None = None,
     trust_source: bool = False,
     reduce: PathLike | None = None,
@@ -40,7 +41,7 @@ def check(
     validate(checking)
     if second is None and not checking.get("save_reference"):
         raise UsageError("there is nothing to compare with", "name a second model, or give --save-reference FILE.npz")
-    selection = parse_selection(input_shapes, input_tensors, output_tensors, weights)
+    selection = parse_selection(input_shapes, input_tensors, output_tensors, weights, fix_inputs)
     selection = replace(selection, samples=sample_sources(checking.get("inputs")))
     source, target = model_at(first), None if second is None else model_at(second)
     with reading_sources(trust_source):

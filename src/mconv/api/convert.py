@@ -13,7 +13,7 @@ from mconv.options.checking import CheckOptions, Inputs
 from mconv.results import Conversion
 from mconv.support.files import PathLike
 from mconv.support.progress import Progress, no_progress
-from mconv.support.selection import ShapeOption
+from mconv.support.selection import FixedOption, ShapeOption
 from mconv.support.sources import reading_sources
 from mconv.workflows.conversion.converting import convert_model
 from mconv.workflows.conversion.modules import saved_module
@@ -28,6 +28,7 @@ def convert(
     input_shapes: ShapeOption = None,
     input_tensors: Sequence[str] = (),
     output_tensors: Sequence[str] = (),
+    fix_inputs: FixedOption = None,
     weights: PathLike | None = None,
     trust_source: bool = False,
     example_inputs: Any = None,
@@ -37,6 +38,7 @@ def convert(
     opset: int | None = None,
     ncnn_release: int | None = None,
     compressed_weights: str | None = None,
+    c_headers: bool = False,
     check: bool = True,
     reduce: PathLike | None = None,
     progress: Progress = no_progress,
@@ -55,6 +57,7 @@ def convert(
         input_shapes=input_shapes,
         input_tensors=input_tensors,
         output_tensors=output_tensors,
+        fix_inputs=fix_inputs,
         weights=weights,
         precision=precision,
         calibrate=calibrate,
@@ -62,6 +65,7 @@ def convert(
         opset=opset,
         ncnn_release=ncnn_release,
         compressed_weights=compressed_weights,
+        c_headers=c_headers,
         check=check,
         **checking,
     )

@@ -10,7 +10,7 @@ from mconv.errors import UsageError
 from mconv.options.checking import CheckOptions, Numbers, Presets
 from mconv.results import Inspection
 from mconv.support.files import PathLike
-from mconv.support.selection import ShapeOption, parse_selection
+from mconv.support.selection import FixedOption, ShapeOption, parse_selection
 from mconv.support.sources import reading_sources
 from mconv.workflows.inspection.summary import inspect_model
 
@@ -21,6 +21,7 @@ def inspect(
     input_shapes: ShapeOption = None,
     input_tensors: Sequence[str] = (),
     output_tensors: Sequence[str] = (),
+    fix_inputs: FixedOption = None,
     weights: PathLike | None = None,
     trust_source: bool = False,
     snippet: str | None = None,
@@ -38,6 +39,6 @@ def inspect(
     preprocessing = CheckOptions(preprocess=preprocess, mean=mean, scale=scale, reverse_channels=reverse_channels)
     if snippet is None and any(preprocessing.values()):
         raise UsageError("preprocessing shows only in a snippet", "add --snippet python or --snippet cpp")
-    selection = parse_selection(input_shapes, input_tensors, output_tensors, weights)
+    selection = parse_selection(input_shapes, input_tensors, output_tensors, weights, fix_inputs)
     with reading_sources(trust_source):
         return inspect_model(model_at(source), selection, snippet, preprocessing)

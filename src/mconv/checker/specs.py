@@ -107,11 +107,15 @@ class ModelFile:
     device: Device | None = None
     # Its random ops, in their order. They give fixed noise while it is checked.
     noise: Sequence[Draw] = ()
+    # Further inputs, which always get the same array.
+    fixed: Sequence[tuple[Port, Array]] = ()
+    # By name, the ports that have their channels at this axis, where the plan has them last.
+    channel_axes: Mapping[str, int] = field(default_factory=dict)
     budget: Budget | None = field(default=None, repr=False)  # it makes no other model of it
 
     @property
     def all_inputs(self) -> list[Port]:
-        return [*self.inputs, *(state.input for state in self.state)]
+        return [*self.inputs, *(port for port, _ in self.fixed), *(state.input for state in self.state)]
 
     @property
     def all_outputs(self) -> list[str]:
@@ -303,6 +307,8 @@ class Plan:
     # The limits that the user has set, in the place of those that go with each output's precision.
     relative_error: float | None = None
     cosine: float | None = None
+    # The share of the samples on which the best class must agree.
+    min_top_1: float | None = None
     branches: Sequence[Branch] = ()
     # By the position of an input: what the target does to it, and the source expects to have been done.
     preprocessing: Mapping[int, Preprocessing] = field(default_factory=dict)

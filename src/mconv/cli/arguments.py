@@ -37,6 +37,7 @@ _selection = [
     _shapes,
     _repeatable("--input-tensor", "input_tensors", "NAME", "Start at this tensor."),
     _repeatable("--output-tensor", "output_tensors", "NAME", "Stop at this tensor."),
+    _repeatable("--fix-input", "fix_inputs", "NAME=VALUE", "Make an input a constant: numbers, or a .npy file."),
     _option("--weights", "FILE", "The weights, if they are not beside the graph."),
     _trust,
 ]
@@ -70,6 +71,7 @@ _checking = [
     _option("--seed", "N", "Picks the generated inputs.", type=int, default=0),
     _option("--tolerance", "LIMIT", "fp32, fp16, int8, or the largest error as a share of an output's spread."),
     _option("--min-cosine", "X", "Judge outputs by their cosine instead.", type=float),
+    _option("--min-top-1", "SHARE", "The best class must agree on this share of the samples.", type=float),
     _option("--top-k", "K", "How many of the best classes to compare.", type=int, default=5, show_default=True),
     _option("--timeout", "SECONDS", "For each run of a model.  [default: 900]", type=float),
     *_devices,
@@ -77,6 +79,9 @@ _checking = [
     _repeatable("--mean", "mean", "NAME=R,G,B", "The target subtracts this from its input."),
     _repeatable("--scale", "scale", "NAME=R,G,B", "The target then divides by this."),
     click.option("--reverse-channels", is_flag=True, help="The target first swaps RGB and BGR."),
+    _repeatable("--rename", "rename", "OLD=NEW", "The name of an input or output in the target."),
+    _option("--port-names", "keep|numbered", "With numbered, the target's ports are in0, in1, out0 and so on."),
+    _repeatable("--channels-first", "channels_first", "NAME", "This port has its channels first in the target."),
     _option("--report", "FILE.html", "Write the check as a web page."),
     _option("--junit", "FILE.xml", "Write the check for a CI server."),
     _option("--save-reference", "FILE.npz", "Keep the source's inputs and outputs, for checks without it."),
@@ -87,6 +92,7 @@ _conversion = [
     *_writing,
     _repeatable("--calibrate", "calibrate", "NAME=FOLDER", "Samples from which int8 takes its ranges."),
     _repeatable("--keep-float", "keep_float", "LAYER", "Exempt a layer from fp16 and int8."),
+    click.option("--c-headers", is_flag=True, help="Beside NAME.param.bin, write its blob ids and bytes as headers."),
     *_checking,
     _reduce,
 ]

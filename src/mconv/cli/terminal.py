@@ -82,7 +82,7 @@ def _limits(port: Port) -> str:
         parts.append("finite values")
     if port.scale:
         parts.append(f"scale {port.scale:.9g}, zero point {port.zero_point}")
-    return ", ".join(parts)
+    return ", ".join(parts if port.index is None else [f"blob {port.index}", *parts])
 
 
 def _ports(inputs: Sequence[Port], outputs: Sequence[Port], file: TextIO) -> None:
@@ -188,7 +188,8 @@ def _show_cpu_layers(names: Sequence[str], file: TextIO) -> None:
 
 def show_conversion(conversion: Conversion, file: TextIO) -> None:
     show_notes(conversion.notes)
-    say(f"wrote {' and '.join(map(str, conversion.files))}", file)
+    *others, last = map(str, conversion.files)
+    say(f"wrote {', '.join(others)} and {last}" if others else f"wrote {last}", file)
     is_long = len(conversion.state) > _MAX_OF_A_KIND
     left_out = {name for state in conversion.state if is_long for name in (state.input, state.output)}
     inputs, outputs = (

@@ -99,8 +99,7 @@ class ListReader(Reader, Generic[_Layer, _Importer]):
                 if (stated := self.stated.get(tensor.name, tensor.shape)) is None:
                     raise NeedsShape("the file does not state its rank")
                 value = Value(input_shape(stated, axis_names(stated, index), sizes), tensor.dtype, tensor.name)
-                self.values[number] = self.from_port(b, number, value)
-                graph.inputs.append(value)
+                self.values[number] = self.from_port(b, number, self.add_input(b, value))
         failed = set(self.inputs) - self.values.keys()
         for layer in self.needed:
             b.origins = (layer.origin,)

@@ -11,20 +11,24 @@ from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
+
 from mconv.analysis.precision import output_precisions
 from mconv.analysis.sizing import limit_sizes_in_floats, stated_bounds
 from mconv.converters.input_sizes import SizedGraph
 from mconv.converters.obstacles import Obstacles
 from mconv.converters.registry import FORMATS, PLAIN, Form
-from mconv.errors import Unsupported
+from mconv.errors import Unsupported, UsageError
 from mconv.ir import dims, ops
+from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim, Shape
+from mconv.ir.dtypes import Array, is_float
 from mconv.ir.graph import Graph, Origin, Output, Value
 from mconv.ir.intervals import Range
 from mconv.results import Obstacle, Port, State
 from mconv.support import limits
 from mconv.support.notes import note
-from mconv.support.selection import Selection, StatedShape, name_and_bounds
+from mconv.support.selection import Selection, StatedShape, name_and_bounds, require_name
 
 _AXIS_NAMES = {1: "L", 2: "NL", 3: "NLC", 4: "NCHW", 5: "NCDHW"}
 
@@ -41,6 +45,8 @@ class Reader(ABC):
         self.stated: dict[str, StatedShape] = {}
         # For each input that is a cache in the runtime's own layout, its output.
         self.caches: dict[str, str] = {}
+        # The inputs that the selection makes constants, in their own shapes and types.
+        self.fixed: dict[str, Array] = {}
         self.form = PLAIN
 
     @abstractmethod
@@ -80,8 +86,18 @@ class Reader(ABC):
     def advice(self, obstacles: Obstacles) -> str:
         return ""
 
+    def add_input(self, b: Builder, value: Value) -> Value:
+        """What the layers get for an input: itself, or the constant that the user has made of it."""
+        if value.name not in self.selection.fixed:
+            b.graph.inputs.append(value)
+            return value
+        self.fixed[value.name] = _filled(value, self.selection.fixed[value.name])
+        return b.const(self.fixed[value.name], value.dtype)
+
     def read(self, form: Form = PLAIN, given: Mapping[str, Dim] | None = None) -> Graph:
         """`given` are sizes for the symbols of the inputs."""
+        for name in self.selection.fixed:
+            require_name(name, [each.name for each in self.stated_ports()[0]], "input")
         self.form, has_batch_axis = form, FORMATS[self.format].has_batch_axis
         sized = SizedGraph(self, given or {})
         if sized.graph.state and not sized.graph.decoder and not has_batch_axis:
@@ -105,6 +121,20 @@ class Reader(ABC):
         rankings = (node for node in graph.nodes if isinstance(node, ops.ArgMax) and node.origins and node.x.name)
         graph.ranked_tensors = {node.origins[-1]: (node.x.name, node.axis) for node in rankings}
         return graph
+
+
+def _filled(value: Value, given: Array) -> Array:
+    """One number fills an input, and a list gives its elements in their order."""
+    sizes = (1,) * (value.rank - given.ndim) + given.shape
+    shape = [size if isinstance(size, int) else own for size, own in zip(value.shape, sizes)]
+    if given.size > 1 and given.shape != (math.prod(shape),) and [*sizes] != shape:
+        message = f'--fix-input has the shape {list(given.shape)} for "{value.name}", which takes {list(value.shape)}'
+        raise UsageError(message, "give one number, or one for each element")
+    with np.errstate(all="ignore"):
+        typed = given.astype(value.dtype)
+    if not is_float(value.dtype) and (typed != given).any():
+        raise UsageError(f'"{value.name}" takes {value.dtype}, which cannot hold that value', "correct --fix-input")
+    return typed.reshape(shape) if given.size > 1 else np.broadcast_to(typed.reshape(()), shape)
 
 
 @cache

@@ -119,6 +119,7 @@ class Target(Format):
     opsets: range | None = None
     # The oldest release of its runtime that a target can be written for, if a release can be asked for.
     oldest_release: int | None = None
+    # Without a place for it, metadata goes into a file beside the model.
     has_metadata: bool = True
     # int8 is a mode of the layers, not a pair of quantise and dequantise ops around them.
     has_int8_layers: bool = False

@@ -107,11 +107,23 @@ class Writer(ABC):
         """Says whether it could lower these peaks of layers' results without changing the outputs. Only for ncnn."""
         raise NotImplementedError
 
-    def note_lost_description(self, reason: str, only: tuple[str, ...] = ()) -> None:
+    def write_headers(self, target: Path) -> list[Path]:
+        """Writes C++ headers beside the saved model. Only for ncnn."""
+        raise NotImplementedError
+
+    def described(self, *kinds: str) -> str:
+        """A few words on what the graph's description has of these kinds."""
         shapes = {value.name: value.shape for value in self.graph.inputs}
         shapes |= {output.name: output.value.shape for output in self.graph.outputs}
-        if summary := self.graph.description.summary(shapes, only):
-            self.notes.append(f"{reason}: {summary}")
+        return self.graph.description.summary(shapes, kinds)
+
+    def metadata(self) -> dict[str, str]:
+        """All of the description that says something of the model as it is written."""
+        description = self.graph.description
+        infos = [description.port(value.name, value.shape) for value in self.graph.inputs]
+        infos += [description.port(output.name, output.value.shape) for output in self.graph.outputs]
+        ports = {written.name: info for written, info in zip([*self.inputs, *self.outputs], infos)}
+        return description.metadata_with(ports, "aliases", "layout", "doc_string", "denotation", "axis_denotations")
 
     def refuse_wide_ports(self, reason: str) -> None:
         ports = [(f'input "{value.name}"', value) for value in self.graph.inputs]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -49,6 +49,16 @@ class PortInfo:
             axis_denotations=self.axis_denotations if len(self.axis_denotations) == len(shape) else [],
         )
 
+    def transposed(self, order: Sequence[int]) -> PortInfo:
+        def ordered(entries: list[str]) -> list[str]:
+            return [entries[axis] for axis in order] if len(entries) == len(order) else []
+
+        axes = [] if "..." in self.layout else ordered(self.layout[1:-1].split(","))
+        layout = f"[{','.join(axes)}]" if axes else ""
+        return replace(
+            self, layout=layout, bounds=ordered(self.bounds), axis_denotations=ordered(self.axis_denotations)
+        )
+
     def size_bounds(self, shape: Shape) -> Iterator[tuple[Dim, int, float]]:
         """Each size of `shape` that has bounds, with the least and the most that it may be."""
         for size, bound in zip(shape, self.fitted(shape).bounds):
@@ -76,6 +86,11 @@ class Description:
     preprocessing: dict[str, Preprocessing] = field(default_factory=dict)
     # The scale and the zero point of each port that holds quantised values.
     quantized_ports: dict[str, tuple[float, int]] = field(default_factory=dict)
+    # The names that the user wants in the target. The graph keeps the source's.
+    new_input_names: dict[str, str] = field(default_factory=dict)
+    new_output_names: dict[str, str] = field(default_factory=dict)
+    # For each port whose last axis has moved to the front, its new place, counted from the end.
+    channel_axes: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def from_metadata(cls, name: str, metadata: Mapping[str, str]) -> Description:
@@ -85,6 +100,12 @@ class Description:
         except (KeyError, ValueError, TypeError, AttributeError, RecursionError):
             return cls(name, dict(metadata))
         return cls(name, {key: value for key, value in metadata.items() if key != PORTS_KEY}, ports)
+
+    def input_name(self, name: str) -> str:
+        return self.new_input_names.get(name, name)
+
+    def output_name(self, name: str) -> str:
+        return self.new_output_names.get(name, name)
 
     def port(self, name: str, shape: Shape) -> PortInfo:
         return self.ports.get(name, PortInfo()).fitted(shape)
@@ -98,8 +119,8 @@ class Description:
         kept = {name: known for name, known in kept.items() if known}
         return self.metadata | ({PORTS_KEY: json.dumps(kept)} if kept else {})
 
-    def summary(self, shapes: Mapping[str, Shape], only: Collection[str] = ()) -> str:
-        """A few words on all that a user would miss, or on `only` these kinds, for ports of these shapes."""
+    def summary(self, shapes: Mapping[str, Shape], only: Collection[str]) -> str:
+        """A few words on what a user would miss of `only` these kinds, for ports of these shapes."""
         keys = [key.removeprefix("onnx.") for key in self.metadata if not _TOOL_METADATA.match(key)]
         ports = {name: self.port(name, shape) for name, shape in shapes.items()}
         kinds = {
@@ -112,7 +133,7 @@ class Description:
         }
         parts = {"metadata": f"metadata ({listed(keys)})"} if keys else {}
         parts |= {kind: f"the {kind} of {listed(names)}" for kind, names in kinds.items() if names}
-        return "; ".join(words for kind, words in parts.items() if kind in only or not only)
+        return "; ".join(words for kind, words in parts.items() if kind in only)
 
 
 def _port_info(facts: dict[str, Any]) -> PortInfo:

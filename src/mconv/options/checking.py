@@ -14,15 +14,20 @@ from mconv.errors import UsageError
 from mconv.support.files import PathLike
 from mconv.support.precisions import PRECISIONS
 from mconv.support.presets import PRESETS
+from mconv.support.selection import fixed_values, named_values
+from mconv.support.signatures import files_of
 from mconv.support.wording import alternatives
 
 DEVICES = ("arm", "vulkan")
+PORT_NAMES = ("keep", "numbered")
 # Files, folders or arrays by the name of an input, or strings such as "image=cat.png".
 Inputs: TypeAlias = "Mapping[str, Any] | Sequence[PathLike] | PathLike | None"
 # One number or one per channel, by the name of an input, or strings such as "image=124,116,104".
 Numbers: TypeAlias = "Mapping[str, Sequence[float] | float] | Sequence[float] | Sequence[str] | float | str | None"
 # The name of a preset by the name of an input, or strings such as "image=imagenet".
 Presets: TypeAlias = "Mapping[str, str] | Sequence[str] | str | None"
+# New names by old ones, or strings such as "image=data".
+NewNames: TypeAlias = "Mapping[str, str] | Sequence[str] | str | None"
 # The least and the greatest value by the name of an input, or strings such as "image=0..255".
 ValueRanges: TypeAlias = "Mapping[str, Sequence[float] | str] | Sequence[str] | Sequence[float] | str | None"
 
@@ -36,12 +41,16 @@ class CheckOptions(TypedDict, total=False):
     samples: int | None
     tolerance: str | float | None
     min_cosine: float | None
+    min_top_1: float | None
     top_k: int
     timeout: float | None
     preprocess: Presets
     mean: Numbers
     scale: Numbers
     reverse_channels: bool
+    rename: NewNames
+    port_names: str | None
+    channels_first: Sequence[str] | str
     report: PathLike | None
     junit: PathLike | None
     save_reference: PathLike | None
@@ -60,6 +69,7 @@ def validate(options: CheckOptions, check: bool = True) -> None:
         "samples": (1, 10**6),
         "top_k": (1, math.inf),
         "min_cosine": (-1, 1),
+        "min_top_1": (0, 1),
         "timeout": (1e-3, 10**6),
     }
     for key, (low, high) in bounds.items():
@@ -68,10 +78,17 @@ def validate(options: CheckOptions, check: bool = True) -> None:
             span = f"from {low} up" if high == math.inf else f"from {low} to {high}"
             raise UsageError(f"--{key.replace('_', '-')} cannot be {number}", f"choose a number {span}")
     _validate_devices(options, check)
+    if options.get("port_names") not in (None, *PORT_NAMES):
+        raise UsageError(f"--port-names cannot be {options['port_names']}", f"choose {alternatives(PORT_NAMES)}")
+    new_names(options)
     preset_names(options)
     value_ranges(options)
     if relative_error(options) is not None and options.get("min_cosine") is not None:
         raise UsageError("--tolerance and --min-cosine both set the limit", "give one of them")
+
+
+def new_names(options: CheckOptions) -> dict[str, str]:
+    return named_values(options.get("rename"), "--rename", "OLD=NEW")
 
 
 def preset_names(options: CheckOptions) -> dict[str, str]:
@@ -187,3 +204,10 @@ def sample_sources(given: Inputs) -> dict[str, Any]:
             raise UsageError(f'samples are given twice for "{name or "the input"}"', "put them into one folder")
         sources[name] = Path(path)
     return sources
+
+
+def files_in(arguments: Mapping[str, Any]) -> list[Path]:
+    """The samples and the constants that the arguments of a command name."""
+    named = [item for key in ("inputs", "calibrate") for item in sample_sources(arguments.get(key)).values()]
+    named += [item for item in fixed_values(arguments.get("fix_inputs")).values() if isinstance(item, Path)]
+    return [path for item in named for path in files_of(item)]

@@ -3,6 +3,7 @@
 joining          for each stage of a fused pipeline
 preprocessing
 OPTIMIZE
+OPTIMIZE         again for --channels-first, which comes after the plan of the check
 BEFORE_INT8      for int8; the calibration comes next
 to_int8
 to_precision

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,28 +15,35 @@ from mconv.support.files import PathLike
 # A string is a dynamic size: "H", "?", "28..1024" or "H:28..1024". Equal names mean equal sizes.
 StatedShape: TypeAlias = tuple[int | str, ...]
 ShapeOption: TypeAlias = Mapping[str, Sequence[int | str | None] | str] | Sequence[str] | str | None
+# Numbers, an array or a .npy file by the name of an input, or strings such as "ratio=0.25".
+FixedOption: TypeAlias = Mapping[str, Any] | Sequence[str] | str | None
 _MAX_LISTED = 8
 _BOUNDED_SIZE = re.compile(r"(?:([A-Za-z_]\w*)\s*:\s*)?([0-9]{0,10})\s*\.\.\s*([0-9]{0,10})")
 
 
 @dataclass(frozen=True)
 class Selection:
-    """A shape under the name "" is meant for the only input. `samples` serve a file that states no shapes."""
+    """A shape under the name "" is meant for the only input. `samples` serve a file that states no shapes.
+
+    `fixed` has an array for each input that becomes a constant.
+    """
 
     shapes: Mapping[str, StatedShape] = field(default_factory=dict)
     inputs: Sequence[str] = ()
     outputs: Sequence[str] = ()
     weights: Path | None = None
     samples: Mapping[str, Any] = field(default_factory=dict)
+    fixed: Mapping[str, Any] = field(default_factory=dict)
 
     def shapes_of(self, names: Sequence[str]) -> dict[str, StatedShape]:
         """The stated shapes, once it is clear that each belongs to one of the inputs `names`."""
-        if "" in self.shapes and len(names) != 1:
+        free = [name for name in names if name not in self.fixed]
+        if "" in self.shapes and len(free) != 1:
             raise UsageError(
-                f"--input-shape needs a name, as the model has {len(names)} inputs",
-                f"write NAME=SHAPE for each of {_listed(names)}",
+                f"--input-shape needs a name, as the model has {len(free)} inputs",
+                f"write NAME=SHAPE for each of {_listed(free)}",
             )
-        shapes = {name or names[0]: shape for name, shape in self.shapes.items()}
+        shapes = {name or free[0]: shape for name, shape in self.shapes.items()}
         for name in shapes:
             require_name(name, names, "input")
         return shapes
@@ -83,10 +91,56 @@ def as_names(names: Sequence[str]) -> list[str]:
 
 
 def parse_selection(
-    input_shapes: ShapeOption, input_tensors: Sequence[str], output_tensors: Sequence[str], weights: PathLike | None
+    input_shapes: ShapeOption,
+    input_tensors: Sequence[str],
+    output_tensors: Sequence[str],
+    weights: PathLike | None,
+    fix_inputs: FixedOption = None,
 ) -> Selection:
     path = None if weights is None else Path(weights)
-    return Selection(parse_shapes(input_shapes), as_names(input_tensors), as_names(output_tensors), path)
+    fixed = {name: _fixed_array(name, given) for name, given in fixed_values(fix_inputs).items()}
+    return Selection(parse_shapes(input_shapes), as_names(input_tensors), as_names(output_tensors), path, fixed=fixed)
+
+
+def named_values(option: Mapping[str, Any] | Sequence[str] | str | None, flag: str, form: str) -> dict[str, Any]:
+    """From a mapping, or from strings such as "image=data"."""
+    if isinstance(option, Mapping):
+        return dict(option)
+    values: dict[str, Any] = {}
+    for text in as_names(option or ()):
+        name, _, value = text.rpartition("=")
+        if not (name and value):
+            raise UsageError(f'{flag} cannot take "{text}"', f"write {flag} {form}")
+        if name in values:
+            raise UsageError(f'{flag} is given twice for "{name}"', "give it once")
+        values[name] = value
+    return values
+
+
+def fixed_values(option: FixedOption) -> dict[str, Any]:
+    """By the name of an input. A value that names a file is a Path."""
+    values = named_values(option, "--fix-input", "NAME=NUMBERS or NAME=FILE.npy")
+    return {
+        name: Path(value) if isinstance(value, str) and value.lower().endswith(".npy") else value
+        for name, value in values.items()
+    }
+
+
+def _fixed_array(name: str, given: Any) -> Any:
+    import numpy as np
+
+    try:
+        if isinstance(given, Path):
+            array = np.load(given, allow_pickle=False)
+        else:
+            array = np.array(json.loads(f"[{given.strip('[]() ').lower()}]") if isinstance(given, str) else given)
+        if isinstance(array, np.ndarray) and array.dtype.kind in "biuf" and array.size:
+            return array
+    except OSError as error:
+        raise ModelError(f"cannot read {given}: {error.strerror}", "check the path") from None
+    except (ValueError, EOFError, RecursionError):
+        pass
+    raise UsageError(f'--fix-input has no numbers for "{name}"', "write them as in 0.25 or 1,2,3, or name a .npy file")
 
 
 def parse_shapes(option: ShapeOption) -> dict[str, StatedShape]:

@@ -11,7 +11,6 @@ from mconv.analysis.state import NEXT
 from mconv.checker.inputs.generated import for_target
 from mconv.checker.plan.interface import paired
 from mconv.checker.plan.limits import with_target_limits
-from mconv.checker.plan.noise import draws
 from mconv.checker.plan.pairing import (
     EarlyVerdict,
     Ports,
@@ -20,7 +19,7 @@ from mconv.checker.plan.pairing import (
     declares_ports,
     with_paired_target,
 )
-from mconv.checker.plan.planning import make_plan, with_limits, without_roles
+from mconv.checker.plan.planning import make_plan, source_file, with_limits, without_roles
 from mconv.checker.plan.target_graph import read_target, with_target_precision
 from mconv.checker.reference import is_reference, load_reference
 from mconv.checker.runtimes.process import RunFailed, Workers
@@ -29,7 +28,7 @@ from mconv.converters import file_names
 from mconv.converters.dispatch import check_files, open_reader
 from mconv.converters.folding_limits import require_foldable
 from mconv.converters.format_detection import detect_format
-from mconv.converters.reader import input_shape, own_ports
+from mconv.converters.reader import input_shape
 from mconv.converters.registry import FORMATS, ONE_SAMPLE, PLAIN
 from mconv.errors import ModelError, UsageError
 from mconv.ir import dims
@@ -37,7 +36,9 @@ from mconv.ir.description import PortInfo
 from mconv.ir.graph import Graph, Output, State, Value
 from mconv.options.checking import CheckOptions
 from mconv.options.input_ranges import ranges_of
+from mconv.options.ports import change_ports, channel_axes
 from mconv.options.preprocessing import preprocessing_of
+from mconv.passes.ports import move_channels_first
 from mconv.results import Port
 from mconv.support.selection import Selection, StatedShape, name_and_bounds
 from mconv.support.wording import quoted
@@ -71,7 +72,7 @@ def plan_for_files(
         target_ports = declared_ports(target)
     graph, source, is_read = _read_source(source, selection, source_ports, target_ports)
     graph.input_ranges = ranges_of(options, graph)
-    target_graph = read_target(target, graph.inputs) if target else None
+    target_graph = read_target(target, _as_in_target(graph, options)) if target else None
     plan = make_plan(graph, source, "fp32", options, target_graph)
     if not is_read:
         plan = without_roles(plan)
@@ -79,10 +80,19 @@ def plan_for_files(
         plan = replace(plan, warnings=[*plan.warnings, *_left_out_outputs(source)])
     if not target:
         return plan
+    change_ports(graph, options)
     plan = with_paired_target(plan, graph, source_ports, target, target_ports)
     if target_graph and is_read and options.get("tolerance") is None:
         plan = with_target_precision(plan, target_graph)
     return with_target_limits(plan, target_graph)
+
+
+def _as_in_target(graph: Graph, options: CheckOptions) -> list[Value]:
+    """The inputs in the shapes that the target has for them."""
+    inputs = Graph(list(graph.inputs))
+
+    move_channels_first(inputs, channel_axes(options, graph))
+    return inputs.inputs
 
 
 def _runtime_ports(source: ModelFile | None, target: ModelFile | None, workers: Workers) -> list[Ports]:
@@ -125,7 +135,10 @@ def _plan_for_reference(
     inputs = [Value(spec.shape, spec.dtype, spec.name) for spec in (*plan.trials[0], *plan.initial_states)]
     names = [*plan.source.outputs, *(spec.name + NEXT for spec in plan.initial_states)]
     state = [State(spec.name, spec.name + NEXT, is_hidden=True) for spec in plan.initial_states]
-    graph = Graph(inputs, [Output(name, Value((), "float32")) for name in names], state=state)
+    shapes = [*(array.shape for array in plan.stored[0].wanted[0]), *(spec.shape for spec in plan.initial_states)]
+    outputs = [Output(name, Value(shape, "float32")) for name, shape in zip(names, shapes)]
+    graph = Graph(list(inputs), outputs, state=state)
+    change_ports(graph, options)
     plan = replace(plan, preprocessing=preprocessing_of(options, inputs))
     for stored in plan.stored:
         stored.sequences = [[for_target(plan, case) for case in sequence] for sequence in stored.sequences]
@@ -139,7 +152,7 @@ def _plan_for_reference(
         [Port(name, None, array.dtype.name) for name, array in zip(names, plan.stored[0].wanted[0])],
     )
     plan = with_paired_target(plan, graph, source_ports, target, _runtime_ports(None, target, workers)[1])
-    if options.get("tolerance") is None and (target_graph := read_target(target, inputs)):
+    if options.get("tolerance") is None and (target_graph := read_target(target, graph.inputs)):
         return with_target_precision(plan, target_graph)
     return plan
 
@@ -166,13 +179,12 @@ def _read_source(
         reader = open_reader(source.path, source_format, selection)
         graph = reader.read(ONE_SAMPLE if is_one_sample and source_format.has_batch_axis else PLAIN)
     except ModelError:
-        if source.is_cut or not source_ports[1]:
+        if source.is_cut or selection.fixed or not source_ports[1]:
             raise
         graph = _interface_graph(source_ports, selection, is_one_sample)
         return graph, replace(source, inputs=source_ports[0], outputs=[port.name for port in source_ports[1]]), False
     require_foldable(graph, reader.files())
-    inputs, outputs = own_ports(graph, source.format)
-    return graph, replace(source, inputs=inputs, outputs=outputs, noise=draws(graph)), True
+    return graph, replace(source_file(reader, graph), is_cut=source.is_cut, may_resize=source.may_resize), True
 
 
 def _completed_selection(selection: Selection, source: ModelFile, inputs: list[Port], target_ports: Ports) -> Selection:
@@ -184,6 +196,7 @@ def _completed_selection(selection: Selection, source: ModelFile, inputs: list[P
         selection = replace(selection, outputs=names)
     if selection.shapes or selection.inputs:
         return selection
+    inputs = [port for port in inputs if port.name not in selection.fixed]
     pairs = zip(inputs, paired([port.name for port in inputs], target_ports[0]))
     return replace(selection, shapes={own.name: _with_batch(port.shape) for own, port in pairs if port.shape})
 

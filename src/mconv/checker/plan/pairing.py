@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from mconv.checker.plan.interface import Differences, compare_names, compare_ports, paired
 from mconv.checker.plan.noise import draws_of_any_target
-from mconv.checker.plan.planning import compared, with_target
+from mconv.checker.plan.planning import compared, with_channel_axes, with_target
 from mconv.checker.plan.state import decoder_state_by_names, with_carried_state
 from mconv.checker.specs import ModelFile, Plan
 from mconv.converters.dispatch import open_reader
@@ -67,8 +67,11 @@ def with_paired_target(plan: Plan, graph: Graph, source_ports: Ports, target: Mo
     states = hidden if len(target_ports[0]) == len(input_names) else 0
 
     def pair(kind: str, names: list[str], own: list[Port], ports: list[Port]) -> list[Port]:
-        visible = len(names) - hidden
-        wanted = names[: visible + states]
+        visible, new_name = (
+            len(names) - hidden,
+            graph.description.input_name if kind == "input" else graph.description.output_name,
+        )
+        wanted = [*map(new_name, names[: visible + states])]
         found = paired(wanted, ports)
         has_all_by_name = kind == "output" and [port.name for port in found] == wanted
         if len(ports) != len(wanted) and not has_all_by_name:
@@ -79,7 +82,7 @@ def with_paired_target(plan: Plan, graph: Graph, source_ports: Ports, target: Mo
             differences.warnings.append(f"only {target.path.name} has the output {quoted(extra)}, which is not checked")
         compare_names(kind, wanted[:visible], [port.name for port in found], differences)
         if declares_ports(plan.source) and declares_ports(target):
-            by_name = {port.name: port for port in own}
+            by_name = {new_name(port.name): port for port in own}
             for name, port in zip(wanted, found):
                 if name in by_name:
                     compare_ports(kind, by_name[name], port, differences)
@@ -89,7 +92,7 @@ def with_paired_target(plan: Plan, graph: Graph, source_ports: Ports, target: Mo
     outputs = pair("output", output_names, source_ports[1], target_ports[1])
     if differences.faults:
         raise EarlyVerdict("different", differences.faults[0])
-    target = replace(target, inputs=inputs, outputs=[port.name for port in outputs])
+    target = with_channel_axes(replace(target, inputs=inputs, outputs=[port.name for port in outputs]), graph)
     if states:
         target = with_carried_state(target, graph, [state for state in graph.state if state.is_hidden])
     if not plan.is_decoder:
@@ -112,13 +115,15 @@ def _with_own_state(plan: Plan, target: ModelFile, ports: Ports) -> tuple[Plan, 
 def _completed_ports(target: ModelFile, graph: Graph, from_runtime: Ports) -> Ports:
     """ncnn's runtime tells neither the rank nor the type of an input, and calls unused branches outputs."""
     inputs, outputs = declared_ports(target)
-    has_all_by_name = {port.name for port in from_runtime[1]} >= {output.name for output in graph.outputs}
+    names = [graph.description.input_name(value.name) for value in graph.inputs]
+    wanted = {graph.description.output_name(output.name) for output in graph.outputs}
+    has_all_by_name = {port.name for port in from_runtime[1]} >= wanted
     if has_all_by_name or len(from_runtime[1]) == len(graph.outputs):
         outputs = from_runtime[1]
     if len(inputs) == len(graph.inputs):
-        inputs = paired([value.name for value in graph.inputs], inputs)
+        inputs = paired(names, inputs)
     ranks = [value.rank - 1 if value.rank > 1 and value.shape[0] == 1 else value.rank for value in graph.inputs]
-    by_name = {value.name: rank for value, rank in zip(graph.inputs, ranks)}
+    by_name = dict(zip(names, ranks))
     completed = []
     for at, port in enumerate(inputs):
         rank = max(by_name.get(port.name, ranks[at] if len(inputs) == len(ranks) and not graph.decoder else 1), 1)

@@ -42,7 +42,9 @@ def source_file(reader: Reader, graph: Graph) -> ModelFile:
     inputs, outputs = own_ports(graph, reader.format)
     is_cut, may_resize = bool(selection.inputs or selection.outputs), bool(selection.shapes)
     model = ModelFile(reader.format, reader.path, reader.weights, inputs, outputs, is_cut=is_cut, may_resize=may_resize)
-    return replace(model, noise=noise.draws(graph))
+    first = 0 if FORMATS[reader.format].has_batch_axis else 1
+    fixed = [(Port(name, array.shape[first:], array.dtype.name), array) for name, array in reader.fixed.items()]
+    return replace(model, noise=noise.draws(graph), fixed=fixed)
 
 
 def written_file(writer: Writer, saved: Sequence[Path], carries_all: bool = False) -> ModelFile:
@@ -50,11 +52,25 @@ def written_file(writer: Writer, saved: Sequence[Path], carries_all: bool = Fals
 
     Its runner feeds the state that the source hides, and with `carries_all` the rest too.
     """
-    graph, outputs = writer.graph, [output.name for output in writer.outputs]
-    inputs = [port for port in writer.inputs if port.name not in graph.noise]
-    model = ModelFile(writer.profile.format, saved[0], saved[-1], inputs, outputs, noise=noise.draws(graph))
+    graph, outputs = writer.graph, [output.key for output in writer.outputs]
+    keys = {port.name: port.key for port in writer.inputs}
+    inputs = [replace(port, name=port.key) for port in writer.inputs if port.name not in graph.noise]
+    draws = [replace(draw, input=keys.get(draw.input, draw.input)) for draw in noise.draws(graph)]
+    model = with_channel_axes(
+        ModelFile(writer.profile.format, saved[0], saved[-1], inputs, outputs, noise=draws), graph
+    )
     model = with_carried_state(model, graph, [state for state in graph.state if carries_all or state.is_hidden])
     return replace(model, outputs=compared(graph, outputs))
+
+
+def with_channel_axes(target: ModelFile, graph: Graph) -> ModelFile:
+    """For a target whose ports are those of `graph`, in their order."""
+    axes, own = graph.description.channel_axes, [value.name for value in graph.inputs if value.name not in graph.noise]
+    pairs = [
+        *zip(own, (port.name for port in target.inputs)),
+        *zip((each.name for each in graph.outputs), target.outputs),
+    ]
+    return replace(target, channel_axes={written: axes[name] for name, written in pairs if name in axes})
 
 
 def make_plan(
@@ -169,6 +185,7 @@ def with_limits(plan: Plan, checking: CheckOptions) -> Plan:
         outputs=outputs,
         relative_error=relative_error(checking),
         cosine=checking.get("min_cosine"),
+        min_top_1=checking.get("min_top_1"),
         seed=checking.get("seed", plan.seed),
         samples=checking.get("samples") or plan.samples,
         top_k=checking.get("top_k", plan.top_k),

@@ -25,6 +25,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # ncnn's threads would spin while Python works between layers
 
 _MAX_TIMED_RUNS = 8
+_clock = time.perf_counter if os.name == "nt" else time.process_time  # Windows counts CPU time in steps of 16 ms
 
 
 class Refused(Exception):
@@ -90,6 +91,9 @@ class Runner(ABC):
                 outputs = self.infer(self._fitted(case, state))
                 results.append(outputs[: len(outputs) - len(self.model.state)])
                 state = outputs[len(results[-1]) :]
+                for at, name in enumerate(self.model.outputs):
+                    if (axis := self.model.channel_axes.get(name)) and outputs[at].ndim >= -axis:
+                        results[-1][at] = np.moveaxis(outputs[at], axis, -1)
         return results
 
     def seconds(self, case: Case, budget: float) -> float:
@@ -97,9 +101,9 @@ class Runner(ABC):
         self.load()
         times: list[float] = []
         while not times or (sum(times) < budget and len(times) < _MAX_TIMED_RUNS):
-            began = time.process_time()
+            began = _clock()
             self.run([[case]])
-            times.append(time.process_time() - began)
+            times.append(_clock() - began)
         return min(times)
 
     def trace(self, case: Case) -> list[Sketch]:
@@ -120,7 +124,12 @@ class Runner(ABC):
 
     def _fitted(self, case: Case, state: Case | None = None) -> Case:
         """All inputs. Without the `state` from a step before, they are those of the first."""
-        fitted = [fit(array, port) for array, port in zip(case, self.model.inputs, strict=True)]
+        axes, ports = self.model.channel_axes, self.model.inputs
+        case = [
+            np.moveaxis(array, -1, axes[port.name]) if port.name in axes else array
+            for array, port in zip(case, ports, strict=True)
+        ]
+        fitted = [*map(fit, case, ports), *(fit(array, port) for port, array in self.model.fixed)]
         if state is None:
             shapes = [array.shape for array in case]
             state = [np.zeros(evaluate(each.initial_shape, shapes)) for each in self.model.state]
@@ -131,7 +140,11 @@ class Runner(ABC):
 def _loaded_part(model: ModelFile) -> str:
     """Unless a model is cut, the tensors that it names are only looked up when it runs."""
     is_whole = not model.is_cut and not model.stages
-    return repr(replace(model, inputs=(), outputs=(), state=(), has_batch_axis=False) if is_whole else model)
+    return repr(
+        replace(model, inputs=(), outputs=(), state=(), has_batch_axis=False, fixed=(), channel_axes={})
+        if is_whole
+        else model
+    )
 
 
 def fit(array: Array, port: Port) -> Array:

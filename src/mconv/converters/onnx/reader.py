@@ -237,7 +237,7 @@ class OnnxReader(Reader):
         for index, name in enumerate(self.input_names):
             b.origins = (Origin("input", name, "Input"),)
             with obstacles.at(f'input "{name}"'):
-                graph.inputs.append(value := self._make_input(index, name, sizes))
+                value = self.add_input(b, self._make_input(index, name, sizes))
                 b.visible[name] = b.cast(value, computed_as(value.dtype))
                 if value.dtype == "float16":
                     b.round_to("fp16")

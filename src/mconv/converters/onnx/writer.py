@@ -51,7 +51,7 @@ class OnnxWriter(SizeComputingWriter[str]):
         self._name_prefix = "size"
         self._vendor_domains: set[str] = set()
         for value in graph.inputs:
-            self.bind(value, self._port_name(value.name))
+            self.bind(value, self._port_name(graph.description.input_name(value.name)))
             self.inputs.append(port(self.scope.tensors[value], value.shape, value.dtype))
         optional = []
         for value, default in graph.defaults.items():
@@ -59,18 +59,20 @@ class OnnxWriter(SizeComputingWriter[str]):
             self._weights[name] = default
             optional.append(port(name, value.shape, value.dtype))
         # ONNX lets an input be an output as it is.
+        wanted = [graph.description.output_name(output.name) for output in graph.outputs]
         names = [
-            out.name if self.scope.tensors.get(out.value) == out.name else self._port_name(out.name)
-            for out in graph.outputs
+            name if self.scope.tensors.get(out.value) == name else self._port_name(name)
+            for out, name in zip(graph.outputs, wanted)
         ]
         self.write_all()
         if not self.obstacles:
             for name, output in zip(names, graph.outputs):
                 self._name_output(output.value, name)
         self.scope.inputs, self.scope.outputs = self.inputs + optional, self.outputs
-        self.note_lost_description(
-            f'ONNX has no place for this, so it is kept only as the metadata "{PORTS_KEY}"', ("layout",)
-        )
+        if layouts := self.described("layout"):
+            self.notes.append(
+                f'ONNX has no place for this, so it is kept only as the metadata "{PORTS_KEY}": {layouts}'
+            )
 
     def _port_name(self, name_hint: str) -> str:
         name = self._tensor_names.claim(_legal_name(name_hint))

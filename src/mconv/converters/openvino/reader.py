@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
+from mconv.converters import metadata_files
 from mconv.converters.obstacles import Obstacles
 from mconv.converters.openvino import elements
 from mconv.converters.openvino.importer import SIZED_BY_DATA, Importer, supported_op
@@ -45,6 +46,7 @@ class OpenVinoReader(Reader):
         self.notes, self.damage = document.notes, document.damage
         self.all_layers = [inner for layer in self.body.layers for inner in (layer, *layer.nested_layers())]
         self.constants = [layer for layer in self.all_layers if layer.kind == "const"]
+        self._metadata_beside = metadata_files.read_beside(path, self.notes)
         self.means = Means(self.body)
         if self.means.has_scales:
             self.notes.append("like OpenVINO, mconv ignores the scales in the pre-process section")
@@ -194,7 +196,7 @@ class OpenVinoReader(Reader):
 
     def _description(self) -> Description:
         net = self.body.element
-        description = Description.from_metadata(net.get("name", ""), read_metadata(net))
+        description = Description.from_metadata(net.get("name", ""), read_metadata(net) | self._metadata_beside)
         results = {self._output_name(layer): layer for layer in self.body.of_kind("result") if layer.inputs}
         for name, port in (*self.outputs, *self.inputs):
             info = description.ports.setdefault(name, PortInfo())
@@ -258,8 +260,8 @@ class OpenVinoReader(Reader):
         for index, (name, port) in enumerate(self.inputs):
             b.origins = (port.layer.origin,)
             with obstacles.at(port.layer.origin):
-                graph.inputs.append(self._make_input(index, name, port, sizes))
-                values[port] = b.cast(graph.inputs[-1], computed_as(graph.inputs[-1].dtype))
+                value = self.add_input(b, self._make_input(index, name, port, sizes))
+                values[port] = b.cast(value, computed_as(value.dtype))
         if self.means.means:
             b.origins = (self.means.origin,)
             with obstacles.at(self.means.origin):

@@ -78,7 +78,7 @@ class OpenVinoWriter(SizeComputingWriter[PendingPort]):
         self._ports: dict[str, PortInfo] = {}
         parameters = []
         for value in graph.inputs:
-            name = self._port_name(value.name)
+            name = self._port_name(graph.description.input_name(value.name))
             parameters.append(self.parameter(value, name))
             self.inputs.append(port(name, value.shape, value.dtype))
         names = [self._output_name(output) for output in graph.outputs]
@@ -98,10 +98,11 @@ class OpenVinoWriter(SizeComputingWriter[PendingPort]):
 
     def _output_name(self, output: Output) -> str:
         """A new name, unless the output is an input under its own name."""
+        name = self.graph.description.output_name(output.name)
         for value, given in zip(self.graph.inputs, self.inputs):
-            if value is output.value and given.name == output.name:
-                return output.name
-        return self._port_name(output.name)
+            if value is output.value and given.name == name:
+                return name
+        return self._port_name(name)
 
     def _write_output(self, value: Value, name: str) -> None:
         tensor, info = self.get(value), self._ports[name]

@@ -18,10 +18,11 @@ class TorchReader(OnnxReader):
     def __init__(self, path: Path, selection: Selection) -> None:
         require_trust(path)
         shapes = {name: shape for name, shape in selection.shapes.items() if name not in selection.inputs}
+        samples = {**selection.samples, **selection.fixed}
 
         def export(folder: Path) -> None:
             hint = "the file may be damaged, or need another version of PyTorch or a library with its own ops"
-            call_in_child(f"{__package__}.exporting:export", path, folder, shapes, selection.samples, hint=hint)
+            call_in_child(f"{__package__}.exporting:export", path, folder, shapes, samples, hint=hint)
 
         super().__init__(path, selection, translated((path, *shapes.items()), export) / EXPORTED)
 

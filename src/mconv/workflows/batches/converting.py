@@ -35,6 +35,10 @@ def convert_all(
         if own_options.pop("skip", False):
             skipped.append(Skipped(name, "the options file says so"))
             continue
+        if own_options.pop("binary_param", False):
+            if not (suffix := settings.target_format.binary_suffix):
+                raise UsageError(f"{settings.target_format.name} has no binary param", "leave out binary-param")
+            target = target.with_suffix(suffix)
         if junit and files.is_same(junit, source):
             raise UsageError(f"writing {junit} would overwrite {source}", "choose another name")
         queue.append(settings.job(name, source, target, own_options))

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from mconv.checker.runtimes.table import PACKAGES
-from mconv.converters import file_names, overwriting
+from mconv.converters import file_names, metadata_files, overwriting
 from mconv.files import publishing
-from mconv.options.checking import sample_sources
-from mconv.support.signatures import Signature, files_of, is_unchanged, mconv_digest, signature
+from mconv.options.checking import files_in
+from mconv.support.signatures import Signature, is_unchanged, mconv_digest, signature
 
 VERSION = 1
 
@@ -37,10 +37,7 @@ def _named_files(arguments: Mapping[str, Any]) -> list[str]:
     paths += [file_names.weights_beside(path) for path in models if not file_names.is_self_contained(path)]
     if arguments["weights"]:
         paths.append(Path(arguments["weights"]))
-    for key in ("inputs", "calibrate"):
-        for samples in sample_sources(arguments.get(key)).values():
-            paths += files_of(samples)
-    return [*map(str, paths)]
+    return [*map(str, [*paths, *metadata_files.found_beside(models[0]), *files_in(arguments)])]
 
 
 def _signatures(paths: Iterable[Path | str]) -> dict[str, Signature]:

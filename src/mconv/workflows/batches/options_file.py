@@ -13,12 +13,13 @@ from mconv.errors import ModelError
 from mconv.files.fences import unfenced
 from mconv.options.checking import sample_sources
 from mconv.support import text
+from mconv.support.selection import fixed_values
 from mconv.support.validation import require_valid
 
 VERSION = 1
 _FIRST_LINE = re.compile(r"\s*(\[|version\s*=|models\b.*=)")
 # The keys are named as the flags are, and these arguments of `convert` are in the plural.
-_PLURALS = ("input-shape", "input-range", "input-tensor", "output-tensor", "input", "device")
+_PLURALS = ("input-shape", "input-range", "input-tensor", "output-tensor", "input", "fix-input", "device")
 
 
 def options_by_model(path: Path, names: Sequence[str]) -> tuple[dict[str, dict[str, Any]], list[str]]:
@@ -66,4 +67,7 @@ def _arguments(table: dict[str, Any], folder: Path) -> dict[str, Any]:
         arguments["weights"] = folder / arguments["weights"]
     for key in arguments.keys() & {"inputs", "calibrate"}:
         arguments[key] = {name: folder / path for name, path in sample_sources(arguments[key]).items()}
+    if "fix_inputs" in arguments:
+        values = fixed_values(arguments["fix_inputs"]).items()
+        arguments["fix_inputs"] = {name: folder / value if isinstance(value, Path) else value for name, value in values}
     return arguments

@@ -10,10 +10,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from mconv.converters import overwriting
-from mconv.options.checking import sample_sources
+from mconv.converters import metadata_files, overwriting
+from mconv.options.checking import files_in
 from mconv.results import BatchItem, Port
-from mconv.support.signatures import files_of, is_unchanged, mconv_digest, signature
+from mconv.support.signatures import is_unchanged, mconv_digest, signature
 from mconv.workflows.batches.job import Job
 
 FOLDER, VERSION = ".mconv-state", 1
@@ -30,8 +30,7 @@ def signatures(paths: Iterable[Path], job: Job) -> dict[str, Any]:
 
 
 def named_inputs(job: Job) -> list[Path]:
-    samples = [item for key in ("inputs", "calibrate") for item in sample_sources(job.options.get(key)).values()]
-    return [*job.named_files(), *job.plugins, *(path for item in samples for path in files_of(item))]
+    return [*job.named_files(), *metadata_files.found_beside(job.source), *job.plugins, *files_in(job.options)]
 
 
 def _settings(job: Job) -> dict[str, Any]:
@@ -55,7 +54,7 @@ def save(job: Job, read: dict[str, Any], item: BatchItem) -> None:
 def _port(stored: dict[str, Any]) -> Port:
     bounds = {name: tuple(ends) for name, ends in stored.get("bounds", {}).items()}
     limits = tuple(stored["range"]) if stored.get("range") else None
-    later = {key: stored[key] for key in ("finite", "scale", "zero_point") if key in stored}
+    later = {key: stored[key] for key in ("finite", "scale", "zero_point", "index") if key in stored}
     return Port(stored["name"], tuple(stored["shape"]), stored["dtype"], limits, bounds, **later)
 
 

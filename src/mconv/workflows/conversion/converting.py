@@ -25,7 +25,7 @@ from mconv.support.scratch import temporary_folder
 from mconv.workflows.checking.result_files import refusals_in_junit, require_no_overwrite
 from mconv.workflows.conversion.cost import Size
 from mconv.workflows.conversion.mismatches import less_rounding
-from mconv.workflows.conversion.optimizing import optimize
+from mconv.workflows.conversion.optimizing import adapt_ports, optimize
 from mconv.workflows.conversion.options import ConversionOptions
 from mconv.workflows.conversion.writing import (
     copy_for_check,
@@ -69,6 +69,7 @@ def check_of_conversion(source: Path, target: Path, options: ConversionOptions) 
 
 @fresh_symbols()
 def _convert(source: Path, target: Path | None, options: ConversionOptions, progress: Progress) -> Conversion:
+    options = options.for_target(target)
     require_no_overwrite(options.checking, [source, file_names.weights_of(source, options.selection)])
     with refusals_in_junit(options.checking, source.name):
         progress(f"reading {source.name}")
@@ -81,10 +82,12 @@ def _convert(source: Path, target: Path | None, options: ConversionOptions, prog
         with _hinting(model, options), collected_notes() as notes:
             graph = optimize(read_graph(model, options.profile), model, options)
             plan = _plan(model, graph, options) if options.check or options.calibrate else None
+            source_inputs = list(graph.inputs)
+            adapt_ports(graph, options)
             if options.profile.precision == "int8":
                 from mconv.workflows.calibration.quantizing import quantize
 
-                plan = quantize(graph, options.profile, plan, options.calibrate, progress)
+                plan = quantize(graph, source_inputs, options.profile, plan, options.calibrate, progress)
             run_passes(graph, pass_lists.to_precision(options.profile.precision, options.profile.float_layers))
             progress(f"writing {names[0].name}")
             shared = copy_for_check(graph, options)

@@ -15,7 +15,7 @@ from mconv.errors import UsageError
 from mconv.options.checking import CheckOptions, Inputs, require_devices, sample_sources, validate
 from mconv.passes.precision import PRECISIONS
 from mconv.support.files import PathLike
-from mconv.support.selection import Selection, ShapeOption, as_names, parse_selection
+from mconv.support.selection import FixedOption, Selection, ShapeOption, as_names, parse_selection
 from mconv.support.wording import alternatives
 from mconv.workflows.checking.failure import OnFailure
 
@@ -27,7 +27,17 @@ class ConversionOptions:
     calibrate: Inputs
     check: bool
     checking: CheckOptions
+    has_headers: bool = False
     on_failure: OnFailure | None = None
+
+    def for_target(self, target: Path | None) -> ConversionOptions:
+        """With what the name of the target says."""
+        is_binary = (
+            target is not None and file_names.split_target(target)[1].lower() == self.target_format.binary_suffix
+        )
+        if self.has_headers and not is_binary:
+            raise UsageError("--c-headers is for ncnn's binary param", "name a target NAME.param.bin")
+        return self.with_profile(is_binary=is_binary)
 
     def with_profile(self, **changes: Any) -> ConversionOptions:
         return replace(self, profile=replace(self.profile, **changes))
@@ -36,7 +46,7 @@ class ConversionOptions:
         """For a check whose verdict alone counts, and which leaves no reports."""
         checking = self.checking.copy()
         checking.update({"report": None, "junit": None, "save_reference": None})
-        return replace(self, checking=checking, on_failure=None)
+        return replace(self, checking=checking, has_headers=False, on_failure=None)
 
     @property
     def target_format(self) -> Target:
@@ -54,6 +64,7 @@ def parse_options(
     input_shapes: ShapeOption = None,
     input_tensors: Sequence[str] = (),
     output_tensors: Sequence[str] = (),
+    fix_inputs: FixedOption = None,
     weights: PathLike | None = None,
     precision: str = "keep",
     calibrate: Inputs = None,
@@ -61,11 +72,12 @@ def parse_options(
     opset: int | None = None,
     ncnn_release: int | None = None,
     compressed_weights: str | None = None,
+    c_headers: bool = False,
     check: bool = True,
     **checking: Unpack[CheckOptions],
 ) -> ConversionOptions:
     """Raises UsageError for what is wrong whatever the model holds."""
-    selection = parse_selection(input_shapes, input_tensors, output_tensors, weights)
+    selection = parse_selection(input_shapes, input_tensors, output_tensors, weights, fix_inputs)
     if precision not in PRECISIONS:
         raise UsageError(f'"{precision}" is no precision', f"choose one of {', '.join(PRECISIONS)}")
     if opset is not None:
@@ -88,7 +100,7 @@ def parse_options(
         precision=precision,
         float_layers=frozenset(as_names(keep_float)),
     )
-    return ConversionOptions(profile, selection, calibrate, check, checking)
+    return ConversionOptions(profile, selection, calibrate, check, checking, c_headers)
 
 
 def _require_opset(target_format: Target, opset: int) -> None:

@@ -26,4 +26,4 @@ class WriterRepairs:
 
     def limit(self, ranges: Mapping[str, tuple[float, float]]) -> None:
         ports = self.writer.inputs
-        self.writer.inputs = [port if port.range else replace(port, range=ranges.get(port.name)) for port in ports]
+        self.writer.inputs = [port if port.range else replace(port, range=ranges.get(port.key)) for port in ports]

@@ -8,15 +8,16 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mconv.converters import file_names, overwriting
+from mconv.converters import file_names, metadata_files, overwriting, side_files, ultralytics
 from mconv.converters.dispatch import prepare_writer
 from mconv.converters.reader import state_ports, with_quantization
+from mconv.converters.side_files import BLOB_IDS, BYTES
 from mconv.converters.writer import Writer
 from mconv.errors import NotEquivalentError, UsageError
 from mconv.files import publishing
 from mconv.ir.graph import Graph
 from mconv.passes.copying import copy_graph
-from mconv.results import Check, Conversion, Cost
+from mconv.results import Check, Conversion, Cost, Detail
 from mconv.support.progress import Progress
 from mconv.workflows.checking.result_files import require_no_overwrite
 from mconv.workflows.conversion.cost import Size, cost_of, cost_warnings
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
 def require_free_target(target: Path, source_files: Sequence[Path], options: ConversionOptions) -> None:
     """Neither the target nor a report may overwrite a file that is in use."""
     overwriting.require_free(target, source_files)
+    if options.has_headers:
+        side_files.require_free([side_files.named_after(target, end) for end in (BLOB_IDS, BYTES)], target)
     require_no_overwrite(options.checking, [*source_files, target, file_names.companion(target)])
 
 
@@ -42,8 +45,6 @@ def prepare_or_refuse(graph: Graph, options: ConversionOptions, subject: str, la
         summary = f"{count} of {layer_count} layers {'has' if count == 1 else 'have'} no counterpart"
         message = f"{subject} cannot be written as {target_format.name}: {summary}"
         raise writer.obstacles.error(message, graph=graph, is_read=True)
-    if not target_format.has_metadata:
-        writer.note_lost_description(f"{target_format.name} has no place for this, so it is left out")
     return writer
 
 
@@ -93,7 +94,20 @@ def write_and_check(
                 raise not_equivalent(
                     result, plan.source.path.name, _for_mismatch(check, plan, bool(options.on_failure))
                 )
-        return replace(result, files=overwriting.publish(staged, target.parent))
+        files = overwriting.publish(staged, target.parent)
+        return replace(result, files=[*files, *_write_side_files(writer, target, options, result.notes)])
+
+
+def _write_side_files(writer: Writer, target: Path, options: ConversionOptions, notes: list[str]) -> list[Path]:
+    target_format, written = options.target_format, writer.write_headers(target) if options.has_headers else []
+    # Ultralytics looks for its metadata inside an ONNX file, and beside any other.
+    is_looked_for = target_format.weights_suffix and ultralytics.is_export(writer.graph.description.metadata)
+    if is_looked_for or (not target_format.has_metadata and writer.described("metadata", "description")):
+        written += metadata_files.write_beside(target, writer.metadata(), notes)
+    elif not target_format.has_metadata and (lost := writer.described("layout", "other names")):
+        notes.append(Detail(f"{target_format.name} has no place for this, so it is left out: {lost}"))
+    side_files.remove_outdated(target, written)
+    return written
 
 
 def _passes(

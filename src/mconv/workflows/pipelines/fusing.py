@@ -20,6 +20,7 @@ from mconv.support.notes import collected_notes, note
 from mconv.support.progress import Progress
 from mconv.support.selection import require_name
 from mconv.workflows.conversion.cost import Size
+from mconv.workflows.conversion.optimizing import adapt_ports
 from mconv.workflows.conversion.options import ConversionOptions
 from mconv.workflows.conversion.writing import copy_for_check, prepare_or_refuse, require_free_target, write_and_check
 from mconv.workflows.pipelines.assembly import Assembler
@@ -35,7 +36,7 @@ def fuse_group(
     options: ConversionOptions,
     progress: Progress,
 ) -> Conversion:
-    stages = _stages_of(resolved, group)
+    stages, options = _stages_of(resolved, group), options.for_target(target)
     resolved.require_models(stages)
     assembler = Assembler(resolved, stages, options.profile, wires, options.selection.shapes)
     with collected_notes() as notes:
@@ -51,6 +52,7 @@ def fuse_group(
         run_passes(graph, pass_lists.OPTIMIZE)
         run_passes(graph, pass_lists.to_precision(options.profile.precision))
     plan = make_plan(graph, chain, options.compute_precision, options.checking) if options.check else None
+    adapt_ports(graph, options)
     progress(f"writing {target.name}")
     shared = copy_for_check(graph, options)
     writer = prepare_or_refuse(graph, options, "the fused model", assembler.layer_count)

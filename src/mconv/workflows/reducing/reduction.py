@@ -34,6 +34,8 @@ def with_reduction(check: Check, failure: Failure | None, command: Command, fold
     try:
         if failure is None or not failure.plan.trials:
             raise CannotCut("the inputs and outputs of the two cannot be paired")
+        if failure.plan.source.fixed or (failure.plan.target and failure.plan.target.channel_axes):
+            raise CannotCut("parts are tried without --fix-input and --channels-first; leave those out")
         with Workers(failure.plan.time_limit) as workers, publishing.staging(folder.resolve()) as scratch:
             case = _first_case(failure.plan) if failure.case is None else failure.case
             progress("finding where to cut")
