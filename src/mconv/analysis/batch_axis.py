@@ -38,7 +38,7 @@ class _Mixed(Exception):
 
 
 def mixing_node(
-    graph: Graph, name: str, results: Iterable[Value] | None = None, ignore_quantizers: bool = False
+    graph: Graph, name: str, results: Sequence[Value] | None = None, ignore_quantizers: bool = False
 ) -> Node | None:
     """A node that may mix the entries along the input size `name` on their way to the outputs. None for a batch.
 
@@ -47,7 +47,9 @@ def mixing_node(
     analysis = _Analysis(graph, name, ignore_quantizers)
     if results is None:
         results = [output.value for output in graph.outputs]
-    return _first_mixer(map(analysis.state, results))
+    # A result that counts the samples would start again with each.
+    counters = (value.producer for value in results if (samples := analysis.samples(value)) and samples.step != 0)
+    return _first_mixer(map(analysis.state, results)) or next(counters, None)
 
 
 def _first_mixer(states: Iterable[State]) -> Node | None:
