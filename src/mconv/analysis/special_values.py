@@ -24,6 +24,8 @@ def is_test(node: Node) -> bool:
     if not isinstance(node, ops.Comparison) or not is_float(node.left.dtype):
         return isinstance(node, ops.FloatTest)
     pairs = [node, *filter(None, (value.produced_by(ops.Sub) for value in node.operands()))]
+    if isinstance(node, ops.Less | ops.Greater):  # these are false for equal numbers and for NaN alike
+        pairs = pairs[1:]
     return any(pair.left is pair.right for pair in pairs) or any(map(is_special_constant, node.operands()))
 
 

@@ -118,6 +118,9 @@ def _sharper_range(node: Node, ranges: Ranges) -> Range | None:
         return intervals.multiply(size, size)
     if isinstance(node, ops.Exp):
         return Range(*np.minimum(np.exp(np.minimum(ranges[node.x], 100.0)), _MAX_EXP).tolist())
+    if isinstance(node, ops.Sinh | ops.Cosh):
+        greatest = min(float(np.exp(min(ranges[node.x].magnitude, 100))), _MAX_EXP)
+        return Range(-greatest if isinstance(node, ops.Sinh) else 1, greatest)
     if isinstance(node, ops.Sqrt):
         low, high = ranges[node.x].within(intervals.NOT_NEGATIVE)
         return Range(low**0.5, high if high > FLOAT_MAX else high**0.5)

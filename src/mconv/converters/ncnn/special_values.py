@@ -38,6 +38,14 @@ def floats_of(node: Node) -> list[Value]:
     return [value for value in node.operands() if is_float(value.dtype)]
 
 
+def may_be_nan(x: Value) -> bool:
+    """Whether it comes straight from a root, a logarithm or a quotient."""
+    maker = x.before(ops.Add, ops.Sub, ops.Mul, ops.Neg, ops.Abs, ops.Reshape).producer
+    if isinstance(maker, ops.Division) and is_float(maker.y.dtype):
+        return maker.right.const is None or not maker.right.array().all()
+    return isinstance(maker, ops.Sqrt | ops.Log)
+
+
 def ancestors(graph: Graph, values: Iterable[Value]) -> list[Node]:
     """The nodes through which floats come to these values, in the graph's order."""
     reached, found = set(values), []

@@ -215,7 +215,9 @@ class ArgMax(Ranking):
         size = self.x.shape[self.axis]
         is_peak = b.cast(b.op(GreaterOrEqual, self.x, b.reduce(ReduceMax, self.x, [self.axis])), "int64")
         from_end = b.along(b.sub(size, b.iota(size, "int64")), self.axis, self.x.rank)
-        return b.sub(size, b.reduce(ReduceMax, b.mul(is_peak, from_end), [self.axis]))
+        first = b.reduce(ReduceMax, b.mul(is_peak, from_end), [self.axis])
+        # ncnn's maximum is finite, so a row of -inf has no peak.
+        return b.mul(b.sub(size, first), b.clip(first, 0, 1))
 
 
 class TopK(Ranking):

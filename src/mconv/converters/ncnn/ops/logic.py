@@ -8,7 +8,7 @@ from functools import reduce
 import numpy as np
 
 from mconv.converters.ncnn.poles import nodes_with_infinities
-from mconv.converters.ncnn.special_values import ExactReciprocal, why_untestable
+from mconv.converters.ncnn.special_values import ExactReciprocal, may_be_nan, why_untestable
 from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
@@ -35,9 +35,9 @@ def write_strict_comparison(w: NcnnWriter, node: ops.Greater | ops.Less) -> Rewr
 def _suits_vulkan(w: NcnnWriter, x: Value, y: Value) -> bool:
     """Whether Clip and a ceiling, which have shaders, can take the place of Threshold, which has none.
 
-    They would pass on the NaN of inf - inf, and an fp32 island runs on the CPU anyway.
+    They would pass on a NaN, such as that of inf - inf, and an fp32 island runs on the CPU anyway.
     """
-    if x in w.hazards.wide or y in w.hazards.wide or w.is_in_island:
+    if x in w.hazards.wide or y in w.hazards.wide or w.is_in_island or may_be_nan(x) or may_be_nan(y):
         return False
     limits = [number for value in (x, y) if (number := value.splat_value()) is not None]
     if limits:

@@ -53,7 +53,13 @@ def _open_in_decoder(graph: Graph, mask_name: str, tokens: str) -> None:
 def _takes_mask(node: Node) -> bool:
     if isinstance(node, ops.Attention):
         return bool(node.mask and node.mask.const is None and node.mask.rank and _is_masked(node.mask))
-    return isinstance(node, ops.Softmax) and _is_masked(node.x)
+    return isinstance(node, ops.Softmax) and (_is_masked(node.x) or bool(_minus_infinity_in(node.x)))
+
+
+def _minus_infinity_in(x: Value) -> Value | None:
+    """The source has NaN in a row of it, which a later Where may drop. ncnn's Where would not."""
+    choice = x.produced_by(ops.Where)
+    return next((value for value in choice.inputs[1:] if value.splat_value() == -np.inf), None) if choice else None
 
 
 def _is_masked(x: Value, depth: int = _MAX_DEPTH) -> bool:
@@ -76,7 +82,13 @@ def _opened(b: Rewriter, node: Node) -> Value | None:
         return _opened_attention(b, node)
     assert isinstance(node, ops.Softmax)
     last = node.x.produced_by(ops.Add, ops.Where)
-    if not last or len(masks := [value for value in last.operands() if _is_masked(value)]) != 1:
+    if (
+        not last
+        or len(
+            masks := [value for value in last.operands() if _is_masked(value) or value is _minus_infinity_in(node.x)]
+        )
+        != 1
+    ):
         return None
     (mask,) = masks
     if isinstance(last, ops.Where):

@@ -12,7 +12,7 @@ from functools import partial, reduce
 
 from mconv.analysis.special_values import is_test, with_special_operands
 from mconv.converters.ncnn.passes.replacing import replace_nodes
-from mconv.converters.ncnn.special_values import MAX_EXPONENT, ExactReciprocal, SpecialValues, floats_of
+from mconv.converters.ncnn.special_values import MAX_EXPONENT, ExactReciprocal, SpecialValues, floats_of, may_be_nan
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.builder import Builder, Operand
@@ -27,15 +27,10 @@ def guard_comparisons(graph: Graph) -> None:
 
     def is_unsafe(node: Node) -> bool:
         is_negation = isinstance(node, ops.Equal | ops.GreaterOrEqual | ops.LessOrEqual)
-        return is_negation and any(map(_may_be_nan, floats_of(node))) and not is_test(node)
+        return is_negation and any(map(may_be_nan, floats_of(node))) and not is_test(node)
 
     if any(map(is_unsafe, graph.nodes)):
         sweep(graph, lambda b, node: _exact_form(b, node) if is_unsafe(node) else None)
-
-
-def _may_be_nan(x: Value) -> bool:
-    maker = x.before(ops.Add, ops.Sub, ops.Mul, ops.Neg, ops.Abs, ops.Reshape).producer
-    return isinstance(maker, ops.Sqrt | ops.Log) or (isinstance(maker, ops.Division) and maker.right.const is None)
 
 
 def lower_tests(graph: Graph) -> None:
