@@ -165,6 +165,12 @@ def pad_or_cut(b: Builder, x: Value, pairs: Sequence[tuple[Dim, Dim]], mode: Pad
     """A pad whose negative amounts crop, but only after the border was taken from the whole axis."""
     if mode == "constant":
         return b.pad(x, pairs, value=value)
+    pairs = list(pairs)
+    for axis, (first, last) in enumerate(pairs, x.rank - len(pairs)):
+        size = x.shape[axis]
+        if mode == "edge" and first != 0 and dims.at_most(first + last, 0) and not dims.at_most(1, size):  # no edge
+            places = b.apply(ops.Max, b.sub(b.iota(size + first + last, "int64"), first), 0)
+            x, pairs[axis - x.rank] = b.gather(x, b.apply(ops.Min, places, size - 1), axis), (0, 0)
     grown = b.pad(x, [(dims.maximum(first, 0), dims.maximum(last, 0)) for first, last in pairs], mode)
     return b.pad(grown, [(dims.minimum(first, 0), dims.minimum(last, 0)) for first, last in pairs])
 

@@ -503,3 +503,18 @@ def test_infinity_moves_into_weights():
 
     x = signed((1, 2, 3, 5))
     return differs(infer(build, x), np.sign(x.sum(1, keepdims=True)))
+
+
+@FAULTS.shows(quirks.ZERO_KEEPS_ITS_SIGN, on_every_processor=False)
+def test_zero_keeps_its_sign():
+    x = parameter([5], np.float32)
+    compiled = CORE.compile_model(ov.Model([ops.divide(const(1.0), ops.sqrt(ops.abs(x)))], [x]), "CPU")
+    return (compiled([np.full(5, -0.0, "float32")])[0] < 0).any()
+
+
+@FAULTS.shows(quirks.VECTOR_PRODUCT_GAINS_AXIS, on_every_processor=False)
+def test_vector_product_gains_axis():
+    x = parameter([3], np.float32)
+    weights = ops.multiply(ops.convert(ops.constant(np.ones((4, 3), "int8")), "f32"), signed((4, 1)))
+    y = ops.abs(ops.matmul(ops.fake_quantize(x, *np.float32([-12.8, 12.7] * 2), 256), weights, False, True))
+    return CORE.compile_model(ov.Model([y], [x]), "CPU")([signed(3)])[0].shape != (4,)

@@ -166,3 +166,7 @@ TRUTH_OF_A_SIZE_IS_THE_SIZE = Quirk(
 NORM_CANNOT_WIDEN = Quirk(
     "norm-cannot-widen", "ir", "MVN takes in the factors for several channels, and fails if its input has only one"
 )
+ZERO_KEEPS_ITS_SIGN = Quirk("zero-keeps-its-sign", "ir", "Abs leaves -0 as it is, so a quotient by it is -infinity")
+VECTOR_PRODUCT_GAINS_AXIS = Quirk(
+    "vector-product-gains-axis", "ir", "the int8 transformations give a vector times a matrix a first axis of 1"
+)

@@ -256,6 +256,8 @@ def write_same(w: OpenVinoWriter, node: Node) -> Rewritten:
     if computed and all(value.rank < node.y.rank for value in computed) and w.profile.has(quirks.SCALAR_LOSES_AXES):
         added = [range(node.y.rank - value.rank) if value.const is None else () for value in node.inputs]
         return w.b.rebuild(node, *(w.b.unsqueeze(value, *axes) for value, axes in zip(node.inputs, added)))
+    if isinstance(node, ops.Div) and _is_from_abs(node.right) and w.profile.has(quirks.ZERO_KEEPS_ITS_SIGN):
+        return w.finish(node, "Divide", node.left, w.b.op(ops.Relu, node.right), auto_broadcast="numpy")
     if isinstance(node, ops.Abs) and node.x.produced_by(ops.Concat) and w.profile.has(quirks.ABS_SINKS_INTO_CONCAT):
         return w.b.op(ops.Max, node.x, w.b.op(ops.Neg, node.x))
     inputs = [_before_rounding(w, node)] if isinstance(node, ops.Rounding) else node.inputs
@@ -267,6 +269,10 @@ def write_same(w: OpenVinoWriter, node: Node) -> Rewritten:
     if type(node) in _MIRRORED and is_float(node.x.dtype) and w.profile.has(quirks.GREATER_HOLDS_FOR_NAN):
         return w.finish(node, _MIRRORED[type(node)], *reversed(inputs), **attrs)
     return w.finish(node, _WRITTEN[type(node)], *inputs, **attrs)
+
+
+def _is_from_abs(x: Value) -> bool:
+    return bool(x.before(ops.Sqrt, ops.Reshape, ops.Transpose).produced_by(ops.Abs))
 
 
 def _before_rounding(w: OpenVinoWriter, node: Node) -> Value:
@@ -303,6 +309,8 @@ def _would_misfuse(w: OpenVinoWriter, node: Node) -> bool:
     if isinstance(layer, ops.Reduction):
         return bool(tables) and layer.x.rank == 3 and w.profile.has(quirks.REDUCTION_MISREADS_CHANNELS)
     if isinstance(layer, ops.MatMul | ops.Linear | ops.Attention) and layer.y.rank:
+        # A quantiser takes in the constants before it.
+        tables = [table for step in chain for table in _tables(step)] if is_quantizer else tables
         is_misread = any(
             not isinstance(layer.y.shape[-1], int) if table.shape[-1] > 1 else is_quantizer for table in tables
         )

@@ -66,6 +66,10 @@ def write_matmul(w: OpenVinoWriter, node: ops.MatMul) -> Rewritten:
 
 @writes(ops.Linear)
 def write_linear(w: OpenVinoWriter, node: ops.Linear) -> Value:
+    is_quantized_vector = node.x.rank == 1 and w.graph.compute_precision == "int8"
+    if is_quantized_vector and w.profile.has(quirks.VECTOR_PRODUCT_GAINS_AXIS):  # after a Reshape too
+        row = w.b.rebuild(node, w.b.unsqueeze(node.x, 0), *node.inputs[1:])
+        return w.finish(node, "ReduceSum", row, w.numbers([0]), keep_dims=False)[0]
     (y,) = w.finish(node, "MatMul", node.x, node.weight, transpose_a=False, transpose_b=True)
     return w.b.add(y, node.bias) if node.bias else y
 

@@ -169,6 +169,11 @@ def write_slice(w: OpenVinoWriter, node: ops.Slice) -> Rewritten:
 
 @writes(ops.Pad)
 def write_pad(w: OpenVinoWriter, node: ops.Pad) -> Rewritten:
+    may_be_empty = not all(dims.at_most(1, size) for size in node.x.shape)
+    # OpenVINO mirrors no empty tensor, even where its borders are empty too.
+    may_mirror_nothing = may_be_empty and node.mode != "constant" and not node.has_static_pads()
+    if may_mirror_nothing and all(dims.at_most(0, amount) for pair in node.pads for amount in pair):
+        return w.expand(node)
     x = w.get(node.x)
     before, after = zip(*node.pads)
     may_crop = not all(dims.at_most(0, amount) for amount in before + after)

@@ -1,0 +1,55 @@
+"""Zeros, infinities and empty tensors inside a model whose inputs and outputs are ordinary."""
+
+import numpy as np
+import pytest
+
+import mconv
+from helpers.onnx_models import assert_right_at, write_model
+from helpers.runtimes import signed, whole
+
+EVERYWHERE = ["onnx", "ir", "ncnn"]
+# Its last elements are negative, as kernels treat those apart from their vectors.
+X = np.concatenate([signed((1, 2, 7)), -np.abs(signed((1, 3, 7), 1))], 1)
+NUMBERS = {"zero": np.float32(0), "lowest": np.float32(-np.inf), "nine": np.float32(9)}
+BODIES = {
+    "a root is compared": "s = Sqrt(x) c = Greater(s, zero) y = Cast<to=1>(c)",
+    "a root is at least 0": "s = Sqrt(x) c = GreaterOrEqual(s, zero) y = Cast<to=1>(c)",
+    "a remainder by 0": "m = Mod<fmod=1>(x, zero) c = Equal(m, nine) y = Cast<to=1>(c)",
+    "masked rows are cleared": "c = Greater(x, zero) s = Where(c, x, lowest) p = Softmax(s) y = Where(c, p, zero)",
+    "the best of a masked row": "c = Greater(x, zero) s = Where(c, x, lowest) y = ArgMax<axis=-1>(s)",
+    "the size of -0": "r = Relu(x) n = Neg(r) a = Abs(n) s = Sqrt(a) q = Reciprocal(s) y = Min(q, nine)",
+}
+
+
+@pytest.mark.parametrize("body", BODIES.values(), ids=BODIES)
+def test_the_result_is_that_of_onnxruntime(body, tmp_path):
+    assert_right_at(tmp_path, body, None, [{"x": X}], EVERYWHERE, **NUMBERS)
+
+
+def test_an_edge_is_repeated_and_cropped_where_there_is_none(tmp_path):
+    body = 's = Slice(x, two, end, one) y = Pad<mode="edge">(s, pads)'
+    numbers = {"one": [1], "two": [2], "end": [99], "pads": [0, 1, 0, -1]}
+    cases = [{"x": signed((3, width))} for width in (6, 2)]
+    weights = {name: np.int64(each) for name, each in numbers.items()}
+    assert_right_at(tmp_path, body, "3,W", cases, ["onnx", "ir"], **weights)
+
+
+def test_a_quantised_vector_stays_a_vector(tmp_path):
+    body = """q = QuantizeLinear(x, step, zero) d = DequantizeLinear(q, step, zero) m = MatMul(d, w)
+        a = Abs(m) y = GatherElements(a, at)"""
+    weights = {"step": np.float32(0.25), "zero": np.int8(0), "at": np.int64([2])}
+    assert_right_at(tmp_path, body, None, [{"x": signed(1)}], ["ir"], w=(1, 4), **weights)
+
+
+def test_a_quantiser_takes_in_no_constant_for_each_row_of_a_product(tmp_path):
+    body = """t = Transpose<perm=[0,2,1]>(x) m = MatMul(x, t) r = LeakyRelu<alpha=1.5>(m) s = Add(r, rows)
+        q = QuantizeLinear(s, step, zero) y = DequantizeLinear(q, step, zero)"""
+    weights = {"rows": np.float32([[1], [-2], [3]]), "step": np.float32(0.5), "zero": np.uint8(128)}
+    assert_right_at(tmp_path, body, "1,3,W", [{"x": whole((1, 3, 4), -2, 3, "float32")}], ["ir"], **weights)
+
+
+def test_a_model_that_numbers_its_samples_keeps_their_axis(tmp_path):
+    body = "s = Shape(x) n = Gather(s, zero) r = Range(zero, n, one) y = Cast<to=1>(r) z = Tanh(x)"
+    numbers = {"zero": np.int64(0), "one": np.int64(1)}
+    source = write_model(tmp_path / "a.onnx", {"x": signed((2, 3))}, body, outputs="y z", **numbers)
+    assert mconv.convert(source, to="ncnn", input_shapes="N,3").inputs[0].shape == ("N", 3)
