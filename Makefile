@@ -4,6 +4,9 @@ BIN := $(VENV)/bin
 DEMO := build/demo
 DEVICES := build/devices
 ARM_PYTHON ?= $(abspath $(DEVICES))/arm-python
+WINDOWS := build/windows
+# The part of the suite that runs under Wine. `make test-windows TESTS=tests` tries all of it.
+TESTS ?= tests/cli/test_portability.py tests/converters/test_metadata_files.py
 OLD_NCNN := build/old-ncnn
 RELEASES ?= 20231027 20241226
 # Folders with include/ and lib/ of the runtimes for C++. OpenVINO's wheel holds both.
@@ -21,7 +24,7 @@ JOBS ?= 2
 
 export OPENVINO_TELEMETRY_OPTOUT := 1
 
-.PHONY: demo test devices test-devices test-releases test-lowest test-extras test-cpp lint conformance bench fuzz fuzz-graphs fuzz-parsers docs clean
+.PHONY: demo test devices test-devices test-releases test-lowest test-extras test-windows test-cpp lint conformance bench fuzz fuzz-graphs fuzz-parsers docs clean
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/image_encoder.py $(DEMO)/encoder.xml
@@ -56,9 +59,14 @@ test-lowest: $(LOWEST)/pinned
 test-extras: $(EXTRAS)/installed
 	$(EXTRAS)/bin/python -m pytest -q -n auto tests/extras
 
+# Under Wine, Python takes only pipes for its streams, so its status comes through a file.
+test-windows: $(WINDOWS)/installed
+	true | { $(WINDOWS)/python -m pytest -q -n auto -p no:cacheprovider $(TESTS) 2>&1; echo $$? > $(WINDOWS)/status; } | cat
+	test "$$(cat $(WINDOWS)/status)" = 0
+
 test-cpp: $(VENV)/installed
 	MCONV_ONNXRUNTIME_PREFIX='$(ONNXRUNTIME_PREFIX)' MCONV_NCNN_PREFIX='$(NCNN_PREFIX)' \
-		$(BIN)/python -m pytest -q -n auto -rs -m cpp tests/workflows/inspection
+		$(BIN)/python -m pytest -q -n auto -rs -m cpp tests/workflows/inspection tests/test_applications.py
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
@@ -104,6 +112,10 @@ $(LOWEST)/pinned: pyproject.toml
 $(EXTRAS)/installed: pyproject.toml
 	$(PYTHON) -m venv $(EXTRAS)
 	$(EXTRAS)/bin/python -m pip install --quiet --editable '.[test,torch,paddle]' torch==2.13.0
+	touch $@
+
+$(WINDOWS)/installed: $(VENV)/installed
+	$(BIN)/python tools/emulate_windows.py $(WINDOWS)
 	touch $@
 
 $(OLD_NCNN)/%: | $(VENV)/installed

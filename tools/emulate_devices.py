@@ -22,12 +22,12 @@ def run(*command: object) -> None:
     subprocess.run([str(part) for part in command], check=True)
 
 
-def install_system_packages() -> None:
-    query = subprocess.run(["dpkg", "--status", *SYSTEM_PACKAGES], capture_output=True)
+def install_system_packages(packages: list[str]) -> None:
+    query = subprocess.run(["dpkg", "--status", *packages], capture_output=True)
     if query.returncode:
         as_root = [] if os.geteuid() == 0 else ["sudo"]
         run(*as_root, "apt-get", "update", "--quiet=2")
-        run(*as_root, "apt-get", "install", "--yes", "--quiet=2", "--no-install-recommends", *SYSTEM_PACKAGES)
+        run(*as_root, "apt-get", "install", "--yes", "--quiet=2", "--no-install-recommends", *packages)
 
 
 def unpack_arm_python(root: Path) -> Path:
@@ -62,7 +62,7 @@ def install_wheels(site: Path, python_version: str) -> None:
 def main(folder: Path) -> None:
     root, site, wrapper = folder / "arm64", folder / "site", folder / "arm-python"
     root.mkdir(parents=True, exist_ok=True)
-    install_system_packages()
+    install_system_packages(SYSTEM_PACKAGES)
     python = unpack_arm_python(root)
     install_wheels(site, python.name.removeprefix("python"))
     variables = [f"PYTHONHOME={root / 'usr'}", f"PYTHONPATH={site}", "LD_LIBRARY_PATH="]

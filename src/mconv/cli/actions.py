@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import sys
@@ -43,13 +44,18 @@ def run(action: Callable[..., Report], as_json: bool, plugins: tuple[str, ...], 
         code = _EXIT_CODES[report["status"]]
     except KeyboardInterrupt:
         return interrupts.EXIT_CODE
-    except BrokenPipeError:
-        return _exit_on_broken_pipe()
     except Exception as error:
+        if _is_broken_pipe(error):
+            return _exit_on_broken_pipe()
         report, code = _failure(error)
     if as_json:
         print(json.dumps(report, default=str))
     return code
+
+
+def _is_broken_pipe(error: Exception) -> bool:
+    is_invalid = isinstance(error, OSError) and error.errno == errno.EINVAL and error.filename is None
+    return isinstance(error, BrokenPipeError) or (os.name == "nt" and is_invalid)  # as Windows calls it
 
 
 def _exit_on_broken_pipe() -> int:

@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib.machinery import ExtensionFileLoader
 from types import FrameType
 
@@ -18,7 +19,7 @@ _is_working = _was_interrupted = False
 
 def install() -> None:
     """Takes over the signals that the caller has not set to be ignored."""
-    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"):
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
             signal.signal(getattr(signal, name), _interrupt)
     sys.unraisablehook = _report_unraisable
@@ -43,7 +44,9 @@ def _is_loading_extension(frame: FrameType | None) -> bool:
 
 
 def _send_again(number: int) -> None:
-    threading.Timer(_RETRY_S, os.kill, (os.getpid(), number)).start()
+    """On Windows, `os.kill` would end the process at once, and leave its staged files."""
+    send = signal.raise_signal if os.name == "nt" else partial(os.kill, os.getpid())
+    threading.Timer(_RETRY_S, send, (number,)).start()
 
 
 def _report_unraisable(event: sys.UnraisableHookArgs) -> None:

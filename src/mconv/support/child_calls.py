@@ -45,7 +45,7 @@ def reason_of(error: BaseException) -> str:
 
 
 def _main(folder: Path) -> None:
-    end_with_parent(sys.stdin.buffer.raw.read)  # type: ignore[union-attr]
+    end_with_parent(lambda requests: requests.read())
     function, source, arguments, hint = pickle.loads((folder / "call").read_bytes())
     try:
         pkgutil.resolve_name(function)(source, folder, *arguments)

@@ -9,20 +9,23 @@ import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 _SET_PARENT_DEATH_SIGNAL = 1
 
 
-def end_with_parent(wait_for_parent: Callable[[], object]) -> None:
-    """To be called in the child, with a function that returns once the parent is gone."""
+def end_with_parent(listen: Callable[[BinaryIO], object]) -> None:
+    """To be called in the child, with a function that reads its input until the parent is gone."""
+    # On Windows, a library that looks at the standard input as it loads would wait for that read to end.
+    requests = os.fdopen(os.dup(0), "rb", buffering=0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     if sys.platform == "linux":  # this also works while a runtime holds the interpreter's lock
         import ctypes
 
         ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
 
     def watch() -> None:
-        wait_for_parent()
+        listen(requests)
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()

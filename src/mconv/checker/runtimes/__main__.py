@@ -7,6 +7,7 @@ import queue
 import shutil
 import sys
 from pathlib import Path
+from typing import BinaryIO
 
 from mconv.checker.runtimes import memory
 from mconv.checker.runtimes.process import DONE, MISSING_DEVICE, MISSING_RUNTIME, NOT_TRIED, REFUSED
@@ -60,8 +61,8 @@ class _Jobs:
 def main(folder: Path) -> None:
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
-    def listen() -> None:
-        while request := os.read(0, 1):
+    def listen(stream: BinaryIO) -> None:
+        while request := stream.read(1):
             requests.put(request)
 
     end_with_parent(listen)

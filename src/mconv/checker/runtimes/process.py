@@ -29,6 +29,7 @@ _DEVICE_HELP = "docs/phones.md says how to set it up"
 LESS_MEMORY = "free some, or use a smaller --input-shape"
 _UNLOAD_LIMIT_S = 10
 _SIGKILL = 9  # which the system sends when it has no memory left
+_WINDOWS_CRASH = 0xC0000000  # and the exit codes above it
 # The runtimes have no type of error for this, and some say it only as they abort.
 _NO_MEMORY = re.compile(
     r"MemoryError|bad.alloc|(fail(ed|ure)?|unable|cannot|can't)( to)? allocate|allocation fail|out of memory"
@@ -225,6 +226,8 @@ def _failure(model: ModelFile, answer: bytes, code: int, log: str) -> RunFailed:
         return RunFailed(f"{runtime} {lines[-1]}", False)
     if code < 0:
         return RunFailed(f"{runtime} ended with {signal.Signals(-code).name} on {model.path.name}", True)
+    if code >= _WINDOWS_CRASH:
+        return RunFailed(f"{runtime} ended with the exception {code:#x} on {model.path.name}", True)
     return RunFailed(f"{runtime} refuses {model.path.name}: {'; '.join(lines[-2:])[-400:]}", True)
 
 

@@ -28,7 +28,7 @@ class _Process:
 
     def _send(self, job: Job | None) -> None:
         assert self.child.stdin
-        with suppress(BrokenPipeError):
+        with suppress(OSError):  # the child has ended
             self.child.stdin.raw.write(pickle.dumps(job))  # type: ignore[attr-defined]
 
     def run(self, job: Job) -> BatchItem:

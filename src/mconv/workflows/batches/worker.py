@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import pickle
 import queue
@@ -9,6 +10,7 @@ import signal
 import sys
 import time
 from contextlib import redirect_stdout, suppress
+from typing import Any
 
 from mconv.checker.runtimes.process import warm_workers
 from mconv.converters import overwriting
@@ -63,8 +65,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwinding removes the staged files
     jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
 
-    def listen() -> None:
-        with suppress(EOFError, pickle.UnpicklingError), open(0, "rb", closefd=False) as requests:
+    def listen(stream: Any) -> None:
+        with suppress(EOFError, pickle.UnpicklingError), io.BufferedReader(stream) as requests:
             while True:
                 jobs.put(pickle.load(requests))
 
