@@ -37,7 +37,7 @@ def run_cpp(code, path):
     printing = f'for (auto& output : outputs) {{ std::cerr << "\\noutput "; {_ELEMENTS[path.suffix]} }}\n'
     end = code.rindex("past += count;" if "past += count;" in code else "}")
     Path("main.cpp").write_text(code[:end] + printing + code[end:])
-    flags = ["-std=c++17", "-Wall", "-Werror", *_flags(path.suffix)]
+    flags = ["-std=c++17", "-Wall", "-Werror", *compiler_flags(path.suffix)]
     subprocess.run([os.environ.get("CXX", "c++"), "main.cpp", "-o", "main", *flags], check=True)
     done = subprocess.run(["./main"], capture_output=True, text=True)
     assert done.returncode == 0 and done.stdout, done.stderr
@@ -47,7 +47,7 @@ def run_cpp(code, path):
     return [np.array(row.split(), float) for row in rows[-count:]], tokens
 
 
-def _flags(suffix):
+def compiler_flags(suffix):
     if suffix == ".xml":
         folder = Path(openvino.__file__).parent
         return _linking(folder / "include", next(folder.glob("libs/libopenvino.so*")))

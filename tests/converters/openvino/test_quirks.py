@@ -509,7 +509,7 @@ def test_infinity_moves_into_weights():
 def test_zero_keeps_its_sign():
     x = parameter([5], np.float32)
     compiled = CORE.compile_model(ov.Model([ops.divide(const(1.0), ops.sqrt(ops.abs(x)))], [x]), "CPU")
-    return (compiled([np.full(5, -0.0, "float32")])[0] < 0).any()
+    return (compiled([np.float32([0, -0.0, 0, -0.0, 1])])[0] < 0).any()
 
 
 @FAULTS.shows(quirks.VECTOR_PRODUCT_GAINS_AXIS, on_every_processor=False)
