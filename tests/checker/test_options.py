@@ -90,7 +90,7 @@ def test_top_k_agreement():
     first = write_model(Path("a.onnx"), {"x": scores}, "y = Relu(x)")
     second = write_model(Path("b.onnx"), {"x": scores}, "y = Sub(x, w)", w=np.eye(12, dtype="float32")[11] * 20)
     ranking = mconv.check(first, second, inputs={"x": [scores[0], scores[0, ::-1]]}, top_k=4).outputs[0].ranking
-    assert ranking == mconv.Ranking(4, 0.5, 0.875)
+    assert ranking == mconv.Ranking(4, 0.5, 0.875, 2)
 
 
 def test_integers_fit_their_table():

@@ -129,7 +129,7 @@ def test_the_suggested_cut_works(tmp_path):
     assert refusal.stderr.count("depends on the data") == 2
     options = refusal.stderr.strip().partition("stop before them with ")[2].partition("; or")[0]
     report = json.loads(mconv_command(f"ir2ncnn net.xml {options} --json").stdout)
-    assert (report["status"], {port["name"] for port in report["outputs"]}) == ("ok", {"scores", "the_features"})
+    assert (report["status"], {port["name"] for port in report["outputs"]}) == ("ok", {"the_features"})
 
 
 @pytest.mark.parametrize("start", ["net.xml", "net.onnx", "net.ncnn.param"])

@@ -51,7 +51,7 @@ def test_an_interrupt_during_the_check_leaves_nothing(tmp_path):
     classifier(Path("a.onnx"))
     Path("stop.py").write_text(
         "import signal\nfrom mconv.checker import rounds\n"
-        "rounds._Run._play_all = lambda _: signal.raise_signal(signal.SIGINT)"
+        "rounds._Run._play_all = lambda _: signal.raise_signal(signal.SIGTERM)"
     )
     assert run("convert", "a.onnx", "out/b.xml", "--plugin", "stop.py").returncode == 130
     assert names_in(tmp_path / "out") == []

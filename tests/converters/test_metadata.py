@@ -120,11 +120,11 @@ def test_a_damaged_entry_about_ports_stays_plain_metadata(entry, described_onnx)
     assert onnx.load(converted(described_onnx, "xml onnx").files[0]).metadata_props == model.metadata_props
 
 
-def test_a_note_names_what_ncnn_has_no_place_for(ir, described_onnx):
-    (note,) = (note for note in converted(ir, "param").notes if "no place" in note)
-    assert all(words in note for words in ("model_info labels", "layout", "other names"))
-    (note,) = (note for note in converted(described_onnx, "param").notes if "no place" in note)
-    assert '"names"' in note and 'the description of "x", "y"' in note
+def test_what_ncnn_has_no_place_for_goes_beside_it(ir, described_onnx):
+    text = converted(ir, "param").files[2].read_text(encoding="utf-8")
+    assert all(words in text for words in ("model_info labels", "layout", "aliases"))
+    text = converted(described_onnx, "param").files[2].read_text(encoding="utf-8")
+    assert "names:" in text and "doc_string" in text
 
 
 def test_a_plain_model_needs_no_note(tmp_path):

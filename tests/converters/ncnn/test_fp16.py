@@ -38,7 +38,7 @@ EXACT_IN_BF16 = {
          "UnaryOp"}, {"k": [60], "width": f32(91)}),
     "a large token": Case("y = Equal(n, end)", {"n": 50250 + np.arange(12)[None]},
                           {"BinaryOp", "AbsVal", "Threshold"}, {"end": 50256}),
-    "a long ArgMax": Case("y = ArgMax<axis=1>(x)", {"x": PEAKS}, {"BinaryOp", "Reduction"}),
+    "a long ArgMax": Case("y = ArgMax<axis=1>(x)", {"x": PEAKS}, {"BinaryOp", "Clip", "Reduction"}),
     "a kept layer": Case("a = Conv(x, u) [middle] b = Conv(a, u) c = Relu(b) d = Conv(c, u) y = Add(d, a)",
                          {"x": signed((1, 8, 5, 7))}, {"Convolution"}, {"u": (8, 8, 1, 1)}, ("middle",)),
     "a kept activation": Case("a = Conv(x, u) b = Conv(a, u) [act] y = Relu(b)",
@@ -63,7 +63,7 @@ CASES = EXACT_IN_BF16 | {
         MASK_WEIGHTS | {"t": (3000, 8), "heads": [1, 12, 2, 4], "joined": [1, 12, 8]}
         | {f"w{p}": (8, 8) for p in "qkvo"}),
     "a mask by Where": Case("c = Equal(m, zero) s = Where(c, fill, x) y = Softmax(s)", {"x": SCORES, "m": PADDED},
-                            {"BinaryOp"}, {"zero": 0, "fill": f32(-np.inf)}),
+                            set(), {"zero": 0, "fill": f32(-np.inf)}),
     "two masks by Where": Case("c = Equal(m, zero) s = Where(c, fill, x) t = Where(k, fill, s) y = Softmax(t)",
                                {"x": SCORES, "m": PADDED}, {"BinaryOp", "Clip", "Reshape"},
                                {"zero": 0, "fill": LOWEST, "k": np.arange(8) % 3 == 1}),

@@ -35,7 +35,7 @@ def test_both_halves_and_another_target():
         i = Gather(n, zero) rows = Gather(f, i) h = MatMul(rows, u) y = Tanh(h)"""
     write_model("a.onnx", IMAGE, body, u=(5, 3), **WEIGHTS)
     assert hints() == {
-        "stop before": ["--output-tensor", "p", "--output-tensor", "f"],
+        "stop before": ["--output-tensor", "a"],
         "convert it": "convert it to OpenVINO IR",
         "start after": ["--input-tensor", "rows", "--input-shape", "rows=?,5"],
     }
