@@ -26,8 +26,8 @@ TIMED = "with its own options"
 NO_SNIPPETS = "with SNIPPETS_MODE=DISABLE"
 # On x86, ncnn's packed int8 depthwise kernel scales by an estimate of a reciprocal, which flips whole flat areas.
 UNPACKED = "with use_packing_layout off"
-# onnxruntime loses two or three digits where it adds up a large, flat image.
-EXACT_SUMS = "with InstanceNormalization in float64"
+# onnxruntime loses two or three digits where it adds up a large, flat image, or transforms a long signal.
+EXACT_SUMS = "with InstanceNormalization and DFT in float64"
 # Each runtime miscomputes some models under some options, so a source runs with these too before a target fails.
 OTHER_CONFIGURATIONS = {
     "ir": (NO_SNIPPETS, DEFAULTS),

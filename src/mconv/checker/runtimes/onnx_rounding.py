@@ -25,9 +25,9 @@ def perturb_weights(proto: Any, seed: int) -> None:
 
 
 def widen_sums(proto: Any) -> bool:
-    """Restates InstanceNormalization in float64, and returns whether the main graph has any.
+    """Restates InstanceNormalization and DFT in float64, and returns whether the main graph has any.
 
-    onnxruntime loses two or three digits of it on a large, flat image.
+    onnxruntime loses two or three digits of the former on a large, flat image, and of the latter on a long signal.
     """
     opset = max((entry.version for entry in standard_opsets(proto)), default=1)
     floats = {tensor.name for tensor in proto.graph.initializer if tensor.data_type == TensorProto.FLOAT}
@@ -35,14 +35,25 @@ def widen_sums(proto: Any) -> bool:
     floats |= {node.output[0] for node in constants if node.attribute[0].t.data_type == TensorProto.FLOAT}
     nodes = []
     for node in proto.graph.node:
-        nodes += (
-            _widened(node, opset) if node.op_type == "InstanceNormalization" and node.input[1] in floats else [node]
-        )
+        if node.op_type == "DFT":
+            nodes += _widened_transform(node)
+        else:
+            nodes += (
+                _widened(node, opset) if node.op_type == "InstanceNormalization" and node.input[1] in floats else [node]
+            )
     if len(nodes) == len(proto.graph.node):
         return False
     del proto.graph.node[:]
     proto.graph.node.extend(nodes)
     return True
+
+
+def _widened_transform(node: Any) -> list[Any]:
+    nodes = Nodes(node, "float64")
+    spectrum = nodes.add(
+        "DFT", nodes.add("Cast", node.input[0], to=TensorProto.DOUBLE), *node.input[1:], **attributes(node)
+    )
+    return [*nodes, helper.make_node("CastLike", [spectrum, node.input[0]], node.output, node.name)]
 
 
 def _widened(node: Any, opset: int) -> list[Any]:

@@ -1,4 +1,4 @@
-"""The short-time Fourier transform. A complex tensor has a last axis of 2."""
+"""Fourier transforms. A complex tensor has a last axis of 2."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mconv.errors import Unsupported
-from mconv.ir.dims import Shape
+from mconv.ir.dims import Shape, with_axis
 from mconv.ir.dtypes import Array
 from mconv.ir.graph import Value, static
 from mconv.ir.node import Node, Type
 from mconv.ir.ops.convolution import Conv
+from mconv.ir.ops.linear import Linear
 
 if TYPE_CHECKING:
     from mconv.ir.builder import Builder
@@ -47,6 +48,44 @@ class STFT(Node):
 
     def nonempty_sizes(self) -> Shape:
         return self.y.shape[1:2]
+
+
+class DFT(Node):
+    """The Fourier transform along one axis, of a real tensor if the last axis is 1. It is too long for a matrix."""
+
+    x: Value
+    _: KW_ONLY
+    axis: int
+    inverse: bool
+    # Only the first half of the frequencies, for a real signal.
+    one_sided: bool
+
+    needs_elements = True
+
+    def infer(self, b: Builder) -> Type:
+        length = self.x.shape[self.axis]
+        return (
+            *with_axis(self.x.shape[:-1], self.axis, length // 2 + 1 if self.one_sided else length),
+            2,
+        ), self.x.dtype
+
+    def result_axis(self, slot: int, axis: int, index: int = 0) -> int | None:
+        return None if axis in (self.axis, self.x.rank - 1) else axis
+
+    def expand(self, b: Builder) -> Value:
+        length = static(self.x.shape[self.axis], "the length of a transformed axis")
+        return apply_matrix(
+            b, self.x, self.axis, dft_matrix(length, self.inverse)[: length // 2 + 1 if self.one_sided else None]
+        )
+
+
+def apply_matrix(b: Builder, x: Value, axis: int, matrix: Array) -> Value:
+    """Applies a complex matrix along one axis."""
+    rows, parts = b.move_axis(x, axis, -2), static(x.shape[-1], "the last axis of a complex tensor")
+    to_real, to_imaginary = np.stack([matrix.real, -matrix.imag], -1), np.stack([matrix.imag, matrix.real], -1)
+    weight = np.stack([to_real, to_imaginary], 1)[..., :parts].reshape(2 * len(matrix), -1)
+    y = b.op(Linear, b.reshape(rows, (*rows.shape[:-2], -1)), b.const(weight, "float32"))
+    return b.move_axis(b.reshape(y, (*rows.shape[:-2], len(matrix), 2)), -2, axis)
 
 
 def dft_matrix(length: int, inverse: bool, tilt: float = 0) -> Array:

@@ -10,7 +10,7 @@ from mconv.ir import fourier, ops
 from mconv.ir.graph import Value
 from mconv.ir.ops.spectra import ONNX_TILT
 
-_FIRST_WITH_STFT = 17
+_FIRST_WITH_STFT, _FIRST_WITH_AXIS_AS_INPUT = 17, 20
 
 
 @writes(ops.STFT)
@@ -21,12 +21,21 @@ def write_stft(w: OnnxWriter, node: ops.STFT) -> Rewritten:
     return w.finish(node, "STFT", signal, w.numbers(node.step), node.window, onesided=int(node.one_sided))
 
 
+@writes(ops.DFT)
+def write_dft(w: OnnxWriter, node: ops.DFT) -> Rewritten:
+    w.require_opset(_FIRST_WITH_STFT)
+    attrs = {"inverse": int(node.inverse), "onesided": int(node.one_sided)}
+    if w.opset < _FIRST_WITH_AXIS_AS_INPUT:
+        return w.finish(node, "DFT", node.x, axis=node.axis, **attrs)
+    return w.finish(node, "DFT", node.x, None, w.numbers(node.axis), **attrs)
+
+
 @reads("DFT")
 def read_dft(b: Importer, op: SourceNode, x: Value, length: Value | None = None, axis: Value | None = None) -> Value:
     default_axis = -2 if op.version >= 20 else 1
     axis_index = b.axis(x, axis.integers("its axis")[0] if axis else op.get("axis", default_axis))
     inverse, one_sided = bool(op.get("inverse", 0)), bool(op.get("onesided", 0))
-    stated, tilt = length.integers("its length")[0] if length else None, 0 if inverse else ONNX_TILT
+    stated, tilt = b.as_sizes(length, low=1)[0] if length else None, 0 if inverse else ONNX_TILT
     y = fourier.transform(b, x, axis_index, stated, inverse, one_sided, tilt)
     return b.slice(y, -1, 0, 1) if inverse and one_sided else y
 

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from mconv.converters.openvino.importer import reads
+from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
+from mconv.converters.writer import Rewritten
+from mconv.ir import ops
 from mconv.ir.builder import Builder
 from mconv.ir.fourier import transform
 from mconv.ir.graph import Value
@@ -12,13 +15,24 @@ from mconv.ir.ops.spectra import LONGEST, short_time_transform
 _LIMITS = f"fixed lengths up to {LONGEST}"
 
 
-@reads("DFT", "IDFT", "RDFT", "IRDFT", limits=_LIMITS)
+@writes(ops.DFT)
+def write_dft(w: OpenVinoWriter, node: ops.DFT) -> Rewritten:
+    x, axes = node.x, w.numbers([node.axis])
+    if node.one_sided:
+        return w.finish(node, "RDFT", w.b.squeeze(x, -1), axes, opset=9)
+    return w.finish(node, "IDFT" if node.inverse else "DFT", w.b.pad(x, [(0, 2 - x.shape[-1])]), axes, opset=7)
+
+
+@reads("DFT", "IDFT", "RDFT", "IRDFT", limits=f"ncnn: {_LIMITS}")
 def read_fourier(b: Builder, layer: Layer, x: Value, stated_axes: Value, sizes: Value | None = None) -> Value:
-    x = b.unsqueeze(x, -1) if layer.kind == "rdft" else x
+    if layer.kind == "rdft":
+        x = b.unsqueeze(x, -1)
+    else:
+        x = b.reshape(x, (*x.shape[:-1], b.same_size(x.shape[-1], 2, "the last axis of a complex tensor and 2")))
     axes = [axis % (x.rank - 1) for axis in stated_axes.integers("its axes")]
-    lengths = sizes.integers("its signal size") if sizes else [-1] * len(axes)
+    lengths = b.as_sizes(sizes) if sizes else [-1] * len(axes)
     is_inverse, is_real = layer.kind in ("idft", "irdft"), layer.kind in ("rdft", "irdft")
-    for axis, stated in zip(axes, lengths):
+    for axis, stated in [*zip(axes, lengths)][:: 1 if is_inverse else -1]:  # halving an axis first spares the others
         length = None if stated == -1 else stated
         x = transform(b, x, axis, length, is_inverse, is_real and axis == axes[-1])
     return b.take(x, -1, 0) if layer.kind == "irdft" else x
