@@ -1,6 +1,7 @@
 """Detection."""
 
 import numpy as np
+from openvino import opset9
 
 from cases.openvino.table import BATCH, IMAGE, NO_NCNN, case, op, size
 from helpers.ir_models import make
@@ -195,4 +196,17 @@ for most in (5, 80):
         class_agnostic_box_regression=False,
         deltas_weights=[10.0, 10.0, 5.0, 5.0],
         options=NO_NCNN,
+    )
+for order, changes in [
+    ("score", {}), ("classid", {"keep_top_k": 9, "background_class": 1}),
+    ("score", {"nms_top_k": 6, "normalized": False}),
+    ("score", {"sort_result_across_batch": True, "keep_top_k": 7, "output_type": "i32"}),
+]:  # fmt: skip
+    settings = {"iou_threshold": 0.3, "score_threshold": 0.4, "sort_result_type": order} | changes
+    case(
+        f"MulticlassNms-9 {order} {changes}",
+        lambda boxes, scores, settings=settings: opset9.multiclass_nms(boxes, scores, None, **settings).outputs(),
+        np.stack([BOXES, BOXES[::-1]]) * (1 if changes.get("normalized", True) else 20),
+        signed((2, 3, 30), 5, 0, 1),
+        **NO_NCNN,
     )

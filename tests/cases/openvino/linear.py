@@ -7,6 +7,7 @@ from openvino import opset16 as ops
 
 from cases.openvino.table import BATCH, IMAGE, TOKENS, TRUTHS, case, op
 from helpers.ir_models import make, weights
+from helpers.runtimes import signed
 
 for left, right in [
     ((5,), (5,)),
@@ -63,3 +64,5 @@ for mode in ("add", "max"):
     op(1, "NormalizeL2", BATCH, given=[[1]], eps=3.0, eps_mode=mode)
 op(1, "GRN", IMAGE, bias=0.5)
 op(1, "LRN", IMAGE, given=[[2, 3]], alpha=0.5, beta=0.75, bias=2.0, size=3)
+for rows, is_adjoint in (1, False), (2, False), (3, True), (4, False):
+    op(14, "Inverse", signed((2, rows, rows)) + 4 * np.eye(rows, dtype="float32"), adjoint=is_adjoint)

@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
-from functools import cache, reduce
-
 from mconv.converters.onnx import quirks
 from mconv.converters.onnx.importer import Importer, SourceNode, reads
 from mconv.converters.onnx.writer import OnnxWriter, writes
 from mconv.converters.writer import Rewritten
-from mconv.errors import Unsupported
-from mconv.ir import idioms, ops
-from mconv.ir.dims import with_axis
-from mconv.ir.graph import Value, static
+from mconv.ir import idioms, matrices, ops
+from mconv.ir.graph import Value
 from mconv.ir.ops.linear import matmul
 from mconv.ir.tensors import Tensor, transposed
-
-_MAX_DETERMINANT = 4  # with more rows, the terms cancel too many digits
 
 
 @writes(ops.MatMul)
@@ -67,21 +61,7 @@ def read_gemm(b: Importer, op: SourceNode, left: Value, right: Value, addend: Va
 
 @reads("Det")
 def read_determinant(b: Importer, op: SourceNode, x: Value) -> Value:
-    """Laplace's expansion, as no target has an LU decomposition."""
-    size = static(b.same_size(x.shape[-2], x.shape[-1], "the sides of the matrix"), "the size of the matrix")
-    if not 1 <= size <= _MAX_DETERMINANT:
-        raise Unsupported(f"mconv spells it out for 1 to {_MAX_DETERMINANT} rows, and it has {size}")
-    entries = [[b.take(row, -1, column) for column in range(size)] for row in (b.take(x, -2, at) for at in range(size))]
-
-    @cache
-    def minor(columns: tuple[int, ...]) -> Value:
-        row = entries[-len(columns)]
-        if len(columns) == 1:
-            return row[columns[0]]
-        terms = [b.mul(row[column], minor(with_axis(columns, at))) for at, column in enumerate(columns)]
-        return reduce(lambda rest, term: b.sub(term, rest), reversed(terms))
-
-    return minor(tuple(range(size)))
+    return matrices.determinant(b, x)
 
 
 @reads("Einsum")

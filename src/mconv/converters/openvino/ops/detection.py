@@ -20,6 +20,7 @@ from mconv.ir.graph import Value, static
 from mconv.ir.ops import detection
 from mconv.ir.ops.indexing import one_hot
 from mconv.ir.ops.windows import LOWEST
+from mconv.support.limits import pieces
 
 _CENTER_SIZE, _CORNER = "caffe.priorboxparameter.center_size", "caffe.priorboxparameter.corner"
 
@@ -221,6 +222,53 @@ def read_nms(b: Builder, layer: Layer, boxes: Value, scores: Value, *options: Va
         kept = b.gather(kept, order, 0)
     scored = b.concat([b.cast(b.slice(kept, 1, 0, 2), "float32"), b.unsqueeze(confidence, 1)], 1)
     return [b.cast(kept, index_type(layer)), scored, b.cast(b.sizes(kept.shape[:1]), index_type(layer))]
+
+
+@reads("MulticlassNms", is_sized_by_data=True, limits="boxes that all classes share, a fixed batch and nms_eta=1")
+def read_multiclass_nms(b: Builder, layer: Layer, boxes: Value, scores: Value) -> list[Value]:
+    """Rows of class, score and box, the index of each box among those of all images, and how many each image has."""
+    if layer.number("nms_eta", 1) != 1:
+        raise Unsupported("its threshold changes from box to box, which ONNX's does not")
+    order = layer.choice("sort_result_type", ("classid", "score", "none"), "none")
+    boxes, images = (
+        b.reshape(boxes, (*boxes.shape[:2], b.same_size(boxes.shape[2], 4, "the numbers in a box and 4"))),
+        [],
+    )
+    for image in range(pieces(static(boxes.shape[0], "the batch"))):
+        own_boxes, own_scores = (b.slice(each, 0, image, image + 1) for each in (boxes, scores))
+        kept = _kept_in_each_class(b, layer, own_boxes, own_scores)
+        labels, places = b.cast(b.slice(kept, 1, 1, 2), "float32"), b.slice(kept, 1, 2, 3)
+        confidence = b.unsqueeze(b.op(ops.GatherND, own_scores, kept), 1)
+        rows = b.concat([labels, confidence, b.gather(b.squeeze(own_boxes, 0), b.squeeze(places, 1), 0)], 1)
+        pair = _sorted(b, [rows, b.add(places, image * boxes.shape[1])], "score", _limit(layer, "keep_top_k"))
+        images.append(_sorted(b, pair, order) if order == "classid" else pair)
+    rows, places = (b.concat(parts, 0) for parts in zip(*images))
+    if layer.flag("sort_result_across_batch", False) and order != "none":
+        rows, places = _sorted(b, [rows, places], order)
+    counts = b.sizes(each.shape[0] for each, _ in images)
+    return [rows, b.cast(places, index_type(layer)), b.cast(counts, index_type(layer))]
+
+
+def _kept_in_each_class(b: Builder, layer: Layer, boxes: Value, scores: Value) -> Value:
+    """For one image. OpenVINO counts a score or an overlap that equals its threshold, and ONNX does not."""
+    limits = [np.float32(layer.number(key, 0)) for key in ("iou_threshold", "score_threshold")]
+    overlap, least = (b.const([np.nextafter(limit, np.float32(-np.inf))], "float32") for limit in limits)
+    is_left_out = b.along(b.apply(ops.Equal, b.iota(scores.shape[1]), layer.integer("background_class", -1)), 1, 3)
+    if (top_k := _limit(layer, "nms_top_k")) is not None:
+        weakest = b.reduce(ops.ReduceMin, detection.top_scores(b, scores, top_k)[0], [2])
+        is_left_out = b.op(ops.Or, is_left_out, b.op(ops.Less, scores, weakest))
+    # A box of pixels includes its last ones. One whose corners have changed places overlaps nothing.
+    near, far = b.split(boxes, 2, 2)
+    boxes = b.concat([near, b.op(ops.Max, near, b.add(far, int(not layer.flag("normalized", True))))], 2)
+    candidates = b.where(is_left_out, LOWEST, scores)
+    return b.op(ops.NonMaxSuppression, boxes, candidates, b.sizes([boxes.shape[1]]), b.clip(overlap, 0), least)
+
+
+def _sorted(b: Builder, tables: list[Value], key: str, count: int | None = None) -> list[Value]:
+    """By the score or the class in the first of them. Equal rows keep their order."""
+    ranks = b.take(tables[0], 1, 1) if key == "score" else b.op(ops.Neg, b.take(tables[0], 1, 0))
+    order = detection.top_scores(b, ranks, count)[1]
+    return [b.gather(table, order, 0) for table in tables]
 
 
 @reads("RegionYolo")

@@ -7,13 +7,18 @@ from mconv.converters.openvino.importer import reads
 from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
-from mconv.ir import dims, ops
+from mconv.ir import dims, matrices, ops
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Value
 from mconv.ir.idioms import einsum
 from mconv.ir.ops.attention import repeat_heads
 from mconv.ir.ops.linear import matmul
 from mconv.ir.ops.windows import LOWEST
+
+
+@reads("Inverse", limits=f"up to {matrices.MAX_ROWS} rows")
+def read_inverse(b: Builder, layer: Layer, x: Value) -> Value:
+    return matrices.inverse(b, b.move_axis(x, -1, -2) if layer.flag("adjoint", False) else x)
 
 
 @reads("MatMul")
