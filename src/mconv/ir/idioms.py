@@ -51,6 +51,17 @@ def shrink(b: Builder, x: Value, threshold: float, bias: float) -> Value:
     return b.where(b.apply(ops.Less, x, -threshold), b.add(x, bias), above)
 
 
+def fake_quantize(b: Builder, inputs: Sequence[Value], levels: int) -> Value:
+    """OpenVINO's, of a tensor and its four limits. Constant weights are rounded at once."""
+    if levels < 2:
+        raise Unsupported(f"it has {levels} levels")
+    node = ops.FakeQuantize(*(b.cast(value, "float32") for value in inputs), levels=levels)
+    if inputs[0].const is not None:
+        return node.expand(b)
+    b.round_to("int8")
+    return b.insert(node)[0]
+
+
 def is_zero(value: Value) -> bool:
     """Whether a value holds nothing but zeros, at any size."""
     value = value.before(*_COPYING, where=lambda step: step.y.const is None)

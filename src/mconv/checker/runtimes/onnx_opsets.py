@@ -36,6 +36,15 @@ def raise_opset(proto: Any) -> None:
         entry.version = _OPSET
 
 
+def spread_slopes(proto: Any) -> None:
+    """MXNet writes the slopes of an image's channels as a flat list, as the early opsets do."""
+    names = {node.input[1] for node in proto.graph.node if node.op_type == "PRelu"}
+    for tensor in (each for each in proto.graph.initializer if each.name in names and len(each.dims) == 1):
+        tensor.dims.extend([1, 1])
+        for info in (each for each in proto.graph.input if each.name == tensor.name):
+            info.type.tensor_type.ClearField("shape")
+
+
 def _raised(node: Any, vectors: set[str]) -> list[Any]:
     kind, inputs, attrs, before = node.op_type, list(node.input), attributes(node), Nodes(node, f"opset{_OPSET}")
     add, integers = before.add, before.constant

@@ -79,7 +79,7 @@ class OnnxRunner(Runner):
         if model.configuration == TIMED:
             options.intra_op_num_threads = 1
         self.options = options
-        self._is_upgraded = False
+        self._is_upgraded = self._has_flat_slopes = False
         try:
             if model.is_cut or model.noise or model.perturbed_weights or model.configuration == EXACT_SUMS:
                 self.session = self._open(self._edited() if model.is_cut else self._proto())
@@ -97,14 +97,16 @@ class OnnxRunner(Runner):
         import onnx
 
         from mconv.checker.runtimes.onnx_noise import with_fixed_noise
-        from mconv.checker.runtimes.onnx_opsets import raise_opset
+        from mconv.checker.runtimes.onnx_opsets import raise_opset, spread_slopes
         from mconv.checker.runtimes.onnx_rounding import perturb_weights, widen_sums
 
         proto = onnx.load(self.model.path, load_external_data=False)
         if self._is_upgraded:
             raise_opset(proto)
+        if self._has_flat_slopes:
+            spread_slopes(proto)
         if self.model.configuration == EXACT_SUMS and not widen_sums(proto):
-            raise NothingToChange("it has no InstanceNormalization")
+            raise NothingToChange("it has no InstanceNormalization and no DFT")
         if self.model.perturbed_weights:
             perturb_weights(proto, self.model.perturbed_weights)
         return with_fixed_noise(proto, self.model.noise) if self.model.noise else proto
@@ -178,7 +180,14 @@ class OnnxRunner(Runner):
         if self.model.may_resize and any(isinstance(size, int) and size != actual for size, actual in pairs):
             self.session = self._open(self._edited())
         names = list(self.model.all_outputs) or [node.name for node in self.session.get_outputs()]
-        results = self.session.run(names, {port.name: array for port, array in zip(self.model.all_inputs, inputs)})
+        try:
+            results = self.session.run(names, {port.name: array for port, array in zip(self.model.all_inputs, inputs)})
+        except (errors.Fail, errors.RuntimeException) as error:
+            if self._has_flat_slopes or not self.model.may_repair or "running PRelu node" not in str(error):
+                raise
+            self._has_flat_slopes = True
+            self.session = self._open(self._edited() if self.model.is_cut else self._proto())
+            return self.infer(inputs)
         return [
             _as_numbers(result, self._labels[name]) if name in self._labels else result
             for name, result in zip(names, results)

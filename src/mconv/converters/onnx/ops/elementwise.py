@@ -195,9 +195,18 @@ def read_shrink(b: Importer, op: SourceNode, x: Value) -> Value:
     return shrink(b, x, op.get("lambd", 0.5), op.get("bias", 0.0))
 
 
-@reads("Not", "And", "Or", "Xor", "BitwiseNot", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "PRelu")
+@reads("Not", "And", "Or", "Xor", "BitwiseNot", "BitwiseAnd", "BitwiseOr", "BitwiseXor")
 def read_unchanged(b: Importer, op: SourceNode, x: Value, y: Value | None = None) -> Value:
     return b.op(ops.OPS[op.type], *filter(None, (x, y)))
+
+
+@reads("PRelu")
+def read_prelu(b: Importer, op: SourceNode, x: Value, slope: Value) -> Value:
+    """MXNet writes the slopes of the channels as a flat list, which by the standard would not fit."""
+    is_flat = slope.rank == 1 and x.rank > 2 and slope.shape[0] == x.shape[1] != 1
+    fits_last_axis = not isinstance(x.shape[-1], int) or slope.shape == x.shape[-1:]
+    b.has_flat_slopes |= is_flat and not fits_last_axis  # later ones may fit by chance
+    return b.op(ops.PRelu, x, b.along(slope, 1, x.rank) if is_flat and b.has_flat_slopes else slope)
 
 
 @reads("Where")

@@ -15,6 +15,7 @@ from mconv.errors import Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.dims import with_axis
 from mconv.ir.graph import Value
+from mconv.ir.idioms import fake_quantize
 from mconv.ir.ops.linear import matmul
 
 
@@ -202,3 +203,11 @@ def read_integer_product(
         b.op(ops.Round, matmul(b, left, right) if op.type == "MatMulInteger" else read_conv(b, op, left, right)),
         "int32",
     )
+
+
+@reads("org.openvinotoolkit.FakeQuantize")
+def read_fake_quantize(
+    b: Importer, op: SourceNode, x: Value, low: Value, high: Value, out_low: Value, out_high: Value
+) -> Value:
+    """As NNCF exports it. Only OpenVINO runs such a file."""
+    return fake_quantize(b, [x, low, high, out_low, out_high], op.get("levels"))

@@ -18,7 +18,7 @@ from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.dtypes import bits, is_float, numpy_type
 from mconv.ir.graph import Value
-from mconv.ir.idioms import integer_unary, overflows, widened, wrapping_cast
+from mconv.ir.idioms import fake_quantize, integer_unary, overflows, widened, wrapping_cast
 from mconv.ir.node import Node
 from mconv.ir.ops.elementwise import Elementwise
 from mconv.ir.ops.unary import round_half_away
@@ -229,13 +229,8 @@ def read_fake_quantize(
     b: Builder, layer: Layer, x: Value, low: Value, high: Value, out_low: Value, out_high: Value
 ) -> Value:
     _require_numpy_broadcast(layer)
-    inputs, levels = [b.cast(value, "float32") for value in (x, low, high, out_low, out_high)], layer.integer("levels")
-    if levels < 2:
-        raise Unsupported(f"it has {levels} levels")
-    if x.const is not None:
-        return ops.FakeQuantize(*inputs, levels=levels).expand(b)
-    b.round_to("int8")
-    return saturate(b, b.op(ops.FakeQuantize, *inputs, levels=levels), x.dtype)
+    y = fake_quantize(b, [x, low, high, out_low, out_high], layer.integer("levels"))
+    return y if x.const is not None else saturate(b, y, x.dtype)
 
 
 # Writing
