@@ -24,7 +24,7 @@ from mconv.converters.registry import Form
 from mconv.converters.writer import registrar
 from mconv.errors import Unsupported
 from mconv.files.onnx_wire import attribute_type
-from mconv.ir import dims
+from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim
 from mconv.ir.dtypes import computed_as
@@ -162,6 +162,8 @@ class Importer(Builder):
         self.functions = {(function.domain, function.name, function.overload): function for function in model.functions}
         self.visible: MutableMapping[str, Any] = {}
         self.labels: dict[Value, Sequence[str]] = {}  # for the values that stand for strings
+        self.pools: dict[Value, ops.MaxPool] = {}  # by the indices of their greatest elements
+        self.has_flat_slopes = False
         self._depth = 0
         self._shared: dict[Hashable, Any] = {}
 

@@ -8,13 +8,17 @@ from dataclasses import KW_ONLY
 from functools import reduce
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
+import numpy as np
+
 from mconv.ir import dims
 from mconv.ir.dims import Dim, Pads, with_axis
 from mconv.ir.graph import Value, static
 from mconv.ir.node import Node, Type
 from mconv.ir.ops.arithmetic import FloorDiv, Max, Min
 from mconv.ir.ops.indexing import GatherElements
+from mconv.ir.ops.logic import GreaterOrEqual
 from mconv.ir.ops.reduction import ArgMax, ReduceMax, ReduceMean, Reduction
+from mconv.ir.ops.sampling import Resize
 from mconv.ir.ops.windows import LOWEST, Windowed, no_pads, taps, unfold
 from mconv.support import limits
 
@@ -127,6 +131,22 @@ def max_pool_indices(b: Builder, x: Value, indices: Value, kernel: Sequence[int]
     windows = unfold(b, b.pad(x, pads, value=LOWEST), kernel, **steps)
     candidates = unfold(b, b.pad(indices, pads, value=0), kernel, **steps)
     return b.squeeze(b.op(GatherElements, candidates, b.op(ArgMax, windows, axis=2), axis=2), 2)
+
+
+def unpool(b: Builder, values: Value, pool: MaxPool) -> Value:
+    """Each value at the first greatest element of its window, among zeros. The windows tile the input of `pool`."""
+    x = pool.x
+
+    def spread(each: Value) -> Value:
+        return b.op(Resize, each, sizes=x.shape, mode="nearest", coordinates="asymmetric")
+
+    order = np.arange(math.prod(pool.kernel), 0, -1).reshape(1, 1, *pool.kernel)
+    ranks = b.mul(
+        b.cast(b.op(GreaterOrEqual, x, spread(pool.y)), "float32"),
+        b.tile(b.const(order, "float32"), (1, 1, *pool.y.shape[2:])),
+    )
+    is_first = b.clip(b.sub(ranks, spread(b.sub(b.rebuild(pool, ranks), 1))), 0, 1)
+    return b.mul(is_first, spread(values))
 
 
 class RegionPool(Node, abstract=True):

@@ -15,7 +15,7 @@ from mconv.ir.dims import Pads
 from mconv.ir.graph import Value, static_shape
 from mconv.ir.ops import windows
 from mconv.ir.ops.convolution import col2im
-from mconv.ir.ops.pooling import max_pool_indices
+from mconv.ir.ops.pooling import max_pool_indices, unpool
 
 
 def _window(w: OnnxWriter, node: ops.Windowed) -> dict[str, Any] | None:
@@ -188,6 +188,8 @@ def read_max_pool(b: Importer, op: SourceNode, x: Value) -> list[Value]:
             b.reshape(b.iota(dims.product(x.shape), "int64"), [x.shape[axis] for axis in order]), order
         )
         results.append(max_pool_indices(b, floats, positions, **window))
+        if not is_column_major and (pool := results[0].produced_by(ops.MaxPool)):
+            b.pools[results[1]] = pool
     return results
 
 
@@ -200,8 +202,17 @@ def read_max_unpool(b: Importer, op: SourceNode, x: Value, indices: Value, shape
     sizes = [*x.shape[:2], *(size - before - after for size, (before, after) in zip(spread, pads))]
     if shape:
         sizes = b.as_sizes(shape, low=1)
+    if (pool := b.pools.get(indices)) and pool in b.graph.nodes and _is_undone(pool, x, sizes):
+        return unpool(b, x, pool)
     zeros = b.full((dims.product(sizes),), 0, x.dtype)
     return b.reshape(b.op(ops.ScatterND, zeros, b.reshape(indices, (-1, 1)), b.reshape(x, (-1,))), sizes)
+
+
+def _is_undone(pool: ops.MaxPool, x: Value, sizes: Sequence[dims.Dim]) -> bool:
+    """Whether its windows tile its input, into which `x` goes back. No index is needed then."""
+    tiled = (*x.shape[:2], *(count * side for count, side in zip(x.shape[2:], pool.kernel)))
+    is_plain = pool.kernel == pool.strides and set(pool.dilations) == {1} and set(pool.pads) == {(0, 0)}
+    return is_plain and (x.shape, x.dtype) == (pool.y.shape, "float32") and tuple(sizes) == tiled == pool.x.shape
 
 
 @reads("AveragePool")
