@@ -47,8 +47,8 @@ def ncnn_section() -> list[str]:
         "## ncnn layers",
         f"{len(read)} of the {len(built)} layers that ncnn builds are read:",
         listed(read),
-        "All convert to every format, but for two forms: GridSample of a volume has no counterpart in IR, and a "
-        "Dequantize or Requantize of a model's int32 input is not written back to ncnn.",
+        "All convert to every format, except that a Dequantize or Requantize of a model's int32 input is not "
+        "written back to ncnn.",
         f"{' and '.join(NOT_BUILT)} are in ncnn's source but switched off in its builds, so no runtime could confirm "
         "a conversion. For other types, see [Custom layers](custom-layers.md).",
     ]

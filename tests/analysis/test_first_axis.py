@@ -62,7 +62,7 @@ def test_a_batch_goes(body, tmp_path):
 
 
 def test_an_axis_that_can_neither_go_nor_stay_is_refused(tmp_path):
-    body = "s = Reshape(x, images) c = GridSample(s, s) y = CumSum(c, at)"
+    body = 's = Reshape(x, images) c = GridSample<mode="bicubic">(s, s) y = CumSum(c, at)'
     with pytest.raises(mconv.ModelError, match=r"N is not known to be a batch: .*\(CumSum\)") as refusal:
         converted(tmp_path, body)
     assert "--input-shape" in refusal.value.hint

@@ -241,7 +241,7 @@ for mode in (1, 2, 3):
 case("Interp 0=1 3=2 4=82", (1, 2, 2))  # float rounding makes ncnn pick another pixel than ONNX
 case("Interp 0=1 3=46 4=74", (1, 14, 26))
 case("GridSample 3=1", IMAGE, (2, 4, 6))
-case("GridSample", VOLUME, signed((2, 4, 6, 3), 1, -1, 1), refused=("fixed.xml",))
+case("GridSample", VOLUME, signed((2, 4, 6, 3), 1, -1, 1))
 case("rife.Warp", IMAGE, signed((2, 5, 7), 1, -3, 3))
 
 # Dense layers and attention

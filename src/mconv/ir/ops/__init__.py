@@ -101,9 +101,9 @@ from mconv.ir.ops.reduction import (
     Softmax,
     TopK,
 )
-from mconv.ir.ops.sampling import GridSample, Resize
+from mconv.ir.ops.sampling import Resize, ScaledResize
 from mconv.ir.ops.sizes import Iota, Measure, Sizes
-from mconv.ir.ops.spectra import STFT
+from mconv.ir.ops.spectra import DFT, STFT
 from mconv.ir.ops.state import StateOrInitial
 from mconv.ir.ops.unary import (
     Abs,
@@ -134,6 +134,7 @@ from mconv.ir.ops.unary import (
     Tanh,
     Trunc,
 )
+from mconv.ir.ops.warping import GridSample
 from mconv.ir.ops.windows import Windowed
 
 # Every op that is imported above, by its name.

@@ -15,7 +15,7 @@ from mconv.ir.dims import Dim, Pads, Shape
 from mconv.ir.graph import Value, Weight, static
 from mconv.ir.node import Type
 from mconv.ir.ops.linear import WeightedLayer
-from mconv.ir.ops.sampling import sample_pixels
+from mconv.ir.ops.warping import sample_pixels
 from mconv.ir.ops.windows import Windowed, extents, no_pads, spread_sizes, window_counts
 
 if TYPE_CHECKING:

@@ -1,9 +1,9 @@
-"""Ops that read an image between its pixels."""
+"""Resizing, which reads an image between its pixels."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY
 from fractions import Fraction
 from functools import reduce
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
-from mconv.errors import Unsupported
+from mconv.errors import NeedsShape, Unsupported
 from mconv.ir.dims import Dim, Shape, maximum, product, with_axis
 from mconv.ir.graph import Value, limit_float_size, static
 from mconv.ir.node import Node, Type
@@ -19,6 +19,7 @@ from mconv.ir.ops.activations import Relu
 from mconv.ir.ops.arithmetic import Max, Min, simple_ratio
 from mconv.ir.ops.linear import MatMul
 from mconv.ir.ops.logic import Equal, Less
+from mconv.ir.ops.movement import Concat
 from mconv.ir.ops.reduction import ReduceSum
 from mconv.ir.ops.unary import Abs, Ceil, Floor
 
@@ -30,9 +31,9 @@ Coordinates: TypeAlias = Literal[
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn", "align_corners", "asymmetric"
 ]
 NearestRounding: TypeAlias = Literal["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]
-GridPadding: TypeAlias = Literal["zeros", "border", "reflection"]
 
 TIE_MARGIN = 1e-6  # of onnxruntime; OpenVINO has none
+_EDGE_MARGIN = 2.0**-22  # of an axis
 
 
 class Resize(Node):
@@ -81,15 +82,18 @@ class Resize(Node):
             if (self.mode, self.coordinates) == ("nearest", "align_corners"):
                 x = b.gather(x, _aligned_indices(b, self.rounding, size, new), axis)
                 continue
-            positions = source_positions(b, self.coordinates, size, new, scale)
-            if self.mode == "nearest":
-                x = b.gather(x, nearest_indices(b, positions, self.rounding, size, self.tie_margin), axis)
-                continue
-            matrix = self._weights(b, positions, size, new, scale)
-            rows = b.move_axis(x, axis, -1)
-            y = b.op(MatMul, b.reshape(rows, (-1, size)), matrix)
-            x = b.move_axis(b.reshape(y, (*rows.shape[:-1], new)), -1, axis)
+            x = self.at_positions(b, x, axis, source_positions(b, self.coordinates, size, new, scale), scale)
         return x
+
+    def at_positions(self, b: Builder, x: Value, axis: int, positions: Value, scale: float | None = None) -> Value:
+        """`x`, read in this op's mode at these positions of one axis."""
+        size, (new,) = x.shape[axis], positions.shape
+        if self.mode == "nearest":
+            return b.gather(x, nearest_indices(b, positions, self.rounding, size, self.tie_margin), axis)
+        matrix = self._weights(b, positions, size, new, scale)
+        rows = b.move_axis(x, axis, -1)
+        y = b.op(MatMul, b.reshape(rows, (-1, size)), matrix)
+        return b.move_axis(b.reshape(y, (*rows.shape[:-1], new)), -1, axis)
 
     def has_near_ties(self, b: Builder) -> bool:
         """Whether `TIE_MARGIN` may change which pixels it takes."""
@@ -157,6 +161,83 @@ class Resize(Node):
         return b.where(b.apply(Less, distance, 1), near, far)
 
 
+class ScaledResize(Node):
+    """A Resize whose `scales`, one for each of its `axes`, are computed while the model runs.
+
+    `sizes` are the scaled ones, rounded down after `size_slack` was added to each scale.
+    """
+
+    x: Value
+    scales: Value
+    _: KW_ONLY
+    axes: tuple[int, ...]
+    sizes: Shape
+    mode: Interpolation
+    coordinates: Coordinates
+    rounding: NearestRounding = "floor"
+    cubic_a: float = -0.75
+    exclude_outside: bool = False
+    tie_margin: float = 0.0
+    size_slack: float = 0.0
+
+    needs_elements = True
+
+    def infer(self, b: Builder) -> Type:
+        return self.sizes, self.x.dtype
+
+    def result_axis(self, slot: int, axis: int, index: int = 0) -> int | None:
+        return None if slot or axis in self.axes else axis
+
+    def expand(self, b: Builder) -> Value:
+        settings = {name: value for name, value in self.attributes().items() if name not in ("axes", "size_slack")}
+        x, plain = self.x, Resize(self.x, **settings)
+        for at, axis in enumerate(self.axes):
+            positions = source_positions(
+                b, self.coordinates, x.shape[axis], self.sizes[axis], b.take(self.scales, 0, at)
+            )
+            x = plain.at_positions(b, x, axis, positions)
+        return x
+
+
+def entries_of(b: Builder, vector: Value) -> list[Value]:
+    """Each as a vector of one. Where it is joined from parts, those of a constant part are constants."""
+    parts = joined.parts if (joined := vector.produced_by(Concat)) else [vector]
+    return [b.slice(part, 0, at, at + 1) for part in parts for at in range(static(part.shape[0], "a list of settings"))]
+
+
+def resize_by(b: Builder, x: Value, scales: Value, axes: Sequence[int], size_slack: float = 0, **options: Any) -> Value:
+    """For scales that are no constant."""
+    scaled = {axis: entry for axis, entry in zip(axes, entries_of(b, scales), strict=True) if entry.splat_value() != 1}
+    if options.pop("antialias", False):
+        raise NeedsShape("it has antialias, and its scales are computed while the model runs")
+    factors = b.concat([*scaled.values()], 0)
+    old = b.cast(b.sizes(x.shape[axis] for axis in scaled), "float32")
+    new = dict(zip(scaled, b.as_sizes(b.op(Floor, b.mul(old, b.add(factors, size_slack))), low=0)))
+    sizes = tuple(new.get(axis, size) for axis, size in enumerate(x.shape))
+    if options["coordinates"] == "align_corners":  # they follow from the sizes alone
+        return b.op(Resize, x, sizes=sizes, **options)
+    return b.op(ScaledResize, x, factors, axes=tuple(scaled), sizes=sizes, size_slack=size_slack, **options)
+
+
+def crop_and_resize(b: Builder, resizing: Resize, regions: Mapping[int, tuple[Value, Value]], outside: float) -> Value:
+    """TensorFlow's. `regions` has the start and the end on each axis, as shares of its length."""
+    x, is_outside = resizing.x, []
+    for axis, (start, end) in regions.items():
+        size, new = x.shape[axis], resizing.sizes[axis]
+        if (start.splat_value(), end.splat_value(), size) == (0, 1, new):
+            continue
+        first, length = b.mul(start, size - 1), b.sub(end, start)
+        if static(new, "the size of a crop") > 1:
+            positions = b.add(first, b.div(b.mul(b.mul(b.iota(new), length), size - 1), new - 1))
+        else:
+            positions = b.reshape(b.mul(b.mul(b.add(start, end), 0.5), size - 1), (1,))
+        x = resizing.at_positions(b, x, axis, positions)
+        # The end of a region that reaches the edge may be rounded beyond it.
+        beyond = b.op(Abs, b.sub(positions, _inside(b, positions, size)))
+        is_outside.append(b.along(b.op(Less, b.mul(b.value(size, "float32"), _EDGE_MARGIN), beyond), axis, x.rank))
+    return reduce(lambda y, condition: b.where(condition, outside, y), is_outside, x)
+
+
 def _has_few_digits(scale: float) -> bool:
     """Then the scale is exact in float32, and so is each position that lies on a half."""
     return scale > 0 and scale * 256 % 1 == 0
@@ -218,13 +299,13 @@ def source_positions(
     coordinates: str,
     size: Dim,
     new: Dim,
-    scale: float | None,
+    scale: Value | float | None,
     divide: Callable[[Value, Value], Value] | None = None,
 ) -> Value:
     """Where in an axis of `size` each of the `new` elements lies, in float32 as the runtimes compute it."""
     target, divide = b.iota(new), divide or b.div
     scale = scale or whole_factor(size, new)
-    ratio = b.const(scale, "float32") if scale else divide(b.value(new, "float32"), b.value(size, "float32"))
+    ratio = b.value(scale, "float32") if scale else divide(b.value(new, "float32"), b.value(size, "float32"))
     if coordinates == "align_corners":
         return divide(b.mul(target, size - 1), b.apply(Max, b.value(new - 1, "float32"), 1))
     if coordinates == "asymmetric":
@@ -263,30 +344,3 @@ def _aligned_indices(b: Builder, rounding: str, size: Dim, new: Dim) -> Value:
 
 def _inside(b: Builder, positions: Value, size: Dim) -> Value:
     return b.apply(Min, b.apply(Max, positions, 0), size - 1)
-
-
-class GridSample(Node):
-    """Samples of an image or a volume at the points of a grid, whose coordinates run from -1 to 1, x first."""
-
-    x: Value
-    grid: Value
-    _: KW_ONLY
-    mode: Interpolation = "linear"
-    padding: GridPadding = "zeros"
-    align_corners: bool = False
-
-    needs_elements = True
-    batched_inputs = ("x", "grid")
-
-    def infer(self, b: Builder) -> Type:
-        x, grid = self.x, self.grid
-        if grid.rank != x.rank:
-            raise Unsupported(f"its image has rank {x.rank}, but its grid has rank {grid.rank}")
-        b.same_size(grid.shape[-1], x.rank - 2, "the coordinates in its grid and the axes of its image")
-        return (*x.shape[:2], *grid.shape[1:-1]), x.dtype
-
-
-def sample_pixels(b: Builder, x: Value, columns: Value, rows: Value, padding: GridPadding) -> Value:
-    """Bilinear samples of (batch, channels, h, w) at pixel positions of shape (batch, h', w')."""
-    grid = [b.sub(b.div(b.add(b.mul(at, 2), 1), size), 1) for at, size in ((columns, x.shape[3]), (rows, x.shape[2]))]
-    return b.op(GridSample, x, b.stack(grid, -1), padding=padding)

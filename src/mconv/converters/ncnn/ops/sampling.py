@@ -22,12 +22,13 @@ from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim, with_axis
 from mconv.ir.graph import Graph, SizeLimit, Value
-from mconv.ir.ops import sampling
+from mconv.ir.ops import sampling, warping
 from mconv.passes.exact_division import divide_exactly
 
 _MODES: tuple[sampling.Interpolation, ...] = ("nearest", "linear", "cubic")
 _GRID_MODES: tuple[sampling.Interpolation, ...] = ("linear", "nearest", "cubic")
-_GRID_PADDINGS: tuple[sampling.GridPadding, ...] = ("zeros", "border", "reflection")
+_GRID_PADDINGS: tuple[warping.GridPadding, ...] = ("zeros", "border", "reflection")
+_FEW_IMAGES = 16  # which each get a layer of their own
 _TRIAL_SIZE = 1024  # a size at which whole factors are tried, in the place of a dynamic one
 _MAX_DOUBLED = 2048  # from 2095 to 4189 pixels, float32 first takes a position across an edge
 _SMALL_SIZES = 256  # of an input, among which lie those that a network brings down to one pixel
@@ -243,11 +244,13 @@ def read_grid_sample(b: Builder, layer: Layer, x: Value, grid: Value) -> Value:
 
 @writes(ops.GridSample)
 def write_grid_sample(w: NcnnWriter, node: ops.GridSample) -> Rewritten:
+    if node.mode != "cubic" and not dims.at_most(node.x.shape[0], _FEW_IMAGES):
+        return w.expand(node)
     if node.x.shape[0] != 1:
         return w.each_sample(node, batched=(0, 1))
     b, x, grid = w.b, node.x, node.grid
     if node.padding == "reflection" and w.profile.has(quirks.GRID_SAMPLE_REFLECTS_ONCE):
-        grid = b.sub(1, b.op(ops.Abs, b.sub(b.apply(ops.Mod, b.add(grid, 1), 4), 2)))
+        grid = warping.reflected(b, grid)
     if node.mode == "nearest" and w.profile.has(quirks.GRID_SAMPLE_ROUNDS_HALF_UP):
         grid = _snap_to_pixels(b, x, grid, node.align_corners, lambda position: b.op(ops.Round, position))
     params = {
@@ -272,4 +275,4 @@ def read_warp(b: Builder, layer: Layer, x: Value, flow: Value) -> Value:
         b.same_size(*pair, "the sizes of the image and of the flow") for pair in zip(x.shape[2:], flow.shape[2:])
     )
     columns, rows = b.add(b.take(flow, 1, 0), b.iota(width)), b.add(b.take(flow, 1, 1), b.unsqueeze(b.iota(height), 1))
-    return sampling.sample_pixels(b, x, columns, rows, "border")
+    return warping.sample_pixels(b, x, columns, rows, "border")

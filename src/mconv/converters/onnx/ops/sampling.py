@@ -14,7 +14,9 @@ from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import ops
 from mconv.ir.dims import Dim
 from mconv.ir.graph import Value, static
-from mconv.ir.ops.sampling import TIE_MARGIN, resize, scaled_size, whole_factor
+from mconv.ir.ops.sampling import TIE_MARGIN, crop_and_resize, entries_of, resize, resize_by, scaled_size, whole_factor
+
+_RARE_COORDINATES = ("tf_half_pixel_for_nn", "half_pixel_symmetric")  # few opsets have these
 
 
 def _is_spatial(node: ops.Resize) -> bool:
@@ -27,7 +29,7 @@ def _is_spatial(node: ops.Resize) -> bool:
 
 @writes(ops.Resize)
 def write_resize(w: OnnxWriter, node: ops.Resize) -> Rewritten:
-    if node.coordinates in ("tf_half_pixel_for_nn", "half_pixel_symmetric"):  # few opsets have these
+    if node.coordinates in _RARE_COORDINATES:
         return w.expand(node)
     if not node.tie_margin and node.has_near_ties(w.b):
         return w.expand(node)
@@ -43,13 +45,7 @@ def write_resize(w: OnnxWriter, node: ops.Resize) -> Rewritten:
     )
     if node.scales and not by_scales:
         return w.expand(node)
-    attrs: dict[str, Any] = {"mode": node.mode, "coordinate_transformation_mode": node.coordinates}
-    if node.mode == "nearest":
-        attrs["nearest_mode"] = node.rounding
-    if node.mode == "cubic":
-        attrs["cubic_coeff_a"] = float(node.cubic_a)
-    if node.exclude_outside:
-        attrs["exclude_outside"] = 1
+    attrs = _attributes(node)
     if node.antialias:
         w.require_opset(18)
         attrs["antialias"] = 1
@@ -57,6 +53,24 @@ def write_resize(w: OnnxWriter, node: ops.Resize) -> Rewritten:
     if by_scales:
         return w.finish(node, "Resize", x, None, w.numbers(scales, "float32"), **attrs)
     return w.finish(node, "Resize", x, None, None, w.sizes(node.sizes), **attrs)
+
+
+@writes(ops.ScaledResize)
+def write_scaled_resize(w: OnnxWriter, node: ops.ScaledResize) -> Rewritten:
+    if node.size_slack or node.coordinates in _RARE_COORDINATES:
+        return w.expand(node)
+    entries = {axis: w.b.slice(node.scales, 0, at, at + 1) for at, axis in enumerate(node.axes)}
+    scales = w.b.concat([entries.get(axis) or w.b.full((1,), 1) for axis in range(node.x.rank)], 0)
+    return w.finish(node, "Resize", node.x, None, scales, **_attributes(node))
+
+
+def _attributes(node: ops.Resize | ops.ScaledResize) -> dict[str, Any]:
+    attrs: dict[str, Any] = {"mode": node.mode, "coordinate_transformation_mode": node.coordinates}
+    if node.mode == "nearest":
+        attrs["nearest_mode"] = node.rounding
+    if node.mode == "cubic":
+        attrs["cubic_coeff_a"] = float(node.cubic_a)
+    return attrs | ({"exclude_outside": 1} if node.exclude_outside else {})
 
 
 @writes(ops.GridSample)
@@ -72,9 +86,9 @@ def write_grid_sample(w: OnnxWriter, node: ops.GridSample) -> None:
 
 
 def _new_sizes(
-    b: Importer, op: SourceNode, x: Value, scales: Value | None, sizes: Value | None
+    b: Importer, op: SourceNode, x: Value, axes: list[int], scales: Value | None, sizes: Value | None
 ) -> tuple[list[Dim], tuple[float, ...] | None]:
-    axes, new, factors = [b.axis(x, axis) for axis in op.get("axes", range(x.rank))], list(x.shape), [1.0] * x.rank
+    new, factors = list(x.shape), [1.0] * x.rank
     policy = op.choice("keep_aspect_ratio_policy", ("stretch", "not_larger", "not_smaller"), "stretch")
     if sizes and sizes.shape != (0,):
         stated = dict(zip(axes, b.as_sizes(sizes, low=1), strict=True))
@@ -87,7 +101,7 @@ def _new_sizes(
             new[axis], factors[axis] = int(old[axis] * factor + 0.5), factor
         return new, tuple(factors)
     if scales and scales.const is None:
-        raise NeedsShape("its scales are computed while the model runs")
+        raise NeedsShape("in this mode, its scales must be constants")
     for axis, factor in zip(axes, scales.array().tolist() if scales else op.get("scales"), strict=True):
         new[axis], factors[axis] = scaled_size(b, x.shape[axis], factor), factor
     return new, tuple(factors)
@@ -95,12 +109,9 @@ def _new_sizes(
 
 @reads("Resize", "Upsample")
 def read_resize(b: Importer, op: SourceNode, x: Value, *others: Value | None) -> Value:
-    op.ignore("extrapolation_value")  # it serves tf_crop_and_resize only
-    is_old = op.type == "Upsample" or op.version < 11
-    if not is_old:  # the region of interest comes first
-        others = others[1:]
-    scales, sizes, *_ = (*others, None, None)
-    new, factors = _new_sizes(b, op, x, scales, sizes)
+    is_old, outside = op.type == "Upsample" or op.version < 11, op.get("extrapolation_value", 0.0)
+    region, scales, sizes = [*[None] * is_old, *others, None, None, None][:3]
+    axes = [b.axis(x, axis) for axis in op.get("axes", range(x.rank))]
     known = (
         "half_pixel",
         "half_pixel_symmetric",
@@ -108,6 +119,7 @@ def read_resize(b: Importer, op: SourceNode, x: Value, *others: Value | None) ->
         "align_corners",
         "asymmetric",
         "tf_half_pixel_for_nn",
+        "tf_crop_and_resize",
     )
     coordinates = op.choice("coordinate_transformation_mode", known, "asymmetric" if is_old else "half_pixel")
     mode = op.choice("mode", ("nearest", "linear", "bilinear", "cubic"), "nearest").removeprefix("bi")
@@ -116,10 +128,7 @@ def read_resize(b: Importer, op: SourceNode, x: Value, *others: Value | None) ->
         ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"),
         "floor" if is_old else "round_prefer_floor",
     )
-    if is_old and mode == "nearest" and factors and min(factors) < 1:
-        if max(factors) > 1:
-            raise Unsupported("in its opset, runtimes differ on shrinking one axis while enlarging another")
-        rounding = "ceil"
+    floats, is_crop = b.cast(x, "float32"), coordinates == "tf_crop_and_resize"
     options = {
         "cubic_a": op.get("cubic_coeff_a", -0.75),
         "antialias": bool(op.get("antialias", 0)),
@@ -127,8 +136,25 @@ def read_resize(b: Importer, op: SourceNode, x: Value, *others: Value | None) ->
     }
     if mode == "nearest" and rounding.startswith("round"):
         options["tie_margin"] = TIE_MARGIN
-    y = resize(b, b.cast(x, "float32"), new, mode, coordinates, scales=factors, rounding=rounding, **options)
-    return b.cast(y, x.dtype)
+    has_computed_scales = scales and scales.const is None and scales.shape != (0,)
+    if scales and has_computed_scales and not is_crop and not (is_old and mode == "nearest"):
+        op.ignore("keep_aspect_ratio_policy")
+        return b.cast(
+            resize_by(b, floats, scales, axes, mode=mode, coordinates=coordinates, rounding=rounding, **options),
+            x.dtype,
+        )
+    new, factors = _new_sizes(b, op, x, axes, scales, sizes)
+    if is_old and mode == "nearest" and factors and min(factors) < 1:
+        if max(factors) > 1:
+            raise Unsupported("in its opset, runtimes differ on shrinking one axis while enlarging another")
+        rounding = "ceil"
+    if not is_crop:
+        return b.cast(resize(b, floats, new, mode, coordinates, scales=factors, rounding=rounding, **options), x.dtype)
+    if factors or options["antialias"] or not region or region.shape != (2 * len(axes),):
+        raise Unsupported("mconv crops only to stated sizes, with a region and without antialias")
+    ends = entries_of(b, b.cast(region, "float32"))
+    resizing = ops.Resize(floats, sizes=tuple(new), mode=mode, coordinates="asymmetric", rounding=rounding, **options)
+    return b.cast(crop_and_resize(b, resizing, dict(zip(axes, zip(ends, ends[len(axes) :]))), outside), x.dtype)
 
 
 @reads("GridSample")

@@ -21,7 +21,8 @@ from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim, with_axis
 from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Value
-from mconv.ir.ops.sampling import Coordinates, GridPadding, Interpolation, resize, whole_factor
+from mconv.ir.ops.sampling import Coordinates, Interpolation, resize, resize_by, whole_factor
+from mconv.ir.ops.warping import GridPadding
 
 _MODES: dict[str, Interpolation] = {
     "nearest": "nearest",
@@ -55,7 +56,7 @@ def _scaled_size(size: Dim, scale: float) -> Dim:
     return math.floor(size * exact)
 
 
-@reads("Interpolate", limits="scales must be constants; not mode=area")
+@reads("Interpolate", limits="not mode=area")
 def read_interpolate(b: Builder, layer: Layer, x: Value, target: Value, *others: Value) -> Value:
     pads = (layer.ints(key, "") + (0,) * x.rank for key in ("pads_begin", "pads_end"))
     padded = b.pad(b.cast(x, "float32"), list(zip(*pads))[: x.rank])
@@ -71,7 +72,7 @@ def read_interpolate(b: Builder, layer: Layer, x: Value, target: Value, *others:
         named = others[0].integers("its axes")
     axes, sizes, scales = [b.axis(x, axis) for axis in named], list(padded.shape), [1.0] * x.rank
     if by_scales and target.const is None:
-        raise NeedsShape("its scales are computed while the model runs")
+        return _resize_by(b, layer, padded, target, axes, x.dtype)
     amounts: list[Any] = target.array().ravel().tolist() if by_scales else b.as_sizes(target, low=1)
     for axis, amount in zip(axes, amounts, strict=True):
         if by_scales:
@@ -80,6 +81,20 @@ def read_interpolate(b: Builder, layer: Layer, x: Value, target: Value, *others:
             sizes[axis] = amount
     y = _resize(b, layer, padded, sizes, tuple(scales) if by_scales else None, axes)
     return y if is_float(x.dtype) else saturate(b, b.op(ops.Round, y), x.dtype)
+
+
+def _resize_by(b: Builder, layer: Layer, x: Value, scales: Value, axes: list[int], dtype: str) -> Value:
+    mode, rounding = layer.choice("mode", _MODES), layer.choice("nearest_mode", _ROUNDINGS, "round_prefer_floor")
+    if mode.endswith("pillow") or layer.flag("antialias", False) or (mode, rounding) == ("nearest", "simple"):
+        raise NeedsShape("in this mode, its scales must be constants")
+    options = {
+        "mode": _MODES[mode],
+        "coordinates": layer.choice("coordinate_transformation_mode", _COORDINATES, "half_pixel"),
+        "rounding": rounding if mode == "nearest" else "floor",
+        "cubic_a": layer.number("cube_coeff", -0.75),
+    }
+    y = resize_by(b, x, scales, axes, _SIZE_SLACK, **options)
+    return y if is_float(dtype) else saturate(b, b.op(ops.Round, y), dtype)
 
 
 def _resize(
@@ -188,27 +203,44 @@ def write_resize(w: OpenVinoWriter, node: ops.Resize) -> Rewritten:
     if node.scales and not by_scales:
         return w.expand(node)
     first = 2 if is_planar else 0
+    x_port, amounts = w.get(x), w.numbers(factors[first:], "float32") if by_scales else w.sizes(node.sizes[first:])
     return w.finish(
-        node,
-        "Interpolate",
-        w.get(x),
-        w.numbers(factors[first:], "float32") if by_scales else w.sizes(node.sizes[first:]),
-        w.numbers(range(first, x.rank)),
-        pads_begin=[0] * x.rank,
-        pads_end=[0] * x.rank,
-        mode="linear_onnx" if node.mode == "linear" else node.mode,
-        shape_calculation_mode="scales" if by_scales else "sizes",
-        coordinate_transformation_mode=node.coordinates,
-        nearest_mode=node.rounding,
-        antialias=False,
-        cube_coeff=node.cubic_a,
+        node, "Interpolate", x_port, amounts, w.numbers(range(first, x.rank)), **_attributes(node, by_scales)
     )
+
+
+@writes(ops.ScaledResize)
+def write_scaled_resize(w: OpenVinoWriter, node: ops.ScaledResize) -> Rewritten:
+    is_planar = node.x.rank == 4 and node.axes == (2, 3) and node.coordinates in _COORDINATES
+    is_alike = node.size_slack or (node.mode != "nearest" and not node.exclude_outside)
+    if not (is_planar and is_alike):
+        return w.expand(node)
+    inputs = node.x, node.scales, w.numbers(node.axes)
+    if node.size_slack:
+        return w.finish(node, "Interpolate", *inputs, **_attributes(node, True))
+    # OpenVINO's own slack may give it a further row or column.
+    shape = (*node.sizes[:2], *(dims.symbol(f"#{node.name}{axis}") for axis in node.axes))
+    (y,) = w.emit("Interpolate", inputs, [(shape, "float32")], **_attributes(node, True))
+    return w.b.slice(w.b.slice(y, 2, 0, node.sizes[2]), 3, 0, node.sizes[3])
+
+
+def _attributes(node: ops.Resize | ops.ScaledResize, by_scales: bool) -> dict[str, Any]:
+    return {
+        "pads_begin": [0] * node.x.rank,
+        "pads_end": [0] * node.x.rank,
+        "mode": "linear_onnx" if node.mode == "linear" else node.mode,
+        "shape_calculation_mode": "scales" if by_scales else "sizes",
+        "coordinate_transformation_mode": node.coordinates,
+        "nearest_mode": node.rounding,
+        "antialias": False,
+        "cube_coeff": node.cubic_a,
+    }
 
 
 @writes(ops.GridSample)
 def write_grid_sample(w: OpenVinoWriter, node: ops.GridSample) -> Rewritten:
     if node.x.rank != 4:
-        raise Unsupported("OpenVINO samples images only, not volumes")
+        return w.expand(node)
     mode = node.mode if node.mode == "nearest" else f"bi{node.mode}"
     return w.finish(
         node, "GridSample", *node.inputs, mode=mode, padding_mode=node.padding, align_corners=node.align_corners
