@@ -12,10 +12,10 @@ def main() -> None:
     import gc
     import os
 
-    from mconv.cli.arguments import group
-
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would start threads that mconv has no work for
     gc.set_threshold(1_000_000)  # a graph only grows, so looking for garbage in it is wasted
+    from mconv.cli.arguments import group
+
     try:
         group(prog_name="mconv")
     finally:

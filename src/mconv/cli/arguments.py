@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import click
@@ -13,26 +12,25 @@ from mconv.converters.registry import FORMATS, TARGET_SUFFIXES, TARGETS
 from mconv.support.presets import PRESETS
 from mconv.support.wording import alternatives
 
-_Parameter = Callable[[Callable[..., Any]], Callable[..., Any]]
 _PATH = click.Path(readable=False)  # for shell completion; a missing file is exit 3, not wrong usage
 
 
-def _path(name: str, **settings: Any) -> _Parameter:
-    return click.argument(name, type=_PATH, **settings)
+def _path(name: str, **settings: Any) -> click.Parameter:
+    return click.Argument([name], type=_PATH, **settings)
 
 
-def _option(flag: str, metavar: str, text: str, *names: str, **settings: Any) -> _Parameter:
+def _option(flag: str, metavar: str, text: str, *names: str, **settings: Any) -> click.Parameter:
     if metavar.startswith(("FILE", "DIR")):
         settings["type"] = _PATH
-    return click.option(flag, *names, metavar=metavar, help=text, **settings)
+    return click.Option([flag, *names], metavar=metavar, help=text, **settings)
 
 
-def _repeatable(flag: str, name: str, metavar: str, text: str) -> _Parameter:
+def _repeatable(flag: str, name: str, metavar: str, text: str) -> click.Parameter:
     return _option(flag, metavar, text, name, multiple=True)
 
 
 _shapes = _repeatable("--input-shape", "input_shapes", "NAME=1,3,H,W", "Batch first. H, ? and 28..1024 are dynamic.")
-_trust = click.option("--trust-source", is_flag=True, help="Load a PyTorch file, although it can hold code.")
+_trust = click.Option(["--trust-source"], is_flag=True, help="Load a PyTorch file, although it can hold code.")
 _selection = [
     _shapes,
     _repeatable("--input-tensor", "input_tensors", "NAME", "Start at this tensor."),
@@ -42,8 +40,8 @@ _selection = [
     _trust,
 ]
 _writing = [
-    click.option(
-        "--precision",
+    click.Option(
+        ["--precision"],
         type=click.Choice(["keep", "fp32", "fp16", "int8"]),
         default="keep",
         show_default=True,
@@ -56,12 +54,12 @@ _writing = [
         "fast|exact",
         "Run int8 and int4 weights on kernels that round activations, or not.  [default: fast for decoders]",
     ),
-    click.option("--check/--no-check", default=True, show_default=True, help="Run source and target, and compare."),
+    click.Option(["--check/--no-check"], default=True, show_default=True, help="Run source and target, and compare."),
 ]
 _devices = [
     _repeatable("--device", "devices", "arm|vulkan", "Also run an ncnn target as a phone does, in fp16."),
     _option("--device-python", "PATH", "The interpreter for the device, such as an emulated ARM one."),
-    click.option("--fp32-only", is_flag=True, help="The ncnn target never runs in fp16, so do not simulate a phone."),
+    click.Option(["--fp32-only"], is_flag=True, help="The ncnn target never runs in fp16, so do not simulate a phone."),
 ]
 _presets = f"[NAME=]{'|'.join(PRESETS)}"
 _checking = [
@@ -78,7 +76,7 @@ _checking = [
     _repeatable("--preprocess", "preprocess", _presets, "The target takes RGB from 0 to 255, and applies this recipe."),
     _repeatable("--mean", "mean", "NAME=R,G,B", "The target subtracts this from its input."),
     _repeatable("--scale", "scale", "NAME=R,G,B", "The target then divides by this."),
-    click.option("--reverse-channels", is_flag=True, help="The target first swaps RGB and BGR."),
+    click.Option(["--reverse-channels"], is_flag=True, help="The target first swaps RGB and BGR."),
     _repeatable("--rename", "rename", "OLD=NEW", "The name of an input or output in the target."),
     _option("--port-names", "keep|numbered", "With numbered, the target's ports are in0, in1, out0 and so on."),
     _repeatable("--channels-first", "channels_first", "NAME", "This port has its channels first in the target."),
@@ -92,7 +90,7 @@ _conversion = [
     *_writing,
     _repeatable("--calibrate", "calibrate", "NAME=FOLDER", "Samples from which int8 takes its ranges."),
     _repeatable("--keep-float", "keep_float", "LAYER", "Exempt a layer from fp16 and int8."),
-    click.option("--c-headers", is_flag=True, help="Beside NAME.param.bin, write its blob ids and bytes as headers."),
+    click.Option(["--c-headers"], is_flag=True, help="Beside NAME.param.bin, write its blob ids and bytes as headers."),
     *_checking,
     _reduce,
 ]
@@ -101,7 +99,7 @@ _resolving = [
     _repeatable("--bind", "bind", "NAME=FILE", "The file for one of a pipeline's models."),
 ]
 _many = [
-    click.option("--to", type=click.Choice(list(TARGETS)), required=True, help="The format to write."),
+    click.Option(["--to"], type=click.Choice(list(TARGETS)), required=True, help="The format to write."),
     _option("--out", "DIR", "Where to write.", "folder", required=True),
     _option("--jobs", "N", "How many models to convert at a time.  [default: half the cores]", type=int),
     *_writing,
@@ -109,8 +107,8 @@ _many = [
 ]
 _common = [
     _repeatable("--plugin", "plugins", "FILE.py", "Describes custom ncnn layers."),
-    click.option("--verbose", "-v", is_flag=True, help="Also show the notes that ask nothing of you."),
-    click.option("--json", "as_json", is_flag=True, help="Print one JSON object; all else goes to stderr."),
+    click.Option(["--verbose", "-v"], is_flag=True, help="Also show the notes that ask nothing of you."),
+    click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON object; all else goes to stderr."),
 ]
 
 
@@ -130,7 +128,7 @@ def _command(
     name: str,
     summary: str,
     example: str,
-    *parameters: _Parameter,
+    *parameters: click.Parameter,
     action: str = "",
     parent: click.Group = group,
     **fixed: Any,
@@ -146,10 +144,9 @@ def _command(
             sys.exit(make.run(getattr(actions, action or name), record, arguments))
         sys.exit(actions.run(getattr(actions, action or name), **arguments, **fixed))
 
-    command: Callable[..., Any] = run
-    for parameter in reversed([*parameters, *_common]):
-        command = parameter(command)
-    parent.command(name, help=summary, epilog=f"\b\nExample:\n  mconv {example}")(command)
+    # The commands share their options, as making each anew would delay every start.
+    epilog = f"\b\nExample:\n  mconv {example}"
+    parent.add_command(click.Command(name, callback=run, params=[*parameters, *_common], help=summary, epilog=epilog))
 
 
 _command(
@@ -188,12 +185,12 @@ _command(
     "inspect model.xml --layers",
     _path("source"),
     *_selection,
-    click.option("--layers", "with_layers", is_flag=True, help="List every layer with its shapes."),
-    click.option("--snippet", type=click.Choice(["python", "cpp"]), help="Print only the code that runs the model."),
+    click.Option(["--layers", "with_layers"], is_flag=True, help="List every layer with its shapes."),
+    click.Option(["--snippet"], type=click.Choice(["python", "cpp"]), help="Print only the code that runs the model."),
     _repeatable("--preprocess", "preprocess", _presets, "A snippet for ncnn applies this recipe to the pixels."),
     _repeatable("--mean", "mean", "NAME=R,G,B", "A snippet for ncnn subtracts this from the pixels."),
     _repeatable("--scale", "scale", "NAME=R,G,B", "It then divides by this."),
-    click.option("--reverse-channels", is_flag=True, help="It first swaps RGB and BGR."),
+    click.Option(["--reverse-channels"], is_flag=True, help="It first swaps RGB and BGR."),
     *_resolving,
 )
 _command(
@@ -203,7 +200,7 @@ _command(
     _path("source"),
     _path("target"),
     _shapes,
-    click.option("--seed", type=int, default=0, show_default=True, help="Picks the weights."),
+    click.Option(["--seed"], type=int, default=0, show_default=True, help="Picks the weights."),
 )
 _command(
     "batch",
@@ -215,7 +212,7 @@ _command(
     _option("--options", "FILE.toml", "Options for single models."),
     _option("--junit", "FILE.xml", "Write one test case for each model."),
     _option("--scheduler", "ADDRESS", "Run on this Dask cluster."),
-    click.option("--force", is_flag=True, help="Also convert what has not changed."),
+    click.Option(["--force"], is_flag=True, help="Also convert what has not changed."),
 )
 
 
@@ -228,7 +225,7 @@ def rules() -> None:
 
 
 @group.command("up-to-date", hidden=True)
-@_path("folder")
+@click.argument("folder", type=_PATH)
 def up_to_date(folder: str) -> None:
     """For the make rules: list the results whose records in FOLDER still hold."""
     from mconv.cli import make
@@ -258,7 +255,7 @@ _command(
     _path("source"),
     *_resolving,
     *_many,
-    click.option("--skip-missing", is_flag=True, help="Go on without the models that are not there."),
+    click.Option(["--skip-missing"], is_flag=True, help="Go on without the models that are not there."),
     action="convert_pipeline",
     parent=pipeline,
 )

@@ -58,7 +58,7 @@ def _not_a_model(path: Path, content: str) -> ModelError:
         return ModelError(f"{path} is empty", "download or copy it again")
     if re.search(r"<html\b", content[:2000], re.IGNORECASE):
         return ModelError(f"{path} is a web page, not the model", "download the raw file")
-    if _PIPELINE.search(content) and "\0" not in content:
+    if "\0" not in content and _PIPELINE.search(content):
         return ModelError(f"{path} is no model, but may be a pipeline", "see `mconv pipeline --help`")
     if path.suffix.lower() in (".bin", ".data", ".pdiparams"):
         graphs = (path.with_suffix(suffix) for suffix in (*BY_SUFFIX, *BY_SHARED_SUFFIX, ""))

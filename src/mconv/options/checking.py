@@ -14,8 +14,7 @@ from mconv.errors import UsageError
 from mconv.support.files import PathLike
 from mconv.support.precisions import PRECISIONS
 from mconv.support.presets import PRESETS
-from mconv.support.selection import fixed_values, named_values
-from mconv.support.signatures import files_of
+from mconv.support.selection import named_values
 from mconv.support.wording import alternatives
 
 DEVICES = ("arm", "vulkan")
@@ -204,10 +203,3 @@ def sample_sources(given: Inputs) -> dict[str, Any]:
             raise UsageError(f'samples are given twice for "{name or "the input"}"', "put them into one folder")
         sources[name] = Path(path)
     return sources
-
-
-def files_in(arguments: Mapping[str, Any]) -> list[Path]:
-    """The samples and the constants that the arguments of a command name."""
-    named = [item for key in ("inputs", "calibrate") for item in sample_sources(arguments.get(key)).values()]
-    named += [item for item in fixed_values(arguments.get("fix_inputs")).values() if isinstance(item, Path)]
-    return [path for item in named for path in files_of(item)]

@@ -22,7 +22,6 @@ from mconv.converters.ncnn.assembly import Blob, PendingLayer, assemble, needed_
 from mconv.converters.ncnn.device_faults import avoid_device_faults
 from mconv.converters.ncnn.expression_writer import ExpressionWriter, SizeSources
 from mconv.converters.ncnn.hazards import Hazards, protection_for_params
-from mconv.converters.ncnn.headers import write_headers
 from mconv.converters.ncnn.islands import Islands, Level, Protection, require
 from mconv.converters.ncnn.layout import AXIS_LETTERS, named_sizes
 from mconv.converters.ncnn.param import Layer, blob_numbers, format_binary, format_net, int32_fault
@@ -251,6 +250,8 @@ class NcnnWriter(Writer):
         return [path, companion(path)]
 
     def write_headers(self, target: Path) -> list[Path]:
+        from mconv.converters.ncnn.headers import write_headers
+
         return write_headers(target, [layer.name for layer in self.layers], self._blob_numbers)
 
     def write(self, node: Node) -> None:

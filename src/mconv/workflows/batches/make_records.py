@@ -13,8 +13,8 @@ from typing import Any
 from mconv.checker.runtimes.table import PACKAGES
 from mconv.converters import file_names, metadata_files, overwriting
 from mconv.files import publishing
-from mconv.options.checking import files_in
 from mconv.support.signatures import Signature, is_unchanged, mconv_digest, signature
+from mconv.workflows.batches.named_files import files_in
 
 VERSION = 1
 

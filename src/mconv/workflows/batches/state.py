@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from mconv.converters import metadata_files, overwriting
-from mconv.options.checking import files_in
 from mconv.results import BatchItem, Port
 from mconv.support.signatures import is_unchanged, mconv_digest, signature
 from mconv.workflows.batches.job import Job
+from mconv.workflows.batches.named_files import files_in
 
 FOLDER, VERSION = ".mconv-state", 1
 
