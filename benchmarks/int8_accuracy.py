@@ -6,6 +6,7 @@ It compares mconv's int8 for ncnn with onnxruntime's quantiser, on the same pict
 photographs that come with scikit-image, which the extra `bench` installs.
 """
 
+import contextlib
 import sys
 import tempfile
 from importlib.resources import files
@@ -23,6 +24,13 @@ CALIBRATION = (
 )  # fmt: skip
 UNSEEN = ("chelsea.png", "rocket.jpg", "camera.png", "retina.jpg", "gravel.png", "moon.png")
 MEAN, SCALE, SIDE = np.float32([123.675, 116.28, 103.53]), np.float32([58.395, 57.12, 57.375]), 224
+UNSIGNED = dict.fromkeys(("activation_type", "weight_type"), quantization.QuantType.QUInt8)
+PEERS = {
+    "defaults": {},
+    "per channel": {"per_channel": True},
+    "per channel, unsigned": {"per_channel": True, **UNSIGNED},
+    "per channel, percentiles": {"per_channel": True, "calibrate_method": quantization.CalibrationMethod.Percentile},
+}
 
 
 def crops(names: tuple[str, ...], count: int) -> np.ndarray:
@@ -59,13 +67,11 @@ def main(source: Path) -> None:
         # Its own check gets the same pictures, so that none is held back from the calibration.
         own = {"calibrate": {port.name: seen}, "inputs": {port.name: seen}}
         show("mconv, for ncnn", mconv.convert(source, Path(name, "int8.param"), precision="int8", **own).files[:2])
-        for method in (quantization.CalibrationMethod.MinMax, quantization.CalibrationMethod.Percentile):
-            target = Path(name, f"{method.name}.onnx")
-            # Unsigned weights, as signed ones saturate on x86 without VNNI.
-            types = dict.fromkeys(("activation_type", "weight_type"), quantization.QuantType.QUInt8)
-            samples = Samples(port.name, seen)
-            quantization.quantize_static(source, target, samples, per_channel=True, calibrate_method=method, **types)
-            show(f"onnxruntime, {method.name}", [target])
+        for title, settings in PEERS.items():
+            target = Path(name, "peer.onnx")
+            with contextlib.redirect_stdout(sys.stderr):
+                quantization.quantize_static(source, target, Samples(port.name, seen), **settings)
+            show(f"onnxruntime, {title}", [target])
 
 
 if __name__ == "__main__":

@@ -42,7 +42,7 @@ def test_the_example_finds_the_objects_of_the_source():
     output_of("cmake", "--build", "build")
     got = np.loadtxt(output_of("build/detect", "m.param", "m.bin", "picture.ppm", "32", "0").splitlines())
     rows = np.vstack([head[4:].argmax(0), head[4:].max(0), head[:2] - head[2:4] / 2, head[:2] + head[2:4] / 2]).T
-    np.testing.assert_allclose(got, rows[np.argsort(-rows[:, 1])], atol=0.051)
+    np.testing.assert_allclose(got, rows[np.argsort(-rows[:, 1])].clip(0, 32), atol=0.051)
 
 
 def test_code_for_the_headers_of_ncnn2mem_gives_the_result_of_the_source():

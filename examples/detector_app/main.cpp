@@ -77,6 +77,10 @@ static bool detect(const ncnn::Net& net, const Image& image, int side, float lea
         const auto hides = [&](auto& better) { return better.label == object.label && overlap(better, object) > 0.7f; };
         if (std::none_of(kept.begin(), kept.end(), hides)) kept.push_back(object);
     }
+    for (Object& each : kept) {
+        for (float* x : {&each.left, &each.right}) *x = std::clamp(*x, 0.f, float(image.width));
+        for (float* y : {&each.top, &each.bottom}) *y = std::clamp(*y, 0.f, float(image.height));
+    }
     return true;
 }
 
