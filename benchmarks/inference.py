@@ -31,6 +31,13 @@ def load(path: str, arrays: list[np.ndarray], threads: int = 0) -> Callable[[], 
 
         compiled = openvino.Core().compile_model(path, "CPU", {"INFERENCE_NUM_THREADS": threads})
         return lambda: compiled(arrays)
+    if path.endswith(".pt"):
+        import torch
+
+        torch.set_num_threads(threads or torch.get_num_threads())
+        torch.set_grad_enabled(False)
+        module = torch.jit.load(path)
+        return lambda: module(*map(torch.from_numpy, arrays))
     import ncnn
 
     net = ncnn.Net()

@@ -2,8 +2,9 @@
 
 Usage: python results.py MODELS [--pnnx BINARY] [--each]
 
-MODELS holds a manifest.json, which lists for each model its name, its format ("ir" or "onnx"), its path as "model"
-and its "inputs", each with a shape, a dtype and a range.
+MODELS holds a manifest.json, which lists for each model its name, its format ("ir", "onnx" or "torch"),
+its path as "model"
+and its "inputs", each with a name, a shape, a dtype and a range. TorchScript files are loaded, so you must trust them.
 Each model runs in its own runtime on one thread, in a process of its own, and the best time counts.
 """
 
@@ -24,6 +25,7 @@ import mconv
 
 ROUTES = {"ONNX to ncnn": ("onnx", ".param"), "IR to ncnn": ("ir", ".param"), "IR to ONNX": ("ir", ".onnx")}
 ROUTES |= {"ONNX to ONNX": ("onnx", ".onnx"), "ONNX to IR": ("onnx", ".xml")}
+ROUTES |= {"TorchScript to ncnn": ("torch", ".param")}
 COLUMNS = ("time", "size", "pnnx")
 # What a call from Python and the text of a graph cost at least. They are added to both sides of a ratio.
 CALL_SECONDS, GRAPH_BYTES = 1e-4, 2**16
@@ -50,9 +52,9 @@ def apart(path: Path, arrays: list[np.ndarray]) -> float:
 
 def pnnx_time(binary: str, source: Path, arrays: list[np.ndarray], folder: Path) -> float | None:
     """None where pnnx gives no model that runs. Whether that is right is not checked."""
-    (folder / "peer.onnx").symlink_to(source)
-    shapes = ",".join(str(list(array.shape)).replace(" ", "") for array in arrays)
-    command = [binary, "peer.onnx", f"inputshape={shapes}", "fp16=0"]
+    (peer := folder / f"peer{source.suffix}").symlink_to(source)
+    shapes = ",".join(f"{list(array.shape)}{array.dtype.kind}{8 * array.itemsize}".replace(" ", "") for array in arrays)
+    command = [binary, peer.name, f"inputshape={shapes}", "fp16=0"]
     if subprocess.run(command, cwd=folder, capture_output=True).returncode:
         return None
     try:
@@ -62,7 +64,8 @@ def pnnx_time(binary: str, source: Path, arrays: list[np.ndarray], folder: Path)
 
 
 def ratios(source: Path, ports: list[dict], suffix: str, pnnx: str | None, folder: Path) -> dict[str, float]:
-    conversion = mconv.convert(source, folder / f"target{suffix}", check=False)
+    shapes = {port["name"]: port["shape"] for port in ports if source.suffix == ".pt"}
+    conversion = mconv.convert(source, folder / f"target{suffix}", input_shapes=shapes, trust_source=True, check=False)
     arrays = [sample(port) for port in ports]
     fed = [fitted(*pair) for pair in zip(arrays, conversion.inputs, strict=True)]
     own, given = np.min([(apart(conversion.files[0], fed), apart(source, arrays)) for _ in range(2)], 0)
@@ -88,11 +91,12 @@ def main() -> None:
     arguments = parser.parse_args()
     models = arguments.models.resolve()
     entries = [entry for entry in json.loads((models / "manifest.json").read_text()) if entry.get("inputs")]
+    entries = [entry for entry in entries if not entry["model"].endswith(".pt2")]  # which pnnx does not read
     print("| Route | Run time ÷ the source's | Size ÷ the source's | Run time ÷ pnnx's |\n|---|---|---|---|")
     for route, (source_format, suffix) in ROUTES.items():
         results = {}
         for entry in (entry for entry in entries if entry["format"] == source_format):
-            pnnx = arguments.pnnx if route == "ONNX to ncnn" else None
+            pnnx = arguments.pnnx if suffix == ".param" and source_format != "ir" else None
             with tempfile.TemporaryDirectory() as folder:
                 try:
                     results[entry["name"]] = ratios(
@@ -105,7 +109,8 @@ def main() -> None:
                 found = results[entry["name"]]
                 cells = (f"{found[column]:.2f} |" if column in found else "- |" for column in COLUMNS)
                 print(f"| {route}: {entry['name']} |", *cells, flush=True)
-        print(f"| {route} |", *(f"{summary(results, column)} |" for column in COLUMNS), flush=True)
+        if results:
+            print(f"| {route} |", *(f"{summary(results, column)} |" for column in COLUMNS), flush=True)
 
 
 if __name__ == "__main__":
