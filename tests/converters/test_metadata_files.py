@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 import mconv
-from helpers.commands import names_in
+from helpers.commands import names_in, refusal
 from helpers.ncnn_models import write_graph
 from helpers.onnx_models import write_model
 from helpers.runtimes import signed
@@ -105,3 +105,4 @@ LATER = '# Written by mconv, version 2, for "model.ncnn.param"\na: 1'
 def test_a_file_that_cannot_be_used_is_named(content, words, export):
     (export / "metadata.yaml").write_text(content)
     assert any(words in note for note in convert(export, "b.onnx", input_shapes="1,3,4,5").notes)
+    assert words in refusal(f"convert {export} b.onnx")

@@ -200,7 +200,7 @@ def test_the_check_tells_another_models_weights():
 def test_a_program_from_an_editor_converts_alike(encoding):
     small_net()
     want = mconv.convert("model.json", "a.onnx", check=False).files[0].read_bytes()
-    pretty = json.dumps(json.loads(Path("model.json").read_text()), indent=2)
+    pretty = json.dumps(dict(reversed(json.loads(Path("model.json").read_text()).items())), indent=2)
     Path("model.json").write_text(pretty, encoding, newline="\r\n")
     assert mconv.convert("model.json", "b.onnx").files[0].read_bytes() == want
 

@@ -12,6 +12,7 @@ from mconv.converters import file_names, side_files, ultralytics
 from mconv.converters.overwriting import is_written_by_mconv
 from mconv.converters.side_files import METADATA, SHARED_METADATA
 from mconv.errors import ModelError, UsageError
+from mconv.files.fences import unfenced
 from mconv.support import text
 
 _MAX_LETTERS = 2**24
@@ -53,7 +54,7 @@ def _load(path: Path) -> dict[str, str]:
     import yaml
 
     try:
-        data = yaml.safe_load(text.read_text(path))
+        data = yaml.safe_load(unfenced(path, text.read_text(path), lambda part: ":" in part)[0])
     except yaml.YAMLError as error:
         raise ValueError(f"it is broken YAML: {error}") from None
     if not isinstance(data, dict):
@@ -62,7 +63,7 @@ def _load(path: Path) -> dict[str, str]:
     lengths = itertools.accumulate(map(len, json.JSONEncoder(default=str).iterencode(data)))
     if any(length > _MAX_LETTERS for length in lengths):
         raise ValueError(f"it stands for more than {_MAX_LETTERS:,} letters")
-    return {str(key): str(value) for key, value in data.items()}
+    return {str(key): "" if value is None else str(value) for key, value in data.items()}
 
 
 def write_beside(target: Path, metadata: Mapping[str, str], notes: list[str]) -> list[Path]:

@@ -12,7 +12,8 @@ from mconv.support import text
 
 TRANSLATED = "model.json"
 INPUTS = ("data", "feed")
-_MAGIC = re.compile(r'\s*\{\s*"base_code"\s*:\s*\{[^{}]*"magic"\s*:\s*"pir"')
+# Paddle writes its header first, but a formatter may have changed the order of the keys.
+_MAGIC = re.compile(r'\s*\{\s*("base_code"\s*:\s*\{[^{}]*"magic"\s*:\s*"pir"|"program"\s*:\s*\{\s*"regions")')
 
 
 def holds_program(content: str) -> bool:
@@ -55,6 +56,8 @@ def _plain(attribute: Any) -> Any:
     kind, value = kind_of(attribute), attribute.get("D")
     if "VD" in attribute:  # infinity or NaN
         return float(attribute["VD"])
+    if kind in ("a_i32", "a_i64"):
+        return int(value)
     return [*map(_plain, value)] if kind == "a_array" else value[-1] if kind == "a_scalar" else value
 
 

@@ -71,7 +71,9 @@ class NcnnReader(Reader):
                 "ncnn keeps them in a layout of its own, so they are not compared"
             )
         self.stated = selection.shapes_of(self.input_names)
-        self._metadata = metadata_files.read_beside(path, self.notes)
+        self._metadata_faults: list[str] = []
+        self._metadata = metadata_files.read_beside(path, self._metadata_faults)
+        self.notes += self._metadata_faults
         if (shape := ultralytics.input_shape(self._metadata)) and len(self.input_names) == 1 and not selection.inputs:
             self.stated = self.stated or ({} if self._hint(self.input_names[0]) else {self.input_names[0]: shape})
         if weightless:
@@ -298,6 +300,8 @@ class NcnnReader(Reader):
         return {name: size for name, size in graph.size_hints.items() if name not in chosen}
 
     def advice(self, obstacles: Obstacles) -> str:
+        if obstacles.need_shapes and self._metadata_faults:
+            return f"correct the metadata, which may state the size: {self._metadata_faults[0]}"
         has_custom = any(layer.kind not in KNOWN_TYPES for layer in self.layers)
         return "describe the custom layers with --plugin FILE.py (see docs/custom-layers.md)" if has_custom else ""
 
