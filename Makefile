@@ -6,7 +6,7 @@ DEVICES := build/devices
 ARM_PYTHON ?= $(abspath $(DEVICES))/arm-python
 WINDOWS := build/windows
 # The part of the suite that runs under Wine. `make test-windows TESTS=tests` tries all of it.
-TESTS ?= tests/cli/test_portability.py tests/converters/test_metadata_files.py
+TESTS ?= tests/cli/test_portability.py tests/converters/test_metadata_files.py tests/converters/ncnn/test_special_values.py
 OLD_NCNN := build/old-ncnn
 RELEASES ?= 20231027 20241226
 # Folders with include/ and lib/ of the runtimes for C++. OpenVINO's wheel holds both.

@@ -16,6 +16,8 @@ CHECKOUT = Path(__file__).resolve().parents[1]
 PYTHON = "3.11"
 # pip goes by this machine when it reads the conditions of a dependency, and so misses those of Windows.
 ONLY_ON_WINDOWS = ["colorama"]
+# Later releases need a library for random numbers that Wine 8 lacks.
+ONLY_UNDER_WINE = ["rpds-py<0.19"]
 # Wine's own copies lack functions that the runtimes call, and its debugger would wait for a click after a crash.
 LIBRARIES = "ucrtbase,msvcp140,vcruntime140,vcomp140=n,b;winedbg.exe=d"
 
@@ -27,7 +29,7 @@ def install_wheels(site: Path) -> None:
         run(*pip, "wheel", "--no-deps", "--wheel-dir", folder, CHECKOUT)
         (wheel,) = Path(folder).glob("*.whl")
         target = ["--target", site, "--platform", "win_amd64", "--python-version", PYTHON, "--only-binary", ":all:"]
-        run(*pip, "install", "--upgrade", *target, f"{wheel}[test]", *ONLY_ON_WINDOWS)
+        run(*pip, "install", "--upgrade", *target, f"{wheel}[test]", *ONLY_ON_WINDOWS, *ONLY_UNDER_WINE)
 
 
 def main(folder: Path) -> None:

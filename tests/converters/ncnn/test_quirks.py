@@ -3,6 +3,7 @@
 To see the faults that are fixed, put an older release first on PYTHONPATH.
 """
 
+import sys
 from dataclasses import dataclass
 from importlib.metadata import version
 
@@ -18,6 +19,8 @@ from mconv.checker.runtimes.runner import Refused
 from mconv.converters.ncnn import quirks
 from mconv.converters.profile import Profile, Quirk
 
+NOT_ON_WINDOWS = {quirks.DIVISION_IS_APPROXIMATE, quirks.ROI_POOLING_MISSES_EDGES}
+ONLY_ON_WINDOWS = {quirks.THRESHOLD_PASSES_NAN}
 INSTALLED = tuple(map(int, version("ncnn").split(".")))
 
 
@@ -63,6 +66,7 @@ COUNT, EXPONENTS = np.arange(1.0, 257), np.arange(16.0)
 IMAGE, VOLUME = signed((8, 5, 7)), signed((8, 3, 5, 7))
 RAMP = np.tile(np.arange(5), (1, 2, 1))
 CASES = [
+    Case(quirks.THRESHOLD_PASSES_NAN, "Threshold 0=0.0", [[np.nan, -1, 2]], [0, 0, 1]),
     Case(quirks.DIVISION_IS_APPROXIMATE, "BinaryOp 0=3", [7 * COUNT, COUNT], np.full(256, 7), tolerance=0),
     Case(quirks.FUNCTIONS_MISS_WHOLE_RESULTS, "BinaryOp 0=6", [np.full(16, 2), EXPONENTS], 2**EXPONENTS, tolerance=0),
     Case(quirks.POW_NEEDS_POSITIVE_BASE, "BinaryOp 0=6", [1 - COUNT, np.full(256, 2)], (1 - COUNT) ** 2),
@@ -151,7 +155,9 @@ def keeps_promise(case, folder):
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_the_fault_shows_until_it_is_fixed(case, tmp_path):
     quirk, release = case.quirk, INSTALLED
-    if is_in_release(quirk, release):
+    if quirk in (NOT_ON_WINDOWS if sys.platform == "win32" else ONLY_ON_WINDOWS):
+        assert keeps_promise(case, tmp_path), f"{quirk.name} shows with this system's compiler too"
+    elif is_in_release(quirk, release):
         assert not keeps_promise(case, tmp_path), f"ncnn has fixed {quirk.name}: set its fixed_in={release}"
     else:
         assert keeps_promise(case, tmp_path), f"ncnn {release} still has {quirk.name}: correct its fixed_in"

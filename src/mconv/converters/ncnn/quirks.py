@@ -22,6 +22,7 @@ INFINITIES_GET_LOST = Quirk(
     "ncnn",
     "vector kernels give NaN for log(0), 1/0, 1/inf and atan(inf), and exp is finite",
 )
+THRESHOLD_PASSES_NAN = Quirk("threshold-passes-nan", "ncnn", "on Windows, Threshold gives 1 for NaN")
 SINE_LEAVES_ITS_RANGE = Quirk("sine-leaves-its-range", "ncnn", "sin and cos grow without bound for inputs above 10^7")
 ROI_POOLING_MISSES_EDGES = Quirk(
     "roi-pooling-misses-edges", "ncnn", "on x86, ROIPooling may start a bin a pixel early if the bins' size is whole"

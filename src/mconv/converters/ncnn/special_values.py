@@ -6,6 +6,7 @@ Most of ncnn's kernels turn them into other numbers, and each processor into dif
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import KW_ONLY
 
 import numpy as np
 
@@ -32,6 +33,17 @@ class ExactReciprocal(Node):
 
     def infer(self, b: object) -> Type:
         return self.x.shape, self.x.dtype
+
+
+class Threshold(Node):
+    """1 where x is above the limit, else 0. For NaN it is either, but always the same."""
+
+    x: Value
+    _: KW_ONLY
+    limit: float
+
+    def infer(self, b: object) -> Type:
+        return self.x.shape, "float32"
 
 
 def floats_of(node: Node) -> list[Value]:

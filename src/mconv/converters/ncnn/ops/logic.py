@@ -7,8 +7,9 @@ from functools import reduce
 
 import numpy as np
 
+from mconv.converters.ncnn import quirks
 from mconv.converters.ncnn.poles import nodes_with_infinities
-from mconv.converters.ncnn.special_values import ExactReciprocal, may_be_nan, why_untestable
+from mconv.converters.ncnn.special_values import ExactReciprocal, Threshold, may_be_nan, why_untestable
 from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
@@ -26,10 +27,20 @@ def write_strict_comparison(w: NcnnWriter, node: ops.Greater | ops.Less) -> Rewr
     x, y = (node.left, node.right) if isinstance(node, ops.Greater) else (node.right, node.left)
     if _suits_vulkan(w, x, y):
         return b.op(ops.Ceil, b.clip(b.sub(b.cast(x, "float32"), b.cast(y, "float32")), 0, 1))
+    is_tested = is_float(x.dtype) and any(origin.needs_fp32 for origin in node.origins)
+    may_meet_nan = (is_tested or may_be_nan(x) or may_be_nan(y)) and w.profile.has(quirks.THRESHOLD_PASSES_NAN)
     limit = y.splat_value()
-    if limit is not None and math.isfinite(limit) and x.shape == node.y.shape:
-        return w.elementwise(node, "Threshold", x, threshold=float(limit))
-    return w.elementwise(node, "Threshold", b.sub(b.cast(x, "float32"), b.cast(y, "float32")))
+    if limit is None or not math.isfinite(limit) or x.shape != node.y.shape:
+        x, limit = b.sub(b.cast(x, "float32"), b.cast(y, "float32")), 0
+    if may_meet_nan:  # a number is not both above and below
+        above, below = b.op(Threshold, x, limit=limit), b.op(Threshold, b.op(ops.Neg, x), limit=-limit)
+        return b.op(ops.Relu, b.sub(above, below))
+    return w.elementwise(node, "Threshold", x, threshold=float(limit))
+
+
+@writes(Threshold)
+def write_threshold(w: NcnnWriter, node: Threshold) -> Rewritten:
+    return w.elementwise(node, "Threshold", threshold=float(node.limit))
 
 
 def _suits_vulkan(w: NcnnWriter, x: Value, y: Value) -> bool:
