@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 
 from mconv.analysis.sizing import growing_symbols
@@ -37,17 +37,21 @@ def never_empty(graph: Graph, names: set[str]) -> set[str]:
     return set(filter(fails_at_zero, names))
 
 
-def sizes_without_empty_tensors(nodes: Sequence[Node], graph: Graph) -> Iterator[tuple[Node, Atom, range | None]]:
-    """Where a cut may leave nothing: the values of each size behind it for which it does not.
+def _sizes_after_cut(node: Node) -> Sequence[Dim]:
+    return [size for value in node.outputs for size in value.shape] if isinstance(node, _CUTS) else ()
+
+
+def sizes_without_empty_tensors(
+    nodes: Sequence[Node], graph: Graph, sizes_of: Callable[[Node], Sequence[Dim]] = _sizes_after_cut
+) -> Iterator[tuple[Node, Atom, range | None]]:
+    """Where one of those sizes may be 0: the values of each input size behind it for which it is not.
 
     The range is None where they have gaps. It holds MAX_SIZE where no value is too large.
     """
     lengths = {
         size: node
         for node in reversed(nodes)
-        if isinstance(node, _CUTS)
-        for value in node.outputs
-        for size in value.shape
+        for size in sizes_of(node)
         if 0 < len(dims.symbol_atoms(size)) <= _MAX_SYMBOLS and not dims.at_most(1, size)
     }
     caches = growing_symbols(graph)

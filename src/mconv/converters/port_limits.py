@@ -26,6 +26,7 @@ from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Graph, Value
 from mconv.ir.intervals import EVERYTHING, Range, type_range, union
 from mconv.ir.least_sizes import first_not_negative
+from mconv.ir.node import Node
 from mconv.results import Port
 from mconv.support.wording import range_text
 
@@ -64,20 +65,28 @@ def limit_ports(writer: Writer, unlimited: set[str]) -> None:
         for atom in (atoms := dims.symbol_atoms(size)):
             others_at_least = dims.substitute(size, {other.name: int(max(other.low, 0)) for other in atoms - {atom}})
             _bound(writer, atom.name, first_not_negative(others_at_least - 1, atom), math.inf)
-    if not TARGETS[writer.profile.format].has_empty_tensors and not writer.profile.is_same_format:
-        _limit_to_filled_tensors(writer)
+    if writer.profile.is_same_format:
+        return
+    if not TARGETS[writer.profile.format].has_empty_tensors:
+        _refuse_empty_inputs(writer)
+        _keep_filled(writer, sizes_without_empty_tensors(writer.nodes, graph))
+    elif any(map(writer.nonzero_sizes, writer.nodes)):
+        _keep_filled(writer, sizes_without_empty_tensors(writer.nodes, graph, writer.nonzero_sizes))
 
 
-def _limit_to_filled_tensors(writer: Writer) -> None:
+def _refuse_empty_inputs(writer: Writer) -> None:
     states, equal = {state.input for state in writer.graph.state}, set(writer.graph.equalities)
     for value in writer.graph.inputs:
         is_empty = any(size == 0 or (size, 0) in equal or (0, size) in equal for size in value.shape)
         if is_empty and not dims.is_static(value.shape) and value.name not in states:
             writer.obstacles.add(f'input "{value.name}"', "it is always empty, which hides its sizes in the target")
             writer.obstacles.need_shapes = True
-    for node, atom, sizes in sizes_without_empty_tensors(writer.nodes, writer.graph):
+
+
+def _keep_filled(writer: Writer, places: Iterator[tuple[Node, dims.Atom, range | None]]) -> None:
+    for node, atom, sizes in places:
         if sizes is None:
-            reason = f"its result is empty for some values of {atom.name}, and the target has no empty tensors"
+            reason = f"a tensor there is empty for some values of {atom.name}, which the target cannot compute with"
             writer.obstacles.add(node.origins[-1], reason)
             writer.obstacles.need_shapes = True
         else:

@@ -14,6 +14,7 @@ from mconv.converters.obstacles import Obstacles
 from mconv.converters.profile import Findings, Profile
 from mconv.errors import Unsupported
 from mconv.ir.builder import Builder
+from mconv.ir.dims import Dim
 from mconv.ir.graph import Graph, Value
 from mconv.ir.node import Node
 from mconv.results import Port
@@ -106,6 +107,10 @@ class Writer(ABC):
     def rescale(self, peaks: Mapping[str, tuple[float, float]]) -> bool:
         """Says whether it could lower these peaks of layers' results without changing the outputs. Only for ncnn."""
         raise NotImplementedError
+
+    def nonzero_sizes(self, node: Node) -> Sequence[Dim]:
+        """The sizes at which the runtime gets a node wrong when they are 0, though it has empty tensors."""
+        return ()
 
     def write_headers(self, target: Path) -> list[Path]:
         """Writes C++ headers beside the saved model. Only for ncnn."""

@@ -132,6 +132,17 @@ def test_empty_matmul_fails(tmp_path):
     return fails(lambda: infer_in_child(tmp_path, build, x), np.zeros((2, 3, 4)), "not initialized|ended with SIG")
 
 
+@FAULTS.shows(quirks.EMPTY_BLOCKS_FAIL)
+def test_empty_blocks_fail(tmp_path):
+    def build(x):
+        return ops.space_to_depth(x, "blocks_first", 2)
+
+    x = signed((1, 2, 4, 0))
+    return fails(
+        lambda: infer_in_child(tmp_path, build, x, [1, 2, -1, -1]), np.zeros((1, 8, 2, 0)), "multiple of divisor"
+    )
+
+
 @FAULTS.shows(quirks.NEGATIVE_PAD_CRASHES)
 def test_negative_pad_crashes(tmp_path):
     def build(x):

@@ -46,7 +46,7 @@ SHARED_CONVOLUTION_MISFUSES_BIAS = Quirk(
 MATMUL_MISFUSES_CONSTANTS = Quirk(
     "matmul-misfuses-constants",
     "ir",
-    "a MatMul takes in a FakeQuantize along any axis, or a factor along a dynamic last one, and the model is refused",
+    "a MatMul takes in constants along another axis than a static last one, and the model is refused",
 )
 INFINITY_MOVES_INTO_WEIGHTS = Quirk(
     "infinity-moves-into-weights", "ir", "an infinite factor is folded into the weights before it, which gives NaN"
@@ -70,8 +70,9 @@ SLICE_BEFORE_GATHER_IS_DROPPED = Quirk(
     "a Slice from 0 is dropped before a GatherElements, and the model is then refused for its shapes",
 )
 EMPTY_MATMUL_FAILS = Quirk(
-    "empty-matmul-fails", "ir", "a MatMul with empty constant weights is refused, or leaves its output unset"
+    "empty-matmul-fails", "ir", "a MatMul that sums over an empty axis may be refused, or leave its output unset"
 )
+EMPTY_BLOCKS_FAIL = Quirk("empty-blocks-fail", "ir", "SpaceToDepth and DepthToSpace refuse an empty image")
 NEGATIVE_PAD_CRASHES = Quirk(
     "negative-pad-crashes", "ir", "a Pad that crops more than the size of an axis corrupts memory"
 )

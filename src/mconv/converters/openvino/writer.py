@@ -27,6 +27,7 @@ from mconv.converters.sizes import SIZE_HANDLERS, SizeComputingWriter
 from mconv.converters.writer import Names, Rewritten, registrar
 from mconv.ir import dims, ops
 from mconv.ir.description import PortInfo
+from mconv.ir.dims import Dim
 from mconv.ir.graph import Graph, Output, Value
 from mconv.ir.intervals import type_range
 from mconv.ir.node import Node, Type
@@ -95,6 +96,15 @@ class OpenVinoWriter(SizeComputingWriter[PendingPort]):
         if not self.obstacles:
             for name, output in zip(names, graph.outputs):
                 self._write_output(output.value, name)
+
+    def nonzero_sizes(self, node: Node) -> Sequence[Dim]:
+        if isinstance(node, ops.MatMul | ops.Einsum) and self.profile.has(quirks.EMPTY_MATMUL_FAILS):
+            return node.x.shape[-1:] if isinstance(node, ops.MatMul) else node.x.shape
+        if isinstance(node, ops.SpaceToDepth | ops.DepthToSpace) and self.profile.has(quirks.EMPTY_BLOCKS_FAIL):
+            return node.x.shape[1:]
+        if isinstance(node, ops.ReduceMin | ops.ReduceMax) and node.y.dtype == "int64":  # it gives the type's limit
+            return [node.x.shape[axis] for axis in node.axes]
+        return ()
 
     def _output_name(self, output: Output) -> str:
         """A new name, unless the output is an input under its own name."""
