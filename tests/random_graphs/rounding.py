@@ -94,6 +94,8 @@ class Rounding:
         is_undefined = node.op_type in ("Resize", "GridSample") and np.isinf(x).any() and not _is_nearest(node)
         if node.op_type in ("Softmax", "LogSoftmax"):  # nor do runtimes agree on the rest of a row with an infinity
             is_undefined = np.isposinf(x).any()
+        if node.op_type == "ReduceProd":  # whether an overflow meets a 0 depends on the order of the factors
+            is_undefined = (x == 0).any() and np.log(np.abs(x).clip(1)).sum() > np.log(1e38)
         array = np.where(np.isnan(array) | is_undefined, trial.undefined, array)
         array = array.clip(-1e38, 1e38) if trial.saturates and node.op_type == "Exp" else array
         if node.op_type in _EXACT:

@@ -19,22 +19,27 @@ from mconv.ir.node import Node
 from mconv.schemas.ncnn_layers import FLOAT_MAX
 
 _ORDINARY = Range(-1e6, 1e6)  # what nothing bounds is taken for finite
+_ORDINARY_SIZE = 4096
 _INFINITE, _MAX_EXP = 1e300, 2.5e38
 _QUOTIENTS = ops.Div | ops.Reciprocal
 _WITH_POLES = ops.Log | ops.Log1p | ops.Atanh | ops.Pow | _QUOTIENTS
+_QUANTIZERS = ops.QuantizeLinear | ops.FakeQuantize
 _MAX_EPSILON, _LEAST_NORMAL = 1e-2, 2**-126
 _MAX_ANGLE = 1e7  # beyond it, ncnn's sine is as good as infinite
 
 
 def nodes_with_infinities(graph: Graph, nodes: Sequence[Node], earlier: Sequence[Node] = ()) -> set[Node]:
     """`earlier` are nodes that come before these, and bound their inputs."""
-    if not any(isinstance(node, _WITH_POLES | ops.Atan | ops.Sin | ops.Cos) for node in nodes):
+    if not any(isinstance(node, _WITH_POLES | _QUANTIZERS | ops.Atan | ops.Sin | ops.Cos) for node in nodes):
         return set()
     nodes = [*earlier, *nodes]
     stated = {value: graph.input_ranges[value.name] for value in graph.inputs if value.name in graph.input_ranges}
-    ranges, logged, found = Ranges(Graph(), stated, unknown_floats=_ORDINARY), _logged(nodes), set()
+    ranges = Ranges(Graph(), stated, _ORDINARY_SIZE, unknown_floats=_ORDINARY)
+    logged, found = _logged(nodes), set[Node]()
     for node in nodes:
         ranges.add(node)
+        if isinstance(node, _QUANTIZERS) and ranges[node.x].magnitude > FLOAT_MAX:
+            found.add(node)
         if not node.outputs or not is_float(node.y.dtype) or node.y.const is not None:
             continue
         # Only a logarithm tells the greatest result of ncnn's exp from infinity.
@@ -116,11 +121,16 @@ def _sharper_range(node: Node, ranges: Ranges) -> Range | None:
     if isinstance(node, ops.Mul) and node.left is node.right:
         size = intervals.absolute(ranges[node.left])
         return intervals.multiply(size, size)
-    if isinstance(node, ops.Exp):
-        return Range(*np.minimum(np.exp(np.minimum(ranges[node.x], 100.0)), _MAX_EXP).tolist())
+    if isinstance(node, ops.Exp):  # the elements after the last whole vector do overflow
+        low, high = np.minimum(np.exp(np.minimum(ranges[node.x], 100.0)), _MAX_EXP).tolist()
+        return Range(low, _INFINITE if _may_overflow(node, ranges) else high)
     if isinstance(node, ops.Sinh | ops.Cosh):
-        greatest = min(float(np.exp(min(ranges[node.x].magnitude, 100))), _MAX_EXP)
+        greatest = float(np.exp(most)) if (most := ranges[node.x].magnitude) < np.log(_MAX_EXP) else _INFINITE
         return Range(-greatest if isinstance(node, ops.Sinh) else 1, greatest)
+    if isinstance(node, ops.ReduceProd) and ranges[node.x].magnitude > 1:
+        return Range(-_INFINITE, _INFINITE)
+    if isinstance(node, ops.MaxPool) and node.may_see_only_pads():
+        return Range(-FLOAT_MAX, ranges[node.x].high)
     if isinstance(node, ops.Sqrt):
         low, high = ranges[node.x].within(intervals.NOT_NEGATIVE)
         return Range(low**0.5, high if high > FLOAT_MAX else high**0.5)

@@ -53,6 +53,14 @@ class MaxPool(Pool):
     keeps_range = True
     reduction = ReduceMax
 
+    def may_see_only_pads(self) -> bool:
+        """Such a window gives the lowest float."""
+        return any(
+            pad != 0 and (dilation > 1 or (isinstance(pad, int) and pad >= size))
+            for pair, size, dilation in zip(self.pads, self.kernel, self.dilations)
+            for pad in pair
+        )
+
     def expand(self, b: Builder) -> Value:
         """Moves the pads out, and takes a dilated window apart."""
         padded = b.pad(self.x, self.pads, value=LOWEST)

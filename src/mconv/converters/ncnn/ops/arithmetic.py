@@ -235,6 +235,8 @@ def write_div(w: NcnnWriter, node: ops.Div) -> Rewritten:
 @writes(ops.FloorDiv, ops.FMod)
 def write_whole_division(w: NcnnWriter, node: ops.FloorDiv | ops.FMod) -> Rewritten:
     x, y = node.left, node.finite_divisor(w.b) if isinstance(node, ops.FMod) else node.right
+    if w.with_infinities and not _is_bounded(x):
+        x = w.b.clip(x, -_HUGE, _HUGE)
     quotient = _whole_quotient(w, x, y, toward_zero=isinstance(node, ops.FMod))
     return quotient if isinstance(node, ops.FloorDiv) else w.b.sub(x, w.b.mul(quotient, y))
 
