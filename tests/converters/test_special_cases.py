@@ -53,3 +53,51 @@ def test_a_model_that_numbers_its_samples_keeps_their_axis(tmp_path):
     numbers = {"zero": np.int64(0), "one": np.int64(1)}
     source = write_model(tmp_path / "a.onnx", {"x": signed((2, 3))}, body, outputs="y z", **numbers)
     assert mconv.convert(source, to="ncnn", input_shapes="N,3").inputs[0].shape == ("N", 3)
+
+
+OVERFLOWS = {
+    "a reciprocal": "e = Exp(x) t = Transpose<perm=[2,0,1]>(e) s = Add(t, nine) y = Reciprocal(s)",
+    "a quotient": "s = ReduceMax<axes=[1]>(x) e = Exp(s) y = Div(x, e)",
+    "a remainder": "c = Cosh(x) m = Min(c, huge) y = Mod<fmod=1>(m, one)",
+    "a quantiser": """a = Abs(x) p = ReduceProd(a) q = QuantizeLinear(p, step, byte)
+        y = DequantizeLinear(q, step, byte)""",
+}
+
+
+@pytest.mark.parametrize("body", OVERFLOWS.values(), ids=OVERFLOWS)
+def test_an_overflow_becomes_finite_again(body, tmp_path):
+    x = np.float32(100 + 5 * signed((1, 5, 7)))
+    numbers = {"one": np.float32(1), "huge": np.float32(1e34), "step": np.float32(0.05), "byte": np.uint8(128)}
+    assert_right_at(tmp_path, body, None, [{"x": x}], ["ncnn"], **NUMBERS, **numbers)
+
+
+def test_a_scalar_has_a_slope(tmp_path):
+    assert_right_at(
+        tmp_path, "s = ReduceMin<keepdims=0>(x) y = PRelu(s, nine)", None, [{"x": X}], EVERYWHERE, **NUMBERS
+    )
+
+
+def test_guarded_attention_takes_a_scalar_mask(tmp_path):
+    body = """t = Transpose<perm=[0,2,1]>(x) m = MatMul(x, t) a = Add(m, nine) p = Softmax(a) n = IsNaN(p)
+        g = Where(n, zero, p) y = MatMul(g, x)"""
+    assert_right_at(tmp_path, body, None, [{"x": X}], EVERYWHERE, **NUMBERS)
+
+
+def test_a_product_takes_in_no_constant_for_each_channel(tmp_path):
+    body = "m = MatMul(x, w) s = Add(m, rows) y = ArgMin<axis=3>(s)"
+    assert_right_at(tmp_path, body, "N,3,6,4", [{"x": signed((2, 3, 6, 4))}], ["ir"], w=(4, 4), rows=(3, 1, 1))
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "y = SpaceToDepth<blocksize=2>(s)",
+        "t = Transpose<perm=[0,1,3,2]>(s) m = MatMul(s, t) y = Abs(m)",
+        "c = Clip(s, zero, nine) i = Cast<to=7>(c) y = ReduceMin<axes=[3]>(i)",
+    ],
+)
+def test_openvino_gets_bounds_before_a_layer_that_fails_on_an_empty_tensor(rest, tmp_path):
+    numbers = {"four": np.int64([4]), "end": np.int64([2**62]), "axis": np.int64([3])}
+    body, cases = f"s = Slice(x, four, end, axis) {rest}", [{"x": signed((1, 2, 4, 8))}]
+    (conversion,) = assert_right_at(tmp_path, body, "1,2,4,W", cases, ["ir"], **NUMBERS, **numbers)
+    assert conversion.inputs[0].bounds["W"][0] == 5

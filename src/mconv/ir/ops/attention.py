@@ -134,7 +134,7 @@ def attention_or_zero(b: Builder, query: Value, key: Value, value: Value, mask: 
     if mask is None:
         return b.op(Attention, query, key, value, scale=scale)
     is_visible = b.cast(b.apply(GreaterOrEqual, mask, LOWEST), "float32")
-    sees_any_key = b.reduce(ReduceMax, is_visible, [-1])
+    sees_any_key = b.reduce(ReduceMax, is_visible, [-1]) if mask.rank else is_visible
     return b.mul(b.op(Attention, query, key, value, b.clip(mask, LOWEST), scale=scale), sees_any_key)
 
 

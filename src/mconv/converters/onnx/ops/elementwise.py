@@ -203,10 +203,12 @@ def read_unchanged(b: Importer, op: SourceNode, x: Value, y: Value | None = None
 @reads("PRelu")
 def read_prelu(b: Importer, op: SourceNode, x: Value, slope: Value) -> Value:
     """MXNet writes the slopes of the channels as a flat list, which by the standard would not fit."""
-    is_flat = slope.rank == 1 and x.rank > 2 and slope.shape[0] == x.shape[1] != 1
-    fits_last_axis = not isinstance(x.shape[-1], int) or slope.shape == x.shape[-1:]
-    b.has_flat_slopes |= is_flat and not fits_last_axis  # later ones may fit by chance
-    return b.op(ops.PRelu, x, b.along(slope, 1, x.rank) if is_flat and b.has_flat_slopes else slope)
+    if slope.rank == 1 and x.rank > 2 and slope.shape[0] == x.shape[1] != 1:
+        # Once one list fits no last axis, later ones fit only by chance.
+        b.has_flat_slopes |= isinstance(x.shape[-1], int) and slope.shape != x.shape[-1:]
+        if b.has_flat_slopes:
+            slope = b.along(slope, 1, x.rank)
+    return b.op(ops.PRelu, x, slope)
 
 
 @reads("Where")

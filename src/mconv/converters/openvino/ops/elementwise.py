@@ -306,8 +306,9 @@ def _would_misfuse(w: OpenVinoWriter, node: Node) -> bool:
     if isinstance(layer, ops.MatMul | ops.Linear | ops.Attention) and layer.y.rank:
         # A quantiser takes in the constants before it.
         tables = [table for step in chain for table in _tables(step)] if is_quantizer else tables
+        needs_last_axis = is_quantizer or isinstance(layer, ops.Linear)
         is_misread = any(
-            not isinstance(layer.y.shape[-1], int) if table.shape[-1] > 1 else is_quantizer for table in tables
+            not isinstance(layer.y.shape[-1], int) if table.shape[-1] > 1 else needs_last_axis for table in tables
         )
         return is_misread and w.profile.has(quirks.MATMUL_MISFUSES_CONSTANTS)
     if isinstance(layer, ops.Convolution) and is_quantizer and not dims.is_static(layer.y.shape):
