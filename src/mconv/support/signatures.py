@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -45,7 +46,8 @@ def is_unchanged(path: Path, known: Signature) -> bool:
     if known is None or not path.is_file():
         return known is None and not path.is_file()
     now = _identity(path)
-    return now.items() <= known.items() or (now["size"] == known["size"] and _digest(path) == known["sha256"])
+    is_untouched = now.items() <= known.items() and os.name == "posix"  # Windows's ctime is that of the creation
+    return is_untouched or (now["size"] == known["size"] and _digest(path) == known["sha256"])
 
 
 def files_of(path: Path) -> list[Path]:

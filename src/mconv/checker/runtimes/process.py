@@ -208,6 +208,7 @@ class Worker:
 
 
 def _failure(model: ModelFile, answer: bytes, code: int, log: str) -> RunFailed:
+    log = log.replace("\0", "")  # on Windows, onnxruntime writes wide characters
     runtime, lines = RUNTIMES[model.format].name, [line.strip() for line in log.splitlines() if line.strip()]
     if code == -_SIGKILL or (answer != NOT_TRIED and _NO_MEMORY.search(log)) or (code < 0 and _has_memory_limit()):
         how = f"ended with {signal.Signals(-code).name}, probably as it ran" if code < 0 else "ran"

@@ -55,7 +55,7 @@ class Command:
         for key, value in self._located(folder).items():
             flag = "--" + (key.removesuffix("s") if key in _PLURALS else key).replace("_", "-")
             for item in value if isinstance(value, list) else [value]:
-                yield from [flag] if item is True else [flag, str(item)]
+                yield from [flag] if item is True else [flag, item.as_posix() if isinstance(item, Path) else str(item)]
 
 
 def _is_set(value: object) -> bool:
@@ -63,7 +63,8 @@ def _is_set(value: object) -> bool:
 
 
 def _as_argument(path: Path) -> str:
-    return f"./{path}" if str(path).startswith("-") else str(path)
+    """With slashes, a path needs no quotes on Windows either."""
+    return ("./" if str(path).startswith("-") else "") + path.as_posix()
 
 
 def check_command(options: CheckOptions) -> Command:

@@ -1,7 +1,7 @@
 """Builds the tests for NaN and infinity, and what leads to them, from the layers that get those values right.
 
-A strict comparison is false for NaN, and a gather drops what it does not pick, which a product with 0 does not. All of it stays
-in fp32 on the CPU. A test that no special value can reach is a constant. Any other stays for the writer to refuse.
+A strict comparison is false for NaN, and a gather drops what it does not pick, which a product with 0 does not. All of
+it stays in fp32 on the CPU. A test that no special value can reach is a constant. The writer refuses any other.
 """
 
 from __future__ import annotations
