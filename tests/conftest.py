@@ -19,6 +19,11 @@ from mconv.converters.onnx import payloads
 pytest.register_assert_rewrite("cases", "helpers")
 
 
+def pytest_runtest_setup(item):
+    if os.name != "posix" and item.get_closest_marker("posix"):
+        pytest.skip("it needs a POSIX system")
+
+
 @pytest.fixture(autouse=True, scope="session")
 def runtimes_start_once():
     with warm_workers():

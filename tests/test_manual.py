@@ -23,7 +23,9 @@ from mconv.converters.ncnn.reader import READERS
 
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"
-PAGES = {"README.md": ROOT / "README.md"} | {str(path.relative_to(DOCS)): path for path in sorted(DOCS.rglob("*.md"))}
+PAGES = {"README.md": ROOT / "README.md"} | {
+    path.relative_to(DOCS).as_posix(): path for path in sorted(DOCS.rglob("*.md"))
+}
 
 
 def text_of(name):
@@ -95,6 +97,7 @@ def run_session(content):
 @pytest.mark.parametrize(
     "name", [name for name in PAGES if any(block[0] in ("sh", "python") for block in blocks_of(name))]
 )
+@pytest.mark.posix
 def test_the_examples_of_a_page_work(name, examples, tmp_path, monkeypatch, forgets_plugins):
     monkeypatch.chdir(shutil.copytree(examples, tmp_path / "work"))
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")

@@ -284,6 +284,7 @@ def make(*arguments):
 
 
 @pytest.mark.usefixtures("models")
+@pytest.mark.posix
 def test_make_targets_and_variables():
     commands = make("convert")
     assert "mconv convert 'models/abs.param' 'build/abs.onnx'" in commands and "= 4" not in commands

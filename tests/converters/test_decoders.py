@@ -204,6 +204,7 @@ def test_ncnn_refuses_a_cache_that_is_read_before_it_is_extended(tmp_path):
     assert "past_key_values.1.value" in obstacle.place and "no empty tensors" in obstacle.reason
 
 
+@pytest.mark.posix
 def test_ncnn_still_crashes_on_a_cross_cache_whose_heads_pack(source, tmp_path):
     """The case of the quirk packed-cross-cache-crashes, which needs two calls and a process of its own."""
     script = f"""

@@ -172,6 +172,7 @@ def with_external_data(path, location):
 
 
 @pytest.mark.parametrize("location", ["../secret", "{folder}/secret", "..\\secret", "link", "up/secret"])
+@pytest.mark.posix
 def test_external_data_stays_inside_the_folder(location, tmp_path):
     signed(3).tofile("secret")
     with_external_data(tmp_path / "in/m.onnx", location.format(folder=tmp_path))
@@ -181,6 +182,7 @@ def test_external_data_stays_inside_the_folder(location, tmp_path):
         assert "outside its folder" in refusal(line)
 
 
+@pytest.mark.posix
 def test_a_download_cache_may_link_model_and_data_to_one_folder(tmp_path):
     blob = with_external_data(tmp_path / "blobs/1", "m.data")
     signed(3).tofile("blobs/2")
@@ -190,6 +192,7 @@ def test_a_download_cache_may_link_model_and_data_to_one_folder(tmp_path):
     assert mconv.convert("snapshot/m.onnx", "out.param").status == "ok"
 
 
+@pytest.mark.posix
 def test_a_link_in_the_place_of_an_output_is_replaced_and_not_followed(tmp_path):
     (tmp_path / "precious").write_text("mine")
     for name in ("out.param", "out.bin"):

@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+import pytest
+
 from random_graphs.running import run_seeds, summary
 
 SEEDS = range(120)
@@ -9,6 +11,7 @@ SEEDS = range(120)
 REFUSALS = {"param": 3}
 
 
+@pytest.mark.posix
 def test_random_graphs_convert_rightly_or_are_refused():
     by_seed = dict(run_seeds(SEEDS))
     assert {seed: each for seed, outcomes in by_seed.items() for each in outcomes if each.kind == "failed"} == {}

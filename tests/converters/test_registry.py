@@ -23,6 +23,7 @@ def test_a_record_names_code_that_exists(record):
 
 
 @pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
+@pytest.mark.posix
 def test_the_make_rules_know_every_format(target, tmp_path):
     (tmp_path / "models").mkdir()
     for key, source in FORMATS.items():
@@ -34,6 +35,7 @@ def test_the_make_rules_know_every_format(target, tmp_path):
         assert f"convert 'models/{key}{source.suffix}' 'build/{key}{target.suffix}'" in commands
 
 
+@pytest.mark.posix
 def test_make_passes_over_what_is_no_source_or_may_hold_code(tmp_path):
     (tmp_path / "models").mkdir()
     for name in ("a.onnx", "a.tflite", "a.json", "b.pt", "c.json", "c.pdiparams", "labels.json"):

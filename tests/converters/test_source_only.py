@@ -81,7 +81,10 @@ def run(package, tmp_path):
     (tmp_path / "models/net.gain").write_bytes(b"GAIN\x02\x03\x07")
 
     def run(line, exit_code=0):
-        command, environment = [sys.executable, "-m", "mconv", *line.split(), "--json"], {"PYTHONPATH": package.parent}
+        command, environment = (
+            [sys.executable, "-m", "mconv", *line.split(), "--json"],
+            {"PYTHONPATH": str(package.parent)},
+        )
         done = subprocess.run(command, cwd=tmp_path, env=os.environ | environment, capture_output=True, check=False)
         assert done.returncode == exit_code, done.stderr
         return json.loads(done.stdout)
@@ -101,6 +104,7 @@ def test_it_is_inspected(run):
     assert run("inspect models/net.gain --snippet python", 2)["error"] == "mconv has no snippet for Gain"
 
 
+@pytest.mark.posix
 def test_a_batch_and_make_find_it(run, package, tmp_path):
     (item,) = run("batch models --to ncnn --out batch --no-check")["models"]
     assert item["status"] == "ok" and (tmp_path / "batch/net.param").exists()

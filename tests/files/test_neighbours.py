@@ -94,7 +94,7 @@ def test_an_earlier_result_is_replaced(target, source):
 
 @pytest.mark.parametrize(("target", "aside"), [("other.param", "other.ncnn"), ("other.xml", "other.ov")])
 @pytest.mark.parametrize("has_stale_graph", [False, True])
-@pytest.mark.parametrize("kind", ["longer", "shorter", "archive", "broken link"])
+@pytest.mark.parametrize("kind", ["longer", "shorter", "archive", pytest.param("broken link", marks=pytest.mark.posix)])
 def test_weights_of_unknown_origin_are_spared(target, aside, has_stale_graph, kind, source):
     graph, weights = mconv.convert(source, target, check=False).files
     old = weights.read_bytes()
@@ -124,6 +124,7 @@ def test_a_rerun_brings_back_a_graph_that_was_removed(line):
     assert contents() == before
 
 
+@pytest.mark.posix
 def test_weights_that_two_graphs_share_are_spared(source):
     mconv.convert(source, "mine.param", check=False)
     Path("copy.param").write_bytes(Path("mine.param").read_bytes())
@@ -168,7 +169,7 @@ def test_graphs_of_other_tools_are_told_from_mconvs(source):
     write_model(source, {"x": X}, "m = MatMul(x, w) y = LeakyRelu<alpha=0.3>(m)", w=W)
     for name in ("a.onnx", "b.xml", "c.param"):
         assert overwriting.is_written_by_mconv(mconv.convert(source, name, check=False).files[0])
-    Path("formula.param").write_text('7767517\n2 2\nInput x=1.5 0 1 x\nReshape y 1 1 x y 6="*(0w,0.5),2"\n')
+    Path("formula.param").write_bytes(b'7767517\n2 2\nInput x=1.5 0 1 x\nReshape y 1 1 x y 6="*(0w,0.5),2"\n')
     assert overwriting.is_written_by_mconv(Path("formula.param"))
     openvino.save_model(openvino.Core().read_model("b.xml"), "theirs.xml")
     Path("aligned.param").write_text(Path("c.param").read_text().replace("Input ", "Input            "))

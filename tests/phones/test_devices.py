@@ -48,6 +48,7 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 
 
 @pytest.mark.usefixtures("pair")
+@pytest.mark.posix
 def test_another_interpreter_needs_only_numpy_and_ncnn():
     check = mconv.check(
         "a.onnx", "b.param", devices=["arm"], device_python=interpreter(), junit="a.xml", report="a.html"
@@ -68,6 +69,7 @@ def test_another_interpreter_needs_only_numpy_and_ncnn():
     ],
     ids=["crash", "hang", "no ncnn", "no fp16"],
 )
+@pytest.mark.posix
 def test_a_device_that_fails(setup, verdict, words):
     limit = 5 if "sleep" in setup else None
     check = mconv.check("a.onnx", "b.param", devices="arm", device_python=interpreter(setup), timeout=limit)
@@ -75,6 +77,7 @@ def test_a_device_that_fails(setup, verdict, words):
 
 
 @pytest.mark.usefixtures("pair")
+@pytest.mark.posix
 def test_vulkan_that_turns_itself_off_decides_nothing():
     without_driver = interpreter("os.environ['VK_ICD_FILENAMES'] = os.environ['VK_DRIVER_FILES'] = '/nowhere'")
     check = mconv.check("a.onnx", "b.param", devices="vulkan", device_python=without_driver)
@@ -104,6 +107,7 @@ def test_bad_options(line, words):
 
 
 @pytest.mark.usefixtures("pair")
+@pytest.mark.posix
 def test_a_batch_passes_the_device_on():
     python = interpreter("ncnn.cpu_support_arm_asimdhp = lambda: False")
     batch = mconv.batch(["a.onnx"], to="ncnn", out="out", devices=["arm"], device_python=python)
@@ -133,6 +137,7 @@ def protected_blobs(conversion):
     return {layer.outputs[0] for layer in layers if layer.params["_featmask"] & 1 and layer.kind != "MemoryData"}
 
 
+@pytest.mark.posix
 def test_convert_protects_the_layers_that_it_measures_to_be_at_fault():
     options = {"devices": "arm", "device_python": interpreter(IN_BF16)}
     unprotected = mconv.convert(cancelling_model(far=100), "plain.param")  # fp16 has digits enough for this
@@ -145,6 +150,7 @@ def test_convert_protects_the_layers_that_it_measures_to_be_at_fault():
     assert set(conversion.cpu_layers) > set(unprotected.cpu_layers)
 
 
+@pytest.mark.posix
 def test_a_device_that_no_protection_helps_ends_with_the_layer():
     always_off = """
 extract = ncnn.Extractor.extract

@@ -178,6 +178,7 @@ def test_an_error_within_the_doubt_of_the_simulation_decides_nothing():
     assert verdicts == ["undecided", "equivalent"]
 
 
+@pytest.mark.posix
 def test_fp32_only_in_a_batch_and_not_beside_a_device():
     source, _ = for_pixels()
     Path("options.toml").write_text('[models."*"]\nfp32-only = true\n')

@@ -62,6 +62,7 @@ def test_the_weights_of_a_text_param_stay(source):
     assert "such as net.ncnn.param.bin" in refusal("convert a.onnx net.param.bin", 2)
 
 
+@pytest.mark.posix
 def test_the_headers_compile_and_hold_the_files(source):
     conversion = mconv.convert(source, "2nd net.param.bin", c_headers=True, rename="y=a/b", check=False)
     assert [path.name for path in conversion.files[2:]] == ["2nd net.id.h", "2nd net.mem.h"]

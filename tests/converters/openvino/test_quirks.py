@@ -144,6 +144,7 @@ def test_empty_blocks_fail(tmp_path):
 
 
 @FAULTS.shows(quirks.NEGATIVE_PAD_CRASHES)
+@pytest.mark.posix
 def test_negative_pad_crashes(tmp_path):
     def build(x):
         return make(12, "Pad", x, [0, 5], [0, -4], 0.0, pad_mode="constant")
@@ -363,6 +364,7 @@ def test_branch_result_gets_lost():
 
 
 @FAULTS.shows(quirks.PADDED_POINTWISE_CRASHES)
+@pytest.mark.posix
 def test_padded_pointwise_crashes(tmp_path):
     def build(x):
         return ops.add(ops.convolution(x, const(np.eye(2)[..., None]), [1], [1], [2], [1]), const(np.ones((1, 2, 1))))

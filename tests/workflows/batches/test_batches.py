@@ -74,7 +74,11 @@ def test_a_bad_model_stops_nothing():
     write_model(Path("models/dead.onnx"), {"x": signed((1, 4))}, "y = Sub(x, x)")
     result = mconv_command("batch models --to ir --out out --jobs 2 --junit out/junit.xml")
     assert result.exit_code == 3 and "4 models: 2 ok, 1 refused, 1 could not decide" in result.stdout
-    assert sorted(str(path) for path in Path("out").rglob("*.bin")) == ["out/a.bin", "out/dead.bin", "out/deep/b.bin"]
+    assert sorted(path.as_posix() for path in Path("out").rglob("*.bin")) == [
+        "out/a.bin",
+        "out/dead.bin",
+        "out/deep/b.bin",
+    ]
     cases = {
         case.get("name"): case.xpath("string(error/@type)") for case in etree.parse("out/junit.xml").iter("testcase")
     }
@@ -145,6 +149,7 @@ def test_no_model_takes_the_place_of_another():
     assert Path("models/a.onnx").read_bytes() == before
 
 
+@pytest.mark.posix
 def test_linked_folders_are_followed_and_what_is_skipped_is_listed():
     for folder in ("models/v2", "models/.cache", "elsewhere", "out/old"):
         Path(folder).mkdir(parents=True)
@@ -183,6 +188,7 @@ def small_models(count):
         classifier(Path(f"models/{number}.onnx"))
 
 
+@pytest.mark.posix
 def test_an_interrupted_run_resumes():
     count = 150  # a warm process is done with a few before the signal arrives
     small_models(count)
@@ -197,6 +203,7 @@ def test_an_interrupted_run_resumes():
     assert 0 < len(converted(QUICK)) < count == len(list(Path("out").glob("*.onnx")))
 
 
+@pytest.mark.posix
 def test_a_cluster_that_loses_a_worker():
     from distributed import Client, LocalCluster
 

@@ -18,6 +18,7 @@ from helpers.ncnn_models import SMALL_NET, with_weights
 from helpers.onnx_models import classifier
 from mconv.workflows.batches import make_records
 
+pytestmark = pytest.mark.posix
 RULES = Path(mconv.__file__).parent / "cli" / "rules.mk"
 QUICK = "CONVERT_FLAGS = --no-check"
 

@@ -15,7 +15,7 @@ CLEAN = "-1 30 0.20\ntime.bin\n1.0 249\nnight_a.vdnn image /a/out:0\n0.5 2\nday_
 
 
 def exported(text):
-    Path("d.txt").write_text(text)
+    Path("d.txt").write_text(text, encoding="utf-8")
     notes = mconv.export_pipeline("d.txt", "e.txt").notes
     return Path("e.txt").read_text(), notes
 

@@ -128,6 +128,7 @@ def test_entries_stay_in_their_folder(entry):
     assert names_in(Path()) == ["camera.txt"]
 
 
+@pytest.mark.posix
 def test_links_stay_in_their_folder():
     Path("in").mkdir()
     written("secret", "secret.bin")

@@ -35,6 +35,7 @@ def test_wrong_usage_is_refused_before_anything_runs(line, said, pair):
     assert names_in(Path()) == ["a.onnx", "b.onnx", "mine"] and Path("mine/notes.txt").read_text() == "mine"
 
 
+@pytest.mark.posix
 def test_an_empty_folder_behind_a_link_is_filled(pair):
     Path("real").mkdir()
     Path("link").symlink_to("real")

@@ -134,6 +134,7 @@ def test_another_interface_leaves_nothing_to_cut():
     assert "nothing was written to part" in check.warnings[-1]
 
 
+@pytest.mark.posix
 def test_names_stay_text_in_the_command_and_the_script(monkeypatch):
     name, folder = "$(touch${IFS}hit);'a=b", "-it's a $folder"
     for path, gain in (("a.param", 2), ("b.param", 3)):
