@@ -101,3 +101,11 @@ def test_openvino_gets_bounds_before_a_layer_that_fails_on_an_empty_tensor(rest,
     body, cases = f"s = Slice(x, four, end, axis) {rest}", [{"x": signed((1, 2, 4, 8))}]
     (conversion,) = assert_right_at(tmp_path, body, "1,2,4,W", cases, ["ir"], **NUMBERS, **numbers)
     assert conversion.inputs[0].bounds["W"][0] == 5
+
+
+def test_the_last_column_of_a_convolution_sees_only_padding(tmp_path):
+    body = """c = Conv<strides=[3,2],dilations=[2,1]>(x, first) m = Tanh(c)
+        d = Conv<strides=[2,1],dilations=[2,1],pads=[1,0,1,1]>(m, second) y = Sigmoid(d)"""
+    assert_right_at(
+        tmp_path, body, None, [{"x": signed((1, 16, 10, 4))}], EVERYWHERE, first=(3, 16, 2, 2), second=(8, 3, 3, 1)
+    )

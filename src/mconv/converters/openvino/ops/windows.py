@@ -207,11 +207,11 @@ def _ends_in_pad(node: Node | None) -> bool:
 
 
 def _sees_only_padding(node: Node) -> bool:
-    """Whether the first window of a convolution lies in its padding, as it may for a pointwise one."""
+    """Whether the first or last window of a convolution may lie in its padding, as it may for a pointwise one."""
     if not isinstance(node, ops.Conv):
         return False
     spans = ((size - 1) * dilation + 1 for size, dilation in zip(node.kernel_shape(), node.dilations))
-    return any(dims.at_most(span, before) for span, (before, _) in zip(spans, node.pads))
+    return any(dims.at_most(span, pad) for span, pads in zip(spans, node.pads) for pad in pads)
 
 
 def _may_give_single_column(node: ops.Convolution) -> bool:
