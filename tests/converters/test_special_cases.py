@@ -109,3 +109,22 @@ def test_the_last_column_of_a_convolution_sees_only_padding(tmp_path):
     assert_right_at(
         tmp_path, body, None, [{"x": signed((1, 16, 10, 4))}], EVERYWHERE, first=(3, 16, 2, 2), second=(8, 3, 3, 1)
     )
+
+
+IN_OPENVINO = {
+    "no score is NaN": "s = LogSoftmax(x) n = IsNaN(s) y = Where(n, zero, s)",
+    "the maximum by itself": "p = MatMul(x, w) m = ReduceMax<axes=[2]>(p) q = Div(p, m) y = Floor(q)",
+    "a norm of one column is widened": "c = ReduceMax<axes=[2]>(x) n = LayerNormalization(c, one) y = Mul(n, w)",
+}
+
+
+@pytest.mark.parametrize("body", IN_OPENVINO.values(), ids=IN_OPENVINO)
+def test_openvino_gives_the_result_of_onnxruntime(body, tmp_path):
+    weights = {"w": (7, 3) if "MatMul" in body else (1, 4), "one": np.float32([1])}
+    assert_right_at(tmp_path, body, None, [{"x": signed((8, 5, 7))}], ["ir"], **NUMBERS, **weights)
+
+
+def test_one_column_of_a_transposed_convolution_is_sliced(tmp_path):
+    body, cases = "d = ConvTranspose(x, w) y = Slice(d, one, end, two)", [{"x": signed((1, 4, 7, 1))}]
+    numbers = {"one": np.int64([1]), "end": np.int64([2**62]), "two": np.int64([2])}
+    assert_right_at(tmp_path, body, "1,4,H,W", cases, ["ir"], w=(4, 1, 2, 1), **numbers)

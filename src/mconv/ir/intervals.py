@@ -57,7 +57,8 @@ def absolute(a: Range) -> Range:
 
 
 def multiply(a: Range, b: Range) -> Range:
-    corners = [x * y if x and y else 0 for x in a for y in b]
+    # Python's integers would outgrow every float.
+    corners = [(x if abs(x) < 2**64 > abs(y) else float(x)) * y if x and y else 0 for x in a for y in b]
     return Range(min(corners), max(corners))
 
 

@@ -531,3 +531,22 @@ def test_vector_product_gains_axis():
     weights = ops.multiply(ops.convert(ops.constant(np.ones((4, 3), "int8")), "f32"), signed((4, 1)))
     y = ops.abs(ops.matmul(ops.fake_quantize(x, *np.float32([-12.8, 12.7] * 2), 256), weights, False, True))
     return CORE.compile_model(ov.Model([y], [x]), "CPU")([signed(3)])[0].shape != (4,)
+
+
+@FAULTS.shows(quirks.FUSED_NAN_TEST_HOLDS, on_every_processor=False)
+def test_fused_nan_test_holds():
+    def build(x):
+        scores = ops.log_softmax(x, 2)
+        return ops.select(make(10, "IsNaN", scores), const(0, "float32"), scores)
+
+    return not infer(build, signed((2, 4, 5))).any()
+
+
+@FAULTS.shows(quirks.COLUMN_IS_MISSLICED, on_every_processor=False)
+def test_column_is_missliced():
+    def build(x):
+        y = ops.convolution_backprop_data(x, const(np.ones((4, 1, 1, 1))), [1, 1], None, [0, 0], [0, 0], [1, 1])
+        return ops.slice(y, [1], [99], [1], [2])
+
+    x = signed((1, 4, 7, 1))
+    return differs(infer(build, x, shapes=[(1, 4, -1, -1)]), x.sum(1, keepdims=True)[:, :, 1:])

@@ -117,6 +117,9 @@ PADDED_POINTWISE_CRASHES = Quirk(
 SINGLE_COLUMN_IS_WRONG = Quirk(
     "single-column-is-wrong", "ir", "a convolution of one channel with strides (1, n) is wrong if it gives one column"
 )
+COLUMN_IS_MISSLICED = Quirk(
+    "column-is-missliced", "ir", "a Slice is wrong after a dynamic transposed convolution with one channel and column"
+)
 CHANNEL_ORDER_IS_INVERTED = Quirk(
     "channel-order-is-inverted",
     "ir",
@@ -154,6 +157,7 @@ INTERPOLATE_COPIES_SAME_SHAPE = Quirk(
     "interpolate-copies-same-shape", "ir", "Interpolate copies its input whenever the shape stays, whatever the scales"
 )
 GREATER_HOLDS_FOR_NAN = Quirk("greater-holds-for-nan", "ir", "Greater and GreaterEqual are true for NaN")
+FUSED_NAN_TEST_HOLDS = Quirk("fused-nan-test-holds", "ir", "IsNaN after a LogSoftmax is true for every number")
 NAN_BECOMES_FALSE = Quirk("nan-becomes-false", "ir", "a Convert to boolean that is fused gives false for NaN")
 SOFTMAX_IGNORES_LOST_AXIS = Quirk(
     "softmax-ignores-lost-axis", "ir", "a quotient of Exp and its sum becomes a Softmax even if the sum drops its axis"

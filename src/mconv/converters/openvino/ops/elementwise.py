@@ -255,6 +255,8 @@ def write_same(w: OpenVinoWriter, node: Node) -> Rewritten:
         return w.finish(node, "Divide", node.left, w.b.op(ops.Relu, node.right), auto_broadcast="numpy")
     if isinstance(node, ops.Abs) and node.x.produced_by(ops.Concat) and w.profile.has(quirks.ABS_SINKS_INTO_CONCAT):
         return w.b.op(ops.Max, node.x, w.b.op(ops.Neg, node.x))
+    if isinstance(node, ops.IsNaN) and w.profile.has(quirks.FUSED_NAN_TEST_HOLDS):
+        return w.finish(node, "NotEqual", node.x, node.x, auto_broadcast="numpy")
     inputs = [_before_rounding(w, node)] if isinstance(node, ops.Rounding) else node.inputs
     if isinstance(node, ops.FMod):
         inputs = [node.left, node.finite_divisor(w.b)]
@@ -277,7 +279,9 @@ def _before_rounding(w: OpenVinoWriter, node: Node) -> Value:
         return x
     is_power_of_two = abs(math.frexp(division.right.splat_value() or 0)[0]) == 0.5
     is_quantizer = any("Quantize" in origin.kind for origin in node.origins)
-    if is_power_of_two or is_quantizer or is_inexact(division.left) or w.profile.is_same_format:
+    # A quotient by a computed number, such as the maximum, may be exactly 1 however rough the dividend is.
+    is_rough = is_inexact(division.left) and division.right.const is not None
+    if is_power_of_two or is_quantizer or is_rough or w.profile.is_same_format:
         return x
     exact = divide_exactly(b, division.left, division.right)
     return b.where(b.op(ops.Equal, exact, exact), exact, x)  # it is NaN where an infinity takes part
@@ -461,6 +465,6 @@ def write_dequantize(w: OpenVinoWriter, node: ops.DequantizeLinear) -> Rewritten
 
 
 def _may_widen_a_norm(node: Node, x: Value) -> bool:
-    """Whether a constant gives a fixed number of channels to the result of a norm, which may have just one."""
-    is_widened = x.rank == node.y.rank > 1 and not isinstance(x.shape[1], int) and isinstance(node.y.shape[1], int)
+    """Whether a constant gives the result of a norm more channels or columns than the one that it may have."""
+    is_widened = x.rank == node.y.rank > 1 and any(x.shape[axis] != node.y.shape[axis] for axis in (1, -1))
     return is_widened and x.produced_by(ops.Normalization) is not None

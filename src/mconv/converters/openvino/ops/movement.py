@@ -160,11 +160,21 @@ def write_split(w: OpenVinoWriter, node: ops.Split) -> Rewritten:
 
 @writes(ops.Slice)
 def write_slice(w: OpenVinoWriter, node: ops.Slice) -> Rewritten:
+    if _may_be_deconvolved_column(node.x) and node.y.shape[1] == 1 and w.profile.has(quirks.COLUMN_IS_MISSLICED):
+        if node.axis == 1:
+            return node.x
+        return w.b.unsqueeze(w.b.rebuild(node, w.b.squeeze(node.x, 1), axis=max(node.axis - 1, 0)), 1)
     x = w.get(node.x)
     end = 2**31 - 1 if w.profile.has(quirks.INTEGERS_ARE_INT32) else 2**63 - 1
     start, stop = w.slice_bounds(node, end)
     bounds = w.sizes([start]), w.sizes([stop])
     return w.finish(node, "Slice", x, *bounds, w.numbers([node.step]), w.numbers([node.axis]))
+
+
+def _may_be_deconvolved_column(x: Value) -> bool:
+    if x.rank != 4 or x.shape[1] != 1 or isinstance(x.shape[3], int) or dims.at_most(2, x.shape[3]):
+        return False
+    return x.before(ops.Slice).produced_by(ops.ConvTranspose) is not None
 
 
 @writes(ops.Pad)
