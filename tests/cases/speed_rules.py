@@ -6,7 +6,7 @@ import numpy as np
 
 from cases.rules import IMAGE, TOKENS, conv, declines, dense, fires, half_precision, per_channel, with_output
 from mconv.converters.ncnn.passes import convolutions, fast_forms
-from mconv.converters.onnx.passes.fast_forms import preprocess_planes
+from mconv.converters.onnx.passes.fast_forms import prelu_to_relus, preprocess_planes, softmax_by_planes
 from mconv.ir import ops
 from mconv.ir.ops.indexing import from_the_start
 from mconv.passes.rules import activations, layer_inputs, layer_pairs, norms, simplify, slices, weights
@@ -382,3 +382,17 @@ rule = preprocess_planes
 fires(rule, "swap, mean and scale", as_planes(normalized_bgr), "Transpose Gather Sub Div", (2, 4, 5, 3))
 declines(rule, "many channels", as_planes(lambda b, x: b.mul(x, b.weights(8))), (2, 4, 5, 8))
 declines(rule, "a mean picture", as_planes(lambda b, x: b.sub(x, b.weights(4, 5, 3))), (2, 4, 5, 3))
+
+
+def prelu(*shape):
+    return lambda b, x: b.op(ops.PRelu, x, b.weights(*shape, low=-3, high=3))
+
+
+rule = prelu_to_relus
+fires(rule, "an image", prelu(3, 1, 1), "Mul Relu Relu Mul Add", (2, 3, 40, 50))
+declines(rule, "a small image", prelu(3, 1, 1), (2, 3, 4, 5))
+declines(rule, "a slope for each column", prelu(50), (2, 3, 40, 50))
+
+rule = softmax_by_planes
+fires(rule, "channels", lambda b, x: b.op(ops.Softmax, x, axis=1), "ReduceMax Sub Exp ReduceSum Div", (2, 3, 20, 30))
+declines(rule, "short rows", lambda b, x: b.op(ops.Softmax, x, axis=2), (2, 3, 20, 30))

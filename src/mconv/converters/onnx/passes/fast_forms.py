@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Value
 from mconv.ir.node import Node
-from mconv.passes.op_patterns import Add, Div, Gather, Mul, Sub, Transpose
+from mconv.passes.op_patterns import Add, Div, Gather, Mul, PRelu, Softmax, Sub, Transpose
 from mconv.passes.patterns import X, constant, only_use, rule
+from mconv.passes.rules.weights import per_channel
 
 _MAX_COLOURS = 4
+_MIN_PRELU_SIZE, _MIN_SOFTMAX_ROW, _MAX_SOFTMAX_CLASSES = 4096, 256, 256  # where the forms below begin to win
 _OPERAND = constant("operand")
 _STEP = Add(X, _OPERAND) | Sub(X, _OPERAND) | Mul(X, _OPERAND) | Div(X, _OPERAND) | Gather(X, _OPERAND, axis=3)
 
@@ -25,3 +29,28 @@ def preprocess_planes(b: Builder, node: ops.Transpose, step: Node, x: Value, ope
         return None
     planes, operand = b.transpose(x, node.perm), b.reshape(operand, (1, -1, 1, 1))
     return b.rebuild(step, planes, operand)
+
+
+@rule(PRelu(X, constant("slope")))
+def prelu_to_relus(b: Builder, x: Value, slope: Value) -> Value | None:
+    """onnxruntime's PRelu branches for each element, and leaves the blocked layout of the convolutions around it."""
+    if x.rank != 4 or x.dtype != "float32" or dims.at_most(dims.product(x.shape[1:]), _MIN_PRELU_SIZE):
+        return None
+    if x.produced_by(ops.DequantizeLinear) or not (slopes := per_channel(b, slope, x, 1)):
+        return None
+    # Only a factor for each channel keeps that layout.
+    negated = b.op(ops.Mul, x, b.const(np.full((*slopes.shape, 1, 1), -1, "float32")))
+    return b.add(b.op(ops.Relu, x), b.mul(b.op(ops.Relu, negated), b.op(ops.Neg, b.along(slopes, 0, 3))))
+
+
+@rule(Softmax)
+def softmax_by_planes(b: Builder, node: ops.Softmax) -> Value | None:
+    """onnxruntime transposes the axis to the end, and then makes a call for each pixel."""
+    x, axis = node.x, node.axis
+    has_few_classes = isinstance(classes := x.shape[axis], int) and 1 < classes <= _MAX_SOFTMAX_CLASSES
+    if not has_few_classes or dims.at_most(dims.product(x.shape[axis + 1 :]), _MIN_SOFTMAX_ROW - 1):
+        return None
+    if x.produced_by(ops.DequantizeLinear):
+        return None
+    powers = b.op(ops.Exp, b.sub(x, b.reduce(ops.ReduceMax, x, [axis])))
+    return b.div(powers, b.reduce(ops.ReduceSum, powers, [axis]))
