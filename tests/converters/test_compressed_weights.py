@@ -13,6 +13,7 @@ from helpers.decoders import Decoder, calls, source_logits, target_logits
 from helpers.onnx_models import write_model
 from helpers.runtimes import assert_close, run, run_converted, signed, whole
 from mconv.converters.ncnn.ops import compressed
+from mconv.workflows.conversion import rounding
 
 
 @pytest.fixture(scope="module")
@@ -132,6 +133,15 @@ def test_a_fault_in_the_blocks_is_caught(source, tmp_path, monkeypatch):
         mconv.convert(source("int8")[0], tmp_path / "out.param", compressed_weights="fast")
     conversion = mconv.convert(source("int8")[0], tmp_path / "out.param")  # its own choice is mconv's to undo
     assert conversion.status == "ok" and any("keep float arithmetic" in note for note in conversion.notes)
+
+
+def test_the_fallback_is_the_same_as_asking_for_exact_weights(source, tmp_path, monkeypatch):
+    path = source("int4")[0]
+    mconv.convert(path, tmp_path / "asked.onnx", compressed_weights="exact", check=False)
+    monkeypatch.setattr(rounding, "as_users_run_it", lambda plan, first: plan)  # with the tolerance of floats
+    conversion = mconv.convert(path, tmp_path / "fallen.onnx")
+    assert any("check failed on the kernels" in note for note in conversion.notes)
+    assert ops_as_run(tmp_path / "fallen.onnx") == ops_as_run(tmp_path / "asked.onnx")
 
 
 def test_an_unknown_choice_is_refused(tmp_path):

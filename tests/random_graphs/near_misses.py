@@ -78,7 +78,7 @@ def _as_onnx(case, inputs, folder):
     except (Unsupported, ArithmeticError, LookupError, TypeError, ValueError):  # the case needs its own sizes
         raise Invalid from None
     # Without the passes, which would apply rules.
-    writer = OnnxWriter(graph, Profile("onnx", opset=_OPSET), Findings(), may_raise_opset=False)
+    writer = OnnxWriter(graph, Profile("onnx", opset=_OPSET), Findings(), _OPSET)
     if writer.obstacles:
         raise Invalid
     return onnx.load(writer.save(folder / "case.onnx")[0])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -40,9 +39,9 @@ class OnnxWriter(SizeComputingWriter[str]):
     handlers: ClassVar[dict[type[Node], Callable[[Any, Any], Rewritten]]] = dict(SIZE_HANDLERS)
     scope: PendingGraph
 
-    def __init__(self, graph: Graph, profile: Profile, findings: Findings, may_raise_opset: bool) -> None:
+    def __init__(self, graph: Graph, profile: Profile, findings: Findings, opset: int) -> None:
         super().__init__(graph, profile, findings)
-        self.opset, self.may_raise_opset = profile.opset or DEFAULT_OPSET, may_raise_opset
+        self.opset = opset
         self.scope = PendingGraph()
         self._weights: dict[str, Tensor] = {}
         self._weight_names: dict[object, str] = {}
@@ -110,7 +109,7 @@ class OnnxWriter(SizeComputingWriter[str]):
     def require_opset(self, opset: int) -> None:
         if opset <= self.opset:
             return
-        if self.may_raise_opset:
+        if self.profile.opset is None:
             raise HigherOpsetNeeded(opset)
         raise Unsupported(f"it needs --opset {opset} or higher")
 
@@ -216,6 +215,6 @@ def prepare(graph: Graph, profile: Profile, findings: Findings) -> OnnxWriter:
         note(f"a decoder is written in opset {chosen}, for its attention op; --opset 21 suits older runtimes")
     while True:
         try:
-            return OnnxWriter(graph, replace(profile, opset=chosen), findings, may_raise_opset=profile.opset is None)
+            return OnnxWriter(graph, profile, findings, chosen)
         except HigherOpsetNeeded as needed:
             chosen = needed.opset

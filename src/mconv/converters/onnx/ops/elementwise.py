@@ -86,7 +86,7 @@ def write_clip(w: OnnxWriter, node: ops.Clip) -> None:
 def write_cast(w: OnnxWriter, node: ops.Cast) -> Rewritten:
     if bits(node.x.dtype) != 4:
         return w.finish(node, "Cast", node.x, to=ELEMENT_TYPES[node.to])
-    if w.opset < 21 and not w.may_raise_opset:
+    if w.opset < 21 and w.profile.opset is not None:
         note_detail("4-bit weights are stored in 8 bits, as ONNX holds them only from opset 21")
         return w.b.cast(w.b.const(node.x.const.astype("int8")), node.to)  # type: ignore[union-attr]
     # Runtimes unpack 4 bits in DequantizeLinear, but few do in Cast.

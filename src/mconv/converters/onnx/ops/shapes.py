@@ -20,7 +20,7 @@ def write_iota(w: OnnxWriter, node: ops.Iota) -> None:
 def write_reshape(w: OnnxWriter, node: ops.Reshape) -> Rewritten:
     x, pattern = w.get(node.x), w.reshape_pattern(node)
     if pattern is None:
-        if 0 in node.shape or w.may_raise_opset:
+        if 0 in node.shape or w.profile.opset is None:
             w.require_opset(14)
         attrs = {"allowzero": 1} if w.opset >= 14 else {}
         return w.finish(node, "Reshape", x, w.sizes(node.shape), **attrs)
