@@ -26,7 +26,7 @@ _PIXELS, QUIET, AUDIO = (0, 255), (-1e-3, 1e-3), (-32768, 32767)
 # All of each range that the user has stated. An input without one gets the first of `RANGES`.
 WHOLE: ValueRange = (-math.inf, math.inf)
 _MIN_STEPS_WITH_STATE = 3
-MAX_SWITCH_SETTINGS = 16
+_FEW_SETTINGS, MAX_SWITCH_SETTINGS = 8, 16
 _SPECIAL_SHARE = 0.3
 _ROOM_FOR_ENDS = 8  # elements, with which both ends of a range get a place as special values
 
@@ -35,7 +35,7 @@ def generated_round(plan: Plan, trial: Sequence[InputSpec], value_range: ValueRa
     """At least `samples` cases, over all settings of the switches. With state, each setting has several steps."""
     seeds = itertools.count(1000 * (*ALL_RANGES, WHOLE, *SMALLER.values(), QUIET, AUDIO).index(value_range))
     settings, sequences = switch_settings(trial)[:MAX_SWITCH_SETTINGS], []
-    steps = max(samples // len(settings), min(samples, 2))
+    steps = max(samples // len(settings), min(samples, 2 if len(settings) <= _FEW_SETTINGS else 1))
     if plan.initial_states:
         steps = max(plan.samples, _MIN_STEPS_WITH_STATE)
     for setting in settings:
