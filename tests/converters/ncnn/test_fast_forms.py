@@ -163,6 +163,14 @@ def test_a_shared_weight_is_stored_once(rows, tmp_path):
     assert [each.cost.target_bytes < 1.1 * weight.nbytes for each in (conversion, *others)] == [True] * 3
 
 
+@pytest.mark.parametrize("length", [1200, "T"])
+def test_a_filter_bank_that_convolutions_share_is_stored_once(length, tmp_path):
+    bank, names = signed((36, 1, 256)) / 16, "abcd"
+    body = " ".join(f"{name} = Conv<strides=[{2**at}]>(x, w, bias)" for at, name in enumerate(names, 2))
+    conversion, _ = converted(tmp_path, (1, 1, 1200), body, " ".join(names), (1, 1, length), w=bank, bias=(36,))
+    assert conversion.cost.target_bytes < 1.1 * bank.nbytes
+
+
 def test_equal_small_matrices_are_stored_once_where_there_are_many_rows(tmp_path):
     weight = signed((24, 24)) / 5
     body = "a = Gemm<transB=1>(x, u) b = Tanh(a) c = Gemm<transB=1>(b, v) r = Reshape(c, cube) y = Mul(r, w)"

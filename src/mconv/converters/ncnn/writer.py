@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeGuard
 
 import numpy as np
 
@@ -83,10 +83,10 @@ class NcnnWriter(Writer):
         self.broadcast_masks: dict[tuple[Value, Shape], Blob] = {}
         # Constants that are blobs, by their content and shape.
         self._constant_blobs: dict[Hashable, dict[Shape, Blob]] = {}
-        self._dense_weights = Counter(
+        self._sharable_weights = Counter(
             hash(_content_key(node.weight.const))
             for node in self.nodes
-            if isinstance(node, ops.Linear) and node.weight.const
+            if (isinstance(node, ops.Linear) or is_filter_bank(node)) and node.weight.const
         )
         self.hazards = Hazards(graph, self.nodes)
         self.with_infinities = nodes_with_infinities(graph, self.nodes)
@@ -351,15 +351,17 @@ class NcnnWriter(Writer):
         ]
         return self.b.concat([self.b.rebuild(node, *inputs) for inputs in zip(*columns)], 0)
 
-    def shares_weights(self, node: ops.Linear) -> bool:
-        """Whether a dense layer should take its weights from a blob, since ncnn's layers cannot share their own.
+    def shares_weights(self, node: ops.Linear | ops.Conv) -> bool:
+        """Whether a layer should take its weights from a blob, since ncnn's layers cannot share their own.
 
         It then packs them anew on each call, which triples the time of a single row.
         """
         if node.weight.const is None or node.int8 or self.graph.decoder:
             return False
-        users = max(self._dense_weights[hash(_content_key(node.weight.const))], node.weight.use_count)
+        users = max(self._sharable_weights[hash(_content_key(node.weight.const))], node.weight.use_count)
         rows, copied = dims.product(node.x.shape[:-1]), (users - 1) * node.weight.const.storage_form.nbytes
+        if isinstance(node, ops.Conv):  # it leaves the GPU
+            return copied > _MAX_COPIED_BYTES
         if dims.at_most(_MANY_ROWS, rows):
             return copied >= _MIN_SAVED_BYTES
         return (users > 2 or not isinstance(rows, int)) and copied > _MAX_COPIED_BYTES
@@ -472,6 +474,11 @@ class NcnnWriter(Writer):
         expression = self.expression_writer(blob)
         text = expression.format([own[letter] if size == 0 else size for letter, size in reversed(sizes.items())])
         return self.layer("Reshape", expression.blobs, shape, shape_expr=text)
+
+
+def is_filter_bank(node: Node) -> TypeGuard[ops.Conv]:
+    """Other convolutions have kernels whose weights take long to prepare."""
+    return isinstance(node, ops.Conv) and node.x.shape[1] == 1 and sum(size != 1 for size in node.kernel_shape()) == 1
 
 
 def _content_key(tensor: Tensor) -> Hashable:

@@ -14,7 +14,7 @@ from mconv.converters.ncnn.ops.fast_convolutions import swap_channels
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.passes.stacking import MAX_COPIES, convolve_stacked
 from mconv.converters.ncnn.reader import reads
-from mconv.converters.ncnn.writer import NcnnWriter, are_constants, constants, writes
+from mconv.converters.ncnn.writer import NcnnWriter, are_constants, constants, is_filter_bank, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import dims, ops
@@ -186,7 +186,7 @@ def write_convolution(w: NcnnWriter, node: ops.Convolution) -> Rewritten:
     if isinstance(node, ops.ConvTranspose):
         params |= per_axis(count, output_pad=node.output_padding)
     blobs, weights = [w.blob(x, x.shape[1:])], {}
-    if are_constants([filters, bias]) or count == 3:
+    if count == 3 or (are_constants([filters, bias]) and not (is_filter_bank(node) and w.shares_weights(node))):
         weights = constants(weight=filters if is_forward else swap_channels(w.b, filters, node.group), bias=bias)
         weights |= int8.quantized_weights(node)
         if node.int8:
