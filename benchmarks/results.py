@@ -3,9 +3,9 @@
 Usage: python results.py MODELS [--pnnx BINARY] [--each]
 
 MODELS holds a manifest.json, which lists for each model its name, its format ("ir", "onnx" or "torch"),
-its path as "model"
-and its "inputs", each with a name, a shape, a dtype and a range. TorchScript files are loaded, so you must trust them.
-Each model runs in its own runtime on one thread, in a process of its own, and the best time counts.
+its path as "model" and all its "inputs", each with a name, a shape, a dtype and a range. TorchScript files are loaded,
+so you must trust them. Each model runs in its own runtime on one thread, in a process of its own, and the best time
+counts.
 """
 
 import argparse
