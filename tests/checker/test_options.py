@@ -12,6 +12,7 @@ import mconv
 from helpers.commands import json_of, mconv_command, refusal
 from helpers.onnx_models import classifier, write_model
 from helpers.runtimes import assert_close, run, run_converted, signed, whole
+from mconv.checker.compare import measures
 from mconv.testing import assert_equivalent
 
 pytestmark = pytest.mark.usefixtures("as_users_run_it")
@@ -157,3 +158,8 @@ def test_preprocessing_is_built_in(suffix, axis):
         run_converted(conversion, [raw])[0], run(source, [prepared], [mconv.Port("x", raw.shape, "float32")], ["y"])[0]
     )
     assert mconv.check(source, conversion.files[0], **steps | {"reverse_channels": False}).verdict == "different"
+
+
+def test_an_empty_batch_of_scores_has_no_offset_and_no_best_class():
+    empty = np.zeros((0, 100), "float32")
+    assert measures.offset_of(empty) == 0 and measures.ranking_agreement([(empty, empty)], 5) is None

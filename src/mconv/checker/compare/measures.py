@@ -130,7 +130,7 @@ def lowest_cosine(pairs: Sequence[tuple[Array, Array]]) -> float | None:
 def _class_count(values: Array) -> int:
     """For an output that looks like one score per class, and else 0."""
     count = np.atleast_1d(np.squeeze(values)).shape[-1]
-    is_vector = values.size == count or (values.ndim == 2 and len(values) <= 2)
+    is_vector = values.size == count or (values.ndim == 2 and len(values) == 2)
     return count if is_vector and values.dtype.kind == "f" else 0
 
 
