@@ -393,7 +393,7 @@ def test_a_reshape_that_would_copy_a_size_at_zero_bounds_the_input(tmp_path):
 def test_a_cut_that_is_empty_for_some_pairs_of_sizes_is_refused_for_ncnn(tmp_path):
     body = "h = Shape<start=1, end=2>(x) w = Shape<start=2>(x) d = Sub(h, w) n = Add(d, five) y = Slice(x, v0, n, v2)"
     source = write_model(tmp_path / "model.onnx", {"x": signed((1, 9, 7))}, body, five=[5], v0=[0], v2=[2])
-    with pytest.raises(mconv.ModelError, match="its result is empty"):
+    with pytest.raises(mconv.ModelError, match="is empty for some values of H"):
         mconv.convert(source, tmp_path / "out.param", input_shapes="1,H,W", check=False)
 
 
