@@ -229,6 +229,16 @@ def affine_into_conv(factor, addend):
     return after(features, lambda b, x: second_conv(b, b.add(b.mul(x, factor), addend), pad=1))
 
 
+def one_plus_exp(b, x, one=1):
+    return b.add(one, b.op(ops.Exp, x))
+
+
+rule = fast_forms.fuse_sigmoid
+fires(rule, "reciprocal", lambda b, x: b.op(ops.Reciprocal, one_plus_exp(b, b.op(ops.Neg, x))), "Sigmoid")
+fires(rule, "quotient", lambda b, x: b.div(x, one_plus_exp(b, x)), "Neg Sigmoid Mul")
+declines(rule, "other addend", lambda b, x: b.op(ops.Reciprocal, one_plus_exp(b, x, 2)))
+declines(rule, "as the dividend", lambda b, x: b.div(one_plus_exp(b, x), b.op(ops.Exp, x)))
+
 rule = fast_forms.shift_to_pad_value
 fires(rule, "with a factor", affine_into_conv(-0.6, 0.4), "Conv Tanh Pad Conv", ONE_IMAGE)
 fires(rule, "alone", affine_into_conv(1, -0.7), "Conv Tanh Pad Conv", ONE_IMAGE)

@@ -10,8 +10,8 @@ from mconv.ir.builder import Builder
 from mconv.ir.dtypes import Array
 from mconv.ir.graph import Value
 from mconv.ir.ops.windows import no_pads
-from mconv.passes.op_patterns import Add, Conv, Linear, Mul
-from mconv.passes.patterns import ANY, CONSTANT, X, only_use, optional, rule, splat
+from mconv.passes.op_patterns import Add, Conv, Div, Exp, Linear, Mul, Reciprocal
+from mconv.passes.patterns import ANY, CONSTANT, X, capture, only_use, optional, rule, splat
 from mconv.passes.rules.factors import is_inexact
 from mconv.passes.rules.layer_inputs import MAX_SHIFT, is_moderate, may_read, shifted_bias
 from mconv.passes.rules.norms import affine_to_batch_norm
@@ -23,6 +23,15 @@ _BYTES_PER_BAND = 200  # its two layers in the param file
 _MAX_BANDED_SHARE = 0.25
 
 _SCALED = only_use(Mul(X, splat("factor")))
+_ONE_PLUS_EXP = only_use(Add(Exp(X), 1))
+
+
+@rule(Reciprocal(_ONE_PLUS_EXP) | Div(capture("dividend"), _ONE_PLUS_EXP))
+def fuse_sigmoid(b: Builder, x: Value, dividend: Value | None) -> Value:
+    """It does not overflow, so it needs no layer without a shader. onnxruntime's would lose the digits near 0."""
+    negation = x.produced_by(ops.Neg)
+    gate = b.op(ops.Sigmoid, negation.x if negation else b.op(ops.Neg, x))
+    return b.mul(dividend, gate) if dividend else gate
 
 
 @rule(Conv(only_use(Add(_SCALED | X, splat("addend"))), CONSTANT, optional(CONSTANT), int8=None))
@@ -84,4 +93,4 @@ def _is_scattered(weight: Value) -> bool:
 
 
 # The second set would hide what the first looks for.
-RULE_SETS = (shift_to_pad_value, split_banded_matrix), (affine_to_batch_norm,)
+RULE_SETS = (fuse_sigmoid, shift_to_pad_value, split_banded_matrix), (affine_to_batch_norm,)
