@@ -94,6 +94,7 @@ def test_a_source_that_loses_digits_in_a_large_sum():
         weights = {"offset": np.float32(offset), "scale": np.float32([gain]), "bias": np.float32([0.5])}
         return write_model(Path(name), {"x": signed((1, 1, 400, 400))}, body, **weights)
 
+    assert mconv.convert(write("a.onnx", 200, 1), "a.xml").check.verdict == "equivalent"
     for offset in (200, 50_000):  # how soon digits are lost depends on the processor
         # On some processors OpenVINO loses them too, so the target takes the offset off first.
         mconv.convert(write("centred.onnx", offset, 1, is_centred=True), "a.xml", check=False)
