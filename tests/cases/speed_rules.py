@@ -235,7 +235,8 @@ def one_plus_exp(b, x, one=1):
 
 rule = fast_forms.fuse_sigmoid
 fires(rule, "reciprocal", lambda b, x: b.op(ops.Reciprocal, one_plus_exp(b, b.op(ops.Neg, x))), "Sigmoid")
-fires(rule, "quotient", lambda b, x: b.div(x, one_plus_exp(b, x)), "Neg Sigmoid Mul")
+fires(rule, "quotient", after(conv, lambda b, x: b.div(x, one_plus_exp(b, x))), "Conv Neg Sigmoid Mul")
+declines(rule, "exact quotient", lambda b, x: b.div(x, one_plus_exp(b, x)))
 declines(rule, "other addend", lambda b, x: b.op(ops.Reciprocal, one_plus_exp(b, x, 2)))
 declines(rule, "as the dividend", lambda b, x: b.div(one_plus_exp(b, x), b.op(ops.Exp, x)))
 

@@ -210,6 +210,7 @@ for name, body in {
     "power": "e = Sub(x, f1) t = Pow(r, e)",
     "1 / inf": "i = Reciprocal(r) s = Add(i, f1) t = Div(x, s)",
     "sigmoid": "m = Mul(x, high) e = Exp(m) s = Add(e, f1) t = Div(x, s)",
+    "fused sigmoid": "m = Mul(x, high) e = Exp(m) s = Add(e, f1) t = Reciprocal(s)",
     "atan": "i = Reciprocal(r) t = Atan(i)",
     "atanh": "c = Min(r, f1) n = Neg(c) a = Atanh(c) b = Atanh(n) h = Min(a, f4) t = Add(h, b)",
     "log of an overflow": "m = Mul(x, high) k = Max(m, low) e = Exp(k) t = Log(e)",

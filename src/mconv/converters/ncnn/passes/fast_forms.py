@@ -27,8 +27,10 @@ _ONE_PLUS_EXP = only_use(Add(Exp(X), 1))
 
 
 @rule(Reciprocal(_ONE_PLUS_EXP) | Div(capture("dividend"), _ONE_PLUS_EXP))
-def fuse_sigmoid(b: Builder, x: Value, dividend: Value | None) -> Value:
+def fuse_sigmoid(b: Builder, x: Value, dividend: Value | None) -> Value | None:
     """It does not overflow, so it needs no layer without a shader. onnxruntime's would lose the digits near 0."""
+    if dividend and not is_inexact(x):
+        return None
     negation = x.produced_by(ops.Neg)
     gate = b.op(ops.Sigmoid, negation.x if negation else b.op(ops.Neg, x))
     return b.mul(dividend, gate) if dividend else gate
