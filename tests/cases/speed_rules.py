@@ -42,11 +42,12 @@ declines(rule, "other height", after(conv, lambda b, x: b.div(ramp(b, x), 5)))
 declines(rule, "on an input", lambda b, x: b.div(ramp(b, x), 6))
 
 rule = activations.fuse_clipped_swish
-fires(rule, "divided gate", lambda b, x: b.mul(b.div(ramp(b, x), 6), x), "HardSwish")
-fires(rule, "divided input", lambda b, x: b.mul(b.div(x, 4), ramp(b, x, 4)), "HardSwish")
-fires(rule, "not divided", lambda b, x: b.mul(x, ramp(b, x)), "HardSwish Mul")
-declines(rule, "other gate", lambda b, x: b.mul(x, ramp(b, b.op(ops.Neg, x))))
-declines(rule, "no top", lambda b, x: b.mul(x, ramp(b, x, math.inf)))
+fires(rule, "divided gate", after(conv, lambda b, x: b.mul(b.div(ramp(b, x), 6), x)), "Conv HardSwish")
+fires(rule, "divided input", after(conv, lambda b, x: b.mul(b.div(x, 4), ramp(b, x, 4))), "Conv HardSwish")
+fires(rule, "not divided", after(conv, lambda b, x: b.mul(x, ramp(b, x))), "Conv HardSwish Mul")
+declines(rule, "exact input", lambda b, x: b.mul(x, ramp(b, x)))
+declines(rule, "other gate", after(conv, lambda b, x: b.mul(x, ramp(b, b.op(ops.Neg, x)))))
+declines(rule, "no top", after(conv, lambda b, x: b.mul(x, ramp(b, x, math.inf))))
 
 
 def tanh_gelu(cube, weight=0.044715):

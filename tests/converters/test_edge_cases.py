@@ -229,6 +229,8 @@ body = "n = LayerNormalization<axis=2>(x, g) y = Mul(n, w)"
 case("one normalised channel for several factors", IR, body, (2, 4, 3, 10), (2, 1, 3, 10), g=(3, 10), w=(4, 1, 1))
 body = "y = Conv<pads=[2, 2, 0, 1], strides=[3, 3], dilations=[1, 2]>(x, w, b)"
 case("a column of nothing but padding", IR, body, (1, 4, 3, 1), w=(4, 4, 2, 1), b=(4,))
+body = "a = Add(x, f3) c = Clip(a, f0, six) s = Mul(x, c) m = Mul(s, f4) y = Floor(m)"
+case("a hard swish of exact numbers", ALL, body, (2, 4, 3, 5), values=halves, six=np.float32(6))
 
 
 @pytest.mark.parametrize(("targets", "body", "arrays", "outputs", "weights"), CASES)

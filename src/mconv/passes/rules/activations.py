@@ -65,7 +65,7 @@ def fuse_hard_sigmoid(
 @rule(Mul(Scaled(X, "first"), Scaled(_RAMP, "second")))
 def fuse_clipped_swish(b: Builder, x: Value, first: float, second: float, shift: float, ramp: ops.Clip) -> Value | None:
     """x * relu6(x + 3). The factor that this leaves cancels the division by 6, wherever that stands."""
-    if x.dtype != "float32" or not 0 < ramp.high < math.inf:
+    if not is_inexact(x) or not 0 < ramp.high < math.inf:
         return None
     factor = first * second * ramp.high
     swish = b.op(ops.HardSwish, x, alpha=1 / ramp.high, beta=shift / ramp.high)
