@@ -231,6 +231,8 @@ body = "y = Conv<pads=[2, 2, 0, 1], strides=[3, 3], dilations=[1, 2]>(x, w, b)"
 case("a column of nothing but padding", IR, body, (1, 4, 3, 1), w=(4, 4, 2, 1), b=(4,))
 body = "a = Add(x, f3) c = Clip(a, f0, six) s = Mul(x, c) m = Mul(s, f4) y = Floor(m)"
 case("a hard swish of exact numbers", ALL, body, (2, 4, 3, 5), values=halves, six=np.float32(6))
+body = "c = Conv<pads=[0, 3, 0, 4], dilations=[1, 2]>(x, w) y = Slice(c, v1, v0, v3)"
+case("an empty cut of a padded convolution", ("onnx", "ir"), body, (2, 4, 6, 1), w=(6, 4, 2, 3))
 
 
 @pytest.mark.parametrize(("targets", "body", "arrays", "outputs", "weights"), CASES)

@@ -43,7 +43,7 @@ def merge_slices(b: Builder, node: ops.Slice, x: Value, outer: ops.Slice) -> Val
 def slice_to_smaller_pads(b: Builder, node: ops.Slice, conv: ops.Conv) -> Value | None:
     """A causal convolution is exported as one that pads both ends, and whose surplus is then cut off."""
     place = node.axis - 2
-    if place < 0 or conv.strides[place] != 1:
+    if place < 0 or conv.strides[place] != 1 or 0 in node.y.shape:
         return None
     before, after = conv.pads[place]
     pair = before - node.start, after - (conv.y.shape[node.axis] - node.stop)
