@@ -233,6 +233,8 @@ body = "a = Add(x, f3) c = Clip(a, f0, six) s = Mul(x, c) m = Mul(s, f4) y = Flo
 case("a hard swish of exact numbers", ALL, body, (2, 4, 3, 5), values=halves, six=np.float32(6))
 body = "c = Conv<pads=[0, 3, 0, 4], dilations=[1, 2]>(x, w) y = Slice(c, v1, v0, v3)"
 case("an empty cut of a padded convolution", ("onnx", "ir"), body, (2, 4, 6, 1), w=(6, 4, 2, 3))
+body = "r = Sqrt(x) c = Concat<axis=1>(x, r) t = Transpose<perm=[0, 2, 1]>(c) k = Less(t, f1) y = Cast<to=1>(k)"
+case("a comparison of moved NaN", NCNN, body, (1, 3, 8))
 
 
 @pytest.mark.parametrize(("targets", "body", "arrays", "outputs", "weights"), CASES)

@@ -53,6 +53,8 @@ def floats_of(node: Node) -> list[Value]:
 def may_be_nan(x: Value) -> bool:
     """Whether it comes straight from a root, a logarithm or a quotient."""
     maker = x.before(ops.Add, ops.Sub, ops.Mul, ops.Neg, ops.Abs, ops.Reshape).producer
+    if maker and maker.moves_elements:
+        return any(map(may_be_nan, set(floats_of(maker))))
     if isinstance(maker, ops.Division) and is_float(maker.y.dtype):
         return maker.right.const is None or not maker.right.array().all()
     return isinstance(maker, ops.Sqrt | ops.Log)
