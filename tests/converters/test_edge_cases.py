@@ -235,6 +235,8 @@ body = "c = Conv<pads=[0, 3, 0, 4], dilations=[1, 2]>(x, w) y = Slice(c, v1, v0,
 case("an empty cut of a padded convolution", ("onnx", "ir"), body, (2, 4, 6, 1), w=(6, 4, 2, 3))
 body = "r = Sqrt(x) c = Concat<axis=1>(x, r) t = Transpose<perm=[0, 2, 1]>(c) k = Less(t, f1) y = Cast<to=1>(k)"
 case("a comparison of moved NaN", NCNN, body, (1, 3, 8))
+body = "m = Mul(x, high) c = Celu<alpha=-0.3>(m) q = QuantizeLinear(c, f3, zero) y = DequantizeLinear(q, f3, zero)"
+case("a quantised overflow of Celu", NCNN, body, (1, 16), values=halves, zero=np.uint8(128))
 
 
 @pytest.mark.parametrize(("targets", "body", "arrays", "outputs", "weights"), CASES)

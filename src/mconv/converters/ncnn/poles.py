@@ -127,6 +127,8 @@ def _sharper_range(node: Node, ranges: Ranges) -> Range | None:
     if isinstance(node, ops.Sinh | ops.Cosh):
         greatest = float(np.exp(most)) if (most := ranges[node.x].magnitude) < np.log(_MAX_EXP) else _INFINITE
         return Range(-greatest if isinstance(node, ops.Sinh) else 1, greatest)
+    if isinstance(node, ops.Celu) and node.alpha < 0:
+        return Range(-_INFINITE, max(ranges[node.x].high, 0))
     if isinstance(node, ops.ReduceProd) and ranges[node.x].magnitude > 1:
         return Range(-_INFINITE, _INFINITE)
     if isinstance(node, ops.MaxPool) and node.may_see_only_pads():
