@@ -237,6 +237,8 @@ body = "r = Sqrt(x) c = Concat<axis=1>(x, r) t = Transpose<perm=[0, 2, 1]>(c) k 
 case("a comparison of moved NaN", NCNN, body, (1, 3, 8))
 body = "m = Mul(x, high) c = Celu<alpha=-0.3>(m) q = QuantizeLinear(c, f3, zero) y = DequantizeLinear(q, f3, zero)"
 case("a quantised overflow of Celu", NCNN, body, (1, 16), values=halves, zero=np.uint8(128))
+body = "s = Shape(x) d = Sub(v2, s) q = Div(v1, d) a = Abs(q) f = Cast<to=1>(a) y = Mul(x, f)"
+case("the size of a quotient by a negative size", IR, body, (3,), (5,))
 
 
 @pytest.mark.parametrize(("targets", "body", "arrays", "outputs", "weights"), CASES)

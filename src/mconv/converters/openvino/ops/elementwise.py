@@ -289,7 +289,10 @@ def _before_rounding(w: OpenVinoWriter, node: Node) -> Value:
 
 def _with_its_sign(w: OpenVinoWriter, x: Value) -> Value:
     """Numbers from sizes, behind an op that changes nothing but hides their origin."""
-    is_plain = x.sizes is None or all(dims.bounds(size)[0] >= 0 for size in x.sizes.flat)
+    quotient = x.before(ops.Add, ops.Sub, ops.Mul, ops.Neg).produced_by(ops.Division)
+    # A quotient by a size that may be negative has no formula.
+    sizes = quotient.right.sizes if x.sizes is None and quotient and quotient.right.const is None else x.sizes
+    is_plain = sizes is None or all(dims.bounds(size)[0] >= 0 for size in sizes.flat)
     if is_plain or x.dtype == "bool" or not w.profile.has(quirks.SIZES_ARE_NEVER_NEGATIVE):
         return x
     return w.b.reshape(w.b.op(ops.CumSum, w.b.unsqueeze(x, 0), axis=0), x.shape)
