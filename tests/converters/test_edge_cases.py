@@ -239,6 +239,9 @@ body = "m = Mul(x, high) c = Celu<alpha=-0.3>(m) q = QuantizeLinear(c, f3, zero)
 case("a quantised overflow of Celu", NCNN, body, (1, 16), values=halves, zero=np.uint8(128))
 body = "s = Shape(x) d = Sub(v2, s) q = Div(v1, d) a = Abs(q) f = Cast<to=1>(a) y = Mul(x, f)"
 case("the size of a quotient by a negative size", IR, body, (3,), (5,))
+body = """s = Shape<start=2>(x) f = Cast<to=1>(s) e = Cast<to=7>(f) c = Slice(x, last, e, v2) m = Mul(c, c)
+    y = MatMul(m, w)"""
+case("one column for a stack of constant matrices", IR, body, (1, 16, 5), (1, 16, 7), last=[-1], w=(2, 1, 8))
 
 
 @pytest.mark.parametrize(("targets", "body", "arrays", "outputs", "weights"), CASES)

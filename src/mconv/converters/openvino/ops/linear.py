@@ -62,7 +62,8 @@ def read_attention(
 def write_matmul(w: OpenVinoWriter, node: ops.MatMul) -> Rewritten:
     if 0 in node.left.shape + node.right.shape and w.profile.has(quirks.EMPTY_MATMUL_FAILS):
         return w.b.full(node.y.shape, 0, node.y.dtype)
-    stack, is_dynamic = node.y.shape[:-2], not dims.is_static(node.left.shape)
+    # OpenVINO may take a size for dynamic that mconv knows to be fixed.
+    stack, is_dynamic = node.y.shape[:-2], not all(dims.is_static(x.shape) for x in (node.left, *w.graph.inputs))
     is_repeated = dims.product(node.left.shape[:-2]) != dims.product(stack) and node.right.const
     if is_repeated and is_dynamic and w.profile.has(quirks.MATMUL_NEEDS_EQUAL_STACKS):
         return w.b.rebuild(node, w.b.expand(node.left, (*stack, *node.left.shape[-2:])), node.right)
