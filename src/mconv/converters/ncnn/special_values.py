@@ -51,13 +51,23 @@ def floats_of(node: Node) -> list[Value]:
 
 
 def may_be_nan(x: Value) -> bool:
-    """Whether it comes straight from a root, a logarithm or a quotient."""
-    maker = x.before(ops.Add, ops.Sub, ops.Mul, ops.Neg, ops.Abs, ops.Reshape).producer
-    if maker and maker.moves_elements:
-        return any(map(may_be_nan, set(floats_of(maker))))
-    if isinstance(maker, ops.Division) and is_float(maker.y.dtype):
-        return maker.right.const is None or not maker.right.array().all()
-    return isinstance(maker, ops.Sqrt | ops.Log)
+    """Whether it comes straight from a root, a logarithm or a quotient, wherever its elements have moved since."""
+    pending, seen = [x], set[Node]()
+    while pending:
+        maker = pending.pop().before(ops.Add, ops.Sub, ops.Mul, ops.Neg, ops.Abs, ops.Reshape).producer
+        if maker is None or maker in seen:
+            continue
+        if _may_make_nan(maker):
+            return True
+        seen.add(maker)
+        pending += floats_of(maker) if maker.moves_elements else []
+    return False
+
+
+def _may_make_nan(node: Node) -> bool:
+    if isinstance(node, ops.Division) and is_float(node.y.dtype):
+        return node.right.const is None or not node.right.array().all()
+    return isinstance(node, ops.Sqrt | ops.Log)
 
 
 def ancestors(graph: Graph, values: Iterable[Value]) -> list[Node]:
