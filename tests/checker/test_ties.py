@@ -8,7 +8,8 @@ from helpers.checking import assert_told_apart, model
 from helpers.ncnn_models import with_weights
 from helpers.runtimes import signed
 from mconv.checker.compare.detections import compare_detections, highest_unstable_score
-from mconv.checker.specs import Tolerance
+from mconv.checker.compare.selections import compare_selections
+from mconv.checker.specs import Choice, Tolerance
 
 pytestmark = pytest.mark.usefixtures("as_users_run_it")
 LABELS = "(float[1,3,300,40] x) => (int64[1,1,300,40] y) { a = Conv(x, w) s = ? y = ArgMax<axis=1>(s) }"
@@ -25,6 +26,27 @@ def test_labels_may_differ_where_scores_tie():
     source = model("a", LABELS.replace("?", "Identity(a)"), w=(7, 3, 1, 1))
     (output,) = mconv.convert(source, "b.onnx", precision="fp16").check.outputs
     assert output.verdict == "equivalent" and output.error == 0
+
+
+def quantised_labels(target_flips, greatest_lead=20):
+    """Two samples, in which another class leads. The source's copy flips the labels that lead by less than 6."""
+    lead = np.linspace(0.5, greatest_lead, 40)
+    scores = [np.stack([50 + sign * lead, 50 + 0 * lead, 0 * lead]) for sign in (1, -1)]
+    wanted = [each.argmax(0) for each in scores]
+    got, copies = (
+        [np.where(flips(lead), 1 - each, each) for each in wanted] for flips in (target_flips, lambda x: x < 6)
+    )
+    choice = Choice("scores", 0, 1, largest=True, is_output=True, entry_axis=0)
+    return compare_selections(wanted, got, Tolerance("int8"), [[each] for each in copies], [(choice, scores)])
+
+
+def test_a_quantised_label_may_lose_as_much_score_as_that_of_a_copy():
+    close, far = quantised_labels(lambda lead: lead < 9), quantised_labels(lambda lead: lead == lead[-1])
+    assert (close.is_wrong, close.doubt, far.is_wrong) == (False, "", True)
+
+
+def test_labels_that_all_tie_are_not_informative():
+    assert quantised_labels(lambda lead: lead < 3, greatest_lead=9).doubt
 
 
 def test_one_wrong_integer_fails():

@@ -181,6 +181,11 @@ class Tolerance:
         return self.cosine is not None or (adds_int8 and self.relative_error is None)
 
     @property
+    def is_noisy(self) -> bool:
+        """Whether the source's own quantisers make noise as large as a small fault, and the target adds none."""
+        return self.compute_precision == "int8" and not self.is_loose
+
+    @property
     def is_loose(self) -> bool:
         """Whether the target may be much further off than rounding in the source's own arithmetic explains."""
         is_set = self.cosine is not None or self.relative_error is not None
@@ -329,6 +334,8 @@ class Plan:
     is_informative: bool = False
     seed: int = 0
     samples: int = 2
+    # How many samples take only a moment, as the model and its ports are small.
+    cheap_samples: int = 1
     top_k: int = 5
     time_limit: float = TIME_LIMIT_S
     # If set, why nothing is run: it would take too much.

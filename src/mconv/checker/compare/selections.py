@@ -24,10 +24,11 @@ def compare_selections(
     """`scores` has, for each choice behind the output, what it picked from in each sample of the source."""
     aligned, copies, tied = [], [], []
     for case, want in enumerate(wanted):
-        selections = [_Selection(choice, each[case], want, tolerance) for choice, each in scores if each[case].size]
+        own = perturbed[case] if perturbed else []
+        selections = [_Selection(pick, each[case], want, tolerance, own) for pick, each in scores if each[case].size]
         aligned.append(_in_order(got[case], selections))
-        copies.append([_in_order(copy, selections) for copy in perturbed[case]] if perturbed else [])
-        tied.append(reduce(np.logical_or, (each.open_entries() for each in selections), np.zeros((), bool)))
+        copies.append([_in_order(copy, selections) for copy in own])
+        tied.append(reduce(np.logical_or, (each.open_entries(got[case]) for each in selections), np.zeros((), bool)))
     return compare_dense(wanted, aligned, tolerance, copies if perturbed else (), tied)
 
 
@@ -40,15 +41,22 @@ def _in_order(result: Array, selections: Sequence[_Selection]) -> Array:
 class _Selection:
     """One choice in one sample. `ranked` has a row for each list of candidates, with the best scores first."""
 
-    def __init__(self, choice: Choice, scores: Array, want: Array, tolerance: Tolerance) -> None:
+    def __init__(self, choice: Choice, scores: Array, want: Array, tolerance: Tolerance, copies: Sequence[Array]):
         self.choice, self.want, self.limit = choice, want, measures.relative_limit(tolerance)
-        self.is_rounded = tolerance.compute_precision == "int8"
+        self.is_rounded, self.is_wide = tolerance.compute_precision == "int8", tolerance.uses_cosine
         self.is_exact = scores.dtype.kind != "f" and not self.is_rounded
         self.is_probability = tolerance.compute_precision == "fp32" and measures.is_probability(scores)
         scores = np.moveaxis(measures.as_floats(scores), choice.axis, -1)
         self.scores = scores.reshape(-1, scores.shape[-1]) * (1 if choice.largest else -1)
         self.ranked = -np.sort(-self.scores)[:, : choice.count + 1]
         self.count = min(choice.count, self.scores.shape[-1])
+        # Indices show little of the noise of quantised scores. The worst pick of any copy does.
+        picks = [self._entries(copy) for copy in copies if tolerance.is_noisy and choice.is_output]
+        losses = (self.ranked[:, : self.count] - self._scores_at(each[..., 0]) for each in picks if each is not None)
+        self.noise = max((float(np.abs(each).max()) for each in losses), default=0) + SIGMOID_NOISE
+
+    def _scores_at(self, indices: Array) -> Array:
+        return np.take_along_axis(self.scores, np.clip(indices, 0, self.scores.shape[-1] - 1).astype("int64"), -1)
 
     def _are_tied(self, first: Array, second: Array) -> Array:
         """Scores that a clamp has made equal are equal in every runtime, and then the standard says which wins."""
@@ -60,7 +68,7 @@ class _Selection:
         if self.is_rounded:  # the error of a level does not shrink with the score
             size = np.maximum(size, 10 * self.scores.std(-1, keepdims=True).reshape(-1, *[1] * (first.ndim - 1)))
         is_clamped = (first == second) & np.isin(first * (1 if self.choice.largest else -1), self.choice.clamps)
-        return (np.abs(first - second) <= self.limit * size + SIGMOID_NOISE) & ~is_clamped
+        return (np.abs(first - second) <= self.limit * size + self.noise) & ~is_clamped
 
     def _entries(self, result: Array) -> Array | None:
         """As (lists, entries, the values of an entry), if each entry of the output belongs to one pick."""
@@ -103,18 +111,20 @@ class _Selection:
     def _are_as_good(self, indices: Array) -> Array:
         """Whether each index that the target gives has a score that ties with the source's pick, and comes once."""
         inside = np.clip(indices, 0, self.scores.shape[-1] - 1).astype("int64")
-        is_tied = self._are_tied(self.ranked[:, : self.count], np.take_along_axis(self.scores, inside, -1))
+        is_tied = self._are_tied(self.ranked[:, : self.count], self._scores_at(inside))
         are_distinct = (np.diff(np.sort(inside)) > 0).all(-1, keepdims=True)
         return is_tied & (inside == indices) & are_distinct
 
-    def open_entries(self) -> Array:
-        """The elements that a runtime may just as well take from another candidate, which the output does not show."""
+    def open_entries(self, result: Array) -> Array:
+        """The elements that a runtime may just as well take from another candidate."""
         entries = self._entries(self.want)
         if entries is None:
             return np.asarray(self._are_tied(self.ranked[:, :-1], self.ranked[:, 1:]).any())
-        if self.choice.is_output or self.ranked.shape[1] == self.count:
+        if self.ranked.shape[1] == self.count or (picks := self._entries(result)) is None:
             return np.zeros((), bool)
         is_open = self._are_tied(self.ranked[:, :-1], self.ranked[:, -1:])
+        if self.choice.is_output:  # a pick among tied scores is no evidence, unless the tolerance ties nearly all
+            is_open &= self._are_as_good(picks[..., 0]) & (not self.is_wide)
         return self._as_output(np.broadcast_to(is_open[..., None], entries.shape))
 
 
