@@ -124,3 +124,15 @@ def test_one_token_raises_no_alarm_in_fp16(tmp_path):
     body = "e = Gather(table, ids) y = MatMul(e, w)"
     source = write_model(tmp_path / "a.onnx", {"ids": np.zeros((1, 1), "int64")}, body, table=(9, 64), w=(64, 4000))
     assert mconv.convert(source, tmp_path / "b.onnx", precision="fp16").status == "ok"
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_fault_below_the_noise_of_a_few_quantised_scores_is_found(seed):
+    text = """(float[1,24] x) => (y) { t = Sin(x) a = MatMul(t, w) b = Add(a, shift) c = Mul(b, fast) s = Sin(c)
+        q = QuantizeLinear(s, step, zero) d = DequantizeLinear(q, step, zero) n = Mul(d, small)
+        e = Add(a, n) y = Add(e, offset) }"""
+    weights = {"w": (24, 10), "fast": 3000.0, "step": 0.01, "zero": np.int8(0), "small": 0.2}
+    source = model("a", text, **weights, shift=0.0, offset=0.0)
+    noisy, biased = (model(name, text, **weights, shift=1e-3, offset=by) for name, by in (("b", 0.0), ("c", 0.2)))
+    assert mconv.check(source, noisy, seed=seed).verdict == "equivalent"
+    assert "systematic" in mconv.check(source, biased, seed=seed).outputs[0].detail

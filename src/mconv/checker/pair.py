@@ -28,7 +28,7 @@ from mconv.checker.specs import (
 )
 
 _EXACT = Tolerance(relative_error=1e-6)
-_PAIRED_COPIES = 4
+_PAIRED_COPIES, _MANY_SAMPLES = 4, 32
 
 
 class TargetFailed(Exception):
@@ -161,9 +161,9 @@ class ModelPair:
             """It takes many runs of both models, and such a fault shows on any inputs, so one round has to do."""
             if self.plan.stored or self._has_run_pairs:
                 return []
-            pairs = []
+            pairs, is_cheap = [], self.plan.cheap_samples >= _MANY_SAMPLES
             with suppress(RunFailed):
-                for sequences, wanted in perturbations.with_inputs(tolerance, _PAIRED_COPIES):
+                for sequences, wanted in perturbations.with_inputs(tolerance, _PAIRED_COPIES * (1 + is_cheap)):
                     self._start_target(sequences)
                     pairs.append((wanted, self._target_results(sequences)))
             return pairs

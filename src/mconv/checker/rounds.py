@@ -191,6 +191,8 @@ class _Run:
         """It takes two to show that an output follows the input. After that, one large image has values enough."""
         if self.plan.samples <= 2 and self._is_decided and self.tally.has_only_large_outputs:
             return 1
+        if not self.tally.samples and self.plan.tolerance.is_noisy:  # a fault shows only in the mean of many
+            return max(self.plan.samples, self.plan.cheap_samples, 2)
         return max(self.plan.samples, 2) * (_FACTOR_FOR_LABELS if self.tally.has_few_labels else 1)
 
     def _annotated(self, check: Check) -> Check:

@@ -40,7 +40,7 @@ def judge(
         picked = [(choice, each) for choice in spec.choices if found.is_wrong and (each := scores(choice))]
         if picked:
             found = output.compare([], picked)
-        is_noisy = found.is_wrong and tolerance.compute_precision == "int8" and not tolerance.is_loose
+        is_noisy = found.is_wrong and tolerance.is_noisy
         for count in COPIES:
             if found.is_wrong and (copies := perturbed(tolerance, count)):
                 found = output.compare(copies, picked)

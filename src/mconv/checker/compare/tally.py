@@ -140,7 +140,7 @@ class Tally:
         return any(
             output.first is not None
             and 0 < output.first.size < _FEW_LABELS
-            and not (spec.is_constant or spec.is_detection or spec.companions)
+            and not (spec.is_constant or spec.is_detection or spec.companions or spec.quantization)
             and np.array_equal(output.first, np.round(output.first.astype("float64")))
             for spec, output in zip(self.plan.outputs, self.outputs)
         )

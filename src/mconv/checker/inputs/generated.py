@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -13,6 +13,7 @@ from mconv.checker.specs import Array, Case, InputSpec, Plan, Round
 from mconv.support.selection import channel_axis
 
 ValueRange: TypeAlias = tuple[float, float]
+_Field: TypeAlias = Callable[[tuple[int, ...], np.random.Generator], Array]
 # Signed values, raw pixels, scaled pixels, standardised ones, and pixels less their mean.
 RANGES: Sequence[ValueRange] = ((-1, 1), (0, 255), (0, 1), (-4, 4), (-128, 128))
 # Only for outputs and branches that none of those has reached.
@@ -194,8 +195,13 @@ def _case(
     plan: Plan, specs: Sequence[InputSpec], number: int, value_range: ValueRange, setting: Mapping[int, float]
 ) -> Case:
     rng = np.random.default_rng((number, plan.seed))
+    # A model takes patches for the background. Then its labels show nothing of a fault, and noisy scores little.
+    gives_labels = any(choice.is_output for spec in plan.outputs for choice in spec.choices)
+    field = (
+        _objects if number % 2 and (gives_labels or (plan.cheap_samples > 2 and plan.tolerance.is_noisy)) else pattern
+    )
     arrays = [
-        np.full(spec.shape, setting[at]) if at in setting else _values(spec, rng, value_range, number)
+        np.full(spec.shape, setting[at]) if at in setting else _values(spec, rng, value_range, number, field)
         for at, spec in enumerate(specs)
     ]
     generated = [np.asarray(array).astype(spec.dtype) for array, spec in zip(arrays, specs)]
@@ -227,7 +233,7 @@ def _varied(array: Array, spec: InputSpec, rng: np.random.Generator) -> Array:
     return np.asarray(np.clip(array * gain, *spec.stated_range or WHOLE)).astype(array.dtype)
 
 
-def _values(spec: InputSpec, rng: np.random.Generator, value_range: ValueRange, number: int) -> Array:
+def _values(spec: InputSpec, rng: np.random.Generator, value_range: ValueRange, number: int, field: _Field) -> Array:
     if spec.is_mask or spec.dtype == "bool":
         mask = _mask(spec.shape, rng, is_padding=number % 2 == 1)
         return np.clip(mask.astype("float32"), *spec.stated_range) if spec.stated_range else mask
@@ -239,15 +245,15 @@ def _values(spec: InputSpec, rng: np.random.Generator, value_range: ValueRange, 
         return _with_special_values(numbers, [*spec.bounds, *spec.special_values], rng)
     low, high = _range_for(spec, value_range)
     if spec.stated_range:
-        values = low + (high - low) * pattern(spec.shape, rng).astype("float64")
+        values = low + (high - low) * field(spec.shape, rng).astype("float64")
         values = np.clip(values if "float" in spec.dtype else np.round(values), low, high)
         return _with_special_values(values, [low, high, *spec.special_values], rng)
     if "float" not in spec.dtype:
         limits = np.iinfo(spec.dtype)
         low, high = (limits.min, limits.max) if limits.bits == 8 else (max(low, limits.min), min(high, limits.max))
-        values = np.round(low + (high - low) * pattern(spec.shape, rng))
+        values = np.round(low + (high - low) * field(spec.shape, rng))
     else:
-        values = low + (high - low) * pattern(spec.shape, rng)
+        values = low + (high - low) * field(spec.shape, rng)
         values = np.round(values) if value_range == _PIXELS else values
     return _with_special_values(values, spec.special_values, rng)
 
@@ -289,4 +295,21 @@ def pattern(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
         for axis in long_axes:
             patches = patches.take(np.arange(shape[axis]) * cells // shape[axis], axis)
         field += strength * patches
+    return (field - field.min()) / np.ptp(field)
+
+
+def _objects(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+    """Between 0 and 1: shaded ellipses on a plain ground. What is no image gets the `pattern`."""
+    sides = [axis for axis, size in enumerate(shape) if size >= 16]
+    if len(sides) != 2 or 0 in shape:
+        return pattern(shape, rng)
+    y, x = (np.linspace(0, 1, shape[at], dtype="float32").reshape(-1, *[1] * (len(shape) - at - 1)) for at in sides)
+    field, colours = np.full(shape, rng.random(), "float32"), np.where(np.array(shape) >= 16, 1, shape)
+    for radius in np.geomspace(0.35, 0.05, 24).tolist():
+        top, left, width, light, grey, turn = rng.random(6).tolist()
+        cos, sin = math.cos(turn * math.pi) / radius, math.sin(turn * math.pi) / radius
+        along, across = (x - left) * cos + (y - top) * sin, ((y - top) * cos - (x - left) * sin) / (0.2 + 0.8 * width)
+        shaded = (0.6 * grey + 0.4 * rng.random(colours, "float32")) * (1 - 0.15 * (across + 2 * light - 1) ** 2)
+        np.copyto(field, shaded, where=along**2 + across**2 < 1)
+    field += 0.03 * rng.random(shape, "float32")
     return (field - field.min()) / np.ptp(field)
