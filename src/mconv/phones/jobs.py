@@ -32,7 +32,8 @@ _surveyed: WeakKeyDictionary[NcnnRunner, tuple[list[Replay], list[bool]]] = Weak
 def simulate(runner: NcnnRunner, request: Request) -> Answer:
     # The same question comes again if nothing could be rescaled.
     replays, are_meant = _surveyed.pop(runner) if runner in _surveyed else _with_meanings(runner, request)
-    tried = [at for at, is_meant in enumerate(are_meant) if is_meant or at in request.usual]
+    # A range below the model's own overflows nothing.
+    tried = [at for at, is_meant in enumerate(are_meant) if is_meant or (at in request.usual and any(are_meant[:at]))]
     meant = [at for at in tried if are_meant[at]]
     for at in tried:
         replays[at].survey()

@@ -29,11 +29,17 @@ _MAX_EXACT, _MIN_NORMAL = 2048, 2**-14  # of fp16
 _UNCONVERTED = 1  # as the type of an extraction
 # Of an ordinary core, by which the number of runs in a search is the same on every machine.
 _PRODUCTS_PER_S, _ELEMENTS_PER_S, _LAYERS_PER_S = 3e10, 1e9, 1e5
+# An extractor copies each blob that it hands out from a pool of its own.
+_POOL = ncnn.UnlockedPoolAllocator()
 
 
 def _view(mat: Any) -> Array | None:
     """Its floats. There are none in an empty blob, or in one of int8."""
     return None if mat.empty() or mat.elemsize != 4 * mat.elempack else np.array(mat, copy=False)
+
+
+def _copy(mat: Any) -> Array:
+    return np.zeros(0) if mat.empty() else np.array(mat)
 
 
 def _peak(values: Array) -> float:
@@ -70,6 +76,7 @@ class Replay:
         self._input_shapes: dict[int, tuple[int, ...]] = {}
         self._input_peaks: dict[int, float] = {}
         self._elements = 0
+        self._results: dict[int, Array] = {}
         # Rounding may tip a comparison of two close numbers, and rightly so. So its results stay as they are.
         self._decisions: dict[int, Array] = {}
 
@@ -85,17 +92,30 @@ class Replay:
                 varying.update(self.tops[at])
         return [at for at in reversed(needed) if not varying.isdisjoint(self.tops[at])]
 
+    @cached_property
+    def _last_steps(self) -> set[int]:
+        """Those whose numbers the outputs hold."""
+        held, found = set(self.outputs), set()
+        for at in reversed(self._layers):
+            if not held.isdisjoint(self.tops[at]):
+                found.add(at)
+                held.update(self.bottoms[at] if self.specs[at].kind in ("fork", "move") else ())
+        return found
+
     def _extractor(self) -> Any:
         extractor = self.net.create_extractor()
+        extractor.set_blob_allocator(_POOL)
         for blob, held in self.fed.items():
             extractor.input(blob, held if isinstance(held, ncnn.Mat) else ncnn.Mat(held).clone())
         return extractor
 
     def _extract(self, extractor: Any, blob: int) -> Any:
-        code, mat = extractor.extract(blob, _UNCONVERTED)
-        if code:
+        """Unless it has to be unpacked, the extractor's own blob."""
+        if code := extractor.extract(blob, mat := ncnn.Mat(), _UNCONVERTED):
             raise Refused(f'the layer "{self.names[self.producers[blob]]}" fails with {code}')
-        return extractor.extract(blob)[1] if mat.elempack > 1 and mat.elemsize == 4 * mat.elempack else mat
+        if mat.elempack > 1 and mat.elemsize == 4 * mat.elempack:
+            extractor.extract(blob, mat, 0)
+        return mat
 
     def exact(self, blob: int) -> Array:
         return np.array(self._extract(self._extractor(), blob))
@@ -106,12 +126,25 @@ class Replay:
         for step in self.steps:
             spec = self.specs[step]
             if spec.kind in ("fork", "move"):
+                self._keep_outputs(extractor, step)
                 continue
+            if spec.gives_probabilities and step in self._last_steps:
+                self._results[self.bottoms[step][0]] = _copy(self._extract(extractor, self.bottoms[step][0]))
             taken = self.bottoms[step][: 2 if spec.kind in _SUMMING else bool(spec.fault)]
             held = [self._extract(extractor, blob) for blob in taken]
             result = self._extract(extractor, self.tops[step][0])
+            self._keep_outputs(extractor, step)
             if (y := _view(result)) is not None:
                 yield step, [x for x in map(_view, held) if x is not None], y
+
+    def _keep_outputs(self, extractor: Any, step: int) -> None:
+        self._results |= {top: _copy(self._extract(extractor, top)) for top in self.tops[step] if top in self.outputs}
+
+    def exact_results(self, wanted: Sequence[int]) -> list[Array]:
+        """The survey has kept those that are usually wanted, which spares a run."""
+        if missing := [blob for blob in wanted if blob not in self._results]:
+            self._results |= zip(missing, self.run({}, missing))
+        return [self._results[blob] for blob in wanted]
 
     def survey(self) -> None:
         for step, inputs, y in self.exact_steps() if not self.work else ():
@@ -203,7 +236,7 @@ class Replay:
                     unrounded = mat if spec.activation == "sigmoid" else None  # it still shows the logits
             for blob in results.keys() & self.tops[at]:
                 mat = unrounded if unrounded is not None and blob == top else self._extract(extractor, blob)
-                results[blob] = np.zeros(0) if mat.empty() else np.array(mat)
+                results[blob] = _copy(mat)
         return [results[blob] for blob in wanted]
 
     def _add_error(self, step: int, y: Array, mode: Mode, seed: int, measured: Array | None) -> None:

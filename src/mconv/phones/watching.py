@@ -59,11 +59,11 @@ class Watch:
         ]
         self._known: dict[frozenset[tuple[int, Mode]], list[float]] = {}
         self._blobs = [each.blob for each in self._watched]
-        self._exact = replay.run({}, self._blobs)
+        self._exact = replay.exact_results(self._blobs)
         self._scales, self._seeds = [0.0] * len(self._blobs), range(1)
         if any(0 < exact.size < _FEW_VALUES for exact in self._exact):
             self._seeds = range(_DRAWS if replay.estimated_seconds() < _QUICK_S and not replay.measured else 1)
-            runs = zip(self._exact, *(other.run({}, self._blobs) for other in others if other is not replay))
+            runs = zip(self._exact, *(other.exact_results(self._blobs) for other in others if other is not replay))
             self._scales = [_spread(each) if each[0].size < _FEW_VALUES else 0 for each in runs]
 
     @property
