@@ -153,7 +153,7 @@ class _Run:
         best = next(filter(None, map(self._play_ranges, chain(trials, plan.spare_trials))), None)
         for trial in trials:
             assert best  # or the search for it would have used up the trials
-            current = replace(generated.generated_round(plan, trial, best, 1), name=_sizes_name(trial))
+            current = replace(self._generated(trial, best, 1), name=_sizes_name(trial))
             if self._play(current) and [spec.shape for spec in trial] == plan.realistic_shapes:
                 self.timed_case = current.cases[0]
 
@@ -176,16 +176,20 @@ class _Run:
             if played and self._is_decided and self.branches.is_complete and not is_owed:
                 continue
             samples = self._samples_in_a_round()
-            if found := self._play(generated.generated_round(plan, trial, value_range, samples)):
+            if found := self._play(self._generated(trial, value_range, samples)):
                 played[value_range] = found
                 if not found.has_compared_nearly_all and not plan.ranges and value_range in generated.SMALLER:
-                    self._play(generated.generated_round(plan, trial, generated.SMALLER[value_range], samples))
+                    self._play(self._generated(trial, generated.SMALLER[value_range], samples))
         if not played:
             refusals = [self.refusals.pop(generated.range_name(trial, each), "") for each in (WHOLE, *RANGES)]
             self.refusals[_sizes_name(trial)] = refusals[0]
         for current in generated.quiet_rounds(plan, trial) if played and not (plan.given or plan.ranges) else ():
             self._play(current)
         return max(played, key=lambda each: played[each][:2], default=None)
+
+    def _generated(self, trial: Sequence[InputSpec], value_range: ValueRange, samples: int) -> Round:
+        turn = len(self.exercised) if self._is_decided and self.branches.is_complete and not self.plan.given else 0
+        return generated.generated_round(self.plan, trial, value_range, samples, turn)
 
     def _samples_in_a_round(self) -> int:
         """It takes two to show that an output follows the input. After that, one large image has values enough."""

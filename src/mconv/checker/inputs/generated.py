@@ -32,14 +32,19 @@ _SPECIAL_SHARE = 0.3
 _ROOM_FOR_ENDS = 8  # elements, with which both ends of a range get a place as special values
 
 
-def generated_round(plan: Plan, trial: Sequence[InputSpec], value_range: ValueRange, samples: int) -> Round:
-    """At least `samples` cases, over all settings of the switches. With state, each setting has several steps."""
+def generated_round(
+    plan: Plan, trial: Sequence[InputSpec], value_range: ValueRange, samples: int, turn: int = 0
+) -> Round:
+    """At least `samples` cases, over the settings of the switches. With state, each setting has several steps.
+
+    Once a round has shown all of many settings, each further `turn` takes another quarter of them.
+    """
     seeds = itertools.count(1000 * (*ALL_RANGES, WHOLE, *SMALLER.values(), QUIET, AUDIO).index(value_range))
     settings, sequences = switch_settings(trial)[:MAX_SWITCH_SETTINGS], []
     steps = max(samples // len(settings), min(samples, 2 if len(settings) <= _FEW_SETTINGS else 1))
     if plan.initial_states:
         steps = max(plan.samples, _MIN_STEPS_WITH_STATE)
-    for setting in settings:
+    for setting in settings[turn % 4 :: 4] if turn and len(settings) > _FEW_SETTINGS else settings:
         cases = [_case(plan, trial, next(seeds), value_range, setting) for _ in range(steps)]
         sequences.append([_with_given_constraints(plan, trial, case) for case in cases])
     if not plan.initial_states:
