@@ -111,6 +111,8 @@ class ModelFile:
     fixed: Sequence[tuple[Port, Array]] = ()
     # By name, the ports that have their channels at this axis, where the plan has them last.
     channel_axes: Mapping[str, int] = field(default_factory=dict)
+    # Its layers are so quick that waking further threads for each would take longer.
+    is_small: bool = False
     budget: Budget | None = field(default=None, repr=False)  # it makes no other model of it
 
     @property

@@ -28,6 +28,7 @@ _MAX_LIMITED_TARGET = 2**16  # bytes
 _MARGIN = 8  # for a model whose whole estimate is within the limits
 _MAX_LEEWAY = 10**6
 _START_S = 5  # for a runtime to start
+_FEW_OPERATIONS = 10**10  # which one thread does in a fraction of a second
 _CHEAP_OPERATIONS, _CHEAP_ELEMENTS, _MAX_CHEAP_SAMPLES = 10**9, 2**22, 32
 _COPIES_OF_PORTS = 4  # at least: two samples, from each side
 
@@ -51,7 +52,8 @@ def with_work_limits(plan: Plan, graph: Graph, all_sizes: Sequence[Sizes]) -> Pl
     kept = [trial for trial, each in zip(plan.trials, needs) if not refusal(each, stored, "", leeway, bool(given))]
     if len(kept) < len(plan.trials):
         plan = replace(plan, trials=kept, not_exercised=[*plan.not_exercised, "sizes beyond the limits of the check"])
-    usual, source = needs[0], replace(plan.source, budget=budget(plan, [*needs, *given], stored))
+    usual, is_small = needs[0], all(each.operations < _FEW_OPERATIONS for each in (*needs, *given))
+    source = replace(plan.source, budget=budget(plan, [*needs, *given], stored), is_small=is_small)
     share = max(usual.operations / _CHEAP_OPERATIONS, (usual.inputs + 64 * usual.outputs) / _CHEAP_ELEMENTS)
     return replace(plan, source=source, cheap_samples=int(1 / max(share, 1 / _MAX_CHEAP_SAMPLES)))
 

@@ -68,6 +68,7 @@ def main(folder: Path) -> None:
     end_with_parent(listen)
     answers = os.dup(1)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # what a runtime prints must not pass for an answer
+    sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]  # half of OpenVINO's import, with its telemetry
     jobs = _Jobs(folder)
     while requests.get():
         os.write(answers, jobs.do_next())

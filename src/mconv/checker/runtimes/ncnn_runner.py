@@ -44,6 +44,7 @@ class NcnnRunner(Runner):
                 if hasattr(self.net.opt, option):
                     setattr(self.net.opt, option, False)
             self.net.opt.use_winograd_convolution = model.configuration == DEFAULTS
+            self.net.opt.num_threads = 1 if model.is_small else self.net.opt.num_threads
         data, graph, weights = model.path.read_bytes(), scratch / "model.param", model.weights
         self.is_binary = recognition.is_binary_param(data)
         if model.may_repair and not self.is_binary:

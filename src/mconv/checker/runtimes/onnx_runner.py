@@ -76,7 +76,7 @@ class OnnxRunner(Runner):
         options.log_severity_level = 4
         options.graph_optimization_level = _CONFIGURATIONS[model.configuration]
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the other side needs the cores
-        if model.configuration == TIMED:
+        if model.configuration == TIMED or (model.is_small and model.configuration != DEFAULTS):
             options.intra_op_num_threads = 1
         self.options = options
         self._is_upgraded = self._has_flat_slopes = False

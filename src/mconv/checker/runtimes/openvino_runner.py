@@ -115,8 +115,10 @@ class OpenVinoRunner(Runner):
 
     def load(self) -> None:
         if self.request is None:
+            own = _CONFIGURATIONS[self.model.configuration]
+            threads = {"INFERENCE_NUM_THREADS": "1"} if self.model.is_small and own else {}
             try:
-                compiled = self.core.compile_model(self.net, "CPU", _EXACT | _CONFIGURATIONS[self.model.configuration])
+                compiled = self.core.compile_model(self.net, "CPU", _EXACT | threads | own)
             except RuntimeError:  # those keys are not advertised, so a release may refuse them
                 compiled = self.core.compile_model(self.net, "CPU", _EXACT)
             self.request = compiled.create_infer_request()

@@ -24,7 +24,7 @@ os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # ncnn's threads would spin while Python works between layers
 
-_MAX_TIMED_RUNS = 8
+_MAX_TIMED_RUNS = 3
 _clock = time.perf_counter if os.name == "nt" else time.process_time  # Windows counts CPU time in steps of 16 ms
 
 
