@@ -1,5 +1,6 @@
 """int8 and int4 weights stay compressed, and run on the kernels that the runtimes have for them."""
 
+import re
 from collections import Counter
 from functools import cache
 
@@ -51,7 +52,8 @@ def test_a_decoder_gets_the_fast_kernels(weights, suffix, max_size, source, tmp_
         found = ops_as_run(conversion.files[0])
         assert (found["MatMulNBits"], found["DequantizeLinear"], found["MatMul"]) == (13, 0, 0)
     else:
-        assert conversion.files[0].read_text().count(" 18=800") == 13 and conversion.oldest_release == 20261020
+        whole_rows = re.findall(r" 9=(\d+) .* 18=800 22=\1\b", conversion.files[0].read_text())
+        assert len(whole_rows) == 13 and conversion.oldest_release == 20261020
 
 
 @pytest.mark.parametrize("weights", ["int8", "int4"])

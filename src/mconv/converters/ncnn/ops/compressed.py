@@ -48,6 +48,8 @@ def write_compressed_linear(w: NcnnWriter, node: ops.CompressedLinear) -> None:
     arrays = {"b": _Blocks(**parts, gives_scales=False), "b_scales": _Blocks(**parts, gives_scales=True)}
     (outputs, inputs), rows = node.weight.shape, dims.product(node.x.shape[:-1])
     params = constant_gemm_params(node.weight, node.bias) | {"quantize_term": INT8_BLOCKS[BLOCK_SIZE]}
+    # With its own, shorter tiles, ncnn reads the weights in strides, which takes twice as long for a single token.
+    params["_constant_TILE_K"] = inputs
     w.finish(node, "Gemm", [w.blob(node.x, (rows, inputs))], (rows, outputs), arrays | constants(c=node.bias), **params)
     w.rounds_activations = True
     note(
