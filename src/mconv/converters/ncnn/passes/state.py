@@ -153,8 +153,10 @@ def _store_remembered_values(graph: Graph) -> None:
             return value
         if state not in stored:
             cache = graph.input_of(state)
-            cache.shape = with_axis(cache.shape, state.axis, cache.shape[state.axis] + 1)
-            stored[state] = stored_or_initial(b, cache, remembered[state].initial, state.axis)
+            length = cache.shape[state.axis]
+            cache.shape = with_axis(cache.shape, state.axis, length + 1)
+            initial = _shortened_once_stored(b, remembered[state].initial, state.axis, length)
+            stored[state] = stored_or_initial(b, cache, initial, state.axis)
             graph.output_of(state).value = after_first_entry(b, cache, stored[state], state.axis)
             resized.add(stored[state])
         return stored[state]
@@ -177,6 +179,19 @@ def _store_remembered_values(graph: Graph) -> None:
     for state in list(graph.state):
         if state.is_hidden and not graph.input_of(state).consumers and graph.output_of(state).value.const is not None:
             _remove(graph, state)
+
+
+def _shortened_once_stored(b: Builder, initial: Value, axis: int, stored: Dim) -> Value:
+    """The same while nothing is stored. Afterwards it is not used, so its dense layer gets just one row."""
+    steps, length = initial.steps_back(ops.Linear, ops.Reshape, ops.Transpose), initial.shape[axis]
+    if not steps or not (name := dims.name_of(length)) or steps[-1].x.shape.count(length) != 1:
+        return initial
+    count, x = dims.maximum(length * (1 - stored), 1), steps[-1].x
+    x = b.slice(x, x.shape.index(length), 0, count)
+    for step in reversed(steps):
+        shape = [dims.substitute(size, {name: count}) for size in step.y.shape]
+        x = b.reshape(x, shape) if isinstance(step, ops.Reshape) else b.rebuild(step, x, *step.inputs[1:])
+    return x
 
 
 def _remove(graph: Graph, state: State) -> None:
