@@ -21,7 +21,7 @@ from mconv.converters.profile import Profile
 from mconv.converters.writer import Names
 from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
-from mconv.ir.dims import Dim, with_axis
+from mconv.ir.dims import Dim, Shape, with_axis
 from mconv.ir.dtypes import is_float, numpy_type
 from mconv.ir.graph import Graph, Origin, Output, State, Value
 from mconv.ir.node import Node
@@ -87,10 +87,13 @@ def _cache_cross_attention(graph: Graph, profile: Profile) -> None:
         block = find_block(node, profile) if isinstance(node, ops.Linear) else None
         if not block or len(block.sources) != 2 or block.sources[0].shape != node.y.shape:
             return None
-        attention, (heads, scale) = block.attention, block.settings
-        if attention.key not in states or attention.value not in states or len(heads) != 2 or heads[0] != 1:
+        attention, scale = block.attention, block.attention.scale
+        # Older exports merge the batch with the heads.
+        read = [value if value in states else value.before(ops.Reshape) for value in (attention.key, attention.value)]
+        heads: Shape = (1, dims.product(attention.y.shape[:-2]))
+        if any(value not in states or value.shape[:-2] != heads for value in read):
             return None
-        own = states[attention.key], states[attention.value]
+        own = [states[value] for value in read]
         (x, memory), (keys, values), weights = block.sources, map(graph.input_of, own), block.weights(b)
         if heads[1] % 4 == 0 and profile.has(quirks.PACKED_CROSS_CACHE_CRASHES):
             if attention.mask and dims.product(attention.mask.shape[:-2]) != 1:
