@@ -219,7 +219,8 @@ def decoder_sizes(graph: Graph, decoder: Decoder, is_for_ncnn: bool) -> dict[str
     name = dims.name_of(dims.split_offset(decoder.past)[0])
     if name is None:
         return {}
-    past = dims.symbol(re.sub(r"^past\d+$", "past", name), 0, dims.bounds(decoder.past)[1])
+    limits = [dims.bounds(decoder.past)[1], *(_last_positions(graph, decoder.past) if is_for_ncnn else ())]
+    past = dims.symbol(re.sub(r"^past\d+$", "past", name), 0, min(limits))
     ties: list[tuple[Dim, Dim]] = []
     lengths = [length, *(inputs[name].shape[-1] for name in (*decoder.positions, decoder.mask) if name)]
     windows: dict[Dim, Dim] = {}
@@ -243,6 +244,15 @@ def decoder_sizes(graph: Graph, decoder: Decoder, is_for_ncnn: bool) -> dict[str
     ties += [(value.shape[0], batch) for value in graph.inputs if value.rank > 1 or value.name == decoder.beams]
     free = dims.symbols_in((batch, length))
     return {symbol: size for dim, size in reversed(ties) if (symbol := dims.name_of(dim)) and symbol not in free}
+
+
+def _last_positions(graph: Graph, past: Dim) -> Iterator[int]:
+    """The last row of each table that is sliced from `past` on. A later slice is empty, which ncnn cannot hold."""
+    for node in graph.nodes:
+        if isinstance(node, ops.Slice) and node.x.const and node.step == 1:
+            rows = node.x.const.shape[node.axis]
+            if node.start == dims.minimum(past, rows):
+                yield rows - 1
 
 
 def _may_be_empty(size: Dim, state: State) -> Dim:
