@@ -49,7 +49,7 @@ def _sequence(plan: Plan, generation: Generation, number: int, given: Mapping[in
     cases: list[Case] = []
     for step, length in enumerate(generation.lengths):
         past = sum(generation.lengths[:step])
-        specs = _specs(plan, decoding, (generation.batch, length, past))
+        specs = _specs(plan, decoding, sizes := (generation.batch, length, past))
         case = generated.random_case(plan, specs, rng)
         for at, spec in enumerate(specs):
             if at in given and not step:
@@ -60,6 +60,9 @@ def _sequence(plan: Plan, generation: Generation, number: int, given: Mapping[in
                 case[at] = _positions(spec, generation, mask, past, given.get(at)).astype(spec.dtype)
             elif at == decoding.beams:  # the rows change places once
                 case[at] = np.roll(np.arange(generation.batch, dtype=spec.dtype), int(step == 1))
+            elif at in decoding.required_values:
+                (required,) = formulas.evaluate([decoding.required_values[at]], [sizes])
+                case[at] = np.full(spec.shape, required, spec.dtype)
             elif (
                 step and at != decoding.tokens and spec == _specs(plan, decoding, (generation.batch, 1 + length, 0))[at]
             ):
@@ -69,13 +72,9 @@ def _sequence(plan: Plan, generation: Generation, number: int, given: Mapping[in
 
 
 def _specs(plan: Plan, decoding: Decoding, sizes: Sequence[int]) -> list[InputSpec]:
-    specs = [
+    return [
         replace(spec, shape=formulas.evaluate(shape, [sizes])) for spec, shape in zip(plan.trials[0], decoding.shapes)
     ]
-    for at, required in decoding.required_values.items():
-        (value,) = formulas.evaluate([required], [sizes])
-        specs[at] = replace(specs[at], bounds=(value, value))
-    return specs
 
 
 def _mask(plan: Plan, generation: Generation, given: Mapping[int, Array]) -> Array:
