@@ -29,6 +29,8 @@ class Decoder:
     fault: str = ""
     # The layers that see only the last WINDOW tokens, and keep no more of them.
     sliding: tuple[int, ...] = ()
+    # As older exports of "speech" are: the heads are merged with the batch, and the positions are a slice of a table.
+    is_legacy: bool = False
 
     @property
     def shared_heads(self):
@@ -136,11 +138,17 @@ class _Builder:
         return self.op("Reshape", copies, [0, HEADS, -1, HEAD_SIZE])
 
     def attend(self, query, key, value, mask=None):
-        scores = self.op("Mul", self.op("MatMul", query, self.op("Transpose", key, perm=[0, 1, 3, 2])), 0.5)
+        perm = [0, 1, 3, 2]
+        if self.decoder.is_legacy:
+            query, key, value = (self.op("Reshape", x, [HEADS, -1, HEAD_SIZE]) for x in (query, key, value))
+            mask, perm = mask and self.op("Squeeze", mask, [0]), [0, 2, 1]
+        scores = self.op("Mul", self.op("MatMul", query, self.op("Transpose", key, perm=perm)), 0.5)
         if self.family == "capped":
             scores = self.op("Mul", self.op("Tanh", self.op("Div", scores, 5.0)), 5.0)
-        weights = self.op("Softmax", self.op("Add", scores, mask) if mask else scores)
-        joined = self.op("Transpose", self.op("MatMul", weights, value), perm=[0, 2, 1, 3])
+        scores = self.op("Add", scores, mask, name=f"masked.{len(self.nodes)}") if mask else scores
+        mixed = self.op("MatMul", self.op("Softmax", scores), value)
+        mixed = self.op("Reshape", mixed, [1, HEADS, -1, HEAD_SIZE]) if self.decoder.is_legacy else mixed
+        joined = self.op("Transpose", mixed, perm=[0, 2, 1, 3])
         return self.dense(self.op("Reshape", joined, [0, 0, WIDTH]), WIDTH)
 
     def mask(self, places, total):
@@ -187,7 +195,10 @@ class _Builder:
         mask = self.mask(places, self.op("Add", past, count))
         table = self.matrix(VOCABULARY, WIDTH, "float" if self.decoder.weights == "float" else "int8")
         x = self.op("Mul", self.op("Gather", table, "input_ids"), 8.0)
-        if self.family in ("gpt2", "speech"):
+        if self.decoder.is_legacy:
+            ends = [self.op("Unsqueeze", end, [0]) for end in (past, self.op("Add", past, count))]
+            x = self.op("Add", x, self.op("Slice", self.rng.standard_normal((POSITIONS, WIDTH)), *ends))
+        elif self.family in ("gpt2", "speech"):
             rows = places if self.family == "speech" else positions
             x = self.op("Add", x, self.op("Gather", self.rng.standard_normal((POSITIONS, WIDTH)), rows))
         else:

@@ -11,8 +11,6 @@ from mconv.checker import formulas
 from mconv.checker.inputs import generated
 from mconv.checker.specs import Array, Case, Decoding, Generation, InputSpec, Plan, Round
 
-_STEPS_AFTER_A_GIVEN_PROMPT = 3
-
 
 def rounds(plan: Plan) -> Iterator[Round]:
     assert plan.decoding
@@ -37,7 +35,7 @@ def _continued(plan: Plan, given: Mapping[int, Array], number: int) -> list[Case
         (given[at] for at in (plan.decoding.tokens, plan.padding_mask) if at is not None and at in given), None
     )
     batch, length = (usual.batch, usual.lengths[0]) if prompt is None else prompt.shape[:2]
-    lengths = (length, *(usual.lengths[-1],) * _STEPS_AFTER_A_GIVEN_PROMPT)
+    lengths = (length, *usual.lengths[1:])
     return _sequence(plan, Generation("", lengths, batch=batch), number, given)
 
 

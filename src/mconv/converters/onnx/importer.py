@@ -140,11 +140,25 @@ def opsets_of(proto: ModelProto | FunctionProto) -> dict[str, int]:
     return {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in proto.opset_import}
 
 
-def captured_names(graph: GraphProto) -> list[str]:
-    """The names that a nested graph takes from the graphs around it."""
+def _part(graph: GraphProto, outputs: Sequence[int] | None) -> tuple[Sequence[NodeProto], list[str]]:
+    """The nodes that the outputs at these places need, and the names of those outputs. Without places, all."""
+    if outputs is None:
+        return graph.node, [output.name for output in graph.output]
+    names, nodes = [graph.output[at].name for at in outputs], []
+    needed = set(names)
+    for node in reversed(graph.node):
+        if not needed.isdisjoint(node.output):
+            nodes.append(node)
+            needed.update(used_names(node))
+    return nodes[::-1], names
+
+
+def captured_names(graph: GraphProto, outputs: Sequence[int] | None = None) -> list[str]:
+    """The names that a nested graph, or its part for some outputs, takes from the graphs around it."""
+    nodes, results = _part(graph, outputs)
     own = {info.name for info in graph.input} | {tensor.name for tensor in graph.initializer}
-    own |= {name for node in graph.node for name in node.output}
-    used = [*(name for node in graph.node for name in used_names(node)), *(output.name for output in graph.output)]
+    own |= {name for node in nodes for name in node.output}
+    used = [*(name for node in nodes for name in used_names(node)), *results]
     return [name for name in dict.fromkeys(used) if name not in own]
 
 
@@ -161,6 +175,7 @@ class Importer(Builder):
         self.keeps_loops = form.keeps_loops
         self.functions = {(function.domain, function.name, function.overload): function for function in model.functions}
         self.visible: MutableMapping[str, Any] = {}
+        self.output_names: Sequence[str] = ()  # of the model, or of the part that is read
         self.labels: dict[Value, Sequence[str]] = {}  # for the values that stand for strings
         self.pools: dict[Value, ops.MaxPool] = {}  # by the indices of their greatest elements
         self.has_flat_slopes = False
@@ -268,16 +283,20 @@ class Importer(Builder):
         return self._import_nested(function.node, arguments, function.output, op.opsets | opsets_of(function), attrs)  # type: ignore[operator]
 
     def import_graph(
-        self, op: SourceNode, graph: GraphProto, arguments: Sequence[Any], captured: Mapping[str, Any]
+        self,
+        op: SourceNode,
+        graph: GraphProto,
+        arguments: Sequence[Any],
+        captured: Mapping[str, Any],
+        outputs: Sequence[int] | None = None,
     ) -> list[Any]:
-        """The results of a graph that is an attribute of `op`."""
+        """The results of a graph that is an attribute of `op`, or those at some places."""
         if len(graph.input) != len(arguments):
             raise Unsupported(f"its sub-graph declares {len(graph.input)} inputs, but gets {len(arguments)}")
         known = {**captured, **{proto.name: self.tensor(proto) for proto in graph.initializer}}
         known |= {info.name: value for info, value in zip(graph.input, arguments, strict=True)}
-        return self._import_nested(
-            graph.node, known, [output.name for output in graph.output], op.opsets, op.outer_attrs
-        )
+        nodes, results = _part(graph, outputs)
+        return self._import_nested(nodes, known, results, op.opsets, op.outer_attrs)
 
     def _import_nested(
         self,

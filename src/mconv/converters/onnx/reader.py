@@ -175,8 +175,17 @@ class OnnxReader(Reader):
         shape, nodes = _shape(info), self.model.graph.node
         if shape is None or all(isinstance(size, int) for size in shape) or len(self.input_names) == 1:
             return shape
+        if self._is_mask_of_first_call(name, shape):
+            return shape[0], "?"
         is_expanded = any(node.op_type == "Expand" and node.input[:1] == [name] for node in nodes)
         return tuple(size if isinstance(size, int) else "?" for size in shape) if is_expanded else shape
+
+    def _is_mask_of_first_call(self, name: str, shape: StatedShape) -> bool:
+        """A merged decoder may state its mask as long as the new tokens, although it covers the cached ones too."""
+        if "mask" not in name or len(shape) != 2 or not any(node.op_type == "If" for node in self.model.graph.node):
+            return False
+        others = [self._stated_port(other) for other in self.input_names if other != name]
+        return any("past" in each.name for each in others) and any(each.shape == shape for each in others)
 
     def _make_input(self, index: int, name: str, sizes: Mapping[str, Dim]) -> Value:
         info = self.infos.get(name, ValueInfoProto())
@@ -234,6 +243,7 @@ class OnnxReader(Reader):
     ) -> tuple[Importer, Obstacles]:
         graph, obstacles = Graph(description=self.description), Obstacles()
         b = Importer(graph, self.model, self._onnx_path, self.form, ranks)
+        b.output_names = self.output_names
         for index, name in enumerate(self.input_names):
             b.origins = (Origin("input", name, "Input"),)
             with obstacles.at(f'input "{name}"'):

@@ -10,6 +10,7 @@ from typing import Any
 from onnx import GraphProto
 
 from mconv.converters.onnx.importer import Importer, SourceNode, TensorSequence, captured_names, reads
+from mconv.converters.onnx.merged_decoders import read_merged_decoder
 from mconv.converters.onnx.ops.sequences import Growing, Listed, Stacked, extended, tensors_of, with_tensors
 from mconv.converters.onnx.ranks import squeezed_name
 from mconv.converters.onnx.writer import OnnxWriter, writes
@@ -78,6 +79,8 @@ def read_if(b: Importer, op: SourceNode, condition: Value) -> list[Value]:
     captured = _Captured(b, *graphs)
     if condition.const is not None:
         return b.import_graph(op, graphs[0 if condition.splat_value() else 1], [], captured.outside)
+    if not b.keeps_loops and (merged := read_merged_decoder(b, op, condition, captured.outside)):
+        return merged
 
     invalid: list[GraphProto] = []
 
