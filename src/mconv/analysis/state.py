@@ -92,12 +92,6 @@ def _as_state(value: Value, output: Output, initial_length: int) -> list[State]:
     return [State(value.name, output.name, False, growing[-1] if growing else None, initial_length)]
 
 
-def gives_placeholders(graph: Graph) -> bool:
-    """Whether the source may give a cache on the first call only, and leaves it to the caller to keep that."""
-    results = (graph.output_of(state).value for state in graph.state if not state.is_hidden)
-    return any(_unmoved(result).produced_by(ops.StateOrInitial) for result in results)
-
-
 def _unmoved(value: Value) -> Value:
     return value.before(ops.Reshape, ops.Cast)
 

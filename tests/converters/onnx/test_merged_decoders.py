@@ -84,7 +84,7 @@ def test_one_graph_serves_the_first_call_and_the_later_ones(decoder, tmp_path):
 def test_the_check_runs_both_branches_of_the_source(tmp_path):
     speech = Decoder("speech")
     conversion = mconv.convert(write_merged(speech, tmp_path / "a.onnx"), tmp_path / "a.param")
-    assert conversion.status == "ok" and "calls of 7 and 1 tokens" in conversion.check.exercised
+    assert conversion.status == "ok" and "a prompt and 3 steps" in conversion.check.exercised
     other = write_merged(speech, tmp_path / "b.onnx", changed_rank=0)
     assert mconv.check(other, conversion.files[0]).verdict == "different"
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from mconv.analysis.state import gives_placeholders, sizes_while_growing, sliding_caches
+from mconv.analysis.state import sizes_while_growing, sliding_caches
 from mconv.checker.inputs.samples import names_in
 from mconv.checker.plan.formulas import formula
 from mconv.checker.plan.trials import Sizes, fits
@@ -57,9 +57,6 @@ def plan_decoding(graph: Graph, fed: Sequence[Value], usual: Sizes) -> Decoding 
     generations = [*_GENERATIONS]
     if isinstance(length, int):
         generations = [Generation(f"4 steps of {counted(length, 'token')}", (length,) * 4, "right")]
-    if gives_placeholders(graph):  # a third call would get them back
-        steps = [(each, (each.lengths[0], max(each.lengths[1:]))) for each in generations]
-        generations = [replace(each, name="calls of {} and {} tokens".format(*two), lengths=two) for each, two in steps]
     if isinstance(batch, int):
         generations = [replace(each, batch=batch) for each in generations if each.batch == 1]
     if not is_padded(graph):

@@ -90,7 +90,8 @@ class Runner(ABC):
             for case in sequence:
                 outputs = self.infer(self._fitted(case, state))
                 results.append(outputs[: len(outputs) - len(self.model.state)])
-                state = outputs[len(results[-1]) :]
+                new = outputs[len(results[-1]) :]  # a placeholder without a batch says that a cache stays as it is
+                state = [old if _is_placeholder(now) else now for old, now in zip(state or new, new)]
                 for at, name in enumerate(self.model.outputs):
                     if (axis := self.model.channel_axes.get(name)) and outputs[at].ndim >= -axis:
                         results[-1][at] = np.moveaxis(outputs[at], axis, -1)
@@ -135,6 +136,10 @@ class Runner(ABC):
             state = [np.zeros(evaluate(each.initial_shape, shapes)) for each in self.model.state]
         pairs = zip(state, self.model.state, strict=True)
         return fitted + [fit(held, each.input) if isinstance(held, np.ndarray) else held for held, each in pairs]
+
+
+def _is_placeholder(held: object) -> bool:
+    return isinstance(held, np.ndarray) and held.ndim > 1 and not len(held)
 
 
 def _loaded_part(model: ModelFile) -> str:
