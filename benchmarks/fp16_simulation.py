@@ -18,6 +18,7 @@ from mconv.checker.inputs.generated import pattern
 from mconv.checker.runtimes.process import Worker
 from mconv.checker.runtimes.runner import open_runner
 from mconv.checker.specs import DEFAULTS, TIME_LIMIT_S, Device, InputSpec, ModelFile
+from mconv.phones.jobs import port_blobs
 from mconv.phones.layers import layer_specs
 from mconv.phones.measuring import Measurements
 from mconv.phones.replay import Replay
@@ -41,7 +42,7 @@ def add_ratios(ratios: dict[str, list[float]], argument: str, devices: list[Devi
     specs = [InputSpec(port.name, found.flops_shapes[port.name], port.dtype) for port in ports]
     case = [as_scene(spec, low + (high - low) * pattern(spec.shape, rng), rng) for spec in specs]
     runner, layers = open_runner(model, folder), layer_specs(model)
-    replay = Replay(runner.net, layers, runner.fed_blobs([case]), runner.output_blobs())
+    replay = Replay(runner.net, layers, *port_blobs(runner, [case]))
     replay.survey()
     Measurements(runner.net, folder).save_exact(replay.fed, replay.outputs)
     exact, measured = replay.run({}, replay.outputs), defaultdict(float)

@@ -54,7 +54,9 @@ class DeviceRun:
         assert self.plan.target
         try:
             if result.outputs and self.device.name == "vulkan":
-                result = replace(result, cpu_layers=self.worker.call(self.plan.target, "layers_without_vulkan"))
+                result = replace(
+                    result, cpu_layers=self.worker.call(self.plan.target, "mconv.phones.jobs:layers_without_vulkan")
+                )
             if case is not None:
                 self._progress(f"looking at the inner tensors on {self.device.name}")
                 exact, rounded = _trace(self._in_fp32, self._workers.target, case), _trace(self.plan, self.worker, case)

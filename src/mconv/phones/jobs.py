@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -91,7 +92,18 @@ def _with_meanings(runner: NcnnRunner, request: Request) -> tuple[list[Replay], 
 
 
 def _replay(runner: NcnnRunner, request: Request, steps: Sequence[Case]) -> Replay:
-    return Replay(runner.net, request.layers, runner.fed_blobs(steps), runner.output_blobs())
+    return Replay(runner.net, request.layers, *port_blobs(runner, steps))
+
+
+def port_blobs(runner: NcnnRunner, steps: Sequence[Case]) -> tuple[dict[int, Any], list[int]]:
+    """By the numbers of the blobs: what the first sample of a batch gets in the last step, and the outputs."""
+    inputs: Case = []
+    for case in steps:
+        state = runner.infer(inputs)[len(runner.model.outputs) :] if inputs else None
+        inputs = runner.fitted([each[:1] if cut else each for each, cut in zip(case, runner.batched(case))], state)
+    numbers = {str(at) if runner.is_binary else blob.name: at for at, blob in enumerate(runner.net.blobs())}
+    fed = {numbers[name]: held for name, held in runner.feed(inputs).items()}
+    return fed, [numbers[name] for name in runner.model.outputs]
 
 
 def _varied(runner: NcnnRunner, request: Request, steps: Sequence[Case]) -> list[Replay]:
@@ -121,8 +133,12 @@ def _remedies(replay: Replay, given: Mapping[int, Mode], modes: Mapping[int, Mod
     return {replay.names[step]: modes[step] for step in changed}
 
 
+def layers_without_vulkan(runner: NcnnRunner) -> list[str]:
+    return [layer.name for layer in runner.net.layers() if not layer.support_vulkan and layer.type != "Input"]
+
+
 def save_exact(runner: NcnnRunner, case: Case, folder: Path) -> None:
-    Measurements(runner.net, folder).save_exact(runner.fed_blobs([case]), runner.output_blobs())
+    Measurements(runner.net, folder).save_exact(*port_blobs(runner, [case]))
 
 
 @np.errstate(all="ignore")

@@ -19,7 +19,6 @@ from mconv.checker.locate.sketches import Sketch
 from mconv.checker.runtimes.process import Workers
 from mconv.checker.specs import Array, Case, Plan
 from mconv.results import FirstDifference
-from mconv.support.wording import shortened
 
 # An error is a break if it is above what rounding explains, and this many times that of the layer's inputs.
 _BREAKS = {"fp32": (1e-4, 20), "fp16": (4e-3, 5), "int8": (0.15, 4)}
@@ -27,7 +26,6 @@ _MIN_CORRELATION = 0.8  # the correlation from which two tensors of different na
 GROSS_ERROR = 0.1
 _MIN_VALUES = 4  # fewer may agree by chance
 _MAX_LAYERS_NAMED = 8
-_FLOAT16_MAX = 65504
 DATA_MOVEMENT = ("Split", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "ExpandDims", "Identity", "Noop")
 
 
@@ -220,14 +218,3 @@ def trace_both(plan: Plan, workers: Workers, case: Case, with_source: bool) -> T
 
 def _varies(sample: Array) -> bool:
     return bool(sample.max() > sample.min())  # a difference of infinities would make numpy warn
-
-
-def float16_warnings(trace: Sequence[Sketch]) -> list[str]:
-    """For a model with fp16 weights, which invites a device to compute in fp16 too."""
-    computed = (tensor for tensor in trace if tensor.parents and tensor.kind not in DATA_MOVEMENT)
-    peaks = {tensor.layer: tensor.peak for tensor in computed if tensor.peak > _FLOAT16_MAX}
-    if not peaks:
-        return []
-    beyond = shortened([f'"{layer}" ({peak:.3g})' for layer, peak in peaks.items()], _MAX_LAYERS_NAMED)
-    fact = f"activations pass fp16's limit of {_FLOAT16_MAX} in {beyond}"
-    return [f"{fact}, and will overflow on devices that compute in fp16; have such a device compute in fp32"]

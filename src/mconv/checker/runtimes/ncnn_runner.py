@@ -67,25 +67,6 @@ class NcnnRunner(Runner):
             raise _failure("the weights do not load")
         memory.keep_freed_blocks()
 
-    def layers_without_vulkan(self) -> list[str]:
-        return [layer.name for layer in self.net.layers() if not layer.support_vulkan and layer.type != "Input"]
-
-    def fed_blobs(self, steps: Sequence[Case]) -> dict[int, Any]:
-        """By the number of a blob, what the first sample of a batch gets in the last of these steps."""
-        inputs: Case = []
-        for case in steps:
-            state = self.infer(inputs)[len(self.model.outputs) :] if inputs else None
-            inputs = self._fitted([each[:1] if cut else each for each, cut in zip(case, self._batched(case))], state)
-        fed = self._feed(inputs)
-        return dict(zip(self._blob_numbers([*fed]), fed.values()))
-
-    def output_blobs(self) -> list[int]:
-        return self._blob_numbers(self.model.outputs)
-
-    def _blob_numbers(self, names: Sequence[str]) -> list[int]:
-        numbers = {str(at) if self.is_binary else blob.name: at for at, blob in enumerate(self.net.blobs())}
-        return [numbers[name] for name in names]
-
     def ports(self) -> tuple[list[Port], list[Port]]:
         names = (
             (self.net.input_indexes(), self.net.output_indexes())
@@ -99,7 +80,7 @@ class NcnnRunner(Runner):
         """ncnn has no batch axis, so a batch runs one sample at a time, as it would in an application."""
         results = []
         for sequence in sequences:
-            is_batched = self._batched(sequence[0])
+            is_batched = self.batched(sequence[0])
             if not any(is_batched):
                 results += super().run([sequence])
                 continue
@@ -111,13 +92,13 @@ class NcnnRunner(Runner):
             results += [[np.stack(parts) for parts in zip(*step)] for step in zip(*runs)]
         return results
 
-    def _batched(self, case: Case) -> list[bool]:
+    def batched(self, case: Case) -> list[bool]:
         return [
             self.model.has_batch_axis and array.ndim == len(port.shape or ()) + 1 and len(array) > 1
             for array, port in zip(case, self.model.all_inputs)
         ]
 
-    def _feed(self, inputs: Case) -> dict[str, Any]:
+    def feed(self, inputs: Case) -> dict[str, Any]:
         """Arrays, and the Mats of caches. An empty cache stays unset."""
         pairs = zip(self.model.all_inputs, inputs)
         fed = {port.name: held for port, held in pairs if isinstance(held, ncnn.Mat) or held.size}
@@ -126,7 +107,7 @@ class NcnnRunner(Runner):
     def _fed_extractor(self, inputs: Case, is_light: bool) -> Any:
         key, extractor = int if self.is_binary else str, self.net.create_extractor()
         extractor.set_light_mode(is_light)
-        for name, array in self._feed(inputs).items():
+        for name, array in self.feed(inputs).items():
             if extractor.input(key(name), array if isinstance(array, ncnn.Mat) else ncnn.Mat(array).clone()):
                 raise Refused(f'it has no blob "{name}"')
         return extractor

@@ -88,7 +88,7 @@ class Runner(ABC):
             self.reset()
             state: Case | None = None
             for case in sequence:
-                outputs = self.infer(self._fitted(case, state))
+                outputs = self.infer(self.fitted(case, state))
                 results.append(outputs[: len(outputs) - len(self.model.state)])
                 new = outputs[len(results[-1]) :]  # a placeholder without a batch says that a cache stays as it is
                 state = [old if _is_placeholder(now) else now for old, now in zip(state or new, new)]
@@ -110,7 +110,7 @@ class Runner(ABC):
     def trace(self, case: Case) -> list[Sketch]:
         sketches: list[Sketch] = []
         places: dict[Hashable, int] = {}
-        for key, names, layer, kind, sources, values in self.inner_tensors(self._fitted(case)):
+        for key, names, layer, kind, sources, values in self.inner_tensors(self.fitted(case)):
             sketches.append(sketch(names, layer, kind, [places[other] for other in sources if other in places], values))
             places[key] = len(sketches) - 1
         return sketches
@@ -119,11 +119,11 @@ class Runner(ABC):
         """Of each output, over all cases."""
         totals = [histogram(np.zeros(0)) for _ in self.model.outputs]
         for case in cases:
-            for total, values in zip(totals, self.infer(self._fitted(case))):
+            for total, values in zip(totals, self.infer(self.fitted(case))):
                 total += histogram(values)
         return totals
 
-    def _fitted(self, case: Case, state: Case | None = None) -> Case:
+    def fitted(self, case: Case, state: Case | None = None) -> Case:
         """All inputs. Without the `state` from a step before, they are those of the first."""
         axes, ports = self.model.channel_axes, self.model.inputs
         case = [

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from mconv.checker.locate.first_difference import Traces, float16_warnings, trace_both
+from mconv.checker.locate.first_difference import DATA_MOVEMENT, Traces, trace_both
+from mconv.checker.locate.sketches import Sketch
 from mconv.checker.reference import save_reference
 from mconv.checker.rounds import Outcome, run_check
 from mconv.checker.runtimes.process import RunFailed, Workers
@@ -17,8 +19,10 @@ from mconv.files import publishing
 from mconv.options.checking import CheckOptions
 from mconv.phones.devices import with_devices
 from mconv.phones.simulation import Repairs
+from mconv.phones.specs import FP16_MAX
 from mconv.results import Check, Cost
 from mconv.support.progress import Progress
+from mconv.support.wording import shortened
 from mconv.workflows.checking.cost import CostMeter
 from mconv.workflows.checking.failure import Failure, OnFailure
 from mconv.workflows.checking.on_phones import PhoneResults, check_on_phones
@@ -74,7 +78,7 @@ def run_and_report(
         else:
             first = traces.first_difference() if with_source and check.verdict == "different" else None
             check = replace(check, first_difference=first)
-            check.warnings.extend(float16_warnings(traces.target) if may_overflow else ())
+            check.warnings.extend(_float16_warnings(traces.target) if may_overflow else ())
     if meter and timed is not None:
         meter.time_as_used(plan, workers, timed)
         check.warnings.extend(meter.warnings)
@@ -93,6 +97,17 @@ def run_and_report(
         replace(outcome, check=check), options, title, traces, time.monotonic() - began, meter.cost if meter else None
     )
     return check
+
+
+def _float16_warnings(trace: Sequence[Sketch]) -> list[str]:
+    """For a model with fp16 weights, which invites a device to compute in fp16 too."""
+    computed = (tensor for tensor in trace if tensor.parents and tensor.kind not in DATA_MOVEMENT)
+    peaks = {tensor.layer: tensor.peak for tensor in computed if tensor.peak > FP16_MAX}
+    if not peaks:
+        return []
+    beyond = shortened([f'"{layer}" ({peak:.3g})' for layer, peak in peaks.items()])
+    fact = f"activations pass fp16's limit of {FP16_MAX} in {beyond}"
+    return [f"{fact}, and will overflow on devices that compute in fp16; have such a device compute in fp32"]
 
 
 def _publish_reference(path: Path, plan: Plan, outcome: Outcome) -> None:
