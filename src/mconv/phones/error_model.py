@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -142,22 +142,30 @@ def _normal_like(array: Array, first: int) -> Array:
     return numbers.reshape(array.shape) if numbers.size == array.size else np.resize(numbers, array.shape)
 
 
+@lru_cache(2**13)
+def _draws(seed: int, channels: int, parts: int) -> tuple[Array, list[int]]:
+    """A normal number for each channel, and where the noise of each part starts. A search asks many times."""
+    rng = np.random.default_rng(seed)
+    return rng.standard_normal(channels, "float32"), [int(rng.integers(_NOISE_SIZE)) for _ in range(parts)]
+
+
 def add_error(y: Array, error: Error, activation: str, seed: int) -> None:
     """Changes `y` in place. It has passed the `activation`, which the error has come before."""
     if activation == "sigmoid":
         y[...] = np.log(y + 1e-38) - np.log(1 + 1e-7 - y)
-    rng = np.random.default_rng(seed)
     channels, shape = y.shape[error.axis], (-1,) + (1,) * (y.ndim - 1) * (error.axis == 0)
     noise, offset = (_for_channels(each, channels).reshape(shape) for each in (error.noise, error.offset))
-    offset = offset * rng.standard_normal(offset.shape, "float32")
     step = max(_NOISE_SIZE * len(y) // (4 * y.size), 1)  # in parts that stay in the cache
-    for start in range(0, len(y), step):
+    shifts, firsts = _draws(seed, channels, -(-len(y) // step))
+    offset = offset * shifts.reshape(shape)
+    for start, first in zip(range(0, len(y), step), firsts):
         part, own = y[start : start + step], slice(start, start + step) if error.axis == 0 else slice(None)
         # A sum of the two kinds lies a little above the root of their squares. An infinity stays what it is.
-        change = np.minimum(np.abs(part), np.float32(FP16_MAX))
+        change = np.abs(part)
+        np.minimum(change, np.float32(FP16_MAX), out=change)
         change *= np.float32(error.relative)
         change += noise[own]
-        change *= _normal_like(part, int(rng.integers(_NOISE_SIZE)))
+        change *= _normal_like(part, first)
         change += offset[own]
         if activation == "relu":
             change *= part != 0
@@ -168,4 +176,6 @@ def add_error(y: Array, error: Error, activation: str, seed: int) -> None:
 
 def _for_channels(sizes: Array | float, channels: int) -> Array:
     sizes = np.asarray(sizes, "float32")
-    return sizes if sizes.shape == (channels,) else np.full(channels, np.sqrt(np.square(sizes).mean()), "float32")
+    if sizes.shape == (channels,):
+        return sizes
+    return np.full(channels, sizes.item() if sizes.size == 1 else np.sqrt(np.square(sizes).mean()), "float32")

@@ -76,6 +76,7 @@ class Replay:
         self._input_shapes: dict[int, tuple[int, ...]] = {}
         self._input_peaks: dict[int, float] = {}
         self._elements = 0
+        self._errors: dict[tuple[int, Mode], error_model.Error] = {}
         self._results: dict[int, Array] = {}
         # Rounding may tip a comparison of two close numbers, and rightly so. So its results stay as they are.
         self._decisions: dict[int, Array] = {}
@@ -185,11 +186,16 @@ class Replay:
     def _overflows_inside(self, step: int, mode: Mode) -> bool:
         return self._input_peaks[step] * error_model.input_gain(self.specs[step], mode) > FP16_MAX
 
+    def _error(self, step: int, mode: Mode) -> error_model.Error:
+        if (step, mode) not in self._errors:
+            self._errors[step, mode] = error_model.error_of(self.specs[step], self.sums.get(step), mode)
+        return self._errors[step, mode]
+
     def variance(self, step: int, mode: Mode) -> float:
         """Of the error that a step makes, as a share of the mean square of its result. It is at most 1."""
         if step not in self.work:  # its input is rounded already, unless that comes from an island
             return error_model.ROUNDING**2 / 10
-        error = error_model.error_of(self.specs[step], self.sums.get(step), mode)
+        error = self._error(step, mode)
         if self.measured and (measured := self.measured(self.tops[step][0], mode)) is not None:
             error = error_model.Error(noise=error_model.mean_square(measured) ** 0.5)
         elif self.specs[step].fault and mode is Mode.FP16:
@@ -246,8 +252,7 @@ class Replay:
         spec = self.specs[step]
         # Small whole numbers are exact.
         if spec.kind != "exact" and (step not in self.whole or self.peaks[step] > _MAX_EXACT):
-            error = error_model.error_of(spec, self.sums.get(step), mode)
-            error_model.add_error(y, error, spec.activation, 1000 * step + seed)
+            error_model.add_error(y, self._error(step, mode), spec.activation, 1000 * step + seed)
         if step in self._input_shapes:
             add_fault(spec, mode, self._input_shapes[step], y)
         if self.peaks[step] > self._limit(step):
