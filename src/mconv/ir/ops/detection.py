@@ -115,9 +115,16 @@ def suppress(
     """Rows of (group, index) that survive, for boxes (groups, n, 4) and scores (groups, n)."""
     near, far = b.split(boxes, 2, -1)
     upright = b.concat([near, b.op(Max, near, far)], -1)  # an inverted box overlaps nothing
+    return suppress_upright(b, upright, scores, max_boxes, nms_threshold, confidence_threshold)
+
+
+def suppress_upright(
+    b: Builder, boxes: Value, scores: Value, max_boxes: Dim, nms_threshold: float, confidence_threshold: float | None
+) -> Value:
+    """The same for boxes of which none is inverted."""
     count, max_overlap = b.sizes([max_boxes]), b.const([nms_threshold], "float32")
     min_score = None if confidence_threshold is None else b.const([confidence_threshold], "float32")
-    kept = b.op(NonMaxSuppression, upright, b.unsqueeze(scores, 1), count, max_overlap, min_score)
+    kept = b.op(NonMaxSuppression, boxes, b.unsqueeze(scores, 1), count, max_overlap, min_score)
     return b.gather(kept, [0, 2], 1)
 
 
@@ -137,9 +144,9 @@ def pair(b: Builder, x: Operand, y: Operand) -> Value:
     return b.stack([b.value(x, "float32"), b.value(y, "float32")], 0)
 
 
-def corners(b: Builder, centres: Value, extents: Operand) -> Value:
+def corners(b: Builder, centres: Value, extents: Operand, *, axis: int = -1) -> Value:
     half = b.mul(b.value(extents, "float32"), 0.5)
-    return b.concat([b.sub(centres, half), b.add(centres, half)], -1)
+    return b.concat([b.sub(centres, half), b.add(centres, half)], axis)
 
 
 def prior_boxes(

@@ -131,27 +131,28 @@ def write_pad_detections(w: NcnnWriter, node: ops.PadDetections) -> Value:
 @reads("YoloDetectionOutput", "Yolov3DetectionOutput")
 def read_yolo(b: Builder, layer: Layer, first: Value, *others: Value) -> Value:
     levels = [_yolo_candidates(b, layer, index, x) for index, x in enumerate((first, *others))]
-    rows = b.concat(levels, 0)
-    scores, boxes = b.take(rows, 1, 1), b.slice(rows, 1, 2, 6)
+    labels, scores, boxes = (b.concat(parts, 1) for parts in zip(*levels))
+    boxes = b.transpose(boxes, (1, 0))
     # ncnn keeps a score that equals the threshold, and ONNX does not.
     min_score = float(np.nextafter(np.float32(layer.confidence_threshold), np.float32(-1)))
-    kept = detection.suppress(
-        b, b.unsqueeze(boxes, 0), b.unsqueeze(scores, 0), rows.shape[0], layer.nms_threshold, min_score
-    )
-    return b.op(ops.Detections, b.unsqueeze(b.gather(rows, b.take(kept, 1, 1), 0), 0))
+    kept = detection.suppress_upright(b, b.unsqueeze(boxes, 0), scores, boxes.shape[0], layer.nms_threshold, min_score)
+    columns = b.reshape(labels, (-1, 1)), b.reshape(scores, (-1, 1)), boxes
+    places = b.take(kept, 1, 1)
+    return b.op(ops.Detections, b.unsqueeze(b.concat([b.gather(part, places, 0) for part in columns], 1), 0))
 
 
-def _yolo_candidates(b: Builder, layer: Layer, level: int, x: Value) -> Value:
+def _yolo_candidates(b: Builder, layer: Layer, level: int, x: Value) -> list[Value]:
+    """Labels, scores and corners, with a column for each box. Runtimes are slow on a short last axis."""
     require_rank(x, 3)
     height, width = x.shape[2:]
     cells, sizes = detection.pair(b, width, height), np.array(layer.biases).reshape(-1, 2)
     b.same_size(x.shape[1], layer.num_box * (layer.num_class + 5), "the channels of its input and of its anchors")
-    fields = b.transpose(b.reshape(x, (layer.num_box, layer.num_class + 5, height, width)), (2, 3, 0, 1))
-    shift, log_size, objectness, class_scores = b.split(fields, [2, 2, 1, layer.num_class], -1)
+    fields = b.reshape(x, (layer.num_box, layer.num_class + 5, height * width))
+    shift, log_size, objectness, class_scores = b.split(fields, [2, 2, 1, layer.num_class], 1)
     if layer.kind == "YoloDetectionOutput":
         anchors = b.div(sizes[: layer.num_box], cells)
         score = b.mul(
-            b.op(ops.Sigmoid, objectness), b.reduce(ops.ReduceMax, b.op(ops.Softmax, class_scores, axis=3), [3])
+            b.op(ops.Sigmoid, objectness), b.reduce(ops.ReduceMax, b.op(ops.Softmax, class_scores, axis=1), [1])
         )
     else:
         chosen = [int(index) for index in layer.mask[level * layer.num_box :][: layer.num_box]]
@@ -159,11 +160,11 @@ def _yolo_candidates(b: Builder, layer: Layer, level: int, x: Value) -> Value:
         # Not quite a product of two sigmoids, but it is what ncnn computes.
         odds = b.mul(
             b.op(ops.Exp, b.op(ops.Neg, objectness)),
-            b.add(b.op(ops.Exp, b.op(ops.Neg, b.reduce(ops.ReduceMax, class_scores, [3]))), 1),
+            b.add(b.op(ops.Exp, b.op(ops.Neg, b.reduce(ops.ReduceMax, class_scores, [1]))), 1),
         )
         score = b.op(ops.Reciprocal, b.add(odds, 1))
-    centres = b.div(b.add(detection.grid_points(b, height, width), b.op(ops.Sigmoid, shift)), cells)
-    label = b.add(b.cast(b.op(ops.ArgMax, class_scores, axis=3), "float32"), 1)
-    return b.reshape(
-        b.concat([label, score, detection.corners(b, centres, b.mul(b.op(ops.Exp, log_size), anchors))], -1), (-1, 6)
-    )
+    points = b.transpose(b.reshape(detection.grid_points(b, height, width), (height * width, 2)), (1, 0))
+    centres = b.div(b.add(points, b.op(ops.Sigmoid, shift)), b.unsqueeze(cells, 1))
+    label = b.add(b.cast(b.op(ops.ArgMax, class_scores, axis=1), "float32"), 1)
+    boxes = detection.corners(b, centres, b.mul(b.op(ops.Exp, log_size), b.unsqueeze(anchors, 2)), axis=1)
+    return [b.reshape(b.transpose(part, (1, 0, 2)), (part.shape[1], -1)) for part in (label, score, boxes)]
