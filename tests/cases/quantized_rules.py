@@ -4,7 +4,7 @@ import numpy as np
 
 from cases.rules import declines, fires, with_output
 from helpers.runtimes import signed, whole
-from mconv.converters.ncnn.passes import affine
+from mconv.converters.ncnn.passes import affine, dynamic_quantization
 from mconv.ir import ops
 from mconv.passes.rules import quantization
 
@@ -42,6 +42,24 @@ declines(rule, "a pair", picked(lambda b, x: x))
 rule = quantization.clip_before_quantizing
 fires(rule, "fewer levels", picked(clipped(97, 104)), "Clip QuantizeLinear DequantizeLinear")
 declines(rule, "levels outside the type", picked(clipped(300, 310)))
+
+
+def rescaled_sums(weight_step=1.0, dtype="uint8"):
+    def build(b, x, zero_point, scale):
+        centred = b.sub(*(b.cast(b.cast(value, dtype), "float32") for value in (x, zero_point)))
+        weights = b.const(whole((4, 4, 2, 1), -9, 9) * weight_step, "float32")
+        sums = b.op(ops.Conv, centred, weights, strides=(1, 1), dilations=(1, 1), pads=((1, 0), (0, 0)))
+        return b.mul(b.cast(b.cast(b.op(ops.Round, sums), "int32"), "float32"), b.mul(scale, CHANNELS))
+
+    return build
+
+
+rule = dynamic_quantization.scale_before_layer
+INTEGERS = whole(IMAGE, 0, 255, "uint8"), np.array(77, "uint8"), np.array(0.03, "float32")
+fires(rule, "whole sums", rescaled_sums(), "Cast Cast Sub Mul Conv", *INTEGERS)
+declines(rule, "fractions as weights", rescaled_sums(weight_step=0.3), *INTEGERS)
+declines(rule, "fractions as inputs", rescaled_sums(dtype="float32"), IMAGE, *INTEGERS[1:])
+declines(rule, "a scale for each column", rescaled_sums(), *INTEGERS[:2], (5,))
 
 
 def read_twice(second=lambda b, x: x, axis=1, group=1):

@@ -21,6 +21,7 @@ from mconv.ir.dims import Shape, with_axis
 from mconv.ir.dtypes import FP16_MAX, FP16_MIN_NORMAL, is_float
 from mconv.ir.graph import Value
 from mconv.ir.ops.normalization import affine
+from mconv.passes.rules.factors import is_inexact
 from mconv.schemas.ncnn_layers import FLOAT_MAX, UNSET
 
 # In the order of their numbers. A string stands for what is no single op.
@@ -77,7 +78,9 @@ def write_unary(w: NcnnWriter, node: ops.Unary) -> Rewritten:
             return _whole_quotient(w, division.left, division.right, toward_zero=isinstance(node, ops.Trunc))
         if isinstance(node, ops.Ceil):
             return b.op(ops.Neg, _whole_quotient(w, b.op(ops.Neg, division.left), division.right, toward_zero=False))
-        if isinstance(node, ops.Round):  # one step of refinement keeps a tie a tie
+        # One step of refinement keeps a tie a tie. A layer's result over a computed scale has no ties to keep.
+        is_rescaling = division.right.const is None and not division.right.rank and is_inexact(division.left)
+        if isinstance(node, ops.Round) and not is_rescaling:
             residual = b.sub(division.left, b.mul(x, division.right))
             x = b.add(x, b.div(residual, division.right))
     if isinstance(node, ops.Trunc) and x.producer in w.with_infinities:  # as an integer, 0 times it is 0

@@ -122,11 +122,19 @@ def write_where(w: NcnnWriter, node: ops.Where) -> Value:
     return b.expand(reduce(b.add, terms) if terms else b.mul(condition, 0), node.y.shape)
 
 
+def _is_whole(x: Value) -> bool:
+    """Whether it has just been rounded, and then perhaps shifted and saturated as by a quantiser."""
+    if (clip := x.produced_by(ops.Clip)) and float(clip.low).is_integer() and float(clip.high).is_integer():
+        x = clip.x
+    terms = total.operands() if (total := x.produced_by(ops.Add)) else [x]
+    return all(term.produced_by(ops.Rounding) or float(term.splat_value() or 0.5).is_integer() for term in terms)
+
+
 @writes(ops.Cast)
 def write_cast(w: NcnnWriter, node: ops.Cast) -> Rewritten:
     if node.to == "bool":
         return w.b.apply(ops.Greater, w.b.op(ops.Abs, w.b.cast(node.x, "float32")), 0)
-    if is_float(node.x.dtype) and not is_float(node.to) and not node.x.produced_by(ops.Rounding):
+    if is_float(node.x.dtype) and not is_float(node.to) and not _is_whole(node.x):
         return w.b.op(ops.Trunc, node.x)
     if "int" in node.x.dtype and "int" in node.to and bits(node.to) < 32 and not np.can_cast(node.x.dtype, node.to):
         limits, clip = np.iinfo(node.to), node.x.produced_by(ops.Clip)

@@ -10,6 +10,7 @@ from mconv.converters.ncnn.passes import (
     buckets,
     channel_padding,
     convolutions,
+    dynamic_quantization,
     fast_forms,
     fp16_forms,
     masked_assignments,
@@ -37,6 +38,7 @@ def pass_list(profile: Profile, findings: Findings) -> list[Pass]:
     dilation_rules = [convolutions.remove_dilation]
     if profile.may_use(releases.first_with_param("Reshape", "shape_expr")):
         dilation_rules.append(convolutions.remove_dilation_at_any_size)
+    dynamic_rules = dynamic_quantization.RULES if profile.precision == "keep" else ()
     return [
         Pass("masked-assignments", RuleSet([masked_assignments.assign_to_all_rows])),
         Pass("comparisons", special_values.guard_comparisons),
@@ -46,6 +48,7 @@ def pass_list(profile: Profile, findings: Findings) -> list[Pass]:
         Pass("noise-inputs", noise_to_inputs),
         Pass("state", partial(fit_state, profile=profile)),
         Pass("compressed-weights", partial(choose_compressed_layers, profile=profile)),
+        Pass("dynamic-quantization", RuleSet(dynamic_rules, enters_bodies=False)),
         Pass("quantized", partial(_lower_quantization, profile=profile, findings=findings)),
         *(Pass("affine", RuleSet(rules)) for rules in affine.RULE_SETS),
         Pass("masked-rows", masked_rows.open_fully_masked_rows),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 from onnx import TensorProto
 
+from mconv.analysis.ranges import may_be_negative
 from mconv.converters.onnx.importer import Importer, SourceNode, reads
 from mconv.converters.onnx.loading import dtype_of
 from mconv.converters.onnx.ops.windows import read_conv
@@ -139,11 +140,13 @@ def read_dynamic_quantize(b: Importer, op: SourceNode, x: Value) -> list[Value]:
 def dynamically_quantized(b: Importer, x: Value) -> tuple[Value, Value, Value]:
     """`x` in 256 integers that span its values and 0, with their scale and zero point. All three are floats."""
     b.round_to("int8")
-    low = b.clip(b.reduce(ops.ReduceMin, x, range(x.rank), keepdims=False), high=0)
-    span = b.sub(b.clip(b.reduce(ops.ReduceMax, x, range(x.rank), keepdims=False), low=0), low)
+    span = b.clip(b.reduce(ops.ReduceMax, x, range(x.rank), keepdims=False), low=0)
+    low = b.clip(b.reduce(ops.ReduceMin, x, range(x.rank), keepdims=False), high=0) if may_be_negative(x) else None
+    span = b.sub(span, low or 0)
     scale = b.where(b.apply(ops.Greater, span, 0), b.div(span, 255), 1)
-    zero_point = b.op(ops.Round, b.div(b.op(ops.Neg, low), scale))
-    return b.clip(b.add(b.op(ops.Round, b.div(x, scale)), zero_point), 0, 255), scale, zero_point
+    zero_point = b.op(ops.Round, b.div(b.op(ops.Neg, low), scale)) if low else None
+    integers = b.clip(b.add(b.op(ops.Round, b.div(x, scale)), zero_point or 0), 0, 255)
+    return integers, scale, zero_point or b.const(0, "float32")
 
 
 @reads("QLinearConv")
