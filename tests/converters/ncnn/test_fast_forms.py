@@ -136,6 +136,12 @@ def test_padded_channels_keep_fp16_weights_small(tmp_path):
     assert half.files[1].read_bytes().count(bytes.fromhex("476b3001")) == 3
 
 
+@pytest.mark.parametrize(("stride", "masks"), [(1, ["31=64"]), (2, [])])
+def test_a_first_convolution_with_packs_of_16_keeps_the_matrix_kernel(stride, masks, tmp_path):
+    _, (layer,) = converted(tmp_path, (1, 3, 9, 8), f"y = Conv<strides=[{stride},{stride}]>(x, w)", w=(32, 3, 3, 3))
+    assert [word for word in layer if word.startswith("31=")] == masks
+
+
 @pytest.mark.parametrize(("shape", "mask"), [((1, 3, 9, 8), "31=96"), ((1, 20, 9, 8), None), ((1, 20, 9, 4), "31=64")])
 def test_slow_kernels_are_turned_off_and_the_layer_can_still_be_quantised(shape, mask, tmp_path):
     conversion, (layer,) = converted(tmp_path, shape, "c = Conv(x, w) y = Relu(c)", w=(24, shape[1], 3, 3))

@@ -13,7 +13,7 @@ from mconv.ir.tensors import Tensor
 
 MAX_DIRECT_CHANNELS = 16  # up to here ncnn does not turn a convolution into a matrix product
 KERNEL_BITS = NO_SGEMM | NO_WINOGRAD
-_MAX_TINY_PIXELS = 16
+_MAX_TINY_PIXELS, _AVX512_PACK = 16, 16
 _MAX_INT8, _MAX_WINOGRAD_SUM = 127, 2**31 // 576
 
 
@@ -26,9 +26,10 @@ def slow_kernels(node: ops.Convolution) -> int:
         return 0
     is_dense = tuple(node.strides) == (1, 1)
     if inputs <= 3 and outputs % 8 == 0:
-        # ncnn has kernels of their own for an image, but uses them only for few outputs.
-        is_passed_over = outputs > 8 if is_dense else tuple(node.strides) == (2, 2) and outputs > MAX_DIRECT_CHANNELS
-        return NO_SGEMM | NO_WINOGRAD if is_passed_over else 0
+        # ncnn has kernels of their own for an image, but uses them only for few outputs. For packs of 16 it has none.
+        if outputs > MAX_DIRECT_CHANNELS and outputs % _AVX512_PACK and (is_dense or tuple(node.strides) == (2, 2)):
+            return NO_SGEMM | NO_WINOGRAD
+        return NO_WINOGRAD if is_dense and outputs > 8 else 0
     return NO_WINOGRAD if is_dense and inputs > MAX_DIRECT_CHANNELS and _fills_no_tiles(*node.y.shape[2:]) else 0
 
 
