@@ -105,6 +105,14 @@ def test_dilation_stays_for_a_release_without_shape_expressions(tmp_path):
     assert mconv.convert(source, tmp_path / "m.param", **options).cost.target_layers == 2
 
 
+@pytest.mark.parametrize(
+    ("op", "axes", "keepdims"), [("ReduceMin", [0, 1, 2, 3], 0), ("ReduceL2", [0, 2, 3], 0), ("ReduceMax", [0, 1], 1)]
+)
+def test_a_reduction_takes_the_blob_as_it_is(op, axes, keepdims, tmp_path):
+    body = f"r = {op}<keepdims={keepdims}, axes={axes}>(x) y = Neg(r)"
+    assert kinds(converted(tmp_path, (1, 8, 3, 5), body)[1]).startswith("Reduction")
+
+
 def test_the_samples_of_a_batch_stay_stacked_between_convolutions(tmp_path):
     body = """a = Conv<pads=[1,1,1,1]>(x, u) r = Relu(a) c = Conv(r, v) t = Tanh(c) s = Add(t, r)
         y = Conv<strides=[2,1]>(s, w)"""

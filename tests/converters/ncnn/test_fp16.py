@@ -59,7 +59,7 @@ CASES = EXACT_IN_BF16 | {
         + "kt = Transpose<perm=[0,1,3,2]>(k) p = MatMul(q, kt) s = Add(p, d) w = Softmax(s) o = MatMul(w, v) "
         "j = Transpose<perm=[0,2,1,3]>(o) r = Reshape(j, joined) y = MatMul(r, wo)",
         {"n": IDS, "m": (np.arange(12) < 7).astype("int64")[None]},
-        {"BinaryOp", "Clip", "Reduction", "Reshape", "Threshold"},
+        {"BinaryOp", "Clip", "Reduction", "Threshold"},
         MASK_WEIGHTS | {"t": (3000, 8), "heads": [1, 12, 2, 4], "joined": [1, 12, 8]}
         | {f"w{p}": (8, 8) for p in "qkvo"}),
     "a mask by Where": Case("c = Equal(m, zero) s = Where(c, fill, x) y = Softmax(s)", {"x": SCORES, "m": PADDED},

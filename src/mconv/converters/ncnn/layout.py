@@ -50,6 +50,17 @@ def find_axis(blob: Shape, logical: Shape, axis: int) -> AxisView | None:
     return None
 
 
+def find_axes(blob: Shape, logical: Shape, axes: Collection[int]) -> tuple[int, ...] | None:
+    """The axes of a blob that hold just these of its value, if they are neighbours but for sizes of 1."""
+    long = [axis for axis in axes if logical[axis] != 1]
+    if not long or any(logical[axis] != 1 for axis in range(min(long), max(long)) if axis not in axes):
+        return None
+    outer, inner = product(logical[: min(long)]), product(logical[max(long) + 1 :])
+    starts = [place for place in range(len(blob)) if product(blob[:place]) == outer]
+    stops = [place for place in range(1, len(blob) + 1) if product(blob[place:]) == inner]
+    return tuple(range(starts[-1], stops[0])) if starts and stops else None
+
+
 def named_sizes(shape: Shape) -> dict[str, Dim]:
     """The sizes w, h, d and c of a blob. Those that it lacks are 1."""
     return {"w": 1, "h": 1, "d": 1, "c": 1} | dict(zip(AXIS_LETTERS[len(shape)], shape))

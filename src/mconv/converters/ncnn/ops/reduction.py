@@ -57,12 +57,16 @@ def write_reduction(w: NcnnWriter, node: ops.Reduction) -> Rewritten:
         return w.finish(
             node, "Pooling", [w.blob(x, planes)], planes[:1], pooling_type=int(op is ops.ReduceMean), global_pooling=1
         )
-    fitting = layout.arrange([x.shape], apart=node.axes)
-    if fitting is None:
+    at_hand = [(shape, axes) for shape in w.shapes_at_hand(x) if (axes := layout.find_axes(shape, x.shape, node.axes))]
+    if at_hand:
+        source, axes = at_hand[0]
+    elif fitting := layout.arrange([x.shape], apart=node.axes):
+        source, axes = fitting.shape(x.shape), tuple(map(fitting.axis, node.axes))
+    else:
         first, second = _STAGES.get(op, (op, op))
         partial = w.b.reduce(first, x, node.axes[:1])
         return w.b.reshape(w.b.reduce(second, partial, node.axes[1:]), node.y.shape)
-    blob, axes = w.blob(x, fitting.shape(x.shape)), tuple(map(fitting.axis, node.axes))
+    blob = w.blob(x, source)
     shape = tuple(
         1 if axis in axes else size for axis, size in enumerate(blob.shape) if node.keepdims or axis not in axes
     )
