@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from cases.rules import IMAGE, TOKENS, conv, declines, dense, fires, half_precision, per_channel, with_output
-from mconv.converters.ncnn.passes import convolutions, fast_forms
+from mconv.converters.ncnn.passes import convolutions, fast_forms, thin_convolutions
 from mconv.converters.onnx.passes.fast_forms import prelu_to_relus, preprocess_planes, softmax_by_planes
 from mconv.ir import ops
 from mconv.ir.ops.indexing import from_the_start
@@ -354,6 +354,29 @@ for rule in convolutions.remove_dilation, convolutions.remove_dilation_at_any_si
     declines(rule, "few channels", dilated((2, 2), outputs=8), WIDE_IMAGE)
     declines(rule, "strided", dilated((2, 2), stride=2), (1, 16, 42, 26))
     declines(rule, "few pixels", dilated((2, 2)), (1, 16, 9, 14))
+
+
+def thin(outputs, kernel, stride=1, pads=((2, 0), (4, 2))):
+    window = {"strides": (stride, stride), "dilations": (1, 1), "pads": pads}
+    return lambda b, x: b.op(ops.Conv, x, b.weights(outputs, x.shape[1], *kernel), b.weights(outputs), **window)
+
+
+rule = thin_convolutions.fold_stride_into_channels
+fires(rule, "even sizes", thin(8, (6, 6), 2), "SpaceToDepth Conv", (1, 3, 70, 64))
+declines(rule, "an odd size", thin(8, (6, 6), 2), (1, 3, 71, 64))
+declines(rule, "an odd pad", thin(8, (6, 6), 2, ((1, 1), (2, 2))), (1, 3, 70, 64))
+
+rule = thin_convolutions.tile_large_kernel
+fires(rule, "few inputs", thin(16, (5, 6)), "Pad Slice Slice Concat Slice Slice Concat Conv", (1, 3, 37, 33))
+declines(rule, "too few for Winograd", thin(16, (5, 6)), (1, 1, 37, 33))
+declines(rule, "many on both sides", thin(16, (5, 6)), (1, 8, 37, 33))
+declines(rule, "many zeros", thin(128, (7, 7)), (1, 3, 37, 37))
+declines(rule, "few pixels", thin(16, (5, 6)), (1, 3, 17, 33))
+
+rule = thin_convolutions.compute_blocks_of_pixels
+fires(rule, "partial blocks", thin(2, (3, 3)), "Conv DepthToSpace Slice Slice", (1, 3, 129, 126))
+declines(rule, "a full vector of inputs", thin(2, (3, 3)), (1, 8, 129, 126))
+declines(rule, "few pixels", thin(2, (3, 3)), ONE_IMAGE)
 
 
 def cropped_and_turned(b, x):

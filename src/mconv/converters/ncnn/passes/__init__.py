@@ -16,6 +16,7 @@ from mconv.converters.ncnn.passes import (
     masked_assignments,
     masked_rows,
     special_values,
+    thin_convolutions,
 )
 from mconv.converters.ncnn.passes.compressed import choose_compressed_layers
 from mconv.converters.ncnn.passes.stacking import stack_samples
@@ -56,5 +57,6 @@ def pass_list(profile: Profile, findings: Findings) -> list[Pass]:
         *(Pass("fast-forms", RuleSet(rules)) for rules in fast_forms.RULE_SETS),
         Pass("channel-padding", channel_padding.pad_channels),
         Pass("stacking", partial(stack_samples, findings=findings)),
+        Pass("thin-convolutions", RuleSet(thin_convolutions.RULES)),
         Pass("convolutions", RuleSet([convolutions.activate_before_moving, *dilation_rules])),
     ]

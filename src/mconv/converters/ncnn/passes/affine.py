@@ -14,7 +14,18 @@ from mconv.ir.dtypes import FP16_MAX, Array
 from mconv.ir.graph import Value
 from mconv.ir.node import Node
 from mconv.ir.ops.linear import Int8
-from mconv.passes.op_patterns import Add, Div, LeakyRelu, Mul, Relu, Reshape, Sub, Transpose, WeightedLayer
+from mconv.passes.op_patterns import (
+    Add,
+    DepthToSpace,
+    Div,
+    LeakyRelu,
+    Mul,
+    Relu,
+    Reshape,
+    Sub,
+    Transpose,
+    WeightedLayer,
+)
 from mconv.passes.patterns import ANY, CONSTANT, OpPattern, X, constant, only_use, optional, rule
 from mconv.passes.quantized import bias_of
 from mconv.passes.rules.norms import as_batch_norm
@@ -93,7 +104,9 @@ def scale_before_relu(b: Builder, relu: Node, x: Value, scale: Value, shift: Val
     return affine(b, b.rebuild(relu, affine(b, x, sizes)), signs, shift.array())
 
 
-@rule(AFFINE(only_use(Reshape(X) | Transpose(X)).as_node("move"), constant("scale"), constant("shift")))
+@rule(
+    AFFINE(only_use(Reshape(X) | Transpose(X) | DepthToSpace(X)).as_node("move"), constant("scale"), constant("shift"))
+)
 def scale_before_moving(b: Builder, move: Node, x: Value, scale: Value, shift: Value) -> Value | None:
     return None if scale.rank or shift.rank else b.rebuild(move, affine(b, x, scale.array(), shift.array()))
 

@@ -15,6 +15,7 @@ from mconv.passes.patterns import ANY, CONSTANT, optional, rule
 _MAX_BORDER_FACTOR = 1.6  # by which the borders of the phases may enlarge the image
 _DYNAMIC_SIZE = 24  # what one is taken to be; larger ones gain more
 _MIN_PIXELS = 256
+_MOVES = ops.Reshape, ops.Transpose, ops.Slice, ops.DepthToSpace
 
 
 _DENSE = Conv(ANY, CONSTANT, optional(CONSTANT), strides=(1, 1), group=1, int8=None)
@@ -60,7 +61,7 @@ def _gains_by_winograd(node: ops.Conv) -> bool:
 @rule(Relu | LeakyRelu | Clip | HardSwish)
 def activate_before_moving(b: Builder, node: Node) -> Value | None:
     """There it joins the convolution."""
-    moves = node.x.steps_back(ops.Reshape, ops.Transpose, ops.Slice, where=lambda move: move.y.use_count == 1)
+    moves = node.x.steps_back(*_MOVES, where=lambda move: move.y.use_count == 1)
     x = moves[-1].x if moves else node.x
     if all(isinstance(move, ops.Reshape) for move in moves) or x.use_count > 1 or not x.produced_by(ops.Convolution):
         return None

@@ -1,0 +1,113 @@
+"""Rules for convolutions with few channels, which ncnn's vector kernels would leave mostly empty."""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+
+import numpy as np
+
+from mconv.converters.ncnn.kernels import MAX_DIRECT_CHANNELS
+from mconv.ir import dims, ops
+from mconv.ir.builder import Builder
+from mconv.ir.graph import Value
+from mconv.ir.ops.windows import no_pads
+from mconv.passes.op_patterns import Conv
+from mconv.passes.patterns import ANY, CONSTANT, optional, rule
+from mconv.passes.rules.layer_inputs import may_read
+
+_TILE = 3  # the side of the kernel for which ncnn has Winograd's method
+_MAX_COLOURS, _MIN_WINOGRAD_INPUTS = 4, 9
+_MAX_ADDED_WEIGHTS = 2**13  # the zeros that fill up the tiles
+_MIN_TILED_SIDE, _MIN_TILED_PIXELS = 5, 32 * 32
+_BLOCK, _MAX_BLOCK_INPUTS, _MAX_BLOCK_OUTPUTS, _MIN_BLOCK_PIXELS = 4, 7, 3, 128 * 128
+
+_DENSE = Conv(ANY, CONSTANT, optional(CONSTANT), dilations=(1, 1), group=1, int8=None)
+
+
+def _is_plain(node: ops.Conv, min_pixels: int) -> bool:
+    if node.x.shape[0] != 1 or not node.has_plain_pads() or not may_read(node.weight) or node.weight.use_count > 1:
+        return False
+    return not dims.at_most(dims.product(node.y.shape[2:]), min_pixels - 1)
+
+
+@rule(_DENSE)
+def fold_stride_into_channels(b: Builder, node: ops.Conv) -> Value | None:
+    """A 6 x 6 kernel with a stride of 2, as in YOLOv5, is a 3 x 3 one on the four phases of the image."""
+    if node.strides != (2, 2) or node.kernel_shape() != (6, 6) or not _is_plain(node, _MIN_TILED_PIXELS):
+        return None
+    outputs, inputs, _, _ = node.weight.shape
+    sizes = (*node.x.shape[2:], *node.pads[0], *node.pads[1])
+    if inputs not in range(3, _MAX_COLOURS + 1) or any(size % 2 != 0 for size in sizes):
+        return None
+    assert node.weight.const
+    stored = b.reshape(b.const(node.weight.const.storage_form), (outputs, inputs, _TILE, 2, _TILE, 2))
+    filters = b.cast(b.reshape(b.transpose(stored, (0, 1, 3, 5, 2, 4)), (outputs, -1, _TILE, _TILE)), node.weight.dtype)
+    phases = b.op(ops.SpaceToDepth, node.x, blocksize=2, mode="CRD")
+    pads = tuple((before // 2, after // 2) for before, after in node.pads)
+    return b.rebuild(node, phases, filters, node.bias, strides=(1, 1), pads=pads)
+
+
+@rule(_DENSE)
+def tile_large_kernel(b: Builder, node: ops.Conv) -> Value | None:
+    """A large kernel is a sum of shifted 3 x 3 ones. They become further channels of the side that has fewer."""
+    if node.strides != (1, 1) or not _is_plain(node, _MIN_TILED_PIXELS) or not _gains_by_tiles(node):
+        return None
+    assert node.weight.const
+    outputs, inputs, *kernel = node.weight.const.shape
+    down, across = (math.ceil(size / _TILE) for size in kernel)
+    missing = [(0, -size % _TILE) for size in kernel]
+    stored = b.pad(b.const(node.weight.const.storage_form), missing)  # fp16 stays fp16
+    tiles = b.reshape(stored, (outputs, inputs, down, _TILE, across, _TILE))
+    pads = [(before, after + more) for (before, after), (_, more) in zip(node.pads, missing)]
+
+    def shifted(x: Value, axis: int, at: int, count: int) -> Value:
+        return b.slice(x, axis, at * _TILE, x.shape[axis] - (count - 1 - at) * _TILE)
+
+    def filters(perm: tuple[int, ...], count: int) -> Value:
+        return b.cast(b.reshape(b.transpose(tiles, perm), (count, -1, _TILE, _TILE)), node.weight.dtype)
+
+    if inputs <= outputs:
+        copies = b.pad(node.x, pads)
+        for axis, parts in (2, down), (3, across):
+            copies = b.concat([shifted(copies, axis, at, parts) for at in range(parts)], 1)
+        return b.rebuild(node, copies, filters((0, 4, 2, 1, 3, 5), outputs), node.bias, pads=no_pads(2))
+    count = across * down * outputs
+    bias = b.pad(node.bias, [(0, count - outputs)]) if node.bias else None
+    y = b.rebuild(node, node.x, filters((4, 2, 0, 1, 3, 5), count), bias, pads=tuple(pads))
+    for axis, parts in (3, across), (2, down):
+        y = reduce(b.add, [shifted(term, axis, at, parts) for at, term in enumerate(b.split(y, parts, 1))])
+    return y
+
+
+def _gains_by_tiles(node: ops.Conv) -> bool:
+    assert node.weight.const
+    outputs, inputs, *kernel = node.weight.const.shape
+    tiles = math.prod(math.ceil(size / _TILE) for size in kernel)
+    few, many = sorted((inputs, outputs))
+    if min(kernel) < _MIN_TILED_SIDE or few > _MAX_COLOURS or many < MAX_DIRECT_CHANNELS:
+        return False
+    added = inputs * outputs * (tiles * _TILE**2 - math.prod(kernel))
+    return inputs * tiles >= _MIN_WINOGRAD_INPUTS and added <= _MAX_ADDED_WEIGHTS
+
+
+@rule(_DENSE)
+def compute_blocks_of_pixels(b: Builder, node: ops.Conv) -> Value | None:
+    """Each pixel of a block gets its own filters, in a wider kernel. That is four times the work, in full vectors."""
+    if node.kernel_shape() != (3, 3) or node.strides != (1, 1) or not _is_plain(node, _MIN_BLOCK_PIXELS):
+        return None
+    outputs, inputs, _, _ = node.weight.shape
+    is_thin = dims.at_most(inputs, _MAX_BLOCK_INPUTS) and dims.at_most(outputs, _MAX_BLOCK_OUTPUTS)
+    if not is_thin or not dims.is_static(node.y.shape):
+        return None
+    weights, places = node.weight.array(), [(at, _BLOCK - 1 - at) for at in range(_BLOCK)]
+    moved = np.stack([np.pad(weights, [(0, 0), (0, 0), row, column]) for row in places for column in places], 1)
+    filters = b.const(moved.reshape(-1, *moved.shape[2:]))
+    bias = b.const(node.bias.array().repeat(_BLOCK**2)) if node.bias else None
+    pads = tuple((before, after + -size % _BLOCK) for (before, after), size in zip(node.pads, node.y.shape[2:]))
+    blocks = b.rebuild(node, node.x, filters, bias, strides=(_BLOCK, _BLOCK), pads=pads)
+    y = b.op(ops.DepthToSpace, blocks, blocksize=_BLOCK, mode="CRD")
+    return b.slice(b.slice(y, 2, 0, node.y.shape[2]), 3, 0, node.y.shape[3])
+
+
+RULES = (fold_stride_into_channels, tile_large_kernel, compute_blocks_of_pixels)
