@@ -7,7 +7,7 @@ import pytest
 
 import mconv
 from helpers.onnx_models import write_model
-from helpers.runtimes import assert_close, run, run_converted, signed
+from helpers.runtimes import assert_close, run, run_converted, signed, whole
 
 
 def converted(folder, shape, body, outputs="y", dynamic=None, **weights):
@@ -176,6 +176,15 @@ def test_padded_channels_keep_fp16_weights_small(tmp_path):
 def test_a_first_convolution_with_packs_of_16_keeps_the_matrix_kernel(stride, masks, tmp_path):
     _, (layer,) = converted(tmp_path, (1, 3, 9, 8), f"y = Conv<strides=[{stride},{stride}]>(x, w)", w=(32, 3, 3, 3))
     assert [word for word in layer if word.startswith("31=")] == masks
+
+
+@pytest.mark.parametrize(("shape", "is_masked"), [((1, 24, 6, 5), True), ((1, 24, 9, 8), False)])
+def test_an_int8_convolution_of_a_tiny_map_does_without_winograd(shape, is_masked, tmp_path):
+    body = """c = Clip(x, low) q = QuantizeLinear(c, step, zero) d = DequantizeLinear(q, step, zero)
+        w = DequantizeLinear(codes, step, zero) y = Conv(d, w)"""
+    numbers = {"step": np.float32(1 / 32), "zero": np.int8(0), "low": np.float32(-3)}
+    _, layers = converted(tmp_path, shape, body, codes=whole((8, shape[1], 3, 3), -20, 21, "int8"), **numbers)
+    assert "8=1" in layers[-1] and ("31=64" in layers[-1]) == is_masked
 
 
 @pytest.mark.parametrize(("shape", "mask"), [((1, 3, 9, 8), "31=96"), ((1, 20, 9, 8), None), ((1, 20, 9, 4), "31=64")])

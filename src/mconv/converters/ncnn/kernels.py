@@ -19,13 +19,13 @@ _MAX_INT8, _MAX_WINOGRAD_SUM = 127, 2**31 // 576
 
 def slow_kernels(node: ops.Convolution) -> int:
     """The feature mask that turns off kernels which ncnn would prefer, and which are slower here."""
-    if not isinstance(node, ops.Conv) or node.int8 or node.group > 1 or set(node.dilations) != {1}:
+    if not isinstance(node, ops.Conv) or node.group > 1 or set(node.dilations) != {1}:
         return 0
     outputs, inputs, *kernel = node.weight.shape
     if kernel != [3, 3] or not isinstance(outputs, int) or not isinstance(inputs, int):
         return 0
     is_dense = tuple(node.strides) == (1, 1)
-    if inputs <= 3 and outputs % 8 == 0:
+    if not node.int8 and inputs <= 3 and outputs % 8 == 0:
         # ncnn has kernels of their own for an image, but uses them only for few outputs. For packs of 16 it has none.
         if outputs > MAX_DIRECT_CHANNELS and outputs % _AVX512_PACK and (is_dense or tuple(node.strides) == (2, 2)):
             return NO_SGEMM | NO_WINOGRAD
