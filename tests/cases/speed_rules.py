@@ -368,6 +368,8 @@ declines(rule, "an odd pad", thin(8, (6, 6), 2, ((1, 1), (2, 2))), (1, 3, 70, 64
 
 rule = thin_convolutions.tile_large_kernel
 fires(rule, "few inputs", thin(16, (5, 6)), "Pad Slice Slice Concat Slice Slice Concat Conv", (1, 3, 37, 33))
+fires(rule, "rows", thin(6, (3, 5)), "Conv Split Slice Slice Slice Add Add", (1, 5, 37, 33))
+declines(rule, "full packs", thin(8, (5, 5)), (1, 8, 37, 33))
 declines(rule, "too few for Winograd", thin(16, (5, 6)), (1, 1, 37, 33))
 declines(rule, "many on both sides", thin(16, (5, 6)), (1, 8, 37, 33))
 declines(rule, "many zeros", thin(128, (7, 7)), (1, 3, 37, 37))

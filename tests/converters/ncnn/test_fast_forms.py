@@ -112,6 +112,10 @@ THIN = {
         (1, 17, 40, 37), (2, 17, 5, 6), "pads=[0,1,3,2]",
         "Convolution Slice Crop Crop BinaryOp Slice Crop Crop BinaryOp ReLU",
     ),
+    "large kernel between 12 channels": (
+        (1, 12, 47, 31), (12, 12, 7, 3), "pads=[6,1,4,0], dilations=[2,3]",
+        "Convolution Slice Crop Crop Crop BinaryOp BinaryOp ReLU",
+    ),
     "stem with a stride of 2": ((1, 3, 72, 66), (16, 3, 6, 6), "pads=[2,4,0,2], strides=[2,2]", "Reorg Convolution"),
     "few filters": ((1, 3, 131, 128), (2, 3, 3, 3), "pads=[1,0,1,2]", "Convolution PixelShuffle Crop"),
 }  # fmt: skip

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import reduce
 
 import numpy as np
@@ -19,6 +20,7 @@ from mconv.passes.rules.layer_inputs import may_read
 _TILE = 3  # the side of the kernel for which ncnn has Winograd's method
 _MAX_COLOURS, _MIN_WINOGRAD_INPUTS = 4, 9
 _MAX_ADDED_WEIGHTS = 2**13  # the zeros that fill up the tiles
+_MIN_STRIP_WORK = 20  # products for each term; with fewer, adding up the terms costs what they save
 _MIN_TILED_SIDE, _MIN_TILED_PIXELS = 5, 32 * 32
 _BLOCK, _MAX_BLOCK_INPUTS, _MAX_BLOCK_OUTPUTS, _MIN_BLOCK_PIXELS = 4, 7, 3, 128 * 128
 
@@ -48,47 +50,61 @@ def fold_stride_into_channels(b: Builder, node: ops.Conv) -> Value | None:
     return b.rebuild(node, phases, filters, node.bias, strides=(1, 1), pads=pads)
 
 
-@rule(_DENSE)
+@rule(Conv(ANY, CONSTANT, optional(CONSTANT), strides=(1, 1), group=1, int8=None))
 def tile_large_kernel(b: Builder, node: ops.Conv) -> Value | None:
-    """A large kernel is a sum of shifted 3 x 3 ones. They become further channels of the side that has fewer."""
-    if node.strides != (1, 1) or not _is_plain(node, _MIN_TILED_PIXELS) or not _gains_by_tiles(node):
+    """A kernel is a sum of shifted tiles. They become further channels: copies of the input, or terms of the result."""
+    if not _is_plain(node, _MIN_TILED_PIXELS):
         return None
     assert node.weight.const
     outputs, inputs, *kernel = node.weight.const.shape
-    down, across = (math.ceil(size / _TILE) for size in kernel)
-    missing = [(0, -size % _TILE) for size in kernel]
+    is_winograd = node.dilations == (1, 1) and _gains_by_winograd(outputs, inputs, kernel)
+    if not (tile := (_TILE, _TILE) if is_winograd else _strip(outputs, inputs, kernel)):
+        return None
+    down, across = (math.ceil(size / side) for size, side in zip(kernel, tile))
+    missing = [(0, -size % side) for size, side in zip(kernel, tile)]
     stored = b.pad(b.const(node.weight.const.storage_form), missing)  # fp16 stays fp16
-    tiles = b.reshape(stored, (outputs, inputs, down, _TILE, across, _TILE))
-    pads = [(before, after + more) for (before, after), (_, more) in zip(node.pads, missing)]
+    tiles = b.reshape(stored, (outputs, inputs, down, tile[0], across, tile[1]))
+    pads = tuple((before, after + more) for (before, after), (_, more) in zip(node.pads, missing))
+    cuts = [(axis, parts) for axis, parts in ((2, down), (3, across)) if parts > 1]
 
-    def shifted(x: Value, axis: int, at: int, count: int) -> Value:
-        return b.slice(x, axis, at * _TILE, x.shape[axis] - (count - 1 - at) * _TILE)
+    def shifted(x: Value, axis: int, at: int, parts: int) -> Value:
+        step = tile[axis - 2] * node.dilations[axis - 2]
+        return b.slice(x, axis, at * step, x.shape[axis] - (parts - 1 - at) * step)
 
     def filters(perm: tuple[int, ...], count: int) -> Value:
-        return b.cast(b.reshape(b.transpose(tiles, perm), (count, -1, _TILE, _TILE)), node.weight.dtype)
+        return b.cast(b.reshape(b.transpose(tiles, perm), (count, -1, *tile)), node.weight.dtype)
 
-    if inputs <= outputs:
+    if is_winograd and inputs < outputs:
         copies = b.pad(node.x, pads)
-        for axis, parts in (2, down), (3, across):
+        for axis, parts in cuts:
             copies = b.concat([shifted(copies, axis, at, parts) for at in range(parts)], 1)
         return b.rebuild(node, copies, filters((0, 4, 2, 1, 3, 5), outputs), node.bias, pads=no_pads(2))
     count = across * down * outputs
     bias = b.pad(node.bias, [(0, count - outputs)]) if node.bias else None
-    y = b.rebuild(node, node.x, filters((4, 2, 0, 1, 3, 5), count), bias, pads=tuple(pads))
-    for axis, parts in (3, across), (2, down):
+    y = b.rebuild(node, node.x, filters((4, 2, 0, 1, 3, 5), count), bias, pads=pads)
+    for axis, parts in reversed(cuts):
         y = reduce(b.add, [shifted(term, axis, at, parts) for at, term in enumerate(b.split(y, parts, 1))])
     return y
 
 
-def _gains_by_tiles(node: ops.Conv) -> bool:
-    assert node.weight.const
-    outputs, inputs, *kernel = node.weight.const.shape
+def _gains_by_winograd(outputs: int, inputs: int, kernel: Sequence[int]) -> bool:
     tiles = math.prod(math.ceil(size / _TILE) for size in kernel)
     few, many = sorted((inputs, outputs))
     if min(kernel) < _MIN_TILED_SIDE or few > _MAX_COLOURS or many < MAX_DIRECT_CHANNELS:
         return False
     added = inputs * outputs * (tiles * _TILE**2 - math.prod(kernel))
     return inputs * tiles >= _MIN_WINOGRAD_INPUTS and added <= _MAX_ADDED_WEIGHTS
+
+
+def _strip(outputs: int, inputs: int, kernel: Sequence[int]) -> tuple[int, int] | None:
+    """A row or column of the kernel, if that leaves enough outputs for ncnn to take a matrix product."""
+    height, width = kernel
+    if inputs > MAX_DIRECT_CHANNELS or not outputs < MAX_DIRECT_CHANNELS < outputs * min(kernel):
+        return None
+    has_full_packs = inputs % 8 == outputs % 8 == 0  # then the direct kernels are about as quick
+    if has_full_packs or max(kernel) < _MIN_TILED_SIDE or inputs * max(kernel) < _MIN_STRIP_WORK:
+        return None
+    return (height, 1) if height > width else (1, width)
 
 
 @rule(_DENSE)
