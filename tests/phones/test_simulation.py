@@ -159,6 +159,7 @@ def test_check_tells_that_another_file_fails_on_a_phone_and_its_advice_works():
     ("layer", "shape"),
     [
         ("Permute 0=1", (8, 3, 5)),
+        ("Permute 0=3", (8, 3, 5, 7)),
         ("Interp 0=1 3=50 4=75", (3, 25, 38)),
         ("ConvolutionDepthWise 0=8 1=3 3=2 4=1 6=72 7=8", (8, 9, 12)),
     ],

@@ -10,7 +10,8 @@ from mconv.phones.specs import LayerSpec, Mode
 
 def add_fault(spec: LayerSpec, mode: Mode, shape: tuple[int, ...], y: Array) -> None:
     """Changes the result `y` in place. The layer's input has that `shape`."""
-    if spec.fault == "odd areas" and y.ndim > 2 and len(y) % 4 == 0 and y[0].size % 2:
+    least_rank = {"odd areas": 3, "odd volumes": 4}.get(spec.fault)
+    if least_rank and y.ndim >= least_rank and len(y) % 4 == 0 and y[0].size % 2:
         y[...] = np.roll(y, 1, axis=0)
     elif spec.fault == "last columns" and mode is Mode.FP16 and len(y) % 8 == 0 and y.shape[-1] % 4 >= 2:
         # One of the nine terms of this column takes another pixel.

@@ -9,7 +9,7 @@ import numpy as np
 
 from mconv.checker.specs import Array, ModelFile
 from mconv.converters.ncnn.assembly import NO_FP16_ARITHMETIC, NO_FP16_STORAGE, NO_VULKAN, NO_WINOGRAD, TAKE_INT32
-from mconv.converters.ncnn.device_faults import is_halving_depthwise
+from mconv.converters.ncnn.device_faults import KEEP_CHANNELS, is_halving_depthwise
 from mconv.converters.ncnn.param import Layer, read_net
 from mconv.converters.ncnn.weights import attach
 from mconv.ir.tensors import Tensor
@@ -53,8 +53,8 @@ def _spec(layer: Layer) -> LayerSpec:
     if not params or layer.is_int8:  # a custom layer, or one that adds integers
         return LayerSpec("exact")
     mask = params.get("_featmask", 0)
-    if kind == "Permute" and layer.order_type == 1 and not mask & NO_VULKAN:
-        return LayerSpec("exact", fault="odd areas")
+    if kind == "Permute" and layer.order_type in KEEP_CHANNELS[4] and not mask & NO_VULKAN:
+        return LayerSpec("exact", fault="odd areas" if layer.order_type in KEEP_CHANNELS[3] else "odd volumes")
     if kind == "Interp" and layer.resize_type == 1:
         return LayerSpec("exact", fault="nearest")
     if kind == "Interp":

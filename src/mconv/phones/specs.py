@@ -50,7 +50,7 @@ class LayerSpec:
     # The size of the tiles of Winograd's method on ARM, if it is used.
     winograd: int = 0
     activation: Activation = ""
-    fault: Literal["", "odd areas", "last columns", "nearest", "linear"] = ""
+    fault: Literal["", "odd areas", "odd volumes", "last columns", "nearest", "linear"] = ""
     gives_probabilities: bool = False
     normalizes: bool = False
     # It rounds to whole numbers, which is also how a comparison is written.

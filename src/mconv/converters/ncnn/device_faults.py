@@ -21,7 +21,7 @@ _MAX_HALVES = 1024  # fp16 has the halves of the numbers up to here
 _MAX_GROUP_NORM_AREA = 2**16  # 257 x 257 is still right, and 400 x 400 is not
 _NEAREST = 1
 # By the rank of the blob, the orders of Permute that leave the channels where they are.
-_KEEP_CHANNELS = {3: (1,), 4: (1, 2, 3, 4, 5)}
+KEEP_CHANNELS = {3: (1,), 4: (1, 2, 3, 4, 5)}
 
 
 def avoid_device_faults(layer: PendingLayer, profile: Profile) -> None:
@@ -65,7 +65,7 @@ def _may_be_large(layer: PendingLayer) -> bool:
 
 def _may_pack_odd_areas(layer: PendingLayer) -> bool:
     channels, *area = layer.inputs[0].shape
-    if layer.params["order_type"] not in _KEEP_CHANNELS.get(1 + len(area), ()):
+    if layer.params["order_type"] not in KEEP_CHANNELS.get(1 + len(area), ()):
         return False
     may_be_packed = not isinstance(channels, int) or channels % 4 == 0
     return may_be_packed and dims.product(area) % 2 != 0
