@@ -97,3 +97,4 @@ def test_an_error_that_all_perturbed_copies_share_stands_out_from_noise():
     noisy = want + 0.1 * rng.standard_normal(want.shape)
     assert systematic_error(want, noisy, 0.02).error == 0
     assert systematic_error(want, noisy + fault, 0.02).error == pytest.approx(0.1 / want.std(), rel=0.1)
+    assert systematic_error(want + 20, noisy + fault + 20, 0.02).is_too_large  # an offset hides nothing

@@ -21,11 +21,12 @@ _MIN_VALUES = 256
 
 
 def systematic_error(want: Array, got: Array, limit: float) -> Difference:
-    """The largest one, as a share of the root mean square. The first axis counts the copies, the second the samples."""
+    """The largest, as a share of the standard deviation. The first axis counts the copies, the second the samples."""
     ordinary = ((np.abs(want) < HUGE) & (np.abs(got) < HUGE)).all(axis=0)
     differences = np.where(ordinary, got - want, 0)
     mean_squares, scatter = differences.mean(axis=0) ** 2, differences.var(axis=0, ddof=1) / len(want)
-    squares = np.where(ordinary, want[0], 0) ** 2
+    values = np.where(ordinary, want[0], 0)
+    squares = (values - 0.9 * values.mean()) ** 2  # as in the rule, an offset counts only by a tenth
     found, most_slices = [], squares.size // _MIN_VALUES
     for axis in [None, *(axis for axis in range(1, squares.ndim) if 1 < squares.shape[axis] <= most_slices)]:
         others = tuple(other for other in range(squares.ndim) if other != axis)
