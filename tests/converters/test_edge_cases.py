@@ -323,10 +323,20 @@ def test_openvino_gathers_zeros_beyond_a_dynamic_axis(indices, tmp_path):
             assert_close(run_converted(conversion, [x])[0], run(source, [x])[0])
 
 
-def test_one_index_with_a_negative_stride_is_refused(tmp_path):
-    masks = {"begin_mask": [0], "end_mask": [0], "shrink_axis_mask": [1]}
-    source = save(tmp_path / "model.xml", lambda x: make(1, "StridedSlice", x, [0], [1], [-1], **masks), [(3, 4)])
-    with pytest.raises(mconv.ModelError, match="negative stride"):
+@pytest.mark.parametrize("mask", ["shrink_axis_mask", "new_axis_mask"])
+def test_the_stride_of_an_added_or_dropped_axis_plays_no_part(mask, tmp_path):
+    masks = {"begin_mask": [0, 1], "end_mask": [0, 1], mask: [1, 0]}
+    source = save(
+        tmp_path / "m.xml", lambda x: make(1, "StridedSlice", x, [-1, 0], [0, 0], [-2, -1], **masks), [(3, 4)]
+    )
+    conversion, x = mconv.convert(source, tmp_path / "out.onnx", check=False), signed((3, 4))
+    assert_close(run_converted(conversion, [x])[0], run(source, [x])[0])
+
+
+def test_a_slice_that_openvino_leaves_partly_unset_is_refused(tmp_path):
+    masks = {"begin_mask": [0, 0], "end_mask": [0, 0], "shrink_axis_mask": [1, 0], "new_axis_mask": [0, 1]}
+    source = save(tmp_path / "m.xml", lambda x: make(1, "StridedSlice", x, [1, 0], [2, 0], [1, 1], **masks), [(3, 4)])
+    with pytest.raises(mconv.ModelError, match="leaves part of its result unset"):
         mconv.convert(source, tmp_path / "out.onnx", check=False)
 
 

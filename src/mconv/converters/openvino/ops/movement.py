@@ -69,9 +69,13 @@ def read_strided_slice(
     steps = strides.integers("its strides") if strides else [1] * len(starts)
     names = ("begin", "end", "new_axis", "shrink_axis", "ellipsis")
     masks = [[*layer.ints(f"{name}_mask", ""), *[0] * len(starts)] for name in names]
-    if any(step < 0 and (new or shrink) for step, new, shrink in zip(steps[: len(starts)], masks[2], masks[3])):
-        raise Unsupported("it adds or drops an axis with a negative stride, so OpenVINO leaves its result unset")
-    return idioms.strided_slice(b, x, starts, stops, steps, masks)
+    y = idioms.strided_slice(b, x, starts, stops, steps, masks)
+    # Without an ellipsis, the CPU plugin fills the lists up to the greater rank, though each new axis uses an entry.
+    count = len(starts)
+    reached = max(count, x.rank, y.rank) - sum(masks[2][:count])
+    if not any(masks[4][:count]) and dims.product(x.shape[reached:]) != 1:
+        raise Unsupported("it both adds and drops an axis, so OpenVINO's CPU plugin leaves part of its result unset")
+    return y
 
 
 @reads("Reverse")
