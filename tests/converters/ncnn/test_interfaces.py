@@ -5,7 +5,7 @@ import pytest
 
 import mconv
 from helpers.ncnn_models import SMALL_NET, one_layer, with_weights, write_graph
-from helpers.runtimes import run, signed
+from helpers.runtimes import assert_close, run, run_converted, signed
 
 CLASSIFIER = [
     "Convolution c 1 1 in0 a 0=4 1=3 3=2 6=108",
@@ -147,3 +147,29 @@ def test_a_width_that_the_layers_hold_to_a_few_values_is_not_called_free(tmp_pat
     assert refusal.value.hint.endswith("--input-shape x=1,3,6,4..7")
     conversion = mconv.convert(source, to="onnx", input_shapes="1,3,6,4..7")
     assert (conversion.status, conversion.inputs[0].bounds) == ("ok", {"W": (4, 7)})
+
+
+def assert_right_at_sizes(source, target, stated, shapes):
+    conversion = mconv.convert(source, source.with_name(target), input_shapes=stated, check=False)
+    for shape in shapes:
+        x = signed(shape)
+        (want,) = run(source, [x], [mconv.Port("in0", shape, "float32")], ["out0"])
+        assert_close(run_converted(conversion, [x if target.endswith("param") else x[None]])[0], want)
+    return conversion
+
+
+@pytest.mark.parametrize(
+    ("layer", "target", "stated", "shapes"),
+    [
+        ("LayerNorm 0=6", "m.onnx", "1,2,H,W", [(2, 5, 6), (2, 1, 6)]),
+        ("RMSNorm 0=6 2=0", "m.onnx", "1,2,D,H,W", [(2, 3, 5, 6), (2, 5, 2, 3), (2, 3, 4, 5)]),
+    ],
+)
+def test_dynamic_sizes_decide_which_axes_are_normalised(layer, target, stated, shapes, tmp_path):
+    assert_right_at_sizes(with_weights(tmp_path, one_layer(layer, 1)), target, stated, shapes)
+
+
+@pytest.mark.parametrize(("hint", "shape"), [("", (1, 2, "H", 6)), ("0=3 1=2 2=2", (1, 2, 2, 3))])
+def test_the_weights_of_a_normalisation_fix_the_width_unless_the_file_suggests_another(hint, shape, tmp_path):
+    source = with_weights(tmp_path, [f"Input x 0 1 x {hint}", "LayerNorm y 1 1 x y 0=6"])
+    assert mconv.convert(source, to="onnx", input_shapes="1,2,H,W", check=False).inputs[0].shape == shape

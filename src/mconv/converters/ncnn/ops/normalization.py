@@ -77,17 +77,23 @@ def write_group_norm(w: NcnnWriter, node: ops.GroupNormalization) -> Rewritten:
 @reads("LayerNorm", "RMSNorm")
 def read_layer_norm(b: Builder, layer: Layer, x: Value) -> Value:
     """A normalisation of the fewest last axes that have the stated size. They never include the channels."""
-    max_count = max(x.rank - 2, 1)
-    count = 1
-    while count < max_count:
-        block = dims.product(x.shape[-count:])
-        if layer.affine_size and static(block, "the size that decides what it normalises") == layer.affine_size:
-            break
-        count += 1
-    axis = x.rank - count
+    first = min(2, x.rank - 1)
+    axis: int | None = first
+    rows: Dim = 1  # in each channel
+    for later in range(first + 1, x.rank) if layer.affine_size else ():
+        block = dims.product(x.shape[later:])
+        fits = dims.is_equal(block, layer.affine_size)
+        if layer.affine and not isinstance(fits, int):  # its weights then fix a size, which the file may suggest
+            fits = int(dims.is_equal(dims.substitute(block, b.graph.size_hints), layer.affine_size) != 0)
+        rows += fits * (dims.product(x.shape[first:later]) - rows)
+        if fits != 0:
+            axis = later if fits == 1 else None
+    if axis is None:  # the sizes decide which axes those are
+        blocks = b.reshape(x, (1, x.shape[1] * rows, dims.product(x.shape[first:]) // rows))
+        return b.reshape(read_layer_norm(b, layer, blocks), x.shape)
     if layer.affine:
         b.same_size(dims.product(x.shape[axis:]), layer.affine_size, "the sizes of its input and of its weights")
-    shape = (layer.affine_size,) if count == 1 else x.shape[axis:]
+    shape = (layer.affine_size,) if axis == x.rank - 1 else x.shape[axis:]
     weights = [None if vector is None else b.reshape(vector, shape) for vector in _affine_weights(b, layer)]
     if layer.kind == "RMSNorm":
         return b.op(ops.RMSNormalization, x, weights[0], axis=axis, epsilon=layer.eps)
