@@ -173,3 +173,11 @@ def test_dynamic_sizes_decide_which_axes_are_normalised(layer, target, stated, s
 def test_the_weights_of_a_normalisation_fix_the_width_unless_the_file_suggests_another(hint, shape, tmp_path):
     source = with_weights(tmp_path, [f"Input x 0 1 x {hint}", "LayerNorm y 1 1 x y 0=6"])
     assert mconv.convert(source, to="onnx", input_shapes="1,2,H,W", check=False).inputs[0].shape == shape
+
+
+def test_same_pads_that_are_negative_at_some_sizes_convert_for_the_others(tmp_path):
+    source = with_weights(tmp_path, one_layer("Convolution 0=2 1=1 11=3 3=3 13=1 4=-234 6=12", 1))
+    assert_right_at_sizes(source, "m.param", "1,2,H,W", [(2, 5, 7), (2, 3, 4)])
+    conversion = mconv.convert(source, to="onnx", input_shapes="1,2,H,W")
+    assert conversion.status == "ok"
+    assert "no defined result at some sizes" in conversion.notes[0]

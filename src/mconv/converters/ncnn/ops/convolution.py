@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import permutations
 from typing import Any
 
 from mconv.converters.ncnn import quirks
@@ -16,7 +17,7 @@ from mconv.converters.ncnn.passes.stacking import MAX_COPIES, convolve_stacked
 from mconv.converters.ncnn.reader import reads
 from mconv.converters.ncnn.writer import NcnnWriter, are_constants, constants, is_filter_bank, writes
 from mconv.converters.writer import Rewritten
-from mconv.errors import NeedsShape, Unsupported
+from mconv.errors import Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Pads
@@ -24,6 +25,7 @@ from mconv.ir.graph import Value, static_shape
 from mconv.ir.ops import windows
 from mconv.ir.ops.convolution import col2im
 from mconv.schemas.ncnn_layers import axis_param
+from mconv.support.notes import note
 
 SPATIAL_AXES = {1: "w", 2: "hw", 3: "dhw"}
 SUFFIXES = {1: "1D", 2: "", 3: "3D"}
@@ -54,12 +56,19 @@ def _same_pads(x: Value, spans: Sequence[int], strides: Sequence[int], upper: bo
     return (*windows.same_pads(x.shape[2:], spans, strides, True)[:-2], *pads[-2:])
 
 
-def read_same_pads(x: Value, spans: Sequence[int], strides: Sequence[int], upper: bool) -> Pads:
+def read_same_pads(b: Builder, x: Value, spans: Sequence[int], strides: Sequence[int], upper: bool) -> Pads:
+    """ncnn pads as soon as one axis needs it, and then applies the negative amounts of the others too."""
     totals = [span - 1 - (size - 1) % stride for size, span, stride in zip(x.shape[2:], spans, strides)]
-    may_shift = not all(dims.at_most(-1 if upper else 0, total) for total in totals)
-    if may_shift and not all(dims.at_most(total, 0) for total in totals):
+    faults = dims.total(
+        dims.is_less(own, -1 if upper else 0) * dims.is_less(0, other) for own, other in permutations(totals, 2)
+    )
+    if faults != 0:
         reason = "its SAME pads are negative on one axis and positive on another, so ncnn writes beyond the blob"
-        raise Unsupported(reason) if dims.is_static(totals) else NeedsShape(f"at some sizes, {reason}")
+        if dims.at_most(1, faults):
+            raise Unsupported(reason)
+        note(f"{b.origins[-1]} has no defined result at some sizes, where {reason}")
+        size = dims.total(x.shape[2:])
+        b.same_size(size - faults, size)  # against a plain 0, it would look like a layer that takes one size only
     return _same_pads(x, spans, strides, upper)
 
 
@@ -82,11 +91,11 @@ def _window_attributes(layer: Layer) -> dict[str, Any]:
     }
 
 
-def _pads(layer: Layer, x: Value, kernel: dims.Shape) -> Pads:
+def _pads(b: Builder, layer: Layer, x: Value, kernel: dims.Shape) -> Pads:
     pads, window = stated_pads(layer), _window_attributes(layer)
     amounts = {amount for pair in pads for amount in pair}
     if amounts in ({-233}, {-234}):
-        return read_same_pads(x, windows.extents(kernel, window["dilations"]), window["strides"], amounts == {-233})
+        return read_same_pads(b, x, windows.extents(kernel, window["dilations"]), window["strides"], amounts == {-233})
     if min(amounts) < 0 < max(amounts):  # type: ignore[type-var,operator]
         raise Unsupported("it mixes negative and positive pads")
     return pads if min(amounts) >= 0 else windows.no_pads(len(pads))  # type: ignore[type-var,operator]
@@ -108,7 +117,7 @@ def read_convolution(b: Builder, layer: Layer, x: Value, *extras: Value) -> Valu
     if layer.kind == "Convolution" and x.rank == 2 and filters.shape[2:] == (1, 1) and filters.shape[1] != 1:
         return int8.layer_output(b, layer, b.op(ops.Linear, x, b.squeeze(filters, 2, 3), bias))
     x = with_rank(b, x, filters.rank - 1)
-    pads = _pads(layer, x, filters.shape[2:])
+    pads = _pads(b, layer, x, filters.shape[2:])
     if layer.pad_value:
         x, pads = b.pad(x, pads, value=int8.pad_value(layer)), windows.no_pads(len(pads))
     y = b.op(ops.Conv, x, filters, bias, pads=pads, group=layer.params.get("group", 1), **_window_attributes(layer))
@@ -218,7 +227,7 @@ def read_deformable(b: Builder, layer: Layer, x: Value, offsets: Value, mask: Va
 def read_unfold(b: Builder, layer: Layer, x: Value) -> Value:
     x, kernel = with_rank(b, x, 3), layer.per_axis("kernel", "hw")
     columns = windows.unfold(
-        b, b.pad(x, _pads(layer, x, kernel), value=layer.pad_value), kernel, **_window_attributes(layer)
+        b, b.pad(x, _pads(b, layer, x, kernel), value=layer.pad_value), kernel, **_window_attributes(layer)
     )
     return b.reshape(columns, (1, dims.product(columns.shape[1:3]), -1))
 

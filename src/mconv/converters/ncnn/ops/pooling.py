@@ -44,7 +44,7 @@ def read_pooling(b: Builder, layer: Layer, x: Value) -> Value:
     elif mode != "floor":
         if layer.pooling_type and not count_pads and any(amount > 0 for pair in pads for amount in pair):  # type: ignore[operator]
             raise Unsupported("it has both pads and a SAME pad mode, which makes ncnn skip real pixels")
-        pads, count_pads = read_same_pads(x, kernel, strides, mode == "upper"), True
+        pads, count_pads = read_same_pads(b, x, kernel, strides, mode == "upper"), True
     dilations = (1,) * len(kernel)
     if layer.pooling_type:
         return b.op(
