@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
@@ -164,25 +165,30 @@ class SizeFinder:
     def _solve(
         self, group: list[str], known: dict[str, int], trial: int, avoided: dict[str, int] | None
     ) -> dict[str, int] | None:
-        for strict in (True, False):
+        # Large sizes may use up the attempts. The small ones are then few enough to try each combination.
+        limits = [math.inf, _MAX_ATTEMPTS ** (1 / len(group)) - 1] if self._pinned & {*group} else [math.inf]
+        # A second solution is not worth a broadcast.
+        for strict, limit in itertools.product((True,) if avoided else (True, False), limits):
             self._attempts = 0
-            for sizes in self._search(group, known, trial, strict):
+            for sizes in self._search(group, known, trial, strict, limit):
                 if (solution := {name: sizes[name] for name in group}) != avoided:
                     return solution
-            if avoided:  # a second solution is not worth a broadcast
-                break
         return None
 
-    def _search(self, names: list[str], sizes: dict[str, int], trial: int, strict: bool) -> Iterator[dict[str, int]]:
+    def _search(
+        self, names: list[str], sizes: dict[str, int], trial: int, strict: bool, limit: float
+    ) -> Iterator[dict[str, int]]:
         if not names:
             yield sizes
             return
         name, *others = names
         for size in self.candidates(name, sizes, trial):
+            if size > limit and name in self._pinned:
+                continue
             self._attempts += 1
             if self._attempts > _MAX_ATTEMPTS:
                 return
             extended = sizes | {name: size}
             memo: dict[Atom, Dim] = {}
             if all(constraint.holds(extended, memo, strict) for constraint in self._constraints[name]):
-                yield from self._search(others, extended, trial, strict)
+                yield from self._search(others, extended, trial, strict, limit)
