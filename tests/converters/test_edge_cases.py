@@ -441,3 +441,16 @@ def test_a_reshape_after_a_loop_whose_first_input_is_left_out(tmp_path):
         { on = Identity(go) u = Max(t, t) }> s = Shape<start=2>(l) t = Concat<axis=0>(s, rest) y = Reshape(l, t)"""
     cases = [{"x": signed((4, 9, width))} for width in (2, 7)]
     assert_right_at(tmp_path, body, "4,9,W", cases, ALL, count=np.int64(9), true=np.bool_(True), rest=[4, 9])
+
+
+@pytest.mark.parametrize("target", ["out.onnx", "out.param"])
+def test_a_simple_nearest_resize_rounds_by_whether_it_shrinks(target, tmp_path):
+    modes = {"mode": "nearest", "nearest_mode": "simple", "coordinate_transformation_mode": "asymmetric"}
+    source = save(
+        tmp_path / "m.xml",
+        lambda x: make(11, "Interpolate", x, [7], [3], shape_calculation_mode="sizes", **modes),
+        [(1, 2, 3, -1)],
+    )
+    conversion = mconv.convert(source, tmp_path / target, check=False)
+    for x in (signed((1, 2, 3, 4)), signed((1, 2, 3, 10))):
+        assert_close(run_converted(conversion, [x])[0], run(source, [x])[0])

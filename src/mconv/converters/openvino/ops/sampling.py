@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -135,11 +136,15 @@ def _resize(
     if rounding != "simple":
         return resize(b, x, sizes, _MODES[stated], coordinates, **options, rounding=rounding)
     # "simple" rounds up where it shrinks, and down elsewhere.
-    for axis in (axis for axis in axes if _shrinks(x.shape[axis], sizes[axis])):
+    for axis in (axis for axis in axes if not dims.at_most(x.shape[axis], sizes[axis])):
         only = None
         if scales:
             only, scales = with_axis((1.0,) * x.rank, axis, scales[axis]), with_axis(scales, axis, 1.0)
-        x = resize(b, x, with_axis(x.shape, axis, sizes[axis]), "nearest", coordinates, scales=only, rounding="ceil")
+        size, new = x.shape[axis], sizes[axis]
+        along = partial(resize, b, x, with_axis(x.shape, axis, new), "nearest", coordinates, scales=only)
+        x = along(rounding="ceil")
+        if not dims.at_most(new, size):
+            x = b.where(b.value(dims.is_less(new, size), "bool"), x, along(rounding="floor"))
     return resize(b, x, sizes, "nearest", coordinates, scales=scales, rounding="floor")
 
 
