@@ -454,3 +454,11 @@ def test_a_simple_nearest_resize_rounds_by_whether_it_shrinks(target, tmp_path):
     conversion = mconv.convert(source, tmp_path / target, check=False)
     for x in (signed((1, 2, 3, 4)), signed((1, 2, 3, 10))):
         assert_close(run_converted(conversion, [x])[0], run(source, [x])[0])
+
+
+def test_a_size_that_ncnn_merges_with_another_is_found_by_division(tmp_path):
+    body = "s = Shape<start=1, end=2>(x) f = Cast<to=1>(s) m = Mul(x, f) y = ReduceMax<axes=[0]>(m)"
+    source = write_model(tmp_path / "model.onnx", {"x": signed((3, 2, 4, 5, 6))}, body, opset=17)
+    conversion = mconv.convert(source, tmp_path / "out.param", input_shapes="3,C,D,H,6", check=False)
+    x = signed((3, 7, 2, 5, 6))
+    assert_close(run_converted(conversion, [x.reshape(21, 2, 5, 6)])[0], (x * 7).max(0))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from mconv.converters.ncnn.assembly import Blob
 from mconv.converters.ncnn.expressions import MAX_EXPRESSION_LENGTH
@@ -36,11 +36,18 @@ class SizeSources(dict[Dim, SizeSource]):
         for size in [size for size, source in self.items() if source.blob is blob]:
             del self[size]
 
-    def as_difference(self, symbol: Dim) -> tuple[Dim, Dim]:
-        """Two sizes that can be read and differ by this one, as the mask and the new tokens do by the cached ones."""
+    def solve(self, symbol: Dim) -> tuple[Literal["-", "//"], Dim, Dim]:
+        """A symbol that no axis has, from two sizes that can be read.
+
+        The cached tokens are the mask less the new ones, and an input of five axes has a product as its first.
+        """
         for whole in self:
             if whole - symbol in self:
-                return whole, whole - symbol
+                return "-", whole, whole - symbol
+        for whole in self:
+            factor = whole // symbol
+            if factor * symbol == whole and (isinstance(factor, int) or factor in self) and dims.at_most(1, factor):
+                return "//", whole, factor
         raise Unsupported("one of its sizes depends on the data")
 
 
@@ -88,8 +95,8 @@ class ExpressionWriter:
 
     def _atom(self, atom: dims.Atom) -> str:
         if atom.kind == "symbol":
-            whole, rest = map(self._size, self._sources.as_difference(dims.from_atom(atom)))
-            return f"-({whole},{rest})"
+            operator, whole, rest = self._sources.solve(dims.from_atom(atom))
+            return f"{operator}({self._size(whole)},{self._size(rest)})"
         if atom.kind == "broadcast":
             return self._size(dims.broadcast_formula(atom))
         a, b = map(self._size, atom.args)

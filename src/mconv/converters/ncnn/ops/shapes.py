@@ -205,7 +205,9 @@ def _as_data(w: NcnnWriter, size: Dim) -> Value:
         return b.add(b.reduce(ops.ReduceSum, b.full((core + included,), 1), [0]), offset - included)
     if atom := core.atom:
         if not atom.args:
-            return b.add(b.sub(*(_as_data(w, part) for part in w.size_sources.as_difference(core))), offset)
+            operator, whole, rest = w.size_sources.solve(core)
+            inverse = ops.Sub if operator == "-" else ops.FloorDiv
+            return b.add(b.op(inverse, _as_data(w, whole), _as_data(w, rest)), offset)
         if atom.kind == "broadcast":
             return _as_data(w, dims.broadcast_formula(atom) + offset)
         op = {"div": ops.FloorDiv, "min": ops.Min, "max": ops.Max}[atom.kind]
