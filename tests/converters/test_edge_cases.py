@@ -462,3 +462,12 @@ def test_a_size_that_ncnn_merges_with_another_is_found_by_division(tmp_path):
     conversion = mconv.convert(source, tmp_path / "out.param", input_shapes="3,C,D,H,6", check=False)
     x = signed((3, 7, 2, 5, 6))
     assert_close(run_converted(conversion, [x.reshape(21, 2, 5, 6)])[0], (x * 7).max(0))
+
+
+def test_a_formula_that_is_too_long_for_one_shape_expression(tmp_path):
+    body = """n = Shape<end=1>(x) m = Sub(n, five) a = Slice(x, m, last, v1) k = Sub(v3, n)
+        y = Slice(a, k, first, v1, back)"""
+    cases = [{"x": signed(shape)} for shape in [(2, 13), (4, 12), (7, 16)]]
+    numbers = {"back": [-2], "first": [-(2**63) + 1], "five": [5], "last": [2**63 - 1], "v1": [1], "v3": [3]}
+    (conversion,) = assert_right_at(tmp_path, body, "H:1..8,W:12..", cases, NCNN, **numbers)
+    assert "Interp" in conversion.files[0].read_text()

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from typing import Literal, NamedTuple
 
 from mconv.converters.ncnn.assembly import Blob
@@ -13,6 +15,7 @@ from mconv.ir import dims
 from mconv.ir.dims import Dim, Sym
 
 _MAX_BLOBS = 10  # an expression names a blob by one digit
+_SPARE_LENGTH = 12  # for the shift of a stored size, and the height beside it
 
 
 class SizeSource(NamedTuple):
@@ -52,21 +55,53 @@ class SizeSources(dict[Dim, SizeSource]):
 
 
 class ExpressionWriter:
-    """The shape expressions of one layer. `blobs` are those that they refer to, which the layer needs as inputs."""
+    """The shape expressions of one layer. `blobs` are those that they refer to, which the layer needs as inputs.
 
-    def __init__(self, first: Blob, sources: SizeSources) -> None:
+    `store` adds a blob of the given size to the sources.
+    """
+
+    def __init__(self, first: Blob, sources: SizeSources, store: Callable[[Dim], None]) -> None:
         self.blobs = [first]
-        self._sources = sources
+        self._sources, self._store = sources, store
         self._own_sources = {}
         for letter, size in named_sizes(first.shape).items():
             core, offset = dims.split_offset(size)
             self._own_sources[core] = SizeSource(first, letter, offset)
 
     def format(self, sizes: Sequence[Dim]) -> str:
-        text = ",".join(map(self._size, sizes))
-        if len(text) > MAX_EXPRESSION_LENGTH or len(self.blobs) > _MAX_BLOBS:
-            raise NeedsShape("its dynamic sizes need a longer shape expression than ncnn reads")
+        """Where a formula is too long, parts of it become the sizes of further blobs."""
+        while (written := self._written(sizes)) is None:
+            self._store(self._longest_part(sizes))
+        text, self.blobs = written
         return text
+
+    def _written(self, sizes: Sequence[Dim], spare: int = 0) -> tuple[str, list[Blob]] | None:
+        """The text and its blobs, if ncnn can read them with `spare` more characters."""
+        trial = copy(self)
+        trial.blobs = [*self.blobs]
+        text = ",".join(map(trial._size, sizes))
+        fits = len(text) + spare <= MAX_EXPRESSION_LENGTH and len(trial.blobs) <= _MAX_BLOBS
+        return (text, trial.blobs) if fits else None
+
+    def _longest_part(self, sizes: Sequence[Dim]) -> Dim:
+        """A part of these formulas that is short enough for a layer of its own, shifted so that it is at least 1."""
+        alone = ExpressionWriter(Blob((1,)), self._sources, self._store)
+        parts = dict.fromkeys(part for size in sizes for part in self._computed_parts(size))
+        texts = {part: written[0] for part in parts if (written := alone._written([part], _SPARE_LENGTH))}
+        for part in sorted(texts, key=lambda part: -len(texts[part])):
+            most_negative = dims.upper_bound(-part)
+            # A large constant, such as that of an open slice, could make a huge blob.
+            if most_negative is not None and not re.search(r"\d{5}", f"{texts[part]},{most_negative}"):
+                return part + most_negative + 1
+        raise NeedsShape("its dynamic sizes need a longer shape expression than ncnn reads")
+
+    def _computed_parts(self, size: Dim) -> Iterator[Dim]:
+        core = dims.split_offset(size)[0]
+        if isinstance(core, Sym) and core not in self._sources and core not in self._own_sources:
+            yield core
+            atoms = (dims.from_atom(atom) for monomial in core.terms for atom in monomial)
+            for part in core.atom.args if core.atom else atoms:
+                yield from self._computed_parts(part)
 
     def _size(self, size: Dim) -> str:
         if isinstance(size, int):

@@ -35,7 +35,7 @@ from mconv.converters.reader import port
 from mconv.converters.writer import Rewritten, Writer, registrar
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops
-from mconv.ir.dims import Shape, Sym
+from mconv.ir.dims import Dim, Shape, Sym
 from mconv.ir.graph import Graph, Value, static, static_shape
 from mconv.ir.node import Node
 from mconv.ir.ops.indexing import table_sizes
@@ -367,7 +367,14 @@ class NcnnWriter(Writer):
         return (users > 2 or not isinstance(rows, int)) and copied > _MAX_COPIED_BYTES
 
     def expression_writer(self, blob: Blob) -> ExpressionWriter:
-        return ExpressionWriter(blob, self.size_sources)
+        return ExpressionWriter(blob, self.size_sources, self._store_size)
+
+    def _store_size(self, size: Dim) -> None:
+        """Adds a blob that is there for its width alone."""
+        pixel = self.blob(self.b.const(0, "float32"), (1, 1, 1))
+        expression = self.expression_writer(pixel)
+        text = expression.format([size, 1])
+        self.layer("Interp", expression.blobs, (1, 1, size), resize_type=1, size_expr=text)
 
     # Blobs
 
