@@ -471,3 +471,10 @@ def test_a_formula_that_is_too_long_for_one_shape_expression(tmp_path):
     numbers = {"back": [-2], "first": [-(2**63) + 1], "five": [5], "last": [2**63 - 1], "v1": [1], "v3": [3]}
     (conversion,) = assert_right_at(tmp_path, body, "H:1..8,W:12..", cases, NCNN, **numbers)
     assert "Interp" in conversion.files[0].read_text()
+
+
+def test_a_cut_that_is_empty_at_a_few_small_sizes_gets_a_bound_above_them(tmp_path):
+    source = save(tmp_path / "m.xml", lambda x: make(7, "Roll", x, [6], [1]), [(2, -1)])
+    conversion, x = mconv.convert(source, tmp_path / "out.param", check=False), signed((2, 9))
+    assert conversion.inputs[0].bounds == {"L": (7, None)}
+    assert_close(run_converted(conversion, [x])[0], run(source, [x])[0])

@@ -46,7 +46,7 @@ def sizes_without_empty_tensors(
 ) -> Iterator[tuple[Node, Atom, range | None]]:
     """Where one of those sizes may be 0: the values of each input size behind it for which it is not.
 
-    The range is None where they have gaps. It holds MAX_SIZE where no value is too large.
+    The range is None where they keep having gaps. It holds MAX_SIZE where no value is too large.
     """
     lengths = {
         size: node
@@ -70,6 +70,9 @@ def sizes_without_empty_tensors(
         tried = [value for value in (*range(first, first + _TRIED_SIZES), MAX_SIZE) if value <= atom.high]
         good = [at for at, value in enumerate(tried) if _is_positive(size, {atom.name: value})]
         if len(good) < len(tried):
+            last_gap = max({*range(len(tried))} - {*good})
+            if last_gap < len(tried) - _TRIED_SIZES // 2:  # gaps among the small values only, as in a Roll
+                good = [at for at in good if at > last_gap]
             is_run = good and good[-1] - good[0] == len(good) - 1
             yield node, atom, range(tried[good[0]], _last_positive(size, atom, tried[good[-1]]) + 1) if is_run else None
 
