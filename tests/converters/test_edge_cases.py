@@ -478,3 +478,10 @@ def test_a_cut_that_is_empty_at_a_few_small_sizes_gets_a_bound_above_them(tmp_pa
     conversion, x = mconv.convert(source, tmp_path / "out.param", check=False), signed((2, 9))
     assert conversion.inputs[0].bounds == {"L": (7, None)}
     assert_close(run_converted(conversion, [x])[0], run(source, [x])[0])
+
+
+def test_a_volume_gets_bounds_below_those_of_an_ordinary_image(tmp_path):
+    body = "f = Reshape(x, flat) i = ArgMax(f) y = Gather(f, i)"
+    cases = [{"x": signed((1, 2, 3, 4, 5))}]
+    (conversion,) = assert_right_at(tmp_path, body, "1,2,D,H,W", cases, NCNN, flat=[-1])
+    assert conversion.inputs[0].bounds == dict.fromkeys("DHW", (1, 128))

@@ -32,6 +32,7 @@ from mconv.support.wording import range_text
 
 _ORDINARY_FLOATS, _ALL_FLOATS = Range(-255, 255), Range(-3.4e38, 3.4e38)
 _ORDINARY_BATCH, _ORDINARY_SIZE = 8, 512
+_ORDINARY_VOLUME_SIZE = 64  # a cube then has as many elements as an ordinary image
 # Nothing bounds the results of layers with weights. As integers they are places, classes or counts.
 _FROM_WEIGHTS = Range(-4096, 4096)
 _MAX_ELEMENTS = 2**31  # of an input
@@ -108,7 +109,7 @@ def _limit_to_exact_numbers(writer: Writer) -> None:
     if not (integers.places or integers.ordinary_inputs or graph.size_limits):
         return
     search = _Search(graph, integers)
-    if (limits := search.widest()) is None:
+    if (limits := search.widest() or search.widest_for_volumes()) is None:
         writer.obstacles.add(*next(search.faults(search.ordinary)))
         writer.obstacles.need_shapes |= search.is_safe(replace(search.ordinary, sizes=search.least_sizes()))
         writer.obstacles.safe_ranges |= search.narrower_ranges()
@@ -184,6 +185,18 @@ class _Search:
             if limits.values[value] != whole and self.is_safe(wider):
                 limits = wider
         return limits
+
+    def widest_for_volumes(self) -> _Limits | None:
+        """The same with smaller ordinary sizes for inputs of five axes or three dynamic ones. Stated bounds stay."""
+        samples = [value.shape[1:] for value in self.graph.inputs]
+        names = dims.symbols_in([shape for shape in samples if len(shape) > 3 or len(dims.symbols_in(shape)) > 2])
+        smaller = {
+            name: int(max(self.atoms[name].low, _ORDINARY_VOLUME_SIZE))
+            for name in names
+            if self.atoms[name].high == math.inf
+        }
+        self.ordinary = replace(self.ordinary, sizes=self.ordinary.sizes | smaller)
+        return self.widest() if smaller else None
 
     def _last_safe(self, steps: range, limits_at: Callable[[int], _Limits]) -> _Limits:
         return limits_at(max(bisect_left(steps, True, key=lambda step: not self.is_safe(limits_at(step))) - 1, 0))
