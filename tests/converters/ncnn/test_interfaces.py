@@ -181,3 +181,10 @@ def test_same_pads_that_are_negative_at_some_sizes_convert_for_the_others(tmp_pa
     conversion = mconv.convert(source, to="onnx", input_shapes="1,2,H,W")
     assert conversion.status == "ok"
     assert "no defined result at some sizes" in conversion.notes[0]
+
+
+def test_the_hint_has_a_size_where_a_small_product_is_fixed(tmp_path):
+    source = with_weights(tmp_path, one_layer("InnerProduct 0=3 2=210", 1))
+    with pytest.raises(mconv.ModelError, match="one input size only") as refusal:
+        mconv.convert(source, to="onnx", input_shapes="1,2,H,W")
+    assert refusal.value.hint.endswith("--input-shape in0=1,2,5,7")

@@ -261,8 +261,9 @@ class NcnnReader(Reader):
         pinned = frozenset().union(*groups)
         if confirmed := {name: hints[name] for name in pinned if name in hints and hints[name] == fitting[0][name]}:
             return dict(confirmed)
-        narrow = {name: sizes for name in pinned if (sizes := self._fitting_sizes(graph, name, fitting[0]))}
-        if only := {name: sizes[0] for name, sizes in narrow.items() if len(sizes) == 1 and {name} in groups}:
+        alone = [name for name in pinned if {name} in groups]
+        narrow = {name: sizes for name in alone if (sizes := self._fitting_sizes(graph, name, fitting[0]))}
+        if only := {name: sizes[0] for name, sizes in narrow.items() if len(sizes) == 1}:
             return dict(only)
         if any(len(group) > 1 for group in groups):
             message, narrow = "takes one input size only, but its layers do not tell which", {}
