@@ -485,3 +485,11 @@ def test_a_volume_gets_bounds_below_those_of_an_ordinary_image(tmp_path):
     cases = [{"x": signed((1, 2, 3, 4, 5))}]
     (conversion,) = assert_right_at(tmp_path, body, "1,2,D,H,W", cases, NCNN, flat=[-1])
     assert conversion.inputs[0].bounds == dict.fromkeys("DHW", (1, 128))
+
+
+def test_a_loop_over_a_bounded_size_is_written_out(tmp_path):
+    body = """s = Shape(x) n = Gather(s, i1) y, all = Loop(n, , start) <body = b (int64 i, bool c, float[2] h)
+        => (bool d, float[2] next, float[2] out) { d = Identity(c) column = Gather<axis=1>(x, i)
+        m = Mul(h, column) next = Sin(m) out = Add(next, column) }>"""
+    cases = [{"x": signed((2, length))} for length in (1, 3, 5)]
+    assert_right_at(tmp_path, body, "2,1..5", cases, NCNN, "y all", i1=1, start=(2,))

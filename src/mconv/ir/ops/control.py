@@ -114,15 +114,16 @@ def unroll(
 ) -> list[Any]:
     """The results of a loop, from a copy of each step. A step also gives `collected` values to stack.
 
-    Where the data ends the loop early, all steps run, and the results of the later ones are dropped.
+    Where the data or a dynamic size ends the loop early, all steps run, and the results of the later ones are dropped.
     """
-    if isinstance(trips, dims.Sym):
-        raise NeedsShape(f"it must run a fixed number of times to be written out, but runs {trips} times")
+    most = dims.upper_bound(trips) if isinstance(trips, dims.Sym) else trips
+    if isinstance(trips, dims.Sym) and (most is None or most > MAX_UNROLLED_STEPS):
+        raise NeedsShape(f"it must run at most {MAX_UNROLLED_STEPS} times to be written out, but runs {trips} times")
     running, carried = condition or b.const(True), list(initial)
     fed, steps = carried, list[Sequence[Any]]()
-    while len(steps) != trips and running.splat_value() != 0:
+    while len(steps) != most and running.splat_value() != 0:
         is_open = running.const is None
-        if is_open and (trips is None or trips > MAX_UNROLLED_STEPS):
+        if is_open and (most is None or most > MAX_UNROLLED_STEPS):
             raise Unsupported(f"how often it runs depends on the data, and may be more than {MAX_UNROLLED_STEPS} times")
         if is_open and collected:
             raise Unsupported("the length of what it collects depends on the data")
@@ -131,14 +132,20 @@ def unroll(
         if len(steps) == MAX_UNROLLED_STEPS:
             raise Unsupported(f"it must run at most {MAX_UNROLLED_STEPS} times to be written out")
         # A step too many repeats the last real one, as the final values may give NaN.
-        fed = _chosen(b, running, carried, fed)
-        goes_on, *results = step(b.const(len(steps), "int64"), fed)
+        number: Dim = len(steps)
+        counts = running
+        if isinstance(trips, dims.Sym) and not dims.at_most(number + 1, trips):
+            counts = b.op(And, running, b.value(dims.is_less(number, trips), "bool"))
+            number = dims.maximum(dims.minimum(number, trips - 1), 0)
+        fed = _chosen(b, counts, carried, fed)
+        goes_on, *results = step(b.value(number, "int64"), fed)
         steps.append(results[len(carried) :])
-        carried = _chosen(b, running, results[: len(carried)], carried)
+        carried = _chosen(b, counts, results[: len(carried)], carried)
         running = b.op(And, running, goes_on) if is_open else goes_on
     if collected and not steps:
         raise Unsupported("it never runs, so its results are empty")
-    return [*carried, *(b.stack(series, 0) for series in zip(*steps))]
+    length = len(steps) if trips is None else dims.minimum(trips, len(steps))
+    return [*carried, *(b.slice(b.stack(series, 0), 0, 0, length) for series in zip(*steps))]
 
 
 def _chosen(b: Builder, condition: Value, if_true: list[Any], if_false: list[Any]) -> list[Any]:
