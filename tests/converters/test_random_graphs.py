@@ -8,7 +8,7 @@ from random_graphs.running import run_seeds, summary
 
 SEEDS = range(120)
 # A change in these numbers is a change in what converts. `python tools/fuzz_graphs.py --count 120` gives the reasons.
-REFUSALS = {"param": 4}
+REFUSALS = {"param": 2}
 
 
 @pytest.mark.posix
