@@ -72,5 +72,5 @@ def test_stated_sizes_give_way_to_the_user_and_to_the_graph(tmp_path):
     assert shape(["TanH t 1 1 x y"]) == (3, 5, "W")
     assert shape(["TanH t 1 1 x y"], input_shapes="1,3,H,W") == (3, "H", "W")
     eight_means = ["Reduction m 1 1 x m 0=3 1=0 -23303=1,2 5=1", "Reshape r 1 1 m y 0=8"]
-    with pytest.raises(mconv.ModelError, match=r"state .* with --input-shape"):
+    with pytest.raises(mconv.ModelError, match=r"state the size.* --input-shape"):
         mconv.convert(write_graph(tmp_path / "b.param", ["Input x 0 1 x 0=-1 1=5 2=3", *eight_means]), "b.onnx")
