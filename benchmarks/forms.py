@@ -31,7 +31,6 @@ FORMS = {
     "Channel shuffle": ((116, 28, 28), ["Reshape 0=784 1=58 2=2", "Permute 0=2", "Reshape 0=28 1=28 2=116"]),
     "Large kernel for an image": ((32, 128, 128), ["Convolution 0=3 1=9 4=4 6=7776"]),
     "Large kernel between few channels": ((12, 128, 64), ["Convolution 0=12 1=3 11=7 4=1 14=3 6=3024"]),
-    "Stem of 6 x 6": ((3, 320, 320), ["Convolution 0=32 1=6 3=2 4=2 6=3456"]),
     "Few filters": ((3, 256, 256), ["Convolution 0=3 1=3 4=1 6=81"]),
     "Cube": ((32, 52, 52), ["Power 0=3.0"]),
 }

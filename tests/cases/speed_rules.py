@@ -356,24 +356,19 @@ for rule in convolutions.remove_dilation, convolutions.remove_dilation_at_any_si
     declines(rule, "few pixels", dilated((2, 2)), (1, 16, 9, 14))
 
 
-def thin(outputs, kernel, stride=1, pads=((2, 0), (4, 2))):
-    window = {"strides": (stride, stride), "dilations": (1, 1), "pads": pads}
+def thin(outputs, kernel):
+    window = {"strides": (1, 1), "dilations": (1, 1), "pads": ((2, 0), (4, 2))}
     return lambda b, x: b.op(ops.Conv, x, b.weights(outputs, x.shape[1], *kernel), b.weights(outputs), **window)
 
 
-rule = thin_convolutions.fold_stride_into_channels
-fires(rule, "even sizes", thin(8, (6, 6), 2), "SpaceToDepth Conv", (1, 3, 70, 64))
-declines(rule, "an odd size", thin(8, (6, 6), 2), (1, 3, 71, 64))
-declines(rule, "an odd pad", thin(8, (6, 6), 2, ((1, 1), (2, 2))), (1, 3, 70, 64))
-
 rule = thin_convolutions.tile_large_kernel
-fires(rule, "few inputs", thin(16, (5, 6)), "Pad Slice Slice Concat Slice Slice Concat Conv", (1, 3, 37, 33))
+fires(rule, "few outputs", thin(2, (5, 6)), "Conv Split Slice Slice Add Split Slice Slice Add", (1, 16, 37, 33))
 fires(rule, "rows", thin(6, (3, 5)), "Conv Split Slice Slice Slice Add Add", (1, 5, 37, 33))
 declines(rule, "full packs", thin(8, (5, 5)), (1, 8, 37, 33))
-declines(rule, "too few for Winograd", thin(16, (5, 6)), (1, 1, 37, 33))
+declines(rule, "a first layer", thin(16, (5, 6)), (1, 3, 37, 33))
 declines(rule, "many on both sides", thin(16, (5, 6)), (1, 8, 37, 33))
-declines(rule, "many zeros", thin(128, (7, 7)), (1, 3, 37, 37))
-declines(rule, "few pixels", thin(16, (5, 6)), (1, 3, 17, 33))
+declines(rule, "many zeros", thin(2, (7, 7)), (1, 136, 37, 37))
+declines(rule, "few pixels", thin(2, (5, 6)), (1, 16, 17, 33))
 
 rule = thin_convolutions.compute_blocks_of_pixels
 fires(rule, "partial blocks", thin(2, (3, 3)), "Conv DepthToSpace Slice Slice", (1, 3, 129, 126))

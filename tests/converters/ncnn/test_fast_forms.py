@@ -105,9 +105,7 @@ def test_dilation_stays_for_a_release_without_shape_expressions(tmp_path):
     assert mconv.convert(source, tmp_path / "m.param", **options).cost.target_layers == 2
 
 
-ROWS_AND_COLUMNS = "Padding Crop Crop Crop Concat Crop Crop Concat Convolution"
 THIN = {
-    "large kernel on an image": ((1, 3, 40, 37), (16, 3, 9, 5), "pads=[4,1,3,2]", ROWS_AND_COLUMNS),
     "large kernel for an image": (
         (1, 17, 40, 37), (2, 17, 5, 6), "pads=[0,1,3,2]",
         "Convolution Slice Crop Crop BinaryOp Slice Crop Crop BinaryOp ReLU",
@@ -116,7 +114,6 @@ THIN = {
         (1, 12, 47, 31), (12, 12, 7, 3), "pads=[6,1,4,0], dilations=[2,3]",
         "Convolution Slice Crop Crop Crop BinaryOp BinaryOp ReLU",
     ),
-    "stem with a stride of 2": ((1, 3, 72, 66), (16, 3, 6, 6), "pads=[2,4,0,2], strides=[2,2]", "Reorg Convolution"),
     "few filters": ((1, 3, 131, 128), (2, 3, 3, 3), "pads=[1,0,1,2]", "Convolution PixelShuffle Crop"),
 }  # fmt: skip
 
@@ -132,7 +129,7 @@ def test_a_convolution_with_few_channels_gets_more(name, is_dynamic, tmp_path):
 
 
 def test_the_tiles_of_fp16_weights_stay_in_fp16(tmp_path):
-    source = write_model(tmp_path / "m.onnx", {"x": signed((1, 3, 40, 41))}, "y = Conv(x, w)", w=(16, 3, 9, 9))
+    source = write_model(tmp_path / "m.onnx", {"x": signed((1, 16, 40, 41))}, "y = Conv(x, w)", w=(3, 16, 9, 9))
     half = mconv.convert(source, tmp_path / "half.param", precision="fp16", check=False)
     assert half.files[1].stat().st_size == 4 + 2 * 16 * 3 * 9 * 9
 

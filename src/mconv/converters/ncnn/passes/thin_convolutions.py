@@ -12,13 +12,12 @@ from mconv.converters.ncnn.kernels import MAX_DIRECT_CHANNELS
 from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Value
-from mconv.ir.ops.windows import no_pads
 from mconv.passes.op_patterns import Conv
 from mconv.passes.patterns import ANY, CONSTANT, optional, rule
 from mconv.passes.rules.layer_inputs import may_read
 
 _TILE = 3  # the side of the kernel for which ncnn has Winograd's method
-_MAX_COLOURS, _MIN_WINOGRAD_INPUTS = 4, 9
+_MAX_COLOURS = 4
 _MAX_ADDED_WEIGHTS = 2**13  # the zeros that fill up the tiles
 _MIN_STRIP_WORK = 20  # products for each term; with fewer, adding up the terms costs what they save
 _MIN_TILED_SIDE, _MIN_TILED_PIXELS = 5, 32 * 32
@@ -33,26 +32,9 @@ def _is_plain(node: ops.Conv, min_pixels: int) -> bool:
     return not dims.at_most(dims.product(node.y.shape[2:]), min_pixels - 1)
 
 
-@rule(_DENSE)
-def fold_stride_into_channels(b: Builder, node: ops.Conv) -> Value | None:
-    """A 6 x 6 kernel with a stride of 2, as in YOLOv5, is a 3 x 3 one on the four phases of the image."""
-    if node.strides != (2, 2) or node.kernel_shape() != (6, 6) or not _is_plain(node, _MIN_TILED_PIXELS):
-        return None
-    outputs, inputs, _, _ = node.weight.shape
-    sizes = (*node.x.shape[2:], *node.pads[0], *node.pads[1])
-    if inputs not in range(3, _MAX_COLOURS + 1) or any(size % 2 != 0 for size in sizes):
-        return None
-    assert node.weight.const
-    stored = b.reshape(b.const(node.weight.const.storage_form), (outputs, inputs, _TILE, 2, _TILE, 2))
-    filters = b.cast(b.reshape(b.transpose(stored, (0, 1, 3, 5, 2, 4)), (outputs, -1, _TILE, _TILE)), node.weight.dtype)
-    phases = b.op(ops.SpaceToDepth, node.x, blocksize=2, mode="CRD")
-    pads = tuple((before // 2, after // 2) for before, after in node.pads)
-    return b.rebuild(node, phases, filters, node.bias, strides=(1, 1), pads=pads)
-
-
 @rule(Conv(ANY, CONSTANT, optional(CONSTANT), strides=(1, 1), group=1, int8=None))
 def tile_large_kernel(b: Builder, node: ops.Conv) -> Value | None:
-    """A kernel is a sum of shifted tiles. They become further channels: copies of the input, or terms of the result."""
+    """A kernel is a sum of shifted tiles. Each gets filters of its own, whose results are shifted and added."""
     if not _is_plain(node, _MIN_TILED_PIXELS):
         return None
     assert node.weight.const
@@ -71,29 +53,21 @@ def tile_large_kernel(b: Builder, node: ops.Conv) -> Value | None:
         step = tile[axis - 2] * node.dilations[axis - 2]
         return b.slice(x, axis, at * step, x.shape[axis] - (parts - 1 - at) * step)
 
-    def filters(perm: tuple[int, ...], count: int) -> Value:
-        return b.cast(b.reshape(b.transpose(tiles, perm), (count, -1, *tile)), node.weight.dtype)
-
-    if is_winograd and inputs < outputs:
-        copies = b.pad(node.x, pads)
-        for axis, parts in cuts:
-            copies = b.concat([shifted(copies, axis, at, parts) for at in range(parts)], 1)
-        return b.rebuild(node, copies, filters((0, 4, 2, 1, 3, 5), outputs), node.bias, pads=no_pads(2))
     count = across * down * outputs
     bias = b.pad(node.bias, [(0, count - outputs)]) if node.bias else None
-    y = b.rebuild(node, node.x, filters((4, 2, 0, 1, 3, 5), count), bias, pads=pads)
+    filters = b.cast(b.reshape(b.transpose(tiles, (4, 2, 0, 1, 3, 5)), (count, -1, *tile)), node.weight.dtype)
+    y = b.rebuild(node, node.x, filters, bias, pads=pads)
     for axis, parts in reversed(cuts):
         y = reduce(b.add, [shifted(term, axis, at, parts) for at, term in enumerate(b.split(y, parts, 1))])
     return y
 
 
 def _gains_by_winograd(outputs: int, inputs: int, kernel: Sequence[int]) -> bool:
+    """A first layer would gain too, but in fp16 the method loses too many digits of raw pixels."""
     tiles = math.prod(math.ceil(size / _TILE) for size in kernel)
-    few, many = sorted((inputs, outputs))
-    if min(kernel) < _MIN_TILED_SIDE or few > _MAX_COLOURS or many < MAX_DIRECT_CHANNELS:
+    if min(kernel) < _MIN_TILED_SIDE or outputs > _MAX_COLOURS or inputs < MAX_DIRECT_CHANNELS:
         return False
-    added = inputs * outputs * (tiles * _TILE**2 - math.prod(kernel))
-    return inputs * tiles >= _MIN_WINOGRAD_INPUTS and added <= _MAX_ADDED_WEIGHTS
+    return inputs * outputs * (tiles * _TILE**2 - math.prod(kernel)) <= _MAX_ADDED_WEIGHTS
 
 
 def _strip(outputs: int, inputs: int, kernel: Sequence[int]) -> tuple[int, int] | None:
@@ -126,4 +100,4 @@ def compute_blocks_of_pixels(b: Builder, node: ops.Conv) -> Value | None:
     return b.slice(b.slice(y, 2, 0, node.y.shape[2]), 3, 0, node.y.shape[3])
 
 
-RULES = (fold_stride_into_channels, tile_large_kernel, compute_blocks_of_pixels)
+RULES = (tile_large_kernel, compute_blocks_of_pixels)
