@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 
-from mconv.checker import probes
+from mconv.checker import probes, specs
 from mconv.checker.compare.judgement import Judgement
 from mconv.checker.compare.judging import judge
 from mconv.checker.compare.measures import compare_tensors
@@ -15,17 +15,7 @@ from mconv.checker.inputs.perturbation import Perturbations, amount_for
 from mconv.checker.inputs.prompts import without_leading_padding
 from mconv.checker.runtimes.process import RunFailed, Workers
 from mconv.checker.runtimes.table import RUNTIMES
-from mconv.checker.specs import (
-    IN_OPENVINO,
-    OTHER_CONFIGURATIONS,
-    TIMED,
-    Array,
-    Case,
-    Choice,
-    Plan,
-    Round,
-    Tolerance,
-)
+from mconv.checker.specs import Array, Case, Choice, Plan, Round, Tolerance
 
 _EXACT = Tolerance(relative_error=1e-6)
 _PAIRED_COPIES, _MANY_SAMPLES = 4, 32
@@ -114,10 +104,10 @@ class ModelPair:
 
         A runtime's fault and a wrong conversion do not give the same numbers by chance.
         """
-        found, source = self._judge(current, results), self.plan.source
-        has_choice = not self.plan.stored and source.configuration != IN_OPENVINO
+        found, source = self._judge(current, results, perturbations := self.perturbations(current)), self.plan.source
+        has_choice = not self.plan.stored and source.configuration != specs.IN_OPENVINO
         wrong = [index for index, judgement in enumerate(found) if judgement.is_wrong]
-        for name in ("", *OTHER_CONFIGURATIONS.get(source.format, ())) if wrong and has_choice else ():
+        for name in ("", *specs.OTHER_CONFIGURATIONS.get(source.format, ())) if wrong and has_choice else ():
             other = ModelPair(replace(self.plan, source=replace(source, configuration=name)), self.workers)
             again = current
             with suppress(RunFailed):
@@ -125,7 +115,10 @@ class ModelPair:
                     again = replace(current, wanted=other._run_source(current.sequences))
             if self._are_alike(current.wanted, again.wanted, wrong, _EXACT):
                 continue
-            new = other._judge(again, results)
+            own = other.perturbations(again)
+            if name == specs.EXACT_SUMS:  # which is slow, and does not change how far the source follows its inputs
+                own.take_over(perturbations)
+            new = other._judge(again, results, own)
             if not any(each.is_wrong for each in new) and not any(
                 new[index].doubt for index in wrong if len(results) > 1
             ):
@@ -137,14 +130,12 @@ class ModelPair:
                 self._warn(name, "neither result agrees with the other model")
         return found
 
-    def _judge(self, current: Round, results: list[Case]) -> list[Judgement]:
-        perturbations = self.perturbations(current)
-
+    def _judge(self, current: Round, results: list[Case], perturbations: Perturbations) -> list[Judgement]:
         @cache
         def with_own_kernels() -> list[list[Case]]:
             """Token ids cannot be perturbed, but OpenVINO's default kernels show what rounding activations does."""
             with suppress(RunFailed):
-                return [self._run_source(current.sequences, 0, TIMED)]
+                return [self._run_source(current.sequences, 0, specs.TIMED)]
             return []
 
         def perturbed(tolerance: Tolerance, count: int) -> list[list[Case]]:

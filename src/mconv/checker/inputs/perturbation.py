@@ -60,6 +60,13 @@ class Perturbations:
         runs = [(number, self._runs[amount][number]) for number in range(count) if any(self.is_changed)]
         return [(self._sequences(amount, number), run) for number, run in runs if run is not None]
 
+    def take_over(self, other: Perturbations) -> None:
+        """Applies the changes that `other` has measured for the same inputs."""
+        for amount, runs in other._runs.items():
+            for number, run in runs.items():
+                cases = zip(self.unchanged, other.unchanged, run or ())
+                self._runs[amount][number] = [[*map(_changed_alike, *each)] for each in cases] or None
+
     def _amount(self, tolerance: Tolerance) -> float:
         amount = amount_for(tolerance)
         if tolerance.compute_precision == "int8" and any(self.is_changed):
@@ -97,6 +104,10 @@ class Perturbations:
             _perturbed(array, spec, amount, rng) if is_changed and array.size else array
             for array, spec, is_changed in zip(case, self.specs, self.is_changed)
         ]
+
+
+def _changed_alike(own: Array, before: Array, after: Array) -> Array:
+    return own + (after - before) if own.dtype.kind == "f" and own.shape == before.shape == after.shape else after
 
 
 def _shapes(cases: list[Case]) -> list[tuple[int, ...]]:
