@@ -162,6 +162,28 @@ def test_dynamic_tile_is_wrong():
     return any(is_wrong((17, channels, 1, 17), (-1, channels, -1, 17), [1, 2, 3, 1]) for channels in (1, 8, 16))
 
 
+@FAULTS.shows(quirks.BROADCAST_MIXES_LAYOUTS)
+def test_broadcast_mixes_layouts():
+    def pooled(x):
+        resized = ops.interpolate(x, const([2, 1]), "linear_onnx", "sizes", axes=const([2, 3]))
+        return ops.avg_pool(resized, [1, 1], [0, 0], [0, 0], [2, 1], False, "floor")
+
+    def spread(x):
+        batch = ops.gather(ops.shape_of(x), const([0]), const(0))
+        return ops.broadcast(pooled(x), ops.concat([batch, const([4, 3, 5])], 0))
+
+    pixel, image = (infer(build, signed((2, 4, 3, 2)), shapes=[(-1, 4, 3, 2)]) for build in (pooled, spread))
+    return differs(image, np.broadcast_to(pixel, image.shape))
+
+
+def test_a_pooled_pixel_is_spread_over_a_dynamic_batch(tmp_path):
+    body = """r = Resize<mode="linear">(x, , scales) p = AveragePool<kernel_shape=[6,4]>(r) y = Expand(p, sizes)"""
+    x, numbers = signed((2, 4, 3, 2)), {"scales": np.float32([1, 1, 2, 2]), "sizes": np.int64([1, 1, 3, 5])}
+    source = write_model(tmp_path / "a.onnx", {"x": x}, body, **numbers)
+    conversion = mconv.convert(source, tmp_path / "a.xml", input_shapes="N,4,3,2", check=False)
+    assert not differs(run_converted(conversion, [x])[0], run(source, [x], [mconv.Port("x", x.shape, "float32")], ["y"])[0])
+
+
 @FAULTS.shows(quirks.LRN_TRUNCATES_BIAS)
 def test_lrn_truncates_bias():
     x = signed((1, 6, 3, 4))

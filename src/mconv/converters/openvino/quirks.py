@@ -79,6 +79,9 @@ NEGATIVE_PAD_CRASHES = Quirk(
 DYNAMIC_TILE_IS_WRONG = Quirk(
     "dynamic-tile-is-wrong", "ir", "a Tile with dynamic sizes or repeats may misplace elements, or leave them unset"
 )
+BROADCAST_MIXES_LAYOUTS = Quirk(
+    "broadcast-mixes-layouts", "ir", "a dynamic Broadcast of one pixel after a pooling may put the channels last"
+)
 UNSEEDED_NOISE_IS_SHARED = Quirk(
     "unseeded-noise-is-shared", "ir", "RandomUniform layers with the same inputs and no seeds give the same numbers"
 )

@@ -107,6 +107,11 @@ def write_transpose(w: OpenVinoWriter, node: ops.Transpose) -> Rewritten:
 
 @writes(ops.Expand)
 def write_expand(w: OpenVinoWriter, node: ops.Expand) -> Rewritten:
+    x, shape = node.x, node.shape
+    is_pixel = x.rank == len(shape) in (4, 5) and not x.const and x.shape[1] != 1 and dims.product(x.shape[2:]) == 1
+    if is_pixel and not dims.is_static(shape) and w.profile.has(quirks.BROADCAST_MIXES_LAYOUTS):
+        rows = w.b.reshape(x, (*x.shape[:2], 1))  # three axes have only one layout
+        return w.b.reshape(w.b.expand(rows, (*shape[:2], dims.product(shape[2:]))), shape)
     (y,) = w.finish(node, "Broadcast", w.get(node.x), w.sizes(node.shape), mode="numpy")
     for axis, (old, new) in enumerate(zip(node.x.shape, node.shape)):
         if old == 1 and w.may_be_cut_to_zero(new) and w.profile.has(quirks.EMPTY_BROADCAST_IS_DROPPED):
