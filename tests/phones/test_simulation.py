@@ -46,6 +46,14 @@ def for_pixels():
     return model("a", graph, u=signed((8, 3, 1, 1), 0, 1, 2), c=signed(8, 1, 100, 200)), signed(IMAGE, 0, 0, 255)
 
 
+def with_misleading_bias():
+    """Its bias suggests pixels, but it overflows only on the negative values that it really gets."""
+    graph = """(float[1,3,16,16] x) => (y) { a = Conv(x, u, c)  n = Neg(x)  r = Relu(n)  b = Conv(r, v)
+        [square] s = Mul(b, b)  q = Sqrt(s)  y = Add(a, q) }"""
+    weights = {"u": signed((8, 3, 1, 1), 0, 1, 2), "c": signed(8, 1, 9e3, 1e4), "v": signed((8, 3, 1, 1), 2, 400, 500)}
+    return model("a", graph, **weights), signed(IMAGE)
+
+
 def log_spectrogram():
     """Audio may come as 16-bit integers, whose power lies far beyond fp16."""
     graph = """(float[1,1,400] x) => (y) { a = Conv(x, u)  b = Conv(x, v)  p = Mul(a, a)  q = Mul(b, b)
@@ -62,7 +70,7 @@ def wide_warp():
     return source, signed((1, 3, 4, 1920)), signed((1, 4, 1920, 2), 1)
 
 
-REPAIRED = [drifting, overflowing, for_pixels, log_spectrogram, wide_warp]
+REPAIRED = [drifting, overflowing, for_pixels, with_misleading_bias, log_spectrogram, wide_warp]
 
 
 def without_fp16(conversion):
@@ -142,6 +150,21 @@ def test_what_the_user_says_of_the_inputs_decides(option):
 def test_pixels_are_not_dropped_because_they_overflow():
     conversion = mconv.convert(for_pixels()[0], "b.param")
     assert without_fp16(conversion) and conversion.check.simulation.exercised == ["values from 0 to 255"]
+
+
+def test_a_smaller_range_that_overflows_is_repaired_whatever_the_bias_suggests():
+    assert "square" in without_fp16(mconv.convert(with_misleading_bias()[0], "b.param"))
+
+
+def test_a_detector_that_finds_nothing_is_simulated():
+    lines = [
+        "Input x 0 1 x 0=12 1=9 2=3",
+        "Convolution c 1 1 x a 0=16 1=1 6=48",
+        "Yolov3DetectionOutput d 1 1 a y 0=3 1=2 2=0.9 3=0.45 -23304=4,10.0,14.0,23.0,27.0"
+        " -23305=2,0.0,1.0 -23306=1,32.0",
+    ]
+    source = with_weights(Path(), lines)
+    assert mconv.check(source, source, input_shapes="1,3,9,12").simulation.outputs
 
 
 def test_check_tells_that_another_file_fails_on_a_phone_and_its_advice_works():

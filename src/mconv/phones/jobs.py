@@ -33,8 +33,7 @@ _surveyed: WeakKeyDictionary[NcnnRunner, tuple[list[Replay], list[bool]]] = Weak
 def simulate(runner: NcnnRunner, request: Request) -> Answer:
     # The same question comes again if nothing could be rescaled.
     replays, are_meant = _surveyed.pop(runner) if runner in _surveyed else _with_meanings(runner, request)
-    # A range below the model's own overflows nothing.
-    tried = [at for at, is_meant in enumerate(are_meant) if is_meant or (at in request.usual and any(are_meant[:at]))]
+    tried = [at for at, is_meant in enumerate(are_meant) if is_meant or at in request.usual]
     meant = [at for at in tried if are_meant[at]]
     for at in tried:
         replays[at].survey()
@@ -45,6 +44,9 @@ def simulate(runner: NcnnRunner, request: Request) -> Answer:
     if request.may_rescale and any(replays[at].out_of_range(modes, least=0) for at in tried):
         _surveyed[runner] = replays, are_meant
         return Answer(are_meant, peaks=_peaks([replays[at] for at in meant], [replays[at] for at in tried]))
+    # Where smaller values overflow, the guess that the model is meant for greater ones is in doubt.
+    doubted = [at for at in tried if at < meant[0] and replays[at].out_of_range(modes, least=0)]
+    meant, are_meant = doubted + meant, [is_meant or at in doubted for at, is_meant in enumerate(are_meant)]
     others = [replays[at] for at in meant] + _varied(runner, request, request.inputs[meant[0]])
     watches = {at: Watch(replays[at], request.outputs, others) for at in meant}
     errors = {at: watches[at].confirmed_errors(modes) for at in meant}

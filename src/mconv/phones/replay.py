@@ -127,19 +127,18 @@ class Replay:
         for step in self.steps:
             spec = self.specs[step]
             if spec.kind in ("fork", "move"):
-                self._keep_outputs(extractor, step)
+                kept = (top for top in self.tops[step] if top in self.outputs)
+                self._results |= {top: _copy(self._extract(extractor, top)) for top in kept}
                 continue
             if spec.gives_probabilities and step in self._last_steps:
                 self._results[self.bottoms[step][0]] = _copy(self._extract(extractor, self.bottoms[step][0]))
             taken = self.bottoms[step][: 2 if spec.kind in _SUMMING else bool(spec.fault)]
             held = [self._extract(extractor, blob) for blob in taken]
             result = self._extract(extractor, self.tops[step][0])
-            self._keep_outputs(extractor, step)
+            if self.tops[step][0] in self.outputs:  # an empty blob cannot be extracted twice
+                self._results[self.tops[step][0]] = _copy(result)
             if (y := _view(result)) is not None:
                 yield step, [x for x in map(_view, held) if x is not None], y
-
-    def _keep_outputs(self, extractor: Any, step: int) -> None:
-        self._results |= {top: _copy(self._extract(extractor, top)) for top in self.tops[step] if top in self.outputs}
 
     def exact_results(self, wanted: Sequence[int]) -> list[Array]:
         """The survey has kept those that are usually wanted, which spares a run."""

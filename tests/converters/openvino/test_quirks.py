@@ -181,7 +181,9 @@ def test_a_pooled_pixel_is_spread_over_a_dynamic_batch(tmp_path):
     x, numbers = signed((2, 4, 3, 2)), {"scales": np.float32([1, 1, 2, 2]), "sizes": np.int64([1, 1, 3, 5])}
     source = write_model(tmp_path / "a.onnx", {"x": x}, body, **numbers)
     conversion = mconv.convert(source, tmp_path / "a.xml", input_shapes="N,4,3,2", check=False)
-    assert not differs(run_converted(conversion, [x])[0], run(source, [x], [mconv.Port("x", x.shape, "float32")], ["y"])[0])
+    assert not differs(
+        run_converted(conversion, [x])[0], run(source, [x], [mconv.Port("x", x.shape, "float32")], ["y"])[0]
+    )
 
 
 @FAULTS.shows(quirks.LRN_TRUNCATES_BIAS)
