@@ -57,7 +57,7 @@ class Watch:
             if blob in replay.producers
             for each in self._choose(at, blob, outputs[at].is_detection)
         ]
-        self._known: dict[frozenset[tuple[int, Mode]], list[float]] = {}
+        self._draws: dict[frozenset[tuple[int, Mode]], list[list[float]]] = {}
         self._blobs = [each.blob for each in self._watched]
         self._exact = replay.exact_results(self._blobs)
         self._scales, self._seeds = [0.0] * len(self._blobs), range(1)
@@ -106,18 +106,17 @@ class Watch:
 
     def errors(self, modes: Mapping[int, Mode]) -> list[float]:
         """For each output."""
-        if (key := frozenset(modes.items())) not in self._known:
-            self._known[key] = self._mean_errors(modes, self._seeds)
-        return self._known[key]
+        return self._mean_errors(modes, self._seeds)
 
     def confirmed_errors(self, modes: Mapping[int, Mode]) -> list[float]:
         """One draw that lies a little above the limit may be bad luck, so further ones decide."""
-        if 1 < max(self.errors(modes)) <= DOUBT and len(self._seeds) < _DRAWS:
-            self._known[frozenset(modes.items())] = self._mean_errors(modes, range(_DRAWS))
-        return self.errors(modes)
+        errors = self.errors(modes)
+        return self._mean_errors(modes, range(_DRAWS)) if 1 < max(errors) <= DOUBT else errors
 
     def _mean_errors(self, modes: Mapping[int, Mode], seeds: range) -> list[float]:
-        errors = np.sqrt(np.mean(np.square([self._errors(modes, seed) for seed in seeds]), 0)).tolist()
+        draws = self._draws.setdefault(frozenset(modes.items()), [])
+        draws += [self._errors(modes, seed) for seed in seeds[len(draws) :]]
+        errors = np.sqrt(np.mean(np.square(draws), 0)).tolist()
         if max(errors) > 0.5 and any(tolerance.uses_cosine for tolerance in self.tolerances):
             return [math.sqrt(max(error**2 - noise**2, 0)) for error, noise in zip(errors, self._noise)]
         return errors
@@ -153,9 +152,11 @@ def _logits(probabilities: Array) -> Array:
 def _error(role: str, exact: Array, got: Array, tolerance: Tolerance, scale: float) -> float:
     if exact.shape != got.shape:
         return np.inf
-    # A mask may overflow to minus infinity.
-    is_compared = (np.abs(exact) < measures.HUGE) & ~((exact < -FP16_MAX) & (got < -FP16_MAX))
-    exact, got, limit = exact[is_compared], got[is_compared], measures.relative_limit(tolerance)
+    exact, got, limit = exact.ravel(), got.ravel(), measures.relative_limit(tolerance)
+    if not -FP16_MAX <= exact.min(initial=0) <= exact.max(initial=0) < measures.HUGE:
+        # A mask may overflow to minus infinity.
+        is_compared = (np.abs(exact) < measures.HUGE) & ~((exact < -FP16_MAX) & (got < -FP16_MAX))
+        exact, got = exact[is_compared], got[is_compared]
     if not np.isfinite(got).all():
         return np.inf
     if role == "labels" or not exact.size:
@@ -165,7 +166,7 @@ def _error(role: str, exact: Array, got: Array, tolerance: Tolerance, scale: flo
         distances = -exact if role == "scores" else np.abs(exact)
         is_close = distances <= np.quantile(distances[:: max(exact.size // 2**14, 1) | 1], _CLOSE_SHARE)
         # Far beyond saturation an error matters only beside the logit itself.
-        errors = (got - exact)[is_close] / np.maximum(np.abs(exact[is_close]) / _MAX_LOGIT, 1)
+        errors = (got[is_close] - exact[is_close]) / np.maximum(np.abs(exact[is_close]) / _MAX_LOGIT, 1)
         if role != "scores" and exact.size >= _FEW_VALUES:
             limit /= np.clip(-exact.max() / _NEAR_LOGIT, 1, _MAX_IF_IDLE)
         return _STEEPEST * float(np.sqrt(np.square(errors, dtype="float64").mean())) / limit
