@@ -336,7 +336,7 @@ class Plan:
     is_informative: bool = False
     seed: int = 0
     samples: int = 2
-    # How many samples take only a moment, as the model and its ports are small.
+    # How many samples are worth their time, where the model and its outputs are small.
     cheap_samples: int = 1
     top_k: int = 5
     time_limit: float = TIME_LIMIT_S

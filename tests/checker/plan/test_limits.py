@@ -153,7 +153,7 @@ def test_a_target_that_the_system_kills_is_undecided(monkeypatch):
 def test_a_difference_is_undecided_if_memory_runs_out_while_it_is_weighed(monkeypatch):
     def judge(pair, current, results):
         pair.workers.source.shortage = OutOfMemory("it ran out of memory", True)
-        return pair._judge(current, results)
+        return pair._judge(current, results, pair.perturbations(current))
 
     monkeypatch.setattr("mconv.checker.pair.ModelPair._judge_in_any_configuration", judge)
     check = mconv.check(model("[1,4]", "y = Sin(x)"), model("[1,4]", "y = Cos(x)", "b.onnx"))

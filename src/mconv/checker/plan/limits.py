@@ -54,7 +54,10 @@ def with_work_limits(plan: Plan, graph: Graph, all_sizes: Sequence[Sizes]) -> Pl
         plan = replace(plan, trials=kept, not_exercised=[*plan.not_exercised, "sizes beyond the limits of the check"])
     usual, is_small = needs[0], all(each.operations < _FEW_OPERATIONS for each in (*needs, *given))
     source = replace(plan.source, budget=budget(plan, [*needs, *given], stored), is_small=is_small)
-    share = max(usual.operations / _CHEAP_OPERATIONS, (usual.inputs + 64 * usual.outputs) / _CHEAP_ELEMENTS)
+    # A map has values enough in a few samples, while of many class scores only a few are not 0.
+    has_maps = any(sum(size != 1 for size in output.value.shape[1:]) > 1 for output in graph.outputs)
+    elements = usual.inputs + (2048 if has_maps else 64) * usual.outputs
+    share = max(usual.operations / _CHEAP_OPERATIONS, elements / _CHEAP_ELEMENTS)
     return replace(plan, source=source, cheap_samples=int(1 / max(share, 1 / _MAX_CHEAP_SAMPLES)))
 
 

@@ -30,13 +30,13 @@ class CostMeter:
         return replace(self._sizes(), source_seconds=source, target_seconds=target)
 
     def time_as_loaded(self, plan: Plan, workers: Workers, case: Case) -> None:
-        if plan.cheap_samples > 1:  # any other model is surely slow enough to be timed as it is used
+        if plan.source.is_small:  # any other model is surely slow enough to be timed as it is used
             self._time(plan, workers, case, 0)
 
     def time_as_used(self, plan: Plan, workers: Workers, case: Case) -> None:
         """The check turns off what makes a runtime fast, so this loads both models again with their defaults."""
         assert plan.target
-        if plan.cheap_samples <= 1 or max(self._seconds, default=0) >= _MIN_TIMED_S:
+        if not plan.source.is_small or max(self._seconds, default=0) >= _MIN_TIMED_S:
             source, target = (replace(model, configuration=TIMED) for model in (plan.source, plan.target))
             # Compiling takes OpenVINO many runs, and without int8 it would only change the number of threads.
             is_float = plan.tolerance.compute_precision != "int8" and not plan.is_decoder
