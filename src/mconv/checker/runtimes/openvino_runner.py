@@ -115,10 +115,8 @@ class OpenVinoRunner(Runner):
 
     def load(self) -> None:
         if self.request is None:
-            own = _CONFIGURATIONS[self.model.configuration]
-            threads = {"INFERENCE_NUM_THREADS": "1"} if self.model.is_small and own else {}
-            try:
-                compiled = self.core.compile_model(self.net, "CPU", _EXACT | threads | own)
+            try:  # small models keep all threads too, as with one, a process that loads many crashes now and then
+                compiled = self.core.compile_model(self.net, "CPU", _EXACT | _CONFIGURATIONS[self.model.configuration])
             except RuntimeError:  # those keys are not advertised, so a release may refuse them
                 compiled = self.core.compile_model(self.net, "CPU", _EXACT)
             self.request = compiled.create_infer_request()

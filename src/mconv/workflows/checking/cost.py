@@ -38,10 +38,6 @@ class CostMeter:
         assert plan.target
         if not plan.source.is_small or max(self._seconds, default=0) >= _MIN_TIMED_S:
             source, target = (replace(model, configuration=TIMED) for model in (plan.source, plan.target))
-            # Compiling takes OpenVINO many runs, and without int8 it would only change the number of threads.
-            is_float = plan.tolerance.compute_precision != "int8" and not plan.is_decoder
-            if source.format == "ir" and source.is_small and is_float and not plan.source.configuration:
-                source = plan.source
             self._time(replace(plan, source=source, target=target), workers, case, _TIMING_BUDGET_S)
 
     def _time(self, plan: Plan, workers: Workers, case: Case, budget: float) -> None:
