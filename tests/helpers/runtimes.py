@@ -32,7 +32,7 @@ def as_arrays(inputs):
 def run(path, arrays, inputs=None, outputs=()):
     prefix = "unnamed" if path.suffix == ".xml" else "in"  # OpenVINO then takes them in the order of the file
     inputs = inputs or [mconv.Port(f"{prefix}{at}", array.shape, array.dtype.name) for at, array in enumerate(arrays)]
-    model = ModelFile(BY_SUFFIX[path.suffix].key, path, path.with_suffix(".bin"), inputs, outputs)
+    model = ModelFile(BY_SUFFIX[path.suffix].key, path, path.with_suffix(".bin"), inputs, outputs, is_small=True)
     with tempfile.TemporaryDirectory() as scratch:
         return open_runner(model, Path(scratch)).run([[arrays]])[0]
 
