@@ -24,7 +24,7 @@ JOBS ?= 2
 
 export OPENVINO_TELEMETRY_OPTOUT := 1
 
-.PHONY: demo test devices test-devices test-releases test-lowest test-extras test-windows test-cpp lint conformance bench fuzz fuzz-graphs fuzz-parsers docs clean
+.PHONY: demo test test-slow devices test-devices test-releases test-lowest test-extras test-windows test-cpp lint conformance bench fuzz fuzz-graphs fuzz-parsers docs clean
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/image_encoder.py $(DEMO)/encoder.xml
@@ -40,6 +40,9 @@ demo: $(VENV)/installed
 test: $(VENV)/installed
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m pytest -q -n auto
+
+test-slow: $(VENV)/installed
+	$(BIN)/python -m pytest -q -n auto -m slow
 
 devices: $(VENV)/installed
 	$(BIN)/python tools/emulate_devices.py $(DEVICES)

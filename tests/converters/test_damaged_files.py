@@ -45,6 +45,7 @@ def damaged(draw, seeds):
 
 
 @pytest.mark.parametrize("name", PARSERS)
+@pytest.mark.slow
 def test_only_mconvs_errors_escape(name, tmp_path):
     parser = PARSERS[name]
     seeds = parser.seeds(tmp_path)

@@ -141,6 +141,7 @@ def test_weights_never_come_into_memory_whole(target, tmp_path, monkeypatch):
         tracemalloc.stop()
 
 
+@pytest.mark.slow
 def test_no_depth_meets_the_recursion_limit(tmp_path):
     kinds, depth = ["TanH", "Pooling {} 1=3 3=1", "Permute {} 0=1", "Padding {} 0=1"], 3 * sys.getrecursionlimit()
     lines = ["Input in 0 1 b0 0=5 1=6 2=4"]

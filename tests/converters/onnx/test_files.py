@@ -112,6 +112,7 @@ def test_one_name_for_two_axes_does_not_make_them_equal(tmp_path):
 
 @pytest.mark.parametrize("target", SUFFIXES)
 @pytest.mark.parametrize("half", [0, 1])
+@pytest.mark.slow
 def test_node_tests_in_float32(target, half, monkeypatch):
     """`make conformance` runs them all."""
     monkeypatch.delenv("MCONV_DEBUG")
