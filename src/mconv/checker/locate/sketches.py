@@ -12,7 +12,6 @@ from mconv.checker.compare.measures import HUGE
 from mconv.checker.specs import Array
 
 _SAMPLE_SIZE = 16384
-_DROPPED_BITS = 17  # of a float32, which leaves 64 bins for each power of two
 
 
 @dataclass(frozen=True)
@@ -43,17 +42,3 @@ def sketch(names: Sequence[str], layer: str, kind: str, parents: Sequence[int], 
         peak = float(np.abs(flat).max(initial=0, where=np.abs(flat) < HUGE))
     places = np.random.default_rng(0).integers(0, flat.size, _SAMPLE_SIZE) if flat.size > _SAMPLE_SIZE else ...
     return Sketch(names, layer, kind, parents, values.shape, values.dtype.name, peak, flat[places].copy())
-
-
-def histogram(values: Array) -> Array:
-    """Counts by the leading bits of each float, so that no range has to be known beforehand."""
-    codes = np.ascontiguousarray(values, "float32").ravel().view("uint32") >> _DROPPED_BITS
-    return np.bincount(codes, minlength=2 ** (32 - _DROPPED_BITS))
-
-
-def distribution(counts: Array) -> tuple[Array, Array]:
-    """The finite values of a histogram, and how often each occurs."""
-    (codes,) = np.nonzero(counts)
-    middles = (codes.astype("uint32") << _DROPPED_BITS | 1 << _DROPPED_BITS - 1).view("float32")
-    is_finite = np.isfinite(middles)
-    return middles[is_finite].astype("float64"), counts[codes[is_finite]]

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mconv.checker.formulas import evaluate
-from mconv.checker.locate.sketches import Sketch, histogram, sketch
+from mconv.checker.locate.sketches import Sketch, sketch
 from mconv.checker.runtimes.table import RUNTIMES
 from mconv.checker.specs import IN_OPENVINO, Array, Case, ModelFile
 from mconv.results import Port
@@ -114,14 +114,6 @@ class Runner(ABC):
             sketches.append(sketch(names, layer, kind, [places[other] for other in sources if other in places], values))
             places[key] = len(sketches) - 1
         return sketches
-
-    def histograms(self, cases: Sequence[Case]) -> list[Array]:
-        """Of each output, over all cases."""
-        totals = [histogram(np.zeros(0)) for _ in self.model.outputs]
-        for case in cases:
-            for total, values in zip(totals, self.infer(self.fitted(case))):
-                total += histogram(values)
-        return totals
 
     def fitted(self, case: Case, state: Case | None = None) -> Case:
         """All inputs. Without the `state` from a step before, they are those of the first."""

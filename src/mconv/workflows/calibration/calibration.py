@@ -14,7 +14,6 @@ from mconv.checker.compare.detections import compare_detections
 from mconv.checker.compare.measures import compare_tensors
 from mconv.checker.compare.tally import class_agreement, meets_share
 from mconv.checker.inputs import generated, prompts
-from mconv.checker.locate.sketches import distribution
 from mconv.checker.plan.planning import written_file
 from mconv.checker.runtimes.process import RunFailed, call
 from mconv.checker.specs import DEFAULTS, Array, Case, ModelFile, Plan
@@ -28,6 +27,7 @@ from mconv.passes import int8, pass_lists
 from mconv.passes.copying import copy_graph
 from mconv.passes.driver import run_passes
 from mconv.support.scratch import temporary_folder
+from mconv.workflows.calibration.histograms import distribution
 
 _ERROR_BUDGET = 0.3  # of the check's limit, which leaves room for inputs that the calibration has not seen
 # Detections and labels have no limit to take a share of, so these stand in for one.
@@ -65,7 +65,7 @@ class Calibrator:
         outputs = [Output(f"tap{at}", value) for at, value in enumerate(inputs_of_layers)]
         outputs += map(self.graph.output_of, self.graph.state)
         with self._written(copy_graph(replace(self.graph, outputs=outputs))) as model:
-            histograms = call(model, self.plan.time_limit, "histograms", self.cases)
+            histograms = call(model, self.plan.time_limit, f"{__package__}.histograms:histograms", self.cases)
         found = {
             value: int8.best_range(*distribution(counts), self.format.has_int8_layers)
             for value, counts in zip(inputs_of_layers, histograms)
