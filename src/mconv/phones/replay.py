@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import ncnn
 import numpy as np
 
-from mconv.checker.compare.measures import HUGE
+from mconv.checker.compare.measures import peak_of
 from mconv.checker.runtimes.runner import Refused
 from mconv.checker.specs import Array
 from mconv.phones import error_model
@@ -40,12 +40,6 @@ def _view(mat: Any) -> Array | None:
 
 def _copy(mat: Any) -> Array:
     return np.zeros(0) if mat.empty() else np.array(mat)
-
-
-def _peak(values: Array) -> float:
-    """Of the finite numbers. Those above `HUGE` stand for infinity."""
-    peak = float(max(values.max(initial=0), -values.min(initial=0))) if values.dtype.kind == "f" else 0
-    return peak if peak < HUGE else float(np.abs(values).max(initial=0, where=np.abs(values) < HUGE))
 
 
 def _weight_count(spec: LayerSpec) -> int:
@@ -149,7 +143,7 @@ class Replay:
     def survey(self) -> None:
         for step, inputs, y in self.exact_steps() if not self.work else ():
             spec, sample = self.specs[step], error_model.sample(y)
-            self.peaks[step], self._squares[step] = _peak(y), error_model.mean_square(y)
+            self.peaks[step], self._squares[step] = peak_of(y), error_model.mean_square(y)
             self.work[step], self._elements = y.size, self._elements + y.size
             if inputs and spec.fault:
                 self._input_shapes[step] = inputs[0].shape
@@ -162,7 +156,7 @@ class Replay:
                 self.whole.add(step)
             if spec.may_decide and self.peaks[step] <= 1:
                 self._decisions[step] = np.array(y)
-        peaks = {blob: _peak(held) for blob, held in self.fed.items() if isinstance(held, np.ndarray)}
+        peaks = {blob: peak_of(held) for blob, held in self.fed.items() if isinstance(held, np.ndarray)}
         for at in self._layers:
             taken = self.bottoms[at][self.specs[at].takes_integers :]
             self._input_peaks[at] = max((peaks.get(blob, 0) for blob in taken), default=0)

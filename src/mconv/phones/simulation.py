@@ -56,6 +56,7 @@ def simulate(plan: Plan, trial: Sequence[InputSpec], worker: Worker, repairs: Re
     """Generated inputs get the sizes of `trial`. With `repairs` the result is that of the repaired target."""
     assert plan.target
     target, has_changed = replace(plan.target, budget=None), False  # which is for a few runs
+    ranged = [at for at, spec in enumerate(trial) if _takes_any_range(spec)]
     ranges = [] if plan.given or plan.stored or plan.decoding else _ranges(trial)
     inputs = _inputs(plan, trial, ranges)
     try:
@@ -66,7 +67,9 @@ def simulate(plan: Plan, trial: Sequence[InputSpec], worker: Worker, repairs: Re
         if len(ranges) > 1 and generated.WHOLE not in ranges:
             usual = [at for at, each in enumerate(ranges) if each in generated.RANGES]
             limits = [_GREATEST_RESPONSES.get(each, math.inf) for each in ranges]
-            silence = generated.silenced(trial, request.inputs[0][-1])
+            silence = [
+                np.zeros_like(array) if at in ranged else array for at, array in enumerate(request.inputs[0][-1])
+            ]
             request = replace(request, usual=usual, silence=silence, greatest_responses=limits)
         answer = _call(worker, target, replace(request, may_rescale=bool(repairs)))
         if repairs and answer.peaks:
@@ -86,8 +89,7 @@ def simulate(plan: Plan, trial: Sequence[InputSpec], worker: Worker, repairs: Re
     if repairs and result.not_exercised:
         hull = min(low for low, _ in covered), max(high for _, high in covered)
         # The ranges are those of the source's inputs, which differ where the target preprocesses them.
-        limited = set(generated.ranged_floats(trial)) - plan.preprocessing.keys()
-        repairs.limit({target.inputs[at].name: hull for at in limited})
+        repairs.limit({target.inputs[at].name: hull for at in ranged if at not in plan.preprocessing})
     failing = next((request.inputs[at][-1] for at in meant if max(answer.errors[at]) > 1), None)
     return Simulation(result, [ranges[at] for at in meant if ranges], failing, has_changed or bool(answer.remedies))
 
@@ -109,9 +111,13 @@ def _tolerance(own: Tolerance) -> Tolerance:
     return own if relative_limit(own) > relative_limit(half) else half
 
 
+def _takes_any_range(spec: InputSpec) -> bool:
+    return generated.depends_on_range([spec]) and "float" in spec.dtype and not spec.stated_range
+
+
 def _ranges(trial: Sequence[InputSpec]) -> list[ValueRange]:
     """From the smallest to the greatest."""
-    free = [trial[at] for at in generated.ranged_floats(trial)]
+    free = [spec for spec in trial if _takes_any_range(spec)]
     if not free:
         return generated.distinct_ranges(trial, [_SIGNED])[:1]
     if any(image_axis(spec) is not None for spec in free):

@@ -100,6 +100,12 @@ def spread(low: Array, high: Array) -> Array:
     return np.maximum(high - low, 0.1 * np.maximum(np.abs(low), np.abs(high)))
 
 
+def peak_of(values: Array) -> float:
+    """The largest size among floats that do not stand for infinity."""
+    peak = float(max(values.max(initial=0), -values.min(initial=0))) if values.dtype.kind == "f" else 0
+    return peak if peak < HUGE else float(np.abs(values).max(initial=0, where=np.abs(values) < HUGE))
+
+
 def is_probability(values: Array) -> bool:
     return bool(values.min() >= -SIGMOID_NOISE and values.max() <= 1 + SIGMOID_NOISE)
 

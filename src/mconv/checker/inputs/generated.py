@@ -72,15 +72,6 @@ def quiet_rounds(plan: Plan, trial: Sequence[InputSpec]) -> list[Round]:
     return [Round("a quiet signal", ordinary + quiet), Round("silence", silence)]
 
 
-def ranged_floats(specs: Sequence[InputSpec]) -> list[int]:
-    """The positions of the float inputs that may take any range of values."""
-    return [at for at, spec in enumerate(specs) if _free([spec]) and "float" in spec.dtype and not spec.stated_range]
-
-
-def silenced(specs: Sequence[InputSpec], case: Case) -> Case:
-    return [np.zeros_like(array) if at in ranged_floats(specs) else array for at, array in enumerate(case)]
-
-
 def is_narrow(specs: Sequence[InputSpec], value_range: ValueRange) -> bool:
     """Whether the range is only a part of what the quantisers of the inputs take, and so shows nothing new."""
     return value_range != WHOLE and all(spec.is_range_implied for spec in _free(specs))

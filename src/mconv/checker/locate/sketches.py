@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mconv.checker.compare.measures import HUGE
+from mconv.checker.compare.measures import peak_of
 from mconv.checker.specs import Array
 
 _SAMPLE_SIZE = 16384
@@ -37,8 +37,5 @@ class Sketch:
 
 def sketch(names: Sequence[str], layer: str, kind: str, parents: Sequence[int], values: Array) -> Sketch:
     flat = values.ravel().astype("float32", copy=False)
-    peak = float(max(flat.max(initial=0), -flat.min(initial=0))) if values.dtype.kind == "f" else 0
-    if not peak < HUGE:
-        peak = float(np.abs(flat).max(initial=0, where=np.abs(flat) < HUGE))
     places = np.random.default_rng(0).integers(0, flat.size, _SAMPLE_SIZE) if flat.size > _SAMPLE_SIZE else ...
-    return Sketch(names, layer, kind, parents, values.shape, values.dtype.name, peak, flat[places].copy())
+    return Sketch(names, layer, kind, parents, values.shape, values.dtype.name, peak_of(values), flat[places].copy())

@@ -210,8 +210,8 @@ def _with_own_bounds(value: Value) -> Port:
 
 def with_target(plan: Plan, graph: Graph, target: ModelFile) -> Plan:
     """`graph` is the target's, and `target` lacks the outputs that are opaque there."""
-    target = replace(target, may_repair=False, configuration=DEFAULTS, is_small=plan.source.is_small)
-    target, plan = replace(target, budget=plan.source.budget), plan.without_outputs(graph.opaque_outputs)
+    source, plan = plan.source, plan.without_outputs(graph.opaque_outputs)
+    target = replace(target, may_repair=False, configuration=DEFAULTS, is_small=source.is_small, budget=source.budget)
     target_format, trials = FORMATS[target.format], _without_empty(plan.trials)
     if not target_format.has_empty_tensors and len(trials) < len(plan.trials):
         left_out = Detail(f"sizes of 0, which {target_format.name} cannot hold")
