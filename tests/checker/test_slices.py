@@ -136,3 +136,29 @@ def test_a_fault_below_the_noise_of_a_few_quantised_scores_is_found(seed):
     noisy, biased = (model(name, text, **weights, shift=1e-3, offset=by) for name, by in (("b", 0.0), ("c", 0.2)))
     assert mconv.check(source, noisy, seed=seed).verdict == "equivalent"
     assert "systematic" in mconv.check(source, biased, seed=seed).outputs[0].detail
+
+
+def test_a_fault_below_the_noise_of_quantised_labels_is_found():
+    """The fault favours one class by less than the noise moves the scores, so each label that it changes is tied."""
+    text = """(float[1,3,60,70] x) => (y) { t = Sin(x) a = Conv(t, w) b = Add(a, shift) c = Mul(b, fast) s = Sin(c)
+        q = QuantizeLinear(s, step, zero) d = DequantizeLinear(q, step, zero) n = Mul(d, small)
+        e = Add(a, n) f = Add(e, offset) y = ArgMax<axis=1>(f) }"""
+    weights = {"w": (3, 3, 1, 1), "fast": 3000.0, "step": 0.01, "zero": np.int8(0), "small": 0.1}
+    source = model("a", text, **weights, shift=0.0, offset=0.0)
+    noisy, biased = (
+        model(name, text, **weights, shift=1e-3, offset=np.reshape([by, 0.0, 0.0], (3, 1, 1)))
+        for name, by in (("b", 0.0), ("c", 0.15))
+    )
+    assert mconv.check(source, noisy).verdict == "equivalent"
+    assert "systematic" in mconv.check(source, biased).outputs[0].detail
+
+
+def test_a_map_of_one_label_does_not_make_the_perturbation_grow():
+    sequences = [[[np.full((1, 20, 20), value, "float32")]] for value in (2.5, 2.0)]
+
+    def run(sequences, seed=0):
+        return [[np.round(case[0] + np.eye(20) * (case[0] > 2.4)).astype("int64")] for (case,) in sequences]
+
+    perturbations = Perturbations(run, sequences, run(sequences), [InputSpec("x", (1, 20, 20), "float32")])
+    for changed, _ in perturbations.with_inputs(Tolerance("int8"), 2):
+        assert np.abs(changed[1][0][0] - 2).max() < 0.05

@@ -20,7 +20,7 @@ from mconv.checker.runtimes.process import LESS_MEMORY, OutOfMemory, RunFailed, 
 from mconv.checker.specs import Case, InputSpec, Plan, Round
 from mconv.results import Check, Detail
 
-_FACTOR_FOR_LABELS = 8
+_FACTOR_FOR_LABELS, _SAMPLES_OF_LABELS = 8, 5
 _STORED_COPIES = 4
 _MUCH_SKIPPED = 0.01
 
@@ -196,7 +196,7 @@ class _Run:
         if self.plan.samples <= 2 and self._is_decided and self.tally.has_only_large_outputs:
             return 1
         if not self.tally.samples and self.plan.tolerance.is_noisy:  # a fault shows only in the mean of many
-            return max(self.plan.samples, self.plan.cheap_samples, 2)
+            return max(self.plan.samples, self.plan.cheap_samples, _SAMPLES_OF_LABELS if self.plan.gives_labels else 2)
         return max(self.plan.samples, 2) * (_FACTOR_FOR_LABELS if self.tally.has_few_labels else 1)
 
     def _annotated(self, check: Check) -> Check:

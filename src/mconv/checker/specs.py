@@ -353,6 +353,10 @@ class Plan:
     def tolerance(self) -> Tolerance:
         return self.tolerance_of(*self.outputs)
 
+    @property
+    def gives_labels(self) -> bool:
+        return any(choice.is_output for spec in self.outputs for choice in spec.choices)
+
     def with_added_precision(self, precisions: Iterable[str]) -> Plan:
         """For a target that rounds each output to its entry of `precisions`."""
         pairs = zip(self.outputs, precisions)

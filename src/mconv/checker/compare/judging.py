@@ -13,7 +13,7 @@ from mconv.checker.compare.dense import compare_dense
 from mconv.checker.compare.detections import compare_detection_sets, joined_rows
 from mconv.checker.compare.judgement import Judgement
 from mconv.checker.compare.selections import compare_selections
-from mconv.checker.compare.systematic import systematic_error
+from mconv.checker.compare.systematic import scores_of_labels, systematic_error
 from mconv.checker.runtimes.table import RUNTIMES
 from mconv.checker.specs import Array, Case, Choice, Plan, Tolerance
 
@@ -37,15 +37,16 @@ def judge(
     for index, spec in enumerate(plan.outputs):
         tolerance, output = plan.tolerance_of(spec), _Output(plan, index, wanted, results)
         found = output.compare([], [])
+        is_noisy = found.is_wrong and tolerance.is_noisy
         picked = [(choice, each) for choice in spec.choices if found.is_wrong and (each := scores(choice))]
         if picked:
             found = output.compare([], picked)
-        is_noisy = found.is_wrong and tolerance.is_noisy
         for count in COPIES:
             if found.is_wrong and (copies := perturbed(tolerance, count)):
                 found = output.compare(copies, picked)
-        if is_noisy and not (found.is_wrong or spec.choices or spec.is_detection):
-            found = output.with_systematic_error(found, paired(tolerance))
+        labels = next((each for each in picked if each[0].is_output and each[0].count == 1), None)
+        if is_noisy and not (found.is_wrong or spec.is_detection) and (labels or not spec.choices):
+            found = output.with_systematic_error(found, paired(tolerance), labels)
         judgements.append(replace(found, doubt="") if spec.is_constant else found)
     return judgements
 
@@ -73,12 +74,20 @@ class _Output:
         pairs = zip(self.wanted, results, strict=True)
         return [measures.in_shape_of(want, self._numbers(case), self.may_merge) for want, case in pairs]
 
-    def with_systematic_error(self, found: Judgement, pairs: list[tuple[list[Case], list[Case]]]) -> Judgement:
+    def with_systematic_error(
+        self, found: Judgement, pairs: list[tuple[list[Case], list[Case]]], labels: tuple[Choice, list[Array]] | None
+    ) -> Judgement:
         sides = [[self.wanted, self.got], *([*map(self._in_source_shapes, pair)] for pair in pairs)]
         shapes = {array.shape for pair in sides for side in pair for array in side}
-        if len(sides) < 3 or len(shapes) > 1 or self.wanted[0].dtype.kind != "f" or not self.wanted[0].size:
+        if (
+            len(sides) < 3
+            or len(shapes) > 1
+            or not self.wanted[0].size
+            or not (labels or self.wanted[0].dtype.kind == "f")
+        ):
             return found
-        want, got = np.array(sides, "float32").swapaxes(0, 1)
+        both = np.array(sides, "float32").swapaxes(0, 1)
+        want, got = scores_of_labels(both, *labels) if labels else both
         error = systematic_error(want, got, measures.relative_limit(self.tolerance))
         return replace(found, difference=error) if error.is_too_large else found
 

@@ -13,6 +13,8 @@ from mconv.checker.compare.judgement import Judgement
 from mconv.checker.compare.measures import SIGMOID_NOISE
 from mconv.checker.specs import Array, Choice, Tolerance
 
+_BEYOND_COPIES = 1.5  # the target is one more draw, whose worst label is the worst of all in one case of nine
+
 
 def compare_selections(
     wanted: Sequence[Array],
@@ -53,7 +55,7 @@ class _Selection:
         # Indices show little of the noise of quantised scores. The worst pick of any copy does.
         picks = [self._entries(copy) for copy in copies if tolerance.is_noisy and choice.is_output]
         losses = (self.ranked[:, : self.count] - self._scores_at(each[..., 0]) for each in picks if each is not None)
-        self.noise = max((float(np.abs(each).max()) for each in losses), default=0) + SIGMOID_NOISE
+        self.noise = _BEYOND_COPIES * max((float(np.abs(each).max()) for each in losses), default=0) + SIGMOID_NOISE
 
     def _scores_at(self, indices: Array) -> Array:
         return np.take_along_axis(self.scores, np.clip(indices, 0, self.scores.shape[-1] - 1).astype("int64"), -1)

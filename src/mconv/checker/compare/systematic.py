@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from mconv.checker.compare.measures import HUGE, SIGMOID_NOISE, Difference
-from mconv.checker.specs import Array
+from mconv.checker.specs import Array, Choice
 
 # How many times the square of the mean must be what the scatter alone would give. Without a fault that ratio
 # is about 1, and the largest of many slices lies further out than the whole does.
@@ -38,3 +38,10 @@ def systematic_error(want: Array, got: Array, limit: float) -> Difference:
         place = "" if axis is None else f", at index {errors.argmax()} of axis {axis - 1}"
         found.append(Difference("relative error", float(errors.max()), limit, f"systematic{place}"))
     return max(found, key=lambda difference: difference.error)
+
+
+def scores_of_labels(labels: Array, choice: Choice, scores: list[Array]) -> Array:
+    """What the source scores the labels of each model and copy. Labels flip in patches, so there are no slices."""
+    rows = np.moveaxis(np.stack(scores), choice.axis + 1, -1).reshape(-1, scores[0].shape[choice.axis])
+    picked = rows[np.arange(len(rows)), labels.reshape(*labels.shape[:2], -1).astype("int64") % rows.shape[1]]
+    return picked - picked.mean(dtype="float32")

@@ -192,10 +192,8 @@ def _case(
 ) -> Case:
     rng = np.random.default_rng((number, plan.seed))
     # A model takes patches for the background. Then its labels show nothing of a fault, and noisy scores little.
-    gives_labels = any(choice.is_output for spec in plan.outputs for choice in spec.choices)
-    field = (
-        _objects if number % 2 and (gives_labels or (plan.cheap_samples > 2 and plan.tolerance.is_noisy)) else pattern
-    )
+    has_objects = number % 8 if plan.gives_labels else number % 2 and plan.cheap_samples > 2 and plan.tolerance.is_noisy
+    field = _objects if has_objects else pattern
     arrays = [
         np.full(spec.shape, setting[at]) if at in setting else _values(spec, rng, value_range, number, field)
         for at, spec in enumerate(specs)

@@ -94,9 +94,10 @@ class Perturbations:
         return [[self._changed(case, signed, seed) for case in steps] for steps in self.sequences]
 
     def _has_moved(self, runs: list[list[Case]]) -> bool:
-        """Among many samples, a few saturate the outputs, and then no small change moves those."""
-        cases = (zip(unchanged, changed) for run in runs for unchanged, changed in zip(self.unchanged, run))
-        return bool(np.mean([all(np.array_equal(*pair, equal_nan=True) for pair in case) for case in cases]) < 0.25)
+        """No small change moves the few samples that saturate the outputs, or a map that is all background."""
+        cases = [pair for run in runs for pair in zip(self.unchanged, run) if not all(map(_is_blank, pair[0]))]
+        unmoved = sum(all(np.array_equal(*pair, equal_nan=True) for pair in zip(*case)) for case in cases)
+        return unmoved < len(cases) / 4
 
     def _changed(self, case: Case, amount: float, seed: int) -> Case:
         rng = np.random.default_rng(seed)
@@ -104,6 +105,10 @@ class Perturbations:
             _perturbed(array, spec, amount, rng) if is_changed and array.size else array
             for array, spec, is_changed in zip(case, self.specs, self.is_changed)
         ]
+
+
+def _is_blank(output: Array) -> bool:
+    return np.squeeze(output).ndim > 1 and output.dtype.kind != "f" and len(np.unique(output)) == 1
 
 
 def _changed_alike(own: Array, before: Array, after: Array) -> Array:
