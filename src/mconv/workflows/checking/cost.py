@@ -30,13 +30,14 @@ class CostMeter:
         return replace(self._sizes(), source_seconds=source, target_seconds=target)
 
     def time_as_loaded(self, plan: Plan, workers: Workers, case: Case) -> None:
-        if plan.source.is_small:  # any other model is surely slow enough to be timed as it is used
+        self._seconds = []
+        if plan.cheap_samples > 1:  # for any other model, loading it again costs little beside a run
             self._time(plan, workers, case, 0)
 
     def time_as_used(self, plan: Plan, workers: Workers, case: Case) -> None:
         """The check turns off what makes a runtime fast, so this loads both models again with their defaults."""
         assert plan.target
-        if not plan.source.is_small or max(self._seconds, default=0) >= _MIN_TIMED_S:
+        if max(self._seconds, default=_MIN_TIMED_S) >= _MIN_TIMED_S:
             source, target = (replace(model, configuration=TIMED) for model in (plan.source, plan.target))
             self._time(replace(plan, source=source, target=target), workers, case, _TIMING_BUDGET_S)
 
