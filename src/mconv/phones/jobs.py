@@ -25,7 +25,7 @@ _CLOSE = 0.5
 # Where one outlier decides and little is left in fp16, a wide margin is both needed and cheap.
 _MOST_WORK, _GOAL_IF_SENSITIVE = 0.9, 0.15
 _SHARE_OF_MEASURED = 0.25
-_SLOW_S = 0.03  # a slower model is simulated only on the least and the greatest of its ranges
+_SLOW_S = 0.03  # a slower model gets only the least and the greatest of its ranges, and one further input
 _surveyed: WeakKeyDictionary[NcnnRunner, tuple[list[Replay], list[bool]]] = WeakKeyDictionary()
 
 
@@ -38,7 +38,8 @@ def simulate(runner: NcnnRunner, request: Request) -> Answer:
     for at in tried:
         replays[at].survey()
     first = replays[meant[0]]
-    if request.silence is not None and first.estimated_seconds() > _SLOW_S:
+    is_slow = first.estimated_seconds() > _SLOW_S
+    if request.silence is not None and is_slow:
         meant = sorted({meant[0], meant[-1]})
     modes = given = {step: request.layers[step].mode for step in first.steps}
     if request.may_rescale and any(replays[at].out_of_range(modes, least=0) for at in tried):
@@ -56,7 +57,7 @@ def simulate(runner: NcnnRunner, request: Request) -> Answer:
     if request.may_repair:
         modes = _repaired([watches[at] for at in failing], modes)
     if request.may_repair and request.are_generated and max(watches[worst_first[0]].errors(modes)) > _CLOSE:
-        for other in _varied(runner, request, request.inputs[worst_first[0]]):
+        for other in _varied(runner, request, request.inputs[worst_first[0]])[-1 if is_slow else 0 :]:
             other.survey()
             if max((watch := Watch(other, request.outputs, others)).errors(modes)) > DOUBT:
                 modes = _repaired([watch, *(watches[at] for at in failing)], modes)

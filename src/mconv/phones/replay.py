@@ -26,6 +26,7 @@ _SUMMING = ("product", "sum", "block")
 # Real inputs reach greater numbers than the few of a check, and so do the partial sums on the way to a result.
 _HEADROOM = 2
 _MAX_EXACT, _MIN_NORMAL = 2048, 2**-14  # of fp16
+_MAX_CHECKPOINT = 2**26  # bytes
 _UNCONVERTED = 1  # as the type of an extraction
 # Of an ordinary core, by which the number of runs in a search is the same on every machine.
 _PRODUCTS_PER_S, _ELEMENTS_PER_S, _LAYERS_PER_S = 3e10, 1e9, 1e5
@@ -74,6 +75,8 @@ class Replay:
         self._results: dict[int, Array] = {}
         # Rounding may tip a comparison of two close numbers, and rightly so. So its results stay as they are.
         self._decisions: dict[int, Array] = {}
+        # By the first layer in fp16 of earlier runs: the exact blobs that it and the later ones take.
+        self._checkpoints: dict[int, dict[int, Any]] = {0: {}}
 
     def _needed_layers(self) -> list[int]:
         """Those between the inputs and the outputs."""
@@ -102,6 +105,18 @@ class Replay:
         extractor.set_blob_allocator(_POOL)
         for blob, held in self.fed.items():
             extractor.input(blob, held if isinstance(held, ncnn.Mat) else ncnn.Mat(held).clone())
+        return extractor
+
+    def _resumed_at(self, first: int) -> Any:
+        """An extractor that has run the layers before `first`, from the nearest place that a run has started at."""
+        extractor, taken = self._extractor(), {blob for at in self._layers if at >= first for blob in self.bottoms[at]}
+        for blob, mat in self._checkpoints[max(at for at in self._checkpoints if at <= first)].items():
+            extractor.input(blob, mat)
+        live = [top for at in self._layers if at < first for top in self.tops[at] if top in taken]
+        mats = {blob: self._extract(extractor, blob) for blob in live}
+        if sum(mat.total() * mat.elemsize for mat in mats.values()) <= _MAX_CHECKPOINT:
+            # A blob of the pool may hold on to a far larger block.
+            self._checkpoints[first] = self._checkpoints.get(first) or {blob: mat.clone() for blob, mat in mats.items()}
         return extractor
 
     def _extract(self, extractor: Any, blob: int) -> Any:
@@ -215,8 +230,11 @@ class Replay:
 
     def run(self, modes: Mapping[int, Mode], wanted: Sequence[int], seed: int = 0) -> list[Array]:
         """The blobs `wanted`, which steps compute. A step without a mode runs in fp32."""
-        extractor, rounded, results = self._extractor(), set[int](), dict.fromkeys(wanted, np.zeros(0))
-        for at in self._layers:
+        first = min((at for at, mode in modes.items() if mode is not Mode.FP32), default=0)
+        early = [blob for blob in wanted if self.producers.get(blob, first) < first]
+        results = dict.fromkeys(wanted, np.zeros(0)) | dict(zip(early, self.exact_results(early)))
+        extractor, rounded = self._resumed_at(first), set[int]()
+        for at in (at for at in self._layers if at >= first):
             spec, mode, top = self.specs[at], modes.get(at, Mode.FP32), self.tops[at][0]
             error = self.measured(top, mode) if self.measured and mode is not Mode.FP32 else None
             if mode is not Mode.FP32 and error is None:  # a measured error has the rounding of the inputs in it
