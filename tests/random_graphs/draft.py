@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 
 from random_graphs.runtimes import onnxruntime_model
 
-_MAX_ELEMENTS, _MAX_RANK = 30_000, 6
+_MAX_ELEMENTS, _MAX_RANK = 50_000, 6
 
 
 class Invalid(Exception):
