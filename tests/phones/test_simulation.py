@@ -28,6 +28,14 @@ def drifting():
     return model("a", graph, w=signed((256, 4, 1, 1)), **sums), signed((1, 4, 6, 5))
 
 
+def with_winograd():
+    """The difference of two similar layers shows the error of Winograd's method, but not that of plain sums."""
+    graph = """(float[1,32,18,24] x) => (y) { [left] a = Conv<pads=[1,1,1,1]>(x, u)
+        [right] b = Conv<pads=[1,1,1,1]>(x, v)  y = Sub(a, b) }"""
+    filters = signed((32, 32, 3, 3))
+    return model("a", graph, u=filters, v=filters + 0.2 * signed((32, 32, 3, 3), 1)), signed((1, 32, 18, 24))
+
+
 def overflowing(activation="Relu", gain=300):
     graph = f"(float[1,3,16,16] x) => (y) {{ [up] a = Conv(x, u, c)  r = {activation}(a)  [down] y = Conv(r, v) }}"
     weights = {"u": gain * signed((8, 3, 1, 1)), "c": gain * signed(8, 1), "v": signed((4, 8, 1, 1), 2) / gain}
@@ -70,7 +78,7 @@ def wide_warp():
     return source, signed((1, 3, 4, 1920)), signed((1, 4, 1920, 2), 1)
 
 
-REPAIRED = [drifting, overflowing, for_pixels, with_misleading_bias, log_spectrogram, wide_warp]
+REPAIRED = [drifting, with_winograd, overflowing, for_pixels, with_misleading_bias, log_spectrogram, wide_warp]
 
 
 def without_fp16(conversion):
@@ -110,13 +118,20 @@ def test_a_repaired_model_is_right_on_the_device(make, device):
         np.abs(got.ravel() - want.ravel()).max() / np.ptp(want) for got in run_on(device, conversions, arrays)
     )
     assert after < 0.02
-    assert not before < 0.02 or (make, device) == (drifting, "vulkan")  # which adds in fp32
+    assert not before < 0.02 or (make in (drifting, with_winograd) and device == "vulkan")  # which adds in fp32
 
 
 def test_only_the_layers_that_drift_leave_fp16():
     conversion = mconv.convert(drifting()[0], "b.param")
     assert {"left", "right"} <= without_fp16(conversion) and "first" not in without_fp16(conversion)
     assert 0.9 < conversion.check.simulation.share_without_fp16 < 1
+
+
+def test_a_layer_loses_winograds_method_before_it_leaves_fp16():
+    conversion = mconv.convert(with_winograd()[0], "b.param")
+    masks = {layer.name: layer.params["_featmask"] for layer in layers_of(conversion)}
+    assert (masks["left"], masks["right"], conversion.check.simulation.share_without_fp16) == (64, 64, 0)
+    assert any('Winograd\'s method is off for "left", "right"' in note for note in conversion.notes)
 
 
 def test_an_overflow_is_moved_away_for_nothing():

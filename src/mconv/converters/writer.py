@@ -100,8 +100,11 @@ class Writer(ABC):
     def alias(self, value: Value, same: Value) -> None:
         """Records that `value` is the tensor that was written for `same`."""
 
-    def protect(self, remedies: Mapping[str, bool], reason: str) -> None:
-        """Gives layers, by name, fp32 arithmetic on a device, and where true fp32 tensors. Only for ncnn."""
+    def protect(self, remedies: Mapping[str, bool], reason: str, direct: Sequence[str] = ()) -> None:
+        """Gives layers, by name, fp32 arithmetic on a device, and where true fp32 tensors. Only for ncnn.
+
+        The `direct` ones stay in fp16, without Winograd's method.
+        """
         raise NotImplementedError
 
     def rescale(self, peaks: Mapping[str, tuple[float, float]]) -> bool:

@@ -87,7 +87,7 @@ def _mean_squares(x: Array, axis: int) -> Array:
 
 
 def error_of(spec: LayerSpec, sums: Sums | None, mode: Mode) -> Error:
-    is_fp16 = mode is Mode.FP16
+    is_fp16 = mode < Mode.FP32_ARITHMETIC
     if spec.kind == "function":
         return Error(ROUNDING * max(_FUNCTION_ROUNDINGS, math.sqrt(sums.terms) / 2 if sums else 0) * is_fp16)
     if sums is None:
@@ -111,7 +111,7 @@ def error_of(spec: LayerSpec, sums: Sums | None, mode: Mode) -> Error:
     offset = stored + biases * is_fp16
     if not is_fp16:
         relative, noise = 0.0, stored + energy * _WINOGRAD_STORAGE**2 * bool(spec.winograd)
-    elif spec.winograd:
+    elif spec.winograd and mode is Mode.FP16:
         growth = _WINOGRAD_GROWTH[spec.winograd] ** 2 * terms / 9 + _WINOGRAD_STORAGE**2
         lost = np.minimum(tiny * _WINOGRAD_SUBNORMALS[spec.winograd] ** 2 / 9, ROUNDING**-2)
         relative, noise = 0.0, energy * (growth + lost)
@@ -122,8 +122,10 @@ def error_of(spec: LayerSpec, sums: Sums | None, mode: Mode) -> Error:
 
 
 def input_gain(spec: LayerSpec, mode: Mode) -> float:
-    """How much larger than its inputs the numbers inside a layer may be. Vulkan stores tiles of 4 in any mode."""
-    return _WINOGRAD_GAIN[spec.winograd if mode is Mode.FP16 else 2] if spec.winograd else 1
+    """How much larger than its inputs a layer's inner numbers may be. In fp32, Vulkan still stores tiles of 4."""
+    if not spec.winograd or mode is Mode.NO_WINOGRAD:
+        return 1
+    return _WINOGRAD_GAIN[spec.winograd if mode is Mode.FP16 else 2]
 
 
 def relative_variance(error: Error, square: float) -> float:

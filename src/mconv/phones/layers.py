@@ -39,7 +39,7 @@ def layer_specs(model: ModelFile) -> list[LayerSpec]:
     specs = []
     for layer in net.layers:
         mask = layer.params.get("_featmask", 0)
-        mode = Mode.FP32 if mask & NO_FP16_STORAGE else Mode(mask & NO_FP16_ARITHMETIC)
+        mode = Mode.FP32 if mask & NO_FP16_STORAGE else Mode.FP32_ARITHMETIC if mask & NO_FP16_ARITHMETIC else Mode.FP16
         activation = _ACTIVATIONS.get(layer.params.get("activation_type", 0), "")
         spec = replace(_spec(layer), mode=mode, takes_integers=layer.kind in TAKE_INT32)
         specs.append(replace(spec, activation=activation) if spec.kind == "product" else spec)

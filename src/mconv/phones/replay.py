@@ -213,9 +213,11 @@ class Replay:
         variance = error_model.relative_variance(error, square)
         return variance if variance < 1 else 1
 
-    def cost(self, step: int) -> float:
-        """What taking a step out of fp16 costs: its shares of the work, of the weights, and of the layers."""
+    def cost(self, step: int, mode: Mode) -> float:
+        """What a step costs in a slower mode: its shares of the work, of the weights, and of the layers."""
         work, weights = self._totals
+        if mode is Mode.NO_WINOGRAD:  # fp32 arithmetic on ARM lacks that method too, and has half the lanes
+            return self.work.get(step, 1) / work / 2
         return self.work.get(step, 0) / work + 2 * _weight_count(self.specs[step]) / weights + 0.1 / len(self.steps)
 
     @cached_property
@@ -223,7 +225,7 @@ class Replay:
         return max(sum(self.work.values()), 1), max(sum(_weight_count(self.specs[step]) for step in self.work), 1)
 
     def share_without_fp16(self, modes: Mapping[int, Mode]) -> float:
-        return sum(work for step, work in self.work.items() if modes[step] is not Mode.FP16) / self._totals[0]
+        return sum(work for step, work in self.work.items() if modes[step] > Mode.NO_WINOGRAD) / self._totals[0]
 
     def estimated_seconds(self) -> float:
         return self._totals[0] / _PRODUCTS_PER_S + self._elements / _ELEMENTS_PER_S + len(self._layers) / _LAYERS_PER_S

@@ -42,7 +42,9 @@ class _Upgrade(NamedTuple):
 def choose_modes(watch: Watch, modes: Modes, goal: float) -> dict[int, Mode]:
     """Modes that are at least the given ones, and with which no error is above `goal`."""
     chosen, error = dict(modes), max(watch.errors(modes))
-    widened = chosen | dict.fromkeys(watch.replay.out_of_range(chosen), Mode.FP32)
+    with_winograd = [step for step in watch.replay.out_of_range(chosen) if watch.replay.specs[step].winograd]
+    widened = chosen | {step: max(chosen[step], Mode.NO_WINOGRAD) for step in with_winograd}
+    widened |= dict.fromkeys(watch.replay.out_of_range(widened), Mode.FP32)
     if error > goal and widened != chosen and (less := max(watch.errors(widened))) <= error / 2:
         chosen, error = widened, less
     if error <= goal:
@@ -81,11 +83,13 @@ def _upgrades(watch: Watch, modes: Modes) -> list[_Upgrade]:
     """The best for its cost comes first."""
     replay, upgrades = watch.replay, []
     for step, part in _squared_errors(watch, modes).items():
-        now, stored = (replay.variance(step, mode) for mode in (modes[step], Mode.FP32_ARITHMETIC))
-        left, cost = min(stored / now, 1), replay.cost(step)
-        if left < 1:
-            upgrades.append(_Upgrade(step, Mode.FP32_ARITHMETIC, part * (1 - left), cost))
-        upgrades.append(_Upgrade(step, Mode.FP32, part * left, cost * _ISLAND_COST))
+        left, now = 1.0, replay.variance(step, modes[step])
+        has_winograd = replay.specs[step].winograd and not replay.measured
+        for mode in [Mode.NO_WINOGRAD] * bool(has_winograd) + [Mode.FP32_ARITHMETIC]:
+            if mode > modes[step] and (less := replay.variance(step, mode) / now) < left:
+                upgrades.append(_Upgrade(step, mode, part * (left - less), replay.cost(step, mode)))
+                left = less
+        upgrades.append(_Upgrade(step, Mode.FP32, part * left, replay.cost(step, Mode.FP32) * _ISLAND_COST))
     return sorted(upgrades, key=lambda upgrade: -upgrade.gain / upgrade.cost)
 
 

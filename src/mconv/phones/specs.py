@@ -19,8 +19,9 @@ class Mode(IntEnum):
     """How a layer runs on a phone. Each is more exact than the one before, and slower."""
 
     FP16 = 0
-    FP32_ARITHMETIC = 1  # on blobs and weights in fp16
-    FP32 = 2
+    NO_WINOGRAD = 1  # all in fp16, but with plain sums of products
+    FP32_ARITHMETIC = 2  # on blobs and weights in fp16
+    FP32 = 3
 
 
 class Weights(NamedTuple):

@@ -18,7 +18,7 @@ from mconv.analysis.sizing import growing_symbols
 from mconv.converters.file_names import companion
 from mconv.converters.integers import IN_FLOAT32, IntegerLimit
 from mconv.converters.ncnn import inefficient_lowerings, layout, quirks, releases, vulkan
-from mconv.converters.ncnn.assembly import Blob, PendingLayer, assemble, needed_layers
+from mconv.converters.ncnn.assembly import NO_WINOGRAD, Blob, PendingLayer, assemble, needed_layers
 from mconv.converters.ncnn.device_faults import avoid_device_faults
 from mconv.converters.ncnn.expression_writer import ExpressionWriter, SizeSources
 from mconv.converters.ncnn.hazards import Hazards, protection_for_params
@@ -122,8 +122,12 @@ class NcnnWriter(Writer):
         self._require_release()
         self._describe_ports(names, input_blobs + [blob for _, blob in self._results])
 
-    def protect(self, remedies: Mapping[str, bool], reason: str) -> None:
+    def protect(self, remedies: Mapping[str, bool], reason: str, direct: Sequence[str] = ()) -> None:
         """Layers and ports keep their names."""
+        for params in (self._pending_by_name[name].params for name in direct):
+            params["_featmask"] = params.get("_featmask", 0) | NO_WINOGRAD
+        if direct:
+            self.notes.append(Detail(f"Winograd's method is off for {quoted(direct, 8)}, as {reason}"))
         for name in remedies.keys() & self._pending_by_name.keys():
             level = Level.ISLAND if remedies[name] else Level.ARITHMETIC
             require(self._protections, self._pending_by_name[name], Protection(level, reason))

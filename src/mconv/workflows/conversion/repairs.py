@@ -21,7 +21,9 @@ class WriterRepairs:
         return has_changed
 
     def protect(self, remedies: Mapping[str, Mode], reason: str) -> None:
-        self.writer.protect({name: mode is Mode.FP32 for name, mode in remedies.items()}, reason)
+        direct = [name for name, mode in remedies.items() if mode is Mode.NO_WINOGRAD]
+        in_fp32 = {name: mode is Mode.FP32 for name, mode in remedies.items() if mode > Mode.NO_WINOGRAD}
+        self.writer.protect(in_fp32, reason, direct)
         self.writer.save(self.path)
 
     def limit(self, ranges: Mapping[str, tuple[float, float]]) -> None:
