@@ -3,6 +3,7 @@
 import importlib.metadata
 import json
 import os
+import queue
 import re
 import subprocess
 import sys
@@ -17,6 +18,7 @@ import mconv
 from helpers.commands import mconv_command, names_in
 from helpers.ir_models import const, save, small_net
 from helpers.ncnn_models import SMALL_NET, one_layer, with_weights
+from mconv.cli import terminal
 from mconv.cli.arguments import group
 from mconv.converters.ncnn.writer import NcnnWriter
 from mconv.ir import ops as ir_ops
@@ -206,13 +208,23 @@ def test_shell_completion(words, offer):
     assert done.stdout.split() == [offer]
 
 
+def test_a_log_names_a_long_step_while_it_runs(monkeypatch):
+    lines = queue.SimpleQueue()
+    monkeypatch.setattr(terminal, "_QUIET_S", 0.001)
+    monkeypatch.setattr(terminal, "say", lambda line, file: lines.put(line))
+    with terminal.progress() as progress:
+        progress("simulating")
+        said = (line for line in iter(lambda: lines.get(timeout=60), None) if "starting" not in line)
+        assert [next(said), next(said)] == ["simulating", "still simulating"]
+
+
 @pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
 @pytest.mark.parametrize("no_color", ["", "1"])
 def test_a_terminal_shows_progress_in_colour_unless_asked_not_to(no_color, ir):
-    screen, terminal = os.openpty()
+    screen, device = os.openpty()
     environment = os.environ | {"TERM": "xterm-256color", "NO_COLOR": no_color}
-    with subprocess.Popen([sys.executable, "-m", "mconv", "ir2onnx", ir], stderr=terminal, env=environment):
-        os.close(terminal)
+    with subprocess.Popen([sys.executable, "-m", "mconv", "ir2onnx", ir], stderr=device, env=environment):
+        os.close(device)
         shown = b""
         with suppress(OSError):
             while chunk := os.read(screen, 4096):

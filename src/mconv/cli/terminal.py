@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import sys
-import time
-from collections import Counter
+import threading
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
+from functools import partial
 from typing import TextIO
 
 from mconv.cli import hints
@@ -34,6 +35,7 @@ from mconv.support.wording import counted, quoted, range_text
 
 _MAX_OF_A_KIND = 3
 _QUIET_S = 5
+_WAITS_TO_REPEAT = 10
 verbose = ContextVar("verbose", default=False)
 _STATUS_WORDS = {**VERDICT_WORDS, "ok": "ok", "error": "refused"}
 
@@ -42,21 +44,34 @@ _STATUS_WORDS = {**VERDICT_WORDS, "ok": "ok", "error": "refused"}
 def progress(lines: bool = False) -> Iterator[Callable[[str], None]]:
     """A log that is no terminal gets a line every few seconds, or with `lines` one for each step."""
     if not sys.stderr.isatty():
-        latest = time.monotonic()
-
-        def log(step: str) -> None:
-            nonlocal latest
-            if lines or time.monotonic() - latest > _QUIET_S:
-                latest = time.monotonic()
-                say(step, sys.stderr)
-
-        yield log
+        with nullcontext(partial(say, file=sys.stderr)) if lines else _timed_log() as log:
+            yield log
         return
     from rich.console import Console
     from rich.markup import escape
 
     with Console(stderr=True).status("starting") as status:
         yield lambda step: status.update(escape(printable(step)))
+
+
+@contextmanager
+def _timed_log() -> Iterator[Callable[[str], None]]:
+    """A thread names the current step, so that a long one shows while it runs. That one is repeated now and then."""
+    steps, is_over = deque(["starting"], maxlen=1), threading.Event()
+
+    def report() -> None:
+        shown, waits = "", 0
+        while not is_over.wait(_QUIET_S):
+            shown, waits = steps[0], waits + 1 if steps[0] == shown else 0
+            if waits % _WAITS_TO_REPEAT == 0:
+                say(f"still {shown}" if waits else shown, sys.stderr)
+
+    (thread := threading.Thread(target=report, daemon=True)).start()
+    try:
+        yield steps.append
+    finally:
+        is_over.set()
+        thread.join()
 
 
 def say(line: object, file: TextIO) -> None:
