@@ -21,6 +21,7 @@ FORMS = {
     "Transposed convolution with a stride of 1": ((32, 56, 56), ["Deconvolution 0=32 1=3 4=1 6=9216"]),
     "Two filters for each channel": ((32, 56, 56), ["ConvolutionDepthWise 0=64 1=3 4=1 6=576 7=32"]),
     "First convolution on a picture": ((3, 128, 128), ["Convolution 0=24 1=3 3=2 4=1 6=648"]),
+    "Many filters on a large image": ((4, 360, 640), ["Convolution 0=36 1=3 4=1 6=1296"]),
     "Convolution of a tiny map": ((256, 3, 3), ["Convolution 0=256 1=3 4=1 6=589824"]),
     "Depthwise block of 58 channels": (
         (24, 28, 28),

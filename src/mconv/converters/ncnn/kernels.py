@@ -6,14 +6,14 @@ from mconv.analysis.ranges import Ranges
 from mconv.converters.ncnn import quirks
 from mconv.converters.ncnn.assembly import NO_FP16_ARITHMETIC, NO_SGEMM, NO_WINOGRAD
 from mconv.converters.profile import Findings, Profile
-from mconv.ir import ops
+from mconv.ir import dims, ops
 from mconv.ir.dims import Dim
 from mconv.ir.graph import Graph, Value
 from mconv.ir.tensors import Tensor
 
 MAX_DIRECT_CHANNELS = 16  # up to here ncnn does not turn a convolution into a matrix product
 KERNEL_BITS = NO_SGEMM | NO_WINOGRAD
-_MAX_TINY_PIXELS, _AVX512_PACK = 16, 16
+_MAX_TINY_PIXELS, _MIN_UNCACHED_PIXELS, _AVX512_PACK = 16, 2**16, 16
 _MAX_INT8, _MAX_WINOGRAD_SUM = 127, 2**31 // 576
 
 
@@ -30,6 +30,8 @@ def slow_kernels(node: ops.Convolution) -> int:
         if outputs > MAX_DIRECT_CHANNELS and outputs % _AVX512_PACK and (is_dense or tuple(node.strides) == (2, 2)):
             return NO_SGEMM | NO_WINOGRAD
         return NO_WINOGRAD if is_dense and outputs > 8 else 0
+    if not node.int8 and inputs <= 4 and outputs >= _AVX512_PACK:  # transforming the result is most of the work
+        return NO_WINOGRAD if is_dense and dims.at_most(_MIN_UNCACHED_PIXELS, dims.product(node.y.shape[2:])) else 0
     return NO_WINOGRAD if is_dense and inputs > MAX_DIRECT_CHANNELS and _fills_no_tiles(*node.y.shape[2:]) else 0
 
 
