@@ -179,6 +179,12 @@ def test_a_first_convolution_with_packs_of_16_keeps_the_matrix_kernel(stride, ma
     assert [word for word in layer if word.startswith("31=")] == masks
 
 
+@pytest.mark.parametrize(("shape", "masks"), [((1, 4, 250, 270), ["31=64"]), ((1, 4, 90, 80), [])])
+def test_many_filters_on_a_large_image_do_without_winograd(shape, masks, tmp_path):
+    _, (layer,) = converted(tmp_path, shape, "y = Conv(x, w)", w=(20, 4, 3, 3))
+    assert [word for word in layer if word.startswith("31=")] == masks
+
+
 @pytest.mark.parametrize(("shape", "is_masked"), [((1, 24, 6, 5), True), ((1, 24, 9, 8), False)])
 def test_an_int8_convolution_of_a_tiny_map_does_without_winograd(shape, is_masked, tmp_path):
     body = """c = Clip(x, low) q = QuantizeLinear(c, step, zero) d = DequantizeLinear(q, step, zero)
@@ -196,6 +202,13 @@ def test_slow_kernels_are_turned_off_and_the_layer_can_still_be_quantised(shape,
     options = {"precision": "int8", "calibrate": tmp_path / "x.npy", "check": False}
     small = mconv.convert(conversion.files[0], tmp_path / "small.param", **options)
     assert small.cost.target_bytes < 0.4 * conversion.cost.target_bytes
+
+
+@pytest.mark.parametrize(("heads", "kinds"), [(1, ["Gemm"] * 2), (3, ["Gemm"] * 6), (5, ["MatMul"] * 2)])
+def test_the_products_of_a_few_heads_stay_on_the_gpu(heads, kinds, tmp_path):
+    body = "n = Sin(x) t = Transpose<perm=[0,1,3,2]>(n) s = MatMul(x, t) r = Relu(s) y = MatMul(r, n)"
+    _, layers = converted(tmp_path, (1, heads, 150, 48), body)
+    assert [words[0] for words in layers if words[0] in ("Gemm", "MatMul", "Permute")] == kinds
 
 
 def test_a_zero_point_of_0_takes_no_layer(tmp_path):

@@ -20,6 +20,7 @@ from mconv.ir.ops.linear import matmul
 from mconv.support.notes import note
 
 _C_AS_ROW, _NO_C = 4, -1
+_MAX_HEADS, _MIN_HEAD_WORK = 4, 2**20
 
 
 @reads("InnerProduct")
@@ -138,10 +139,25 @@ def write_matmul(w: NcnnWriter, node: ops.MatMul) -> Rewritten:
     fitting = layout.arrange(shapes, apart=(rank - 2, rank - 1))
     if fitting is None:
         return w.b.op(ops.MatMul, *(w.b.expand(value, (*node.y.shape[:-2], 1, 1)) for value in (left, right)))
+    if len(fitting.shape(shapes[0])) > 2 and not w.is_in_island and (heads := _few_large_heads(node)):
+        lefts, rights = (w.b.split(w.b.reshape(value, (-1, value.shape[-1])), heads, 0) for value in operands)
+        rights = [w.b.transpose(each, (1, 0)) if is_transposed else each for each in rights]
+        return w.b.reshape(w.b.concat([w.b.op(ops.MatMul, *pair) for pair in zip(lefts, rights)], 0), node.y.shape)
     blobs = [w.blob(value, fitting.shape(shape)) for value, shape in zip(operands, shapes)]
     if len(blobs[0].shape) == 2 and not w.is_in_island:  # Gemm has a shader, and MatMul has none
         return w.finish(node, "Gemm", blobs, fitting.shape(node.y.shape), transB=int(is_transposed))
     return w.finish(node, "MatMul", blobs, fitting.shape(node.y.shape), transB=int(is_transposed))
+
+
+def _few_large_heads(node: ops.MatMul) -> int:
+    """How many products are stacked, if each is worth a Gemm of its own, which stays on the GPU. Otherwise 0."""
+    stack = node.y.shape[:-2]
+    if not stack or any(value.const or value.shape[:-2] != stack for value in (node.left, node.right)):
+        return 0
+    heads = dims.product(stack)
+    if not isinstance(heads, int) or heads > _MAX_HEADS:
+        return 0
+    return heads if dims.at_most(_MIN_HEAD_WORK * heads, node.multiplications()) else 0
 
 
 @reads("Einsum")
