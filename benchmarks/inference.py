@@ -29,7 +29,8 @@ def load(path: str, arrays: list[np.ndarray], threads: int = 0) -> Callable[[], 
     if path.endswith(".xml"):
         import openvino
 
-        compiled = openvino.Core().compile_model(path, "CPU", {"INFERENCE_NUM_THREADS": threads})
+        settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}  # some CPUs default to bf16
+        compiled = openvino.Core().compile_model(path, "CPU", settings)
         return lambda: compiled(arrays)
     if path.endswith(".pt"):
         import torch
