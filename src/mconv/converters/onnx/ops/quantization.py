@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
-from onnx import TensorProto
+from onnx import TensorProto, helper
 
 from mconv.analysis.ranges import may_be_negative
 from mconv.converters.onnx.importer import Importer, SourceNode, reads
@@ -57,7 +59,23 @@ def write_fake_quantize(w: OnnxWriter, node: ops.FakeQuantize) -> Rewritten:
     return w.b.op(ops.DequantizeLinear, w.b.op(ops.QuantizeLinear, x, *pairs[0], axis=axis), *pairs[1], axis=axis)
 
 
+@writes(ops.Native)
+def write_kept(w: OnnxWriter, node: ops.Native) -> None:
+    (op, is_given), present = node.layer, iter(node.arguments)
+    attrs = {name: helper.get_attribute_value(attr) for name, attr in op.attrs.items()}
+    inputs = [next(present) if each else None for each in is_given]
+    w.finish(node, op.proto.op_type, *inputs, **attrs, **({"domain": op.domain} if op.domain else {}))
+
+
 # Reading
+
+
+def kept(b: Importer, op: SourceNode, inputs: Sequence[Value | None], *results: Value) -> Sequence[Value]:
+    """From ONNX to ONNX, the op itself in the place of its `results` in floats, as onnxruntime has integer kernels."""
+    if not (b.form.keeps_layers and b.form.keeps_kernels) or results[0].const:
+        return results
+    layer, types = (op, tuple(x is not None for x in inputs)), tuple((y.shape, y.dtype) for y in results)
+    return b.node(ops.Native, [x for x in inputs if x is not None], layer=layer, types=types)
 
 
 def _broadcastable(b: Importer, op: SourceNode, x: Value, parameters: Value) -> Value:
@@ -132,9 +150,9 @@ def dequantized_bias(b: Importer, bias: Value, x_scale: Value, weight_scale: Val
 
 
 @reads("DynamicQuantizeLinear")
-def read_dynamic_quantize(b: Importer, op: SourceNode, x: Value) -> list[Value]:
+def read_dynamic_quantize(b: Importer, op: SourceNode, x: Value) -> Sequence[Value]:
     integers, scale, zero_point = b.once(dynamically_quantized, x)
-    return [b.cast(integers, "uint8"), scale, b.cast(zero_point, "uint8")]
+    return kept(b, op, [x], b.cast(integers, "uint8"), scale, b.cast(zero_point, "uint8"))
 
 
 def dynamically_quantized(b: Importer, x: Value) -> tuple[Value, Value, Value]:
@@ -202,10 +220,10 @@ def read_integer_product(
         dequantized(b, integers, b.full(offset.shape if offset else (), 1), offset, axis)
         for integers, offset, axis in zip((x, weights), (x_zero_point, zero_point), axes)
     )
-    return b.cast(
-        b.op(ops.Round, matmul(b, left, right) if op.type == "MatMulInteger" else read_conv(b, op, left, right)),
-        "int32",
-    )
+    is_matrix = op.type == "MatMulInteger"
+    y = b.cast(b.op(ops.Round, matmul(b, left, right) if is_matrix else read_conv(b, op, left, right)), "int32")
+    has_kernel = is_matrix or (weights.dtype == "uint8" and not (zero_point and zero_point.rank))
+    return kept(b, op, [x, weights, x_zero_point, zero_point], y)[0] if has_kernel and x.produced_by(ops.Native) else y
 
 
 @reads("org.openvinotoolkit.FakeQuantize")

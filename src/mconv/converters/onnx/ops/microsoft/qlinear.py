@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mconv.converters.onnx.importer import READERS, Importer, SourceNode, reads
 from mconv.converters.onnx.ops.linear import read_gemm
-from mconv.converters.onnx.ops.quantization import dequantized, dequantized_bias, dynamically_quantized, quantized
+from mconv.converters.onnx.ops.quantization import dequantized, dequantized_bias, dynamically_quantized, kept, quantized
 from mconv.converters.onnx.ops.recurrent import read_recurrent
 from mconv.converters.onnx.ops.windows import read_max_pool
 from mconv.ir import ops
@@ -128,6 +128,7 @@ def read_integer_matmul(
     zero_point: Value | None = None,
     bias: Value | None = None,
 ) -> Value:
+    inputs = [x, weights, x_scale, scale, x_zero_point, zero_point, bias]
     # The optimiser takes any two factors of the result for the scales, so they need not fit their matrices.
     if x_scale.shape not in ((), (1,)) and scale.shape in ((), (1,)):
         x_scale, scale = scale, x_scale
@@ -135,7 +136,8 @@ def read_integer_matmul(
     y = matmul(b, left, dequantized_factor(b, weights, scale, zero_point))
     if x_scale.shape not in ((), (1,)):
         y = b.mul(y, x_scale)
-    return b.add(y, bias) if bias else y
+    y = b.add(y, bias) if bias else y
+    return kept(b, op, inputs, y)[0] if x.produced_by(ops.Native) else y
 
 
 def _rounded(b: Importer, x: Value) -> Value:
@@ -154,7 +156,7 @@ def read_dynamic_matmul(
     bias: Value | None = None,
 ) -> Value:
     y = matmul(b, b.once(_rounded, x), dequantized_factor(b, weights, scale, zero_point))
-    return b.add(y, bias) if bias else y
+    return kept(b, op, [x, weights, scale, zero_point, bias], b.add(y, bias) if bias else y)[0]
 
 
 @reads("com.microsoft.MatMulInteger16")
