@@ -21,7 +21,7 @@ from measuring import Command, Failed, once, side_by_side
 
 import cases
 import mconv
-from mconv.converters.registry import FORMATS
+from mconv.converters.registry import TARGETS
 
 MCONV = Path(sys.executable).with_name("mconv")
 INFERENCE = [sys.executable, Path(__file__).with_name("inference.py").resolve()]
@@ -29,7 +29,7 @@ FLOOR = (
     "import sys, shutil, numpy, click; from lxml import etree; etree.parse(sys.argv[1]); "
     "shutil.copyfile(sys.argv[2], 'floor.bin')"
 )
-SUFFIXES = {key: record.suffix for key, record in FORMATS.items()}
+SUFFIXES = {key: record.suffix for key, record in TARGETS.items()}
 TINY_MODELS = 200
 Rows = Iterator[tuple[object, ...]]
 
@@ -75,11 +75,12 @@ class Bench:
         return link.name
 
     def floor(self) -> Rows:
-        yield "IR model", "Floor", "To ncnn", "Ratio", "To ONNX", "Ratio"
+        yield "IR model", "Baseline", "To ncnn", "Ratio", "To ONNX", "Ratio"
         for name, path in self.ir.items():
             floor = [[sys.executable, "-c", FLOOR, path, path.with_suffix(".bin")]]
+            # In folders of their own, as mconv reads the models beside a file before it replaces that.
             costs = side_by_side(
-                {"floor": floor, "ncnn": converting(path, "m.param"), "onnx": converting(path, "m.onnx")},
+                {"floor": floor, "ncnn": converting(path, "ncnn/m.param"), "onnx": converting(path, "onnx/m.onnx")},
                 self.scratch,
                 7,
             )
@@ -95,7 +96,7 @@ class Bench:
         for name in self.ir.keys() & {"resnet50"}:
             (self.scratch / "peer.onnx").unlink(missing_ok=True)
             chain = [[self.peers / "bin/onnxify", self.ir[name], "peer.onnx"], self.by_pnnx(name, "peer.onnx")]
-            costs = side_by_side({"peers": chain, "mconv": converting(self.ir[name], "m.param")}, self.scratch, 3)
+            costs = side_by_side({"peers": chain, "mconv": converting(self.ir[name], "ncnn/m.param")}, self.scratch, 3)
             yield name, *costs.values(), f"{costs['peers'].wall / costs['mconv'].wall:.1f}"
 
     def onnx_peer(self) -> Rows:
