@@ -79,12 +79,10 @@ class _Output:
     ) -> Judgement:
         sides = [[self.wanted, self.got], *([*map(self._in_source_shapes, pair)] for pair in pairs)]
         shapes = {array.shape for pair in sides for side in pair for array in side}
-        if (
-            len(sides) < 3
-            or len(shapes) > 1
-            or not self.wanted[0].size
-            or not (labels or self.wanted[0].dtype.kind == "f")
-        ):
+        first, fits = self.wanted[0], self.wanted[0].dtype.kind == "f"
+        if labels:
+            fits = all(each.size == first.size * each.shape[labels[0].axis] > 0 for each in labels[1])
+        if len(sides) < 3 or len(shapes) > 1 or not first.size or not fits:
             return found
         both = np.array(sides, "float32").swapaxes(0, 1)
         want, got = scores_of_labels(both, *labels) if labels else both

@@ -42,6 +42,6 @@ def systematic_error(want: Array, got: Array, limit: float) -> Difference:
 
 def scores_of_labels(labels: Array, choice: Choice, scores: list[Array]) -> Array:
     """What the source scores the labels of each model and copy. Labels flip in patches, so there are no slices."""
-    rows = np.moveaxis(np.stack(scores), choice.axis + 1, -1).reshape(-1, scores[0].shape[choice.axis])
+    rows = np.concatenate([np.moveaxis(each, choice.axis, -1).reshape(-1, each.shape[choice.axis]) for each in scores])
     picked = rows[np.arange(len(rows)), labels.reshape(*labels.shape[:2], -1).astype("int64") % rows.shape[1]]
     return picked - picked.mean(dtype="float32")
