@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import ncnn
 import numpy as np
 import pytest
 
@@ -15,6 +16,10 @@ from helpers.devices import arm_python, run_on
 from helpers.fp16_cases import layers_of, masks_of
 from helpers.ncnn_models import one_layer, with_weights
 from helpers.runtimes import assert_close, run, run_converted, signed
+from mconv.checker.specs import ModelFile
+from mconv.phones.layers import layer_specs
+from mconv.phones.replay import Replay
+from mconv.phones.specs import Mode
 
 pytestmark = pytest.mark.usefixtures("as_users_run_it")
 IMAGE = (1, 3, 16, 16)
@@ -132,6 +137,26 @@ def test_a_layer_loses_winograds_method_before_it_leaves_fp16():
     masks = {layer.name: layer.params["_featmask"] for layer in layers_of(conversion)}
     assert (masks["left"], masks["right"], conversion.check.simulation.share_without_fp16) == (64, 64, 0)
     assert any('Winograd\'s method is off for "left", "right"' in note for note in conversion.notes)
+
+
+def test_a_run_that_resumes_gives_what_a_whole_run_gives():
+    graph = "(float[1,8,6,5] x) => (y, z) { a = Conv(x, u)  z = Sin(a)  b = Conv(a, u)  c = Cos(b)  y = Mul(c, a) }"
+    conversion = mconv.convert(model("a", graph, u=(8, 8, 1, 1)), "b.param", check=False)
+    net, (param, weights) = ncnn.Net(), conversion.files[:2]
+    net.load_param(str(param))
+    net.load_model(str(weights))
+    numbers = {blob.name: at for at, blob in enumerate(net.blobs())}
+    specs, outputs = layer_specs(ModelFile("ncnn", param, weights)), [numbers["y"], numbers["z"]]
+
+    def surveyed():
+        (replay := Replay(net, specs, {numbers["x"]: signed((8, 6, 5))}, outputs)).survey()
+        return replay
+
+    used = surveyed()
+    for step in [*used.steps, *used.steps[::-1]]:
+        resumed, whole = (replay.run({step: Mode.FP16}, outputs) for replay in (used, surveyed()))
+        np.testing.assert_array_equal(resumed, whole)
+        assert 0 < np.abs(np.subtract(resumed, used.exact_results(outputs))).max() < 0.05
 
 
 def test_an_overflow_is_moved_away_for_nothing():
