@@ -211,6 +211,12 @@ def test_the_products_of_a_few_heads_stay_on_the_gpu(heads, kinds, tmp_path):
     assert [words[0] for words in layers if words[0] in ("Gemm", "MatMul", "Permute")] == kinds
 
 
+def test_the_products_of_dynamic_heads_suit_an_old_release(tmp_path):
+    body = "t = Transpose<perm=[0,1,3,2]>(x) y = MatMul(x, t)"
+    _, layers = converted(tmp_path, (1, 2, 150, 48), body, dynamic=(1, 2, "150..400", 48))
+    assert kinds(layers) == "MatMul"
+
+
 def test_a_zero_point_of_0_takes_no_layer(tmp_path):
     body = "q = QuantizeLinear(x, step, zero) y = DequantizeLinear(q, step, zero)"
     _, layers = converted(tmp_path, (1, 5, 7), body, step=np.float32(0.013), zero=np.int8(0))

@@ -155,8 +155,8 @@ def _few_large_heads(node: ops.MatMul) -> int:
     if not stack or any(value.const or value.shape[:-2] != stack for value in (node.left, node.right)):
         return 0
     heads = dims.product(stack)
-    if not isinstance(heads, int) or heads > _MAX_HEADS:
-        return 0
+    if not isinstance(heads, int) or heads > _MAX_HEADS or not dims.is_static((*node.left.shape, *node.y.shape)):
+        return 0  # dynamic cuts would need a newer ncnn
     return heads if dims.at_most(_MIN_HEAD_WORK * heads, node.multiplications()) else 0
 
 
