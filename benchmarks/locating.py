@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 
 import mconv
-from mconv.converters.ncnn import NcnnReader
+from mconv.converters.ncnn.reader import NcnnReader
 from mconv.support.selection import Selection
 
 FACTOR = 1.02

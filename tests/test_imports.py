@@ -1,6 +1,8 @@
 """No module imports itself by way of others, whether at its top, in a function or for annotations."""
 
+import re
 from graphlib import CycleError, TopologicalSorter
+from importlib import import_module
 from pathlib import Path
 
 import grimp
@@ -30,3 +32,11 @@ def test_there_is_no_cycle():
 def test_no_package_takes_the_name_of_a_public_function():
     """Importing it would put the package in the function's place."""
     assert {path.stem for path in Path(mconv.__file__).parent.iterdir()}.isdisjoint(mconv.__all__)
+
+
+@pytest.mark.parametrize("name", ["ncnn", "onnx", "openvino", "paddle", "tflite"])
+def test_every_file_with_handlers_is_a_listed_family(name):
+    package = import_module(f"mconv.converters.{name}.ops")
+    files = Path(package.__file__).parent.glob("*.py")
+    with_handlers = {path.stem for path in files if re.search("^@(reads|writes)", path.read_text(), re.MULTILINE)}
+    assert with_handlers == set(package.FAMILIES)

@@ -18,8 +18,8 @@ import mconv
 from helpers.commands import mconv_command
 from helpers.decoders import Decoder, calls, source_logits
 from mconv.cli.arguments import group
+from mconv.converters.ncnn.ops import READERS
 from mconv.converters.ncnn.param import KNOWN_TYPES
-from mconv.converters.ncnn.reader import READERS
 
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"

@@ -5,7 +5,9 @@ Usage: python tools/fuzz_parsers.py PARSER SECONDS FOLDER
 FOLDER keeps the corpus between runs, and gets one input for each place at which an error escaped.
 """
 
+import importlib
 import os
+import pkgutil
 import sys
 import tempfile
 import traceback
@@ -16,11 +18,11 @@ import atheris
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 with atheris.instrument_imports(include=["mconv"]):
-    import mconv.converters.ncnn
-    import mconv.converters.onnx
-    import mconv.converters.openvino
-    import mconv.converters.pipeline
-    import mconv.converters.tflite  # noqa: F401
+    import mconv.converters
+
+    for module in pkgutil.walk_packages(mconv.converters.__path__, "mconv.converters."):
+        if module.name.split(".")[2] not in ("paddle", "torch"):
+            importlib.import_module(module.name)
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from helpers.fuzzing import PARSERS

@@ -11,17 +11,12 @@ from pathlib import Path
 
 from onnx import defs
 
-import mconv.converters.ncnn
-import mconv.converters.onnx
-import mconv.converters.openvino
-import mconv.converters.paddle
-import mconv.converters.tflite  # noqa: F401 (importing a format fills its table)
-from mconv.converters.ncnn import reader as ncnn_reader
+from mconv.converters.ncnn import ops as ncnn_ops
 from mconv.converters.ncnn.writer import NcnnWriter
-from mconv.converters.onnx import importer as onnx_importer
+from mconv.converters.onnx import ops as onnx_ops
 from mconv.converters.openvino.importer import NEWEST_OPSET, OPS, SIZED_BY_DATA
-from mconv.converters.paddle import program as paddle_program
-from mconv.converters.tflite import importer as tflite_importer
+from mconv.converters.paddle import ops as paddle_ops
+from mconv.converters.tflite import ops as tflite_ops
 from mconv.ir import ops
 from mconv.ir.node import Node
 from mconv.ir.printer import format_attribute
@@ -42,7 +37,7 @@ def table(heading: tuple[str, ...], rows: Iterable[Iterable[str]]) -> str:
 
 def ncnn_section() -> list[str]:
     built = set(LAYER_TYPES) - set(NOT_BUILT)
-    read = built & {*ncnn_reader.READERS, "Input"}
+    read = built & {*ncnn_ops.READERS, "Input"}
     return [
         "## ncnn layers",
         f"{len(read)} of the {len(built)} layers that ncnn builds are read:",
@@ -73,11 +68,9 @@ def openvino_section() -> list[str]:
 
 
 def onnx_section() -> list[str]:
-    for domain in onnx_importer.DOMAIN_PACKAGES:
-        onnx_importer.load_handlers(domain)
     others = defaultdict(list)
     standard = {schema.name for schema in defs.get_all_schemas() if not schema.domain}
-    for name in onnx_importer.READERS.keys() - standard:
+    for name in onnx_ops.READERS.keys() - standard:
         domain, _, op_type = name.rpartition(".")
         others[domain or "None: early exporters and onnxruntime"].append(op_type)
     gaps = defaultdict(list)
@@ -87,7 +80,7 @@ def onnx_section() -> list[str]:
     return [
         "## ONNX ops",
         "mconv reads these ops, and any that the standard or the model defines as a function of them:",
-        listed(onnx_importer.READERS.keys() & standard),
+        listed(onnx_ops.READERS.keys() & standard),
         "It also reads these, with the limits that [Formats](formats.md#onnx) names:",
         table(("Domain", "Ops"), sorted((domain, listed(names)) for domain, names in others.items())),
         "These are refused for ncnn, unless they fold away or the table of OpenVINO's ops names an exception:",
@@ -104,9 +97,9 @@ def render() -> str:
         *openvino_section(),
         *onnx_section(),
         "## TFLite ops",
-        listed(tflite_importer.READERS),
+        listed(tflite_ops.READERS),
         "## Paddle ops",
-        listed(paddle_program.READERS),
+        listed(paddle_ops.READERS),
     ]
     wrapped = (
         block if block.startswith("|") else textwrap.fill(block, 105, break_on_hyphens=False) for block in blocks

@@ -15,7 +15,7 @@ from paddle.nn import functional as f
 import mconv
 from helpers.commands import json_of, refusal
 from helpers.runtimes import assert_close, run_converted, signed
-from mconv.converters.paddle.program import READERS
+from mconv.converters.paddle.ops import READERS
 
 pytestmark = [pytest.mark.usefixtures("in_own_folder"), pytest.mark.filterwarnings("ignore")]
 IMAGE, ROWS = (1, 4, 7, 10), (1, 5, 6)

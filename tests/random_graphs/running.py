@@ -14,7 +14,9 @@ import numpy as np
 from random_graphs.judging import Outcome, judge
 
 _PRELOADED = ["ncnn", "onnxruntime", "openvino", "onnx.reference"]  # so that a new worker starts quickly
-_PRELOADED += [f"mconv.converters.{name}" for name in ("ncnn", "onnx", "openvino")]
+_PRELOADED += [
+    f"mconv.converters.{name}.{part}" for name in ("ncnn", "onnx", "openvino") for part in ("reader", "writer")
+]
 NOT_REPEATED = "a failure that a new process did not repeat"
 _TIME_LIMIT = 120  # seconds for one conversion or one run
 

@@ -137,10 +137,10 @@ OPENVINO = Target(
     fits_weights="mconv.converters.openvino.serializing:fits_weights",
     signature=rb"<\?xml version='1.0' encoding='UTF-8'\?>\n<net name=\"[^\"]*\" version=\"11\">\n\t<layers>",
     is_in_text="mconv.files.repair:holds_net",
-    reader="mconv.converters.openvino:OpenVinoReader",
+    reader="mconv.converters.openvino.reader:OpenVinoReader",
     passes="mconv.converters.openvino.passes:pass_list",
     has_7_bit_weights=True,
-    writer="mconv.converters.openvino:OpenVinoWriter",
+    writer="mconv.converters.openvino.writer:OpenVinoWriter",
     snippets="mconv.converters.openvino.snippets:SNIPPETS",
     cutter="mconv.converters.openvino.cutting:OpenVinoCutter",
     can_probe=True,
@@ -159,9 +159,9 @@ NCNN = Target(
     signature=rb"7767517\n(?!.*(  |[\t\r]| -?\d+=([-+.\de]+,)*-?\d+(e|\.(?!\d{8}e|\d*\Z))))",
     magic=rb"\xdd\x85\x76\x00",
     is_in_text="mconv.files.repair:holds_param",
-    reader="mconv.converters.ncnn:NcnnReader",
+    reader="mconv.converters.ncnn.reader:NcnnReader",
     passes="mconv.converters.ncnn.passes:pass_list",
-    writer="mconv.converters.ncnn:NcnnWriter",
+    writer="mconv.converters.ncnn.writer:NcnnWriter",
     snippets="mconv.converters.ncnn.snippets:SNIPPETS",
     cutter="mconv.converters.ncnn.cutting:NcnnCutter",
     synthesizer="mconv.converters.ncnn.synth:synthesize",
@@ -185,9 +185,9 @@ ONNX = Target(
     signature=rb"\x08.\x12\x05mconv",  # its IR version and its producer
     # Its IR version, and then a field that is a string, a number or the graph.
     magic=rb"\x08[\x01-\x3f][\x12\x1a\x22\x28\x32\x3a\x42]..",
-    reader="mconv.converters.onnx:OnnxReader",
+    reader="mconv.converters.onnx.reader:OnnxReader",
     passes="mconv.converters.onnx.passes:pass_list",
-    writer="mconv.converters.onnx:prepare",
+    writer="mconv.converters.onnx.writer:prepare",
     snippets="mconv.converters.onnx.snippets:SNIPPETS",
     cutter="mconv.converters.onnx.cutting:OnnxCutter",
     file_check="mconv.converters.onnx.file_check:require_local_data",
@@ -204,7 +204,7 @@ TFLITE = Format(
     suffix=".tflite",
     magic=rb"....TFL3",
     packages={"ai_edge_litert": "ai-edge-litert"},
-    reader="mconv.converters.tflite:TfliteReader",
+    reader="mconv.converters.tflite.reader:TfliteReader",
     can_probe=True,
 )
 TORCH = Format(
@@ -230,7 +230,7 @@ PADDLE = Format(
     magic=rb"\n[\x80-\xff]{0,4}.\x08\x00\x10\xff{4}",
     is_in_text="mconv.files.paddle_programs:holds_program",
     packages={"paddle": "paddlepaddle"},
-    reader="mconv.converters.paddle:PaddleReader",
+    reader="mconv.converters.paddle.reader:PaddleReader",
     can_probe=True,
 )
 

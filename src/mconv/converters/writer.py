@@ -5,10 +5,11 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Protocol, TypeAlias, TypeVar
+from typing import Any, ClassVar, TypeAlias
 
 from mconv.analysis.liveness import needed_nodes
 from mconv.analysis.uses import add_consumers, link_consumers
+from mconv.converters.handlers import Handlers
 from mconv.converters.integers import IntegerLimit
 from mconv.converters.obstacles import Obstacles
 from mconv.converters.profile import Findings, Profile
@@ -21,27 +22,7 @@ from mconv.results import Port
 
 # A handler writes the node itself and returns None, or returns the same results made from other ops.
 Rewritten: TypeAlias = Value | Sequence[Value] | None
-_Key = TypeVar("_Key", contravariant=True)
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-
-
-class Registrar(Protocol[_Key]):
-    def __call__(self, *keys: _Key) -> Callable[[_Function], _Function]: ...
-
-
-def registrar(table: dict[_Key, Any]) -> Registrar[_Key]:
-    """A decorator that enters a function into `table` under one or more keys."""
-
-    def under(*keys: _Key) -> Callable[[_Function], _Function]:
-        def register(function: _Function) -> _Function:
-            if taken := table.keys() & keys:  # the order of imports would decide
-                raise ValueError(f"{taken} already have a handler")
-            table.update(dict.fromkeys(keys, function))
-            return function
-
-        return register
-
-    return under
+WriteHandlers: TypeAlias = Handlers[type[Node], Callable[[Any, Any], Rewritten]]
 
 
 class Names:

@@ -19,7 +19,7 @@ from helpers.runtimes import (
     run_converted,
     signed,
 )
-from mconv.converters.ncnn.reader import READERS
+from mconv.converters.ncnn.ops import READERS
 from mconv.schemas import ncnn_weights
 from mconv.schemas.ncnn_layers import LAYER_TYPES, NOT_BUILT
 

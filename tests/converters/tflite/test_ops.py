@@ -8,7 +8,7 @@ import pytest
 import mconv
 from helpers.runtimes import as_arrays, assert_close, run_converted, signed, whole
 from helpers.tflite_models import Graph, run_in_litert
-from mconv.converters.tflite.importer import READERS
+from mconv.converters.tflite.ops import READERS
 
 IMAGE, ROWS = (1, 7, 10, 4), (1, 5, 6)
 POSITIVE, MASK = signed(ROWS, 3, 0.2, 3), signed(ROWS, 4) > 0

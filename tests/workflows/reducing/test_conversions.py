@@ -7,7 +7,7 @@ import pytest
 import mconv
 from helpers.commands import json_of, names_in
 from helpers.deep_models import deep_net, in_format
-from mconv.converters.ncnn.reader import READERS
+from mconv.converters.ncnn.ops import READERS
 from mconv.converters.ncnn.writer import NcnnWriter
 from mconv.ir import dims, ops
 from mconv.workflows.conversion import writing

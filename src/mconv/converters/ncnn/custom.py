@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from mconv.converters.ncnn.ops import READERS
 from mconv.converters.ncnn.ops.common import axis_of, weight
 from mconv.converters.ncnn.param import KNOWN_TYPES, Layer
-from mconv.converters.ncnn.reader import READERS
 from mconv.errors import Unsupported, UsageError
 from mconv.ir import ops
 from mconv.ir.builder import Builder
@@ -21,8 +21,6 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _ELEMENTWISE = {
     name: op for name, op in ops.OPS.items() if issubclass(op, ops.Unary | ops.Binary) and not op.signature.attributes
 }
-
-KNOWN_TYPES.update({name: layer_type(name) for name in ("YoloV5Focus", "rife.Warp")})
 
 
 class CustomLayer:

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from mconv.converters.ncnn import releases, weights
 from mconv.converters.ncnn.kernels import KERNEL_BITS, slow_kernels
+from mconv.converters.ncnn.ops import writes
+from mconv.converters.ncnn.ops.common import constants
 from mconv.converters.ncnn.param import Layer
-from mconv.converters.ncnn.writer import NcnnWriter, constants, writes
 from mconv.converters.registry import Form
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Value
+
+if TYPE_CHECKING:
+    from mconv.converters.ncnn.writer import NcnnWriter
 
 # Layers that may fuse or vanish, or that may be in a form which ncnn no longer loads.
 _REWRITTEN = (

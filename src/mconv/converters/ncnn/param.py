@@ -19,7 +19,7 @@ from mconv.ir import dims
 from mconv.ir.dims import Shape
 from mconv.ir.graph import Origin
 from mconv.ir.tensors import Tensor
-from mconv.schemas.ncnn_layers import FLOAT_MAX, LAYER_TYPES, NAMES_BY_NUMBER, LayerType, Param, axis_param
+from mconv.schemas.ncnn_layers import FLOAT_MAX, LAYER_TYPES, NAMES_BY_NUMBER, LayerType, Param, axis_param, layer_type
 from mconv.support import limits, text
 
 _ARRAY_IDS, _STRING_IDS, _END_OF_PARAMS = -23300, -23400, -233
@@ -33,8 +33,10 @@ _POSITIONAL = {
 }  # fmt: skip
 
 
-# Custom layers are entered into the first of these.
-KNOWN_TYPES: ChainMap[str, LayerType] = ChainMap({}, LAYER_TYPES)
+# The first has the custom layers: those that mconv knows, and those of plugins.
+KNOWN_TYPES: ChainMap[str, LayerType] = ChainMap(
+    {name: layer_type(name) for name in ("YoloV5Focus", "rife.Warp")}, LAYER_TYPES
+)
 
 
 class Bits(int):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from mconv.analysis.size_search import SizeFinder
@@ -13,12 +13,12 @@ from mconv.converters import metadata_files, ultralytics
 from mconv.converters.ncnn import weights
 from mconv.converters.ncnn.layout import AXIS_LETTERS
 from mconv.converters.ncnn.native import keep_as_is
+from mconv.converters.ncnn.ops import READERS
 from mconv.converters.ncnn.param import KNOWN_TYPES, Layer, Net, read_net
 from mconv.converters.ncnn.preprocessing_marks import mark_of
 from mconv.converters.ncnn.ranks import infer_ranks
 from mconv.converters.obstacles import Obstacles
 from mconv.converters.reader import Reader, input_shape, port, require_inputs
-from mconv.converters.writer import registrar
 from mconv.errors import ModelError, Unsupported, UsageError
 from mconv.ir import dims
 from mconv.ir.builder import Builder
@@ -28,10 +28,6 @@ from mconv.ir.graph import Graph, Origin, Output, State, Value
 from mconv.results import Port
 from mconv.schemas.ncnn_weights import INT8_BLOCKS, blob_shape
 from mconv.support.selection import Selection, StatedShape, require_name
-
-# A handler is called with the builder, the layer and the values of its inputs.
-READERS: dict[str, Callable[..., Value | Sequence[Value]]] = {}
-reads = registrar(READERS)
 
 # These pass their input on without looking at it, so integers may go through them.
 _DATA_MOVEMENT = (

@@ -7,10 +7,10 @@ a Reshape layer is written only when a handler asks for a shape that is not amon
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar, TypeGuard
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -24,6 +24,8 @@ from mconv.converters.ncnn.expression_writer import ExpressionWriter, SizeSource
 from mconv.converters.ncnn.hazards import Hazards, protection_for_params
 from mconv.converters.ncnn.islands import Islands, Level, Protection, require
 from mconv.converters.ncnn.layout import AXIS_LETTERS, named_sizes
+from mconv.converters.ncnn.ops import WRITERS
+from mconv.converters.ncnn.ops.common import is_filter_bank
 from mconv.converters.ncnn.param import Layer, blob_numbers, format_binary, format_net, int32_fault
 from mconv.converters.ncnn.poles import nodes_with_infinities
 from mconv.converters.ncnn.preprocessing_marks import marked
@@ -32,7 +34,7 @@ from mconv.converters.ncnn.rescaling import rescale
 from mconv.converters.ncnn.weights import table_of, write_weights
 from mconv.converters.profile import Findings, Profile
 from mconv.converters.reader import port
-from mconv.converters.writer import Rewritten, Writer, registrar
+from mconv.converters.writer import Rewritten, Writer
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.dims import Dim, Shape, Sym
@@ -61,7 +63,7 @@ _DATA_DEPENDENT_SIZE = "its output size depends on the data"
 class NcnnWriter(Writer):
     """A graph as ncnn layers."""
 
-    handlers: ClassVar[dict[type[Node], Callable[[Any, Any], Rewritten]]] = {}
+    handlers = WRITERS
     decompresses_at_run_time = False
     integer_limit = IntegerLimit("ncnn's floats count only up to 2^24", IN_FLOAT32, wraps=False)
     unsupported_ops: ClassVar[Mapping[type[Node], str]] = {
@@ -487,25 +489,6 @@ class NcnnWriter(Writer):
         return self.layer("Reshape", expression.blobs, shape, shape_expr=text)
 
 
-def is_filter_bank(node: Node) -> TypeGuard[ops.Conv]:
-    """Other convolutions have kernels whose weights take long to prepare."""
-    return isinstance(node, ops.Conv) and node.x.shape[1] == 1 and sum(size != 1 for size in node.kernel_shape()) == 1
-
-
 def _content_key(tensor: Tensor) -> Hashable:
     """Equal for equal tensors, if they are small or known to be the same."""
     return tensor.array().tobytes() if tensor.size <= _MAX_COMPARED_SIZE else tensor.key
-
-
-def constants(**values: Value | None) -> dict[str, Tensor]:
-    """Those of the values that are given, as the weights of a layer."""
-    if any(value and value.const is None for value in values.values()):
-        raise Unsupported("ncnn needs its weights to be constants")
-    return {name: value.const for name, value in values.items() if value and value.const}
-
-
-def are_constants(values: Sequence[Value | None]) -> bool:
-    return all(value is None or value.const is not None for value in values)
-
-
-writes = registrar(NcnnWriter.handlers)

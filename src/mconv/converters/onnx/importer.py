@@ -5,7 +5,6 @@ An op without a handler is inlined from its function, if the model or the standa
 
 from __future__ import annotations
 
-import importlib
 import json
 from collections import ChainMap
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, MutableMapping, Sequence
@@ -17,11 +16,11 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 from onnx.shape_inference import InferenceError
 
 from mconv.converters.onnx.loading import tensor_of
+from mconv.converters.onnx.ops import DOMAIN_PACKAGES, READERS, UPGRADES
 from mconv.converters.onnx.payloads import ELEMENT_TYPES
 from mconv.converters.onnx.ranks import Endings, RankChoices, require_valid_ranks
 from mconv.converters.reader import require_inputs
 from mconv.converters.registry import Form
-from mconv.converters.writer import registrar
 from mconv.errors import Unsupported
 from mconv.files.onnx_wire import attribute_type
 from mconv.ir import dims, ops
@@ -31,15 +30,6 @@ from mconv.ir.dtypes import computed_as
 from mconv.ir.graph import Graph, Value
 from mconv.support.notes import note, note_detail
 
-# A handler is called with the builder, the op and its inputs, of which an omitted one is None.
-READERS: dict[str, Callable[..., Any]] = {}
-reads = registrar(READERS)
-
-# These bring a node of an opset before 7 into the later form. They change its attributes and its list of inputs.
-UPGRADES: dict[str, Callable[..., None]] = {}
-upgrades = registrar(UPGRADES)
-# The packages in ops/ that have the handlers of other domains. Few models need them.
-DOMAIN_PACKAGES = {"com.microsoft": "microsoft", "com.microsoft.nchwc": "microsoft", "ai.onnx.ml": "ml"}
 FIRST_MODERN_OPSET = 7
 
 # Strings are held as indices into a list of labels. These ops move those of their first input, and those read them.
@@ -51,11 +41,6 @@ _READ_STRINGS = ("Shape", "Size", "Cast", "ai.onnx.ml.LabelEncoder", "ai.onnx.ml
 
 _REQUIRED: Any = object()
 _Result = TypeVar("_Result")
-
-
-def load_handlers(domain: str) -> None:
-    if domain in DOMAIN_PACKAGES:
-        importlib.import_module(f"{__package__}.ops.{DOMAIN_PACKAGES[domain]}")
 
 
 # For an op whose handler takes only some forms: whether a node has one. Any other is read from its function body.
@@ -233,7 +218,6 @@ class Importer(Builder):
         return self.const(stored.astype(computed_as(stored.dtype)))
 
     def can_import(self, op: SourceNode) -> bool:
-        load_handlers(op.domain)
         if op.type in READERS or (op.proto.domain, op.proto.op_type, op.proto.overload) in self.functions:
             return True
         return (schema := op.schema()) is not None and (schema.has_function or schema.has_context_dependent_function)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
@@ -12,11 +13,12 @@ from onnx import GraphProto, helper
 
 from mconv.converters.onnx import payloads
 from mconv.converters.onnx.metadata import write_description
+from mconv.converters.onnx.ops import WRITERS
 from mconv.converters.onnx.pending import PendingGraph, PendingNode
 from mconv.converters.profile import Findings, Profile
 from mconv.converters.reader import port
 from mconv.converters.sizes import SIZE_HANDLERS, SizeComputingWriter
-from mconv.converters.writer import Names, Rewritten, registrar
+from mconv.converters.writer import Names, Rewritten
 from mconv.errors import Unsupported
 from mconv.ir.description import PORTS_KEY
 from mconv.ir.dtypes import bits
@@ -36,7 +38,7 @@ class HigherOpsetNeeded(Exception):
 
 
 class OnnxWriter(SizeComputingWriter[str]):
-    handlers: ClassVar[dict[type[Node], Callable[[Any, Any], Rewritten]]] = dict(SIZE_HANDLERS)
+    handlers: ClassVar = ChainMap(dict(SIZE_HANDLERS), WRITERS)
     scope: PendingGraph
 
     def __init__(self, graph: Graph, profile: Profile, findings: Findings, opset: int) -> None:
@@ -203,9 +205,6 @@ class OnnxWriter(SizeComputingWriter[str]):
 
 def _legal_name(name: str) -> str:
     return name.encode(errors="replace").decode()
-
-
-writes = registrar(OnnxWriter.handlers)
 
 
 def prepare(graph: Graph, profile: Profile, findings: Findings) -> OnnxWriter:

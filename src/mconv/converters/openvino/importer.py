@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from mconv.converters.handlers import Handlers
+from mconv.converters.openvino import ops
 from mconv.converters.openvino.xml import Body, Layer, OutPort
 from mconv.converters.reader import require_inputs
 from mconv.errors import Unsupported
@@ -28,14 +30,15 @@ class SupportedOp(NamedTuple):
     limits: str
 
 
-OPS: dict[str, SupportedOp] = {}
+OPS: Handlers[str, SupportedOp] = Handlers(ops.__name__, ops.FAMILIES)
 
 
 def reads(*names: str, is_sized_by_data: bool = False, limits: str = "") -> Callable[[_Handler], _Handler]:
     """A decorator that registers a handler, which gets the builder, the layer and the values of its inputs."""
 
     def register(handler: _Handler) -> _Handler:
-        OPS.update({name.lower(): SupportedOp(name, handler, is_sized_by_data, limits) for name in names})
+        for name in names:
+            OPS.add(name.lower(), SupportedOp(name, handler, is_sized_by_data, limits))
         return handler
 
     return register

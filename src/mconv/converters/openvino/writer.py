@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections import ChainMap
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
@@ -13,6 +14,7 @@ import numpy as np
 from mconv.converters.file_names import companion
 from mconv.converters.integers import IntegerLimit
 from mconv.converters.openvino import quirks
+from mconv.converters.openvino.ops import WRITERS
 from mconv.converters.openvino.serializing import (
     TYPE_NAMES,
     PendingBody,
@@ -24,7 +26,7 @@ from mconv.converters.openvino.serializing import (
 from mconv.converters.profile import Findings, Profile
 from mconv.converters.reader import port
 from mconv.converters.sizes import SIZE_HANDLERS, SizeComputingWriter
-from mconv.converters.writer import Names, Rewritten, registrar
+from mconv.converters.writer import Names
 from mconv.ir import dims, ops
 from mconv.ir.description import PortInfo
 from mconv.ir.dims import Dim
@@ -60,7 +62,7 @@ def _legal_text(text: str) -> str:
 
 
 class OpenVinoWriter(SizeComputingWriter[PendingPort]):
-    handlers: ClassVar[dict[type[Node], Callable[[Any, Any], Rewritten]]] = dict(SIZE_HANDLERS)
+    handlers: ClassVar = ChainMap(dict(SIZE_HANDLERS), WRITERS)
     integer_limit = IntegerLimit(
         "OpenVINO's CPU plugin computes integers in 32 bits",
         type_range("int32"),
@@ -254,6 +256,3 @@ class OpenVinoWriter(SizeComputingWriter[PendingPort]):
             dividend, divisor = operands
             operands = int64_layer("Subtract", [dividend, int64_layer("FloorMod", operands)]), divisor
         return int64_layer(_SIZE_OPS[op], operands, auto_broadcast="numpy")
-
-
-writes = registrar(OpenVinoWriter.handlers)

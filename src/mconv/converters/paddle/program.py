@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from mconv.converters.listed_layers import ListedLayer
-from mconv.converters.writer import registrar
 from mconv.errors import Unsupported
 from mconv.files.paddle_programs import INPUTS, attributes_of, kind_of, results_of, tensor_names
 from mconv.ir.builder import Builder
@@ -16,9 +15,6 @@ from mconv.ir.dims import Dim
 from mconv.ir.graph import Origin, Value
 from mconv.results import Port
 
-# A handler is called with the builder, the layer and its arguments: each a value, a list of values, or None.
-READERS: dict[str, Callable[..., Any]] = {}
-reads = registrar(READERS)
 DTYPES = {
     "t_f32": "float32", "t_f16": "float16", "t_bf16": "bfloat16", "t_f64": "float64", "t_i8": "int8", "t_ui8": "uint8",
     "t_i16": "int16", "t_i32": "int32", "t_i64": "int64", "t_bool": "bool",

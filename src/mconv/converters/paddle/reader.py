@@ -9,7 +9,8 @@ from pathlib import Path
 
 from mconv.converters.listed_layers import ListReader
 from mconv.converters.obstacles import Obstacles
-from mconv.converters.paddle.program import DTYPES, READERS, Layer, Program
+from mconv.converters.paddle.ops import READERS
+from mconv.converters.paddle.program import DTYPES, Layer, Program
 from mconv.converters.reader import require_inputs
 from mconv.converters.registry import Form
 from mconv.errors import ModelError, Unsupported, WeightsError

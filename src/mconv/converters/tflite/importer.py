@@ -5,7 +5,7 @@ Handlers see a quantised tensor as the real numbers that it stands for. Its laye
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from mconv.converters.reader import require_inputs
 from mconv.converters.registry import Form
 from mconv.converters.tflite.model import FileTensorInfo, Layer, Model
-from mconv.converters.writer import registrar
+from mconv.converters.tflite.ops import READERS
 from mconv.errors import Unsupported
 from mconv.ir import ops
 from mconv.ir.builder import Builder
@@ -21,9 +21,6 @@ from mconv.ir.dtypes import bits, computed_as, is_float
 from mconv.ir.graph import Graph, Value
 from mconv.support import limits
 
-# A handler is called with the builder, the layer and its inputs, of which an omitted one is None.
-READERS: dict[str, Callable[..., Any]] = {}
-reads = registrar(READERS)
 _NONE, _RELU, _RELU_N1_TO_1, _RELU6, _TANH = range(5)
 
 

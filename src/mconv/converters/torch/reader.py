@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from mconv.converters.onnx import OnnxReader
+from mconv.converters.onnx.reader import OnnxReader
 from mconv.support.child_calls import call_in_child
 from mconv.support.selection import Selection
 from mconv.support.sources import require_trust, translated

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mconv.converters.ncnn import layout, quirks
-from mconv.converters.ncnn.ops.common import axis_of, choose, weight
+from mconv.converters.ncnn.ops import reads, writes
+from mconv.converters.ncnn.ops.common import axis_of, choose, constants, weight
 from mconv.converters.ncnn.param import Layer
-from mconv.converters.ncnn.reader import reads
-from mconv.converters.ncnn.writer import NcnnWriter, constants, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops
@@ -19,6 +18,9 @@ from mconv.ir.graph import Value
 from mconv.ir.idioms import shrink
 from mconv.ir.node import Node
 from mconv.schemas.ncnn_layers import FLOAT_MAX
+
+if TYPE_CHECKING:
+    from mconv.converters.ncnn.writer import NcnnWriter
 
 # Layers that are one op. Their params have the names of its attributes, except for those in _PARAM_NAMES.
 _SINGLE_OPS: dict[str, tuple[type[Node], tuple[str, ...]]] = {

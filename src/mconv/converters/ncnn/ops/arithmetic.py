@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import reduce
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mconv.converters.ncnn import layout, quirks, releases
+from mconv.converters.ncnn.ops import reads, writes
 from mconv.converters.ncnn.ops.common import choose, optional_weight, weight
 from mconv.converters.ncnn.param import Layer
-from mconv.converters.ncnn.reader import reads
-from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import dims, ops
@@ -23,6 +23,9 @@ from mconv.ir.graph import Value
 from mconv.ir.ops.normalization import affine
 from mconv.passes.rules.factors import is_inexact
 from mconv.schemas.ncnn_layers import FLOAT_MAX, UNSET
+
+if TYPE_CHECKING:
+    from mconv.converters.ncnn.writer import NcnnWriter
 
 # In the order of their numbers. A string stands for what is no single op.
 _UNARY: tuple[type[ops.Unary] | str, ...] = (

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from mconv.converters.ncnn import layout, releases
 from mconv.converters.ncnn.assembly import Blob
 from mconv.converters.ncnn.multi_head import WEIGHT_NAMES, CachedCrossAttention, find_block, fits_sdpa
-from mconv.converters.ncnn.ops import int8
-from mconv.converters.ncnn.ops.common import require_rank, weight, with_rank
+from mconv.converters.ncnn.ops import int8, reads, writes
+from mconv.converters.ncnn.ops.common import constants, require_rank, weight, with_rank
 from mconv.converters.ncnn.param import Layer
-from mconv.converters.ncnn.reader import reads
-from mconv.converters.ncnn.writer import NcnnWriter, constants, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops
@@ -20,6 +19,9 @@ from mconv.ir.dims import Dim, Shape
 from mconv.ir.graph import Value, static
 from mconv.ir.node import Node
 from mconv.ir.ops.attention import join_heads, split_heads
+
+if TYPE_CHECKING:
+    from mconv.converters.ncnn.writer import NcnnWriter
 
 
 def _split_inputs(

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import TypeGuard, TypeVar
 
 from mconv.converters.ncnn.param import Layer
 from mconv.errors import Unsupported
+from mconv.ir import ops
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Shape
 from mconv.ir.graph import Value
+from mconv.ir.node import Node
+from mconv.ir.tensors import Tensor
 
 _Option = TypeVar("_Option")
 
@@ -60,3 +63,19 @@ def filled_if_absent(b: Builder, value: Value | None, shape: Shape, number: floa
 def layer_axis(x: Value, axis: int) -> int:
     """The axis of a value for a layer's param `axis`, which ncnn ignores for a vector."""
     return 1 if x.rank == 2 else axis_of(x, axis)
+
+
+def is_filter_bank(node: Node) -> TypeGuard[ops.Conv]:
+    """Other convolutions have kernels whose weights take long to prepare."""
+    return isinstance(node, ops.Conv) and node.x.shape[1] == 1 and sum(size != 1 for size in node.kernel_shape()) == 1
+
+
+def constants(**values: Value | None) -> dict[str, Tensor]:
+    """Those of the values that are given, as the weights of a layer."""
+    if any(value and value.const is None for value in values.values()):
+        raise Unsupported("ncnn needs its weights to be constants")
+    return {name: value.const for name, value in values.items() if value and value.const}
+
+
+def are_constants(values: Sequence[Value | None]) -> bool:
+    return all(value is None or value.const is not None for value in values)

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
+from mconv.converters.ncnn.ops import writes
+from mconv.converters.ncnn.ops.common import constants
 from mconv.converters.ncnn.ops.linear import constant_gemm_params
 from mconv.converters.ncnn.passes.compressed import BLOCK_SIZE
-from mconv.converters.ncnn.writer import NcnnWriter, constants, writes
 from mconv.ir import dims, ops
 from mconv.ir.dtypes import Array
 from mconv.ir.tensors import Tensor, Window
 from mconv.schemas.ncnn_weights import INT8_BLOCKS
 from mconv.support.notes import note
+
+if TYPE_CHECKING:
+    from mconv.converters.ncnn.writer import NcnnWriter
 
 _INT8_MAX = 127
 

@@ -4,18 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import permutations
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mconv.converters.ncnn import quirks
 from mconv.converters.ncnn.kernels import slow_kernels, unsafe_kernels
-from mconv.converters.ncnn.ops import fast_convolutions, int8
+from mconv.converters.ncnn.ops import fast_convolutions, int8, reads, writes
 from mconv.converters.ncnn.ops.activations import read_fused
-from mconv.converters.ncnn.ops.common import optional_weight, require_rank, weight, with_rank
+from mconv.converters.ncnn.ops.common import (
+    are_constants,
+    constants,
+    is_filter_bank,
+    optional_weight,
+    require_rank,
+    weight,
+    with_rank,
+)
 from mconv.converters.ncnn.ops.fast_convolutions import swap_channels
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.ncnn.passes.stacking import MAX_COPIES, convolve_stacked
-from mconv.converters.ncnn.reader import reads
-from mconv.converters.ncnn.writer import NcnnWriter, are_constants, constants, is_filter_bank, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops
@@ -26,6 +32,9 @@ from mconv.ir.ops import windows
 from mconv.ir.ops.convolution import col2im
 from mconv.schemas.ncnn_layers import axis_param
 from mconv.support.notes import note
+
+if TYPE_CHECKING:
+    from mconv.converters.ncnn.writer import NcnnWriter
 
 SPATIAL_AXES = {1: "w", 2: "hw", 3: "dhw"}
 SUFFIXES = {1: "1D", 2: "", 3: "3D"}

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mconv.converters.ncnn import quirks
+from mconv.converters.ncnn.ops import reads, writes
 from mconv.converters.ncnn.ops.common import require_rank
 from mconv.converters.ncnn.param import Layer
-from mconv.converters.ncnn.reader import reads
-from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Value, static
 from mconv.ir.ops import detection
 from mconv.schemas.ncnn_layers import UNSET
+
+if TYPE_CHECKING:
+    from mconv.converters.ncnn.writer import NcnnWriter
 
 _NO_LIMIT = 2**31 - 1
 # DetectionOutput's param for each attribute of the op.

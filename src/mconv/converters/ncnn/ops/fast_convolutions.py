@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from mconv.converters.ncnn.kernels import MAX_DIRECT_CHANNELS
+from mconv.converters.ncnn.ops.common import are_constants
 from mconv.converters.ncnn.passes.stacking import convolve_stacked
-from mconv.converters.ncnn.writer import NcnnWriter, are_constants
 from mconv.ir import ops
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Value
+
+if TYPE_CHECKING:
+    from mconv.converters.ncnn.writer import NcnnWriter
 
 # Multiplications, below which setting up the kernels for images costs more than they save.
 _MIN_DENSE_WORK, _MIN_DEPTHWISE_WORK = 200_000, 20_000

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from mconv.converters.ncnn import releases
-from mconv.converters.ncnn.ops import int8
-from mconv.converters.ncnn.ops.common import optional_weight
+from mconv.converters.ncnn.ops import int8, reads, writes
+from mconv.converters.ncnn.ops.common import constants, optional_weight
 from mconv.converters.ncnn.ops.picking import as_positions, pick_along, pick_elements
 from mconv.converters.ncnn.param import Layer
-from mconv.converters.ncnn.reader import reads
-from mconv.converters.ncnn.writer import NcnnWriter, constants, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import ops
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Value
 from mconv.passes.assignments import varying_line
+
+if TYPE_CHECKING:
+    from mconv.converters.ncnn.writer import NcnnWriter
 
 _MAX_PIECES = 16  # with more, picking is cheaper than cutting and joining
 

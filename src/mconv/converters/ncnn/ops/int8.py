@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from mconv.converters.ncnn.ops import reads
 from mconv.converters.ncnn.ops.activations import read_fused
 from mconv.converters.ncnn.ops.common import optional_weight, weight
 from mconv.converters.ncnn.param import Layer
-from mconv.converters.ncnn.reader import reads
 from mconv.errors import Unsupported
 from mconv.ir import ops
 from mconv.ir.builder import Builder

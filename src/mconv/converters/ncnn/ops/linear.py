@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mconv.converters.ncnn import layout
-from mconv.converters.ncnn.ops import int8
+from mconv.converters.ncnn.ops import int8, reads, writes
 from mconv.converters.ncnn.ops.attention import write_as_multi_head
-from mconv.converters.ncnn.ops.common import optional_weight, require_rank
+from mconv.converters.ncnn.ops.common import are_constants, constants, optional_weight, require_rank
 from mconv.converters.ncnn.param import Layer
-from mconv.converters.ncnn.reader import reads
-from mconv.converters.ncnn.writer import NcnnWriter, are_constants, constants, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops
@@ -18,6 +16,9 @@ from mconv.ir.builder import Builder
 from mconv.ir.graph import Value
 from mconv.ir.ops.linear import matmul
 from mconv.support.notes import note
+
+if TYPE_CHECKING:
+    from mconv.converters.ncnn.writer import NcnnWriter
 
 _C_AS_ROW, _NO_C = 4, -1
 _MAX_HEADS, _MIN_HEAD_WORK = 4, 2**20

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import math
 from functools import reduce
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mconv.converters.ncnn import quirks
+from mconv.converters.ncnn.ops import writes
 from mconv.converters.ncnn.poles import nodes_with_infinities
 from mconv.converters.ncnn.special_values import ExactReciprocal, Threshold, may_be_nan, why_untestable
-from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import ops
 from mconv.ir.dtypes import FP16_MAX_INTEGER, bits, is_float
 from mconv.ir.graph import Value
 from mconv.schemas.ncnn_layers import FLOAT_MAX
+
+if TYPE_CHECKING:
+    from mconv.converters.ncnn.writer import NcnnWriter
 
 _MINUS_ZERO = -1e-46  # as a param; a shift of 0 would make -0 positive
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 from mconv.converters.ncnn import expressions, layout, quirks, releases
+from mconv.converters.ncnn.ops import reads, writes
 from mconv.converters.ncnn.ops.common import axis_of, layer_axis, require_rank
 from mconv.converters.ncnn.param import Layer
-from mconv.converters.ncnn.reader import reads
-from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops
@@ -17,6 +17,9 @@ from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim, with_axis
 from mconv.ir.graph import Value
 from mconv.schemas.ncnn_layers import UNSET
+
+if TYPE_CHECKING:
+    from mconv.converters.ncnn.writer import NcnnWriter
 
 
 @reads("Concat")

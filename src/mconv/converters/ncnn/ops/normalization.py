@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from mconv.converters.ncnn import layout, quirks, releases
-from mconv.converters.ncnn.ops.common import choose, filled_if_absent, optional_weight, require_rank, weight, with_rank
+from mconv.converters.ncnn.ops import reads, writes
+from mconv.converters.ncnn.ops.common import (
+    are_constants,
+    choose,
+    constants,
+    filled_if_absent,
+    optional_weight,
+    require_rank,
+    weight,
+    with_rank,
+)
 from mconv.converters.ncnn.param import Layer
-from mconv.converters.ncnn.reader import reads
-from mconv.converters.ncnn.writer import NcnnWriter, are_constants, constants, writes
 from mconv.converters.writer import Rewritten
 from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
@@ -14,6 +24,9 @@ from mconv.ir.dims import Dim
 from mconv.ir.graph import Value, static
 from mconv.ir.ops.normalization import affine, standardize, window_lrn
 from mconv.ir.tensors import Tensor
+
+if TYPE_CHECKING:
+    from mconv.converters.ncnn.writer import NcnnWriter
 
 
 @reads("BatchNorm")

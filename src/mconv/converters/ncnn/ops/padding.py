@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from mconv.converters.ncnn import layout
+from mconv.converters.ncnn.ops import reads, writes
 from mconv.converters.ncnn.ops.common import choose, weight
 from mconv.converters.ncnn.param import Layer
-from mconv.converters.ncnn.reader import reads
-from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import dims, ops
@@ -15,6 +16,9 @@ from mconv.ir.dims import with_axis
 from mconv.ir.graph import Value
 from mconv.ir.ops.movement import PadMode
 from mconv.support.notes import note_detail
+
+if TYPE_CHECKING:
+    from mconv.converters.ncnn.writer import NcnnWriter
 
 _PAD_MODES: tuple[PadMode, ...] = ("constant", "edge", "reflect")
 

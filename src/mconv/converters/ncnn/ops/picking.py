@@ -6,15 +6,18 @@ Indices are floats here, and count from the start. One outside its axis picks 0.
 from __future__ import annotations
 
 from functools import reduce
+from typing import TYPE_CHECKING
 
 from mconv.analysis.ranges import Ranges, may_be_negative
 from mconv.converters.ncnn import layout
-from mconv.converters.ncnn.writer import NcnnWriter
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.dims import Dim, with_axis
 from mconv.ir.graph import Graph, SizeLimit, Value
 from mconv.ir.ops.indexing import from_the_start
+
+if TYPE_CHECKING:
+    from mconv.converters.ncnn.writer import NcnnWriter
 
 MAX_MATRIX = 1 << 26  # elements, of a table that compares each index or number with each other
 # A coordinate from -1 to 1 finds its pixel on sides up to these, in float32 and in fp16.

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from mconv.converters.ncnn import layout, quirks
+from mconv.converters.ncnn.ops import reads, writes
 from mconv.converters.ncnn.ops.common import choose, require_rank, with_rank
 from mconv.converters.ncnn.ops.convolution import SUFFIXES, axes_of, per_axis, read_same_pads, same_mode, stated_pads
 from mconv.converters.ncnn.param import Layer
-from mconv.converters.ncnn.reader import reads
-from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops
@@ -16,6 +17,9 @@ from mconv.ir.graph import Value
 from mconv.ir.ops import windows
 from mconv.ir.ops.pooling import adaptive_pool
 from mconv.schemas.ncnn_layers import UNSET
+
+if TYPE_CHECKING:
+    from mconv.converters.ncnn.writer import NcnnWriter
 
 _OPS: tuple[type[ops.Pool], ...] = (ops.MaxPool, ops.AveragePool)
 _PAD_MODES = ("ceil", "floor", "upper", "lower")

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mconv.converters.ncnn.ops import int8
-from mconv.converters.ncnn.ops.common import choose, filled_if_absent, weight, with_rank
+from mconv.converters.ncnn.ops import int8, reads, writes
+from mconv.converters.ncnn.ops.common import are_constants, choose, constants, filled_if_absent, weight, with_rank
 from mconv.converters.ncnn.param import Layer
-from mconv.converters.ncnn.reader import reads
-from mconv.converters.ncnn.writer import NcnnWriter, are_constants, constants, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops
@@ -20,6 +18,9 @@ from mconv.ir.graph import Value, static
 from mconv.ir.idioms import is_zero
 from mconv.ir.ops.recurrent import Direction, reorder_gates
 from mconv.passes.loops.recurrent import as_loops
+
+if TYPE_CHECKING:
+    from mconv.converters.ncnn.writer import NcnnWriter
 
 _OPS: dict[str, type[ops.Recurrent]] = {"LSTM": ops.LSTM, "GRU": ops.GRU, "RNN": ops.RNN}
 _DIRECTIONS: tuple[Direction, ...] = ("forward", "reverse", "bidirectional")

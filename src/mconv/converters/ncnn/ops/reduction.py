@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from mconv.converters.ncnn import layout, quirks, releases
+from mconv.converters.ncnn.ops import reads, writes
 from mconv.converters.ncnn.ops.common import axis_of, choose, layer_axis
 from mconv.converters.ncnn.param import Layer
-from mconv.converters.ncnn.reader import reads
-from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops
@@ -14,6 +15,9 @@ from mconv.ir.builder import Builder
 from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Value
 from mconv.support.notes import note
+
+if TYPE_CHECKING:
+    from mconv.converters.ncnn.writer import NcnnWriter
 
 # In the order of their numbers.
 _OPS: tuple[type[ops.Reduction], ...] = (

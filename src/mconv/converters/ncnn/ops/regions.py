@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mconv.converters.ncnn import quirks
+from mconv.converters.ncnn.ops import reads, writes
 from mconv.converters.ncnn.ops.common import require_rank
 from mconv.converters.ncnn.param import Layer
-from mconv.converters.ncnn.reader import reads
-from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import ops
@@ -20,6 +20,9 @@ from mconv.ir.ops import detection
 from mconv.ir.ops.indexing import compress
 from mconv.ir.ops.unary import round_half_away
 from mconv.passes.exact_division import divide_exactly
+
+if TYPE_CHECKING:
+    from mconv.converters.ncnn.writer import NcnnWriter
 
 _ANCHOR_RATIOS, _ANCHOR_SCALES = (0.5, 1, 2), (8, 16, 32)
 

@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mconv.analysis.ranges import Ranges
 from mconv.converters.ncnn import expressions, layout, quirks
+from mconv.converters.ncnn.ops import reads, writes
 from mconv.converters.ncnn.ops.common import choose, require_rank, with_rank
 from mconv.converters.ncnn.ops.picking import LARGE_SIZE
 from mconv.converters.ncnn.param import Layer
-from mconv.converters.ncnn.reader import reads
-from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops
@@ -24,6 +23,9 @@ from mconv.ir.dims import Dim, with_axis
 from mconv.ir.graph import Graph, SizeLimit, Value
 from mconv.ir.ops import sampling, warping
 from mconv.passes.exact_division import divide_exactly
+
+if TYPE_CHECKING:
+    from mconv.converters.ncnn.writer import NcnnWriter
 
 _MODES: tuple[sampling.Interpolation, ...] = ("nearest", "linear", "cubic")
 _GRID_MODES: tuple[sampling.Interpolation, ...] = ("linear", "nearest", "cubic")

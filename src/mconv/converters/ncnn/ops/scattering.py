@@ -6,12 +6,13 @@ The data has the shape (before, size, after), and the updates (before, count, af
 from __future__ import annotations
 
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mconv.converters.ncnn import layout
+from mconv.converters.ncnn.ops import writes
 from mconv.converters.ncnn.ops.picking import MAX_MATRIX, as_positions, pick_along, pick_elements
-from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
@@ -21,6 +22,9 @@ from mconv.ir.ops.indexing import flat_offsets
 from mconv.passes.assignments import COMBINING_OPS, Span, assign, constant_columns, find_assignment
 from mconv.schemas.ncnn_layers import FLOAT_MAX
 from mconv.support import limits
+
+if TYPE_CHECKING:
+    from mconv.converters.ncnn.writer import NcnnWriter
 
 # How the updates of one place are combined, and the number that changes nothing there.
 _REDUCTIONS: dict[str, tuple[type[ops.Reduction], float]] = {

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import itertools
 from functools import reduce
+from typing import TYPE_CHECKING
 
 from mconv.converters.ncnn import expressions, layout
+from mconv.converters.ncnn.ops import reads, writes
 from mconv.converters.ncnn.ops.common import axis_of, choose, require_rank, weight
 from mconv.converters.ncnn.param import Layer
-from mconv.converters.ncnn.reader import reads
-from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import dims, ops
@@ -19,6 +19,9 @@ from mconv.ir.graph import Value
 from mconv.ir.ops.movement import BlockMode
 from mconv.schemas.ncnn_layers import UNSET
 from mconv.support.notes import note
+
+if TYPE_CHECKING:
+    from mconv.converters.ncnn.writer import NcnnWriter
 
 _NO_BATCH_AXIS = 233
 _BLOCK_MODES: tuple[BlockMode, ...] = ("CRD", "DCR")

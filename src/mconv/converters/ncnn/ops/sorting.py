@@ -9,9 +9,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
+from mconv.converters.ncnn.ops import writes
 from mconv.converters.ncnn.ops.picking import MAX_MATRIX, pick_elements
-from mconv.converters.ncnn.writer import NcnnWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import dims, ops
@@ -19,6 +20,9 @@ from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim
 from mconv.ir.graph import Value
 from mconv.schemas.ncnn_layers import FLOAT_MAX
+
+if TYPE_CHECKING:
+    from mconv.converters.ncnn.writer import NcnnWriter
 
 _MAX_SORTED = 4096  # a rank and an index must fit into one float32
 _MAX_GROUP = 256

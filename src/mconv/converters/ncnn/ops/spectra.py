@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from mconv.converters.ncnn.ops import reads
 from mconv.converters.ncnn.ops.common import choose, require_rank
 from mconv.converters.ncnn.param import Layer
-from mconv.converters.ncnn.reader import reads
 from mconv.ir import ops
 from mconv.ir.builder import Builder
 from mconv.ir.dtypes import Array

@@ -1,50 +1,28 @@
-"""ONNX's ops, one file per family, with writing and reading side by side. Importing this fills the tables.
+"""ONNX's ops, one file per family, with writing and reading side by side.
 
 The written forms are those that onnxruntime runs, which are fewer than ONNX allows: see quirks.py.
 """
 
-from mconv.converters.onnx.ops import (
-    attention,
-    compressed,
-    control,
-    detection,
-    elementwise,
-    indexing,
-    legacy,
-    linear,
-    movement,
-    noise,
-    normalization,
-    quantization,
-    recurrent,
-    reduction,
-    regions,
-    sampling,
-    sequences,
-    shapes,
-    signals,
-    windows,
-)
+from collections.abc import Callable
+from typing import Any
 
-__all__ = [
-    "attention",
-    "compressed",
-    "control",
-    "detection",
-    "elementwise",
-    "indexing",
-    "legacy",
-    "linear",
-    "movement",
-    "noise",
-    "normalization",
-    "quantization",
-    "recurrent",
-    "reduction",
-    "regions",
-    "sampling",
-    "sequences",
-    "shapes",
-    "signals",
-    "windows",
-]
+from mconv.converters.handlers import Handlers
+from mconv.converters.writer import WriteHandlers
+
+# The most common ones first, as a model loads those up to the last that it needs.
+FAMILIES = (
+    "elementwise", "shapes", "windows", "linear", "reduction", "movement", "normalization", "indexing", "sampling",
+    "quantization", "recurrent", "attention", "control", "detection", "compressed", "regions", "sequences", "signals",
+    "noise", "legacy",
+)  # fmt: skip
+# The packages that have the handlers of other domains.
+DOMAIN_PACKAGES = {"com.microsoft": "microsoft", "com.microsoft.nchwc": "microsoft", "ai.onnx.ml": "ml"}
+
+# A handler is called with the builder, the op and its inputs, of which an omitted one is None.
+READERS: Handlers[str, Callable[..., Any]] = Handlers(__name__, [*FAMILIES, *dict.fromkeys(DOMAIN_PACKAGES.values())])
+reads = READERS.register
+# These bring a node of an opset before 7 into the later form. They change its attributes and its list of inputs.
+UPGRADES: Handlers[str, Callable[..., None]] = Handlers(__name__, ["legacy"])
+upgrades = UPGRADES.register
+WRITERS: WriteHandlers = Handlers(__name__, FAMILIES)
+writes = WRITERS.register

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from mconv.converters.onnx.importer import READ_FORMS, Importer, SourceNode, reads
-from mconv.converters.onnx.writer import TRANSFORMER_OPSET, OnnxWriter, writes
+from mconv.converters.onnx.importer import READ_FORMS, Importer, SourceNode
+from mconv.converters.onnx.ops import reads, writes
+from mconv.converters.onnx.writer import TRANSFORMER_OPSET, OnnxWriter
 from mconv.converters.writer import Rewritten
 from mconv.ir import ops
 from mconv.ir.graph import Value

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from mconv.converters.onnx.ops import writes
 from mconv.converters.onnx.ops.linear import finish_dense, turned
 from mconv.converters.onnx.passes.compressed import BLOCKS_OPSET
-from mconv.converters.onnx.writer import OnnxWriter, writes
+from mconv.converters.onnx.writer import OnnxWriter
 from mconv.converters.writer import Rewritten
 from mconv.ir import ops
 from mconv.ir.graph import Value

@@ -9,11 +9,12 @@ from typing import Any
 
 from onnx import GraphProto
 
-from mconv.converters.onnx.importer import Importer, SourceNode, TensorSequence, captured_names, reads
+from mconv.converters.onnx.importer import Importer, SourceNode, TensorSequence, captured_names
 from mconv.converters.onnx.merged_decoders import read_merged_decoder
+from mconv.converters.onnx.ops import reads, writes
 from mconv.converters.onnx.ops.sequences import Growing, Listed, Stacked, extended, tensors_of, with_tensors
 from mconv.converters.onnx.ranks import squeezed_name
-from mconv.converters.onnx.writer import OnnxWriter, writes
+from mconv.converters.onnx.writer import OnnxWriter
 from mconv.errors import Mismatch, NeedsShape, Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.dims import Dim

@@ -9,10 +9,11 @@ import numpy as np
 from onnx import TensorProto
 
 from mconv.converters.onnx import quirks
-from mconv.converters.onnx.importer import Importer, SourceNode, reads
+from mconv.converters.onnx.importer import Importer, SourceNode
 from mconv.converters.onnx.loading import dtype_of
+from mconv.converters.onnx.ops import reads, writes
 from mconv.converters.onnx.payloads import ELEMENT_TYPES
-from mconv.converters.onnx.writer import OnnxWriter, writes
+from mconv.converters.onnx.writer import OnnxWriter
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import ops

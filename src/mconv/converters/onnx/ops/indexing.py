@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from mconv.converters.onnx.importer import Importer, SourceNode, reads
-from mconv.converters.onnx.writer import OnnxWriter, writes
+from mconv.converters.onnx.importer import Importer, SourceNode
+from mconv.converters.onnx.ops import reads, writes
+from mconv.converters.onnx.writer import OnnxWriter
 from mconv.converters.writer import Rewritten
 from mconv.ir import idioms, ops
 from mconv.ir.dtypes import is_float

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from onnx import TensorProto
 
-from mconv.converters.onnx.importer import Importer, SourceNode, reads, upgrades
+from mconv.converters.onnx.importer import Importer, SourceNode
 from mconv.converters.onnx.loading import dtype_of
+from mconv.converters.onnx.ops import reads, upgrades
 from mconv.converters.onnx.ops.movement import read_slice
 from mconv.ir import ops
 from mconv.ir.dims import Dim

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from mconv.converters.onnx import quirks
-from mconv.converters.onnx.importer import Importer, SourceNode, integers_of, reads
-from mconv.converters.onnx.writer import OnnxWriter, writes
+from mconv.converters.onnx.importer import Importer, SourceNode, integers_of
+from mconv.converters.onnx.ops import reads, writes
+from mconv.converters.onnx.writer import OnnxWriter
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import dims, idioms, ops

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from mconv.converters.onnx.importer import Importer, SourceNode, reads
+from mconv.converters.onnx.importer import Importer, SourceNode
 from mconv.converters.onnx.loading import dtype_of
-from mconv.converters.onnx.writer import OnnxWriter, writes
+from mconv.converters.onnx.ops import reads, writes
+from mconv.converters.onnx.writer import OnnxWriter
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.dtypes import computed_as

@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from mconv.converters.onnx import quirks
-from mconv.converters.onnx.importer import Importer, SourceNode, reads
-from mconv.converters.onnx.writer import TRANSFORMER_OPSET, OnnxWriter, writes
+from mconv.converters.onnx.importer import Importer, SourceNode
+from mconv.converters.onnx.ops import reads, writes
+from mconv.converters.onnx.writer import TRANSFORMER_OPSET, OnnxWriter
 from mconv.converters.writer import Rewritten
 from mconv.ir import dims, ops
 from mconv.ir.graph import Value

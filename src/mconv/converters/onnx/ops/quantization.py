@@ -8,11 +8,12 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from mconv.analysis.ranges import may_be_negative
-from mconv.converters.onnx.importer import Importer, SourceNode, reads
+from mconv.converters.onnx.importer import Importer, SourceNode
 from mconv.converters.onnx.loading import dtype_of
+from mconv.converters.onnx.ops import reads, writes
 from mconv.converters.onnx.ops.windows import read_conv
 from mconv.converters.onnx.passes.quantized import IntegerBias
-from mconv.converters.onnx.writer import OnnxWriter, writes
+from mconv.converters.onnx.writer import OnnxWriter
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops

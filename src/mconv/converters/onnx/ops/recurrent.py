@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from mconv.converters.onnx.importer import READERS, Importer, SourceNode, reads
-from mconv.converters.onnx.writer import OnnxWriter, writes
+from mconv.converters.onnx.importer import Importer, SourceNode
+from mconv.converters.onnx.ops import READERS, reads, writes
+from mconv.converters.onnx.writer import OnnxWriter
 from mconv.errors import Unsupported
 from mconv.ir import ops
 from mconv.ir.graph import Value, static_shape

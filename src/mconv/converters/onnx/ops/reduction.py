@@ -6,8 +6,9 @@ import math
 
 import numpy as np
 
-from mconv.converters.onnx.importer import Importer, SourceNode, integers_of, reads
-from mconv.converters.onnx.writer import OnnxWriter, writes
+from mconv.converters.onnx.importer import Importer, SourceNode, integers_of
+from mconv.converters.onnx.ops import reads, writes
+from mconv.converters.onnx.writer import OnnxWriter
 from mconv.errors import Unsupported
 from mconv.ir import dims, idioms, ops
 from mconv.ir.dtypes import is_float

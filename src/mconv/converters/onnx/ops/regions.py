@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from mconv.converters.onnx.importer import Importer, SourceNode, reads
-from mconv.converters.onnx.writer import OnnxWriter, writes
+from mconv.converters.onnx.importer import Importer, SourceNode
+from mconv.converters.onnx.ops import reads, writes
+from mconv.converters.onnx.writer import OnnxWriter
 from mconv.ir import ops
 from mconv.ir.graph import Value
 

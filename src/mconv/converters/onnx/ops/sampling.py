@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from mconv.converters.onnx import quirks
-from mconv.converters.onnx.importer import Importer, SourceNode, reads
-from mconv.converters.onnx.writer import OnnxWriter, writes
+from mconv.converters.onnx.importer import Importer, SourceNode
+from mconv.converters.onnx.ops import reads, writes
+from mconv.converters.onnx.writer import OnnxWriter
 from mconv.converters.writer import Rewritten
 from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import ops

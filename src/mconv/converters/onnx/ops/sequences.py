@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from mconv.converters.onnx.importer import Importer, SourceNode, TensorSequence, reads
+from mconv.converters.onnx.importer import Importer, SourceNode, TensorSequence
+from mconv.converters.onnx.ops import reads
 from mconv.errors import Unsupported
 from mconv.ir import dims
 from mconv.ir.dims import Dim

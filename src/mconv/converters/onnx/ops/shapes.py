@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from mconv.converters.onnx.importer import Importer, SourceNode, integers_of, reads
+from mconv.converters.onnx.importer import Importer, SourceNode, integers_of
 from mconv.converters.onnx.loading import dtype_of
-from mconv.converters.onnx.writer import OnnxWriter, writes
+from mconv.converters.onnx.ops import reads, writes
+from mconv.converters.onnx.writer import OnnxWriter
 from mconv.converters.writer import Rewritten
 from mconv.ir import dims, idioms, ops
 from mconv.ir.dtypes import computed_as

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from mconv.converters.onnx import quirks
-from mconv.converters.onnx.importer import Importer, SourceNode, reads
-from mconv.converters.onnx.writer import OnnxWriter, writes
+from mconv.converters.onnx.importer import Importer, SourceNode
+from mconv.converters.onnx.ops import reads, writes
+from mconv.converters.onnx.writer import OnnxWriter
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops

@@ -1,43 +1,13 @@
-"""OpenVINO's ops, one file per family, with reading and writing side by side. Importing this fills the tables."""
+"""OpenVINO's ops, one file per family, with reading and writing side by side."""
 
-from mconv.converters.openvino.ops import (
-    control,
-    detection,
-    elementwise,
-    embeddings,
-    indexing,
-    linear,
-    movement,
-    noise,
-    normalization,
-    quantization,
-    recurrent,
-    reduction,
-    regions,
-    sampling,
-    shapes,
-    signals,
-    state,
-    windows,
-)
+from mconv.converters.handlers import Handlers
+from mconv.converters.writer import WriteHandlers
 
-__all__ = [
-    "control",
-    "detection",
-    "elementwise",
-    "embeddings",
-    "indexing",
-    "linear",
-    "movement",
-    "noise",
-    "normalization",
-    "quantization",
-    "recurrent",
-    "reduction",
-    "regions",
-    "sampling",
-    "shapes",
-    "signals",
-    "state",
-    "windows",
-]
+# The most common ones first, as a model loads those up to the last that it needs.
+FAMILIES = (
+    "elementwise", "shapes", "windows", "linear", "reduction", "movement", "normalization", "indexing", "sampling",
+    "quantization", "state", "recurrent", "control", "detection", "regions", "embeddings", "signals", "noise",
+)  # fmt: skip
+
+WRITERS: WriteHandlers = Handlers(__name__, FAMILIES)
+writes = WRITERS.register

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mconv.converters.openvino import elements, quirks
 from mconv.converters.openvino.importer import Importer, reads
+from mconv.converters.openvino.ops import writes
 from mconv.converters.openvino.serializing import PendingLayer
-from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Body, Element, Layer
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.dims import with_axis
 from mconv.ir.graph import Value
 from mconv.ir.ops.control import branch
+
+if TYPE_CHECKING:
+    from mconv.converters.openvino.writer import OpenVinoWriter
 
 _MAX_STEPS = 2**31 - 1
 _UNROLLED = "ncnn: a fixed number of iterations, which are unrolled"

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mconv.converters.openvino import quirks
 from mconv.converters.openvino.importer import reads
+from mconv.converters.openvino.ops import writes
 from mconv.converters.openvino.ops.shapes import index_type
-from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
@@ -21,6 +21,9 @@ from mconv.ir.ops import detection
 from mconv.ir.ops.indexing import one_hot
 from mconv.ir.ops.windows import LOWEST
 from mconv.support.limits import pieces
+
+if TYPE_CHECKING:
+    from mconv.converters.openvino.writer import OpenVinoWriter
 
 _CENTER_SIZE, _CORNER = "caffe.priorboxparameter.center_size", "caffe.priorboxparameter.corner"
 

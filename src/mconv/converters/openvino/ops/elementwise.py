@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mconv.analysis.special_values import is_special_constant
 from mconv.converters.openvino import elements, quirks
 from mconv.converters.openvino.importer import Importer, number, reads
+from mconv.converters.openvino.ops import writes
 from mconv.converters.openvino.serializing import TYPE_NAMES
-from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
@@ -26,6 +27,9 @@ from mconv.ir.tensors import Tensor
 from mconv.passes.exact_division import divide_exactly
 from mconv.passes.rules.factors import is_inexact
 from mconv.passes.rules.weights import per_channel
+
+if TYPE_CHECKING:
+    from mconv.converters.openvino.writer import OpenVinoWriter
 
 _SAME_NAME = (
     ops.Abs, ops.Acos, ops.Acosh, ops.Asin, ops.Asinh, ops.Atan, ops.Atanh, ops.Cos, ops.Cosh, ops.Erf, ops.Exp,

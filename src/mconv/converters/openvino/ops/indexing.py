@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from mconv.converters.openvino import quirks
 from mconv.converters.openvino.importer import reads
+from mconv.converters.openvino.ops import writes
 from mconv.converters.openvino.ops.shapes import index_type
-from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
 from mconv.ir import dims, ops
@@ -17,6 +19,9 @@ from mconv.ir.idioms import reverse_sequences
 from mconv.ir.ops.indexing import ScatterReduction, from_the_start, gather_or_zero, one_hot
 from mconv.ir.ops.movement import python_slice
 from mconv.passes.assignments import assign, span_of
+
+if TYPE_CHECKING:
+    from mconv.converters.openvino.writer import OpenVinoWriter
 
 _REDUCTIONS: dict[str, ScatterReduction] = {
     "none": "none",

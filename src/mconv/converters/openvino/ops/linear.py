@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from mconv.converters.openvino import quirks
 from mconv.converters.openvino.importer import reads
-from mconv.converters.openvino.writer import OpenVinoWriter, writes
+from mconv.converters.openvino.ops import writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
 from mconv.ir import dims, matrices, ops
@@ -14,6 +16,9 @@ from mconv.ir.idioms import einsum
 from mconv.ir.ops.attention import repeat_heads
 from mconv.ir.ops.linear import matmul
 from mconv.ir.ops.windows import LOWEST
+
+if TYPE_CHECKING:
+    from mconv.converters.openvino.writer import OpenVinoWriter
 
 
 @reads("Inverse", limits=f"up to {matrices.MAX_ROWS} rows")

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import itertools
+from typing import TYPE_CHECKING
 
 from mconv.converters.openvino import quirks
 from mconv.converters.openvino.importer import number, reads
-from mconv.converters.openvino.writer import OpenVinoWriter, writes
+from mconv.converters.openvino.ops import writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
@@ -16,6 +17,9 @@ from mconv.ir.dims import with_axis
 from mconv.ir.graph import Value, static
 from mconv.ir.idioms import pad_or_cut
 from mconv.ir.ops.movement import BlockMode, PadMode, python_slice
+
+if TYPE_CHECKING:
+    from mconv.converters.openvino.writer import OpenVinoWriter
 
 
 @reads("Concat")

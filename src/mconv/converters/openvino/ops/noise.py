@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mconv.converters.openvino import elements, quirks
 from mconv.converters.openvino.importer import number, reads
-from mconv.converters.openvino.writer import OpenVinoWriter, writes
+from mconv.converters.openvino.ops import writes
 from mconv.converters.openvino.xml import Layer
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops
@@ -16,6 +17,9 @@ from mconv.ir.builder import Builder
 from mconv.ir.dtypes import computed_as, is_float
 from mconv.ir.graph import Value
 from mconv.support.notes import note_detail
+
+if TYPE_CHECKING:
+    from mconv.converters.openvino.writer import OpenVinoWriter
 
 _NEARLY_ZERO = 2.0**-30  # whose logarithm is finite
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from mconv.converters.openvino import quirks
 from mconv.converters.openvino.importer import reads
-from mconv.converters.openvino.writer import OpenVinoWriter, writes
+from mconv.converters.openvino.ops import writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
@@ -12,6 +14,9 @@ from mconv.ir import ops
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Value
 from mconv.ir.ops.normalization import affine, standardize, window_lrn
+
+if TYPE_CHECKING:
+    from mconv.converters.openvino.writer import OpenVinoWriter
 
 
 @reads("BatchNormInference")

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import math
+from typing import TYPE_CHECKING
 
+from mconv.converters.openvino.ops import writes
 from mconv.converters.openvino.passes.quantized import IntegerWeights, KeepFloat
-from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.writer import Rewritten
 from mconv.passes.quantized import MAX_SIGNED_WEIGHT
+
+if TYPE_CHECKING:
+    from mconv.converters.openvino.writer import OpenVinoWriter
 
 
 @writes(IntegerWeights)

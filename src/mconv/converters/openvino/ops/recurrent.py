@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mconv.converters.openvino import quirks
 from mconv.converters.openvino.importer import reads
-from mconv.converters.openvino.writer import OpenVinoWriter, writes
+from mconv.converters.openvino.ops import writes
 from mconv.converters.openvino.xml import Layer
 from mconv.errors import Unsupported
 from mconv.ir import ops
@@ -17,6 +17,9 @@ from mconv.ir.graph import Value, static
 from mconv.ir.idioms import unless_whole
 from mconv.ir.ops.recurrent import reorder_gates
 from mconv.passes.loops.recurrent import as_loops
+
+if TYPE_CHECKING:
+    from mconv.converters.openvino.writer import OpenVinoWriter
 
 _OPS: dict[str, type[ops.Recurrent]] = {"lstm": ops.LSTM, "gru": ops.GRU, "rnn": ops.RNN}
 _ACTIVATIONS = {"sigmoid": ops.Sigmoid, "tanh": ops.Tanh, "relu": ops.Relu}

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from mconv.converters.openvino import quirks
 from mconv.converters.openvino.importer import reads
+from mconv.converters.openvino.ops import writes
 from mconv.converters.openvino.ops.elementwise import saturate
 from mconv.converters.openvino.ops.shapes import index_type
-from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
 from mconv.ir import dims, ops
@@ -15,6 +17,9 @@ from mconv.ir.graph import Value
 from mconv.ir.idioms import running_sum, widened
 from mconv.ir.ops.indexing import one_hot
 from mconv.ir.ops.reduction import top_k
+
+if TYPE_CHECKING:
+    from mconv.converters.openvino.writer import OpenVinoWriter
 
 _SAME_NAME = (ops.ReduceSum, ops.ReduceProd, ops.ReduceMax, ops.ReduceMin, ops.ReduceMean, ops.ReduceL1, ops.ReduceL2)
 _KINDS: dict[str, type[ops.Reduction]] = {op.op_type: op for op in _SAME_NAME}

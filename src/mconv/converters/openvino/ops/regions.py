@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mconv.converters.openvino import quirks
 from mconv.converters.openvino.importer import reads
+from mconv.converters.openvino.ops import writes
 from mconv.converters.openvino.serializing import PendingPort
-from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
@@ -18,6 +18,9 @@ from mconv.ir import ops
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Value
 from mconv.ir.ops import detection
+
+if TYPE_CHECKING:
+    from mconv.converters.openvino.writer import OpenVinoWriter
 
 _FIXED_REGIONS = "ncnn: one image and a fixed number of regions"
 _CANONICAL_SIZE, _CANONICAL_LEVEL = 224, 2  # a region of this size is pooled from this level of the pyramid

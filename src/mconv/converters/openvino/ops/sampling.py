@@ -6,14 +6,14 @@ import math
 from collections.abc import Sequence
 from fractions import Fraction
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mconv.converters.openvino import quirks
 from mconv.converters.openvino.importer import reads
+from mconv.converters.openvino.ops import writes
 from mconv.converters.openvino.ops.elementwise import saturate
-from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
 from mconv.errors import NeedsShape, Unsupported
@@ -24,6 +24,9 @@ from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Value
 from mconv.ir.ops.sampling import Coordinates, Interpolation, resize, resize_by, whole_factor
 from mconv.ir.ops.warping import GridPadding
+
+if TYPE_CHECKING:
+    from mconv.converters.openvino.writer import OpenVinoWriter
 
 _MODES: dict[str, Interpolation] = {
     "nearest": "nearest",

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from mconv.converters.openvino import elements, quirks
 from mconv.converters.openvino.importer import reads
-from mconv.converters.openvino.writer import OpenVinoWriter, writes
+from mconv.converters.openvino.ops import writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
 from mconv.ir import dims, ops
@@ -12,6 +14,9 @@ from mconv.ir.builder import Builder
 from mconv.ir.dtypes import computed_as
 from mconv.ir.graph import Value
 from mconv.ir.idioms import arange, reshape_to, squeeze_ones
+
+if TYPE_CHECKING:
+    from mconv.converters.openvino.writer import OpenVinoWriter
 
 
 def index_type(layer: Layer, key: str = "output_type", default: str = "i64") -> str:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from mconv.converters.openvino.importer import reads
-from mconv.converters.openvino.writer import OpenVinoWriter, writes
+from mconv.converters.openvino.ops import writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
 from mconv.ir import ops
@@ -11,6 +13,9 @@ from mconv.ir.builder import Builder
 from mconv.ir.fourier import transform
 from mconv.ir.graph import Value
 from mconv.ir.ops.spectra import LONGEST, short_time_transform
+
+if TYPE_CHECKING:
+    from mconv.converters.openvino.writer import OpenVinoWriter
 
 _LIMITS = f"fixed lengths up to {LONGEST}"
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mconv.converters.openvino import quirks
 from mconv.converters.openvino.importer import reads
+from mconv.converters.openvino.ops import writes
 from mconv.converters.openvino.ops.shapes import index_type
-from mconv.converters.openvino.writer import OpenVinoWriter, writes
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
@@ -20,6 +20,9 @@ from mconv.ir.node import Node
 from mconv.ir.ops import windows
 from mconv.ir.ops.convolution import col2im
 from mconv.ir.ops.pooling import adaptive_max_indices, adaptive_pool, max_pool_indices
+
+if TYPE_CHECKING:
+    from mconv.converters.openvino.writer import OpenVinoWriter
 
 
 def _auto_pad(layer: Layer) -> str:

@@ -1,5 +1,12 @@
-"""The handlers of Paddle's ops. Importing a module enters them into the table."""
+"""The handlers of Paddle's ops, one file per family."""
 
-from mconv.converters.paddle.ops import elementwise, layers, movement
+from collections.abc import Callable
+from typing import Any
 
-__all__ = ["elementwise", "layers", "movement"]
+from mconv.converters.handlers import Handlers
+
+FAMILIES = ("layers", "elementwise", "movement")
+
+# A handler is called with the builder, the layer and its arguments: each a value, a list of values, or None.
+READERS: Handlers[str, Callable[..., Any]] = Handlers(__name__, FAMILIES)
+reads = READERS.register

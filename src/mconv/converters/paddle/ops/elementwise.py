@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from functools import reduce
 
-from mconv.converters.paddle.program import Layer, integers, reads
+from mconv.converters.paddle.ops import reads
+from mconv.converters.paddle.program import Layer, integers
 from mconv.errors import Unsupported
 from mconv.ir import idioms, ops
 from mconv.ir.builder import Builder

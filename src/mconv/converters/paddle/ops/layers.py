@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from mconv.converters.paddle.program import Layer, integers, reads, sizes
+from mconv.converters.paddle.ops import reads
+from mconv.converters.paddle.program import Layer, integers, sizes
 from mconv.errors import Unsupported
 from mconv.ir import ops
 from mconv.ir.builder import Builder

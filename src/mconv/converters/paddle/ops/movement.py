@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from mconv.converters.paddle.program import Layer, integers, reads, sizes
+from mconv.converters.paddle.ops import reads
+from mconv.converters.paddle.program import Layer, integers, sizes
 from mconv.ir import dims, idioms, ops
 from mconv.ir.builder import Builder
 from mconv.ir.dtypes import computed_as

@@ -5,8 +5,9 @@ from __future__ import annotations
 from functools import partial
 
 from mconv.analysis.state import NEXT
-from mconv.converters.tflite.importer import Importer, reads
+from mconv.converters.tflite.importer import Importer
 from mconv.converters.tflite.model import FileTensorInfo, Layer
+from mconv.converters.tflite.ops import reads
 from mconv.errors import Unsupported
 from mconv.ir import ops
 from mconv.ir.graph import Output, State, Value

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from flatbuffers import flexbuffers
 
-from mconv.converters.tflite.importer import Importer, reads
+from mconv.converters.tflite.importer import Importer
 from mconv.converters.tflite.model import Layer
+from mconv.converters.tflite.ops import reads
 from mconv.errors import Unsupported
 from mconv.ir import ops
 from mconv.ir.graph import Value, static

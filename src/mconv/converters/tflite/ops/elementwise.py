@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from functools import reduce
 
-from mconv.converters.tflite.importer import Importer, reads
+from mconv.converters.tflite.importer import Importer
 from mconv.converters.tflite.model import Layer
+from mconv.converters.tflite.ops import reads
 from mconv.ir import idioms, ops
 from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Value

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from mconv.converters.tflite.importer import Importer, reads
+from mconv.converters.tflite.importer import Importer
 from mconv.converters.tflite.model import Layer
+from mconv.converters.tflite.ops import reads
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.dims import Dim, Pads

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from mconv.converters.tflite.importer import Importer, reads
+from mconv.converters.tflite.importer import Importer
 from mconv.converters.tflite.model import Layer
+from mconv.converters.tflite.ops import reads
 from mconv.errors import Unsupported
 from mconv.ir import dims, idioms, ops
 from mconv.ir.dims import Dim

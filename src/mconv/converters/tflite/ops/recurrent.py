@@ -5,8 +5,9 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from mconv.converters.tflite.importer import Importer, reads
+from mconv.converters.tflite.importer import Importer
 from mconv.converters.tflite.model import Layer
+from mconv.converters.tflite.ops import reads
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.dtypes import is_float

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from mconv.converters.onnx.importer import Importer, SourceNode, reads
+from mconv.converters.onnx.importer import Importer, SourceNode
+from mconv.converters.onnx.ops import reads
 from mconv.converters.onnx.ops.microsoft.qlinear import dequantized_factor
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops

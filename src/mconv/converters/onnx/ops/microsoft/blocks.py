@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from mconv.converters.onnx.importer import Importer, SourceNode, reads
+from mconv.converters.onnx.importer import Importer, SourceNode
+from mconv.converters.onnx.ops import reads
 from mconv.converters.onnx.ops.quantization import read_dequantize
 from mconv.errors import Unsupported
 from mconv.ir import ops

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from mconv.converters.onnx.importer import READERS, Importer, SourceNode, reads
+from mconv.converters.onnx.importer import Importer, SourceNode
+from mconv.converters.onnx.ops import READERS, reads
 from mconv.converters.onnx.ops.linear import read_gemm
 from mconv.converters.onnx.ops.normalization import inverse_root_mean_square
 from mconv.converters.onnx.ops.windows import read_conv, read_conv_transpose

@@ -10,7 +10,8 @@ from functools import partial, reduce
 from typing import NamedTuple
 
 from mconv.analysis.state import CacheSlots, before_reordering
-from mconv.converters.onnx.importer import Importer, SourceNode, reads
+from mconv.converters.onnx.importer import Importer, SourceNode
+from mconv.converters.onnx.ops import reads
 from mconv.converters.onnx.ops.microsoft.attention import consecutive_positions, rotated, score_scale
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops

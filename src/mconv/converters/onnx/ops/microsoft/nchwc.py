@@ -6,8 +6,9 @@ order in the graph too, since standard ops may work on it. The moves of an op th
 
 from __future__ import annotations
 
-from mconv.converters.onnx.importer import READERS, Importer, SourceNode, reads
+from mconv.converters.onnx.importer import Importer, SourceNode
 from mconv.converters.onnx.loading import tensor_of
+from mconv.converters.onnx.ops import READERS, reads
 from mconv.converters.onnx.ops.microsoft.fused import read_fused_conv
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops

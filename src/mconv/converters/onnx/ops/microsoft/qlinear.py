@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from mconv.converters.onnx.importer import READERS, Importer, SourceNode, reads
+from mconv.converters.onnx.importer import Importer, SourceNode
+from mconv.converters.onnx.ops import READERS, reads
 from mconv.converters.onnx.ops.linear import read_gemm
 from mconv.converters.onnx.ops.quantization import dequantized, dequantized_bias, dynamically_quantized, kept, quantized
 from mconv.converters.onnx.ops.recurrent import read_recurrent

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from mconv.converters.onnx.importer import Importer, SourceNode, format_labels, reads
+from mconv.converters.onnx.importer import Importer, SourceNode, format_labels
+from mconv.converters.onnx.ops import reads
 from mconv.converters.onnx.ops.ml.scores import class_labels, feature_rows
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops

@@ -7,7 +7,8 @@ import math
 
 import numpy as np
 
-from mconv.converters.onnx.importer import Importer, SourceNode, reads
+from mconv.converters.onnx.importer import Importer, SourceNode
+from mconv.converters.onnx.ops import reads
 from mconv.converters.onnx.ops.ml.scores import (
     best_class,
     class_labels,

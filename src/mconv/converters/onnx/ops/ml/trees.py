@@ -8,7 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from mconv.converters.onnx.importer import Importer, SourceNode, reads
+from mconv.converters.onnx.importer import Importer, SourceNode
+from mconv.converters.onnx.ops import reads
 from mconv.converters.onnx.ops.ml.forest import MEMBER, MODES, Forest, reached_leaves
 from mconv.converters.onnx.ops.ml.scores import (
     best_class,
