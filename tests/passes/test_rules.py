@@ -18,7 +18,7 @@ from mconv.converters import registry
 from mconv.converters.profile import Findings, Profile
 from mconv.ir.printer import format_graph
 from mconv.passes import pass_lists
-from mconv.passes.driver import Pass, RuleSet, run_passes
+from mconv.passes.driver import Pass, RuleFamily, RuleSet, run_passes
 from mconv.passes.patterns import Rule
 
 FIRING = [case for case in CASES if case.result]
@@ -34,11 +34,32 @@ def alone(rule):
     return [Pass(rule.name, RuleSet([rule]))]
 
 
-def listed_rules(targets=TARGETS):
+def rule_sets(targets=TARGETS):
     lists = [each for each in vars(pass_lists).values() if isinstance(each, tuple)]
     lists += [pkgutil.resolve_name(each.passes)(Profile(each.key), Findings()) for each in targets]
     runs = [each.run for passes in lists for each in passes if isinstance(each, Pass)]
-    return {rule for run in runs if isinstance(run, RuleSet) for rule in run.rules}
+    return [run for run in runs if isinstance(run, RuleSet)]
+
+
+def listed_rules(targets=TARGETS):
+    return {rule for each in rule_sets(targets) for rule in each.rules()}
+
+
+def demands(pattern, needed, depth):
+    """Whether every match has one of the needed ops, at most `depth` steps before its root."""
+    if hasattr(pattern, "first"):
+        return demands(pattern.first, needed, depth) and demands(pattern.second, needed, depth)
+    if hasattr(pattern, "inner"):
+        return bool(pattern.producers) and demands(pattern.inner, needed, depth)
+    if not hasattr(pattern, "op"):
+        return False
+    return issubclass(pattern.op, needed) or (depth and any(demands(x, needed, depth - 1) for x in pattern.inputs))
+
+
+def test_a_family_is_imported_wherever_one_of_its_rules_may_fit():
+    families = [entry for each in rule_sets() for entry in each.entries if isinstance(entry, RuleFamily)]
+    rules = [(rule, family.ops) for family in families for rule in pkgutil.resolve_name(family.name)]
+    assert [rule.name for rule, needed in rules if not demands(rule.pattern, needed, 1)] == []
 
 
 def defined_rules():

@@ -59,6 +59,10 @@ class Profile:
         """Whether the target's ncnn has what came with this release."""
         return self.layers_of is None or first_release <= self.layers_of
 
+    def chooses_weights(self, graph: Graph) -> bool:
+        """Whether compressed weights may get kernels of their own."""
+        return self.compressed_weights is not None or graph.decoder is not None
+
     def has_fast_weights(self, graph: Graph) -> bool:
         """Whether compressed weights go to kernels that round activations. A decoder's speed depends on that."""
         return self.compressed_weights == "fast" or (self.compressed_weights is None and graph.decoder is not None)

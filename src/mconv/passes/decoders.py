@@ -17,11 +17,11 @@ _MAX_COMPARED = 16  # elements of a constant that counts by its content
 
 
 def optimize_decoder(graph: Graph) -> None:
-    if graph.decoder:
-        sweep(graph, _earlier_result)
-        _trust_indices(graph, graph.decoder)
-        _tie_embeddings(graph)
-        _fuse_caches(graph)
+    assert graph.decoder
+    sweep(graph, _earlier_result)
+    _trust_indices(graph, graph.decoder)
+    _tie_embeddings(graph)
+    _fuse_caches(graph)
 
 
 def _earlier_result(b: Rewriter, node: Node) -> Value | None:

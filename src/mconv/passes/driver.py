@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
 from mconv.analysis.liveness import drop_dead_nodes
@@ -18,6 +19,8 @@ from mconv.passes.rewriter import Rewriter, sweep
 if TYPE_CHECKING:
     from mconv.passes.dump import Dump
 
+Run: TypeAlias = Callable[[Graph], Counter[str] | None]
+
 _MAX_SWEEPS = 12
 
 # Several packages run passes on one graph in turn, and its files are numbered throughout.
@@ -28,14 +31,33 @@ class Pass(NamedTuple):
     """A named step that changes a graph in place. `run` may return how often each of its rules fired."""
 
     name: str
-    run: Callable[[Graph], Counter[str] | None]
+    run: Run
+
+
+def on_demand(name: str, is_needed: Callable[[Graph], object], /, **arguments: object) -> Run:
+    """The `run` of a pass, named "module:function". Its module is imported only for a graph that needs it."""
+    return lambda graph: resolve_name(name)(graph, **arguments) if is_needed(graph) else None
+
+
+def has_any(*ops: type[Node]) -> Callable[[Graph], bool]:
+    return lambda graph: any(isinstance(node, ops) for node in graph.walk())
+
+
+class RuleFamily:
+    """Rules, named "module:attribute", that are imported only for a node that is or directly follows one of `ops`."""
+
+    def __init__(self, name: str, *ops: type[Node]) -> None:
+        self.name, self.ops = name, ops
+
+    def may_match(self, node: Node) -> bool:
+        return any(isinstance(each, self.ops) for each in (node, *(value.producer for value in node.operands())))
 
 
 class RuleSet:
     """The `run` of a pass that applies rules until none fires. At each node, the first rule that fits wins."""
 
-    def __init__(self, rules: Sequence[Rule], enters_bodies: bool = True) -> None:
-        self.rules, self.enters_bodies = rules, enters_bodies
+    def __init__(self, entries: Sequence[Rule | RuleFamily], enters_bodies: bool = True) -> None:
+        self.entries, self.enters_bodies = entries, enters_bodies
         self._index: dict[tuple[object, ...], list[Rule]] = {}
 
     def candidates(self, node: Node) -> list[Rule]:
@@ -43,8 +65,16 @@ class RuleSet:
         key = index_key(node)
         rules = self._index.get(key)
         if rules is None:
-            rules = self._index[key] = [rule for rule in self.rules if rule.pattern.may_match(node)]
+            rules = self._index[key] = [rule for rule in self.rules(node) if rule.pattern.may_match(node)]
         return rules
+
+    def rules(self, node: Node | None = None) -> Iterator[Rule]:
+        """All in their order, or without the families that cannot fit `node`."""
+        for entry in self.entries:
+            if isinstance(entry, Rule):
+                yield entry
+            elif node is None or entry.may_match(node):
+                yield from resolve_name(entry.name)
 
     def __call__(self, graph: Graph) -> Counter[str]:
         fired: Counter[str] = Counter()

@@ -17,8 +17,6 @@ from mconv.support.notes import note
 
 def noise_to_inputs(graph: Graph) -> None:
     """The new inputs come before the states. What cannot become one stays, for the writer to refuse."""
-    if not _has_noise(graph):
-        return
     _unroll_around_noise(graph)
     taken = {value.name for value in graph.inputs} | {output.name for output in graph.outputs}
     candidates = itertools.chain(["noise"], (f"noise_{number}" for number in itertools.count(1)))

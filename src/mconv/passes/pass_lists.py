@@ -14,28 +14,21 @@ from __future__ import annotations
 
 from collections.abc import Container, Mapping
 from functools import partial
+from typing import TYPE_CHECKING
 
 from mconv.analysis.liveness import drop_all_dead_nodes
+from mconv.ir import ops
 from mconv.ir.graph import Graph, Value
 from mconv.ir.node import Node
-from mconv.passes import decoders, int8, layouts
-from mconv.passes.driver import Pass, RuleSet
+from mconv.passes import layouts
+from mconv.passes.driver import Pass, RuleFamily, RuleSet, on_demand
 from mconv.passes.precision import set_precision
 from mconv.passes.preprocessing import add_preprocessing
-from mconv.passes.rules import (
-    activations,
-    attention,
-    layer_inputs,
-    layer_pairs,
-    masks,
-    norms,
-    quantization,
-    rotary,
-    simplify,
-    slices,
-    weights,
-)
+from mconv.passes.rules import activations, layer_inputs, layer_pairs, norms, simplify, weights
 from mconv.support.selection import Preprocessing
+
+if TYPE_CHECKING:
+    from mconv.passes.int8 import Range, Scheme
 
 # Fusions and simplifications make room for each other, so they run as one set. Order matters among rules of one root.
 _REWRITE_RULES = (
@@ -51,14 +44,11 @@ _REWRITE_RULES = (
     activations.fuse_prelu,
     activations.limit_to_clip,
     activations.prelu_to_leaky_relu,
-    attention.fuse_attention,
-    attention.fuse_guarded_attention,
-    attention.fold_attention_scales,
-    attention.group_query_heads,
-    rotary.fuse_rotary_embedding,
+    RuleFamily("mconv.passes.rules.attention:RULES", ops.Softmax, ops.Where, ops.Attention),
+    RuleFamily("mconv.passes.rules.rotary:RULES", ops.Mul),
     simplify.drop_empty_product,
     weights.matmul_to_linear,
-    quantization.join_split_weights,
+    RuleFamily("mconv.passes.rules.quantization:JOINING_RULES", ops.Concat),
     weights.fold_bias,
     weights.fold_scale,
     weights.fold_bias_past_scale,
@@ -86,15 +76,9 @@ _REWRITE_RULES = (
     simplify.reciprocal_to_division,
     simplify.find_fully_masked_rows,
     simplify.gather_to_slice,
-    masks.drop_identity_gather,
-    masks.drop_true_operand,
-    masks.pick_from_sizes,
+    RuleFamily("mconv.passes.rules.masks:RULES", ops.And, ops.Gather, ops.Slice),
     simplify.fuse_depth_to_space,
-    slices.scatter_to_concat,
-    slices.slice_of_concat,
-    slices.merge_slices,
-    slices.slice_to_smaller_pads,
-    slices.fuse_space_to_depth,
+    RuleFamily("mconv.passes.rules.slices:RULES", ops.Scattering, ops.Slice, ops.Concat),
     layer_inputs.merge_factors,
     layer_inputs.fold_input_scale,
     layer_inputs.fold_input_shift,
@@ -105,12 +89,12 @@ _REWRITE_RULES = (
     layer_pairs.move_before_shuffle,
 )
 _REWRITE = RuleSet(_REWRITE_RULES)
-_ROUNDING_RULES = (*quantization.PAIRING_RULES, quantization.qdq_to_clip, quantization.fake_quantize_to_clip)
+_ROUNDING_RULES = [RuleFamily("mconv.passes.rules.quantization:ROUNDING_RULES", Node)]
 
 OPTIMIZE = (
     Pass("drop-dead-nodes", drop_all_dead_nodes),
     Pass("rewrite", _REWRITE),
-    Pass("decoder", decoders.optimize_decoder),
+    Pass("decoder", on_demand("mconv.passes.decoders:optimize_decoder", lambda graph: graph.decoder)),
     Pass("layouts", partial(layouts.choose_layouts, tidy=_REWRITE)),
 )
 BEFORE_INT8 = (
@@ -132,8 +116,10 @@ def preprocessing(by_input: Mapping[int, Preprocessing]) -> list[Pass]:
     return [Pass("preprocessing", partial(add_preprocessing, preprocessing=by_input))]
 
 
-def to_int8(ranges: Mapping[Node, int8.Range], scheme: int8.Scheme) -> list[Pass]:
-    return [Pass("int8", partial(int8.quantize, ranges=ranges, scheme=scheme))]
+def to_int8(ranges: Mapping[Node, Range], scheme: Scheme) -> list[Pass]:
+    from mconv.passes.int8 import quantize
+
+    return [Pass("int8", partial(quantize, ranges=ranges, scheme=scheme))]
 
 
 def to_precision(precision: str, float_layers: Container[str] = ()) -> list[Pass]:

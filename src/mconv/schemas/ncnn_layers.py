@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from mconv.schemas import ncnn_weights as weights
 
 FLOAT_MAX = 3.4028234663852886e38
+MAX_EXPRESSION_LENGTH = 255
 UNSET = -233
 # The params of the spatial axes d, h and w that are not named like kernel_d, kernel_h and kernel_w.
 _PARAMS_BY_SIDE = {

@@ -8,11 +8,11 @@ from copy import copy
 from typing import Literal, NamedTuple
 
 from mconv.converters.ncnn.assembly import Blob
-from mconv.converters.ncnn.expressions import MAX_EXPRESSION_LENGTH
 from mconv.converters.ncnn.layout import named_sizes
 from mconv.errors import NeedsShape, Unsupported
 from mconv.ir import dims
 from mconv.ir.dims import Dim, Sym
+from mconv.schemas.ncnn_layers import MAX_EXPRESSION_LENGTH
 
 _MAX_BLOBS = 10  # an expression names a blob by one digit
 _SPARE_LENGTH = 12  # for the shift of a stored size, and the height beside it

@@ -20,9 +20,8 @@ from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim, Shape, Sym
 from mconv.ir.graph import Value, limit_float_size
 from mconv.ir.node import Node
+from mconv.schemas.ncnn_layers import MAX_EXPRESSION_LENGTH
 from mconv.support import limits
-
-MAX_EXPRESSION_LENGTH = 255
 
 
 @dataclass(frozen=True)

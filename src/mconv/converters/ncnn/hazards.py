@@ -16,7 +16,7 @@ from mconv.analysis.ranges import Ranges
 from mconv.converters.integers import ORDINARY_INTEGERS, integer_input_ranges
 from mconv.converters.ncnn.assembly import PendingLayer
 from mconv.converters.ncnn.islands import Level, Protection
-from mconv.converters.ncnn.multi_head import CachedCrossAttention
+from mconv.converters.ncnn.own_ops import CachedCrossAttention
 from mconv.ir import ops
 from mconv.ir.dtypes import FP16_MAX, FP16_MAX_INTEGER, FP16_MIN_NORMAL, is_float
 from mconv.ir.graph import Graph, Value

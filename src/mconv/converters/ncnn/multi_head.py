@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY
 from typing import NamedTuple, TypeVar
 
 from mconv.converters.ncnn import layout, releases
 from mconv.converters.profile import Profile
-from mconv.ir import dims, ops
+from mconv.ir import ops
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim, Shape
 from mconv.ir.graph import Value
-from mconv.ir.node import Node, Type
+from mconv.ir.node import Node
 
 _Op = TypeVar("_Op", bound=Node)
 _PROJECTIONS = ("q", "k", "v", "out")
@@ -21,25 +20,6 @@ WEIGHT_NAMES = tuple(name + part for name in _PROJECTIONS for part in ("", "_bia
 
 def fits_sdpa(node: ops.Attention, profile: Profile) -> bool:
     return bool(node.scale) and not node.broadcasts_operands() and profile.may_use(releases.first_with_layer("SDPA"))
-
-
-class CachedCrossAttention(Node):
-    """A block of attention from x to `memory`. Its keys and values are computed only while the cache is empty."""
-
-    x: Value
-    memory: Value
-    past_key: Value
-    past_value: Value
-    mask: Value | None
-    weights: Sequence[Value]
-    _: KW_ONLY
-    heads: Shape
-    scale: float
-
-    def infer(self, b: Builder) -> list[Type]:
-        keys = dims.product(self.memory.shape[:-1])
-        caches = [((*self.heads, keys, past.shape[-1]), past.dtype) for past in (self.past_key, self.past_value)]
-        return [(self.x.shape, self.x.dtype), *caches]
 
 
 class Block(NamedTuple):

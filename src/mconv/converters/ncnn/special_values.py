@@ -6,7 +6,6 @@ Most of ncnn's kernels turn them into other numbers, and each processor into dif
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import KW_ONLY
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from mconv.analysis.special_values import KEEPING, is_special_constant
 from mconv.ir import ops
 from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Graph, Value
-from mconv.ir.node import Node, Type
+from mconv.ir.node import Node
 from mconv.schemas.ncnn_layers import FLOAT_MAX
 
 MAX_EXPONENT = float(np.log(FLOAT_MAX))
@@ -24,26 +23,6 @@ _PARTIAL = (
     ops.Asin, ops.Acos, ops.Acosh, ops.Atanh, ops.Log1p, ops.Expm1, ops.Sinh, ops.Cosh, ops.ReduceLogSum,
     ops.Native, ops.ControlFlow,
 )  # fmt: skip
-
-
-class ExactReciprocal(Node):
-    """1 / x, also where x is 0 or infinite."""
-
-    x: Value
-
-    def infer(self, b: object) -> Type:
-        return self.x.shape, self.x.dtype
-
-
-class Threshold(Node):
-    """1 where x is above the limit, else 0. For NaN it is either, but always the same."""
-
-    x: Value
-    _: KW_ONLY
-    limit: float
-
-    def infer(self, b: object) -> Type:
-        return self.x.shape, "float32"
 
 
 def floats_of(node: Node) -> list[Value]:

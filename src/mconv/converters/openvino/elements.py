@@ -19,6 +19,7 @@ STORED_TYPES = {
     "u4": "uint4", "i8": "int8", "u8": "uint8", "i16": "int16", "u16": "uint16", "i32": "int32", "u32": "uint32",
     "i64": "int64", "u64": "uint64",
 }  # fmt: skip
+TYPE_NAMES = {dtype: name for name, dtype in STORED_TYPES.items()}
 _ALIASES = {"fp32": "f32", "fp16": "f16", "fp64": "f64", "bool": "boolean", "bin": "u1"}
 _NF4 = (
     -1.0, -0.6961928009986877, -0.5250730514526367, -0.39491748809814453, -0.28444138169288635, -0.18477343022823334,

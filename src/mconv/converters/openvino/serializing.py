@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 from lxml import etree
 
-from mconv.converters.openvino.elements import STORED_TYPES
+from mconv.converters.openvino.elements import TYPE_NAMES
 from mconv.converters.openvino.metadata import write_layout, write_metadata
 from mconv.converters.openvino.xml import Element
 from mconv.converters.sizes import Scope
@@ -19,7 +19,6 @@ from mconv.ir.dims import Shape
 from mconv.ir.tensors import Tensor
 from mconv.support import text
 
-TYPE_NAMES = {dtype: name for name, dtype in STORED_TYPES.items()}
 _PRECISIONS = {"f32": "FP32", "f16": "FP16", "f64": "FP64", "boolean": "BOOL"}
 
 

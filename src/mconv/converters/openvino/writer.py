@@ -14,15 +14,9 @@ import numpy as np
 from mconv.converters.file_names import companion
 from mconv.converters.integers import IntegerLimit
 from mconv.converters.openvino import quirks
+from mconv.converters.openvino.elements import TYPE_NAMES
 from mconv.converters.openvino.ops import WRITERS
-from mconv.converters.openvino.serializing import (
-    TYPE_NAMES,
-    PendingBody,
-    PendingLayer,
-    PendingPort,
-    Serializer,
-    shape_text,
-)
+from mconv.converters.openvino.serializing import PendingBody, PendingLayer, PendingPort, Serializer, shape_text
 from mconv.converters.profile import Findings, Profile
 from mconv.converters.reader import port
 from mconv.converters.sizes import SIZE_HANDLERS, SizeComputingWriter

@@ -87,3 +87,6 @@ def group_query_heads(
     if key.shape[-3] != value.shape[-3] or node.key.shape[-3] != node.value.shape[-3]:
         return None
     return b.rebuild(node, node.query, key, value, *node.inputs[3:])
+
+
+RULES = (fuse_attention, fuse_guarded_attention, fold_attention_scales, group_query_heads)

@@ -37,3 +37,6 @@ def pick_from_sizes(b: Builder, node: ops.Slice, shape: ops.Sizes) -> Value | No
     if not isinstance(node.start, int) or not isinstance(node.stop, int):
         return None
     return b.sizes(shape.sizes[node.start : node.stop])
+
+
+RULES = (drop_identity_gather, drop_true_operand, pick_from_sizes)

@@ -117,3 +117,7 @@ def _map_range(b: Builder, x: Value, low: Array, high: Array, out_low: Array, ou
         gain = (out_high - out_low) / (high - low)
         x = b.add(b.mul(x, gain), out_low - low * gain)
     return b.clip(x, float(min(out_low.min(), out_high.min())), float(max(out_low.max(), out_high.max())))
+
+
+JOINING_RULES = (join_split_weights,)
+ROUNDING_RULES = (*PAIRING_RULES, qdq_to_clip, fake_quantize_to_clip)

@@ -67,3 +67,6 @@ def _keeps_last_axis(node: ops.Node) -> bool:
     if isinstance(node, ops.Gather | ops.Slice):
         return node.axis != node.x.rank - 1
     return isinstance(node, ops.Reshape | ops.Expand)
+
+
+RULES = (fuse_rotary_embedding,)

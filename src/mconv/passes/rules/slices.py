@@ -78,3 +78,6 @@ def _phase(part: Value) -> tuple[Value, int]:
             break
         starts[cut.axis], part = int(cut.start == 1), cut.x
     return part, 2 * starts[2] + starts[3] if starts.keys() == {2, 3} else -1
+
+
+RULES = (scatter_to_concat, slice_of_concat, merge_slices, slice_to_smaller_pads, fuse_space_to_depth)

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 
 from mconv.converters.ncnn import layout, releases
 from mconv.converters.ncnn.assembly import Blob
-from mconv.converters.ncnn.multi_head import WEIGHT_NAMES, CachedCrossAttention, find_block, fits_sdpa
+from mconv.converters.ncnn.multi_head import WEIGHT_NAMES, find_block, fits_sdpa
 from mconv.converters.ncnn.ops import int8, reads, writes
 from mconv.converters.ncnn.ops.common import constants, require_rank, weight, with_rank
+from mconv.converters.ncnn.own_ops import CachedCrossAttention
 from mconv.converters.ncnn.param import Layer
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported

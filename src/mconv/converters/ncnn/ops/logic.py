@@ -10,8 +10,9 @@ import numpy as np
 
 from mconv.converters.ncnn import quirks
 from mconv.converters.ncnn.ops import writes
+from mconv.converters.ncnn.own_ops import ExactReciprocal, Threshold
 from mconv.converters.ncnn.poles import nodes_with_infinities
-from mconv.converters.ncnn.special_values import ExactReciprocal, Threshold, may_be_nan, why_untestable
+from mconv.converters.ncnn.special_values import may_be_nan, why_untestable
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import ops

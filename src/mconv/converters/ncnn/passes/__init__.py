@@ -2,58 +2,55 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
+from mconv.analysis.sizing import growing_symbols
 from mconv.converters.ncnn import releases
-from mconv.converters.ncnn.passes import (
-    affine,
-    buckets,
-    channel_padding,
-    convolutions,
-    dynamic_quantization,
-    fast_forms,
-    fp16_forms,
-    masked_assignments,
-    masked_rows,
-    special_values,
-    thin_convolutions,
-)
-from mconv.converters.ncnn.passes.compressed import choose_compressed_layers
+from mconv.converters.ncnn.own_ops import Affine
+from mconv.converters.ncnn.passes import channel_padding, convolutions, fast_forms, thin_convolutions
 from mconv.converters.ncnn.passes.stacking import stack_samples
-from mconv.converters.ncnn.passes.state import fit_state
 from mconv.converters.profile import Findings, Profile
+from mconv.ir import ops
 from mconv.ir.graph import Graph
-from mconv.passes.driver import Pass, RuleSet
+from mconv.ir.node import Node
+from mconv.passes.driver import Pass, RuleFamily, RuleSet, Run, has_any, on_demand
 from mconv.passes.exact_division import divide_exactly_for_quantized_outputs
-from mconv.passes.noise import noise_to_inputs
+from mconv.passes.rules.weights import fold_bias
 
 
-def _lower_quantization(graph: Graph, profile: Profile, findings: Findings) -> None:
-    if profile.stays_quantized(graph) and not graph.decoder:
-        from mconv.converters.ncnn.passes.quantized import lower_quantization
+def _rules(name: str, *needed: type[Node]) -> RuleSet:
+    return RuleSet([RuleFamily(f"{__name__}.{name}", *needed)])
 
-        lower_quantization(graph, profile, findings)
+
+def _run(name: str, is_needed: Callable[[Graph], object], **arguments: object) -> Run:
+    return on_demand(f"{__name__}.{name}", is_needed, **arguments)
 
 
 def pass_list(profile: Profile, findings: Findings) -> list[Pass]:
+    def is_quantized(graph: Graph) -> bool:
+        return profile.stays_quantized(graph) and not graph.decoder
+
     dilation_rules = [convolutions.remove_dilation]
     if profile.may_use(releases.first_with_param("Reshape", "shape_expr")):
         dilation_rules.append(convolutions.remove_dilation_at_any_size)
-    dynamic_rules = dynamic_quantization.RULES if profile.precision == "keep" else ()
+    dynamic_rules = RuleFamily(f"{__name__}.dynamic_quantization:RULES", ops.Cast), fold_bias
+    dynamic = RuleSet(dynamic_rules if profile.precision == "keep" else (), enters_bodies=False)
+    compress = _run("compressed:choose_compressed_layers", profile.chooses_weights, profile=profile)
     return [
-        Pass("masked-assignments", RuleSet([masked_assignments.assign_to_all_rows])),
-        Pass("comparisons", special_values.guard_comparisons),
-        Pass("special-values", special_values.lower_tests),
+        Pass("masked-assignments", _rules("masked_assignments:RULES", ops.ScatterND)),
+        Pass("comparisons", _run("special_values:guard_comparisons", has_any(ops.Comparison))),
+        Pass("special-values", _run("special_values:lower_tests", has_any(ops.Comparison, ops.FloatTest))),
         Pass("exact-division", divide_exactly_for_quantized_outputs),
-        Pass("buckets", RuleSet([buckets.look_up_buckets])),
-        Pass("noise-inputs", noise_to_inputs),
-        Pass("state", partial(fit_state, profile=profile)),
-        Pass("compressed-weights", partial(choose_compressed_layers, profile=profile)),
-        Pass("dynamic-quantization", RuleSet(dynamic_rules, enters_bodies=False)),
-        Pass("quantized", partial(_lower_quantization, profile=profile, findings=findings)),
-        *(Pass("affine", RuleSet(rules)) for rules in affine.RULE_SETS),
-        Pass("masked-rows", masked_rows.open_fully_masked_rows),
-        Pass("fp16-forms", RuleSet(fp16_forms.RULES)),
+        Pass("buckets", _rules("buckets:RULES", ops.Min)),
+        Pass("noise-inputs", on_demand("mconv.passes.noise:noise_to_inputs", has_any(ops.Random))),
+        Pass("state", _run("state:fit_state", growing_symbols, profile=profile)),
+        Pass("compressed-weights", compress),
+        Pass("dynamic-quantization", dynamic),
+        Pass("quantized", _run("quantized:lower_quantization", is_quantized, profile=profile, findings=findings)),
+        *(Pass("affine", _rules(f"affine:{step}_RULES", Affine)) for step in ("MERGING", "FOLDING", "SPELLING")),
+        Pass("masked-rows", _run("masked_rows:open_fully_masked_rows", has_any(ops.Softmax, ops.Attention))),
+        Pass("fp16-forms", _rules("fp16_forms:RULES", ops.Div, ops.Where)),
         *(Pass("fast-forms", RuleSet(rules)) for rules in fast_forms.RULE_SETS),
         Pass("channel-padding", channel_padding.pad_channels),
         Pass("stacking", partial(stack_samples, findings=findings)),

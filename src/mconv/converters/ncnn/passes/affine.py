@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from mconv.analysis.quantizers import VALUES_IN_8_BITS, simplest
+from mconv.converters.ncnn.own_ops import Affine
 from mconv.converters.ncnn.weights import MIN_TABLE_WEIGHTS
 from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
@@ -33,25 +34,6 @@ from mconv.passes.rules.weights import as_vector, channel_axis
 
 _MIN_TABLE_ROW = 16  # a shorter row saves less than the layer that scales it takes
 _CANCELLED = 1e-9  # what float64 leaves of numbers that cancel
-
-
-class Affine(Node):
-    """x * scale + shift. Both are constants in float64, so that steps cancel."""
-
-    x: Value
-    scale: Value
-    shift: Value
-
-    def numbers(self) -> tuple[Array, Array]:
-        return self.scale.array(), self.shift.array()
-
-    def expand(self, b: Builder) -> Value:
-        scale, shift = self.numbers()
-        if not shift.any():
-            return b.mul(self.x, scale)
-        if not scale.ndim and abs(scale) == 1:
-            return b.add(self.x, shift) if scale > 0 else b.sub(shift, self.x)
-        return b.add(b.mul(self.x, scale), shift)
 
 
 AFFINE = OpPattern(Affine)
@@ -164,8 +146,6 @@ def spell_out_affine(b: Builder, node: Affine) -> Value:
 
 
 # Each set would hide what the one before it looks for.
-RULE_SETS = (
-    (merge_affines, scale_before_moving, absorb_arithmetic, scale_before_relu),
-    (fold_affine,),
-    (spell_out_affine,),
-)
+MERGING_RULES = (merge_affines, scale_before_moving, absorb_arithmetic, scale_before_relu)
+FOLDING_RULES = (fold_affine,)
+SPELLING_RULES = (spell_out_affine,)

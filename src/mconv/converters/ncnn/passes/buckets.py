@@ -52,3 +52,6 @@ def _rising_steps(result: Value) -> list[Node]:
         if not is_float(result.dtype) and any(isinstance(each, ops.Log) for each in steps):
             return steps if result.const is None and result.dtype in _WIDE_TYPES else []
     return []
+
+
+RULES = (look_up_buckets,)

@@ -7,7 +7,7 @@ from mconv.ir.builder import Builder
 from mconv.ir.graph import Value
 from mconv.passes.op_patterns import Cast, Conv, Linear, Mul, Round
 from mconv.passes.patterns import CONSTANT, X, capture, constant, only_use, rule
-from mconv.passes.rules.weights import channel_axis, fold_bias, per_channel
+from mconv.passes.rules.weights import channel_axis, per_channel
 
 _LAYER = only_use(Conv(X, CONSTANT, int8=None) | Linear(X, CONSTANT, int8=None)).as_node("layer")
 _SUMS = only_use(Cast(only_use(Cast(only_use(Round(_LAYER)), to="int32")), to="float32"))
@@ -38,4 +38,4 @@ def _is_quantized(x: Value) -> bool:
     return all(cast and cast.x.dtype in ("int8", "uint8") for cast in casts)
 
 
-RULES = (scale_before_layer, fold_bias)
+RULES = (scale_before_layer,)

@@ -111,3 +111,6 @@ def _substituted(item: Any, sizes: Mapping[str, Dim]) -> Any:
     if isinstance(item, tuple):
         return tuple(_substituted(part, sizes) for part in item)
     return dims.substitute(item, sizes) if isinstance(item, Sym) else item
+
+
+RULES = (assign_to_all_rows,)

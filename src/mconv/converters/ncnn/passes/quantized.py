@@ -18,7 +18,8 @@ from mconv.analysis.quantizers import (
     Quantizer,
     quantizer_of,
 )
-from mconv.converters.ncnn.passes.affine import Affine, affine, int8_filters, suits_table
+from mconv.converters.ncnn.own_ops import Affine
+from mconv.converters.ncnn.passes.affine import affine, int8_filters, suits_table
 from mconv.converters.profile import Findings, Profile
 from mconv.ir import dims, ops
 from mconv.ir.builder import Builder

@@ -11,8 +11,9 @@ from contextlib import suppress
 from functools import partial, reduce
 
 from mconv.analysis.special_values import is_test, with_special_operands
+from mconv.converters.ncnn.own_ops import ExactReciprocal
 from mconv.converters.ncnn.passes.replacing import replace_nodes
-from mconv.converters.ncnn.special_values import MAX_EXPONENT, ExactReciprocal, SpecialValues, floats_of, may_be_nan
+from mconv.converters.ncnn.special_values import MAX_EXPONENT, SpecialValues, floats_of, may_be_nan
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops
 from mconv.ir.builder import Builder, Operand

@@ -15,7 +15,8 @@ from mconv.analysis.sizing import growing_symbols
 from mconv.analysis.state import NEXT, CacheSlots, after_first_entry, before_reordering, cache_joins, stored_or_initial
 from mconv.analysis.uses import link_consumers
 from mconv.converters.ncnn import quirks, releases
-from mconv.converters.ncnn.multi_head import CachedCrossAttention, find_block, fits_sdpa
+from mconv.converters.ncnn.multi_head import find_block, fits_sdpa
+from mconv.converters.ncnn.own_ops import CachedCrossAttention
 from mconv.converters.ncnn.passes.replacing import replace_nodes
 from mconv.converters.profile import Profile
 from mconv.converters.writer import Names
@@ -31,8 +32,6 @@ _COUNTER, _SLOTS = "cached_tokens", "cache_slots"
 
 
 def fit_state(graph: Graph, profile: Profile) -> None:
-    if not growing_symbols(graph):
-        return
     _drop_casts_and_reordering(graph)
     _cache_cross_attention(graph, profile)
     _store_remembered_values(graph)

@@ -9,9 +9,9 @@ import numpy as np
 
 from mconv.analysis.special_values import is_special_constant
 from mconv.converters.openvino import elements, quirks
+from mconv.converters.openvino.elements import TYPE_NAMES
 from mconv.converters.openvino.importer import Importer, number, reads
 from mconv.converters.openvino.ops import writes
-from mconv.converters.openvino.serializing import TYPE_NAMES
 from mconv.converters.openvino.xml import Layer
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported

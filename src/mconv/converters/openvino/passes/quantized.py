@@ -62,8 +62,6 @@ class KeepFloat(Node):
 
 
 def to_safe_int8(graph: Graph, profile: Profile, findings: Findings) -> None:
-    if not any(isinstance(node, ops.FakeQuantize | ops.QuantizeLinear) for node in graph.nodes):
-        return
     RuleSet(PAIRING_RULES, enters_bodies=False)(graph)
     forms = _Forms(graph, profile)
     findings.inexact_layers = names_of(graph, {*forms.integer, *forms.quantizers})
