@@ -19,27 +19,10 @@ if TYPE_CHECKING:
     from mconv.api.synth import synth
     from mconv.converters.ncnn.custom import CustomLayer, ncnn_layer
     from mconv.errors import MconvError, ModelError, NotEquivalentError, UsageError
-    from mconv.results import (
-        Batch,
-        BatchItem,
-        Check,
-        Conversion,
-        Cost,
-        DeviceCheck,
-        FirstDifference,
-        GroupSummary,
-        Inspection,
-        LayerSummary,
-        Obstacle,
-        OutputCheck,
-        PipelineInspection,
-        Port,
-        Ranking,
-        Reduction,
-        Skipped,
-        StageSummary,
-        State,
-    )
+    from mconv.results.batches import Batch, BatchItem, Skipped
+    from mconv.results.checks import Check, DeviceCheck, FirstDifference, OutputCheck, Ranking, Reduction
+    from mconv.results.conversions import Conversion, Cost, Obstacle, Port, State
+    from mconv.results.inspections import GroupSummary, Inspection, LayerSummary, PipelineInspection, StageSummary
 
 __all__ = [
     "Batch",
@@ -77,6 +60,12 @@ __all__ = [
     "ncnn_layer",
     "synth",
 ]
+_RESULTS = {
+    "batches": ("Batch", "BatchItem", "Skipped"),
+    "checks": ("Check", "DeviceCheck", "FirstDifference", "OutputCheck", "Ranking", "Reduction"),
+    "conversions": ("Conversion", "Cost", "Obstacle", "Port", "State"),
+    "inspections": ("GroupSummary", "Inspection", "LayerSummary", "PipelineInspection", "StageSummary"),
+}
 
 
 def _module_of(name: str) -> str:
@@ -84,7 +73,9 @@ def _module_of(name: str) -> str:
         return "mconv.converters.ncnn.custom"
     if name.endswith("Error"):
         return "mconv.errors"
-    return f"mconv.api.{name}" if name.islower() else "mconv.results"
+    if name.islower():
+        return f"mconv.api.{name}"
+    return next(f"mconv.results.{module}" for module, names in _RESULTS.items() if name in names)
 
 
 def __getattr__(name: str) -> "Any":

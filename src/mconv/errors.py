@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from mconv.results import Conversion, Obstacle
+from mconv.results.conversions import Conversion, Obstacle
 
 
 class MconvError(Exception):

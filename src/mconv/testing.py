@@ -7,7 +7,7 @@ from typing import Any
 
 from mconv.api.check import check
 from mconv.cli import terminal
-from mconv.results import Check
+from mconv.results.checks import Check
 from mconv.support.files import PathLike
 
 __all__ = ["assert_equivalent"]

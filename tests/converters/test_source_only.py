@@ -19,7 +19,7 @@ from mconv.converters.obstacles import Obstacles
 from mconv.converters.reader import Reader
 from mconv.ir.builder import Builder
 from mconv.ir.graph import Graph, Origin, Output, Value
-from mconv.results import Port
+from mconv.results.conversions import Port
 
 class GainReader(Reader):
     format = "gain"

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mconv.options.checking import CheckOptions
-from mconv.results import Batch
+from mconv.results.batches import Batch
 from mconv.support.files import PathLike
 from mconv.support.progress import Progress, no_progress
 from mconv.workflows.batches.converting import convert_all

@@ -10,7 +10,7 @@ from typing import Unpack
 from mconv.converters.file_names import model_at
 from mconv.errors import UsageError
 from mconv.options.checking import CheckOptions, sample_sources, validate
-from mconv.results import Check
+from mconv.results.checks import Check
 from mconv.support.files import PathLike
 from mconv.support.progress import Progress, no_progress
 from mconv.support.selection import FixedOption, ShapeOption, parse_selection

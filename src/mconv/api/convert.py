@@ -10,7 +10,7 @@ from typing import Any, Unpack
 
 from mconv.converters.file_names import model_at
 from mconv.options.checking import CheckOptions, Inputs
-from mconv.results import Conversion
+from mconv.results.conversions import Conversion
 from mconv.support.files import PathLike
 from mconv.support.progress import Progress, no_progress
 from mconv.support.selection import FixedOption, ShapeOption

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from mconv.results import Batch
+from mconv.results.batches import Batch
 from mconv.support.files import PathLike
 from mconv.support.progress import Progress, no_progress
 from mconv.support.sources import reading_sources

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from mconv.results import PipelineInspection
+from mconv.results.inspections import PipelineInspection
 from mconv.support.files import PathLike
 from mconv.workflows.pipelines.describing import export, summarize
 from mconv.workflows.pipelines.resolution import Bindings, ResolvedPipeline

@@ -8,7 +8,7 @@ from typing import Unpack
 
 from mconv.errors import UsageError
 from mconv.options.checking import CheckOptions, validate
-from mconv.results import Conversion
+from mconv.results.conversions import Conversion
 from mconv.support.files import PathLike
 from mconv.support.progress import Progress, no_progress
 from mconv.support.selection import ShapeOption, as_names

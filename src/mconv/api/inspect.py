@@ -8,7 +8,7 @@ from mconv.converters.file_names import model_at
 from mconv.converters.snippets import LANGUAGES
 from mconv.errors import UsageError
 from mconv.options.checking import CheckOptions, Numbers, Presets
-from mconv.results import Inspection
+from mconv.results.inspections import Inspection
 from mconv.support.files import PathLike
 from mconv.support.selection import FixedOption, ShapeOption, parse_selection
 from mconv.support.sources import reading_sources

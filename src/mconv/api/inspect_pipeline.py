@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mconv.results import PipelineInspection
+from mconv.results.inspections import PipelineInspection
 from mconv.support.files import PathLike
 from mconv.support.sources import reading_sources
 from mconv.workflows.pipelines.describing import summarize

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from mconv.errors import UsageError
-from mconv.results import Conversion
+from mconv.results.conversions import Conversion
 from mconv.support.files import PathLike
 from mconv.support.selection import Selection, ShapeOption, parse_shapes
 from mconv.workflows.conversion.synthesis import write_random_weights

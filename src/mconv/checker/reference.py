@@ -19,7 +19,7 @@ from mconv.checker.inputs.perturbation import amount_for
 from mconv.checker.rounds import Outcome
 from mconv.checker.specs import Array, Case, Draw, InputSpec, ModelFile, OutputSpec, Plan, Round
 from mconv.errors import ModelError
-from mconv.results import Port
+from mconv.results.conversions import Port
 from mconv.support.precisions import coarsest
 
 FORMAT, VERSION = "mconv-reference", 1

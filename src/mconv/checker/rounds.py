@@ -18,7 +18,8 @@ from mconv.checker.pair import ModelPair, TargetFailed
 from mconv.checker.probes import BranchCoverage
 from mconv.checker.runtimes.process import LESS_MEMORY, OutOfMemory, RunFailed, TooSlow, Workers
 from mconv.checker.specs import Case, InputSpec, Plan, Round
-from mconv.results import Check, Detail
+from mconv.results.checks import Check
+from mconv.results.conversions import Detail
 
 _FACTOR_FOR_LABELS, _SAMPLES_OF_LABELS = 8, 5
 _STORED_COPIES = 4

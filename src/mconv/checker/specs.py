@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias
 
 from numpy.typing import NDArray
 
-from mconv.results import Port
+from mconv.results.conversions import Port
 from mconv.support.precisions import coarsest
 from mconv.support.selection import Preprocessing
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from mconv.results import Check
 from mconv.support.wording import alternatives
+
+if TYPE_CHECKING:
+    from mconv.results.checks import Check
 
 # An option counts unless it is in a quoted name, or in a command that stands in backticks.
 _OPTION = re.compile(r'`[^`]*`|"[^"]*"|(?<![\w-])(--[a-z][a-z\d-]*)')

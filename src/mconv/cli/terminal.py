@@ -9,29 +9,19 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import partial
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from mconv.cli import hints
 from mconv.converters.registry import FORMATS
 from mconv.errors import MconvError
-from mconv.results import (
-    VERDICT_WORDS,
-    Batch,
-    Check,
-    Conversion,
-    Detail,
-    DeviceCheck,
-    Inspection,
-    LayerSummary,
-    Obstacle,
-    OutputCheck,
-    PipelineInspection,
-    Port,
-    Reduction,
-    StageSummary,
-)
+from mconv.results.conversions import Conversion, Detail, Obstacle, Port
 from mconv.support.text import printable
-from mconv.support.wording import counted, quoted, range_text
+from mconv.support.wording import VERDICT_WORDS, counted, quoted, range_text
+
+if TYPE_CHECKING:
+    from mconv.results.batches import Batch
+    from mconv.results.checks import Check, DeviceCheck, OutputCheck, Reduction
+    from mconv.results.inspections import Inspection, LayerSummary, PipelineInspection, StageSummary
 
 _MAX_OF_A_KIND = 3
 _QUIET_S = 5
@@ -157,7 +147,7 @@ def show_check(check: Check, file: TextIO) -> None:
             say(f"exercised: {'; '.join(check.exercised)}", file)
         for item in _shown(check.not_exercised):
             say(f"not exercised: {item}", file)
-        table([OutputCheck.HEADINGS, *(output.cells() for output in check.outputs)], file)
+        _show_outputs(check.outputs, file)
     if check.simulation:
         _show_simulation(check.simulation, file)
     for device in check.devices:
@@ -167,6 +157,10 @@ def show_check(check: Check, file: TextIO) -> None:
         say(check.first_difference, file)
     if check.reduction:
         _show_reduction(check.reduction, file)
+
+
+def _show_outputs(outputs: Sequence[OutputCheck], file: TextIO) -> None:
+    table([outputs[0].HEADINGS, *(output.cells() for output in outputs)], file)
 
 
 def _show_reduction(reduction: Reduction, file: TextIO) -> None:
@@ -182,7 +176,7 @@ def _show_simulation(simulation: DeviceCheck, file: TextIO) -> None:
     say(f"on {simulation.device}: {VERDICT_WORDS[simulation.verdict]}{share}", file)
     if verbose.get() and simulation.outputs:
         say(f"exercised: {'; '.join(simulation.exercised)}", file)
-        table([OutputCheck.HEADINGS, *(output.cells() for output in simulation.outputs)], file)
+        _show_outputs(simulation.outputs, file)
     for item in simulation.not_exercised:
         say(f"not exercised: {item}", file)
 
@@ -194,7 +188,7 @@ def _show_device(device: DeviceCheck, file: TextIO) -> None:
     if device.cpu_layers:
         _show_cpu_layers(device.cpu_layers, file)
     if device.outputs:
-        table([OutputCheck.HEADINGS, *(output.cells() for output in device.outputs)], file)
+        _show_outputs(device.outputs, file)
 
 
 def _show_cpu_layers(names: Sequence[str], file: TextIO) -> None:

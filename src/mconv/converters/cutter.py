@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from mconv.results import Port
+from mconv.results.conversions import Port
 
 
 class CannotCut(Exception):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from pkgutil import resolve_name
@@ -54,7 +53,7 @@ def open_cutter(path: Path, model_format: Format, weights: Path) -> Cutter:
 def form_for(model: Reader, profile: Profile) -> Form:
     """What to ask the reader for, on behalf of a target."""
     form, is_same = TARGETS[profile.format].form, model.format == profile.format
-    return replace(form, keeps_layers=is_same, release=profile.layers_of, keeps_kernels=profile.precision != "int8")
+    return form._replace(keeps_layers=is_same, release=profile.layers_of, keeps_kernels=profile.precision != "int8")
 
 
 def read_graph(model: Reader, profile: Profile) -> Graph:

@@ -13,7 +13,7 @@ from mconv.errors import ModelError, NeedsShape, Unsupported
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim
 from mconv.ir.graph import Graph, Origin, Output, Value
-from mconv.results import Port
+from mconv.results.conversions import Port
 from mconv.support.selection import require_name
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from mconv.results import Port, State
+from mconv.results.conversions import Port, State
 
 # A number fills the whole input.
 Content: TypeAlias = int | Literal["tokens", "positions"]

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from mconv.errors import Mismatch, ModelError, NeedsShape, Unsupported
 from mconv.ir.graph import Graph, Value
-from mconv.results import Obstacle
+from mconv.results.conversions import Obstacle
 
 # What a handler raises when a file's numbers are invalid in a way that it did not foresee.
 _INVALID_MODEL_ERRORS = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)

@@ -27,7 +27,7 @@ from mconv.ir.graph import Graph, Value
 from mconv.ir.intervals import EVERYTHING, Range, type_range, union
 from mconv.ir.least_sizes import first_not_negative
 from mconv.ir.node import Node
-from mconv.results import Port
+from mconv.results.conversions import Port
 from mconv.support.wording import range_text
 
 _ORDINARY_FLOATS, _ALL_FLOATS = Range(-255, 255), Range(-3.4e38, 3.4e38)

@@ -25,7 +25,7 @@ from mconv.ir.dims import Dim, Shape
 from mconv.ir.dtypes import Array, is_float
 from mconv.ir.graph import Graph, Origin, Output, Value
 from mconv.ir.intervals import Range
-from mconv.results import Obstacle, Port, State
+from mconv.results.conversions import Obstacle, Port, State
 from mconv.support import limits
 from mconv.support.notes import note
 from mconv.support.selection import Selection, StatedShape, name_and_bounds, require_name

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 
-@dataclass(frozen=True, kw_only=True)
-class Form:
+class Form(NamedTuple):
     """What a reader is asked for, where one model can be read as several graphs. It learns no more of the target."""
 
     # A batch is 1, and no tensor is empty, so that no size may depend on the data.
@@ -36,7 +36,7 @@ PLAIN = Form()
 ONE_SAMPLE = Form(is_one_sample=True, keeps_loops=False, keeps_cache_layout=False, guards_comparisons=False)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class Format:
     """A format that mconv reads. `key` is public: it stands in the names of commands, in JSON and in `--to`."""
 
@@ -65,7 +65,7 @@ class Format:
     archive_entry: str | None = None
 
     # What the extra of the format's key installs: by the name of each module, its package.
-    packages: Mapping[str, str] = field(default_factory=dict, hash=False)
+    packages: Mapping[str, str] = field(default_factory=dict)
     # Loading a file may run code in it, so that takes --trust-source.
     can_hold_code: bool = False
 
@@ -96,7 +96,7 @@ class Format:
     has_pixel_functions: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True, eq=False, repr=False)
 class Target(Format):
     """A format that mconv writes, too."""
 

@@ -18,7 +18,7 @@ from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim
 from mconv.ir.graph import Graph, Value
 from mconv.ir.node import Node
-from mconv.results import Port
+from mconv.results.conversions import Port
 
 # A handler writes the node itself and returns None, or returns the same results made from other ops.
 Rewritten: TypeAlias = Value | Sequence[Value] | None

@@ -12,7 +12,7 @@ from mconv.ir.dims import Dim, Shape
 from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Graph, Origin, Value
 from mconv.ir.pipeline import End
-from mconv.results import Obstacle
+from mconv.results.conversions import Obstacle
 from mconv.support.precisions import coarsest
 
 

@@ -16,7 +16,7 @@ from mconv.checker.locate.sketches import Sketch
 from mconv.checker.rounds import run_check
 from mconv.checker.runtimes.process import RunFailed, Worker, Workers
 from mconv.checker.specs import Case, Device, OutputSpec, Plan, Tolerance
-from mconv.results import Check, DeviceCheck
+from mconv.results.checks import Check, DeviceCheck
 
 # A device may be emulated and slow, so it gets the least and the greatest range, at the usual sizes.
 _TRIALS = 2

@@ -18,7 +18,7 @@ from mconv.errors import MconvError
 from mconv.phones.layers import layer_specs
 from mconv.phones.scenes import as_scene, image_axis
 from mconv.phones.specs import DOUBT, Answer, Mode, Output, Peak, Request
-from mconv.results import SIMULATED, DeviceCheck, OutputCheck, Verdict
+from mconv.results.checks import SIMULATED, DeviceCheck, OutputCheck, Verdict
 from mconv.support.wording import quoted
 
 _SIGNED, _PIXELS, _SCALED_PIXELS, _STANDARDISED = generated.RANGES[:4]

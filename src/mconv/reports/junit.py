@@ -10,7 +10,7 @@ from pathlib import Path
 from lxml import etree
 
 from mconv.converters import overwriting
-from mconv.results import Check
+from mconv.results.checks import Check
 from mconv.support import text
 
 # A check that cannot decide fails a CI job by its exit code, so it must not show as skipped.

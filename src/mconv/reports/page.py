@@ -19,9 +19,11 @@ from mconv.checker.locate.first_difference import Traces
 from mconv.checker.rounds import Outcome
 from mconv.checker.specs import Array
 from mconv.converters import overwriting
-from mconv.results import VERDICT_WORDS, Check, Cost, OutputCheck
+from mconv.results.checks import Check, OutputCheck
+from mconv.results.conversions import Cost
 from mconv.support.selection import channel_axis
 from mconv.support.text import printable
+from mconv.support.wording import VERDICT_WORDS
 
 _WIDTH, _HEIGHT, _LEFT, _MARGIN = 900, 280, 56, 24
 _MIN_ERROR_SHOWN = 1e-8

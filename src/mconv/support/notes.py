@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from mconv.results import Detail
+from mconv.results.conversions import Detail
 
 _notes: ContextVar[list[str] | None] = ContextVar("notes", default=None)
 

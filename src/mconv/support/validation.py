@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mconv.errors import ModelError
-from mconv.results import Obstacle
+from mconv.results.conversions import Obstacle
 
 
 def require_valid(path: Path, document: Any, schema: str, newest: int) -> None:

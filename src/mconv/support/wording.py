@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 
 _MAX_LISTED = 4
 
+VERDICT_WORDS = {"equivalent": "equivalent", "different": "NOT equivalent", "undecided": "could not decide"}
+
 
 def counted(count: int, noun: str) -> str:
     """The count with its noun, as in "1 line" and "2 lines"."""

@@ -20,7 +20,7 @@ from mconv.checker.specs import Budget, ModelFile
 from mconv.converters.dispatch import open_reader
 from mconv.converters.format_detection import detect_format
 from mconv.converters.ncnn.param import int32_fault
-from mconv.results import Port
+from mconv.results.conversions import Port
 from mconv.support.selection import Selection
 
 pytestmark = pytest.mark.usefixtures("as_users_run_it")

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mconv.checker.specs import Array, Tolerance
-from mconv.results import Ranking
+from mconv.results.checks import Ranking
 
 # The largest error, as a share of the output's spread.
 _FLOAT_LIMITS = {"fp32": 1e-3, "fp16": 2e-2, "int8": 2e-2}

@@ -11,7 +11,8 @@ import numpy as np
 from mconv.checker.compare import measures
 from mconv.checker.compare.judgement import CONSTANT, UNMOVED, Judgement
 from mconv.checker.specs import Array, Case, Plan, Round
-from mconv.results import Check, Detail, OutputCheck, Ranking, Verdict
+from mconv.results.checks import Check, OutputCheck, Ranking, Verdict
+from mconv.results.conversions import Detail
 from mconv.support.wording import quoted
 
 _FEW_LABELS = 1000

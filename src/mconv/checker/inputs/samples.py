@@ -11,7 +11,7 @@ import numpy as np
 
 from mconv.checker.specs import Array, InputSpec
 from mconv.errors import ModelError, UsageError
-from mconv.results import Port
+from mconv.results.conversions import Port
 from mconv.support.selection import channel_axis, require_name
 from mconv.support.wording import range_text
 

@@ -18,7 +18,7 @@ from mconv.checker.inputs import generated
 from mconv.checker.locate.sketches import Sketch
 from mconv.checker.runtimes.process import Workers
 from mconv.checker.specs import Array, Case, Plan
-from mconv.results import FirstDifference
+from mconv.results.checks import FirstDifference
 
 # An error is a break if it is above what rounding explains, and this many times that of the layer's inputs.
 _BREAKS = {"fp32": (1e-4, 20), "fp16": (4e-3, 5), "int8": (0.15, 4)}

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from mconv.results import Port
+from mconv.results.conversions import Port
 from mconv.support.wording import quoted
 
 

@@ -39,7 +39,7 @@ from mconv.options.input_ranges import ranges_of
 from mconv.options.ports import change_ports, channel_axes
 from mconv.options.preprocessing import preprocessing_of
 from mconv.passes.ports import move_channels_first
-from mconv.results import Port
+from mconv.results.conversions import Port
 from mconv.support.selection import Selection, StatedShape, name_and_bounds
 from mconv.support.wording import quoted
 

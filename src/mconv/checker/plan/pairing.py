@@ -14,7 +14,8 @@ from mconv.converters.dispatch import open_reader
 from mconv.converters.reader import Reader
 from mconv.converters.registry import FORMATS
 from mconv.ir.graph import Graph
-from mconv.results import Check, Port, Verdict
+from mconv.results.checks import Check, Verdict
+from mconv.results.conversions import Port
 from mconv.support.selection import Selection
 from mconv.support.wording import quoted
 

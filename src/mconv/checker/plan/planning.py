@@ -30,7 +30,7 @@ from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Graph, Value
 from mconv.options.checking import CheckOptions, Inputs, relative_error, sample_sources
 from mconv.options.preprocessing import preprocessing_of
-from mconv.results import Detail, Port
+from mconv.results.conversions import Detail, Port
 from mconv.support.precisions import PRECISIONS
 
 _Item = TypeVar("_Item")

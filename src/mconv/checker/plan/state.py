@@ -12,7 +12,7 @@ from mconv.checker.specs import CarriedState, Formula, ModelFile
 from mconv.converters.registry import FORMATS
 from mconv.ir import dims
 from mconv.ir.graph import Graph, State
-from mconv.results import Port
+from mconv.results.conversions import Port
 
 
 def with_carried_state(model: ModelFile, graph: Graph, states: Sequence[State]) -> ModelFile:

@@ -17,7 +17,7 @@ from mconv.checker.runtimes.ncnn_custom import register_custom_layers
 from mconv.checker.runtimes.runner import InnerTensor, MissingDevice, NothingToChange, Refused, Runner
 from mconv.checker.specs import DEFAULTS, FP16_STORAGE, TIMED, UNPACKED, Case, ModelFile
 from mconv.files import recognition, repair
-from mconv.results import Port
+from mconv.results.conversions import Port
 from mconv.support import text
 
 _LOSSY_OPTIONS = (

@@ -13,7 +13,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 from mconv.checker.runtimes.runner import InnerTensor, NothingToChange, Runner
 from mconv.checker.specs import DEFAULTS, EXACT_SUMS, TIMED, Array, Case, ModelFile
-from mconv.results import Port
+from mconv.results.conversions import Port
 
 _PROVIDERS = ["CPUExecutionProvider"]
 _LABEL_LISTS = (

@@ -14,7 +14,7 @@ from mconv.checker.runtimes.openvino_noise import fix_noise
 from mconv.checker.runtimes.runner import InnerTensor, Refused, Runner
 from mconv.checker.specs import DEFAULTS, IN_OPENVINO, NO_SNIPPETS, TIMED, Case, ModelFile
 from mconv.files import repair
-from mconv.results import Port
+from mconv.results.conversions import Port
 from mconv.support import text
 
 _EXACT = {

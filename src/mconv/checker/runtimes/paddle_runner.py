@@ -12,7 +12,7 @@ from mconv.checker.runtimes.runner import Runner
 from mconv.checker.specs import TIMED, Case, ModelFile
 from mconv.files import paddle_programs
 from mconv.files.paddle_programs import attributes_of, kind_of, results_of
-from mconv.results import Port
+from mconv.results.conversions import Port
 
 
 def _attribute(name: str, kind: str, value: Any) -> dict[str, Any]:

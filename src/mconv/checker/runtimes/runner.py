@@ -17,7 +17,7 @@ from mconv.checker.formulas import evaluate
 from mconv.checker.locate.sketches import Sketch, sketch
 from mconv.checker.runtimes.table import RUNTIMES
 from mconv.checker.specs import IN_OPENVINO, Array, Case, ModelFile
-from mconv.results import Port
+from mconv.results.conversions import Port
 
 # These must be set before the runtimes are imported.
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"

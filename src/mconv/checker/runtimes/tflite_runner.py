@@ -13,7 +13,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from mconv.checker.runtimes.runner import InnerTensor, Runner
 from mconv.checker.specs import TIMED, Case, ModelFile
 from mconv.files.tflite_files import load_model, tensor_names
-from mconv.results import Port
+from mconv.results.conversions import Port
 
 
 class TfliteRunner(Runner):

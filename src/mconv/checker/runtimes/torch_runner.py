@@ -10,7 +10,7 @@ import torch
 from mconv.checker.runtimes.runner import Refused, Runner
 from mconv.checker.specs import TIMED, Case, ModelFile
 from mconv.files.torch_files import TorchModel
-from mconv.results import Port
+from mconv.results.conversions import Port
 
 _THREADS = torch.get_num_threads()
 

@@ -10,7 +10,7 @@ from mconv.converters.file_names import companion
 from mconv.converters.ncnn.param import Layer, format_net, read_net
 from mconv.converters.ncnn.weights import byte_ranges
 from mconv.files import recognition, repair
-from mconv.results import Port
+from mconv.results.conversions import Port
 from mconv.support import text
 
 # By the rank of a blob, the params of an Input layer that hold its sizes.

@@ -25,7 +25,7 @@ from mconv.ir.builder import Builder
 from mconv.ir.description import Description
 from mconv.ir.dims import Dim
 from mconv.ir.graph import Graph, Origin, Output, State, Value
-from mconv.results import Port
+from mconv.results.conversions import Port
 from mconv.schemas.ncnn_weights import INT8_BLOCKS, blob_shape
 from mconv.support.selection import Selection, StatedShape, require_name
 

@@ -42,7 +42,7 @@ from mconv.ir.graph import Graph, Value, static, static_shape
 from mconv.ir.node import Node
 from mconv.ir.ops.indexing import table_sizes
 from mconv.ir.tensors import Computed, Tensor
-from mconv.results import Detail
+from mconv.results.conversions import Detail
 from mconv.support.notes import note, note_detail
 from mconv.support.wording import quoted
 

@@ -15,7 +15,7 @@ from mconv.converters.cutter import CannotCut, Cutter, FileLayer, read_range
 from mconv.converters.file_names import companion
 from mconv.converters.onnx.importer import used_names
 from mconv.converters.onnx.loading import data_range, load_model, tensors_in
-from mconv.results import Port
+from mconv.results.conversions import Port
 
 _MAX_EMBEDDED_BYTES = 2**30  # protobuf ends at twice this
 

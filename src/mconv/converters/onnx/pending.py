@@ -10,7 +10,7 @@ from onnx import GraphProto, NodeProto, ValueInfoProto, helper
 
 from mconv.converters.onnx.payloads import ELEMENT_TYPES
 from mconv.converters.sizes import Scope
-from mconv.results import Port
+from mconv.results.conversions import Port
 
 
 @dataclass(slots=True)

@@ -21,7 +21,7 @@ from mconv.ir.description import listed
 from mconv.ir.dims import Dim
 from mconv.ir.dtypes import bits, computed_as
 from mconv.ir.graph import Graph, Origin, Output, Value
-from mconv.results import Port
+from mconv.results.conversions import Port
 from mconv.support.notes import collected_notes, note
 from mconv.support.selection import Selection, StatedShape, name_and_bounds, require_name
 

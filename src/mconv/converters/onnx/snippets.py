@@ -12,7 +12,7 @@ from mconv.converters.snippets import (
     c_string,
     python_inputs,
 )
-from mconv.results import Port
+from mconv.results.conversions import Port
 
 _HALF = "Ort::Float16_t"
 

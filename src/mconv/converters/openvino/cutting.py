@@ -17,7 +17,7 @@ from mconv.converters.openvino.elements import STORED_TYPES, port_type
 from mconv.converters.openvino.means import Means
 from mconv.converters.openvino.xml import Element, Layer, OutPort, read_whole_body, split_names
 from mconv.errors import Unsupported
-from mconv.results import Port
+from mconv.results.conversions import Port
 
 _ELEMENT_TYPES = {dtype: name for name, dtype in STORED_TYPES.items()}
 _ALIGNMENT = 8  # bytes

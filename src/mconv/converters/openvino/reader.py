@@ -26,7 +26,7 @@ from mconv.ir.description import Description, PortInfo
 from mconv.ir.dims import Dim
 from mconv.ir.dtypes import computed_as
 from mconv.ir.graph import Graph, Origin, Output, Value
-from mconv.results import Obstacle, Port
+from mconv.results.conversions import Obstacle, Port
 from mconv.support.selection import Selection, StatedShape, require_name
 
 # When OpenVINO loads a v10 file, it changes the types of these outputs.

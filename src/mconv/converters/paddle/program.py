@@ -13,7 +13,7 @@ from mconv.files.paddle_programs import INPUTS, attributes_of, kind_of, results_
 from mconv.ir.builder import Builder
 from mconv.ir.dims import Dim
 from mconv.ir.graph import Origin, Value
-from mconv.results import Port
+from mconv.results.conversions import Port
 
 DTYPES = {
     "t_f32": "float32", "t_f16": "float16", "t_bf16": "bfloat16", "t_f64": "float64", "t_i8": "int8", "t_ui8": "uint8",

@@ -20,7 +20,7 @@ from mconv.ir.builder import Builder
 from mconv.ir.dtypes import computed_as
 from mconv.ir.graph import Graph, Value
 from mconv.ir.tensors import FileTensor
-from mconv.results import Obstacle
+from mconv.results.conversions import Obstacle
 from mconv.support import limits
 from mconv.support.child_calls import call_in_child
 from mconv.support.selection import Selection

@@ -17,7 +17,7 @@ from mconv.files.tflite_files import load_model, tensor_names
 from mconv.ir.dtypes import Array, byte_count, numpy_type
 from mconv.ir.graph import Origin
 from mconv.ir.tensors import FileTensor, MemoryTensor, Tensor
-from mconv.results import Port
+from mconv.results.conversions import Port
 from mconv.support import limits
 
 

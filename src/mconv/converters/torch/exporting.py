@@ -17,7 +17,7 @@ from mconv.converters.torch.reader import EXPORTED
 from mconv.errors import ModelError
 from mconv.files.torch_files import TorchModel
 from mconv.ir.description import PORTS_KEY
-from mconv.results import Obstacle
+from mconv.results.conversions import Obstacle
 from mconv.support.child_calls import reason_of
 from mconv.support.selection import StatedShape
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from mconv.errors import UsageError
-from mconv.results import Batch, Skipped
+from mconv.results.batches import Batch, Skipped
 from mconv.support import files
 from mconv.support.progress import Progress
 from mconv.workflows.batches.discovery import find_models

@@ -14,7 +14,8 @@ from mconv.converters.dispatch import missing_extra
 from mconv.converters.registry import BY_SUFFIX, FORMATS, GRAPH_SUFFIXES, Target
 from mconv.errors import ModelError
 from mconv.files.recognition import FOREIGN_SUFFIXES, is_checkpoint
-from mconv.results import Obstacle, Skipped
+from mconv.results.batches import Skipped
+from mconv.results.conversions import Obstacle
 from mconv.support import files, text
 from mconv.support.wording import alternatives
 

@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from mconv.errors import ModelError
-from mconv.results import BatchItem
+from mconv.results.batches import BatchItem
 from mconv.support.children import start_module
 from mconv.workflows.batches.job import Job
 

@@ -9,7 +9,7 @@ from typing import Any, TypedDict
 from mconv.converters import file_names
 from mconv.converters.registry import Target
 from mconv.options.checking import CheckOptions
-from mconv.results import BatchItem
+from mconv.results.batches import BatchItem
 from mconv.workflows.conversion.options import parse_options
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mconv.converters import file_names
 from mconv.errors import UsageError
-from mconv.results import Batch, BatchItem
+from mconv.results.batches import Batch, BatchItem
 from mconv.support.progress import Progress
 from mconv.workflows.batches import state
 from mconv.workflows.batches.executors import on_cluster, on_this_machine

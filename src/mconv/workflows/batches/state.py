@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from mconv.converters import metadata_files, overwriting
-from mconv.results import BatchItem, Port
+from mconv.results.batches import BatchItem
+from mconv.results.conversions import Port
 from mconv.support.signatures import is_unchanged, mconv_digest, signature
 from mconv.workflows.batches.job import Job
 from mconv.workflows.batches.named_files import files_in

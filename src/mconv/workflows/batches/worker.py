@@ -17,7 +17,7 @@ from mconv.converters import overwriting
 from mconv.converters.dispatch import open_reader
 from mconv.converters.format_detection import detect_format
 from mconv.errors import NotEquivalentError, as_mconv_error
-from mconv.results import BatchItem
+from mconv.results.batches import BatchItem
 from mconv.support.children import end_with_parent
 from mconv.support.plugins import load_plugin
 from mconv.support.progress import no_progress

@@ -15,7 +15,7 @@ from mconv.converters import file_names
 from mconv.converters.registry import FORMATS
 from mconv.errors import MconvError, ModelError, WeightsError
 from mconv.options.checking import CheckOptions, require_devices
-from mconv.results import Check
+from mconv.results.checks import Check
 from mconv.support.progress import Progress
 from mconv.support.selection import Selection
 from mconv.workflows.checking.failure import Failure, OnFailure

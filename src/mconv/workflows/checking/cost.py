@@ -9,7 +9,7 @@ from mconv.checker.inputs.generated import for_source
 from mconv.checker.runtimes.process import RunFailed, Workers
 from mconv.checker.specs import TIMED, Case, Plan
 from mconv.converters.registry import FORMATS
-from mconv.results import Cost
+from mconv.results.conversions import Cost
 
 # Below this, a run takes little more than the call itself, so it is not worth loading the models again.
 _MIN_TIMED_S = 1e-3

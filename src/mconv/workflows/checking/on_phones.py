@@ -11,7 +11,8 @@ from mconv.checker.specs import Case, Device, Plan
 from mconv.options.checking import CheckOptions, device_names, device_python
 from mconv.phones.devices import DeviceRun
 from mconv.phones.simulation import Repairs, Simulation, simulate
-from mconv.results import Detail, DeviceCheck
+from mconv.results.checks import DeviceCheck
+from mconv.results.conversions import Detail
 from mconv.support.progress import Progress
 from mconv.workflows.checking.repairing import DeviceRepair
 

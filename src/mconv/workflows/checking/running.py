@@ -20,7 +20,8 @@ from mconv.options.checking import CheckOptions
 from mconv.phones.devices import with_devices
 from mconv.phones.simulation import Repairs
 from mconv.phones.specs import FP16_MAX
-from mconv.results import Check, Cost
+from mconv.results.checks import Check
+from mconv.results.conversions import Cost
 from mconv.support.progress import Progress
 from mconv.support.wording import shortened
 from mconv.workflows.checking.cost import CostMeter

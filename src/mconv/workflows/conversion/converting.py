@@ -18,7 +18,7 @@ from mconv.ir.builder import fresh_symbols
 from mconv.ir.graph import Graph
 from mconv.passes import pass_lists
 from mconv.passes.driver import run_passes
-from mconv.results import Check, Conversion
+from mconv.results.conversions import Conversion
 from mconv.support.notes import collected_notes
 from mconv.support.progress import Progress, no_progress
 from mconv.support.scratch import temporary_folder
@@ -37,6 +37,7 @@ from mconv.workflows.conversion.writing import (
 
 if TYPE_CHECKING:
     from mconv.checker.specs import Plan
+    from mconv.results.checks import Check
 
 
 def convert_model(source: Path, target: Path | None, options: ConversionOptions, progress: Progress) -> Conversion:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from mconv.results import Cost
+from mconv.results.conversions import Cost
 
 _MAX_SIZE_RATIO, _MAX_TIME_RATIO = 2, 3
 # Smaller differences are of no concern, whatever their ratio.

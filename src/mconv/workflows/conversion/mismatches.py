@@ -5,10 +5,13 @@ from __future__ import annotations
 import shlex
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from mconv.results import Check
 from mconv.workflows.conversion.options import ConversionOptions
 from mconv.workflows.retries import Retries
+
+if TYPE_CHECKING:
+    from mconv.results.checks import Check
 
 _MAX_SECONDS = 30  # by which all trials should have ended
 _MAX_ROUNDS = 3  # once a layer is exempt, the next may show

@@ -17,7 +17,7 @@ from mconv.converters.writer import Writer
 from mconv.ir import ops
 from mconv.ir.graph import Graph
 from mconv.passes.copying import copy_graph
-from mconv.results import Check
+from mconv.results.checks import Check
 
 _MAX_UNPACKED_BYTES = 2**32
 _UNCHECKED = (

@@ -11,7 +11,7 @@ from mconv.converters.format_detection import detect_format
 from mconv.converters.registry import BY_SUFFIX, FORMATS
 from mconv.errors import ModelError, UsageError
 from mconv.files import publishing
-from mconv.results import Conversion
+from mconv.results.conversions import Conversion
 from mconv.support.selection import Selection
 from mconv.support.wording import alternatives
 

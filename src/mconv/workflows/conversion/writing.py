@@ -17,7 +17,7 @@ from mconv.errors import NotEquivalentError, UsageError
 from mconv.files import publishing
 from mconv.ir.graph import Graph
 from mconv.passes.copying import copy_graph
-from mconv.results import Check, Conversion, Cost, Detail
+from mconv.results.conversions import Conversion, Cost, Detail
 from mconv.support.progress import Progress
 from mconv.workflows.checking.result_files import require_no_overwrite
 from mconv.workflows.conversion.cost import Size, cost_of, cost_warnings
@@ -26,6 +26,7 @@ from mconv.workflows.conversion.options import ConversionOptions
 
 if TYPE_CHECKING:
     from mconv.checker.specs import Plan
+    from mconv.results.checks import Check
     from mconv.workflows.checking.cost import CostMeter
 
 

@@ -22,7 +22,8 @@ from mconv.ir.dtypes import is_float
 from mconv.ir.graph import Graph, Value
 from mconv.options.checking import CheckOptions
 from mconv.options.preprocessing import preprocessing_of
-from mconv.results import Inspection, Port
+from mconv.results.conversions import Port
+from mconv.results.inspections import Inspection
 from mconv.support.selection import Preprocessing
 
 _PROMPT = [1, 2, 3]

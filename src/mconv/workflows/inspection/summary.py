@@ -19,7 +19,8 @@ from mconv.ir.graph import Graph
 from mconv.options.checking import CheckOptions
 from mconv.passes import pass_lists
 from mconv.passes.driver import run_passes
-from mconv.results import Inspection, LayerSummary, Obstacle
+from mconv.results.conversions import Obstacle
+from mconv.results.inspections import Inspection, LayerSummary
 from mconv.support.selection import Selection
 from mconv.workflows.inspection.snippet import snippet_for
 

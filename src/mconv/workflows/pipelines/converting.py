@@ -17,7 +17,7 @@ from mconv.converters.writer import Names
 from mconv.errors import UsageError
 from mconv.files import publishing
 from mconv.ir.pipeline import End, Stage
-from mconv.results import Batch, BatchItem
+from mconv.results.batches import Batch, BatchItem
 from mconv.support import text
 from mconv.support.progress import Progress
 from mconv.workflows.batches.job import Job, JobSettings

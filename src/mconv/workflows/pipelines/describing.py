@@ -8,7 +8,7 @@ from pathlib import Path
 from mconv.converters.pipeline import write_pipeline
 from mconv.converters.registry import BY_SUFFIX
 from mconv.errors import UsageError
-from mconv.results import GroupSummary, PipelineInspection, StageSummary
+from mconv.results.inspections import GroupSummary, PipelineInspection, StageSummary
 from mconv.support import files
 from mconv.workflows.pipelines.resolution import ResolvedPipeline
 

@@ -15,7 +15,7 @@ from mconv.options.input_ranges import ranges_of
 from mconv.options.preprocessing import preprocessing_of
 from mconv.passes import pass_lists
 from mconv.passes.driver import run_passes
-from mconv.results import Conversion
+from mconv.results.conversions import Conversion
 from mconv.support.notes import collected_notes, note
 from mconv.support.progress import Progress
 from mconv.support.selection import require_name

@@ -16,7 +16,7 @@ from mconv.converters.pipeline.tokens import model_stem
 from mconv.converters.registry import BY_SUFFIX, GRAPH_SUFFIXES
 from mconv.errors import ModelError, UsageError
 from mconv.ir.pipeline import Stage
-from mconv.results import Obstacle
+from mconv.results.conversions import Obstacle
 from mconv.support import files
 from mconv.support.files import PathLike
 from mconv.support.selection import Selection, require_name

@@ -17,7 +17,7 @@ from mconv.checker.runtimes.process import RunFailed
 from mconv.checker.specs import Array, Case, Plan
 from mconv.converters.cutter import CannotCut
 from mconv.errors import MconvError
-from mconv.results import Check, DeviceCheck
+from mconv.results.checks import Check, DeviceCheck
 from mconv.support.progress import Progress
 from mconv.support.selection import Selection, StatedShape
 from mconv.support.wording import counted

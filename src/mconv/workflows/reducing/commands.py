@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mconv.options.checking import CheckOptions, device_names, device_python
-from mconv.results import Check
+from mconv.results.checks import Check
 from mconv.support.progress import no_progress
 from mconv.support.selection import parse_selection
 from mconv.workflows.checking.comparing import compare_files

@@ -16,7 +16,8 @@ from mconv.checker.locate.first_difference import DATA_MOVEMENT, GROSS_ERROR, Tr
 from mconv.checker.locate.sketches import Sketch
 from mconv.checker.runtimes.process import RunFailed
 from mconv.checker.runtimes.runner import fit
-from mconv.results import FirstDifference, Port
+from mconv.results.checks import FirstDifference
+from mconv.results.conversions import Port
 from mconv.workflows.reducing.models import Side
 from mconv.workflows.reducing.parts import Outline, Point
 

@@ -11,7 +11,7 @@ from mconv.checker.locate.sketches import Sketch
 from mconv.checker.runtimes.process import RunFailed
 from mconv.checker.specs import ModelFile
 from mconv.converters.cutter import CannotCut
-from mconv.results import Port
+from mconv.results.conversions import Port
 from mconv.support.progress import Progress
 from mconv.workflows.reducing.models import Side
 

@@ -12,7 +12,7 @@ from mconv.checker.specs import Array, Case, ModelFile
 from mconv.converters.cutter import CannotCut
 from mconv.converters.dispatch import open_cutter
 from mconv.converters.registry import FORMATS
-from mconv.results import Port
+from mconv.results.conversions import Port
 
 
 class Side:

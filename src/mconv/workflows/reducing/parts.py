@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 from mconv.checker.locate.sketches import Sketch
 from mconv.converters.cutter import Span
-from mconv.results import FirstDifference, Port
+from mconv.results.checks import FirstDifference
+from mconv.results.conversions import Port
 from mconv.workflows.reducing.models import Side
 
 

@@ -12,7 +12,7 @@ from mconv.checker.specs import Case, Plan
 from mconv.converters.cutter import CannotCut
 from mconv.errors import MconvError
 from mconv.files import publishing
-from mconv.results import Check, Reduction
+from mconv.results.checks import Check, Reduction
 from mconv.support import text
 from mconv.support.progress import Progress
 from mconv.support.wording import quoted

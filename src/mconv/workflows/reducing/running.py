@@ -9,7 +9,8 @@ from mconv.checker.reference import is_reference
 from mconv.checker.runtimes.process import warm_workers
 from mconv.errors import NotEquivalentError, UsageError
 from mconv.options.checking import CheckOptions, result_files
-from mconv.results import Check, Conversion
+from mconv.results.checks import Check
+from mconv.results.conversions import Conversion
 from mconv.support.progress import Progress
 from mconv.support.selection import Selection
 from mconv.workflows.checking.comparing import compare_files
