@@ -159,8 +159,8 @@ def _other_reader(weights: Path, graph: Path) -> Path | None:
     for other in beside:
         may_name_data = any(suffix in other.name.lower() for suffix in file_names.SELF_CONTAINED_SUFFIXES)
         if may_name_data or stem(other).lower() in stems or other.stem.lower() in stems:
-            reads = any(_leads_to(path, weights) for path in _weights_of(other))
-            if reads and not is_same(other, graph) and not is_same(other, weights):
+            is_own = is_same(other, graph) or is_same(other, weights)
+            if not is_own and any(_leads_to(path, weights) for path in _weights_of(other)):
                 return other
     return None
 
