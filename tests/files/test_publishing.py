@@ -196,14 +196,6 @@ def test_locks_work_without_flock(tmp_path, monkeypatch):
     assert names_in(tmp_path) == []
 
 
-def test_weights_are_copied_without_linuxs_call(tmp_path, monkeypatch):
-    source = write_model(tmp_path / "m.onnx", {"x": signed((1, 70))}, "y = Gemm<transB=1>(x, w)", w=(50, 70))
-    mconv.convert(source, "first/m.param", check=False)
-    monkeypatch.delattr(os, "copy_file_range", raising=False)
-    mconv.convert(source, "second/m.param", check=False)
-    assert contents("first") == contents("second")
-
-
 def test_the_weights_of_a_neighbour_in_the_other_format_are_spared(tmp_path):
     classifier(tmp_path / "m.onnx")
     for line in ("onnx2ir m.onnx", "onnx2ncnn m.onnx", "onnx2ir m.onnx"):

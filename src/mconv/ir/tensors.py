@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import math
-import os
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
@@ -19,6 +18,7 @@ SMALL = 1024  # elements; up to here a tensor is cheap to compute and to keep
 CHUNK = 1 << 20  # elements moved at a time
 _TRANSPOSED_CHUNK = 1 << 23  # larger, as each takes one read for every row of its source
 _MAX_COMPARED = 1 << 14  # elements; larger tensors in memory are told apart by their address
+_COPIED_BYTES = 1 << 18  # at a time; a buffer that stays in the cache is quicker than a copy in the kernel
 _MIN_READ_BYTES, _CACHE_LINE, _STRIP = 512, 64, 32
 
 
@@ -193,25 +193,12 @@ class FileTensor(Tensor):
         return decode(data.ravel().data, self.dtype, math.prod(sizes)).reshape(sizes)
 
     def write(self, file: BinaryIO) -> None:
-        if self.size <= SMALL or not self._copy_in_kernel(file):
-            super().write(file)
-
-    def _copy_in_kernel(self, file: BinaryIO) -> bool:
-        file.flush()
-        start, done = file.tell(), 0
+        buffer = np.empty(min(self.nbytes, _COPIED_BYTES), "uint8")
         with io.FileIO(self.path) as source:
-            while done < self.nbytes:
-                try:
-                    step = os.copy_file_range(
-                        source.fileno(), file.fileno(), self.nbytes - done, self.offset + done, start + done
-                    )
-                except (AttributeError, OSError):  # not Linux, or a file system without it
-                    return False
-                if not step:
-                    return False
-                done += step
-        file.seek(start + done)
-        return True
+            for done in range(0, self.nbytes, _COPIED_BYTES):
+                part = buffer[: self.nbytes - done]
+                self._read_into(source, done * 8 // bits(self.dtype), part)
+                file.write(part.data)
 
     def reshaped(self, shape: tuple[int, ...]) -> Tensor:
         return FileTensor(self.path, self.offset, shape, self.dtype)
