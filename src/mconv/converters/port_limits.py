@@ -9,7 +9,8 @@ from __future__ import annotations
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from mconv.analysis.empty_sizes import MAX_SIZE, sizes_without_empty_tensors
 from mconv.analysis.liveness import needed_nodes
@@ -38,8 +39,7 @@ _FROM_WEIGHTS = Range(-4096, 4096)
 _MAX_ELEMENTS = 2**31  # of an input
 
 
-@dataclass(frozen=True)
-class _Limits:
+class _Limits(NamedTuple):
     """The range of each input, and the most that each dynamic size may be."""
 
     values: dict[Value, Range]
@@ -111,7 +111,7 @@ def _limit_to_exact_numbers(writer: Writer) -> None:
     search = _Search(graph, integers)
     if (limits := search.widest() or search.widest_for_volumes()) is None:
         writer.obstacles.add(*next(search.faults(search.ordinary)))
-        writer.obstacles.need_shapes |= search.is_safe(replace(search.ordinary, sizes=search.least_sizes()))
+        writer.obstacles.need_shapes |= search.is_safe(search.ordinary._replace(sizes=search.least_sizes()))
         writer.obstacles.safe_ranges |= search.narrower_ranges()
         return
     writer.inputs = [search.described(limits, *pair) for pair in zip(writer.inputs, graph.inputs)]
@@ -176,12 +176,12 @@ class _Search:
             return self.unlimited
         limits = self._last_safe(range(32), lambda step: self._with_sizes(self.ordinary, 2**step))
         for name, most in self.unlimited.sizes.items():  # some play no part
-            if limits.sizes[name] < most and self.is_safe(wider := replace(limits, sizes=limits.sizes | {name: most})):
+            if limits.sizes[name] < most and self.is_safe(wider := limits._replace(sizes=limits.sizes | {name: most})):
                 limits = wider
         start = limits
         limits = self._last_safe(range(33), lambda step: self._with_values(start, 2**step))
         for value, whole in self.unlimited.values.items():
-            wider = replace(limits, values=limits.values | {value: whole})
+            wider = limits._replace(values=limits.values | {value: whole})
             if limits.values[value] != whole and self.is_safe(wider):
                 limits = wider
         return limits
@@ -195,7 +195,7 @@ class _Search:
             for name in names
             if self.atoms[name].high == math.inf
         }
-        self.ordinary = replace(self.ordinary, sizes=self.ordinary.sizes | smaller)
+        self.ordinary = self.ordinary._replace(sizes=self.ordinary.sizes | smaller)
         return self.widest() if smaller else None
 
     def _last_safe(self, steps: range, limits_at: Callable[[int], _Limits]) -> _Limits:
@@ -203,7 +203,7 @@ class _Search:
 
     def _with_sizes(self, limits: _Limits, factor: int) -> _Limits:
         sizes = {name: min(size * factor, self.unlimited.sizes[name]) for name, size in limits.sizes.items()}
-        return replace(limits, sizes=sizes)
+        return limits._replace(sizes=sizes)
 
     def _with_values(self, limits: _Limits, magnitude: int) -> _Limits:
         """The first step changes nothing, so that it is safe."""
@@ -211,20 +211,20 @@ class _Search:
         values = {
             value: union([found, *added]).within(self.unlimited.values[value]) for value, found in limits.values.items()
         }
-        return replace(limits, values=values)
+        return limits._replace(values=values)
 
     def narrower_ranges(self) -> dict[str, str]:
         """For a hint: the widest ranges from 0 up that would be safe, for the inputs that need one."""
 
         def capped(step: int) -> _Limits:
             values = {value: Range(0, 2**step).within(found) for value, found in self.ordinary.values.items()}
-            return replace(self.ordinary, values=values)
+            return self.ordinary._replace(values=values)
 
         limits = self._last_safe(range(33), capped)
         if not self.is_safe(limits):
             return {}
         for value, found in self.ordinary.values.items():
-            if self.is_safe(wider := replace(limits, values=limits.values | {value: found})):
+            if self.is_safe(wider := limits._replace(values=limits.values | {value: found})):
                 limits = wider
         changed = [value for value, found in limits.values.items() if found != self.ordinary.values[value]]
         return {value.name: range_text(*limits.values[value]) for value in changed}

@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from mconv.errors import ModelError
 from mconv.support import limits
@@ -23,8 +24,7 @@ _BROKEN_PARAM = re.compile(r"[-+.\d\s]*=|,|[-+]?\d*[.,]\d\S*( |$)(?![^\W\d])")
 _NET = re.compile(r"<net\s")
 
 
-@dataclass
-class Row:
+class Row(NamedTuple):
     """The tokens of one ncnn layer, and the line on which it starts."""
 
     line: int

@@ -6,9 +6,8 @@ import math
 import operator
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -24,8 +23,7 @@ from mconv.schemas.ncnn_layers import MAX_EXPRESSION_LENGTH
 from mconv.support import limits
 
 
-@dataclass(frozen=True)
-class _Float:
+class _Float(NamedTuple):
     """A dynamic float32, and the `value` that computes it as ncnn does.
 
     `ideal` is the same in exact arithmetic, where that is known to round to the same integers.

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from functools import partial
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 from mconv.errors import Mismatch, Unsupported
 from mconv.ir import dims
@@ -28,8 +28,7 @@ MAX_UNROLLED_STEPS = 512
 _BATCH_AXES = {"x": 1, "lengths": 0, "initial_hidden": 1, "initial_cell": 1}
 
 
-@dataclass(frozen=True)
-class Variant:
+class Variant(NamedTuple):
     """What one direction of a layer computes in a step. Only the plainest variants are ops, and the others loops.
 
     An LSTM may have `peepholes` from the cell to its first three gates, a forget gate that `is_coupled` to the input

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from mconv.ir import ops
 from mconv.ir.builder import Builder
@@ -29,7 +28,7 @@ def _one_direction(b: Builder, layer: ops.Recurrent, direction: int, variant: Va
         fed, recurrence, extra_bias, lengths, peepholes, projection = (value and next(given) for value in shared)
         assert fed and recurrence
         time = b.sub(steps - 1, number) if is_backwards else number
-        inside = replace(variant, peepholes=peepholes, projection=projection)
+        inside = variant._replace(peepholes=peepholes, projection=projection)
         new = layer.step(b, inside, b.gather(fed, time, 0), recurrence, extra_bias, states)
         output, states = within_lengths(b, lengths, time, new, states)
         return [b.const(True), *states, output]

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 if TYPE_CHECKING:
     from mconv.checker.locate.first_difference import Traces
     from mconv.checker.specs import Case, Plan
 
 
-@dataclass(frozen=True)
-class Failure:
+class Failure(NamedTuple):
     """`case` has inputs that show the difference, unless any do. `traces` are for these inputs."""
 
     plan: Plan

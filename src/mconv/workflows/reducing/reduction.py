@@ -39,7 +39,7 @@ def with_reduction(check: Check, failure: Failure | None, command: Command, fold
         with Workers(failure.plan.time_limit) as workers, publishing.staging(folder.resolve()) as scratch:
             case = _first_case(failure.plan) if failure.case is None else failure.case
             progress("finding where to cut")
-            outline = _outline(check, replace(failure, case=case), command, workers, scratch, progress)
+            outline = _outline(check, failure._replace(case=case), command, workers, scratch, progress)
             attempts = Attempts(outline, failure.plan, case, check, command, scratch, progress)
             smallest_failing(len(outline.points), outline.suspects, attempts.fails)
             if attempts.best is None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -72,7 +71,7 @@ def _projected(b: Builder, x: Value, weights: list[Value], states: list[Value], 
     weight, recurrence, bias, projection = weights
     lstm = ops.LSTM(x, weight, recurrence, bias, None, states[0], states[1], direction=direction)
     variants = [
-        replace(lstm.own_variant(b), projection=b.take(projection, 0, index))
+        lstm.own_variant(b)._replace(projection=b.take(projection, 0, index))
         for index in range(2 if direction == "bidirectional" else 1)
     ]
     return as_loops(b, lstm, variants)
