@@ -15,8 +15,7 @@ import pytest
 
 import mconv
 from helpers.commands import mconv_command, names_in, refusal
-from helpers.onnx_models import classifier, write_model
-from helpers.runtimes import signed
+from helpers.onnx_models import classifier
 from mconv.files import publishing
 from mconv.support import locks, scratch
 
