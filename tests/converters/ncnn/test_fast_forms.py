@@ -260,8 +260,9 @@ def test_a_matrix_with_few_different_numbers_is_stored_as_a_table(tmp_path):
 def test_a_recurrent_layer_that_is_unrolled_stores_its_weights_once(tmp_path):
     body = 'y = LSTM<hidden_size=40, activations=["Sigmoid","Relu","Relu"]>(x, w, r)'
     weights = {"w": signed((1, 160, 3)) / 4, "r": signed((1, 160, 40)) / 20}
-    conversion, _ = converted(tmp_path, (12, 1, 3), body, **weights)
+    conversion, layers = converted(tmp_path, (12, 1, 3), body, **weights)
     assert conversion.files[1].stat().st_size < 1.2 * sum(each.nbytes for each in weights.values())
+    assert "Crop" not in kinds(layers)
 
 
 @pytest.mark.parametrize(

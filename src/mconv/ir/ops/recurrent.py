@@ -116,9 +116,10 @@ class Recurrent(Node, abstract=True):
 
     def _unroll(self, b: Builder, direction: int, steps: int) -> list[Value]:
         fed, recurrence, extra_bias = self.prepare(b, direction)
+        rows = b.split(fed, steps, 0)  # one layer, where a slice for each step would be many
         states, outputs = self.first_states(b, direction), {}
         for time in reversed(range(steps)) if self.is_backwards(direction) else range(steps):
-            new = self.step(b, self.own_variant(b), b.take(fed, 0, time), recurrence, extra_bias, states)
+            new = self.step(b, self.own_variant(b), b.squeeze(rows[time], 0), recurrence, extra_bias, states)
             outputs[time], states = within_lengths(b, self.lengths, b.const(time, "int64"), new, states)
         return [b.stack([outputs[time] for time in range(steps)], 0), *states]
 
