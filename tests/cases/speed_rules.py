@@ -383,6 +383,8 @@ def cropped_and_turned(b, x):
 rule = convolutions.activate_before_moving
 MOVED = after(conv, cropped_and_turned)
 fires(rule, "a leak", after(MOVED, lambda b, x: b.op(ops.LeakyRelu, x, alpha=0.3)), "Conv LeakyRelu Slice Transpose")
+RECTIFIED = after(after(conv, lambda b, x: b.op(ops.Relu, x)), cropped_and_turned)
+fires(rule, "a second limit", after(RECTIFIED, lambda b, x: b.clip(x, 0, 0.5)), "Conv Relu Clip Slice Transpose")
 declines(rule, "used twice", with_output(MOVED, lambda b, x, y: b.op(ops.Relu, y)))
 declines(rule, "no convolution", after(cropped_and_turned, lambda b, x: b.op(ops.Relu, x)))
 

@@ -16,6 +16,7 @@ from mconv.ir.graph import Graph
 from mconv.ir.node import Node
 from mconv.passes.driver import Pass, RuleFamily, RuleSet, Run, has_any, on_demand
 from mconv.passes.exact_division import divide_exactly_for_quantized_outputs
+from mconv.passes.rules.simplify import merge_clips
 from mconv.passes.rules.weights import fold_bias
 
 
@@ -55,5 +56,5 @@ def pass_list(profile: Profile, findings: Findings) -> list[Pass]:
         Pass("channel-padding", channel_padding.pad_channels),
         Pass("stacking", partial(stack_samples, findings=findings)),
         Pass("thin-convolutions", RuleSet(thin_convolutions.RULES)),
-        Pass("convolutions", RuleSet([convolutions.activate_before_moving, *dilation_rules])),
+        Pass("convolutions", RuleSet([convolutions.activate_before_moving, merge_clips, *dilation_rules])),
     ]

@@ -63,7 +63,9 @@ def activate_before_moving(b: Builder, node: Node) -> Value | None:
     """There it joins the convolution."""
     moves = node.x.steps_back(*_MOVES, where=lambda move: move.y.use_count == 1)
     x = moves[-1].x if moves else node.x
-    if all(isinstance(move, ops.Reshape) for move in moves) or x.use_count > 1 or not x.produced_by(ops.Convolution):
+    layer = x.before(ops.Relu, ops.Clip) if isinstance(node, ops.Clip) else x  # the two then become one
+    is_moved = not all(isinstance(move, ops.Reshape) for move in moves)
+    if not is_moved or x.use_count > 1 or not layer.produced_by(ops.Convolution):
         return None
     y = b.rebuild(node, x)
     for step in reversed(moves):
