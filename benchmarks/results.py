@@ -2,10 +2,10 @@
 
 Usage: python results.py MODELS [--pnnx BINARY] [--each]
 
-MODELS holds a manifest.json, which lists for each model its name, its format ("ir", "onnx" or "torch"),
-its path as "model" and all its "inputs", each with a name, a shape, a dtype and a range. TorchScript files are loaded,
-so you must trust them. Each model runs in its own runtime on one thread, in a process of its own, and the best time
-counts.
+MODELS holds a manifest.json, which lists for each model its name, its format ("ir", "ncnn", "onnx" or "torch"),
+its path as "model" and all its "inputs", each with a name, a shape, a dtype and a range. ncnn's shapes have no batch.
+TorchScript files are loaded, so you must trust them. Each model runs in its own runtime on one thread, in a process of
+its own, and the best time counts.
 """
 
 import argparse
@@ -24,7 +24,7 @@ from inference import best_times, load
 import mconv
 
 ROUTES = {"ONNX to ncnn": ("onnx", ".param"), "IR to ncnn": ("ir", ".param"), "IR to ONNX": ("ir", ".onnx")}
-ROUTES |= {"ONNX to ONNX": ("onnx", ".onnx"), "ONNX to IR": ("onnx", ".xml")}
+ROUTES |= {"ncnn to ONNX": ("ncnn", ".onnx"), "ONNX to ONNX": ("onnx", ".onnx"), "ONNX to IR": ("onnx", ".xml")}
 ROUTES |= {"TorchScript to ncnn": ("torch", ".param")}
 COLUMNS = ("time", "size", "pnnx")
 # What a call from Python and the text of a graph cost at least. They are added to both sides of a ratio.
@@ -64,7 +64,8 @@ def pnnx_time(binary: str, source: Path, arrays: list[np.ndarray], folder: Path)
 
 
 def ratios(source: Path, ports: list[dict], suffix: str, pnnx: str | None, folder: Path) -> dict[str, float]:
-    shapes = {port["name"]: port["shape"] for port in ports if source.suffix == ".pt"}
+    batch = [1] if source.suffix == ".param" else []
+    shapes = {port["name"]: batch + port["shape"] for port in ports if source.suffix in (".pt", ".param")}
     conversion = mconv.convert(source, folder / f"target{suffix}", input_shapes=shapes, trust_source=True, check=False)
     arrays = [sample(port) for port in ports]
     fed = [fitted(*pair) for pair in zip(arrays, conversion.inputs, strict=True)]
@@ -91,7 +92,8 @@ def main() -> None:
     arguments = parser.parse_args()
     models = arguments.models.resolve()
     entries = [entry for entry in json.loads((models / "manifest.json").read_text()) if entry.get("inputs")]
-    entries = [entry for entry in entries if not entry["model"].endswith(".pt2")]  # which pnnx does not read
+    # pnnx does not read the first, and the second has no names for its blobs.
+    entries = [entry for entry in entries if not entry["model"].endswith((".pt2", ".param.bin"))]
     print("| Route | Run time ÷ the source's | Size ÷ the source's | Run time ÷ pnnx's |\n|---|---|---|---|")
     for route, (source_format, suffix) in ROUTES.items():
         results = {}
