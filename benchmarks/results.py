@@ -4,8 +4,8 @@ Usage: python results.py MODELS [--pnnx BINARY] [--each]
 
 MODELS holds a manifest.json, which lists for each model its name, its format ("ir", "ncnn", "onnx" or "torch"),
 its path as "model" and all its "inputs", each with a name, a shape, a dtype and a range. ncnn's shapes have no batch.
-TorchScript files are loaded, so you must trust them. Each model runs in its own runtime on one thread, in a process of
-its own, and the best time counts.
+TorchScript files are loaded, so you must trust them. Source and results take turns in their own runtimes, on one
+thread, and the best time of each counts.
 """
 
 import argparse
@@ -29,6 +29,9 @@ ROUTES |= {"TorchScript to ncnn": ("torch", ".param")}
 COLUMNS = ("time", "size", "pnnx")
 # What a call from Python and the text of a graph cost at least. They are added to both sides of a ratio.
 CALL_SECONDS, GRAPH_BYTES = 1e-4, 2**16
+TURNS, TURN_SECONDS = 6, 0.1
+
+Job = tuple[Path, list[np.ndarray]]
 
 
 def sample(port: dict) -> np.ndarray:
@@ -41,26 +44,30 @@ def fitted(array: np.ndarray, port: mconv.Port) -> np.ndarray:
     return array.reshape(port.shape if is_static else array.shape[-len(port.shape) :]).astype(port.dtype)
 
 
-def run_time(path: Path, arrays: list[np.ndarray]) -> float:
-    return best_times([load(str(path), arrays, threads=1)], 0.7)[0] + CALL_SECONDS
+def run_times(jobs: list[Job]) -> np.ndarray:
+    """A turn has several runs, to warm the caches, and is short, so that a slow spell of the machine meets all."""
+    runs = [load(str(path), arrays, threads=1) for path, arrays in jobs]
+    return np.min([[best_times([run], TURN_SECONDS)[0] for run in runs] for _ in range(TURNS)], 0) + CALL_SECONDS
 
 
-def apart(path: Path, arrays: list[np.ndarray]) -> float:
+def apart(jobs: list[Job]) -> np.ndarray:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(run_time, path, arrays).result()
+        return pool.submit(run_times, jobs).result()
 
 
-def pnnx_time(binary: str, source: Path, arrays: list[np.ndarray], folder: Path) -> float | None:
+def by_pnnx(binary: str, source: Path, arrays: list[np.ndarray], folder: Path) -> Job | None:
     """None where pnnx gives no model that runs. Whether that is right is not checked."""
     (peer := folder / f"peer{source.suffix}").symlink_to(source)
     shapes = ",".join(f"{list(array.shape)}{array.dtype.kind}{8 * array.itemsize}".replace(" ", "") for array in arrays)
     command = [binary, peer.name, f"inputshape={shapes}", "fp16=0"]
     if subprocess.run(command, cwd=folder, capture_output=True).returncode:
         return None
+    job = folder / "peer.ncnn.param", [array[0] if array.ndim > 1 else array for array in arrays]
     try:
-        return apart(folder / "peer.ncnn.param", [array[0] if array.ndim > 1 else array for array in arrays])
+        apart([job])
     except (SystemExit, BrokenProcessPool):
         return None
+    return job
 
 
 def ratios(source: Path, ports: list[dict], suffix: str, pnnx: str | None, folder: Path) -> dict[str, float]:
@@ -69,11 +76,11 @@ def ratios(source: Path, ports: list[dict], suffix: str, pnnx: str | None, folde
     conversion = mconv.convert(source, folder / f"target{suffix}", input_shapes=shapes, trust_source=True, check=False)
     arrays = [sample(port) for port in ports]
     fed = [fitted(*pair) for pair in zip(arrays, conversion.inputs, strict=True)]
-    own, given = np.min([(apart(conversion.files[0], fed), apart(source, arrays)) for _ in range(2)], 0)
+    peer = pnnx and by_pnnx(pnnx, source, arrays, folder)
+    own, given, *peers = apart([(conversion.files[0], fed), (source, arrays), *([peer] if peer else [])])
     cost = conversion.cost
     found = {"time": own / given, "size": (cost.target_bytes + GRAPH_BYTES) / (cost.source_bytes + GRAPH_BYTES)}
-    peer = pnnx and pnnx_time(pnnx, source, arrays, folder)
-    return found | ({"pnnx": own / peer} if peer else {})
+    return found | ({"pnnx": own / peers[0]} if peers else {})
 
 
 def summary(results: dict[str, dict[str, float]], column: str) -> str:
