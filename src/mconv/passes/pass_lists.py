@@ -70,6 +70,7 @@ _REWRITE_RULES = (
     simplify.reduce_before_transpose,
     simplify.merge_casts,
     simplify.drop_neutral_operand,
+    simplify.drop_expand_before_broadcast,
     simplify.drop_index_wrapping,
     simplify.merge_clips,
     simplify.expand_power,

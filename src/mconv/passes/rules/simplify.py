@@ -17,10 +17,12 @@ from mconv.ir.ops.movement import BlockMode
 from mconv.ir.ops.windows import LOWEST
 from mconv.passes.op_patterns import (
     Add,
+    Binary,
     Cast,
     Clip,
     Div,
     Equal,
+    Expand,
     Gather,
     Less,
     Linear,
@@ -101,6 +103,15 @@ def merge_casts(b: Builder, node: ops.Cast, x: Value, first: ops.Cast) -> Value 
 @rule(Add(X, 0) | Sub(X, 0) | Mul(X, 1) | Div(X, 1))
 def drop_neutral_operand(b: Builder, x: Value) -> Value:
     return x
+
+
+@rule(Binary(X, Expand.as_node("copy")) | Binary(Expand.as_node("copy"), X))
+def drop_expand_before_broadcast(b: Builder, node: ops.Binary, x: Value, copy: ops.Expand) -> Value | None:
+    """PyTorch's `normalize` copies the norm for each element."""
+    is_certain = all(old in (1, new) for old, new in zip(copy.x.shape, copy.shape))
+    if not is_certain or x.shape != node.y.shape or not isinstance(node, ops.Add | ops.Sub | ops.Mul | ops.Div):
+        return None
+    return b.rebuild(node, *((x, copy.x) if x is node.left else (copy.x, x)))
 
 
 @rule(Where(Less(X, 0), ANY, X))
