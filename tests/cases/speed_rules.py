@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from cases.rules import IMAGE, TOKENS, conv, declines, dense, fires, half_precision, per_channel, with_output
-from mconv.converters.ncnn.passes import convolutions, fast_forms, thin_convolutions
+from mconv.converters.ncnn.passes import attention_masks, convolutions, fast_forms, thin_convolutions
 from mconv.converters.onnx.passes.fast_forms import prelu_to_relus, preprocess_planes, softmax_by_planes
 from mconv.ir import ops
 from mconv.ir.ops.indexing import from_the_start
@@ -430,3 +430,54 @@ declines(rule, "a slope for each column", prelu(50), (2, 3, 40, 50))
 rule = softmax_by_planes
 fires(rule, "channels", lambda b, x: b.op(ops.Softmax, x, axis=1), "ReduceMax Sub Exp ReduceSum Div", (2, 3, 20, 30))
 declines(rule, "short rows", lambda b, x: b.op(ops.Softmax, x, axis=2), (2, 3, 20, 30))
+
+
+def expanded(op, shape=(2, 4, 3, 5)):
+    return lambda b, x, y: b.op(op, b.expand(y, shape), x)
+
+
+rule = simplify.drop_expand_before_broadcast
+fires(rule, "divisor", lambda b, x, y: b.div(x, b.expand(y, IMAGE)), "Div", IMAGE, (2, 4, 3, 1))
+fires(rule, "minuend", expanded(ops.Sub), "Sub", IMAGE, (1, 4, 1, 5))
+declines(rule, "it gives the shape", expanded(ops.Add), (2, 4, 3, 1), (2, 4, 3, 1))
+
+
+# Attention over windows
+
+WINDOWS = [(3, 2, 5, 2), (3, 2, 2, 9), (3, 2, 9, 2)]
+BIAS, SHIFT = (1, 2, 5, 9), (3, 1, 5, 9)
+
+
+def shifted_windows(b, query, key, value, shift=None):
+    scores = b.add(b.mul(b.op(ops.MatMul, query, key), 0.3), b.weights(*BIAS))
+    if shift:
+        scores = b.reshape(b.add(b.add(b.unsqueeze(scores, 0), shift), shift), scores.shape)
+    return b.op(ops.MatMul, b.op(ops.Softmax, scores, axis=3), value)
+
+
+def windows(mask):
+    def build(b, query, key, value, *given):
+        return b.op(ops.Attention, query, b.move_axis(key, -1, -2), value, mask(b, *given), scale=0.3)
+
+    return build
+
+
+rule = attention_masks.join_masks
+fires(rule, "bias and shift", shifted_windows, "Add Unfolded Add Transpose Attention", *WINDOWS, SHIFT)
+declines(rule, "one mask", shifted_windows, *WINDOWS)
+declines(rule, "few keys", shifted_windows, *WINDOWS[:2], (3, 2, 9, 4), SHIFT)
+
+rule = attention_masks.split_heads
+BY_HEAD = "Split Split Split Attention Attention Concat"
+fires(rule, "bias", windows(lambda b: b.weights(*BIAS)), f"Transpose {BY_HEAD}", *WINDOWS)
+fires(rule, "padding", windows(lambda b, mask: mask), f"Transpose {BY_HEAD}", *WINDOWS, (3, 1, 1, 9))
+fires(
+    rule,
+    "both",
+    windows(lambda b, shift: b.add(shift, b.weights(*BIAS))),
+    f"Transpose Add Add {BY_HEAD}",
+    *WINDOWS,
+    SHIFT,
+)
+fires(rule, "few keys", windows(lambda b: b.weights(*BIAS)), "Transpose Unfolded Attention", *WINDOWS[:2], (3, 2, 9, 4))
+declines(rule, "one mask for all", windows(lambda b: b.weights(5, 9)), *WINDOWS)

@@ -41,6 +41,20 @@ class ExactReciprocal(Node):
         return self.x.shape, self.x.dtype
 
 
+class Unfolded(Node):
+    """A constant as a computed value. What is broadcast from it is made at run time, and not stored."""
+
+    x: Value
+
+    moves_elements = True
+
+    def infer(self, b: object) -> Type:
+        return self.x.shape, self.x.dtype
+
+    def expand(self, b: Builder) -> Value:
+        return self.x
+
+
 class Threshold(Node):
     """1 where x is above the limit, else 0. For NaN it is either, but always the same."""
 

@@ -21,6 +21,9 @@ from mconv.schemas.ncnn_layers import UNSET
 if TYPE_CHECKING:
     from mconv.converters.ncnn.writer import NcnnWriter
 
+_MIN_MULTIPLIED_SIZE = 1024  # elements
+_MUL = 2  # BinaryOp's number for it
+
 
 @reads("Concat")
 def read_concat(b: Builder, layer: Layer, x: Value, *others: Value) -> Value:
@@ -229,6 +232,9 @@ def write_expand(w: NcnnWriter, node: ops.Expand) -> Rewritten:
         return w.b.tile(x, with_axis((1,) * x.rank, axis, node.shape[axis]))
     # Tile takes fixed counts only. Resizing one row repeats it too, and leaves a full set of rows alone.
     blob, shape = w.blob(x, layout.middle(x.shape, axis)), layout.middle(node.shape, axis)
+    if x.shape[axis] == 1 and dims.at_most(_MIN_MULTIPLIED_SIZE, dims.product(x.shape)):  # Interp is not vectorised
+        ones = w.blob(w.b.full(shape[1:2], 1), (1, shape[1], 1))
+        return w.finish(node, "BinaryOp", [blob, ones], shape, op_type=_MUL)
     expression = w.expression_writer(blob)
     text = expression.format([shape[2], shape[1]])
     return w.finish(node, "Interp", expression.blobs, shape, resize_type=1, size_expr=text)

@@ -16,7 +16,7 @@ from mconv.ir.graph import Graph
 from mconv.ir.node import Node
 from mconv.passes.driver import Pass, RuleFamily, RuleSet, Run, has_any, on_demand
 from mconv.passes.exact_division import divide_exactly_for_quantized_outputs
-from mconv.passes.rules.simplify import merge_clips
+from mconv.passes.rules.simplify import merge_clips, merge_transposes
 from mconv.passes.rules.weights import fold_bias
 
 
@@ -37,6 +37,7 @@ def pass_list(profile: Profile, findings: Findings) -> list[Pass]:
         dilation_rules.append(convolutions.remove_dilation_at_any_size)
     dynamic_rules = RuleFamily(f"{__name__}.dynamic_quantization:RULES", ops.Cast), fold_bias
     dynamic = RuleSet(dynamic_rules if profile.precision == "keep" else (), enters_bodies=False)
+    attention_masks = RuleFamily(f"{__name__}.attention_masks:RULES", ops.Softmax, ops.Attention)
     compress = _run("compressed:choose_compressed_layers", profile.chooses_weights, profile=profile)
     return [
         Pass("masked-assignments", _rules("masked_assignments:RULES", ops.ScatterND)),
@@ -51,6 +52,7 @@ def pass_list(profile: Profile, findings: Findings) -> list[Pass]:
         Pass("quantized", _run("quantized:lower_quantization", is_quantized, profile=profile, findings=findings)),
         *(Pass("affine", _rules(f"affine:{step}_RULES", Affine)) for step in ("MERGING", "FOLDING", "SPELLING")),
         Pass("masked-rows", _run("masked_rows:open_fully_masked_rows", has_any(ops.Softmax, ops.Attention))),
+        Pass("attention-masks", RuleSet([attention_masks, merge_transposes])),
         Pass("fp16-forms", _rules("fp16_forms:RULES", ops.Div, ops.Where)),
         *(Pass("fast-forms", RuleSet(rules)) for rules in fast_forms.RULE_SETS),
         Pass("channel-padding", channel_padding.pad_channels),
