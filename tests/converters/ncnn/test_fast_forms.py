@@ -2,6 +2,7 @@
 
 import re
 
+import ncnn
 import numpy as np
 import pytest
 
@@ -281,3 +282,43 @@ def test_a_recurrent_layer_that_is_unrolled_stores_its_weights_once(tmp_path):
 def test_a_blow_up_is_named_with_its_factor(shape, body, weights, wanted, tmp_path):
     conversion, _ = converted(tmp_path, shape, body, **weights)
     assert any(re.search(wanted, warning) for warning in conversion.notes)
+
+
+@pytest.mark.parametrize("dynamic", [None, ("n", 3, 20, 8)])
+@pytest.mark.parametrize("features", [4, 8])
+def test_a_position_bias_is_not_stored_for_each_window(features, dynamic, tmp_path):
+    body = """k = Transpose<perm=[0,1,3,2]>(x) v = MatMul(x, w) s = MatMul(x, k) t = Add(s, bias)
+        p = Softmax<axis=3>(t) o = MatMul(p, v) m = ReduceMean<axes=[0]>(o) y = Sub(o, m)"""
+    conversion, layers = converted(tmp_path, (12, 3, 20, 8), body, dynamic=dynamic, w=(8, features), bias=(3, 20, 20))
+    assert kinds(layers).count("SDPA") == (3 if features == 4 else 1)
+    assert conversion.files[1].stat().st_size < 1.2 * 4 * 3 * 20 * 20
+
+
+def test_equal_large_masks_are_stored_once_and_in_bytes(tmp_path):
+    mask = np.where(signed((130, 140)) > 0, 0, -100).astype("float32")
+    body = "a = Add(x, first) t = Tanh(a) y = Sub(t, second)"
+    conversion, _ = converted(tmp_path, mask.shape, body, first=mask, second=mask.copy())
+    assert conversion.files[1].stat().st_size < 0.3 * mask.nbytes
+
+
+RESHAPES = {
+    "a fixed first axis": ("c", "first", "h", "w"),
+    "a dynamic first axis": ("h", "w", "rest"),
+    "four axes": ("h", "c", "w", "first"),
+}
+
+
+@pytest.mark.parametrize("name", RESHAPES)
+def test_a_reshape_by_other_blobs_keeps_the_first_axis(name, tmp_path):
+    """Otherwise ncnn copies each element by itself."""
+    body = f"""h = Shape<start=2, end=3>(x) w = Shape<start=3>(x) r = Reshape(x, rows) t = Transpose(r) u = MatMul(t, m)
+        shape = Concat<axis=0>({", ".join(RESHAPES[name])}) v = Reshape(u, shape) y = Softmax<axis=0>(v)"""
+    sizes = {"rows": [24, -1], "c": [6], "first": [4], "rest": [24], "m": (24, 24)}
+    conversion, layers = converted(tmp_path, (1, 24, 8, 5), body, dynamic=(1, 24, "h", "w"), **sizes)
+    net = ncnn.Net()
+    net.load_param(str(conversion.files[0])), net.load_model(str(conversion.files[1]))
+    extractor, x = net.create_extractor(), signed((24, 8, 5))
+    extractor.input("x", ncnn.Mat(x))
+    (words,) = [words for words in layers if words[0] == "Reshape" and words[2] != "1"]
+    before, after = (np.array(extractor.extract(words[at])[1]) for at in (4, 4 + int(words[2])))
+    assert len(before) == len(after)

@@ -75,6 +75,13 @@ class ExpressionWriter:
         text, self.blobs = written
         return text
 
+    def needs_other_blobs(self, size: Dim) -> bool:
+        try:
+            written = self._written([size])
+        except Unsupported:  # no blob has it, but a Reshape can still infer it
+            return True
+        return written is None or len(written[1]) > 1
+
     def _written(self, sizes: Sequence[Dim], spare: int = 0) -> tuple[str, list[Blob]] | None:
         """The text and its blobs, if ncnn can read them with `spare` more characters."""
         trial = copy(self)

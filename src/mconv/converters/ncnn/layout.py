@@ -13,6 +13,7 @@ from typing import NamedTuple
 from mconv.ir.dims import Dim, Shape, product, with_axis
 
 MAX_AXES = 4
+_LEAST_PACK = 4
 AXIS_LETTERS = {1: "w", 2: "hw", 3: "chw", 4: "cdhw"}
 
 
@@ -129,6 +130,20 @@ def rows(shape: Shape, axis: int) -> Shape:
 def middle(shape: Shape, axis: int) -> Shape:
     """One axis as the height of a stack of planes."""
     return product(shape[:axis]), shape[axis], product(shape[axis + 1 :])
+
+
+def detour(source: Shape, target: Shape, first_is_foreign: bool) -> Shape | None:
+    """A shape to pass through on a Reshape that reads sizes of other blobs. `first_is_foreign` if the first is one.
+
+    ncnn packs a blob along its first axis. A Reshape with several inputs that must pack anew copies element by
+    element, which takes 100 times as long. So the first axis changes in a layer of its own.
+    """
+    firsts = source[0], target[0]
+    if firsts[0] == firsts[1] or all(isinstance(size, int) and size % _LEAST_PACK for size in firsts):
+        return None
+    if not first_is_foreign:
+        return rows(target, 1)
+    return (1, *by_channel(target)) if source[0] == 1 else rows(source, 0)
 
 
 def simplest_transpose(shape: Shape, perm: Sequence[int]) -> tuple[Shape, tuple[int, ...]]:

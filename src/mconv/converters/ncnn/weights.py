@@ -185,7 +185,8 @@ def write_weights(layers: Sequence[Layer], path: Path, are_quantized: bool = Fal
         for layer in layers:
             for weight in KNOWN_TYPES[layer.kind].weights(layer):
                 tensor = layer.weights[weight.name]
-                if weight.tagged and (table := table_of(tensor, are_quantized)) is not None:
+                is_likely = are_quantized or layer.kind == "MemoryData"  # masks have few different numbers
+                if weight.tagged and (table := table_of(tensor, is_likely)) is not None:
                     _write_as_table(file, table, tensor)
                 else:
                     write_array(file, weight, tensor)

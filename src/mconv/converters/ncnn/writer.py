@@ -48,7 +48,7 @@ from mconv.support.wording import quoted
 
 _MAX_SAMPLES = 64
 _MIN_SHARED_SIZE = 64  # elements of a constant; a smaller one is cheaper to repeat than to pass through a Split
-_MAX_COMPARED_SIZE = 2**14
+_MAX_COMPARED_SIZE, _MAX_DIGESTED_SIZE = 2**14, 2**22
 _MAX_COPIED_BYTES = 2**16  # of further copies of a dense layer's weights
 _MANY_ROWS = 16  # with so many, packing the weights costs next to nothing
 _MIN_SAVED_BYTES = 2**10  # that are worth a further layer
@@ -460,13 +460,13 @@ class NcnnWriter(Writer):
     def _constant(self, tensor: Tensor, shape: Shape) -> Blob:
         sizes: dict[str, Any] = dict(zip(AXIS_LETTERS[len(shape)], static_shape(shape, "a constant")))
         floats = tensor.astype("float32")
-        blobs = self._constant_blobs.setdefault(_content_key(floats), {}) if tensor.size >= _MIN_SHARED_SIZE else {}
+        blobs = self._constant_blobs.setdefault(_digest(floats), {}) if tensor.size >= _MIN_SHARED_SIZE else {}
         if shape in blobs:
             return blobs[shape]
         if blobs and floats.nbytes >= _MIN_SAVED_BYTES:
             blobs[shape] = self._reshape(next(iter(blobs.values())), shape)
         else:
-            is_plain = floats.storage_form.dtype != "float16" and table_of(floats) is None
+            is_plain = floats.storage_form.dtype != "float16" and table_of(floats, is_likely=True) is None
             blobs[shape] = self.layer("MemoryData", [], shape, {"data": floats}, load_type=int(is_plain), **sizes)
         return blobs[shape]
 
@@ -480,11 +480,14 @@ class NcnnWriter(Writer):
             if isinstance(size, Sym) and copyable.get(letter) == size:
                 sizes[letter] = 0  # copies the input's size of that name
         dynamic = [letter for letter, size in sizes.items() if isinstance(size, Sym)]
+        expression = self.expression_writer(blob)
+        foreign = [letter for letter in dynamic if expression.needs_other_blobs(sizes[letter])]
+        if len(foreign) > 1 and (between := layout.detour(blob.shape, shape, expression.needs_other_blobs(shape[0]))):
+            return self._reshape(self._reshape(blob, between), shape)
         if dynamic:
-            sizes[max(dynamic, key=lambda letter: dims.weight(sizes[letter]))] = -1
+            sizes[max(foreign or dynamic, key=lambda letter: dims.weight(sizes[letter]))] = -1
         if len(dynamic) <= 1:
             return self.layer("Reshape", [blob], shape, **sizes)
-        expression = self.expression_writer(blob)
         text = expression.format([own[letter] if size == 0 else size for letter, size in reversed(sizes.items())])
         return self.layer("Reshape", expression.blobs, shape, shape_expr=text)
 
@@ -492,3 +495,12 @@ class NcnnWriter(Writer):
 def _content_key(tensor: Tensor) -> Hashable:
     """Equal for equal tensors, if they are small or known to be the same."""
     return tensor.array().tobytes() if tensor.size <= _MAX_COMPARED_SIZE else tensor.key
+
+
+def _digest(tensor: Tensor) -> Hashable:
+    """Like `_content_key`, also for larger tensors, such as a mask that each block of a transformer computes anew."""
+    if not _MAX_COMPARED_SIZE < tensor.size <= _MAX_DIGESTED_SIZE:
+        return _content_key(tensor)
+    from hashlib import sha256
+
+    return sha256(tensor.array().tobytes()).digest()
