@@ -136,6 +136,8 @@ for shift in (1, 5):
 for alpha in (-0.3, 0.0):
     body = f"c = Conv(x, w) g = HardSigmoid<alpha={alpha}>(c) y = Mul(c, g) z = HardSigmoid<alpha={alpha}>(x)"
     case(f"a hard gate of slope {alpha}", NCNN, body, (1, 3, 5), outputs="y z", w=(3, 3, 1))
+body = "t = Tanh(x) g = HardSigmoid<alpha=0.0, beta=0.0>(t) m = Mul(t, g) y = Add(m, x)"
+case("a hard gate that is shut", ALL, body, (3, 5), (3, 8))
 
 for op in ("HardSigmoid<beta=0.0>", "HardSigmoid<alpha=0.0>", "Selu<alpha=0.0>", "Selu<gamma=0.0>", "Celu<alpha=-2.0>"):
     case(op, IR, f"y = {op}(x)", (2, 9))

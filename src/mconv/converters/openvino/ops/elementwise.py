@@ -393,7 +393,9 @@ def write_selu(w: OpenVinoWriter, node: ops.Selu) -> Rewritten:
 
 @writes(ops.HardSigmoid)
 def write_hard_sigmoid(w: OpenVinoWriter, node: ops.HardSigmoid) -> Rewritten:
-    if 0 in (node.alpha, node.beta) and w.profile.has(quirks.ZERO_MEANS_DEFAULT):
+    if node.alpha == 0:  # OpenVINO would divide the limits of a Clamp by it
+        return w.b.full(node.y.shape, min(max(node.beta, 0), 1))
+    if node.beta == 0 and w.profile.has(quirks.ZERO_MEANS_DEFAULT):
         return w.expand(node)
     return w.finish(node, "HardSigmoid", node.x, w.numbers(node.alpha, "float32"), w.numbers(node.beta, "float32"))
 
