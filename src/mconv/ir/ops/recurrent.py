@@ -106,6 +106,8 @@ class Recurrent(Node, abstract=True):
     def expand(self, b: Builder) -> list[Value]:
         """Unrolls the steps."""
         steps = static(self.x.shape[0], "the length of a sequence whose steps are written out one by one")
+        if not steps:
+            raise Unsupported("its sequence is empty, so there are no steps to write out")
         if steps > MAX_UNROLLED_STEPS:
             raise Unsupported(
                 f"its {steps} steps would have to be written out one by one; the limit is {MAX_UNROLLED_STEPS}"
