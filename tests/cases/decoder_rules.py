@@ -100,3 +100,14 @@ rule = buckets.look_up_buckets
 fires(rule, "T5", bucketed(), "Clip Sub Gather", DISTANCES)
 declines(rule, "no last bucket in reach", bucketed(last=999), DISTANCES)
 declines(rule, "falling", bucketed(factor=-16), DISTANCES)
+
+
+def signed_buckets(b, distance):
+    size = b.op(ops.Abs, distance)
+    far = b.add(b.op(ops.Ceil, b.mul(b.op(ops.Log, b.div(b.cast(size, "float32"), 8)), 5.3)), 8)
+    signed = b.mul(far, b.cast(b.op(ops.Sign, distance), "float32"))
+    bucket = b.where(b.apply(ops.LessOrEqual, size, 8), b.cast(distance, "float32"), signed)
+    return b.clip(b.add(b.unsqueeze(b.cast(bucket, "int64"), 0), 20), 0, 39)
+
+
+fires(rule, "DeBERTa", signed_buckets, "Clip Sub Gather Reshape", DISTANCES - 150)

@@ -464,6 +464,8 @@ def windows(mask):
 
 rule = attention_masks.join_masks
 fires(rule, "bias and shift", shifted_windows, "Add Unfolded Add Transpose Attention", *WINDOWS, SHIFT)
+ONE_SENTENCE = [(1, 2, 5, 4), (1, 2, 4, 9), (1, 2, 9, 4), (1, 1, 1, 9)]
+fires(rule, "bias and padding", shifted_windows, "Add Unfolded Add Transpose Attention", *ONE_SENTENCE)
 declines(rule, "one mask", shifted_windows, *WINDOWS)
 declines(rule, "few keys", shifted_windows, *WINDOWS[:2], (3, 2, 9, 4), SHIFT)
 

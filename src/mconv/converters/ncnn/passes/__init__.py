@@ -37,22 +37,23 @@ def pass_list(profile: Profile, findings: Findings) -> list[Pass]:
         dilation_rules.append(convolutions.remove_dilation_at_any_size)
     dynamic_rules = RuleFamily(f"{__name__}.dynamic_quantization:RULES", ops.Cast), fold_bias
     dynamic = RuleSet(dynamic_rules if profile.precision == "keep" else (), enters_bodies=False)
-    attention_masks = RuleFamily(f"{__name__}.attention_masks:RULES", ops.Softmax, ops.Attention)
+    join_masks = RuleFamily(f"{__name__}.attention_masks:JOINING_RULES", ops.Softmax)
     compress = _run("compressed:choose_compressed_layers", profile.chooses_weights, profile=profile)
     return [
         Pass("masked-assignments", _rules("masked_assignments:RULES", ops.ScatterND)),
         Pass("comparisons", _run("special_values:guard_comparisons", has_any(ops.Comparison))),
         Pass("special-values", _run("special_values:lower_tests", has_any(ops.Comparison, ops.FloatTest))),
         Pass("exact-division", divide_exactly_for_quantized_outputs),
-        Pass("buckets", _rules("buckets:RULES", ops.Min)),
+        Pass("buckets", _rules("buckets:RULES", ops.Min, ops.Clip, ops.Cast)),
         Pass("noise-inputs", on_demand("mconv.passes.noise:noise_to_inputs", has_any(ops.Random))),
         Pass("state", _run("state:fit_state", growing_symbols, profile=profile)),
         Pass("compressed-weights", compress),
         Pass("dynamic-quantization", dynamic),
         Pass("quantized", _run("quantized:lower_quantization", is_quantized, profile=profile, findings=findings)),
         *(Pass("affine", _rules(f"affine:{step}_RULES", Affine)) for step in ("MERGING", "FOLDING", "SPELLING")),
+        Pass("joined-masks", RuleSet([join_masks, merge_transposes])),
         Pass("masked-rows", _run("masked_rows:open_fully_masked_rows", has_any(ops.Softmax, ops.Attention))),
-        Pass("attention-masks", RuleSet([attention_masks, merge_transposes])),
+        Pass("split-heads", _rules("attention_masks:SPLITTING_RULES", ops.Attention)),
         Pass("fp16-forms", _rules("fp16_forms:RULES", ops.Div, ops.Where)),
         *(Pass("fast-forms", RuleSet(rules)) for rules in fast_forms.RULE_SETS),
         Pass("channel-padding", channel_padding.pad_channels),

@@ -15,6 +15,7 @@ from mconv.ir.dims import Shape
 from mconv.ir.graph import Value
 from mconv.passes.op_patterns import Attention, MatMul, Softmax
 from mconv.passes.patterns import ANY, X, capture, only_use, rule
+from mconv.passes.rewriter import Rewriter
 from mconv.passes.rules.attention import fuse_attention
 from mconv.passes.rules.factors import split_factor
 
@@ -24,9 +25,9 @@ _MIN_KEYS_PER_FEATURE = 4  # from there on, copying the mask costs more than cut
 
 
 @rule(MatMul(only_use(Softmax(X)).as_node("softmax"), capture("value")))
-def join_masks(b: Builder, softmax: ops.Softmax, x: Value, value: Value) -> Value | None:
+def join_masks(b: Rewriter, softmax: ops.Softmax, x: Value, value: Value) -> Value | None:
     """Several masks that are added to the scores in turn become one, so that the whole is attention."""
-    if x.rank != 4 or softmax.axis != 3 or value.rank != 4 or not _is_worth_splitting(x.shape, value):
+    if x.rank != 4 or value.rank != 4 or not (x.shape[0] == 1 or _is_worth_splitting(x.shape, value)):
         return None
     masks: list[Value] = []
     while x.use_count == 1 and (step := x.produced_by(ops.Add, ops.Reshape)):
@@ -39,11 +40,18 @@ def join_masks(b: Builder, softmax: ops.Softmax, x: Value, value: Value) -> Valu
     product = scores.produced_by(ops.MatMul)
     if len(masks) < 2 or not product or max(x.use_count, scores.use_count) > 1 or scores.shape != softmax.x.shape:
         return None
+    mask = b.seen.get(tuple(masks)) or _sum_at_run_time(b, masks)
+    attention = fuse_attention.function(b, product, scale, mask, softmax, value)
+    if attention and x.shape[0] == 1:  # the blocks of a transformer share the sum
+        b.seen[tuple(masks)] = mask
+    return attention
+
+
+def _sum_at_run_time(b: Builder, masks: list[Value]) -> Value:
     alike: dict[Shape, Value] = {}
     for mask in (b.reshape(mask, _four_axes(mask)) for mask in masks):
         alike[mask.shape] = b.add(alike[mask.shape], mask) if mask.shape in alike else mask
-    mask = reduce(b.add, (_unfolded(b, mask) for mask in alike.values()))
-    return fuse_attention.function(b, product, scale, mask, softmax, value)
+    return reduce(b.add, (_unfolded(b, mask) for mask in alike.values()))
 
 
 @rule(Attention(ANY, ANY, ANY, capture("mask")))
@@ -93,4 +101,4 @@ def _unfolded(b: Builder, x: Value) -> Value:
     return b.op(Unfolded, x) if x.const else x
 
 
-RULES = (join_masks, split_heads)
+JOINING_RULES, SPLITTING_RULES = (join_masks,), (split_heads,)

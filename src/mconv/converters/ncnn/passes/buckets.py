@@ -1,57 +1,89 @@
-"""The rule that looks up T5's buckets of distances in a table. ncnn's logarithm would miss some of their borders."""
+"""The rule that looks up buckets of distances in a table, as T5 and DeBERTa have them.
+
+They are rounded logarithms, and ncnn's logarithm would miss some of their borders.
+"""
 
 from __future__ import annotations
 
 import numpy as np
 
-from mconv.ir import ops
+from mconv.analysis.ranges import Ranges
+from mconv.ir import dims, ops
 from mconv.ir.builder import Builder
-from mconv.ir.dtypes import is_float
+from mconv.ir.dtypes import Array, is_float, numpy_type
 from mconv.ir.graph import Value
 from mconv.ir.index_ranges import before_copies
 from mconv.ir.node import Node
-from mconv.passes.op_patterns import Min
-from mconv.passes.patterns import capture, rule
+from mconv.passes.op_patterns import Cast, Clip, Min
+from mconv.passes.patterns import rule
 
-_MAX_DISTANCE, _MAX_STEPS = 4096, 10
-_WIDE_TYPES = ("int32", "int64", "float32", "float64")
+_MAX_DISTANCE, _MAX_STEPS = 4096, 48
+_INTEGERS = ("int32", "int64")
+_TYPES = ("bool", *_INTEGERS, "float32", "float64")
 
 
-@rule(Min(capture("bucket"), capture("last")))
-def look_up_buckets(b: Builder, node: ops.Min, bucket: Value, last: Value) -> Value | None:
-    """The least of a rounded logarithm of an integer, and the number of the last bucket."""
-    limit, steps = before_copies(last, ops.Expand, ops.Reshape).splat_value(), _rising_steps(bucket)
-    if limit is None or is_float(bucket.dtype) or not steps:
+@rule(Min | Clip | Cast)
+def look_up_buckets(b: Builder, node: ops.Elementwise) -> Value | None:
+    """An integer function of one integer, which is bounded, or beyond some distance has no more effect."""
+    if node.y.dtype not in _INTEGERS:
         return None
-    distance = steps[0].x
-    distances = np.arange(-_MAX_DISTANCE, _MAX_DISTANCE)
-    table, is_defined = b.const(distances, distance.dtype), np.full(distances.shape, True)
-    for each in steps:
-        table = b.rebuild(each, table, *(b.const(other.splat_value(), other.dtype) for other in each.inputs[1:]))
-        is_defined &= np.isfinite(table.array())
-    buckets = np.minimum(table.array(), limit)[is_defined]
-    if is_defined[0] or not is_defined[-1] or buckets[-1] != limit:
+    distance, steps = _formula(node.y)
+    if not any(isinstance(step, ops.Log) for step in steps):
         return None
-    first, count = int(distances[is_defined][0]), int(buckets.argmax()) + 1
-    # Below the first distance the logarithm is no number, so the source must not use its result there.
-    rows = b.sub(b.clip(distance, first, first + count - 1), first)
-    return b.expand(b.gather(b.const(buckets[:count], bucket.dtype), rows, 0), node.y.shape)
+    far = np.geomspace(2 * _MAX_DISTANCE, 2**24, 256).round()
+    points = np.concatenate([-far[::-1], np.arange(1 - far[0], far[0]), far])
+    low, high = Ranges(b.graph)[distance]
+    points, buckets = _evaluate(steps, distance, points[(low <= points) & (points <= high)])
+    borders = np.flatnonzero(np.diff(buckets))
+    if not borders.size or np.abs(points[[borders[0], borders[-1] + 1]]).max() > _MAX_DISTANCE:
+        return None
+    first, last = int(points[borders[0]]), int(points[borders[-1] + 1])
+    table = buckets[points.searchsorted(np.arange(first, last + 1))]
+    rows = b.sub(b.clip(distance, first, last), first)
+    return b.reshape(b.gather(b.const(table, node.y.dtype), rows, 0), node.y.shape)
 
 
-def _rising_steps(result: Value) -> list[Node]:
-    """The ops that lead from an integer to `result`, if they include a logarithm and none of them ever falls."""
-    steps: list[Node] = []
-    while (step := result.produced_by(ops.Cast, ops.Log, ops.Add, ops.Mul, ops.Div)) and len(steps) < _MAX_STEPS:
-        numbers = [other.splat_value() for other in step.inputs[1:]]
-        if step.y.dtype not in _WIDE_TYPES:
-            return []
-        if any(number is None or (number <= 0 and not isinstance(step, ops.Add)) for number in numbers):
-            return []
-        steps.insert(0, step)
-        result = step.x
-        if not is_float(result.dtype) and any(isinstance(each, ops.Log) for each in steps):
-            return steps if result.const is None and result.dtype in _WIDE_TYPES else []
-    return []
+def _number(value: Value) -> float | None:
+    return before_copies(value, ops.Expand, ops.Reshape).splat_value()
+
+
+def _formula(result: Value) -> tuple[Value, list[Node]]:
+    """The earliest integer of which `result` is a function, element by element, and the ops between them in order."""
+    found: dict[Value, tuple[Value, list[Node]]] = {}
+
+    def visit(value: Value) -> tuple[Value, list[Node]]:
+        if value not in found:
+            found[value] = value, []
+            step = value.produced_by(ops.Elementwise, ops.Reshape)
+            if step and step.evaluate and value.dtype in _TYPES and len(found) < _MAX_STEPS:
+                varying = [each for each in step.operands() if _number(each) is None]
+                if all(dims.product(each.shape) == dims.product(value.shape) for each in varying):
+                    parts = [visit(each) for each in varying]
+                    if len({source for source, _ in parts}) == 1 and parts[0][0].dtype in _INTEGERS:
+                        found[value] = parts[0][0], [*dict.fromkeys(each for _, part in parts for each in part), step]
+        return found[value]
+
+    return visit(result)
+
+
+def _evaluate(steps: list[Node], distance: Value, points: Array) -> tuple[Array, Array]:
+    """The points with a result, and those results. The logarithm of 0 is no integer, so the source cannot use it."""
+    everywhere = np.full(points.shape, True)
+    known = {distance: (points.astype(distance.dtype), everywhere)}
+    for step in steps:
+        for each in step.operands():
+            if each not in known:
+                known[each] = np.full(points.shape, _number(each), numpy_type(each.dtype)), everywhere
+        arrays, defined = zip(*(known[each] for each in step.operands()))
+        if isinstance(step, ops.Where):
+            defined = defined[0], np.where(arrays[0], *defined[1:])
+        is_defined = np.all(defined, 0)
+        if isinstance(step, ops.Cast) and is_float(step.x.dtype) and step.to in _INTEGERS:
+            is_defined &= np.isfinite(arrays[0])
+        with np.errstate(all="ignore"):
+            result = arrays[0] if isinstance(step, ops.Reshape) else step.evaluate(*arrays)
+            known[step.y] = result.astype(numpy_type(step.y.dtype)), is_defined
+    return points[is_defined], known[steps[-1].y][0][is_defined]
 
 
 RULES = (look_up_buckets,)
