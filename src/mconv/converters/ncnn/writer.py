@@ -202,8 +202,9 @@ class NcnnWriter(Writer):
     def _add_input(self, value: Value, table_rows: int) -> Blob:
         shape = layout.for_input(value.shape)
         letters = AXIS_LETTERS[len(shape)]
-        # The outermost size that is set gives the rank, so there -1 stands for a dynamic size.
-        hint = {letters[0]: -1} | {letter: size for letter, size in zip(letters, shape) if isinstance(size, int)}
+        # The rank shows in whether d, c or h is set, so there -1 stands for a dynamic size.
+        hint = {"d" if "d" in letters else letters[0]: -1}
+        hint |= {letter: size for letter, size in zip(letters, shape) if isinstance(size, int)}
         name = self.graph.description.input_name(value.name)
         self._layer_name = marked(name, self.graph.description.preprocessing.get(value.name))
         blob = self.layer("Input", [], shape, **hint)
