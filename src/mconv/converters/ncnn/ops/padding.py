@@ -48,7 +48,10 @@ def write_pad(w: NcnnWriter, node: ops.Pad) -> Rewritten:
         return _pad_and_crop(b, node)
     if node.mode == "symmetric":
         return w.expand(node)
-    if axes[0] >= x.rank - 2:
+    if node.mode == "constant" and axes[0] >= x.rank - 3 and dims.product(x.shape[:-3]) != 1 and x.shape[-3] != 1:
+        # Merging the two outer axes would pack the blob anew.
+        shapes, pairs = [layout.planes(value.shape, 3) for value in (x, node.y)], node.pads[-3:]
+    elif axes[0] >= x.rank - 2:
         kept = min(x.rank, 2)
         shapes, pairs = [layout.planes(value.shape, kept) for value in (x, node.y)], ((0, 0), *node.pads)[-2:]
     elif len(axes) == 1:
@@ -56,7 +59,7 @@ def write_pad(w: NcnnWriter, node: ops.Pad) -> Rewritten:
     else:
         first = b.pad(x, with_axis(((0, 0),) * x.rank, axes[0], node.pads[axes[0]]), node.mode, node.value)
         return b.pad(first, with_axis(node.pads, axes[0], (0, 0)), node.mode, node.value)
-    params = dict(zip(("top", "bottom", "left", "right"), pairs[0] + pairs[1]))
+    params = dict(zip(("left", "right", "top", "bottom", "front", "behind"), sum(reversed(pairs), ())))
     return w.finish(
         node, "Padding", [w.blob(x, shapes[0])], shapes[1], type=_PAD_MODES.index(node.mode), value=node.value, **params
     )

@@ -56,7 +56,8 @@ def write_reduction(w: NcnnWriter, node: ops.Reduction) -> Rewritten:
         return w.b.div(
             w.b.reduce(ops.ReduceSum, x, node.axes, node.keepdims), dims.product(x.shape[axis] for axis in node.axes)
         )
-    if op in (ops.ReduceMean, ops.ReduceMax) and x.rank == 4 and node.axes == (2, 3):
+    is_global = x.rank == 4 and {*node.axes} | {axis for axis in (2, 3) if x.shape[axis] == 1} == {2, 3}
+    if op in (ops.ReduceMean, ops.ReduceMax) and is_global:
         planes = layout.planes(x.shape, 2)
         return w.finish(
             node, "Pooling", [w.blob(x, planes)], planes[:1], pooling_type=int(op is ops.ReduceMean), global_pooling=1
