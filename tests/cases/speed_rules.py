@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from cases.rules import IMAGE, TOKENS, conv, declines, dense, fires, half_precision, per_channel, with_output
-from mconv.converters.ncnn.passes import attention_masks, convolutions, fast_forms, thin_convolutions
+from mconv.converters.ncnn.passes import attention_masks, convolutions, fast_forms, thin_convolutions, volumes
 from mconv.converters.onnx.passes.fast_forms import prelu_to_relus, preprocess_planes, softmax_by_planes
 from mconv.ir import ops
 from mconv.ir.ops.indexing import from_the_start
@@ -483,3 +483,41 @@ fires(
 )
 fires(rule, "few keys", windows(lambda b: b.weights(*BIAS)), "Transpose Unfolded Attention", *WINDOWS[:2], (3, 2, 9, 4))
 declines(rule, "one mask for all", windows(lambda b: b.weights(5, 9)), *WINDOWS)
+
+
+# Convolutions of volumes
+
+VOLUME = (1, 8, 5, 6, 7)
+
+
+def conv_3d(kernel, strides=(1, 1, 1), group=1, pads=((0, 0),) * 3, **window):
+    op = ops.ConvTranspose if "output_padding" in window else ops.Conv
+    channels = (8, 12) if op is ops.ConvTranspose else (12, 8 // group)
+    window |= {"strides": strides, "dilations": (1, 1, 1), "pads": pads, "group": group}
+    return lambda b, x: b.op(op, x, b.weights(*channels, *kernel), b.weights(12), **window)
+
+
+for rule in volumes.convolve_slices, volumes.convolve_slices_at_any_size:
+    fires(
+        rule,
+        "depth alone",
+        conv_3d((3, 1, 1), (2, 1, 1), pads=((1, 2), (0, 0), (0, 0))),
+        "Reshape Conv Reshape",
+        VOLUME,
+    )
+    fires(
+        rule,
+        "dense",
+        conv_3d((2, 3, 2)),
+        "Slice Slice Concat Reshape Reshape Reshape Conv Reshape Slice Reshape Reshape",
+        VOLUME,
+    )
+    fires(
+        rule,
+        "transposed",
+        conv_3d((3, 2, 2), (2, 2, 1), output_padding=(1, 0, 0)),
+        f"Pad Slice Slice Concat {'Reshape ' * 3}ConvTranspose {'Reshape ' * 4}Transpose Reshape Slice",
+        VOLUME,
+    )
+    declines(rule, "groups", conv_3d((2, 3, 2), group=2), VOLUME)
+    declines(rule, "little work", conv_3d((1, 1, 1)), (1, 8, 2, 3, 4))

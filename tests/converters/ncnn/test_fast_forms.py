@@ -322,3 +322,46 @@ def test_a_reshape_by_other_blobs_keeps_the_first_axis(name, tmp_path):
     (words,) = [words for words in layers if words[0] == "Reshape" and words[2] != "1"]
     before, after = (np.array(extractor.extract(words[at])[1]) for at in (4, 4 + int(words[2])))
     assert len(before) == len(after)
+
+
+VOLUMES = {
+    "padded": ("Conv<pads=[1,0,2,2,1,0]>", (12, 8, 3, 2, 3)),
+    "strided": ("Conv<strides=[2,3,2], pads=[1,1,0,0,1,1]>", (12, 8, 3, 3, 4)),
+    "dilated": ("Conv<dilations=[2,1,2], strides=[3,1,1]>", (12, 8, 2, 3, 2)),
+    "pointwise": ("Conv", (12, 8, 1, 1, 1)),
+    "in time": ("Conv<strides=[2,1,1], pads=[1,0,0,2,0,0]>", (12, 8, 3, 1, 1)),
+    "in space": ("Conv<strides=[2,2,2]>", (12, 8, 1, 3, 3)),
+    "upsampling": ("ConvTranspose<strides=[2,2,2]>", (8, 12, 2, 2, 2)),
+    "overlapping": ("ConvTranspose<strides=[2,1,2], pads=[1,0,1,2,1,0], output_padding=[1,0,1]>", (8, 12, 5, 2, 3)),
+    "with gaps": ("ConvTranspose<strides=[3,3,1], output_padding=[2,1,0], dilations=[1,1,2]>", (8, 12, 2, 2, 2)),
+}
+
+
+@pytest.mark.parametrize(("batch", "dynamic"), [(1, None), (2, None), (1, (1, 8, "d", "h", "w"))])
+@pytest.mark.parametrize("name", VOLUMES)
+def test_a_3d_convolution_becomes_one_of_an_image(name, batch, dynamic, tmp_path):
+    op, filters = VOLUMES[name]
+    body = f"c = {op}(x, w, bias) r = Relu(c) y = Flatten<axis=3>(r)"
+    _, layers = converted(tmp_path, (batch, 8, 6, 7, 9), body, dynamic=dynamic, w=filters, bias=(12,))
+    assert "3D" not in kinds(layers)
+    assert "ReLU" not in kinds(layers)
+
+
+@pytest.mark.parametrize("op", ["ReduceMax", "ReduceMean"])
+def test_a_reduction_of_a_column_is_a_global_pooling(op, tmp_path):
+    _, layers = converted(tmp_path, (1, 6, 9, 1), f"y = {op}<axes=[2]>(x)")
+    assert kinds(layers) == "Pooling Reshape"
+
+
+@pytest.mark.parametrize("channels", [3, 8])
+def test_a_blob_with_four_axes_is_padded_as_it_is(channels, tmp_path):
+    weights = {"pads": [0, 0, 1, 0, 2, 0, 0, 2, 1, 3], "value": np.float32(-1.5)}
+    _, layers = converted(tmp_path, (1, channels, 3, 4, 5), "y = Pad(x, pads, value)", **weights)
+    assert kinds(layers) == "Padding"
+
+
+def test_the_input_of_a_dynamic_volume_states_its_rank(tmp_path):
+    body = "y = Conv<pads=[1,1,1,1,1,1]>(x, w)"
+    conversion, _ = converted(tmp_path, (1, 8, 3, 4, 5), body, dynamic=(1, 8, "d", "h", "w"), w=(8, 8, 3, 3, 3))
+    (port,) = mconv.convert(conversion.files[0], tmp_path / "back.onnx", check=False).inputs
+    assert (port.shape[:2], len(port.shape)) == ((1, 8), 5)

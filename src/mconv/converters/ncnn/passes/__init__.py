@@ -8,7 +8,7 @@ from functools import partial
 from mconv.analysis.sizing import growing_symbols
 from mconv.converters.ncnn import releases
 from mconv.converters.ncnn.own_ops import Affine
-from mconv.converters.ncnn.passes import channel_padding, convolutions, fast_forms, thin_convolutions
+from mconv.converters.ncnn.passes import channel_padding, convolutions, fast_forms, thin_convolutions, volumes
 from mconv.converters.ncnn.passes.stacking import stack_samples
 from mconv.converters.profile import Findings, Profile
 from mconv.ir import ops
@@ -32,9 +32,10 @@ def pass_list(profile: Profile, findings: Findings) -> list[Pass]:
     def is_quantized(graph: Graph) -> bool:
         return profile.stays_quantized(graph) and not graph.decoder
 
-    dilation_rules = [convolutions.remove_dilation]
+    dilation_rules, volume_rules = [convolutions.remove_dilation], [volumes.convolve_slices]
     if profile.may_use(releases.first_with_param("Reshape", "shape_expr")):
         dilation_rules.append(convolutions.remove_dilation_at_any_size)
+        volume_rules.append(volumes.convolve_slices_at_any_size)
     dynamic_rules = RuleFamily(f"{__name__}.dynamic_quantization:RULES", ops.Cast), fold_bias
     dynamic = RuleSet(dynamic_rules if profile.precision == "keep" else (), enters_bodies=False)
     join_masks = RuleFamily(f"{__name__}.attention_masks:JOINING_RULES", ops.Softmax)
@@ -56,6 +57,7 @@ def pass_list(profile: Profile, findings: Findings) -> list[Pass]:
         Pass("split-heads", _rules("attention_masks:SPLITTING_RULES", ops.Attention)),
         Pass("fp16-forms", _rules("fp16_forms:RULES", ops.Div, ops.Where)),
         *(Pass("fast-forms", RuleSet(rules)) for rules in fast_forms.RULE_SETS),
+        Pass("volumes", RuleSet(volume_rules)),
         Pass("channel-padding", channel_padding.pad_channels),
         Pass("stacking", partial(stack_samples, findings=findings)),
         Pass("thin-convolutions", RuleSet(thin_convolutions.RULES)),

@@ -52,14 +52,14 @@ def _stacked_if_plain(b: Builder, node: Node) -> Value | None:
 
 
 def convolve_stacked(b: Builder, node: ops.Convolution) -> Value:
-    samples = b.move_axis(node.x, 0, 1)
+    return b.move_axis(convolve_by_channel(b, node, b.move_axis(node.x, 0, 1)), 1, 0)
+
+
+def convolve_by_channel(b: Builder, node: ops.Convolution, samples: Value) -> Value:
+    """`samples` is the node's input with its channels before its batch, and so is the result."""
     if node.x.rank == 3:
-        y = _as_rows(b, node, samples)
-    elif isinstance(node, ops.ConvTranspose):
-        y = _transposed(b, node, samples)
-    else:
-        y = _forward(b, node, samples)
-    return b.move_axis(y, 1, 0)
+        return _as_rows(b, node, samples)
+    return _transposed(b, node, samples) if isinstance(node, ops.ConvTranspose) else _forward(b, node, samples)
 
 
 def _as_rows(b: Builder, node: ops.Convolution, samples: Value) -> Value:
