@@ -365,3 +365,14 @@ def test_the_input_of_a_dynamic_volume_states_its_rank(tmp_path):
     conversion, _ = converted(tmp_path, (1, 8, 3, 4, 5), body, dynamic=(1, 8, "d", "h", "w"), w=(8, 8, 3, 3, 3))
     (port,) = mconv.convert(conversion.files[0], tmp_path / "back.onnx", check=False).inputs
     assert (port.shape[:2], len(port.shape)) == ((1, 8), 5)
+
+
+@pytest.mark.parametrize("dynamic", [None, ("steps", "n", 20)])
+@pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
+@pytest.mark.parametrize(("op", "gates"), [("LSTM<", 4), ("GRU<linear_before_reset=1, ", 3)])
+def test_the_sequences_of_a_batch_share_one_layer(op, gates, direction, dynamic, tmp_path):
+    count = 2 if direction == "bidirectional" else 1
+    weights = {"w": (count, gates * 6, 20), "r": (count, gates * 6, 6), "bias": (count, gates * 12)}
+    body = f'y, h = {op}hidden_size=6, direction="{direction}">(x, w, r, bias)'
+    _, layers = converted(tmp_path, (7, 3, 20), body, outputs="y h", dynamic=dynamic, **weights)
+    assert kinds(layers).count(op.partition("<")[0]) == 1

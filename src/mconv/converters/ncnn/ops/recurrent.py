@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mconv.converters.ncnn import releases
 from mconv.converters.ncnn.ops import int8, reads, writes
 from mconv.converters.ncnn.ops.common import are_constants, choose, constants, filled_if_absent, weight, with_rank
 from mconv.converters.ncnn.param import Layer
@@ -28,6 +29,8 @@ _GATES = {"LSTM": [0, 2, 1, 3], "GRU": [1, 0, 2], "RNN": [0]}
 _BIAS_ROWS = _GATES | {"GRU": [1, 0, 2, 3]}
 # The side to which each gate is pulled to keep the state, and a pull that no gate resists and that fp16 holds.
 _HOLDING_GATES, _SATURATED = {"LSTM": [-1, 0, 1, 0], "GRU": [1, 0, 0]}, 1000
+_CLEARING_GATES = {"LSTM": [-1, 0, -1, 0], "GRU": [-1, -1, 0]}
+_SHAPE_EXPRESSIONS = releases.first_with_param("Reshape", "shape_expr")
 
 
 def _reordered(b: Builder, kind: str, weights: Value, recurrence: Value, bias: Value) -> list[Value]:
@@ -88,9 +91,12 @@ def write_recurrent(w: NcnnWriter, node: ops.Recurrent) -> Rewritten:
     )
     if not is_standard or not are_constants([weights, recurrence, bias]):
         return w.expand(node)
-    if x.shape[1] != 1:  # either way makes copies of the weights
-        has_fewer_samples = isinstance(x.shape[1], int) and not dims.at_most(x.shape[0], x.shape[1])
-        return _each_sequence(b, node) if has_fewer_samples else w.expand(node)
+    if x.shape[1] != 1:
+        if isinstance(x.shape[0], int) and dims.at_most(x.shape[0], x.shape[1]):  # few steps, each a matrix product
+            return w.expand(node)
+        if _can_be_reset(node) and (dims.is_static(x.shape) or w.profile.may_use(_SHAPE_EXPRESSIONS)):
+            return _one_after_another(b, node)
+        return _each_sequence(b, node) if isinstance(x.shape[1], int) else w.expand(node)
     if node.lengths:
         return _with_lengths(b, node)
     steps, directions, _, hidden = node.y.shape
@@ -113,6 +119,31 @@ def write_recurrent(w: NcnnWriter, node: ops.Recurrent) -> Rewritten:
     return None
 
 
+def _starts_at_zero(node: ops.Recurrent) -> bool:
+    return all(state is None or is_zero(state) for state in node.initial_states())
+
+
+def _can_be_reset(node: ops.Recurrent) -> bool:
+    needs_cell = any(cell.consumers for cell in node.outputs[2:])
+    return node.op_type in _CLEARING_GATES and _starts_at_zero(node) and not node.lengths and not needs_cell
+
+
+def _one_after_another(b: Builder, node: ops.Recurrent) -> list[Value]:
+    """The sequences of a batch as one. After each comes a step in which a further feature clears the state."""
+    (steps, directions, batch, hidden), features = node.y.shape, node.x.shape[2]
+    pulls = np.repeat(_CLEARING_GATES[node.op_type], static(hidden, "the size of its state"))
+    # The feature cancels the bias, so that a GRU's new state is 0.
+    column = b.sub(pulls * _SATURATED, b.slice(node.bias, 1, 0, len(pulls)))
+    weights = b.concat([node.weight, b.unsqueeze(column, 2)], 2)
+    x = b.pad(b.transpose(node.x, (1, 0, 2)), ((0, 1), (0, 0)))
+    x = b.concat([x, b.pad(b.full((batch, steps, 1), 0), ((0, 1), (0, 0)), value=1)], 2)
+    inputs = [b.reshape(x, (batch * (steps + 1), 1, features + 1)), weights, node.recurrence, node.bias]
+    y, *last = b.insert(node.with_inputs(inputs + [None] * (len(node.inputs) - len(inputs))))
+    y = b.transpose(b.slice(b.reshape(y, (batch, steps + 1, directions, hidden)), 1, 0, steps), (1, 2, 0, 3))
+    ends = [0 if node.is_backwards(index) else steps - 1 for index in range(static(directions, "its directions"))]
+    return [y, b.stack([b.take(b.take(y, 1, index), 0, end) for index, end in enumerate(ends)], 0), *last[1:]]
+
+
 def _each_sequence(b: Builder, node: ops.Recurrent) -> list[Value]:
     count = static(node.x.shape[1], "the batch of a recurrent layer")
     columns = [
@@ -128,8 +159,8 @@ def _with_lengths(b: Builder, node: ops.Recurrent) -> list[Value]:
     assert node.lengths
     steps, directions, _, hidden = node.y.shape
     initial = node.initial_hidden
-    starts_at_zero = all(state is None or is_zero(state) for state in node.initial_states())
-    if isinstance(node, ops.RNN) or (isinstance(node, ops.LSTM) and node.direction != "forward" and not starts_at_zero):
+    loses_start = isinstance(node, ops.LSTM) and node.direction != "forward" and not _starts_at_zero(node)
+    if isinstance(node, ops.RNN) or loses_start:
         return node.expand(b)
     places, length = b.reshape(b.iota(steps, "int64"), (steps, 1, 1)), b.cast(node.lengths, "int64")
     is_past = b.cast(b.op(ops.GreaterOrEqual, places, length), "float32")
