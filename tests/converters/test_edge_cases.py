@@ -136,6 +136,9 @@ for shift in (1, 5):
 for alpha in (-0.3, 0.0):
     body = f"c = Conv(x, w) g = HardSigmoid<alpha={alpha}>(c) y = Mul(c, g) z = HardSigmoid<alpha={alpha}>(x)"
     case(f"a hard gate of slope {alpha}", NCNN, body, (1, 3, 5), outputs="y z", w=(3, 3, 1))
+for falling in ("y = HardSwish(p)", "y = LeakyRelu<alpha=-0.5>(p)", "t = Tanh(p) y = Abs(t)"):
+    body = f"c = Conv(x, w) p = MaxPool<kernel_shape=[2,3]>(c) {falling}"
+    case(f"{falling} after a maximum", IR, body, (1, 3, 5, 6), w=(4, 3, 1, 2))
 body = "t = Tanh(x) g = HardSigmoid<alpha=0.0, beta=0.0>(t) m = Mul(t, g) y = Add(m, x)"
 case("a hard gate that is shut", ALL, body, (3, 5), (3, 8))
 

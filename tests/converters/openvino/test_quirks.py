@@ -341,6 +341,15 @@ def test_stride_moves_past_pads():
     return differs(got, np.pad(np.maximum(x, 0), [(0, 0), (0, 0), (1, 1)])[..., ::2])
 
 
+@FAULTS.shows(quirks.ACTIVATION_MOVES_BEFORE_MAX_POOL)
+def test_activation_moves_before_max_pool():
+    def build(x):
+        y = ops.convolution(x, const(np.ones((1, 1, 1, 1)) * 2), [1, 1], [0, 0], [0, 0], [1, 1])
+        return ops.absolute(make(1, "MaxPool", y, strides=[1, 1], pads_begin=[0, 0], pads_end=[0, 0], kernel=[1, 2]))
+
+    return differs(infer(build, np.float32([[[[-3, 1]]]])), np.float32([[[[2]]]]))
+
+
 @FAULTS.shows(quirks.SOFTPLUS_GOES_NEGATIVE)
 def test_softplus_goes_negative():
     return infer(ops.softplus, np.linspace(-40, 0, 4000, dtype="float32")).min() < 0

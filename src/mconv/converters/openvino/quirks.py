@@ -105,6 +105,11 @@ ABS_SINKS_INTO_CONCAT = Quirk(
 STRIDE_MOVES_PAST_PADS = Quirk(
     "stride-moves-past-pads", "ir", "the stride of a 1x1 convolution is moved to the layer before it, whatever its pads"
 )
+ACTIVATION_MOVES_BEFORE_MAX_POOL = Quirk(
+    "activation-moves-before-max-pool",
+    "ir",
+    "an activation after a MaxPool is fused into the convolution before it, even one such as Swish that also falls",
+)
 SOFTPLUS_GOES_NEGATIVE = Quirk("softplus-goes-negative", "ir", "SoftPlus gives -2e-6 for some inputs below -17")
 LRN_NEEDS_STATIC_CHANNELS = Quirk(
     "lrn-needs-static-channels", "ir", "LRN with a dynamic number of channels finds no kernel at some sizes"

@@ -265,4 +265,17 @@ def write_pool(w: OpenVinoWriter, node: ops.MaxPool | ops.AveragePool) -> Rewrit
     if isinstance(node, ops.AveragePool):
         kind = "AvgPool"
         attrs["exclude-pad"] = not node.count_pads
-    return w.finish(node, kind, node.x, kernel=node.kernel, rounding_type="floor", **attrs)
+    (y,) = w.finish(node, kind, node.x, kernel=node.kernel, rounding_type="floor", **attrs)
+    if kind == "MaxPool" and _may_fall_next(node.y) and w.profile.has(quirks.ACTIVATION_MOVES_BEFORE_MAX_POOL):
+        return w.b.op(ops.Max, y, y)  # nothing is moved past a layer with two inputs
+    return y
+
+
+def _may_fall_next(x: Value) -> bool:
+    """Whether the activations that follow include one that does not keep the order of its inputs."""
+    while len(x.consumers) == 1 and isinstance(step := x.consumers[0], ops.Unary | ops.PRelu):
+        is_leaky = isinstance(step, ops.LeakyRelu) and step.alpha >= 0
+        if not is_leaky and not isinstance(step, ops.Relu | ops.Clip | ops.Sigmoid | ops.Tanh):
+            return True
+        x = step.y
+    return False
