@@ -127,6 +127,8 @@ def _change_attribute(d, node):
         attribute.ints[d.rng.randrange(len(attribute.ints))] = pick(d, 0, 1, 2, 3)
     elif attribute.name == "to":
         attribute.i = pick(d, BOOL, INT32, FLOAT)
+    elif attribute.name == "keepdims":
+        attribute.i = 1 - attribute.i
     elif attribute.type == attribute.INT:
         attribute.i = pick(d, 0, 1, -1, attribute.i + 1, attribute.i - 1)
     elif attribute.type == attribute.FLOAT:

@@ -45,6 +45,8 @@ def _strided_slice(rng, x, shape):
     count = rng.randint(1, len(shape))
     starts, stops = _each(rng, count, 0, 0, 1, 2, -1, -3, -20), _each(rng, count, 99, 99, -1, 0, 2, 3, -20)
     masks = [[int(rng.random() < share) for _ in range(count)] for share in (0.4, 0.4, 0.1, 0.15, 0.1)]
+    if any(masks[2]):  # OpenVINO leaves part of the result unset if a slice both adds and drops an axis
+        masks[3] = [0] * count
     starts = [rng.choice([0, -1]) if is_index else start for start, is_index in zip(starts, masks[3])]
     return ops.strided_slice(x, starts, stops, _each(rng, count, 1, 1, 1, 2, -1, -2), *masks)
 
