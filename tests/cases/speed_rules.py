@@ -6,6 +6,7 @@ import numpy as np
 
 from cases.rules import IMAGE, TOKENS, conv, declines, dense, fires, half_precision, per_channel, with_output
 from mconv.converters.ncnn.passes import attention_masks, convolutions, fast_forms, thin_convolutions, volumes
+from mconv.converters.onnx.passes import fast_forms as onnx_forms
 from mconv.converters.onnx.passes.fast_forms import prelu_to_relus, preprocess_planes, softmax_by_planes
 from mconv.ir import ops
 from mconv.ir.ops.indexing import from_the_start
@@ -521,3 +522,36 @@ for rule in volumes.convolve_slices, volumes.convolve_slices_at_any_size:
     )
     declines(rule, "groups", conv_3d((2, 3, 2), group=2), VOLUME)
     declines(rule, "little work", conv_3d((1, 1, 1)), (1, 8, 2, 3, 4))
+
+
+# Slow kernels of onnxruntime
+
+LARGE_IMAGE = (2, 3, 27, 30)
+
+
+def mish_of_sigmoid(b, x):
+    gate = b.op(ops.Sigmoid, x)
+    share = b.mul(gate, b.sub(2, gate))
+    return b.mul(x, b.div(share, b.sub(2, share)))
+
+
+fires(activations.fuse_mish, "of a sigmoid", mish_of_sigmoid, "Mish")
+
+rule = onnx_forms.mish_from_sigmoid
+fires(rule, "large", lambda b, x: b.op(ops.Mish, b.mul(x, 9)), "Mul Sigmoid Sub Mul Sub Div Mul", LARGE_IMAGE)
+declines(rule, "small", lambda b, x: b.op(ops.Mish, x))
+
+
+def bicubic(down, across, **more):
+    def build(b, x):
+        sizes = (*x.shape[:2], x.shape[2] * down, x.shape[3] * across)
+        return b.op(ops.Resize, x, sizes=sizes, mode="cubic", **{"coordinates": "half_pixel"} | more)
+
+    return build
+
+
+rule, BY_BLOCKS = onnx_forms.cubic_to_convolution, "Reshape Pad Conv DepthToSpace Reshape"
+fires(rule, "twice", bicubic(2, 2), BY_BLOCKS, LARGE_IMAGE)
+fires(rule, "three times", bicubic(3, 3, cubic_a=-0.5), BY_BLOCKS, LARGE_IMAGE)
+declines(rule, "unequal factors", bicubic(2, 4), LARGE_IMAGE)
+declines(rule, "aligned corners", bicubic(2, 2, coordinates="align_corners"), LARGE_IMAGE)

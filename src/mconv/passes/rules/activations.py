@@ -72,8 +72,12 @@ def fuse_clipped_swish(b: Builder, x: Value, first: float, second: float, shift:
     return swish if math.isclose(factor, 1, rel_tol=1e-7) else b.mul(swish, factor)
 
 
-@rule(Mul(X, only_use(Tanh(Softplus(X)))))
+_SHARE = Mul(Sigmoid(X).as_value("gate"), Sub(2, capture("gate"))).as_value("share")
+
+
+@rule(Mul(X, only_use(Tanh(Softplus(X)) | Div(_SHARE, Sub(2, capture("share"))))))
 def fuse_mish(b: Builder, x: Value) -> Value:
+    """The second form is the one that mconv writes for onnxruntime."""
     return b.op(ops.Mish, x)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mconv.converters.onnx.passes.fast_forms import prelu_to_relus, preprocess_planes, softmax_by_planes
+from mconv.converters.onnx.passes import fast_forms
 from mconv.converters.profile import Findings, Profile
 from mconv.ir.graph import Graph
 from mconv.passes.driver import Pass, RuleSet, on_demand
@@ -19,6 +19,6 @@ def pass_list(profile: Profile, findings: Findings) -> list[Pass]:
     return [
         Pass("compressed-weights", compress),
         Pass("quantized", quantize),
-        Pass("fast-forms", RuleSet([preprocess_planes, prelu_to_relus, softmax_by_planes, affine_to_batch_norm])),
+        Pass("fast-forms", RuleSet([*fast_forms.RULES, affine_to_batch_norm])),
         Pass("initial-values", branch_around_initial_values),
     ]
