@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from mconv.results.checks import Check
+if TYPE_CHECKING:
+    from mconv.results.checks import Check
 
 
 class Detail(str):
