@@ -38,7 +38,8 @@ def _as_image(b: Builder, node: ops.Convolution) -> Value | None:
         return None
     if isinstance(node, ops.ConvTranspose):
         return _transposed(b, node) if node.dilations[0] == 1 else None
-    if node.kernel_shape()[1:] == node.strides[1:] == (1, 1) and not any(map(any, node.pads[1:])):
+    is_along_depth = node.kernel_shape()[1:] == node.strides[1:] == (1, 1) and not any(map(any, node.pads[1:]))
+    if is_along_depth and node.x.shape[0] == 1:
         rows = b.reshape(node.x, (*node.x.shape[:3], dims.product(node.x.shape[3:])))
         y = b.rebuild(node, rows, b.squeeze(node.weight, 4), node.bias, **_window(node, slice(2)))
         return b.reshape(y, node.y.shape)
