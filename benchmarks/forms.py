@@ -33,6 +33,8 @@ FORMS = {
     "Large kernel for an image": ((32, 128, 128), ["Convolution 0=3 1=9 4=4 6=7776"]),
     "Large kernel between few channels": ((12, 128, 64), ["Convolution 0=12 1=3 11=7 4=1 14=3 6=3024"]),
     "Few filters": ((3, 256, 256), ["Convolution 0=3 1=3 4=1 6=81"]),
+    "Convolution of a volume": ((16, 16, 28, 28), ["Convolution3D 0=16 1=3 4=1 6=6912"]),
+    "Transposed convolution of a volume": ((16, 16, 28, 28), ["Deconvolution3D 0=8 1=2 3=2 6=1024"]),
     "Cube": ((32, 52, 52), ["Power 0=3.0"]),
 }
 
