@@ -139,6 +139,10 @@ for alpha in (-0.3, 0.0):
 for falling in ("y = HardSwish(p)", "y = LeakyRelu<alpha=-0.5>(p)", "t = Tanh(p) y = Abs(t)"):
     body = f"c = Conv(x, w) p = MaxPool<kernel_shape=[2,3]>(c) {falling}"
     case(f"{falling} after a maximum", IR, body, (1, 3, 5, 6), w=(4, 3, 1, 2))
+for op in ("Add", "Mul"):
+    body = f"a = {op}(table, x) q = QuantizeLinear(a, scale, zero) y = DequantizeLinear(q, scale, zero)"
+    numbers = {"table": (1, 4, 1, 1), "scale": np.float32(0.05), "zero": np.int8(0)}
+    case(f"{op} of a constant first, then a quantiser", IR, body, (1, 4, 3, 5), (1, 4, 6, 5), **numbers)
 body = "t = Tanh(x) g = HardSigmoid<alpha=0.0, beta=0.0>(t) m = Mul(t, g) y = Add(m, x)"
 case("a hard gate that is shut", ALL, body, (3, 5), (3, 8))
 

@@ -526,6 +526,15 @@ def test_shared_convolution_misfuses_bias():
     return differs(infer(build, x, shapes=[(1, 2, -1, 5)]), np.round(x + bias))
 
 
+@FAULTS.shows(quirks.QUANTIZER_MISFUSES_CONSTANT)
+def test_quantizer_misfuses_constant():
+    def build(x):
+        return ops.fake_quantize(ops.add(const(bias), x), *map(const, [-128.0, 127.0] * 2), 256)
+
+    x, bias = signed((1, 2, 3, 5)), np.float32([-3, 7]).reshape(1, 2, 1, 1)
+    return differs(infer(build, x, shapes=[(1, 2, -1, 5)]), np.round(x + bias))
+
+
 @FAULTS.shows(quirks.MATMUL_MISFUSES_CONSTANTS)
 def test_matmul_misfuses_constants():
     def build(x):

@@ -43,6 +43,12 @@ SHARED_CONVOLUTION_MISFUSES_BIAS = Quirk(
     "ir",
     "after a dynamic convolution with two users, a FakeQuantize takes the first channel's bias for all channels",
 )
+QUANTIZER_MISFUSES_CONSTANT = Quirk(
+    "quantizer-misfuses-constant",
+    "ir",
+    "a dynamic FakeQuantize misreads a constant per channel in the arithmetic before it, "
+    "if that comes first or meets an input of the model",
+)
 MATMUL_MISFUSES_CONSTANTS = Quirk(
     "matmul-misfuses-constants",
     "ir",

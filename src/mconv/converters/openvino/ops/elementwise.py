@@ -310,6 +310,10 @@ def _would_misfuse(w: OpenVinoWriter, node: Node) -> bool:
         chain.append(layer)
         layer = computed.pop().producer
     tables, is_quantizer = _tables(node), isinstance(node, ops.FakeQuantize)
+    if is_quantizer and not dims.is_static(node.y.shape) and w.profile.has(quirks.QUANTIZER_MISFUSES_CONSTANT):
+        step = node.x.produced_by(ops.Add, ops.Sub, ops.Mul, ops.Div)
+        if step and _tables(step) and (step.left.const or step.left.producer is None):
+            return True
     if isinstance(layer, ops.WeightedLayer) and _has_infinite_factor(node):
         return w.profile.has(quirks.INFINITY_MOVES_INTO_WEIGHTS)
     if isinstance(layer, ops.Reduction):
