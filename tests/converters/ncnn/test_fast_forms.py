@@ -376,3 +376,13 @@ def test_the_sequences_of_a_batch_share_one_layer(op, gates, direction, dynamic,
     body = f'y, h = {op}hidden_size=6, direction="{direction}">(x, w, r, bias)'
     _, layers = converted(tmp_path, (7, 3, 20), body, outputs="y h", dynamic=dynamic, **weights)
     assert kinds(layers).count(op.partition("<")[0]) == 1
+
+
+def test_a_nan_in_one_sequence_leaves_the_others_right(tmp_path):
+    body = "n = ReduceL2<axes=[2]>(x) u = Div(x, n) y = LSTM<hidden_size=6>(u, w, r)"
+    x = signed((7, 3, 20))
+    x[2, 0] = 0
+    source = write_model(tmp_path / "m.onnx", {"x": x}, body, w=(1, 24, 20), r=(1, 24, 6))
+    (want,) = run(source, [x], [mconv.Port("x", x.shape, "float32")])
+    (got,) = run_converted(mconv.convert(source, tmp_path / "m.param", check=False), [x])
+    assert_close(got.reshape(want.shape)[:, :, 1:], want[:, :, 1:])

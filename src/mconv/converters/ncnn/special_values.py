@@ -18,7 +18,7 @@ from mconv.ir.node import Node
 from mconv.schemas.ncnn_layers import FLOAT_MAX
 
 MAX_EXPONENT = float(np.log(FLOAT_MAX))
-# These may make a special value out of finite numbers, and `_makes_one` does not know where.
+# These may make a special value out of finite numbers, and `makes_one` does not know where.
 _PARTIAL = (
     ops.Asin, ops.Acos, ops.Acosh, ops.Atanh, ops.Log1p, ops.Expm1, ops.Sinh, ops.Cosh, ops.ReduceLogSum,
     ops.Native, ops.ControlFlow,
@@ -78,7 +78,7 @@ class SpecialValues:
         operands = floats_of(node)
         self.causes |= {value: set() for value in operands if is_special_constant(value)}
         special = [value for value in operands if value in self.causes]
-        if not special and not self._makes_one(node):
+        if not special and not self.makes_one(node):
             return False
         has_plain_exponent = isinstance(node, ops.Pow) and node.right.splat_value() is not None
         losses = [self.losses[value] for value in special if value in self.losses]
@@ -89,7 +89,7 @@ class SpecialValues:
                 self.losses[result] = losses[0]
         return True
 
-    def _makes_one(self, node: Node) -> bool:
+    def makes_one(self, node: Node) -> bool:
         if isinstance(node, _PARTIAL) or FLOAT_MAX < self._ranges[node.y].magnitude < np.inf:
             return True
         if isinstance(node, ops.Pad):
@@ -107,6 +107,12 @@ class SpecialValues:
         if isinstance(node, ops.Sqrt):
             return low < 0
         return low <= 0 and (high >= 0 or isinstance(node, ops.Log))
+
+
+def may_turn_special(graph: Graph, x: Value) -> bool:
+    """Whether finite inputs may give NaN or infinity there, or on the way."""
+    found = SpecialValues(graph, [x])
+    return any(found.makes_one(node) or any(map(is_special_constant, floats_of(node))) for node in found.nodes)
 
 
 def why_untestable(graph: Graph, x: Value) -> str:

@@ -10,6 +10,7 @@ from mconv.converters.ncnn import releases
 from mconv.converters.ncnn.ops import int8, reads, writes
 from mconv.converters.ncnn.ops.common import are_constants, choose, constants, filled_if_absent, weight, with_rank
 from mconv.converters.ncnn.param import Layer
+from mconv.converters.ncnn.special_values import may_turn_special
 from mconv.converters.writer import Rewritten
 from mconv.errors import Unsupported
 from mconv.ir import dims, ops
@@ -94,7 +95,7 @@ def write_recurrent(w: NcnnWriter, node: ops.Recurrent) -> Rewritten:
     if x.shape[1] != 1:
         if isinstance(x.shape[0], int) and dims.at_most(x.shape[0], x.shape[1]):  # few steps, each a matrix product
             return w.expand(node)
-        if _can_be_reset(node) and (dims.is_static(x.shape) or w.profile.may_use(_SHAPE_EXPRESSIONS)):
+        if _can_be_reset(w, node) and (dims.is_static(x.shape) or w.profile.may_use(_SHAPE_EXPRESSIONS)):
             return _one_after_another(b, node)
         return _each_sequence(b, node) if isinstance(x.shape[1], int) else w.expand(node)
     if node.lengths:
@@ -123,9 +124,12 @@ def _starts_at_zero(node: ops.Recurrent) -> bool:
     return all(state is None or is_zero(state) for state in node.initial_states())
 
 
-def _can_be_reset(node: ops.Recurrent) -> bool:
+def _can_be_reset(w: NcnnWriter, node: ops.Recurrent) -> bool:
     needs_cell = any(cell.consumers for cell in node.outputs[2:])
-    return node.op_type in _CLEARING_GATES and _starts_at_zero(node) and not node.lengths and not needs_cell
+    if node.op_type not in _CLEARING_GATES or not _starts_at_zero(node) or node.lengths or needs_cell:
+        return False
+    # No gate clears a NaN, so it would reach the other sequences. What leads to a layer in a body is not known.
+    return node in w.nodes and not may_turn_special(w.graph, node.x)
 
 
 def _one_after_another(b: Builder, node: ops.Recurrent) -> list[Value]:

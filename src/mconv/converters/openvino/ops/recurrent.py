@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _OPS: dict[str, type[ops.Recurrent]] = {"lstm": ops.LSTM, "gru": ops.GRU, "rnn": ops.RNN}
 _ACTIVATIONS = {"sigmoid": ops.Sigmoid, "tanh": ops.Tanh, "relu": ops.Relu}
-_LIMITS = "ncnn: a fixed length, unless it has the usual activations and, for GRU, linear_before_reset"
+_LIMITS = "ncnn: a fixed length, unless it has one sequence, the usual activations and, for GRU, linear_before_reset"
 
 
 def _attributes(layer: Layer, op: type[ops.Recurrent]) -> dict[str, Any]:
