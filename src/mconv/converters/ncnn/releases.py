@@ -37,6 +37,7 @@ _PARAMS = {
     ("MultiHeadAttention", "kv_cache"): 20260113,
     ("Interp", "dynamic_target_size"): _NEWEST,
 }
+SHAPE_EXPRESSIONS = _PARAMS["Reshape", "shape_expr"]
 _FIRST_NEW_OPERATION = {"UnaryOp": 20, "BinaryOp": 12}
 _NEW_OPERATIONS = 20260526
 # The layers that learnt late to take a blob with four axes.

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -27,6 +27,7 @@ _TYPES_BY_TAG = {tag: dtype for dtype, tag in _TAGS.items()} | {0x0002C056: "flo
 _TABLE_SIZE, _TABLE_TAG = 256, 1
 MIN_TABLE_WEIGHTS = 512  # fewer would save little more than the table takes
 _MAX_SEARCHED = 2**16  # elements
+_MAX_KEY_SIZE = 2**14  # elements of a tensor that is its own key
 _ONE = np.float32(1)
 _OTHER_MODEL = "the weights belong to another model, or are damaged; name the right file with --weights"
 
@@ -141,6 +142,18 @@ def write_array(file: BinaryIO, weight: Weight, tensor: Tensor) -> None:
         file.write(_TAGS[stored.dtype].to_bytes(4, "little"))
     stored.write(file)
     file.write(bytes(-stored.nbytes % 4))
+
+
+def content_key(tensor: Tensor, max_compared: int = _MAX_KEY_SIZE) -> Hashable:
+    """Equal for equal tensors, if they have at most so many elements or are known to be the same."""
+    if tensor.size > max_compared:
+        return tensor.key
+    content = tensor.array().tobytes()
+    if tensor.size <= _MAX_KEY_SIZE:
+        return content
+    from hashlib import sha256
+
+    return sha256(content).digest()
 
 
 def stored_bytes(count: int, distinct: int) -> int:

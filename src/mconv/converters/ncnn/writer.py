@@ -31,7 +31,7 @@ from mconv.converters.ncnn.poles import nodes_with_infinities
 from mconv.converters.ncnn.preprocessing_marks import marked
 from mconv.converters.ncnn.requantization import fuse_requantization
 from mconv.converters.ncnn.rescaling import rescale
-from mconv.converters.ncnn.weights import table_of, write_weights
+from mconv.converters.ncnn.weights import content_key, table_of, write_weights
 from mconv.converters.profile import Findings, Profile
 from mconv.converters.reader import port
 from mconv.converters.writer import Rewritten, Writer
@@ -48,7 +48,7 @@ from mconv.support.wording import quoted
 
 _MAX_SAMPLES = 64
 _MIN_SHARED_SIZE = 64  # elements of a constant; a smaller one is cheaper to repeat than to pass through a Split
-_MAX_COMPARED_SIZE, _MAX_DIGESTED_SIZE = 2**14, 2**22
+_MAX_COMPARED_BLOB = 2**22  # elements; each block of a transformer may compute the same large mask anew
 _MAX_COPIED_BYTES = 2**16  # of further copies of a dense layer's weights
 _MANY_ROWS = 16  # with so many, packing the weights costs next to nothing
 _MIN_SAVED_BYTES = 2**10  # that are worth a further layer
@@ -86,7 +86,7 @@ class NcnnWriter(Writer):
         # Constants that are blobs, by their content and shape.
         self._constant_blobs: dict[Hashable, dict[Shape, Blob]] = {}
         self._sharable_weights = Counter(
-            hash(_content_key(node.weight.const))
+            hash(content_key(node.weight.const))
             for node in self.nodes
             if (isinstance(node, ops.Linear) or is_filter_bank(node)) and node.weight.const
         )
@@ -365,7 +365,7 @@ class NcnnWriter(Writer):
         """
         if node.weight.const is None or node.int8 or self.graph.decoder:
             return False
-        users = max(self._sharable_weights[hash(_content_key(node.weight.const))], node.weight.use_count)
+        users = max(self._sharable_weights[hash(content_key(node.weight.const))], node.weight.use_count)
         rows, copied = dims.product(node.x.shape[:-1]), (users - 1) * node.weight.const.storage_form.nbytes
         if isinstance(node, ops.Conv):  # it leaves the GPU
             return copied > _MAX_COPIED_BYTES
@@ -461,7 +461,11 @@ class NcnnWriter(Writer):
     def _constant(self, tensor: Tensor, shape: Shape) -> Blob:
         sizes: dict[str, Any] = dict(zip(AXIS_LETTERS[len(shape)], static_shape(shape, "a constant")))
         floats = tensor.astype("float32")
-        blobs = self._constant_blobs.setdefault(_digest(floats), {}) if tensor.size >= _MIN_SHARED_SIZE else {}
+        blobs = (
+            self._constant_blobs.setdefault(content_key(floats, _MAX_COMPARED_BLOB), {})
+            if tensor.size >= _MIN_SHARED_SIZE
+            else {}
+        )
         if shape in blobs:
             return blobs[shape]
         if blobs and floats.nbytes >= _MIN_SAVED_BYTES:
@@ -491,17 +495,3 @@ class NcnnWriter(Writer):
             return self.layer("Reshape", [blob], shape, **sizes)
         text = expression.format([own[letter] if size == 0 else size for letter, size in reversed(sizes.items())])
         return self.layer("Reshape", expression.blobs, shape, shape_expr=text)
-
-
-def _content_key(tensor: Tensor) -> Hashable:
-    """Equal for equal tensors, if they are small or known to be the same."""
-    return tensor.array().tobytes() if tensor.size <= _MAX_COMPARED_SIZE else tensor.key
-
-
-def _digest(tensor: Tensor) -> Hashable:
-    """Like `_content_key`, also for larger tensors, such as a mask that each block of a transformer computes anew."""
-    if not _MAX_COMPARED_SIZE < tensor.size <= _MAX_DIGESTED_SIZE:
-        return _content_key(tensor)
-    from hashlib import sha256
-
-    return sha256(tensor.array().tobytes()).digest()

@@ -31,7 +31,6 @@ _BIAS_ROWS = _GATES | {"GRU": [1, 0, 2, 3]}
 # The side to which each gate is pulled to keep the state, and a pull that no gate resists and that fp16 holds.
 _HOLDING_GATES, _SATURATED = {"LSTM": [-1, 0, 1, 0], "GRU": [1, 0, 0]}, 1000
 _CLEARING_GATES = {"LSTM": [-1, 0, -1, 0], "GRU": [-1, -1, 0]}
-_SHAPE_EXPRESSIONS = releases.first_with_param("Reshape", "shape_expr")
 
 
 def _reordered(b: Builder, kind: str, weights: Value, recurrence: Value, bias: Value) -> list[Value]:
@@ -95,7 +94,7 @@ def write_recurrent(w: NcnnWriter, node: ops.Recurrent) -> Rewritten:
     if x.shape[1] != 1:
         if isinstance(x.shape[0], int) and dims.at_most(x.shape[0], x.shape[1]):  # few steps, each a matrix product
             return w.expand(node)
-        if _can_be_reset(w, node) and (dims.is_static(x.shape) or w.profile.may_use(_SHAPE_EXPRESSIONS)):
+        if _can_be_reset(w, node) and (dims.is_static(x.shape) or w.profile.may_use(releases.SHAPE_EXPRESSIONS)):
             return _one_after_another(b, node)
         return _each_sequence(b, node) if isinstance(x.shape[1], int) else w.expand(node)
     if node.lengths:

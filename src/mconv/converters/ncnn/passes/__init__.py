@@ -33,7 +33,7 @@ def pass_list(profile: Profile, findings: Findings) -> list[Pass]:
         return profile.stays_quantized(graph) and not graph.decoder
 
     dilation_rules, volume_rules = [convolutions.remove_dilation], [volumes.convolve_slices]
-    if profile.may_use(releases.first_with_param("Reshape", "shape_expr")):
+    if profile.may_use(releases.SHAPE_EXPRESSIONS):
         dilation_rules.append(convolutions.remove_dilation_at_any_size)
         volume_rules.append(volumes.convolve_slices_at_any_size)
     dynamic_rules = RuleFamily(f"{__name__}.dynamic_quantization:RULES", ops.Cast), fold_bias

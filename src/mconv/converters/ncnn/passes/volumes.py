@@ -54,8 +54,8 @@ def _as_image(b: Builder, node: ops.Convolution) -> Value | None:
 def _transposed(b: Builder, node: ops.ConvTranspose) -> Value:
     """Each slice of the input gives as many of the result as the stride says. They too are further channels."""
     (inputs, outputs, depth, *kernel), stride = node.weight.shape, node.strides[0]
-    count = -(-static(depth, "its kernel") // stride)
-    after = count - 1 + -(-node.output_padding[0] // stride)
+    count = static(dims.ceil_divide(depth, stride), "its kernel")
+    after = count - 1 + dims.ceil_divide(node.output_padding[0], stride)
     length = node.x.shape[_DEPTH] + after
     taps = _taps(b, b.pad(node.x, ((count - 1, after), (0, 0), (0, 0))), reversed(range(count)), length, 1)
     whole = b.pad(node.weight, ((0, count * stride - depth), (0, 0), (0, 0)))
